@@ -1,0 +1,3 @@
+from studio_installer.cli import main
+
+main()

@@ -1,0 +1,316 @@
+"""Saves all that an install needs without a network: the installer, its tools, a lock and wheels."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from studio_installer import bootstrap, process
+from studio_installer.environment import space
+from studio_installer.environment.state import Resolution, render_lock
+from studio_installer.errors import ConflictError, InputError
+from studio_installer.files import (
+    human_size,
+    listing,
+    remove_tree,
+    sha256_of,
+    tree_size,
+    unique_name,
+    write_whole,
+)
+from studio_installer.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
+from studio_installer.packages import bundle, fetching, gateway, uv
+from studio_installer.packages.access import child_variables
+from studio_installer.packages.catalog import Catalog, Limits
+from studio_installer.packages.lock import Locked
+from studio_installer.pipeline import outcome
+from studio_installer.pipeline.plan import Plan
+from studio_installer.pipeline.planner import Planner
+from studio_installer.pipeline.saving import resolution_of
+from studio_installer.pipeline.situation import Situation, gather
+from studio_installer.policy.wanted import Need
+from studio_installer.request import Request
+from studio_installer.session import Session
+from studio_installer.tasks import in_parallel
+
+_CONTENTS = (
+    BUNDLE_FILE,
+    "install.py",
+    "pylock.toml",
+    "installer",
+    "constraints",
+    "tools",
+    "rules",
+    bundle.WHEELS,
+)
+
+
+def run(session: Session) -> dict[str, Any]:
+    folder = Path(os.path.abspath(session.options.operand or ""))
+    names = set(listing(folder))
+    if (
+        (os.path.lexists(folder) and not folder.is_dir())
+        or (names and BUNDLE_FILE not in names)
+        or folder == ROOT
+    ):
+        raise InputError(
+            f"{folder} is not empty, and is not another bundle to replace.", "Name a new folder."
+        )
+    now = gather(session, None)
+    planner = Planner(now)
+    plan = planner.first()
+    session.report.stage("stage")
+    catalog = Catalog(
+        planner.sources,
+        now.tables,
+        planner.offer_of(plan.build),
+        limits=Limits(frozenset(plan.versions)),
+    )
+    sizes = fetching.download_sizes(plan.packages, planner.sources)
+    whole = sum(package.size or sizes.get(package.name, 0) for package in plan.packages)
+    space.require_space([(session.cache, sum(sizes.values())), (folder, whole)])
+    draft = folder.with_name(f".{folder.name}-{unique_name()}")
+    try:
+        (draft / bundle.WHEELS).mkdir(parents=True)
+        _copy_tools(now, catalog, draft / "tools")
+        packages = in_parallel(
+            lambda p: _copy_wheel(p, plan, now, catalog, draft / bundle.WHEELS),
+            plan.packages,
+            session.cancel,
+            4,
+        )
+        plan = plan._replace(packages=tuple(packages))
+        resolution = _self_contained(planner, plan, _copy_installer(now, draft))
+        write_whole(
+            draft / "pylock.toml",
+            render_lock(resolution, {p.name: f"{bundle.WHEELS}/{p.filename}" for p in packages}),
+        )
+        write_whole(draft / BUNDLE_FILE, bundle.describe(resolution))
+        _put_in_place(draft, folder)
+    finally:
+        remove_tree(draft)
+    text = f"{folder} holds {len(packages)} packages ({human_size(tree_size(folder))}) for Python {now.host.python} on {now.host.platform}.\nTo install from it:\n  python {folder / 'install.py'}"
+    return {**outcome.fields_for(now, plan, changed=(), problems=()), "text": text}
+
+
+def _put_in_place(draft: Path, folder: Path) -> None:
+    """Only a bundle's own parts are replaced; whatever else its folder holds stays."""
+    folder.mkdir(exist_ok=True)
+    (draft / "old").mkdir()
+    for name in reversed(_CONTENTS):
+        if (folder / name).exists():
+            (folder / name).rename(draft / "old" / name)
+        if (draft / name).exists():
+            (draft / name).rename(folder / name)
+
+
+def _copy_installer(now: Situation, draft: Path) -> Request:
+    """Returns the request as it reads from inside the bundle."""
+
+    def copy(source: Path, target: Path, **options: Any) -> None:
+        shutil.copytree(source, target, copy_function=shutil.copyfile, **options)
+        for path, _, _ in os.walk(target):
+            os.chmod(path, 0o755)
+
+    script = PACKAGE / "launcher" / "install.py"
+    shutil.copyfile(script if script.exists() else ROOT / "install.py", draft / "install.py")
+    copy(
+        PACKAGE,
+        draft / "installer" / PACKAGE.name,
+        ignore=shutil.ignore_patterns("__pycache__", "constraints", "launcher"),
+    )
+    ignore = shutil.ignore_patterns("__pycache__", ".*", draft.name)
+    copy(constraints_folder(), draft / "constraints", ignore=ignore)
+    rules = []
+    for number, source in enumerate(map(Path, now.request.rules)):
+        rules.append(f"rules/{number}")
+        (draft / rules[-1]).mkdir(parents=True)
+        scripts = [
+            Path(smoke.script)
+            for smoke in now.tables.smoke
+            if Path(smoke.script).is_relative_to(source if source.is_dir() else source.parent)
+        ]
+        for path in [*(source.glob("*.toml") if source.is_dir() else [source]), *scripts]:
+            (
+                target := draft
+                / rules[-1]
+                / path.relative_to(source if source.is_dir() else source.parent)
+            ).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target)
+    profile = now.request.profile
+    if now.profile is not None and os.path.isabs(profile or ""):
+        copy(
+            now.profile.folder,
+            draft / "constraints" / "profiles" / "bundled",
+            ignore=ignore,
+            dirs_exist_ok=True,
+        )
+        profile = "bundled"
+    asked = now.request
+    return Request(
+        groups=asked.groups,
+        gpus=asked.gpus,
+        rules=tuple(rules),
+        no_torch=asked.no_torch,
+        profile=profile,
+    )
+
+
+def _copy_tools(now: Situation, catalog: Catalog, folder: Path) -> None:
+    folder.mkdir()
+    cached = bootstrap.wheel_folders(now.session)
+
+    def copy(pin: bootstrap.Pin) -> None:
+        # A pure wheel serves whichever Python starts install.py.
+        names = sorted(
+            (name for name in pin.files if catalog.sources.rank(name) is not None), key=len
+        )
+        for name in names:
+            path = next(
+                (
+                    p
+                    for p in (f / name for f in cached)
+                    if p.is_file() and sha256_of(p) == pin.files[name]
+                ),
+                None,
+            )
+            listed = (
+                f
+                for source in catalog.sources.settings.sources
+                for f in catalog.sources.files(source, pin.name)
+            )
+            if path is None and (file := next((f for f in listed if f.filename == name), None)):
+                path, fetched = catalog.sources.fetch(file._replace(sha256=pin.files[name]))
+                path = path if fetched.sha256 == pin.files[name] else None
+            if path is not None:
+                shutil.copyfile(path, folder / name)
+                return
+        down = list(catalog.sources.down.values())
+        raise (
+            down[0]
+            if down
+            else ConflictError(
+                f"No source has the installer's own tool {pin.name}=={pin.version} for {now.host.platform}.",
+                "Add a source that has it, with --find-links or --index-url.",
+            )
+        )
+
+    in_parallel(copy, bootstrap.read_pins(), now.session.cancel)
+
+
+def _copy_wheel(
+    package: Locked, plan: Plan, now: Situation, catalog: Catalog, folder: Path
+) -> Locked:
+    package, path = fetching.fetch(package, catalog, plan.wanted.direct + plan.wanted.constraints)
+    if path is None or not package.is_wheel:
+        path = _build(package, path, now, catalog)
+    shutil.copyfile(path, copy := folder / path.name)
+    version = path.name.split("-")[1]
+    return Locked(
+        package.name,
+        version,
+        "wheel",
+        "",
+        path.name,
+        sha256_of(copy),
+        copy.stat().st_size,
+        needed_by=package.needed_by,
+        asked_as=package.asked_as,
+    )
+
+
+def _build(package: Locked, archive: Path | None, now: Situation, catalog: Catalog) -> Path:
+    """A bundle holds wheels alone: the machine that it goes to may have no compiler and no git."""
+    import pip
+
+    folder = now.session.new_folder()
+    address = (
+        archive.as_uri()
+        if archive
+        else f"git+{package.url}@{package.commit}"
+        if package.kind == "vcs"
+        else package.url
+    )
+    address += f"#subdirectory={package.subdirectory}" if package.subdirectory else ""
+    with gateway.shown(catalog) as view:
+        env = {
+            **now.session.child_environment,
+            **child_variables(catalog.sources.settings, now.session.environ),
+        }
+        env |= {
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "TMPDIR": str(folder),
+        }
+        index = view.variables.get("UV_DEFAULT_INDEX")
+        env |= (
+            {"PIP_INDEX_URL": index}
+            if index
+            else {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": view.variables["UV_FIND_LINKS"]}
+        )
+        command = [
+            now.python.base,
+            "-I",
+            str(Path(pip.__file__).with_name("__pip-runner__.py")),
+            "wheel",
+            "--no-deps",
+            "--no-cache-dir",
+            "--no-input",
+            "--use-pep517",
+            "--wheel-dir=out",
+            address,
+        ]
+        status, output = process.run(command, env=env, cwd=folder, cancel=now.session.cancel)
+    now.session.report.log(output)
+    built = listing(folder / "out")
+    if status != 0 or not built:
+        raise (
+            view.errors[0]
+            if view.errors
+            else ConflictError(
+                f"{package.name} could not be built:\n{uv.complaint(output)}",
+                "Choose a version that has a wheel.",
+            )
+        )
+    if catalog.sources.rank(built[0]) is None:
+        raise ConflictError(
+            f"{package.name} exists as source only, and builds here into {built[0]}, which does not run on {now.host.platform}.",
+            "Build its wheel on such a machine, and name that folder with --find-links.",
+        )
+    return folder / "out" / built[0]
+
+
+def _self_contained(planner: Planner, plan: Plan, request: Request) -> Resolution:
+    """URLs and folders become the wheels that were made of them."""
+    now = planner.situation
+    by_key = {package.asked_as: package for package in plan.packages} | {
+        package.name: package for package in plan.packages
+    }
+
+    def pinned(needs: tuple[Need, ...]) -> tuple[Need, ...]:
+        kept = [need._replace(hashes=()) for need in needs if not need.url]
+        located = [(need, by_key[need.key]) for need in needs if need.url and need.key in by_key]
+        return (
+            *kept,
+            *(
+                need._replace(
+                    name=p.name, specifier=f"=={p.version}", url=None, editable=False, hashes=()
+                )
+                for need, p in located
+            ),
+        )
+
+    fields = {
+        name: pinned(getattr(now.inputs, name))
+        for name in ("requirements", "constraints", "overrides", "no_deps")
+    }
+    added = tuple(
+        need._replace(origin="--add of the bundle") if need.origin == "--add" else need
+        for need in fields["requirements"]
+    )
+    inputs = now.inputs._replace(**{**fields, "requirements": added}, index_options=(), warnings=())  # type: ignore[arg-type]
+    inside = Planner(now._replace(inputs=inputs))
+    build = plan.build and plan.build._replace(source="")
+    return resolution_of(
+        inside, plan._replace(build=build, wanted=inside.wanted(build, {}))
+    )._replace(request=request)

@@ -1,0 +1,34 @@
+"""Frees the cache, and the versions that a venv keeps for rollback."""
+
+from typing import Any
+
+from studio_installer.environment import journal
+from studio_installer.files import human_size, remove_tree, tree_size
+from studio_installer.pipeline.transaction import exclusive
+from studio_installer.session import Session
+
+# By name, as --cache-dir may be a folder that holds other things too. The tools stay: they are
+# small, and without them no run could start offline.
+_CACHES = ("wheels", "partial", "metadata", "sources", "bytecode", "unpacked", "profiles")
+
+
+def run(session: Session) -> dict[str, Any]:
+    from studio_installer.packages import uv
+
+    with exclusive(session) as venv:
+        kept = sum(tree_size(venv.ours / name) for name in journal.work_folders(venv))
+        journal.sweep(venv, None)
+    cached = sum(tree_size(session.cache / name) for name in (*_CACHES, "uv"))
+    # uv waits for other runs that are using its cache.
+    uv.run(session, ["cache", "clean"])
+    for name in _CACHES:
+        remove_tree(session.cache / name)
+    lines = [
+        f"Removed {human_size(cached)} from {session.cache}; files that a venv links to stay on disk.",
+        f"Removed {human_size(kept)} of earlier versions from {venv.root}.",
+    ]
+    if (aside := venv.root / journal.SET_ASIDE).exists():
+        lines.append(
+            f"{aside} ({human_size(tree_size(aside))}) holds files that were not ours; delete it when you have looked."
+        )
+    return {"text": "\n".join(lines)}

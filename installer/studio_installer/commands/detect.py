@@ -1,0 +1,37 @@
+"""Prints this machine as a host file."""
+
+import json
+from typing import Any
+
+from studio_installer import schema
+from studio_installer.host import interpreter
+from studio_installer.host.detect import detect
+from studio_installer.locations import constraints_folder
+from studio_installer.policy import advice
+from studio_installer.policy.gpus import identify
+from studio_installer.policy.loading import load_tables
+from studio_installer.session import Session
+
+_ALWAYS = ("os", "arch", "python", "gpus", "format")
+
+
+def this_host(session: Session) -> dict[str, Any]:
+    session.report.stage("detect")
+    given, python = session.options.given, interpreter.running()
+    if "python" in given:
+        from studio_installer.host import pythons
+
+        python = pythons.find(given["python"], session)
+    tables = load_tables([constraints_folder()], given.get("rules", ()))
+    host = identify(detect(session.environ, python, tables.mask_variables), tables)
+    for doubt in host.doubts:
+        session.report.warning(advice.doubt(doubt.detail, tables))
+    # A GPU's serial number matters only to a mask that names it.
+    if not any("GPU-" in value for value in host.env.values()):
+        host = host._replace(gpus=tuple(gpu._replace(uuid=None) for gpu in host.gpus))
+    return {key: value for key, value in schema.dump(host).items() if value or key in _ALWAYS}
+
+
+def run(session: Session) -> dict[str, Any]:
+    host = this_host(session)
+    return {"host": host, "text": json.dumps(host, indent=2)}

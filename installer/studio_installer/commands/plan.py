@@ -1,0 +1,55 @@
+"""What `install` would do, and why. Changes nothing."""
+
+from typing import Any
+
+from studio_installer.commands.install import needs_resolution
+from studio_installer.environment import runlock
+from studio_installer.pipeline import outcome
+from studio_installer.pipeline.planner import Planner
+from studio_installer.pipeline.situation import gather
+from studio_installer.pipeline.transaction import target
+from studio_installer.policy.wanted import specifiers
+from studio_installer.session import Session
+
+
+def run(session: Session) -> dict[str, Any]:
+    venv = None if session.options.host else target(session)
+    if venv is not None:
+        runlock.require_idle(venv)
+    now = gather(session, venv)
+    planner = Planner(now)
+    problems = outcome.problems_of(planner)
+    if session.options.no_resolve:
+        plan = planner.unresolved()
+        packages = {
+            **({"torch": f"=={plan.build.version}"} if plan.build else {}),
+            **specifiers(plan.wanted),
+        }
+        return {
+            **outcome.fields_for(now, plan, changed=(), problems=problems, packages=packages),
+            "resolved": False,
+        }
+    from studio_installer.pipeline.applying import origins_of, pending_changes
+
+    plan = planner.first(resolve=needs_resolution(planner, problems))
+    changes = pending_changes(now, plan, now.inventory, origins_of(now))
+    dists = now.inventory.dists
+    if added := [f"{p.name} {p.version}".strip() for p in changes.install if p.name not in dists]:
+        session.report.decision("change", f"Install: {', '.join(added)}")
+    if moved := [
+        f"{p.name} {dists[p.name].version} -> {p.version}"
+        for p in changes.install
+        if p.name in dists
+    ]:
+        session.report.decision("change", f"Replace: {', '.join(moved)}")
+    for verb, names in (("Mend", changes.mend), ("Remove", changes.remove)):
+        if names:
+            session.report.decision("change", f"{verb}: {', '.join(sorted(names))}")
+    if changes.install:
+        from studio_installer.packages.fetching import download_sizes
+
+        download_sizes(changes.install, planner.sources)
+    return {
+        **outcome.fields_for(now, plan, changed=changes.names, problems=problems),
+        "resolved": True,
+    }

@@ -1,0 +1,40 @@
+"""Prints what a bug report needs, without credentials or the user's home folder."""
+
+import json
+import os
+import sys
+from typing import Any
+
+from studio_installer import __version__
+from studio_installer.commands import check
+from studio_installer.commands.detect import this_host
+from studio_installer.errors import InstallError
+from studio_installer.files import listing
+from studio_installer.session import Session
+
+_LOG_LINES = 60
+
+
+def run(session: Session) -> dict[str, Any]:
+    lines = [
+        f"studio-installer {__version__} on Python {sys.version.split()[0]}",
+        f"host: {json.dumps(this_host(session))}",
+    ]
+    try:
+        audit = check.run(session)
+        lines += [
+            f"{key}: {json.dumps(audit[key])}"
+            for key in ("venv", "torch", "runtime", "skipped", "problems", "packages")
+        ]
+    except InstallError as error:
+        lines.append(f"check failed: {error.message}")
+    folder = session.cache / "logs"
+    if logs := sorted((folder / name for name in listing(folder)), key=os.path.getmtime):
+        lines += [
+            f"end of the last log ({logs[-1].name}):",
+            *logs[-1].read_text("utf-8", "replace").splitlines()[-_LOG_LINES:],
+        ]
+    text, home = "\n".join(line[:4000] for line in lines), os.path.expanduser("~")
+    for spelling in (json.dumps(home)[1:-1], home) if len(home) > 3 else ():
+        text = text.replace(spelling, "~")
+    return {"text": text}

@@ -1,0 +1,1 @@
+"""The venv: its audit, its saved state, and the transaction that changes it."""

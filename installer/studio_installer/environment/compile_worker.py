@@ -1,0 +1,79 @@
+"""Run by the venv's Python, whose bytecode it must be: compiles or checks the sources in a list."""
+
+import importlib.util
+import marshal
+import os
+import sys
+import warnings
+
+
+def header_for(source: str) -> bytes:
+    status = os.stat(source)
+    stamp = (int(status.st_mtime), status.st_size)
+    return (
+        importlib.util.MAGIC_NUMBER
+        + bytes(4)
+        + b"".join((n & 0xFFFFFFFF).to_bytes(4, "little") for n in stamp)
+    )
+
+
+def code_of(source: str) -> object:
+    with open(source, "rb") as file:
+        return compile(file.read(), source, "exec", dont_inherit=True)
+
+
+def compile_one(source: str) -> None:
+    target, header = importlib.util.cache_from_source(source), header_for(source)
+    if os.path.exists(target):
+        with open(target, "rb") as file:
+            if file.read(16) == header:
+                return
+    data = header + marshal.dumps(code_of(source))  # type: ignore[arg-type]
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    draft = f"{target}.{os.getpid()}"
+    with open(draft, "wb") as output:
+        output.write(data)
+    os.replace(draft, target)
+
+
+def is_harmful(target: str, thorough: bool) -> bool:
+    """Python ignores bytecode whose header is stale, and trusts all that follows a fresh one."""
+    try:
+        source = importlib.util.source_from_cache(target)
+        with open(target, "rb") as file:
+            if file.read(16) != header_for(source) or target != importlib.util.cache_from_source(
+                source
+            ):
+                return False
+            data = file.read()
+    except (OSError, ValueError):
+        return False
+    try:
+        code = marshal.loads(data)
+        return type(code).__name__ != "code" or (thorough and code != code_of(source))
+    except Exception:
+        return True
+
+
+def main(action: str, listing: str, stop: str = "") -> None:
+    import gc
+
+    gc.disable()
+    warnings.simplefilter("ignore")
+    with open(listing, "rb") as file:
+        paths = file.read().decode("utf-8", "surrogatepass").split("\0")
+    for number, path in enumerate(paths):
+        if action != "compile":
+            if is_harmful(path, action == "compare"):
+                print("harmful", number, flush=True)
+        elif os.path.exists(stop):
+            return
+        else:
+            try:
+                compile_one(path)
+            except (OSError, SyntaxError, ValueError):
+                continue
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

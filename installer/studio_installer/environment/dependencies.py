@@ -1,0 +1,45 @@
+"""What the user's own packages need."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from studio_installer.environment.distributions import Dist, read_metadata
+from studio_installer.host.model import Host
+from studio_installer.names import normalize
+from studio_installer.packages.metadata import header_values
+from studio_installer.packages.platforms import marker_environment
+
+
+def active_requirements(metadata: bytes, host: Host) -> Iterator[Requirement]:
+    environment = marker_environment(host)
+    for line in header_values(metadata, "Requires-Dist"):
+        try:
+            requirement = Requirement(line)
+            if requirement.marker is None or requirement.marker.evaluate(environment):
+                yield requirement
+        except (ValueError, KeyError):
+            continue
+
+
+def unmet(
+    root: Path, dists: Mapping[str, Dist], names: Iterable[str], host: Host
+) -> Iterator[tuple[str, Requirement]]:
+    for name in sorted(names):
+        for requirement in active_requirements(read_metadata(root, dists[name]), host):
+            found = dists.get(normalize(requirement.name))
+            if found is None or not requirement.specifier.contains(found.version, prereleases=True):
+                yield name, requirement
+
+
+def needed_by(root: Path, dists: Mapping[str, Dist], names: Iterable[str], host: Host) -> set[str]:
+    needed: set[str] = set()
+    pending = list(names)
+    while pending:
+        for requirement in active_requirements(read_metadata(root, dists[pending.pop()]), host):
+            name = normalize(requirement.name)
+            if name in dists and name not in needed:
+                needed.add(name)
+                pending.append(name)
+    return needed

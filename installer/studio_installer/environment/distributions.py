@@ -1,0 +1,142 @@
+"""Installed distributions and the files that they own."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from studio_installer.files import digest_of
+from studio_installer.names import normalize
+
+Entry = Sequence[Any]
+"""Size, modification time, hash and mode. A RECORD knows no time or mode; None is unknown."""
+UNKNOWN: Entry = (None, None, None, None)
+
+
+class Dist(NamedTuple):
+    name: str
+    version: str
+    info: str
+    files: dict[str, Entry]
+
+    @property
+    def has_record(self) -> bool:
+        return any(entry[2] for entry in self.files.values())
+
+
+def is_info(name: str) -> bool:
+    return name.endswith((".dist-info", ".egg-info")) and not name.startswith("~")
+
+
+def identity(info_name: str) -> tuple[str, str]:
+    stem = info_name.rpartition(".")[0]
+    parts = stem.split("-")
+    split = next(
+        (index for index, part in enumerate(parts) if index and part[:1].isdecimal()), len(parts)
+    )
+    return normalize("-".join(parts[:split])), "".join(parts[split : split + 1])
+
+
+def is_bytecode(path: str) -> bool:
+    return "/__pycache__/" in path
+
+
+def record_hash(path: str | Path) -> str:
+    import base64
+
+    return base64.urlsafe_b64encode(digest_of(path, "sha256")).rstrip(b"=").decode()
+
+
+def walk(root: Path, folder: str) -> list[str]:
+    """Every file and link below a folder."""
+    found: list[str] = []
+    pending = [folder]
+    while pending:
+        current = pending.pop()
+        try:
+            with os.scandir(f"{root}/{current}") as entries:
+                for entry in entries:
+                    (pending if entry.is_dir(follow_symlinks=False) else found).append(
+                        f"{current}/{entry.name}"
+                    )
+        except OSError:
+            continue
+    return found
+
+
+def read_dist(root: Path, info: str) -> Dist:
+    """From its RECORD. Rows that are damaged, or that point outside the venv, are passed over."""
+    import csv
+
+    site, _, folder = info.rpartition("/")
+    files: dict[str, Entry] = dict.fromkeys(
+        walk(root, info) or ([info] if (root / info).is_file() else []), UNKNOWN
+    )
+    try:
+        with open(root / info / "RECORD", encoding="utf-8", errors="replace", newline="") as record:
+            rows = [row for row in csv.reader(record) if len(row) == 3 and "\0" not in row[0]]
+    except (OSError, csv.Error):
+        rows = []
+    for name, digest, size in rows:
+        path = f"{site}/{name}"
+        if ".." in path or "\\" in path or "/./" in path:
+            path = posixpath.normpath(path.replace("\\", "/"))
+        if not (
+            path.startswith("..")
+            or name[:1] in "/"
+            or name[1:2] == ":"
+            or name[-1] == "/"
+            or is_bytecode(path)
+        ):
+            known = digest[7:].rstrip("=") if digest.startswith("sha256=") else None
+            files[path] = (int(size) if size.isdecimal() else None, None, known, None)
+    return Dist(*identity(folder), info, files)
+
+
+def read_metadata(root: Path, dist: Dist) -> bytes:
+    for name in ("METADATA", "PKG-INFO"):
+        try:
+            return (root / dist.info / name).read_bytes()
+        except OSError:
+            continue
+    return b""
+
+
+def witnessed(root: Path, dist: Dist) -> Dist:
+    """With each file's present size, time and mode, for the next audit to compare."""
+    files: dict[str, Entry] = {}
+    for path, (size, _, digest, _) in dist.files.items():
+        try:
+            status = os.stat(full := f"{root}/{path}")
+            digest = digest if digest and size == status.st_size else record_hash(full)
+        except OSError:
+            continue
+        files[path] = (status.st_size, status.st_mtime_ns, digest, status.st_mode & 0o777)
+    return dist._replace(files=files)
+
+
+def top_level_modules(dist: Dist) -> list[str]:
+    """The one named like the distribution if there is one; otherwise all that look public."""
+    site = dist.info.rpartition("/")[0] + "/"
+    tops = set()
+    for path in dist.files:
+        if path.startswith(site) and path.endswith((".py", ".so", ".pyd")):
+            top, slash, rest = path[len(site) :].partition("/")
+            if not slash or rest == "__init__.py":
+                tops.add(top.partition(".")[0])
+    public = sorted(top for top in tops if top.isidentifier() and not top.startswith("_"))
+    stray = (
+        "test",
+        "tests",
+        "docs",
+        "examples",
+        "benchmarks",
+        "scripts",
+        "setup",
+        "conftest",
+        "tools",
+    )
+    return [top for top in public if normalize(top) == dist.name] or [
+        top for top in public if top not in stray
+    ]

@@ -1,0 +1,62 @@
+"""The packages that the last change of versions displaced, kept so that rollback needs no source."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer import schema
+from studio_installer.environment import integrity
+from studio_installer.environment.distributions import Dist, witnessed
+from studio_installer.environment.journal import Transaction
+from studio_installer.environment.state import State, for_saving, sealed, unsealed
+from studio_installer.environment.venv import Venv
+from studio_installer.files import link_or_copy, listing, remove_tree, write_whole
+
+_FILE = "previous.json"
+
+
+class Kept(NamedTuple):
+    folder: str
+    dist: Dist
+
+
+class Generation(NamedTuple):
+    state: State | None
+    """None for the venv as we found it, before we adopted it."""
+    kept: dict[str, Kept]
+    added: tuple[str, ...]
+
+
+def save(tx: Transaction, generation: Generation) -> None:
+    payload = {
+        "state": for_saving(generation.state),
+        "kept": generation.kept,
+        "added": generation.added,
+    }
+    write_whole(tx.venv.root / tx.work / _FILE, sealed(payload), durable=True)
+
+
+def trim(tx: Transaction, kept: Mapping[str, Kept]) -> None:
+    """After commit, only the displaced packages are worth their space."""
+    needed = {_FILE, *(item.folder.rpartition("/")[2] for item in kept.values())}
+    for name in set(listing(tx.venv.root / tx.work)) - needed:
+        remove_tree(tx.venv.root / tx.work / name)
+
+
+def load(venv: Venv, name: str | None) -> Generation | None:
+    data = unsealed(venv.ours / name / _FILE) if name else None
+    if data is None:
+        return None
+    state = data["state"] and schema.load(State, data["state"], _FILE)
+    kept = {name: Kept(folder, Dist(*dist)) for name, (folder, dist) in data["kept"].items()}
+    return Generation(state, kept, tuple(data["added"]))
+
+
+def restage(venv: Venv, kept: Kept, stage: Path) -> Dist | None:
+    """Links a kept package into a staging folder, if it is still whole."""
+    source = venv.root / kept.folder
+    if integrity.compare(source, kept.dist.files).damaged:
+        return None
+    for path in kept.dist.files:
+        link_or_copy(f"{source}/{path}", f"{stage}/{path}")
+    return witnessed(stage, kept.dist)

@@ -1,0 +1,153 @@
+"""The venv apart from its packages: its Python, pyvenv.cfg, activation scripts and start-up hooks."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.environment.audit import Problem
+from studio_installer.environment.venv import (
+    PYTHON,
+    SCRIPTS,
+    WINDOWS,
+    Venv,
+    same_folder,
+    site_packages,
+)
+from studio_installer.errors import DiskError, InputError
+from studio_installer.files import listing
+from studio_installer.host import interpreter
+from studio_installer.host.interpreter import Interpreter
+from studio_installer.session import Session
+
+_HOOK_MODULES = ("sitecustomize", "usercustomize")
+# As `site` does it: an exception in a hook module is reported, and start-up goes on.
+_TRY_HOOK = """
+import site, sys
+folder, name = sys.argv[1:]
+sys.path.append(folder)
+if name.endswith(".pth"):
+    site.addpackage(folder, name, set())
+else:
+    try:
+        __import__(name.partition(".")[0])
+    except Exception as error:
+        print(error)
+print("hook-survived", end="")
+"""
+
+
+class Skeleton(NamedTuple):
+    python: Interpreter | None
+    """None if the venv has no Python that starts."""
+    problems: tuple[Problem, ...] = ()
+    rebuild: bool = False
+    fatal_hooks: tuple[str, ...] = ()
+    noisy_hooks: tuple[str, ...] = ()
+    """They print at start-up, which uv cannot read past."""
+
+
+def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Skeleton:
+    python, noise = interpreter.ask(venv.python, env, site=True)
+    hooks_suspected = python is None or bool(noise)
+    if python is None:
+        python = interpreter.ask(venv.python, env).interpreter
+    if python is None:
+        cause = "does not start" if venv.python.exists() else "is gone"
+        home = venv.configuration().get("home")
+        detail = f"{venv.python} {cause}" + (
+            f" (it was made from the Python in {home})" if home else ""
+        )
+        return Skeleton(None, (Problem("broken-interpreter", None, detail),), rebuild=True)
+    problems = []
+    if "home" not in venv.configuration() or (
+        not hooks_suspected and not same_folder(python.prefix, venv.root)
+    ):
+        problems.append(Problem("broken-venv", None, "pyvenv.cfg is missing or damaged"))
+    activate = venv.root / SCRIPTS / "activate"
+    if old_prefix is not None and not same_folder(old_prefix, venv.root):
+        problems.append(Problem("moved", None, f"the venv was moved or copied from {old_prefix}"))
+    elif old_prefix is not None and not (activate.is_file() and activate.stat().st_size):
+        problems.append(Problem("broken-venv", None, f"{SCRIPTS}/activate is missing or empty"))
+    rebuild = bool(problems)
+    fatal, noisy = _bad_hooks(venv, python, env) if hooks_suspected else ([], [])
+    problems += [
+        Problem("fatal-startup-hook", None, f"{path} stops Python from starting") for path in fatal
+    ]
+    return Skeleton(python, tuple(problems), rebuild, tuple(fatal), tuple(noisy))
+
+
+def _bad_hooks(
+    venv: Venv, python: Interpreter, env: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
+    from studio_installer import process
+    from studio_installer.tasks import in_parallel
+
+    site = site_packages(python.short)
+    hooks = [
+        name
+        for name in listing(venv.root / site)
+        if name.endswith(".pth") or name.removesuffix(".py") in _HOOK_MODULES
+    ]
+
+    def attempt(name: str) -> process.Finished:
+        command = [str(venv.python), "-I", "-B", "-S", "-c", _TRY_HOOK, str(venv.root / site), name]
+        return process.run(command, env=env, timeout=interpreter.START_SECONDS)
+
+    fatal, noisy = [], []
+    for name, (status, output) in zip(hooks, in_parallel(attempt, hooks, None), strict=True):
+        if status != 0 or "hook-survived" not in output:
+            fatal.append(f"{site}/{name}")
+        elif output != "hook-survived":
+            noisy.append(f"{site}/{name}")
+    return fatal, noisy
+
+
+def skeleton_files(venv: Venv) -> tuple[list[str], list[str]]:
+    """Those that a rebuild replaces: the ones that people never edit, and the ones that they do."""
+    names = listing(venv.root / SCRIPTS)
+    pythons = [
+        name
+        for name in names
+        if name.removesuffix(".exe").rstrip("0123456789.t") in ("python", "pythonw")
+    ]
+    scripts = [name for name in names if name.lower().startswith(("activate", "deactivate."))]
+    return ["pyvenv.cfg", *(f"{SCRIPTS}/{name}" for name in pythons)], [
+        f"{SCRIPTS}/{name}" for name in scripts
+    ]
+
+
+def create(
+    venv: Venv, python: Interpreter, session: Session, *, system_packages: bool = False
+) -> None:
+    from studio_installer.packages import uv
+
+    options = [
+        "--allow-existing",
+        "--no-project",
+        "--quiet",
+        *["--system-site-packages"] * system_packages,
+    ]
+    status, output = uv.run(
+        session, ["venv", *options, "--python", python.base, venv.root], writes_to=venv.root
+    )
+    if status != 0:
+        if "returned an invalid response" in output:
+            message = f"A start-up hook (sitecustomize or a .pth file) of {python.base} prints text, which uv cannot read past."
+            raise InputError(message, "Silence it, or choose another Python with --python.")
+        raise DiskError(
+            f"Could not create the venv {venv.root}:\n{uv.complaint(output)}",
+            "Check that folder's permissions.",
+        )
+
+
+def recorded_base(venv: Venv, saved: str | None) -> list[str]:
+    """Where the venv's base Python was, as far as anything remembers."""
+    home = venv.configuration().get("home")
+    names = ("python.exe",) if WINDOWS else ("python3", "python")
+    places = [saved, *(os.path.join(home, name) for name in names if home)]
+    return [
+        place
+        for place in places
+        if place and os.path.isfile(place) and Path(place) != venv.root / PYTHON
+    ]

@@ -1,0 +1,30 @@
+"""Checks each volume before the large downloads, so that a full disk costs seconds and not an hour."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from studio_installer.errors import FREE_SPACE, DiskError
+from studio_installer.files import human_size
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())
+
+
+def same_volume(first: Path, second: Path) -> bool:
+    return os.stat(_existing(first)).st_dev == os.stat(_existing(second)).st_dev
+
+
+def require_space(needs: Iterable[tuple[Path, int]]) -> None:
+    volumes: dict[int, tuple[Path, int]] = {}
+    for path, size in needs:
+        device = os.stat(_existing(path)).st_dev
+        first, total = volumes.get(device, (path, 0))
+        volumes[device] = first, total + size
+    for path, size in volumes.values():
+        free = shutil.disk_usage(_existing(path)).free
+        if size > free:
+            message = f"Not enough space for {path}: about {human_size(size)} is needed, and {human_size(free)} is free."
+            raise DiskError(message, FREE_SPACE)

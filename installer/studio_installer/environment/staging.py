@@ -1,0 +1,173 @@
+"""Downloads, unpacks and compiles all that differs, overlapped, outside site-packages."""
+
+import contextlib
+import queue
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.environment import integrity, space
+from studio_installer.environment.bytecode import BytecodeCache, Compilers, usable_cores
+from studio_installer.environment.distributions import Dist, Entry, walk
+from studio_installer.environment.unpacking import Fetched, Unpacker, unpacked_mark
+from studio_installer.environment.venv import Venv, site_packages
+from studio_installer.errors import DiskError, InputError, NetworkError
+from studio_installer.files import sha256_of
+from studio_installer.host.interpreter import Interpreter
+from studio_installer.packages import fetching
+from studio_installer.packages.catalog import Catalog
+from studio_installer.packages.listing import PackageFile
+from studio_installer.packages.lock import Locked
+from studio_installer.policy.tables import Tables
+from studio_installer.policy.wanted import Need
+from studio_installer.tasks import Task, in_parallel
+
+# Wheels this large go first and get the whole line, so that they unpack while the rest arrive.
+_LARGE = 100 * 1024 * 1024
+
+
+class Staged(NamedTuple):
+    dists: dict[str, Dist]
+    packages: dict[str, Locked]
+    """With the hashes and versions that only fetching or building could tell."""
+    bytecode: dict[str, Entry]
+
+
+class Job(NamedTuple):
+    packages: Sequence[Locked]
+    needs: Sequence[Need]
+    mending: Mapping[str, set[str]]
+    """Of these packages, only these files will be used."""
+    installed: Mapping[str, Dist]
+
+
+def stage(
+    job: Job, venv: Venv, folder: Path, python: Interpreter, catalog: Catalog, tables: Tables
+) -> Staged:
+    session, site = catalog.sources.session, site_packages(python.short)
+    unpacker, cache = (
+        Unpacker(venv, folder, site, catalog, tables),
+        BytecodeCache(session.cache, python.short),
+    )
+    result = Staged(unpacker.dists, {}, {})
+    sizes = fetching.download_sizes(job.packages, catalog.sources)
+    _require_space(job.packages, sizes, venv, session.cache)
+
+    def fetch(package: Locked) -> Fetched:
+        try:
+            return fetching.fetch(package, catalog, job.needs)
+        except (InputError, NetworkError):
+            if rebuilt := _from_unpacked_copy(
+                package, job.installed.get(package.name), session.cache, session.new_folder()
+            ):
+                return rebuilt
+            raise
+
+    def unpack(batch: list[Fetched]) -> list[Dist]:
+        dists = unpacker.unpack(batch, job.mending)
+        for package, _ in batch:
+            result.packages[package.name] = package._replace(
+                version=package.version or unpacker.dists[package.name].version
+            )
+            if package.sha256 and package.name not in job.mending:
+                result.bytecode.update(cache.restore(package.sha256, folder))
+        return dists
+
+    # A build can fail, which is better known before the large downloads.
+    if sources := [package for package in job.packages if not package.is_wheel]:
+        unpack(in_parallel(fetch, sources, session.cancel))
+    wheels = sorted(
+        (p for p in job.packages if p.is_wheel), key=lambda p: sizes.get(p.name, 0), reverse=True
+    )
+    here = in_parallel(
+        fetch, [p for p in wheels if p.name not in sizes], session.cancel, usable_cores()
+    )
+    arrivals: queue.SimpleQueue[Fetched] = queue.SimpleQueue()
+    downloaded: dict[str, int] = {}
+
+    def count(file: PackageFile, done: int) -> None:
+        downloaded[file.name] = done
+        session.report.advance(0.9 * sum(downloaded.values()) / max(sum(sizes.values()), 1))
+
+    def download_all() -> None:
+        remote = [package for package in wheels if package.name in sizes]
+        for group, lanes in (
+            ([p for p in remote if sizes[p.name] >= _LARGE], 4),
+            ([p for p in remote if sizes[p.name] < _LARGE], 6),
+        ):
+            in_parallel(lambda package: arrivals.put(fetch(package)), group, session.cancel, lanes)
+
+    catalog.sources.on_bytes = count
+    downloads = Task(download_all)
+    with Compilers(session, python.base) as compilers:
+        batch, finished = here, False
+        while not finished:
+            session.check_cancelled()
+            if finished := downloads.done():
+                downloads.result()
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    batch.append(arrivals.get(block=not (finished or batch), timeout=0.05))
+            if batch:
+                dists, batch = unpack(batch), []
+                if not downloads.done():
+                    compilers.start(
+                        folder,
+                        site,
+                        [d for d in dists if d.name not in job.mending],
+                        max(usable_cores() - 1, 1),
+                    )
+    unpacker.settle_shared_files()
+    return result
+
+
+def _require_space(
+    packages: Sequence[Locked], sizes: Mapping[str, int], venv: Venv, cache: Path
+) -> None:
+    linked = space.same_volume(cache, venv.root)
+
+    def needs(*, exact: bool) -> list[tuple[Path, int]]:
+        unpacked = {
+            p: fetching.unpacked_size(p, sizes.get(p.name, 0), exact=exact) for p in packages
+        }
+        new = sum(
+            size for package, size in unpacked.items() if not unpacked_mark(cache, package).exists()
+        )
+        return [
+            (cache, sum(sizes.values()) + new),
+            (venv.root, 0 if linked else sum(unpacked.values())),
+        ]
+
+    try:
+        space.require_space(needs(exact=False))
+    except DiskError:
+        space.require_space(needs(exact=True))
+
+
+def _from_unpacked_copy(
+    package: Locked, installed: Dist | None, cache: Path, folder: Path
+) -> Fetched | None:
+    """A repair's last resort when the wheel is gone: uv's unpacked copy, if it is the very same."""
+    if installed is None or not package.is_wheel:
+        return None
+    site, _, info = installed.info.rpartition("/")
+    for copy in (path.parent for path in (cache / "uv").glob(f"archive-v*/*/{info}")):
+        paths = [path.removeprefix("./") for path in walk(copy, ".")]
+        shipped = {
+            path.removeprefix(f"{site}/"): entry
+            for path, entry in installed.files.items()
+            if path.startswith(site)
+        }
+        expected = {
+            p: (e[0], None, e[2], None)
+            for p, e in shipped.items()
+            if not p.startswith(info) or p.endswith("/METADATA")
+        }
+        if not integrity.compare(copy, expected, deep=True).damaged:
+            wheel = folder / package.filename
+            with zipfile.ZipFile(wheel, "w", strict_timestamps=False) as archive:
+                for path in paths:
+                    archive.write(copy / path, path)
+            return package._replace(sha256=sha256_of(wheel), size=None), wheel
+    return None

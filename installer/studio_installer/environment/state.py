@@ -1,0 +1,168 @@
+"""What a venv remembers. It is kept twice, with a checksum, because it can be damaged too."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from studio_installer import schema
+from studio_installer.environment.distributions import Dist, Entry
+from studio_installer.environment.venv import LOCK_FILE, OURS, Venv
+from studio_installer.errors import InputError
+from studio_installer.packages import lock
+from studio_installer.packages.lock import Locked
+from studio_installer.policy.builds import Build
+from studio_installer.policy.wanted import Inputs, Wanted
+from studio_installer.redact import in_all_text, without_credentials
+from studio_installer.request import Request
+
+STATE_FORMAT = 1
+STATE_FILES = (f"{OURS}/state.json", f"{OURS}/state-copy.json")
+MANIFEST_FILE = f"{OURS}/files.json"
+PENDING_REQUEST = f"{OURS}/request.json"
+
+
+class Resolution(NamedTuple):
+    """A request and its answer: all that a bundle carries, and the core of a venv's state."""
+
+    request: Request
+    inputs: Inputs
+    wanted: Wanted
+    packages: tuple[Locked, ...]
+    python: str
+    platform: str
+    build: Build | None = None
+    archs: tuple[str, ...] = ()
+    given_up: dict[str, str] = {}
+    """Optional needs that could not be met, with the reason."""
+
+
+class State(NamedTuple):
+    resolution: Resolution
+    prefix: str
+    interpreter: str = ""
+    observed: dict[str, Any] = {}
+    compile_options: dict[str, Any] = {}
+    verified: str = ""
+    verified_archs: tuple[str, ...] | None = None
+    """None if no GPU was tried."""
+    theirs: tuple[str, ...] = ()
+    """Locked packages that were here before us, and so are never removed as unneeded."""
+    tolerated: tuple[str, ...] = ()
+    """Problems of the user's own packages that a repair could not mend."""
+    surroundings: str = ""
+    lock_checksum: int = 0
+    previous: str | None = None
+    bundle: int | None = None
+
+
+class Manifest(NamedTuple):
+    """Each file as it was at commit: a better witness than a RECORD that may itself be damaged."""
+
+    dists: dict[str, Dist]
+    bytecode: dict[str, Entry]
+    written_ns: int
+
+
+class Saved(NamedTuple):
+    state: State | None
+    request: Request | None
+    versions: dict[str, str]
+    damaged: tuple[str, ...]
+
+
+def sealed(payload: Any) -> bytes:
+    body = json.dumps(payload, separators=(",", ":")).encode()
+    return b'{"format":%d,"checksum":%d,"data":\n%s\n}\n' % (STATE_FORMAT, zlib.crc32(body), body)
+
+
+def for_saving(value: Any) -> Any:
+    """The one way by which requests, locks and states reach a file."""
+    return in_all_text(without_credentials, schema.dump(value))
+
+
+def unsealed(path: Path) -> Any:
+    """None if it is missing or damaged. A newer format is refused, not repaired."""
+    try:
+        raw = path.read_bytes()
+        document = json.loads(raw)
+    except (OSError, ValueError, RecursionError):
+        return None
+    schema.check_format(document, STATE_FORMAT, path)
+    body = raw[raw.find(b"\n") + 1 : -3]
+    return (
+        document.get("data")
+        if isinstance(document, dict) and document.get("checksum") == zlib.crc32(body)
+        else None
+    )
+
+
+def load_saved(venv: Venv) -> Saved:
+    copies = [unsealed(venv.root / name) for name in STATE_FILES]
+    data = next(filter(None, copies), None)
+    state = schema.load(State, data, str(venv.root / STATE_FILES[0])) if data else None
+    damaged = [name for name, copy in zip(STATE_FILES, copies, strict=True) if copy is None]
+    try:
+        lock_bytes = (venv.root / LOCK_FILE).read_bytes()
+    except OSError:
+        lock_bytes = b""
+    request = None
+    versions: dict[str, str] = {}
+    if state is None or zlib.crc32(lock_bytes) != state.lock_checksum:
+        request, versions = _remains_in_lock(lock_bytes, venv.root / LOCK_FILE)
+        damaged.append(LOCK_FILE)
+    if state is not None:
+        versions = {package.name: package.version for package in state.resolution.packages}
+        return Saved(state, state.resolution.request, versions, tuple(damaged))
+    if request is None:
+        # A first install that was killed still knows what it was for.
+        pending = unsealed(venv.root / PENDING_REQUEST)
+        return Saved(None, pending and schema.load(Request, pending, PENDING_REQUEST), {}, ())
+    return Saved(None, request, versions, STATE_FILES[:1])
+
+
+def _remains_in_lock(data: bytes, path: Path) -> tuple[Request | None, dict[str, str]]:
+    if not data:
+        return None, {}
+    import tomli
+
+    try:
+        document = tomli.loads(data.decode())
+        tool = document["tool"][lock.TOOL]
+        major = int(document["lock-version"].partition(".")[0])
+        versions = {
+            entry["name"]: entry["version"] for entry in document["packages"] if "version" in entry
+        }
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None, {}
+    schema.check_format(tool, STATE_FORMAT, path)
+    schema.check_format({"format": major}, 1, path)
+    try:
+        return schema.load(Request, tool.get("request"), str(path)), versions
+    except InputError:
+        return None, {}
+
+
+def render_lock(resolution: Resolution, paths: dict[str, str] | None = None) -> bytes:
+    packages = [package for package in resolution.packages if package.kind != "adopted"]
+    tool = {
+        "format": STATE_FORMAT,
+        "request": for_saving(resolution.request),
+        # The standard has no entry for a package without a source.
+        "adopted": {p.name: p.version for p in resolution.packages if p.kind == "adopted"},
+    }
+    system = {"linux": "linux", "windows": "win32", "macos": "darwin"}[
+        resolution.platform.partition("-")[0]
+    ]
+    marker = f"sys_platform == '{system}' and python_version == '{resolution.python.rstrip('t')}'"
+    return lock.render(
+        (lock.lock_entry(p, (paths or {}).get(p.name)) for p in packages), tool, marker
+    )
+
+
+def load_manifest(venv: Venv) -> Manifest | None:
+    data = unsealed(venv.root / MANIFEST_FILE)
+    if data is None:
+        return None
+    dists, bytecode, written_ns = data
+    return Manifest({name: Dist(*fields) for name, fields in dists.items()}, bytecode, written_ns)

@@ -1,0 +1,41 @@
+"""AMD GPUs on Linux, from the kernel driver alone: ROCm's tools may be absent or stale."""
+
+from collections.abc import Sequence
+
+from studio_installer.host.machine import Machine
+from studio_installer.host.model import Doubt, Findings, Gpu
+
+_NODES = "/sys/class/kfd/kfd/topology/nodes"
+_AMD = 0x1002
+
+
+def parse_properties(text: str) -> dict[str, int]:
+    pairs = (line.split() for line in text.splitlines())
+    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdecimal()}
+
+
+def gpu_of(node: dict[str, int]) -> Gpu | None:
+    if not node.get("simd_count") or node.get("vendor_id") != _AMD:
+        return None
+    target = node.get("gfx_target_version", 0)
+    arch = f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}" if target else None
+    uuid = f"GPU-{node['unique_id']:016x}" if node.get("unique_id") else None
+    return Gpu("amd", arch=arch, pci_id=f"{node.get('device_id', 0):04x}", uuid=uuid)
+
+
+def find(machine: Machine, on_bus: Sequence[Gpu]) -> Findings:
+    numbers = sorted(int(name) for name in machine.list(_NODES) if name.isdecimal())
+    nodes = [parse_properties(machine.read(f"{_NODES}/{number}/properties")) for number in numbers]
+    found = [(gpu, node) for node in nodes if (gpu := gpu_of(node))]
+    if not found:
+        doubt = Doubt("amd", "the amdgpu driver is not loaded, or this container was given no GPU")
+        return Findings(tuple(on_bus), (doubt,) if on_bus else ())
+    devices = ["/dev/kfd"]
+    devices += [
+        f"/dev/dri/renderD{node['drm_render_minor']}"
+        for _, node in found
+        if "drm_render_minor" in node
+    ]
+    closed = [path for path in devices if not machine.may_use(path)]
+    doubts = tuple(Doubt("amd", f"{path}: no access") for path in closed[:1])
+    return Findings(tuple(gpu for gpu, _ in found), doubts)

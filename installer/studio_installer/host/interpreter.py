@@ -1,0 +1,50 @@
+"""Asks a Python what it is."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.host import whoami
+
+START_SECONDS = 30
+
+
+class Interpreter(NamedTuple):
+    version: str
+    abi: str
+    implementation: str
+    arch: str
+    glibc: str
+    prefix: str
+    base: str
+    """The executable outside any venv."""
+
+    @property
+    def short(self) -> str:
+        """Such as 3.12 or 3.14t: Pythons that agree on this can share packages."""
+        return self.version.rpartition(".")[0] + self.abi
+
+
+class Answer(NamedTuple):
+    interpreter: Interpreter | None
+    noise: str
+    """Whatever else it printed, or why it did not start."""
+
+
+def running() -> Interpreter:
+    return Interpreter(**whoami.describe())
+
+
+def ask(executable: str | Path, env: Mapping[str, str], *, site: bool = False) -> Answer:
+    from studio_installer import process
+
+    flags = ["-I", "-B"] if site else ["-I", "-B", "-S"]
+    status, output = process.run(
+        [executable, *flags, whoami.__file__], env=env, timeout=START_SECONDS
+    )
+    match = re.search(rf"{whoami.MARK}([0-9a-f]+)", output)
+    if match is None or status != 0:
+        return Answer(None, output.strip() or "no answer")
+    fields = bytes.fromhex(match[1]).decode("utf-8", "surrogatepass").split("\t")
+    return Answer(Interpreter(*fields), output.replace(match[0], "").strip())

@@ -1,0 +1,61 @@
+"""The machine as a value. This is also the shape of a host file."""
+
+from typing import Literal, NamedTuple
+
+HOST_FORMAT = 1
+NO_DRIVER = "none"
+
+
+class Gpu(NamedTuple):
+    vendor: str
+    name: str = ""
+    arch: str | None = None
+    integrated: bool | None = None
+    pci_id: str | None = None
+    uuid: str | None = None
+
+    def __str__(self) -> str:
+        return self.name or f"{self.vendor} GPU {self.arch or self.pci_id or 'of unknown model'}"
+
+
+class Doubt(NamedTuple):
+    """A source that was there but could not tell, which is not the same as finding nothing."""
+
+    vendor: str
+    detail: str
+
+
+class Host(NamedTuple):
+    os: Literal["linux", "windows", "macos"]
+    arch: str
+    python: str
+    """Such as 3.12, or 3.14t for a free-threaded build."""
+    glibc: str | None = None
+    musl: str | None = None
+    os_version: str | None = None
+    wsl: bool = False
+    emulated: bool = False
+    """An Intel Python on an Arm machine."""
+    nvidia_driver: str | None = None
+    """None when it is unknown; NO_DRIVER when it is known to be absent."""
+    rocm: str | None = None
+    env: dict[str, str] = {}
+    gpus: tuple[Gpu, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    format: int = HOST_FORMAT
+
+    @property
+    def platform(self) -> str:
+        return f"{self.os}-{self.arch}"
+
+    @property
+    def python_release(self) -> str:
+        return ".".join(self.python.rstrip("t").split(".")[:2])
+
+
+class Findings(NamedTuple):
+    """What one vendor's sources showed."""
+
+    gpus: tuple[Gpu, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    driver: str | None = None

@@ -1,0 +1,80 @@
+"""Finds other Pythons on this machine. None is ever downloaded unasked."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from studio_installer.errors import InputError, NoTorchError
+from studio_installer.host import interpreter
+from studio_installer.host.interpreter import Interpreter
+from studio_installer.names import numbers
+from studio_installer.session import Session
+
+
+def installed(session: Session) -> Iterator[Interpreter]:
+    """Newest first."""
+    from studio_installer.packages import uv
+
+    output = uv.run(
+        session, ["python", "list", "--only-installed", "--output-format=json", "--quiet"]
+    ).output
+    try:
+        listed = {
+            entry["path"]: entry["version"] for entry in json.loads(output[output.index("[") :])
+        }
+    except (ValueError, KeyError):
+        listed = {}
+    # uv sees only the versions whose pyenv shims are switched on.
+    pyenv = Path(session.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    listed |= {str(path): path.parent.parent.name for path in pyenv.glob("versions/3*/bin/python3")}
+    seen = set()
+    for path in sorted(listed, key=lambda path: numbers(listed[path]), reverse=True):
+        found = interpreter.ask(path, session.child_environment).interpreter
+        if found and found.implementation == "cpython" and found.base not in seen:
+            seen.add(found.base)
+            yield found
+
+
+def matches(python: Interpreter, wish: str) -> bool:
+    wish = wish.removeprefix("cpython-").removeprefix("python")
+    version, _, platform = wish.partition("-")
+    same_arch = not platform or platform.endswith(python.arch)
+    return (
+        same_arch
+        and version.endswith("t") == bool(python.abi)
+        and f"{python.version}.".startswith(version.rstrip("t") + ".")
+    )
+
+
+def find(wish: str, session: Session) -> Interpreter:
+    if os.path.isabs(wish):
+        candidates = [wish, *(os.path.join(wish, name) for name in ("bin/python3", "python.exe"))]
+        path = next(filter(os.path.isfile, candidates), wish)
+        found, noise = interpreter.ask(path, session.child_environment)
+        if found is None:
+            raise InputError(
+                f"--python {wish} is not a Python that starts: {noise[-200:]}", "Check the path."
+            )
+        return found
+    if not numbers(wish.removeprefix("cpython-").removeprefix("python")):
+        raise InputError(
+            f"--python '{wish}' is neither a version nor a path.", "Write it like 3.12."
+        )
+    if matches(running := interpreter.running(), wish):
+        return running
+    found = next((python for python in installed(session) if matches(python, wish)), None)
+    if found is None:
+        raise NoTorchError(
+            f"Python {wish} is not installed.",
+            f"Get it with `{uv_command()} python install {wish}`, then run this again.",
+        )
+    return found
+
+
+def uv_command() -> str:
+    from studio_installer.packages import uv
+
+    path = uv.executable()
+    return shlex.quote(path) if os.name != "nt" else f'& "{path}"' if " " in path else path

@@ -1,0 +1,102 @@
+"""Display adapters as Windows lists them, natively or from WSL."""
+
+import contextlib
+import json
+import re
+import sys
+from typing import NamedTuple
+
+from studio_installer.host.machine import Machine
+from studio_installer.host.model import Gpu
+from studio_installer.host.pci import VENDORS
+
+_DISPLAY_CLASS = "{4d36e968-e325-11ce-bfc1-08002be10318}"
+_CLASS_AND_PRESENT = 0x300
+_POWERSHELL = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0"
+_CIM_QUERY = (
+    "Get-CimInstance Win32_VideoController | Select Name,PNPDeviceID,DriverVersion | ConvertTo-Json"
+)
+_COLD_POWERSHELL_SECONDS = 25
+
+
+class Adapter(NamedTuple):
+    gpu: Gpu
+    driver_version: str = ""
+
+
+def parse_adapter(device_id: str, name: str = "", driver_version: str = "") -> Adapter | None:
+    match = re.match(r"(?i)PCI\\VEN_(\w{4})&DEV_(\w{4})", device_id)
+    if match is None or match[1].lower() not in VENDORS:
+        return None
+    return Adapter(Gpu(VENDORS[match[1].lower()], name, pci_id=match[2].lower()), driver_version)
+
+
+def parse_cim(text: str) -> list[Adapter] | None:
+    try:
+        rows = json.loads(text[re.search(r"[\[{]|$", text).start() :])  # type: ignore[union-attr]
+    except ValueError:
+        return None
+    keys = ("PNPDeviceID", "Name", "DriverVersion")
+    adapters = [
+        parse_adapter(*(str(row.get(key) or "") for key in keys))
+        for row in (rows if isinstance(rows, list) else [rows])
+        if isinstance(row, dict)
+    ]
+    return [adapter for adapter in adapters if adapter]
+
+
+def nvidia_driver(adapters: list[Adapter]) -> str | None:
+    """32.0.15.6094 is 560.94. Without NVIDIA's driver, Windows reports its own 10.0."""
+    for gpu, version in adapters:
+        if gpu.vendor == "nvidia" and re.fullmatch(r"[2-9]\d\.\d+\.\d+\.\d+", version):
+            *_, high, low = version.split(".")
+            digits = high[-1] + low.zfill(4)
+            return f"{digits[:3]}.{digits[3:]}"
+    return None
+
+
+def parse_clinfo(text: str) -> list[str]:
+    return re.findall(r"(?m)^\s*(?:Device )?Name:?\s+(gfx[0-9a-f]+)", text)
+
+
+def through_powershell(machine: Machine) -> list[Adapter] | None:
+    """None if Windows could not be asked."""
+    arguments = ["-NoProfile", "-NonInteractive", "-Command", _CIM_QUERY]
+    name = "powershell" if sys.platform == "win32" else "powershell.exe"
+    output = machine.tool(name, arguments, [_POWERSHELL], _COLD_POWERSHELL_SECONDS)
+    return parse_cim(output.text) if output and output.status == 0 else None
+
+
+if sys.platform == "win32":
+    import ctypes
+    import winreg
+
+    def adapters(machine: Machine) -> list[Adapter] | None:
+        """Present devices only: the registry alone remembers cards that were removed."""
+        manager, size = ctypes.WinDLL("cfgmgr32"), ctypes.c_ulong()
+        if manager.CM_Get_Device_ID_List_SizeW(
+            ctypes.byref(size), _DISPLAY_CLASS, _CLASS_AND_PRESENT
+        ):
+            return through_powershell(machine)
+        ids = ctypes.create_unicode_buffer(size.value + 2)
+        if manager.CM_Get_Device_ID_ListW(_DISPLAY_CLASS, ids, len(ids), _CLASS_AND_PRESENT):
+            return through_powershell(machine)
+        present = filter(None, "".join(ids[:]).split("\0"))
+        found = [parse_adapter(device, *_driver_of(device)) for device in present]
+        return [adapter for adapter in found if adapter]
+
+    def _driver_of(device: str) -> tuple[str, str]:
+        def value(key: str, name: str) -> str:
+            path = "SYSTEM\\CurrentControlSet\\" + key
+            with (
+                contextlib.suppress(OSError),
+                winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as opened,
+            ):
+                return str(winreg.QueryValueEx(opened, name)[0])
+            return ""
+
+        driver = "Control\\Class\\" + value("Enum\\" + device, "Driver")
+        return value(driver, "DriverDesc"), value(driver, "DriverVersion")
+
+else:
+    adapters = through_powershell

@@ -1,0 +1,1 @@
+"""Where packages come from: settings, indexes, downloads, uv and the lock."""

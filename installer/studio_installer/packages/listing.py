@@ -1,0 +1,120 @@
+"""Parses the simple index API, in HTML and in JSON, and the names of the files that it lists."""
+
+import json
+import re
+from html.parser import HTMLParser
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+
+from studio_installer.names import normalize
+from studio_installer.packages.urls import filename_of, fragment_value
+
+_SDIST = re.compile(r"(.+?)-(\d[^-]*)\.(?:tar\.gz|zip|tar\.bz2|tgz)")
+_SUPPORTED_API = "1"
+
+
+class PackageFile(NamedTuple):
+    name: str
+    version: str
+    filename: str
+    url: str
+    source: str = ""
+    sha256: str | None = None
+    size: int | None = None
+    requires_python: str | None = None
+    yanked: bool = False
+    has_metadata: bool = False
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+
+def package_file(url: str, filename: str = "", **fields: Any) -> PackageFile | None:
+    filename = filename or filename_of(url)
+    parts = filename.split("-")
+    if not re.fullmatch(r"[\w.+!-]+", filename):
+        return None
+    if filename.endswith(".whl") and len(parts) in (5, 6):
+        name, version = parts[:2]
+    elif match := _SDIST.fullmatch(filename):
+        name, version = match.groups()
+    else:
+        return None
+    digest = (fields.pop("sha256", None) or fragment_value(url, "sha256") or "").lower()
+    sha256 = digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None
+    return PackageFile(
+        normalize(name), version, filename, url.partition("#")[0], sha256=sha256, **fields
+    )
+
+
+def parse_page(body: bytes, content_type: str, url: str, source: str) -> list[PackageFile]:
+    """Raises ValueError for a page that is not of this API."""
+    if "json" in content_type:
+        try:
+            return _parse_json(json.loads(body), url, source)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"its JSON lacks {error}") from error
+    parser = _Anchors(url)
+    parser.feed(body.decode("utf-8", "replace"))
+    _check_api(parser.api_version)
+    files = (
+        package_file(
+            _joined(parser.base, anchor["href"] or ""),
+            source=source,
+            requires_python=anchor.get("data-requires-python"),
+            yanked="data-yanked" in anchor,
+            has_metadata=anchor.get(
+                "data-core-metadata", anchor.get("data-dist-info-metadata", "false")
+            )
+            != "false",
+        )
+        for anchor in parser.anchors
+    )
+    return [file for file in files if file]
+
+
+def _parse_json(page: dict[str, Any], url: str, source: str) -> list[PackageFile]:
+    _check_api(page.get("meta", {}).get("api-version", _SUPPORTED_API))
+    files = (
+        package_file(
+            _joined(url, entry["url"]),
+            entry["filename"],
+            source=source,
+            sha256=entry.get("hashes", {}).get("sha256"),
+            size=entry.get("size"),
+            requires_python=entry.get("requires-python"),
+            yanked=bool(entry.get("yanked")),
+            has_metadata=bool(entry.get("core-metadata", entry.get("dist-info-metadata"))),
+        )
+        for entry in page["files"]
+    )
+    return [file for file in files if file]
+
+
+def _check_api(version: str) -> None:
+    if version.partition(".")[0] != _SUPPORTED_API:
+        raise ValueError(f"it speaks version {version} of the index API")
+
+
+def _joined(base: str, link: str) -> str:
+    url = link if link.startswith(("https://", "http://")) else urljoin(base, link)
+    # A page on the network has no business naming this machine's files.
+    return "" if url.startswith("file:") and not base.startswith("file:") else url
+
+
+class _Anchors(HTMLParser):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self.base = url
+        self.api_version = _SUPPORTED_API
+        self.anchors: list[dict[str, str | None]] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = dict(attrs)
+        if tag == "a" and values.get("href"):
+            self.anchors.append(values)
+        elif tag == "base" and values.get("href"):
+            self.base = _joined(self.base, values["href"] or "") or self.base
+        elif tag == "meta" and values.get("name") == "pypi:repository-version":
+            self.api_version = values.get("content") or _SUPPORTED_API

@@ -1,0 +1,103 @@
+"""A Host in the terms of the packaging standards: markers, wheel tags and uv's targets."""
+
+from studio_installer.host.model import Host
+from studio_installer.names import numbers
+
+_SYSTEMS = {
+    "linux": ("posix", "linux", "Linux"),
+    "windows": ("nt", "win32", "Windows"),
+    "macos": ("posix", "darwin", "Darwin"),
+}
+_MACHINES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
+_WINDOWS_TAGS = {"x86_64": "win_amd64", "aarch64": "win_arm64", "x86": "win32"}
+_LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+_UV_MANYLINUX = (40, 39, 38, 37, 36, 35, 34, 33, 32, 31, 28, 17)
+# For a host file that does not say: the oldest systems that current torch supports.
+_ASSUMED_GLIBC, _ASSUMED_MACOS = "2.28", "15"
+
+
+def full_python(host: Host) -> str:
+    version = host.python.rstrip("t")
+    # A host known only as 3.12 is taken to be up to date.
+    return version if version.count(".") == 2 else f"{version}.99"
+
+
+def marker_environment(host: Host) -> dict[str, str]:
+    os_name, sys_platform, system = _SYSTEMS[host.os]
+    return {
+        "os_name": os_name,
+        "sys_platform": sys_platform,
+        "platform_system": system,
+        "platform_machine": _MACHINES.get(host.platform, host.arch),
+        "python_version": host.python_release,
+        "python_full_version": full_python(host),
+        "implementation_name": "cpython",
+        "implementation_version": full_python(host),
+        "platform_python_implementation": "CPython",
+        "extra": "",
+    }
+
+
+def _minor(version: str) -> int:
+    return (*numbers(version), 0, 0)[1]
+
+
+def platform_tags(host: Host) -> list[str]:
+    if host.os == "windows":
+        return [_WINDOWS_TAGS.get(host.arch, host.arch)]
+    if host.os == "macos":
+        from packaging.tags import mac_platforms
+
+        version = host.os_version or _ASSUMED_MACOS
+        machine = _MACHINES.get(host.platform, host.arch)
+        return list(mac_platforms((numbers(version)[0], _minor(version)), machine))
+    if host.musl:
+        systems = [f"musllinux_1_{minor}" for minor in range(_minor(host.musl), -1, -1)]
+    else:
+        systems = []
+        for minor in range(_minor(host.glibc or _ASSUMED_GLIBC), 4, -1):
+            systems += filter(None, (f"manylinux_2_{minor}", _LEGACY_MANYLINUX.get(minor)))
+    return [f"{system}_{host.arch}" for system in (*systems, "linux")]
+
+
+class WheelRanks:
+    """How well a wheel fits a host: lower is better, and None is not at all."""
+
+    def __init__(self, host: Host) -> None:
+        from packaging.tags import compatible_tags, cpython_tags
+
+        python = (numbers(host.python)[0], _minor(host.python))
+        interpreter, platforms = f"cp{python[0]}{python[1]}", platform_tags(host)
+        abi = interpreter + ("t" if host.python.endswith("t") else "")
+        tags = [
+            *cpython_tags(python, [abi], platforms),
+            *compatible_tags(python, interpreter, platforms),
+        ]
+        self._ranks = {
+            (tag.interpreter, tag.abi, tag.platform): rank
+            for rank, tag in reversed(list(enumerate(tags)))
+        }
+        self._seen: dict[tuple[str, ...], int | None] = {}
+
+    def __call__(self, filename: str) -> int | None:
+        key = tuple(filename.removesuffix(".whl").split("-")[-3:])
+        if key not in self._seen:
+            pythons, abis, platforms = (part.lower().split(".") for part in key)
+            ranks = (self._ranks.get((i, a, p)) for i in pythons for a in abis for p in platforms)
+            self._seen[key] = min((rank for rank in ranks if rank is not None), default=None)
+        return self._seen[key]
+
+
+def uv_platform(host: Host) -> str:
+    if host.os == "windows":
+        return f"{'i686' if host.arch == 'x86' else host.arch}-pc-windows-msvc"
+    if host.os == "macos":
+        return f"{host.arch}-apple-darwin"
+    if host.musl:
+        return f"{host.arch}-unknown-linux-musl"
+    minor = _minor(host.glibc or _ASSUMED_GLIBC)
+    return f"{host.arch}-manylinux_2_{next((m for m in _UV_MANYLINUX if m <= minor), 17)}"
+
+
+def macos_target(host: Host) -> str:
+    return f"{numbers(host.os_version or _ASSUMED_MACOS)[0]}.{_minor(host.os_version or '')}"

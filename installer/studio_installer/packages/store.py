@@ -1,0 +1,49 @@
+"""The cache of downloaded files, by hash, and which source each came from."""
+
+import contextlib
+import json
+from pathlib import Path
+
+from studio_installer.files import key_of, listing, write_whole
+from studio_installer.packages.listing import PackageFile
+from studio_installer.redact import without_credentials
+
+
+class Store:
+    def __init__(self, cache: Path) -> None:
+        self._cache = cache
+
+    def path(self, sha256: str, filename: str) -> Path:
+        # Short, for Windows' limit on paths. Every use checks the whole hash.
+        return self._cache / "wheels" / sha256[:20] / filename
+
+    def partial(self, file: PackageFile) -> Path:
+        return self._cache / "partial" / (file.sha256 or key_of(without_credentials(file.url)))[:20]
+
+    def metadata(self, file: PackageFile) -> Path | None:
+        return self._cache / "metadata" / file.sha256[:20] if file.sha256 else None
+
+    def remember(self, file: PackageFile) -> None:
+        record = file._replace(
+            url=without_credentials(file.url), source=without_credentials(file.source)
+        )
+        write_whole(
+            self._notes(file.source or file.url) / f"{key_of(file.filename)[:20]}.json",
+            json.dumps(record._asdict()).encode(),
+        )
+
+    def files_from(self, source: str) -> list[PackageFile]:
+        """What this source amounts to without a network."""
+        folder, files = self._notes(source), []
+        for name in listing(folder):
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                file = PackageFile(**json.loads((folder / name).read_bytes()))
+                if self.holds(file):
+                    files.append(file)
+        return files
+
+    def holds(self, file: PackageFile) -> bool:
+        return file.sha256 is not None and self.path(file.sha256, file.filename).is_file()
+
+    def _notes(self, source: str) -> Path:
+        return self._cache / "sources" / key_of(without_credentials(source))[:20]

@@ -1,0 +1,1 @@
+"""The stages of an install. `commands.install` puts them in order."""

@@ -1,0 +1,296 @@
+"""The stage and publish stages: brings the venv to a plan, inside a transaction."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from studio_installer.environment import generations, runtime_package, skeleton
+from studio_installer.environment.audit import Inventory, Problem, same_version
+from studio_installer.environment.distributions import Dist, Entry
+from studio_installer.environment.generations import Kept
+from studio_installer.environment.journal import Transaction
+from studio_installer.environment.publish import publish
+from studio_installer.errors import ConflictError, InstallError
+from studio_installer.packages.lock import Locked
+from studio_installer.pipeline.findings import users_own
+from studio_installer.pipeline.plan import Changes, Plan, changes_for
+from studio_installer.pipeline.planner import Planner
+from studio_installer.pipeline.situation import Situation
+
+if TYPE_CHECKING:
+    from studio_installer.environment.staging import Staged
+    from studio_installer.packages.catalog import Catalog
+
+
+def pending_changes(
+    situation: Situation,
+    plan: Plan,
+    inventory: Inventory,
+    origins: Mapping[str, Locked],
+    last: Plan | None = None,
+) -> Changes:
+    theirs = users_own(situation, inventory, last)
+    disposable = inventory.dists.keys() - theirs - plan.versions.keys() - {runtime_package.NAME}
+    if disposable and theirs - plan.versions.keys() and situation.venv:
+        from studio_installer.environment.dependencies import needed_by
+
+        disposable -= needed_by(
+            situation.venv.root, inventory.dists, theirs - plan.versions.keys(), situation.host
+        )
+    rebuild = situation.session.options.upgrade and last is None
+    return changes_for(plan, inventory, origins, disposable, situation.tables, rebuild=rebuild)
+
+
+def origins_of(situation: Situation) -> dict[str, Locked]:
+    return {
+        package.name: package
+        for package in (situation.state.resolution.packages if situation.state else ())
+    }
+
+
+class Workbench:
+    """The venv in the middle of a transaction."""
+
+    def __init__(self, planner: Planner, tx: Transaction) -> None:
+        self._planner, self._now, self.tx = planner, planner.situation, tx
+        self.inventory = self._now.inventory
+        self.origins = origins_of(self._now)
+        self.last: Plan | None = None
+        self.touched: set[str] = set()
+        self.fresh: set[str] = set()
+        """Installed whole in this run."""
+        self.kept: dict[str, Kept] = {}
+        self.bytecode: dict[str, Entry] = dict(
+            self._now.manifest.bytecode if self._now.manifest else {}
+        )
+        self.unmended: set[str] = set()
+        self.problems: list[Problem] = []
+
+    def clear_the_way(self) -> None:
+        """uv has to start the venv's Python, so that comes first."""
+        now, venv = self._now, self.tx.venv
+        self.tx.set_aside(self.inventory.intruders)
+        self.tx.displace(self.inventory.litter)
+        if now.skeleton.rebuild:
+            system_packages = venv.configuration().get("include-system-site-packages") == "true"
+            generated, scripts = skeleton.skeleton_files(venv)
+            # People keep their own settings in the activation scripts.
+            whole = [
+                path
+                for path in scripts
+                if (venv.root / path).is_file() and (venv.root / path).stat().st_size
+            ]
+            if any(problem.kind == "moved" for problem in now.skeleton.problems):
+                self.tx.set_aside(
+                    [path for path in whole if path.endswith(("/activate", "/activate.bat"))]
+                )
+                whole = []
+            old = self.tx.displace(generated + scripts)
+            skeleton.create(venv, now.python, now.session, system_packages=system_packages)
+            self.tx.displace(whole)
+            self.tx.move([(f"{old}/{path}", path) for path in whole])
+        self.inventory = self.inventory._replace(intruders=(), litter=())
+
+    def apply(
+        self, plan: Plan, changes: Changes | None = None, kept: Mapping[str, Kept] | None = None
+    ) -> Plan:
+        """Returns the plan with the hashes and versions that staging learned."""
+        now, dists = self._now, self.inventory.dists
+        changes = changes or pending_changes(now, plan, self.inventory, self.origins, self.last)
+        self.last = plan
+        if not changes.names and not self.inventory.stale:
+            return plan
+        now.session.report.stage("stage")
+        folder = self.tx.new_folder()
+        restored = {
+            package.name: dist
+            for package in changes.install
+            if (old := (kept or {}).get(package.name))
+            and same_version(old.dist.version, package.version)
+            if (dist := generations.restage(self.tx.venv, old, self.tx.venv.root / folder))
+        }
+        staged = self._stage(
+            plan,
+            changes._replace(install=tuple(p for p in changes.install if p.name not in restored)),
+            folder,
+        )
+        staged.dists.update(restored)
+        now.session.check_cancelled()
+        now.session.report.stage("publish")
+        self._publish(changes, staged, folder)
+        packages = tuple(
+            p._replace(
+                sha256=p.sha256 or s.sha256,
+                size=p.size or s.size,
+                version=staged.dists[p.name].version,
+            )
+            if (s := staged.packages.get(p.name)) and p.kind != "adopted"
+            else p
+            for p in plan.packages
+        )
+        self.origins = {
+            **{n: p for n, p in self.origins.items() if n in dists},
+            **{p.name: p for p in packages},
+        }
+        self.last = plan._replace(packages=packages)
+        return self.last
+
+    def _stage(self, plan: Plan, changes: Changes, folder: str) -> "Staged":
+        from studio_installer.environment import staging
+        from studio_installer.packages.catalog import Catalog, Limits
+
+        now = self._now
+        if not changes.install and not changes.mend:
+            return staging.Staged({}, {}, {})
+        catalog = Catalog(
+            self._planner.sources,
+            now.tables,
+            self._planner.offer_of(plan.build),
+            limits=Limits(frozenset(changes.names)),
+        )
+        locked = {package.name: package for package in plan.packages}
+        wanted = [
+            *changes.install,
+            *(
+                locked.get(name) or Locked(name, self.inventory.dists[name].version, "adopted")
+                for name in changes.mend
+            ),
+        ]
+        packages = [
+            package
+            for package in (
+                self._with_source(p, catalog, required=p.name in locked) for p in wanted
+            )
+            if package
+        ]
+        job = staging.Job(
+            packages,
+            plan.wanted.direct + plan.wanted.constraints,
+            changes.mend,
+            self.inventory.dists,
+        )
+        # uv cannot read past a start-up hook that prints.
+        hooks = now.skeleton.noisy_hooks
+        shelf = self.tx.displace(hooks)
+        staged = staging.stage(
+            job, self.tx.venv, self.tx.venv.root / folder, now.python, catalog, now.tables
+        )
+        self.tx.move(
+            [
+                (f"{shelf}/{path}", path)
+                for path in hooks
+                if (self.tx.venv.root / shelf / path).exists()
+            ]
+        )
+        return staged
+
+    def _with_source(self, package: Locked, catalog: "Catalog", *, required: bool) -> Locked | None:
+        """A package that we did not install can still be mended, if a source has that version."""
+        from studio_installer.packages.resolver import locked_file
+
+        if package.kind != "adopted":
+            return package
+        dist = self.inventory.dists.get(package.name)
+        from_a_url = dist is not None and f"{dist.info}/direct_url.json" in dist.files
+        file = catalog.find(package.name, package.version) if required or not from_a_url else None
+        if file is not None and (
+            required
+            or (file.is_wheel and (not catalog.sources.offline or catalog.sources.is_here(file)))
+        ):
+            return locked_file(file)
+        only_launchers = set(self.inventory.damaged.get(package.name, {}).values()) <= {
+            "stale-launcher"
+        }
+        if required and not (dist and dist.version == package.version and only_launchers):
+            error: InstallError | None = next(iter(catalog.sources.down.values()), None)
+            raise error or ConflictError(
+                f"{package.name} {package.version} must be installed again, and no source offers it.",
+                "Name a folder that has it with --find-links, or move to another version with --upgrade.",
+            )
+        self.unmended.add(package.name)
+        return None
+
+    def _publish(self, changes: Changes, staged: "Staged", folder: str) -> None:
+        dists, now = dict(self.inventory.dists), self._now
+        # Without a list of its files, a package can only be replaced whole.
+        whole = [
+            name
+            for name in staged.dists
+            if name not in changes.mend
+            or not dists[name].has_record
+            or dists[name].info != staged.dists[name].info
+        ]
+        leaving = [dists.pop(name) for name in (*whole, *changes.remove) if name in dists]
+        patches: dict[str, Entry | None] = {}
+        for name in changes.mend.keys() & staged.dists.keys() - set(whole):
+            dists[name] = _patched(dists[name], staged.dists[name], changes.mend[name], patches)
+        edited = [
+            path
+            for paths in self.inventory.damaged.values()
+            for path, kind in paths.items()
+            if kind in ("modified-file", "truncated-file") and ".dist-info/" not in path
+        ]
+        replaced = {path for dist in leaving for path in dist.files}
+        old = publish(
+            self.tx,
+            now.site,
+            folder,
+            staying=dists.values(),
+            leaving=[*leaving, *self.inventory.stale],
+            arriving=[staged.dists[name] for name in whole],
+            patches=patches,
+            edited=[path for path in edited if path in patches or path in replaced],
+        )
+        for dist in leaving:
+            if dist.name not in self.fresh:
+                self.kept.setdefault(dist.name, Kept(old, dist))
+        self.fresh.update(whole)
+        self.touched.update(
+            staged.dists, changes.remove, (dist.name for dist in self.inventory.stale)
+        )
+        self.bytecode |= staged.bytecode
+        dists |= {name: staged.dists[name] for name in whole}
+        self.inventory = Inventory(
+            dists,
+            {
+                name: self.inventory.damaged[name]
+                for name in self.unmended
+                if name in self.inventory.damaged
+            },
+        )
+
+    def install_runtime(self, files: Mapping[str, bytes] | None) -> None:
+        root, site, dists = self.tx.venv.root, self._now.site, dict(self.inventory.dists)
+        old = dists.pop(runtime_package.NAME, None)
+        whole = runtime_package.NAME not in self._now.inventory.damaged
+        if (files and whole and runtime_package.is_installed(root, site, old, files)) or not (
+            files or old
+        ):
+            return
+        folder = self.tx.new_folder()
+        new = [runtime_package.build(root / folder, site, files)] if files else []
+        publish(
+            self.tx,
+            site,
+            folder,
+            staying=dists.values(),
+            leaving=[old] if old else [],
+            arriving=new,
+            patches={},
+        )
+        self.touched.add(runtime_package.NAME)
+        self.inventory = self.inventory._replace(dists=dists | {dist.name: dist for dist in new})
+
+
+def _patched(
+    installed: Dist, staged: Dist, damaged: set[str], patches: dict[str, Entry | None]
+) -> Dist:
+    """Adds to `patches` what is damaged or differs, and leaves every other file where it is."""
+    files = dict(installed.files)
+    for path, entry in staged.files.items():
+        known = files.get(path)
+        if path in damaged or known is None or known[2] != entry[2]:
+            patches[path] = files[path] = (*entry[:3], (known and known[3]) or entry[3])
+    for path in installed.files.keys() - staged.files.keys():
+        patches[path] = None
+        del files[path]
+    return staged._replace(files=files)

@@ -1,0 +1,120 @@
+"""Problems that need the policy to see: the user's own packages, the hardware, the shell."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from studio_installer.environment import runtime_package
+from studio_installer.environment.audit import Inventory, Problem
+from studio_installer.files import listing
+from studio_installer.names import label, normalize
+from studio_installer.pipeline.plan import Plan
+from studio_installer.pipeline.situation import Situation
+from studio_installer.policy.versions import within
+from studio_installer.policy.wanted import Need, Wanted
+
+NEEDS_RESOLUTION = ("unmet-dependency", "mismatched-package")
+_GPU_LIBRARIES = r"lib(torch|c10|cudnn|cublas|cudart|nvJitLink|nccl|cusparse|amdhip64|rocblas)"
+
+
+def users_own(situation: Situation, inventory: Inventory, last: Plan | None = None) -> set[str]:
+    """Installed packages that we did not put there."""
+    state = situation.state
+    ours = (situation.saved.versions.keys() - set(state.theirs)) if state else set()
+    added = last.versions.keys() - situation.inventory.dists.keys() if last else set()
+    return inventory.dists.keys() - ours - added - {runtime_package.NAME}
+
+
+def _strays(
+    situation: Situation, inventory: Inventory, wanted: Wanted, last: Plan | None
+) -> Iterator[tuple[Problem, Need | None]]:
+    """Each problem of a package outside the lock, with the requirement that would mend it."""
+    skipped = {skip.name: skip for skip in wanted.skips}
+    names = users_own(situation, inventory, last) - situation.saved.versions.keys()
+    for name in sorted(skipped.keys() & inventory.dists.keys()):
+        yield (
+            Problem(
+                "unwanted-package",
+                name,
+                f"rule '{skipped[name].rule}' leaves it out: {skipped[name].reason}",
+            ),
+            None,
+        )
+    names -= skipped.keys()
+    if not names or situation.venv is None:
+        return
+    from studio_installer.environment.dependencies import unmet
+
+    dists, tables = inventory.dists, situation.tables
+    for pin in (
+        need for need in wanted.constraints + wanted.overrides if need.rule and need.name in names
+    ):
+        if not within(dists[pin.name].version, pin.specifier):
+            detail = f"{dists[pin.name].version} is outside {pin.specifier}, by {pin.origin}"
+            yield (
+                Problem("mismatched-package", pin.name, detail),
+                Need(pin.name, "the venv", optional=True),
+            )
+    torch = dists["torch"].version if "torch" in dists else ""
+    for name in sorted(names & tables.companions):
+        variant = label(dists[name].version)
+        if tables.variant_named(variant) and label(torch) not in ("", variant):
+            yield (
+                Problem(
+                    "mismatched-package",
+                    name,
+                    f"{dists[name].version} is not built for torch {torch}",
+                ),
+                None,
+            )
+    for name, requirement in unmet(situation.venv.root, dists, names, situation.host):
+        needed = normalize(requirement.name)
+        if needed in skipped:
+            continue
+        have = f"{dists[needed].version} is installed" if needed in dists else "it is not installed"
+        need = Need(needed, name, str(requirement.specifier), optional=True)
+        kind = (
+            "mismatched-package"
+            if name in tables.companions and needed == "torch"
+            else "unmet-dependency"
+        )
+        yield (
+            Problem(kind, name, f"it needs {requirement}, and {have}"),
+            None if needed in dists or needed == "torch" else need,
+        )
+
+
+def stray_problems(
+    situation: Situation, inventory: Inventory, wanted: Wanted, last: Plan | None = None
+) -> list[Problem]:
+    return [problem for problem, _ in _strays(situation, inventory, wanted, last)]
+
+
+def needs_of_the_venv(
+    situation: Situation, inventory: Inventory, wanted: Wanted, last: Plan | None
+) -> list[Need]:
+    """The user's own packages stay usable: their companions follow torch, and their needs are met."""
+    asked = {need.name for need in wanted.direct} | {skip.name for skip in wanted.skips}
+    companions = users_own(situation, inventory, last) & situation.tables.companions
+    needs = [Need(name, "the venv", optional=True) for name in sorted(companions)]
+    needs += [need for _, need in _strays(situation, situation.inventory, wanted, None) if need]
+    return [need for need in dict.fromkeys(needs) if need.name not in asked]
+
+
+def shell_warnings(situation: Situation) -> Iterator[str]:
+    """Variables that our children never see, but that the studio would."""
+    environ = situation.session.environ
+    for folder in filter(None, environ.get("PYTHONPATH", "").split(os.pathsep)):
+        names = {name.removesuffix(".py") for name in listing(folder)}
+        if hidden := sorted(names & {package.name for package in situation.tables.package}):
+            yield f"PYTHONPATH has its own {', '.join(hidden)} in {folder}, which will hide the venv's. Unset it before you train."
+    if environ.get("PYTHONHOME"):
+        yield "PYTHONHOME is set, which stops a venv from working. Unset it before you train."
+    for folder in filter(None, environ.get("LD_LIBRARY_PATH", "").split(":")):
+        if rivals := [name for name in listing(Path(folder)) if re.match(_GPU_LIBRARIES, name)]:
+            yield f"LD_LIBRARY_PATH has {rivals[0]} in {folder}, which torch may load in place of its own. If it fails, unset that."
+    if environ.get("HSA_OVERRIDE_GFX_VERSION") and any(
+        gpu.vendor == "amd" for gpu in situation.host.gpus
+    ):
+        yield "HSA_OVERRIDE_GFX_VERSION disguises the GPU, but this build is chosen for the real one. Unset it."

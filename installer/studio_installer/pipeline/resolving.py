@@ -1,0 +1,333 @@
+"""One resolution for one torch build, in the light of what the venv already holds."""
+
+import re
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+from studio_installer.environment import dependencies, runtime_package
+from studio_installer.environment.audit import Inventory, same_version
+from studio_installer.environment.distributions import Dist, read_metadata
+from studio_installer.errors import ConflictError, NetworkError
+from studio_installer.names import label, normalize
+from studio_installer.packages.catalog import Catalog, Limits
+from studio_installer.packages.failures import UnresolvableError, names_in
+from studio_installer.packages.listing import PackageFile
+from studio_installer.packages.lock import Locked
+from studio_installer.packages.offers import Offer
+from studio_installer.packages.resolver import INSTALLED, Resolver
+from studio_installer.packages.sources import Sources
+from studio_installer.pipeline import findings
+from studio_installer.pipeline.plan import Plan
+from studio_installer.pipeline.situation import Situation
+from studio_installer.policy.wanted import Need, Wanted
+from studio_installer.tasks import in_parallel
+
+
+def torch_ranges_in(error: ConflictError) -> list[str]:
+    """What the packages in a conflict ask of torch."""
+    text = error.text if isinstance(error, UnresolvableError) else ""
+    ranges = re.findall(
+        r"depends? on (?:[^.]*? and )?torch(?:\[[^\]]*\])?(?:\{[^}]*\})?((?:[<>=!~]=?[\w.*+]*[\w*],?)+)",
+        text,
+    )
+    alternatives = re.findall(r"(?m)^\s+torch((?:[<>=!~]=?[\w.*+]*[\w*],?)+)$", text)
+    return [text.rstrip(",") for text in ranges + alternatives]
+
+
+class Resolving:
+    def __init__(
+        self,
+        situation: Situation,
+        sources: Sources,
+        pip_constraints: tuple[Need, ...],
+        offer: Offer | None,
+        inventory: Inventory,
+        last: Plan | None,
+    ) -> None:
+        self._now, self._sources, self._offer, self._inventory = (
+            situation,
+            sources,
+            offer,
+            inventory,
+        )
+        self._pip_constraints = tuple(need for need in pip_constraints if need.name != "torch")
+        self._last = last
+        self._upgrade = situation.session.options.upgrade
+        earlier = [
+            *(situation.state.resolution.packages if situation.state else ()),
+            *(situation.earlier.packages if situation.earlier else ()),
+        ]
+        same_python = (
+            situation.earlier is not None and situation.earlier.python == situation.host.python
+        )
+        self._known = {
+            p.name: p for p in (*(earlier if same_python else ()), *(last.packages if last else ()))
+        }
+
+    def plan(self, wanted: Wanted, observed: dict[str, Any], broken: Mapping[str, str]) -> Plan:
+        """`broken` are packages that failed in verification, with the reason."""
+        now, build = self._now, self._offer and self._offer.build
+        same_build = (
+            self._last is not None
+            and self._last.build is not None
+            and build is not None
+            and self._last.build.version == build.version
+        )
+        given_up = dict(self._last.given_up) if self._last and (same_build or build is None) else {}
+        unwanted = set(self._last.unwanted if self._last else ())
+        # A companion that someone else installed gets one more chance, from torch's own source.
+        distrusted = {
+            name
+            for name in broken
+            if name in now.tables.companions
+            and name not in unwanted
+            and not self._was_fetched(name)
+        }
+        given_up |= {name: reason for name, reason in broken.items() if name not in distrusted}
+        unwanted |= broken.keys()
+        extra = findings.needs_of_the_venv(now, self._inventory, wanted, self._last)
+        asked = wanted._replace(
+            requirements=(*self._torch(), *wanted.requirements, *extra),
+            constraints=wanted.constraints + self._pip_constraints,
+        )
+        catalog = self._catalog(asked, unwanted)
+        resolver = Resolver(
+            catalog, now.tables, now.python.base, foreign=now.session.options.host is not None
+        )
+        given_up |= self._without_a_source(asked.without(given_up), catalog, resolver)
+        packages = self._resolve(asked, given_up, catalog, resolver)
+        self._report_outages()
+        unwanted |= given_up.keys() & now.tables.companions
+        unwanted -= {package.name for package in packages if package.name not in broken}
+        settled = in_parallel(self._settled, packages, now.session.cancel, 4)
+        return Plan(build, wanted, tuple(settled), given_up, observed, frozenset(unwanted))
+
+    def _was_fetched(self, name: str) -> bool:
+        return name in self._known and name not in self._now.inventory.dists
+
+    def _torch(self) -> list[Need]:
+        if self._offer is None:
+            return []
+        build = self._offer.build
+        return [
+            Need("torch", "the build chosen for this machine", f"=={build.version}", build.extras)
+        ]
+
+    def _catalog(self, asked: Wanted, unwanted: set[str]) -> Catalog:
+        required = {need.name for need in asked.direct if not need.optional}
+        limits = Limits(
+            requested=frozenset(need.name for need in asked.direct),
+            # An extra is not worth hours of compiling, least of all without a compiler.
+            wheels_only=frozenset(need.name for need in asked.direct if need.optional) - required,
+            unbound=frozenset(
+                need.name for need in asked.constraints + asked.overrides if need.rule
+            ),
+            hashes={need.name: need.hashes for need in asked.direct if need.hashes},
+        )
+        at_hand = {
+            p.name: p.as_file()
+            for p in self._known.values()
+            if p.kind in ("wheel", "sdist")
+            and self._sources.is_here(p.as_file())
+            and not p.url.startswith("file:")
+        }
+        for name, dist in self._inventory.dists.items():
+            drifted = name in at_hand and at_hand[name].version != dist.version
+            if not drifted and (stub := self._stub(dist)):
+                at_hand[name] = stub
+        files = [
+            file
+            for name, file in at_hand.items()
+            if name not in unwanted and self._goes_with_torch(file)
+        ]
+        return Catalog(self._sources, self._now.tables, self._offer, files, limits)
+
+    def _goes_with_torch(self, file: PackageFile) -> bool:
+        tables, build = self._now.tables, self._offer and self._offer.build
+        if build is None or file.name not in {"torch", *tables.companions}:
+            return True
+        if file.name == "torch":
+            return file.version == build.version
+        torch = self._inventory.dists.get("torch")
+        if label(file.version) and label(file.version) in (label(build.version), build.variant):
+            return True
+        return (
+            torch is not None
+            and torch.version == build.version
+            and not tables.variant_named(label(file.version))
+        )
+
+    def _stub(self, dist: Dist) -> PackageFile | None:
+        """A wheel of metadata alone, so that what is installed is on offer even if no source has it."""
+        assert self._now.venv is not None
+        damage = set(self._inventory.damaged.get(dist.name, {}).values()) - {"stale-launcher"}
+        metadata = read_metadata(self._now.venv.root, dist)
+        unrepairable = damage and dist.name not in self._known
+        if (
+            unrepairable
+            or b"Name:" not in metadata
+            or not re.fullmatch(r"\d[\w.+!]*", dist.version)
+            or dist.name == runtime_package.NAME
+        ):
+            return None
+        stem = f"{dist.name.replace('-', '_')}-{dist.version}"
+        path = self._now.session.new_folder() / f"{stem}-py3-none-any.whl"
+        with zipfile.ZipFile(path, "w") as wheel:
+            wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+        return PackageFile(dist.name, dist.version, path.name, path.as_uri(), INSTALLED)
+
+    def _without_a_source(
+        self, asked: Wanted, catalog: Catalog, resolver: Resolver
+    ) -> dict[str, str]:
+        """Also lists all direct requirements at once, which uv would do one level at a time."""
+        host = self._now.host
+
+        def lack(need: Need) -> str | None:
+            if need.url is None:
+                found = catalog.files(need.name)
+                reachable = not any(
+                    source in self._sources.down for source in self._sources.settings.sources
+                )
+                if (
+                    found
+                    or not need.optional
+                    or not (reachable or need.name in self._now.tables.companions)
+                ):
+                    return None
+                beside = (
+                    f" that goes with torch {self._offer.build.version}"
+                    if self._offer and need.name in self._now.tables.companions
+                    else ""
+                )
+                outage = "".join(
+                    f" {self._sources.down[s].message}"
+                    for s in catalog.missing.get(need.name, ())
+                    if s in self._sources.down
+                )
+                return f"No source has a wheel of it{beside} for Python {host.python_release} on {host.platform}.{outage}"
+            try:
+                resolver.locate(need)
+            except (NetworkError, ConflictError) as error:
+                if not need.optional:
+                    raise
+                return " ".join(error.message.split())[:400]
+            return None
+
+        reasons = in_parallel(lack, asked.direct, self._now.session.cancel)
+        return {
+            need.key: reason for need, reason in zip(asked.direct, reasons, strict=True) if reason
+        }
+
+    def _resolve(
+        self, asked: Wanted, given_up: dict[str, str], catalog: Catalog, resolver: Resolver
+    ) -> tuple[Locked, ...]:
+        now = self._now
+        preferred = (
+            {}
+            if self._upgrade
+            else {**{n: d.version for n, d in now.inventory.dists.items()}, **now.saved.versions}
+        )
+        preferred = {
+            name: version
+            for name, version in preferred.items()
+            if re.fullmatch(r"\d+(\.\d+)*((a|b|rc|\.post|\.dev)\d+)*(\+[a-z0-9.]+)?", version)
+        }
+        while True:
+            current = asked.without(given_up)
+            try:
+                packages = resolver.resolve(self._with_devices(current), preferred)
+            except UnresolvableError as error:
+                named = names_in(error.text)
+                optional = [
+                    n
+                    for n in (*current.direct, *current.constraints, *current.overrides)
+                    if n.optional and n.name in named and n.key not in given_up
+                ]
+                if not optional:
+                    raise
+                given_up[optional[0].key] = " ".join(error.message.split("Asked for:")[0].split())[
+                    :400
+                ]
+                continue
+            swapped = [
+                need
+                for name, need in current.swaps.items()
+                if need not in asked.requirements and self._is_needed(name, packages, catalog)
+            ]
+            if not swapped:
+                return packages
+            asked = asked._replace(requirements=asked.requirements + tuple(swapped))
+
+    def _with_devices(self, wanted: Wanted) -> Wanted:
+        """Where torch is split by architecture, so are its companions."""
+        extras = self._offer.build.extras if self._offer else ()
+        split = [
+            need._replace(extras=need.extras + extras)
+            if need.name in self._now.tables.companions
+            else need
+            for need in wanted.requirements
+        ]
+        return wanted._replace(requirements=tuple(split))
+
+    def _is_needed(self, name: str, packages: tuple[Locked, ...], catalog: Catalog) -> bool:
+        def needs_it(package: Locked) -> bool:
+            file = (
+                catalog.find(package.name, package.version)
+                if package.kind in ("wheel", "adopted")
+                else None
+            )
+            metadata = self._sources.metadata(file) if file else b""
+            return any(
+                normalize(r.name) == name
+                for r in dependencies.active_requirements(metadata, self._now.host)
+            )
+
+        return any(in_parallel(needs_it, packages, self._now.session.cancel))
+
+    def _report_outages(self) -> None:
+        configured = self._sources.settings.sources
+        remote = [source for source in configured if source.remote]
+        if self._upgrade and remote and all(source in self._sources.down for source in remote):
+            raise self._sources.down[remote[0]]
+        for source, error in self._sources.down.items():
+            if source in configured or self._upgrade:
+                self._now.session.report.warning(f"{error.message} Going on without {source}.")
+
+    def _settled(self, package: Locked) -> Locked:
+        """What stays installed keeps its entry; a new local file gets its hash."""
+        known, dist = self._known.get(package.name), self._inventory.dists.get(package.name)
+        same = known is not None and same_version(known.version or "0", package.version or "0")
+        if (
+            known
+            and same
+            and package.kind in ("wheel", "sdist", "adopted")
+            and (
+                package.kind == "adopted"
+                or (known.kind in ("wheel", "sdist") and not self._upgrade and dist is not None)
+            )
+        ):
+            return known._replace(needed_by=package.needed_by, asked_as=package.asked_as)
+        if package.filename and package.sha256 is None:
+            if self._sources.is_here(package.as_file()):
+                file = self._sources.fetch(package.as_file())[1]
+                return package._replace(sha256=file.sha256, size=file.size)
+            if (
+                dist is not None
+                and same_version(dist.version, package.version)
+                and not self._inventory.damaged.get(package.name)
+            ):
+                return (
+                    known
+                    if known and same
+                    else Locked(
+                        package.name, package.version, "adopted", needed_by=package.needed_by
+                    )
+                )
+        if package.kind in ("vcs", "directory") and known and not package.version:
+            return package._replace(
+                version=known.version
+                if (known.url, known.commit) == (package.url, package.commit)
+                else ""
+            )
+        return package

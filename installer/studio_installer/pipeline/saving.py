@@ -1,0 +1,175 @@
+"""The commit stage: the runtime's facts, the lock and the state, in the same transaction."""
+
+import time
+import zlib
+from typing import Any
+
+from studio_installer.environment import bytecode, generations, runtime_package
+from studio_installer.environment.audit import Problem, surroundings
+from studio_installer.environment.distributions import witnessed
+from studio_installer.environment.generations import Generation
+from studio_installer.environment.journal import sweep
+from studio_installer.environment.state import (
+    MANIFEST_FILE,
+    PENDING_REQUEST,
+    STATE_FILES,
+    Manifest,
+    Resolution,
+    State,
+    for_saving,
+    render_lock,
+    sealed,
+)
+from studio_installer.environment.venv import LOCK_FILE
+from studio_installer.files import write_whole
+from studio_installer.pipeline import findings
+from studio_installer.pipeline.applying import Workbench
+from studio_installer.pipeline.plan import Plan, tries_gpu
+from studio_installer.pipeline.planner import Planner
+from studio_installer.pipeline.situation import Situation
+from studio_installer.pipeline.verification import Report
+from studio_installer.policy import rules
+from studio_installer.tasks import Task
+
+
+def resolution_of(planner: Planner, plan: Plan) -> Resolution:
+    now = planner.situation
+    return Resolution(
+        now.request,
+        now.inputs,
+        plan.wanted,
+        plan.packages,
+        now.host.python,
+        now.host.platform,
+        plan.build,
+        planner.archs,
+        plan.given_up,
+    )
+
+
+def commit(
+    planner: Planner,
+    bench: Workbench,
+    plan: Plan,
+    report: Report,
+    resolution: Resolution | None = None,
+) -> State:
+    now, tx, old = planner.situation, bench.tx, planner.situation.state
+    now.session.report.stage("commit")
+    facts: dict[str, Any] = {name: plan.observed.get(name) for name in rules.RUNTIME_FACTS}
+    options = rules.compile_options(
+        now.tables, planner.facts(plan.build, plan.observed), report.accepted_options
+    )
+    bench.install_runtime(runtime_package.contents(facts, options, plan.wanted.env))
+    manifest = _manifest(now, bench, plan)
+    resolution = resolution or resolution_of(planner, plan)
+    lock = render_lock(resolution)
+    before = (
+        now.saved.versions
+        if old
+        else {name: dist.version for name, dist in now.inventory.dists.items()}
+    )
+    new_generation = bool(before) and (plan.versions != before if old else bool(bench.kept))
+    state = State(
+        resolution,
+        prefix=str(tx.venv.root),
+        interpreter=now.python.base,
+        observed=plan.observed,
+        compile_options=options,
+        verified=report.summary,
+        verified_archs=planner.archs
+        if tries_gpu(plan.build, now.selection)
+        else old and old.verified_archs
+        if "torch" not in bench.fresh
+        else None,
+        theirs=tuple(
+            sorted(
+                findings.users_own(now, now.inventory)
+                & plan.versions.keys() - (set() if old else now.saved.versions.keys())
+            )
+        ),
+        tolerated=tuple(sorted({problem.key for problem in remaining_problems(now, bench, plan)})),
+        surroundings=surroundings(tx.venv.root, now.site),
+        lock_checksum=zlib.crc32(lock),
+        previous=tx.name if new_generation else old and old.previous,
+        bundle=now.bundle and now.bundle.identity,
+    )
+    if new_generation:
+        generations.save(
+            tx, Generation(old, bench.kept, tuple(sorted(bench.fresh - now.inventory.dists.keys())))
+        )
+    if LOCK_FILE in now.saved.damaged or (old is None and not now.saved.versions):
+        tx.set_aside([LOCK_FILE])
+    records = profile_records(now, plan)
+    tx.displace([PENDING_REQUEST, *(name for name, data in records.items() if data is None)])
+    files = {
+        LOCK_FILE: lock,
+        MANIFEST_FILE: sealed(manifest),
+        **dict.fromkeys(STATE_FILES, sealed(for_saving(state))),
+    }
+    tx.put(files | {name: data for name, data in records.items() if data is not None})
+    now.session.check_cancelled()
+    tx.commit()
+    if new_generation:
+        generations.trim(tx, bench.kept)
+    sweep(tx.venv, state.previous)
+    _keep_bytecode(now, bench, plan, manifest)
+    return state
+
+
+def remaining_problems(now: Situation, bench: Workbench, plan: Plan) -> list[Problem]:
+    """Those of the user's own packages that this run could not mend."""
+    unmended = [problem for problem in now.inventory.problems if problem.package in bench.unmended]
+    settled = now._replace(saved=now.saved._replace(versions=plan.versions))
+    return unmended + findings.stray_problems(settled, bench.inventory, plan.wanted)
+
+
+def profile_records(now: Situation, plan: Plan) -> dict[str, bytes | None]:
+    if now.profile is None or now.venv is None:
+        return {}
+    root = now.venv.root
+    return now.profile.records(
+        root, root / now.site, now.request, plan.versions, now.python.version, now.session.environ
+    )
+
+
+def _manifest(now: Situation, bench: Workbench, plan: Plan) -> Manifest:
+    root, known = bench.tx.venv.root, now.manifest.dists if now.manifest else {}
+    ours = {name: bench.inventory.dists[name] for name in (*plan.versions, runtime_package.NAME)}
+    compiled = Task(lambda: bytecode.present(root, ours.values(), bench.bytecode))
+    shared = {path for paths in now.inventory.contested.values() for path in paths}
+    for name, dist in ours.items():
+        if name not in bench.fresh and (known.get(name) is not dist or now.inventory.touched):
+            files = {
+                path: (None,) * 4 if path in shared else entry for path, entry in dist.files.items()
+            }
+            ours[name] = witnessed(root, dist._replace(files=files))
+    return Manifest(dict(ours), compiled.result(), time.time_ns())
+
+
+def refresh_times(now: Situation) -> None:
+    """After a copy or a restore moved every time, so that the next audit need not hash again."""
+    if now.venv is not None and now.manifest is not None:
+        dists = {name: witnessed(now.venv.root, dist) for name, dist in now.manifest.dists.items()}
+        write_whole(
+            now.venv.root / MANIFEST_FILE, sealed(now.manifest._replace(dists=dists)), durable=True
+        )
+
+
+def _keep_bytecode(now: Situation, bench: Workbench, plan: Plan, manifest: Manifest) -> None:
+    cache = bytecode.BytecodeCache(now.session.cache, now.python.short)
+    by_source = {}
+    for path in manifest.bytecode:
+        folder, _, name = path.partition("/__pycache__/")
+        by_source[f"{folder}/{name.partition('.')[0]}.py"] = path
+    for package in plan.packages:
+        if package.name in bench.fresh and package.sha256:
+            paths = [
+                by_source[source]
+                for source in by_source.keys() & manifest.dists[package.name].files.keys()
+            ]
+            cache.keep(
+                package.sha256,
+                bench.tx.venv.root,
+                {path: manifest.bytecode[path] for path in paths},
+            )

@@ -1,0 +1,76 @@
+"""The lock and recover stages, and the frame that undoes a failed run."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from studio_installer.environment import journal, runlock, skeleton
+from studio_installer.environment.journal import Transaction
+from studio_installer.environment.state import (
+    PENDING_REQUEST,
+    STATE_FILES,
+    for_saving,
+    load_saved,
+    sealed,
+    unsealed,
+)
+from studio_installer.environment.venv import OURS, Venv, choose_target, same_folder
+from studio_installer.files import listing, remove_tree, write_whole
+from studio_installer.pipeline.situation import Situation
+from studio_installer.session import Session
+
+
+def target(session: Session) -> Venv:
+    """Reached by another path to the same folder, a venv keeps the one that its launchers have."""
+    venv = choose_target(session.options.venv, session.environ, as_script=session.as_script)
+    saved = unsealed(venv.root / STATE_FILES[0])
+    prefix = saved.get("prefix") if isinstance(saved, dict) else None
+    return (
+        Venv(Path(prefix))
+        if prefix and prefix != str(venv.root) and same_folder(prefix, venv.root)
+        else venv
+    )
+
+
+@contextlib.contextmanager
+def exclusive(session: Session) -> Iterator[Venv]:
+    venv = target(session)
+    with runlock.held(venv):
+        if journal.journal_path(venv).exists():
+            session.report.stage("recover")
+            journal.undo(venv)
+            session.report.warning("An earlier run was interrupted; its changes are undone.")
+        if journal.work_folders(venv):
+            state = load_saved(venv).state
+            journal.sweep(venv, state and state.previous)
+        yield venv
+
+
+@contextlib.contextmanager
+def transaction(now: Situation) -> Iterator[Transaction]:
+    """Whatever leaves the block without a commit is undone. A venv that it made goes again."""
+    venv = now.venv
+    assert venv is not None
+    tx, new = Transaction(venv), not venv.exists()
+    before = set(listing(venv.root)) | {OURS}
+    try:
+        if now.state is None:
+            write_whole(venv.root / PENDING_REQUEST, sealed(for_saving(now.request)))
+        if new:
+            skeleton.create(venv, now.python, now.session)
+        yield tx
+    except BaseException:
+        if not tx.committed:
+            now.session.cancel.set()
+            journal.undo(venv)
+            journal.sweep(venv, now.state and now.state.previous)
+            for name in set(listing(venv.root)) - before if new else ():
+                remove_tree(venv.root / name)
+            remove_tree(venv.root / PENDING_REQUEST)
+        raise
+    for path, place in tx.set_aside_paths[:10]:
+        now.session.report.warning(f"{path} was set aside as {venv.root / place}")
+    if len(tx.set_aside_paths) > 10:
+        now.session.report.warning(
+            f"{len(tx.set_aside_paths) - 10} more files were set aside in {venv.root / tx.aside_folder}"
+        )

@@ -1,0 +1,347 @@
+"""Which torch builds suit a host, best first, and why not the others. Pure."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from studio_installer.errors import InputError, NoTorchError, did_you_mean
+from studio_installer.host.model import NO_DRIVER, Gpu, Host
+from studio_installer.names import label, numbers, public
+from studio_installer.policy import advice, gpus
+from studio_installer.policy.builds import (
+    Build,
+    Verdict,
+    backend_of_label,
+    driver_floor,
+    judge,
+    nearest_row,
+    row_for,
+)
+from studio_installer.policy.causes import recognise
+from studio_installer.policy.tables import Backend, Tables, Variant
+from studio_installer.policy.versions import mentioned, within
+
+
+class Wishes(NamedTuple):
+    backend: str = "auto"
+    """A backend or a variant."""
+    torch: str = ""
+    archs: tuple[str, ...] = ()
+    favourite: str = ""
+    """A variant that wins if it is usable, as one named in a freeze."""
+
+
+class Selection(NamedTuple):
+    backend: str
+    wishes: Wishes
+    archs: tuple[str, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    builds: tuple[Build, ...] = ()
+    rejected: tuple[Verdict, ...] = ()
+    unverified: str | None = None
+    """Why the GPU cannot be tried on this machine now."""
+    refusal: NoTorchError | None = None
+
+
+def select(host: Host, wishes: Wishes, tables: Tables) -> Selection:
+    """`host` has been through `gpus.identify`. A refusal is returned, as a venv may outlast it."""
+    named = _named_backend(wishes, tables)
+    if named is None:
+        return _automatic(host, wishes, tables)
+    selection = _for_backend(named, host, wishes, tables)
+    if not selection.builds and selection.refusal is None:
+        return selection._replace(refusal=advice.no_build(host, selection.gpus, named))
+    return selection
+
+
+def _named_backend(wishes: Wishes, tables: Tables) -> Backend | None:
+    names = {backend.name: backend.name for backend in tables.backend}
+    names.update({variant.name: variant.backend for variant in tables.variant})
+    if wishes.backend not in (*names, "auto"):
+        fix = did_you_mean(wishes.backend, ["auto", *names])
+        raise InputError(f"Unknown --backend '{wishes.backend}'.", fix)
+    asked = {_backend_of_arch(arch, tables) for arch in wishes.archs}
+    if wishes.backend != "auto":
+        if names[wishes.backend] == "cpu":
+            asked.clear()
+        asked.add(names[wishes.backend])
+    if len(asked) > 1:
+        message = f"--gpu and --backend ask for {' and '.join(sorted(asked))} at once."
+        raise InputError(message, "One venv holds one torch: choose one vendor.")
+    return tables.backend_named(asked.pop()) if asked else None
+
+
+def _backend_of_arch(arch: str, tables: Tables) -> str:
+    known = {name: v.backend for v in tables.variant for row in v.builds for name in row.archs}
+    shape = re.fullmatch(r"(sm_|gfx)[0-9a-f]{2,4}", arch)
+    like = [
+        backend
+        for name, backend in known.items()
+        if name == arch or (shape and name.startswith(shape[1]))
+    ]
+    if not like:
+        raise InputError(f"Unknown --gpu '{arch}'.", did_you_mean(arch, known))
+    return like[0]
+
+
+def _automatic(host: Host, wishes: Wishes, tables: Tables) -> Selection:
+    present = [b for b in tables.backend if any(gpu.vendor == b.vendor for gpu in host.gpus)]
+    options = [_for_backend(backend, host, wishes, tables) for backend in present]
+    # A card that a driver update would wake outranks an integrated GPU that works today.
+    for discrete in (True, False):
+        group = [o for o in options if any(not gpu.integrated for gpu in o.gpus) == discrete]
+        usable = [option for option in group if option.builds]
+        if chosen := usable or [option for option in group if option.refusal]:
+            return chosen[0]
+    cpu = _for_backend(tables.backend_named("cpu"), host, wishes, tables)
+    if not cpu.builds and cpu.refusal is None:
+        return cpu._replace(refusal=advice.no_build(host, (), None))
+    return cpu._replace(rejected=cpu.rejected + tuple(v for o in options for v in o.rejected))
+
+
+def _for_backend(backend: Backend, host: Host, wishes: Wishes, tables: Tables) -> Selection:
+    wanted, unverified = _gpus_to_serve(backend, host, wishes, tables)
+    start = Selection(backend.name, wishes, gpus=tuple(wanted), unverified=unverified)
+    archs = list(dict.fromkeys(gpu.arch for gpu in wanted if gpu.arch))
+    named = wishes.backend != "auto"
+    # An AMD or Intel device that is in no table is an old one far more often than a new one.
+    if wanted and not archs and not named and not backend.minor_compatible:
+        return start
+    if named or wishes.archs:
+        # The venv may be meant for another machine, whose driver we cannot know.
+        host = _without_missing_driver(host)
+    served: list[str] = []
+    for arch in archs:
+        verdicts = _verdicts(backend, host, wishes, [*served, arch], tables)
+        if any(not verdict.obstacles for verdict in verdicts):
+            served.append(arch)
+        elif not served or wishes.archs:
+            refusal = _refusal(backend, host, wishes, [*served, arch], wanted, tables)
+            if refusal or wishes.archs or arch == archs[-1]:
+                return start._replace(archs=tuple(archs), rejected=tuple(verdicts), refusal=refusal)
+    verdicts = _verdicts(backend, host, wishes, served, tables)
+    builds = ranked([v.build for v in verdicts if not v.obstacles], host, wishes, tables)
+    return start._replace(
+        archs=tuple(served),
+        gpus=tuple(gpu for gpu in wanted if gpu.arch in served or not served),
+        builds=tuple(builds),
+        rejected=tuple(verdict for verdict in verdicts if verdict.obstacles),
+        refusal=None if builds else _refusal(backend, host, wishes, served, wanted, tables),
+    )
+
+
+def _without_missing_driver(host: Host) -> Host:
+    return host._replace(nvidia_driver=None) if host.nvidia_driver == NO_DRIVER else host
+
+
+def _gpus_to_serve(
+    backend: Backend, host: Host, wishes: Wishes, tables: Tables
+) -> tuple[list[Gpu], str | None]:
+    if backend.vendor is None:
+        return [], None
+    own = [gpu for gpu in host.gpus if gpu.vendor == backend.vendor]
+    shown = gpus.visible(own, backend, host)
+    doubts = [doubt.detail for doubt in host.doubts if doubt.vendor == backend.vendor]
+    blocking = [d for d in doubts if (cause := recognise(d, tables)) and cause.unverified]
+    unverified = None
+    if not own:
+        unverified = f"no {backend.title} GPU was found here"
+    elif not shown:
+        masks = ", ".join(
+            name for mask in backend.masks for name in mask.variables if name in host.env
+        )
+        unverified = f"{masks} hides every GPU"
+    elif blocking or (backend.driver_help and host.nvidia_driver == NO_DRIVER):
+        unverified = blocking[0] if blocking else "its driver is not installed"
+    if wishes.archs:
+        if not any(gpu.arch in wishes.archs for gpu in shown):
+            unverified = unverified or f"no {' or '.join(wishes.archs)} GPU was found here"
+        return [Gpu(backend.vendor, arch, arch, False) for arch in wishes.archs], unverified
+    candidates = shown or own
+    discrete = [gpu for gpu in candidates if not gpu.integrated]
+    servable = {a for v in tables.variant for row in v.builds for a in row.archs}
+    if discrete and any(gpu.arch in servable or backend.minor_compatible for gpu in discrete):
+        candidates = discrete
+    elif any(gpu.arch in servable for gpu in candidates):
+        candidates = [gpu for gpu in candidates if gpu.arch in servable]
+    return gpus.strongest_first(candidates), unverified
+
+
+def variants_for(backend: str, wishes: Wishes, tables: Tables) -> list[Variant]:
+    return [
+        v
+        for v in tables.variant
+        if v.backend == backend and wishes.backend in ("auto", backend, v.name)
+    ]
+
+
+def _verdicts(
+    backend: Backend, host: Host, wishes: Wishes, archs: Sequence[str], tables: Tables
+) -> list[Verdict]:
+    known = [version for release in tables.release for version in release.versions]
+    versions = [version for version in known if within(version, wishes.torch)]
+    verdicts = []
+    for variant in variants_for(backend.name, wishes, tables):
+        for version in versions or mentioned(wishes.torch)[:1]:
+            if row := row_for(variant, version, host.platform):
+                verdicts.append(judge(variant, row, version, host, archs, tables))
+    return verdicts
+
+
+def _refusal(
+    backend: Backend,
+    host: Host,
+    wishes: Wishes,
+    archs: Sequence[str],
+    wanted: Sequence[Gpu],
+    tables: Tables,
+) -> NoTorchError | None:
+    """None if nothing that the user can change would help."""
+    if fixable := advice.fix_for(_verdicts(backend, host, wishes, archs, tables), wanted, backend):
+        return fixable
+    unbound = _verdicts(backend, host, Wishes(), archs, tables)
+    usable = ranked([v.build for v in unbound if not v.obstacles], host, Wishes(), tables)
+    if usable:
+        return advice.excluded_by_request(wishes.torch, wishes.backend, usable[0], wanted)
+    return advice.fix_for(unbound, wanted, backend)
+
+
+def ranked(builds: Sequence[Build], host: Host, wishes: Wishes, tables: Tables) -> list[Build]:
+    def rank(build: Build) -> tuple[object, ...]:
+        variant = tables.variant_named(build.variant) or Variant(build.variant)
+        toolkit = numbers(variant.toolkit or "")
+        full = numbers(variant.toolkit_driver.get(host.os, "")) <= numbers(host.nvidia_driver or "")
+        closeness = toolkit if full else tuple(-part for part in (*toolkit, 0))
+        favourite = bool(variant.builds), build.variant == wishes.favourite
+        return (
+            *favourite,
+            numbers(build.version),
+            full,
+            closeness,
+            public(build.version).replace(".", "").isdecimal(),
+        )
+
+    return sorted(builds, key=rank, reverse=True)
+
+
+def confirm(
+    version: str, variant_name: str, host: Host, selection: Selection, tables: Tables
+) -> Build | None:
+    """Judges a wheel that really exists, which the tables need not list."""
+    if not within(version, selection.wishes.torch):
+        return None
+    variant = tables.variant_named(variant_name)
+    if variant is None:
+        unpinned = selection.wishes.backend in ("auto", selection.backend)
+        if unpinned and backend_of_label(variant_name, tables) == selection.backend:
+            # Only the probe can judge a build that no table knows.
+            return Build(selection.backend, variant_name, version, serves=selection.archs)
+        return None
+    row = nearest_row(variant, version, host.platform, tables) or next(iter(variant.builds), None)
+    if row is None or variant not in variants_for(selection.backend, selection.wishes, tables):
+        return None
+    build, obstacles = judge(
+        variant,
+        row,
+        public(version),
+        _without_missing_driver(host),
+        selection.archs,
+        tables,
+        published=True,
+    )
+    return None if obstacles else build._replace(version=version)
+
+
+def default_variant(version: str, host: Host, tables: Tables, prefer: str) -> Variant | None:
+    """What an unlabelled wheel of this version is, on this platform."""
+    found = [
+        variant
+        for variant in tables.variant
+        if (row := row_for(variant, version, host.platform))
+        and row.default_index
+        and within(version, row.default_index)
+    ]
+    return min(found, key=lambda variant: variant.backend != prefer, default=None)
+
+
+def still_suits(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
+    """Whether an installed build stays. Only evidence against it, or a request, replaces it."""
+    wishes = selection.wishes
+    if not within(build.version, wishes.torch) or wishes.backend not in (
+        "auto",
+        build.backend,
+        build.variant,
+    ):
+        return False
+    if not wishes.archs and (
+        wishes.backend == build.variant or nothing_to_go_by(host, selection, tables)
+    ):
+        return True
+    if build.backend != selection.backend:
+        return False
+    if build.stands_in or not label(build.version) and tables.variant_named(build.variant) is None:
+        return True
+    if build.origin == "adopted" and set(selection.archs) <= set(build.serves):
+        return True
+    fresh = confirm(build.version, build.variant, host, selection, tables)
+    if fresh is None or build.origin == "adopted":
+        return fresh is not None
+    covered = set(fresh.extras) <= set(build.extras) or any(
+        "all" in extra for extra in build.extras
+    )
+    return covered and (
+        fresh.index_path == build.index_path or not selection.archs or not build.index_path
+    )
+
+
+def nothing_to_go_by(host: Host, selection: Selection, tables: Tables) -> bool:
+    """A login node, or a driver update that awaits a reboot."""
+    if selection.backend == "cpu":
+        return all(gpu.integrated or gpu.arch is None for gpu in host.gpus)
+    if host.nvidia_driver == NO_DRIVER and tables.backend_named(selection.backend).driver_help:
+        return True
+    return selection.unverified is not None and (not selection.archs or bool(host.doubts))
+
+
+def warnings_for(selection: Selection, best: Build, host: Host, tables: Tables) -> tuple[str, ...]:
+    backend, warnings = tables.backend_named(best.backend), []
+    if selection.refusal:
+        warnings.append(
+            f"torch {best.version} stays, but: {selection.refusal.message} {selection.refusal.fix}"
+        )
+    elif best.backend != selection.backend:
+        warnings.append(f"torch {best.version} stays, as detection gives no reason to replace it.")
+    if selection.wishes.favourite not in ("", best.variant):
+        warnings.append(
+            f"Your files name torch's +{selection.wishes.favourite} build; this machine gets {best.version}."
+        )
+    if selection.wishes.backend != "cpu":
+        warnings += [advice.doubt(doubt.detail, tables) for doubt in host.doubts]
+    if selection.unverified and best.backend == selection.backend:
+        warnings.append(
+            f"The {backend.title} build is unverified on the GPU: {selection.unverified}."
+        )
+    variant = tables.variant_named(best.variant)
+    floor = variant and driver_floor(variant, host, selection.archs, tables)
+    if floor and host.nvidia_driver in (None, NO_DRIVER):
+        warnings.append(
+            f"The driver's version is unknown; torch {best.version} needs {floor} or newer."
+        )
+    for gpu in dict.fromkeys(host.gpus):
+        hidden = gpu.vendor == backend.vendor and gpu not in gpus.visible(
+            [g for g in host.gpus if g.vendor == gpu.vendor], backend, host
+        )
+        if (
+            gpu.arch in best.serves
+            or gpu in selection.gpus
+            or hidden
+            or selection.wishes.backend == "cpu"
+        ):
+            continue
+        if backend.vendor is None:
+            warnings.append(advice.cpu_only(gpu))
+        elif not gpu.integrated and (gpu.arch or gpu.vendor == backend.vendor):
+            warnings.append(
+                f"{advice.named(gpu)} is left out: torch {best.version} has no kernels for it."
+            )
+    return tuple(warnings)

@@ -1,0 +1,44 @@
+"""Version ranges over releases alone, so that `2.8.0a0+git1` counts as 2.8."""
+
+import operator
+import re
+from functools import lru_cache
+
+from studio_installer.names import Numbers, numbers
+
+_CLAUSE = re.compile(r"\s*(===?|!=|~=|<=?|>=?)\s*v?(\d+(?:\.\d+)*)(\.\*|[\w.+-]*)\s*")
+_COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def is_range(text: str) -> bool:
+    return not text or all(_CLAUSE.fullmatch(clause) for clause in text.split(","))
+
+
+def within(version: str, allowed: str) -> bool:
+    return not allowed or _within(version, allowed)
+
+
+@lru_cache(maxsize=4096)
+def _within(version: str, allowed: str) -> bool:
+    release = numbers(version)
+    return all(_holds(release, clause) for clause in allowed.split(",") if clause.strip())
+
+
+def _holds(release: Numbers, clause: str) -> bool:
+    match = _CLAUSE.fullmatch(clause)
+    if match is None:
+        return False
+    sign, bound, suffix = match.groups()
+    if sign in _COMPARE:
+        return bool(_COMPARE[sign](release, numbers(bound)))
+    parts = tuple(map(int, bound.split(".")))
+    padded = release + (0,) * len(parts)
+    if sign == "~=":
+        return release >= numbers(bound) and padded[: len(parts) - 1] == parts[:-1]
+    equal = padded[: len(parts)] == parts if suffix == ".*" else release == numbers(bound)
+    return equal != (sign == "!=")
+
+
+def mentioned(allowed: str) -> list[str]:
+    """The versions that a range names and admits."""
+    return [match[2] for match in _CLAUSE.finditer(allowed) if within(match[2], allowed)]

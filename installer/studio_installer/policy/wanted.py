@@ -1,0 +1,275 @@
+"""What the environment should hold: the stack or the user's files, after the rules. Pure."""
+
+import re
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from studio_installer.errors import InputError, did_you_mean
+from studio_installer.host.hostfile import normal_arch
+from studio_installer.names import label, public, requirement_name
+from studio_installer.policy import rules
+from studio_installer.policy.conditions import Facts, evaluate
+from studio_installer.policy.selection import Wishes
+from studio_installer.policy.tables import Rule, Tables
+from studio_installer.policy.versions import is_range
+from studio_installer.redact import without_credentials
+from studio_installer.request import Request
+
+
+class Need(NamedTuple):
+    name: str
+    """Normalized; empty for a URL or folder whose name only a build can tell."""
+    origin: str
+    specifier: str = ""
+    extras: tuple[str, ...] = ()
+    url: str | None = None
+    editable: bool = False
+    hashes: tuple[str, ...] = ()
+    optional: bool = False
+    rule: str | None = None
+    verify: bool = True
+
+    @property
+    def line(self) -> str:
+        extras = f"[{','.join(self.extras)}]" if self.extras else ""
+        if self.url is None:
+            return f"{self.name}{extras}{self.specifier}"
+        if self.editable or not self.name:
+            return f"{'-e ' * self.editable}{self.url}{extras}"
+        return f"{self.name}{extras} @ {self.url}"
+
+    @property
+    def key(self) -> str:
+        """What is remembered when an optional need has been given up."""
+        return f"rule {self.rule}" if self.rule else self.name or without_credentials(self.line)
+
+
+class Inputs(NamedTuple):
+    """The user's files, or a profile's, with markers already applied."""
+
+    requirements: tuple[Need, ...] = ()
+    constraints: tuple[Need, ...] = ()
+    overrides: tuple[Need, ...] = ()
+    no_deps: tuple[Need, ...] = ()
+    replaces_stack: bool = False
+    index_options: tuple[tuple[str, str], ...] = ()
+    favourite: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+class Skip(NamedTuple):
+    name: str
+    rule: str
+    reason: str
+    evidence: str = ""
+
+
+class Wanted(NamedTuple):
+    requirements: tuple[Need, ...] = ()
+    constraints: tuple[Need, ...] = ()
+    overrides: tuple[Need, ...] = ()
+    no_deps: tuple[Need, ...] = ()
+    skips: tuple[Skip, ...] = ()
+    swaps: dict[str, Need] = {}
+    env: dict[str, str] = {}
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def direct(self) -> tuple[Need, ...]:
+        return self.requirements + self.no_deps
+
+    def fingerprint(self) -> tuple[str, ...]:
+        """All that a resolution depends on. While it stays the same, so does the lock."""
+        groups = {
+            "r": self.requirements,
+            "c": self.constraints,
+            "o": self.overrides,
+            "n": self.no_deps,
+        }
+        lines = {
+            f"{kind} {without_credentials(need.line)} {' '.join(need.hashes)}".strip()
+            for kind, needs in groups.items()
+            for need in needs
+        }
+        return tuple(sorted(lines | {f"x {skip.name}" for skip in self.skips}))
+
+    def without(self, keys: Iterable[str]) -> "Wanted":
+        gone = set(keys)
+
+        def kept(needs: tuple[Need, ...]) -> tuple[Need, ...]:
+            return tuple(need for need in needs if not (need.optional and need.key in gone))
+
+        return self._replace(
+            requirements=kept(self.requirements),
+            constraints=kept(self.constraints),
+            overrides=kept(self.overrides),
+            no_deps=kept(self.no_deps),
+            swaps={name: need for name, need in self.swaps.items() if kept((need,))},
+        )
+
+
+def is_runtime_package(name: str, tables: Tables) -> bool:
+    """One of those that a torch build brings along from its vendor."""
+    return any(
+        fnmatchcase(name, p)
+        for backend in tables.backend
+        for p in backend.runtime + backend.vendor_only
+    )
+
+
+def portable(inputs: Inputs, tables: Tables) -> Inputs:
+    """A freeze names another machine's torch build. Its releases hold here; its hardware does not."""
+    everything = inputs.requirements + inputs.constraints + inputs.no_deps
+    frozen = [need for need in everything if need.name == "torch" and need.specifier[:2] == "=="]
+    dropped, warnings = [], list(inputs.warnings)
+
+    def adapted(needs: tuple[Need, ...]) -> tuple[Need, ...]:
+        kept = []
+        for need in needs:
+            pinned = need.specifier.startswith("==") and not need.url
+            if pinned and need.name in tables.not_installable:
+                continue
+            if pinned and frozen and is_runtime_package(need.name, tables):
+                dropped.append(need.name)
+            elif need.name in {"torch", *tables.companions} and label(need.specifier):
+                kept.append(need._replace(specifier=public(need.specifier), hashes=()))
+            else:
+                kept.append(need)
+        return tuple(kept)
+
+    inputs = inputs._replace(
+        requirements=adapted(inputs.requirements),
+        constraints=adapted(inputs.constraints),
+        no_deps=adapted(inputs.no_deps),
+    )
+    if dropped:
+        warnings.append(
+            f"The pins of {', '.join(dropped[:4])}{' and more' * (len(dropped) > 4)} are ignored: "
+            "the torch build for this machine brings its own."
+        )
+    favourite = next((label(need.specifier) for need in frozen if label(need.specifier)), "")
+    return inputs._replace(favourite=favourite, warnings=tuple(warnings))
+
+
+def wishes_for(
+    request: Request, inputs: Inputs, tables: Tables, more: Iterable[Need] = ()
+) -> Wishes:
+    asked, backend = (
+        (request.torch or "").strip().removeprefix("torch").replace(" ", ""),
+        request.backend,
+    )
+    if label(asked) and backend in ("auto", *(row.name for row in tables.backend)):
+        backend = label(asked)
+    if asked[:1].isdecimal():
+        # As people say it, "2.8" means any 2.8.x.
+        asked = f"=={public(asked)}" + (
+            ".*" if public(asked).count(".") < 2 and "*" not in asked else ""
+        )
+    if not is_range(asked):
+        raise InputError(
+            f"--torch '{request.torch}' is no version.", "Write it like 2.11.0 or '>=2.9,<2.12'."
+        )
+    needs = [need for need in inputs.overrides if need.name == "torch"] or [
+        *inputs.requirements,
+        *inputs.constraints,
+        *inputs.no_deps,
+    ]
+    floor = tables.package_named("torch")
+    ranges = [floor.version if floor else "", public(asked)]
+    ranges += [need.specifier for need in (*needs, *more) if need.name == "torch"]
+    archs = tuple(
+        dict.fromkeys(normal_arch(arch) for text in request.gpus for arch in text.split(","))
+    )
+    return Wishes(backend, ",".join(dict.fromkeys(filter(None, ranges))), archs, inputs.favourite)
+
+
+def want(request: Request, inputs: Inputs, facts: Facts, observed: Facts, tables: Tables) -> Wanted:
+    fired = rules.fire(tables, facts)
+    skips = _skips(fired, facts, observed)
+    requirements = [*_stack(request, inputs, facts, tables), *inputs.requirements]
+    named = {need.name: need for need in requirements + list(inputs.no_deps)}
+    skipped = {name for rule in fired for name in rule.skip}
+    swaps = {
+        name: _rule_need(line, rule)._replace(rule=None, optional=True)
+        for rule in fired
+        for name, line in rule.swap.items()
+        if name not in skipped and requirement_name(line) not in skips
+    }
+    requirements += [swap for name, swap in swaps.items() if name in named]
+    warnings = [f"{rule.reason} {rule.warn}" for rule in fired if rule.warn]
+    warnings += [
+        f"{name} is left out although {need.origin} asks for it. {skips[name].reason}"
+        for name, need in named.items()
+        if name in skipped and need in inputs.requirements + inputs.no_deps and not need.optional
+    ]
+
+    def remaining(needs: Iterable[Need]) -> tuple[Need, ...]:
+        # torch itself is settled by selection, and joins at the resolution.
+        return tuple(need for need in needs if need.name not in skips and need.name != "torch")
+
+    return Wanted(
+        requirements=remaining(requirements),
+        constraints=remaining(
+            [*inputs.constraints, *(_rule_need(line, r) for r in fired for line in r.pin)]
+        ),
+        overrides=remaining(
+            [*inputs.overrides, *(_rule_need(line, r) for r in fired for line in r.override)]
+        ),
+        no_deps=remaining(inputs.no_deps),
+        skips=tuple(skips.values()),
+        swaps=swaps,
+        env={name: value for rule in fired for name, value in rule.env.items()},
+        warnings=tuple(warnings),
+    )
+
+
+def _skips(fired: list[Rule], facts: Facts, observed: Facts) -> dict[str, Skip]:
+    skips: dict[str, Skip] = {}
+    for rule in sorted(fired, key=lambda rule: not rule.skip):
+        for name in (*rule.skip, *rule.swap):
+            skips.setdefault(
+                name, Skip(name, rule.id, rule.reason, rules.evidence(rule, facts, observed))
+            )
+    return skips
+
+
+def _rule_need(line: str, rule: Rule) -> Need:
+    name, origin = requirement_name(line), f"rule '{rule.id}' ({rule.reason.rstrip('.')})"
+    match = re.fullmatch(r"[\w.-]+\s*(?:\[(.*?)\])?\s*(?:@\s*(\S+)|(.*))", line.strip())
+    assert match is not None
+    extras = tuple(extra.strip() for extra in (match[1] or "").split(",") if extra.strip())
+    specifier = re.sub(r"[\s()]", "", match[3] or "")
+    return Need(name, origin, specifier, extras, match[2], optional=rule.best_effort, rule=rule.id)
+
+
+def _stack(request: Request, inputs: Inputs, facts: Facts, tables: Tables) -> list[Need]:
+    groups = {package.group for package in tables.package if package.group}
+    asked = [group.strip().lower() for text in request.groups for group in text.split(",")]
+    for group in asked:
+        if group not in groups:
+            raise InputError(f"Unknown group --with {group}.", did_you_mean(group, groups))
+    # A user who names a package has said which version and source they want.
+    own = {need.name for need in inputs.requirements + inputs.no_deps if need.specifier or need.url}
+    return [
+        Need(
+            p.name,
+            f"--with {p.group}" if p.group else "the default stack",
+            p.version,
+            optional=not p.required,
+        )
+        for p in tables.package
+        if (p.group in asked if p.group else not inputs.replaces_stack)
+        and p.name not in own
+        and evaluate(p.when, facts)
+    ]
+
+
+def specifiers(wanted: Wanted) -> Mapping[str, str]:
+    """Each requested package with all that limits its version."""
+    limits: dict[str, list[str]] = {need.name or need.line: [] for need in wanted.direct}
+    for need in wanted.direct + wanted.constraints:
+        if need.name in limits:
+            limits[need.name].append(need.specifier)
+    limits.update({need.name: [need.specifier] for need in wanted.overrides if need.name in limits})
+    return {name: ",".join(dict.fromkeys(filter(None, parts))) for name, parts in limits.items()}

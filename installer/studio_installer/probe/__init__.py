@@ -1,0 +1,1 @@
+"""The script that runs inside the venv, and its runner."""

@@ -1,0 +1,126 @@
+"""Child processes that are isolated from stray settings and never outlive us."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.errors import InterruptedRunError
+
+_STRAY_PREFIXES = ("UV_", "PIP_", "PYTHON", "CONDA", "_CONDA")
+_STRAY_NAMES = ("VIRTUAL_ENV", "__PYVENV_LAUNCHER__", "FORCE_COLOR", "CLICOLOR_FORCE")
+_HARMLESS = ("UV_PYTHON_INSTALL_DIR",)
+# The child leads its own group. A watcher in it waits for our end of its standard input to close,
+# which happens even if we are killed outright, and then kills the group.
+_LIFELINE = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+
+
+class Finished(NamedTuple):
+    status: int | None
+    """None if it ran out of time; negative for a signal."""
+    output: str
+
+
+def stray_variables(environ: Mapping[str, str]) -> list[str]:
+    return sorted(
+        name
+        for name in environ
+        if (name.startswith(_STRAY_PREFIXES) or name in _STRAY_NAMES) and name not in _HARMLESS
+    )
+
+
+def clean_environment(environ: Mapping[str, str]) -> dict[str, str]:
+    stray = stray_variables(environ)
+    return {name: value for name, value in environ.items() if name not in stray}
+
+
+def run(
+    command: Sequence[str | Path],
+    *,
+    env: Mapping[str, str],
+    cwd: Path | None = None,
+    cancel: threading.Event | None = None,
+    timeout: float | None = None,
+    overdue: Callable[[], bool] | None = None,
+) -> Finished:
+    """Runs to the end, or until `timeout` or `overdue`, and then kills the whole process tree."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    chunks: list[bytes] = []
+    with contextlib.ExitStack() as stack:
+        try:
+            child = _start([str(part) for part in command], env, cwd, stack)
+        except OSError as error:
+            return Finished(127, str(error))
+        reader = threading.Thread(target=_drain, args=(child, chunks), daemon=True)
+        reader.start()
+        exited = threading.Thread(target=child.wait, daemon=True)
+        exited.start()
+        while exited.is_alive():
+            exited.join(0.1)
+            if cancel is not None and cancel.is_set():
+                raise InterruptedRunError
+            if (deadline is not None and time.monotonic() > deadline) or (overdue and overdue()):
+                break
+        status = child.returncode
+    # A process stuck in a driver survives being killed, and may hold the pipe for ever.
+    reader.join(1)
+    return Finished(status, b"".join(chunks).decode("utf-8", "replace"))
+
+
+def _drain(child: "subprocess.Popen[bytes]", chunks: list[bytes]) -> None:
+    assert child.stdout is not None
+    with child.stdout as output:
+        while chunk := os.read(output.fileno(), 1 << 16):
+            chunks.append(chunk)
+            del chunks[100:-2000]
+
+
+def _start(
+    command: list[str], env: Mapping[str, str], cwd: Path | None, stack: contextlib.ExitStack
+) -> "subprocess.Popen[bytes]":
+    if sys.platform == "win32":
+        from studio_installer.windows_job import kill_on_close
+
+        child = subprocess.Popen(
+            command,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            creationflags=subprocess.CREATE_NO_WINDOW,
+        )
+        stack.callback(child.kill)
+        stack.enter_context(kill_on_close(child.pid))
+    else:
+        child = subprocess.Popen(
+            ["/bin/sh", "-c", _LIFELINE, "sh", *command],
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        assert child.stdin is not None
+        stack.callback(child.stdin.close)
+
+        @stack.callback
+        def kill_group() -> None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+    return child
+
+
+def describe_exit(status: int) -> str:
+    if status < 0:
+        with contextlib.suppress(ValueError):
+            return f"signal {signal.Signals(-status).name}"
+    return f"status {status:#x}" if status > 255 else f"status {status}"

@@ -1,0 +1,39 @@
+"""Keeps credentials out of everything that is shown or saved."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+_USERINFO = re.compile(r"(?i)(?<=://)(?!git@)[^/\s]*@")
+_SECRET_PARAMETER = re.compile(
+    r"(?i)([?&][\w.-]*(?:token|key|sig|secret|pass|auth|credential)[\w.-]*)=[^&#\s'\"]*"
+)
+
+
+def redact(text: str) -> str:
+    """For people: shows that there were credentials."""
+    if "://" not in text:
+        return text
+    return _SECRET_PARAMETER.sub(r"\1=****", _USERINFO.sub("****@", text))
+
+
+def without_userinfo(text: str) -> str:
+    return _USERINFO.sub("", text)
+
+
+def without_credentials(text: str) -> str:
+    """For files: URLs stay usable once credentials are supplied again."""
+    if "://" not in text:
+        return text
+    return _SECRET_PARAMETER.sub(r"\1=", without_userinfo(text))
+
+
+def in_all_text(change: Callable[[str], str], value: Any) -> Any:
+    """Applies `redact` or `without_credentials` throughout a JSON-like value."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {change(key): in_all_text(change, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [in_all_text(change, item) for item in value]
+    return value

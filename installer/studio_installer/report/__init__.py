@@ -1,0 +1,1 @@
+"""Events, and their terminal, JSON and wizard renderings. Works before the bootstrap."""

@@ -1,0 +1,116 @@
+"""Chooses how events are shown, and holds the two renderings meant for programs."""
+
+import json
+import sys
+import time
+from collections.abc import Mapping
+from typing import TextIO
+
+from studio_installer.files import human_size
+from studio_installer.profiles import wants_tauri
+from studio_installer.report.events import Event, Sink
+from studio_installer.request import Options
+
+_LARGE_DOWNLOAD = 50 * 1024 * 1024
+_MAX_ERROR_BYTES = 1000
+
+
+def sink_for(options: Options, environ: Mapping[str, str]) -> Sink:
+    if options.json:
+        return JsonLines(options.verbose)
+    parent_draws_steps = wants_tauri(environ)
+    if options.progress == "tauri" or (options.progress == "auto" and parent_draws_steps):
+        return Tauri(steps=not parent_draws_steps)
+    from studio_installer.report.terminal import Terminal
+
+    return Terminal(options, environ)
+
+
+def write(stream: TextIO | None, text: str, encoding: str | None = None) -> None:
+    """Flushed at once. Neither a narrow console nor a closed pipe is an error."""
+    if stream is None:
+        return
+    try:
+        stream.buffer.write(text.encode(encoding or stream.encoding, "backslashreplace"))
+        stream.buffer.flush()
+    except (OSError, ValueError):
+        return
+
+
+class JsonLines(Sink):
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+
+    def event(self, event: Event) -> None:
+        write(sys.stdout, json.dumps(event) + "\n", "ascii")
+
+    def detail(self, line: str) -> None:
+        if self._verbose:
+            write(sys.stderr, line)
+
+
+class Tauri(Sink):
+    """The `[TAURI:TAG] text` lines of a desktop wizard.
+
+    Each new STEP advances the wizard's counter, so there is one, or none under a setup script that
+    sends its own. NEED_SUDO is never sent: with exit 2 it would ask for elevation.
+    """
+
+    def __init__(self, *, steps: bool) -> None:
+        self._step_pending = steps
+        self._title = "Starting"
+        self._downloads: set[str] = set()
+        self._last_line = 0.0
+
+    def event(self, event: Event) -> None:
+        if self._step_pending:
+            self._step_pending = False
+            self._send("STEP", "Installing the training environment")
+        kind, percent = event["event"], f"{event['overall']:.0%}"
+        if kind == "stage":
+            self._title = event["message"]
+            self._send("PROGRESS", f"{self._title} ({percent})")
+        elif kind == "progress":
+            self._progress(event, percent)
+        elif kind == "result":
+            self._result(event)
+        elif event.get("topic") != "rejected":
+            self._line(f"{kind}: {event['message']}")
+
+    def _progress(self, event: Event, percent: str) -> None:
+        name, done, total = event["name"], event["done"], event["total"]
+        text = f"{self._title} ({percent})"
+        if event["unit"] == "bytes":
+            text = f"Downloading {name}: {human_size(done)} ({percent})"
+            if (total or 0) >= _LARGE_DOWNLOAD and done < total and name not in self._downloads:
+                self._downloads.add(name)
+                self._send("DL", f"{name} {total / 2**20:.0f}MiB")
+            if done == total and name in self._downloads:
+                self._downloads.remove(name)
+                self._send("DL_DONE", name)
+        if time.monotonic() - self._last_line > 0.5:
+            self._send("PROGRESS", text)
+
+    def _result(self, event: Event) -> None:
+        if event["ok"]:
+            self._send("PROGRESS", "Done (100%)")
+            return
+        error = event["error"] or {"message": "The environment has problems.", "fix": ""}
+        if event["log"]:
+            self._line(f"log: {event['log']}")
+        # The wizard cuts long messages, and the fix is the part that must survive.
+        fix = _clipped(error["fix"], _MAX_ERROR_BYTES // 2)
+        message = _clipped(error["message"], _MAX_ERROR_BYTES - 20 - len(fix.encode()))
+        self._send("ERROR", f"{message} {fix}")
+
+    def _send(self, tag: str, text: str) -> None:
+        self._line(f"[TAURI:{tag}] {text}")
+
+    def _line(self, text: str) -> None:
+        """Always one line, so that a user's text can never start a tag."""
+        self._last_line = time.monotonic()
+        write(sys.stdout, " ".join(text.split()) + "\n", "utf-8")
+
+
+def _clipped(text: str, size: int) -> str:
+    return text.encode("utf-8", "replace")[:size].decode("utf-8", "ignore")

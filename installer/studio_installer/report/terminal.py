@@ -1,0 +1,92 @@
+"""Events for people: progress and warnings on stderr, the outcome on stdout."""
+
+import sys
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from studio_installer.files import human_size
+from studio_installer.report.events import Event, Sink
+from studio_installer.report.sinks import write
+from studio_installer.report.summary import summary
+from studio_installer.request import Options
+
+if TYPE_CHECKING:
+    from studio_installer.report.live import LiveProgress
+
+_COLOURS = {"error": "1;31", "warning": "1;33", "fix": "1;32"}
+_SLOW_STAGES = ("bootstrap", "recover", "resolve", "stage", "probe", "verify")
+_PLAIN_PROGRESS_SECONDS = 5.0
+
+
+class Terminal(Sink):
+    def __init__(self, options: Options, environ: Mapping[str, str]) -> None:
+        self._options = options
+        capable = sys.stderr is not None and sys.stderr.isatty() and environ.get("TERM") != "dumb"
+        self._animated = capable and options.progress == "auto" and not options.verbose
+        # Older Windows consoles print escape codes as text.
+        escapes = capable and (sys.platform != "win32" or "WT_SESSION" in environ)
+        self._colour = not environ.get("NO_COLOR") and (escapes or bool(environ.get("FORCE_COLOR")))
+        self._live: LiveProgress | None = None
+        self._decisions: list[Event] = []
+        self._last_line = time.monotonic()
+
+    def detail(self, line: str) -> None:
+        if self._options.verbose:
+            write(sys.stderr, line)
+
+    def event(self, event: Event) -> None:
+        kind = event["event"]
+        if kind == "result":
+            self._result(event)
+        elif kind == "warning":
+            if not self._options.verbose:
+                self._note(self._labelled("warning", event["message"]))
+        elif kind == "decision":
+            self._decisions.append(event)
+            if event["topic"] == "download" and not self._options.quiet:
+                self._note(event["message"])
+        elif not self._options.quiet and not self._options.verbose:
+            self._progress(event)
+
+    def _progress(self, event: Event) -> None:
+        slow = event["event"] == "stage" and event["name"] in _SLOW_STAGES
+        if slow and self._animated and self._live is None and event["name"] != "bootstrap":
+            from studio_installer.report.live import LiveProgress
+
+            self._live = LiveProgress()
+        if self._live is not None:
+            self._live.show(event)
+        elif slow:
+            self._note(f"{event['message']}...")
+        elif (
+            event.get("unit") == "bytes"
+            and time.monotonic() - self._last_line > _PLAIN_PROGRESS_SECONDS
+        ):
+            total = f" of {human_size(event['total'])}" if event["total"] else ""
+            self._note(f"  {event['name']}: {human_size(event['done'])}{total}")
+
+    def _result(self, event: Event) -> None:
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
+        if error := event["error"]:
+            self._note(self._labelled("error", error["message"]))
+            self._note(self._labelled("fix", error["fix"]))
+            if event["log"]:
+                self._note(f"log: {event['log']}")
+        elif "text" in event:
+            write(sys.stdout, event["text"] + "\n")
+        elif not (self._options.quiet and event["ok"]):
+            write(sys.stdout, "\n".join(summary(event, self._decisions)) + "\n")
+
+    def _labelled(self, label: str, text: str) -> str:
+        head = f"\x1b[{_COLOURS[label]}m{label}:\x1b[0m" if self._colour else f"{label}:"
+        return f"{head} {text.replace(chr(27), '?')}"
+
+    def _note(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        if self._live is not None:
+            self._live.print(text)
+        else:
+            write(sys.stderr, text + "\n")

@@ -1,0 +1,78 @@
+"""What the user asked for: the options of one run, and the part of them that a venv remembers."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from studio_installer.names import normalize
+from studio_installer.redact import without_credentials
+
+
+class Request(NamedTuple):
+    """What to install and from where. Paths are absolute."""
+
+    requirements: tuple[str, ...] = ()
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    no_deps: tuple[str, ...] = ()
+    add: tuple[str, ...] = ()
+    gpus: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    python: str | None = None
+    backend: str = "auto"
+    torch: str | None = None
+    no_torch: bool = False
+    index_url: str | None = None
+    torch_index_url: str | None = None
+    profile: str | None = None
+    index_mirrors: tuple[str, ...] = ()
+    """From a profile: PREFIX=URL for the vendor indexes below PREFIX, or *=URL for one index."""
+
+
+class Options(NamedTuple):
+    command: str = "install"
+    operand: str | None = None
+    given: dict[str, Any] = {}
+    """The fields of Request that a flag or a variable set."""
+    venv: str | None = None
+    host: str | None = None
+    cache_dir: str | None = None
+    reset: bool = False
+    no_resolve: bool = False
+    offline: bool = False
+    upgrade: bool = False
+    deep: bool = False
+    probe_timeout: float = 90.0
+    json: bool = False
+    progress: str = "auto"
+    verbose: bool = False
+    quiet: bool = False
+
+
+def merge(saved: Request, given: dict[str, Any]) -> Request:
+    """What was given replaces what was saved, except `add`, which extends it."""
+    added = tuple(given.get("add", ()))
+    replaced = {_subject(line) for line in added}
+    kept = tuple(line for line in saved.add if _subject(line) not in replaced)
+    return saved._replace(**{**given, "add": kept + added})
+
+
+def _subject(line: str) -> str:
+    """Adding `x==2` after `x==1` is a change of mind, not a conflict."""
+    match = re.match(r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line)
+    return normalize(match[1]) if match else without_credentials(line)
+
+
+def is_url(text: str) -> bool:
+    scheme, separator, _ = text.partition(":")
+    return bool(separator) and ("://" in text or scheme == "file") and len(scheme) > 1
+
+
+def absolute(location: str, base: str | Path = "") -> str:
+    """A path that means the same from any working directory; URLs pass through."""
+    if is_url(location):
+        return location
+    return os.path.abspath(os.path.join(base, os.path.expanduser(location)))

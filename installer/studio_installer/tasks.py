@@ -1,0 +1,91 @@
+"""Work on daemon threads, so that a cancel never waits for a silent socket."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+from studio_installer.errors import InterruptedRunError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Task(Generic[R]):
+    def __init__(self, work: Callable[[], R]) -> None:
+        self._value: R
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        self._thread.start()
+
+    def _run(self, work: Callable[[], R]) -> None:
+        try:
+            self._value = work()
+        except BaseException as error:
+            self._error = error
+
+    def done(self) -> bool:
+        return not self._thread.is_alive()
+
+    def result(self, cancel: threading.Event | None = None) -> R:
+        while not self.done():
+            self._thread.join(0.1)
+            if cancel is not None and cancel.is_set():
+                raise InterruptedRunError
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+def in_parallel(
+    work: Callable[[T], R], items: Iterable[T], cancel: threading.Event | None, workers: int = 8
+) -> list[R]:
+    """Results in order. The first failure is raised at once, and no further item starts."""
+    pending = list(enumerate(items))[::-1]
+    results: dict[int, R] = {}
+    errors: list[BaseException] = []
+    total, settled = len(pending), threading.Event()
+
+    def worker() -> None:
+        while not errors:
+            try:
+                index, item = pending.pop()
+            except IndexError:
+                return
+            try:
+                results[index] = work(item)
+            except BaseException as error:
+                errors.append(error)
+            if errors or len(results) == total:
+                settled.set()
+
+    for _ in range(min(workers, total)):
+        threading.Thread(target=worker, daemon=True).start()
+    while total and not settled.wait(0.1):
+        if cancel is not None and cancel.is_set():
+            errors.append(InterruptedRunError())
+            break
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(total)]
+
+
+class Once(Generic[T, R]):
+    """Remembers a result or a failure for each key; callers with the same key share the work."""
+
+    def __init__(self, work: Callable[[T], R]) -> None:
+        self._work = work
+        self._locks: dict[T, threading.Lock] = {}
+        self._results: dict[T, R] = {}
+        self._errors: dict[T, Exception] = {}
+
+    def __call__(self, key: T) -> R:
+        with self._locks.setdefault(key, threading.Lock()):
+            if key in self._errors:
+                raise self._errors[key]
+            if key not in self._results:
+                try:
+                    self._results[key] = self._work(key)
+                except Exception as error:
+                    self._errors[key] = error
+                    raise
+            return self._results[key]
