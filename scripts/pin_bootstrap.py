@@ -18,7 +18,7 @@ VERSIONS = {
     "httpcore": "1.0.9",
     "h11": "0.16.0",
     "idna": "3.22",
-    "certifi": "2026.10.19.post1",
+    "certifi": "2026.10.18",
     "socksio": "1.0.0",
     "truststore": "0.10.5",
     "rich": "15.0.0",

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.errors import FREE_SPACE, DiskError, InputError, NetworkError
-from studio_installer.files import listing, remove_tree, sha256_of, unique_name
+from studio_installer.files import listing, remove_tree, sha256_of, unique_name, write_whole
 from studio_installer.locations import PACKAGE, bundle_folder, default_cache
 from studio_installer.request import is_url
 from studio_installer.session import Session
@@ -122,7 +122,12 @@ def _gather(session: Session, pins: list[Pin]) -> list[Path]:
             if path is None:
                 raise _failure(session, missing, complaint)
             found[pin.name] = path.replace(store / path.name)
-    return [path for path in found.values() if path is not None]
+    wheels = [path for path in found.values() if path is not None]
+    for wheel in () if bundle else wheels:
+        # Kept, so that the tools can be mended, and bundled, without a network.
+        if wheel.parent != store:
+            write_whole(store / wheel.name, wheel.read_bytes())
+    return wheels
 
 
 def _failure(session: Session, missing: list[Pin], complaint: str) -> DiskError | NetworkError:

@@ -4,7 +4,8 @@ import os
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,6 +82,7 @@ def audit(
     old_prefix: str | None,
     *,
     deep: bool,
+    unaudited: Sequence[str] = (),
 ) -> Inventory:
     """`old_prefix` is where the venv was at commit, if it ever had one."""
     names = listing(root / site)
@@ -110,6 +112,11 @@ def audit(
             damaged[name] |= dict.fromkeys(
                 _stale_launchers(root, dist, old_prefix), "stale-launcher"
             )
+    for paths in damaged.values():
+        for path in [
+            p for p in paths if any(fnmatchcase(p, f"{site}/{glob}") for glob in unaudited)
+        ]:
+            del paths[path]
     damaged = {name: paths for name, paths in damaged.items() if paths}
     problems += [
         problem for name in sorted(damaged) for problem in _problems(name, damaged[name], site)

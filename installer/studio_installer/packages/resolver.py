@@ -61,11 +61,12 @@ class Resolver:
             self._prepared(wanted.constraints),
             self._prepared(wanted.overrides),
         )
+        overridden = {need.name for need in overrides}
         # A package without its dependencies may be a dependency itself, and then must be the same one.
         files = {
             "--constraints": [
                 need._replace(extras=(), editable=False)
-                for need in constraints + no_deps
+                for need in constraints + [need for need in no_deps if need.name not in overridden]
                 if not need.editable
             ],
             "--overrides": overrides,

@@ -277,7 +277,9 @@ class Workbench:
             arriving=new,
             patches={},
         )
-        self.touched.add(runtime_package.NAME)
+        # New facts alone are no change of packages; a repair, or a new variable, is.
+        if not (old and new and whole and old.files.keys() == new[0].files.keys()):
+            self.touched.add(runtime_package.NAME)
         self.inventory = self.inventory._replace(dists=dists | {dist.name: dist for dist in new})
 
 

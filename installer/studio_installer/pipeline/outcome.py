@@ -74,7 +74,11 @@ def skipped_in(plan: Plan, now: Situation) -> list[Skip]:
     )
     skips = [skip for skip in plan.wanted.skips if skip.name in expected]
     lost = [
-        Skip(key, "optional", reason)
+        Skip(
+            key.partition(" @ ")[0] if key.partition(" @ ")[0] not in plan.versions else key,
+            "optional",
+            reason,
+        )
         for key, reason in plan.given_up.items()
         if not key.startswith("rule ") and key not in plan.versions
     ]

@@ -159,7 +159,9 @@ class Proof:
             name: dist for name, dist in bench.inventory.dists.items() if name not in bench.unmended
         }
         manifest = Manifest(known, bench.bytecode, 0)
-        found = audit(root, now.site, manifest, {}, str(root), deep=True)
+        found = audit(
+            root, now.site, manifest, {}, str(root), deep=True, unaudited=now.tables.unaudited
+        )
         bad = bytecode.harmful(
             now.session, now.python.base, root, manifest, found.folders, deep=True
         )

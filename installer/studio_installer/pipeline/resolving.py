@@ -214,10 +214,9 @@ class Resolving:
                 return " ".join(error.message.split())[:400]
             return None
 
-        reasons = in_parallel(lack, asked.direct, self._now.session.cancel)
-        return {
-            need.key: reason for need, reason in zip(asked.direct, reasons, strict=True) if reason
-        }
+        needs = [*asked.direct, *(need for need in asked.overrides if need.url)]
+        reasons = in_parallel(lack, needs, self._now.session.cancel)
+        return {need.key: reason for need, reason in zip(needs, reasons, strict=True) if reason}
 
     def _resolve(
         self, asked: Wanted, given_up: dict[str, str], catalog: Catalog, resolver: Resolver

@@ -102,7 +102,7 @@ def gather(session: Session, venv: Venv | None) -> Situation:
     inventory = Inventory()
     if venv and exists:
         session.report.stage("inspect")
-        inventory = _inspect(session, venv, python, saved, manifest, frame)
+        inventory = _inspect(session, venv, python, saved, manifest, frame, tables)
     found = machine.result(session.cancel)
 
     def under(python: Interpreter) -> Situation:
@@ -271,6 +271,7 @@ def _inspect(
     saved: Saved,
     manifest: Manifest | None,
     frame: Skeleton,
+    tables: Tables,
 ) -> Inventory:
     state, site = saved.state, site_packages(python.short)
     # Without a manifest there are no times to go by, so only hashes can tell.
@@ -282,6 +283,7 @@ def _inspect(
         saved.versions if state else {},
         state and state.prefix,
         deep=deep,
+        unaudited=tables.unaudited,
     )
     lost = [*saved.damaged, *([MANIFEST_FILE] if state and manifest is None else [])]
     problems = [

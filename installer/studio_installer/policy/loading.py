@@ -66,6 +66,7 @@ def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
     merged: dict[str, Any] = {
         # The first row that fits a GPU wins, so a user's rows go first.
         "gpu": above.gpu + below.gpu,
+        "unaudited": below.unaudited + above.unaudited,
         "not_installable": below.not_installable + above.not_installable,
     }
     for table in Tables._fields:

@@ -216,6 +216,7 @@ def ranked(builds: Sequence[Build], host: Host, wishes: Wishes, tables: Tables) 
         return (
             *favourite,
             numbers(build.version),
+            toolkit[:1],
             full,
             closeness,
             public(build.version).replace(".", "").isdecimal(),

@@ -147,6 +147,7 @@ class Tables(NamedTuple):
     format: int = CONSTRAINTS_FORMAT
     package: tuple[Package, ...] = ()
     not_installable: tuple[str, ...] = ()
+    unaudited: tuple[str, ...] = ()
     smoke: tuple[Smoke, ...] = ()
     index_root: tuple[Index, ...] = ()
     backend: tuple[Backend, ...] = ()

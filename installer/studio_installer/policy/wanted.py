@@ -42,7 +42,9 @@ class Need(NamedTuple):
     @property
     def key(self) -> str:
         """What is remembered when an optional need has been given up."""
-        return f"rule {self.rule}" if self.rule else self.name or without_credentials(self.line)
+        if self.rule:
+            return f"rule {self.rule}"
+        return without_credentials(self.line) if self.url else self.name
 
 
 class Inputs(NamedTuple):
@@ -201,7 +203,9 @@ def want(request: Request, inputs: Inputs, facts: Facts, observed: Facts, tables
     warnings += [
         f"{name} is left out although {need.origin} asks for it. {skips[name].reason}"
         for name, need in named.items()
-        if name in skipped and need in inputs.requirements + inputs.no_deps and not need.optional
+        if name in skipped
+        and need in inputs.requirements + inputs.no_deps
+        and not (need.optional or request.no_torch)
     ]
 
     def remaining(needs: Iterable[Need]) -> tuple[Need, ...]:

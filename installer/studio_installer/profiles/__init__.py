@@ -19,8 +19,9 @@ def shipped() -> Iterator[tuple[Path, dict[str, Any]]]:
             yield folder / name, json.loads(triggers.read_bytes())
 
 
-def wants_tauri(environ: Mapping[str, str]) -> bool:
-    names = (name for _, triggers in shipped() for name in triggers["wizard_variables"])
+def switched_on(kind: str, environ: Mapping[str, str]) -> bool:
+    """`kind` is `wizard_variables` or `verbose_variables`."""
+    names = (name for _, triggers in shipped() for name in triggers.get(kind, ()))
     return any(environ.get(name, "").lower() in ("1", "true") for name in names)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TextIO
 
 from studio_installer.files import human_size
-from studio_installer.profiles import wants_tauri
+from studio_installer.profiles import switched_on
 from studio_installer.report.events import Event, Sink
 from studio_installer.request import Options
 
@@ -18,12 +18,13 @@ _MAX_ERROR_BYTES = 1000
 def sink_for(options: Options, environ: Mapping[str, str]) -> Sink:
     if options.json:
         return JsonLines(options.verbose)
-    parent_draws_steps = wants_tauri(environ)
+    parent_draws_steps = switched_on("wizard_variables", environ)
     if options.progress == "tauri" or (options.progress == "auto" and parent_draws_steps):
         return Tauri(steps=not parent_draws_steps)
     from studio_installer.report.terminal import Terminal
 
-    return Terminal(options, environ)
+    verbose = options.verbose or switched_on("verbose_variables", environ)
+    return Terminal(options._replace(verbose=verbose), environ)
 
 
 def write(stream: TextIO | None, text: str, encoding: str | None = None) -> None:

@@ -1,0 +1,54 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support.world import BASE_PYTHON, INSTALL, ROOT, World
+
+from studio_installer.locations import constraints_folder
+from studio_installer.policy.loading import load_tables
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests start first, so that the short ones fill the other cores meanwhile."""
+    items.sort(key=lambda item: item.get_closest_marker("real") is None)
+
+
+@pytest.fixture(scope="session")
+def tools_cache():
+    """The bootstrap, fetched once with this machine's own pip settings."""
+    cache = Path(os.environ.get("STUDIO_TEST_CACHE") or ROOT / ".tools" / "cache")
+    subprocess.run(
+        [BASE_PYTHON, INSTALL, "detect", "--cache-dir", cache],
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
+    return cache
+
+
+@pytest.fixture
+def world(tmp_path, tools_cache):
+    made = World(tmp_path, tools_cache)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def installed(world):
+    world.run(*world.small_stack())
+    return world
+
+
+@pytest.fixture(scope="session")
+def tables():
+    return load_tables([constraints_folder()])

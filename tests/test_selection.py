@@ -1,0 +1,286 @@
+"""The right torch for recorded and generated hosts. The recorded cases are model-labelled."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from studio_installer import api
+from studio_installer.host.model import Gpu, Host
+from studio_installer.locations import constraints_folder
+from studio_installer.policy import loading
+from studio_installer.policy.gpus import identify
+from studio_installer.policy.selection import Wishes, select
+from studio_installer.policy.versions import within
+
+CASES = json.loads((Path(__file__).parent / "samples/hosts.json").read_text())
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def planned(host, **options):
+        (tmp_path / "host.json").write_text(json.dumps(host))
+        events = []
+        chosen = api.Options(
+            host=tmp_path / "host.json", no_resolve=True, cache_dir=tmp_path, **options
+        )
+        result = api.plan(chosen, on_event=events.append)
+        said = {
+            kind: " ".join(e["message"] for e in events if e["event"] == kind)
+            for kind in ("warning", "decision")
+        }
+        return result, said
+
+    return planned
+
+
+def linux(*gpus, **fields):
+    return {
+        "os": "linux",
+        "arch": "x86_64",
+        "python": "3.12",
+        "glibc": "2.35",
+        "gpus": list(gpus),
+        **fields,
+    }
+
+
+def nvidia(arch, name="Card"):
+    return {"vendor": "nvidia", "name": name, "arch": arch}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+@pytest.mark.parametrize("by_name", [False, True])
+def test_recorded_host(plan, case, by_name):
+    host, expect = case["host"], case["expect"]
+    if by_name:
+        host = {**host, "gpus": [{"vendor": g["vendor"], "name": g["name"]} for g in host["gpus"]]}
+    result, said = plan(host)
+    assert ("refuse" if result.exit == 3 else result.backend) in expect["backend"]
+    if result.exit == 3:
+        assert result.error.fix
+        return
+    release = Version(result.torch).base_version
+    assert release in SpecifierSet(expect.get("torch", ""))
+    assert release not in SpecifierSet(expect.get("never", {}).get(result.variant, "<0"))
+    assert set(expect.get("serves", ())) <= set(result.serves)
+    assert set(expect.get("present", ())) <= result.packages.keys()
+    assert result.packages.keys().isdisjoint(expect.get("absent", ()))
+    assert said["warning"] or not expect.get("warns")
+
+
+@pytest.mark.parametrize(
+    ("host", "options", "torch"),
+    [
+        (linux(nvidia("sm_120"), nvidia_driver="575.57.08"), {}, "2.13.0+cu129"),
+        (linux(nvidia("sm_70"), nvidia("sm_120"), nvidia_driver="580.1"), {}, "2.10.0+cu129"),
+        (linux(nvidia("sm_61"), nvidia("sm_120"), nvidia_driver="580.1"), {}, "2.16.0+cu132"),
+        (linux(nvidia("sm_89"), nvidia_driver="615.10"), {}, "2.16.0+cu134"),
+        (linux(nvidia("sm_37"), nvidia_driver="470.256.02"), {}, "2.7.1+cu118"),
+        (linux(nvidia("sm_80"), nvidia_driver="535.1", glibc="2.17"), {}, "2.6.0+cu124"),
+        (linux(nvidia("sm_89"), nvidia_driver="580.95.05", python="3.13t"), {}, "2.11.0+cu130"),
+        (linux(nvidia("sm_87"), nvidia_driver="595.45.04", arch="aarch64"), {}, "2.16.0+cu132"),
+        (linux(nvidia("sm_89"), nvidia_driver="580.1"), {"torch": "2.8"}, "2.8.0+cu129"),
+        (linux(nvidia("sm_89"), nvidia_driver="580.1"), {"torch": "2.17.0"}, "2.17.0+cu132"),
+        (linux(nvidia("sm_89"), nvidia_driver="580.1"), {"backend": "cu128"}, "2.11.0+cu128"),
+        (linux(nvidia("sm_89"), nvidia_driver="580.1"), {"torch": "2.9.1+cu126"}, "2.9.1+cu126"),
+        (linux(nvidia("sm_89"), nvidia_driver="none"), {"backend": "cpu"}, "2.16.0+cpu"),
+        (linux(), {"gpus": ["sm_61"]}, "2.14.1+cu126"),
+        (linux({"vendor": "amd", "arch": "gfx906"}), {}, "2.9.1+rocm6.3"),
+        (linux({"vendor": "amd", "arch": "gfx1033"}), {}, "2.16.0+cpu"),
+        (
+            linux(
+                nvidia("sm_35"), {"vendor": "amd", "name": "Radeon RX 7600"}, nvidia_driver="470.1"
+            ),
+            {},
+            "2.15.0+rocm10.2.0",
+        ),
+        (linux({"vendor": "intel", "name": "Intel(R) Arc(TM) A770 Graphics"}), {}, "2.16.0+xpu"),
+    ],
+)
+def test_more_hosts(plan, host, options, torch):
+    assert plan(host, **options)[0].torch == torch
+
+
+@pytest.mark.parametrize(
+    ("host", "options", "words"),
+    [
+        (linux(nvidia("sm_89"), nvidia_driver="none"), {}, "driver is missing"),
+        (
+            linux(nvidia("sm_61"), nvidia_driver="580.1", python="3.15"),
+            {},
+            "uv python install 3.13",
+        ),
+        (linux(nvidia("sm_61"), nvidia_driver="580.1"), {"torch": "2.16"}, "2.14.1+cu126 would"),
+        (linux(nvidia("sm_120"), nvidia_driver="580.1"), {"backend": "cu126"}, "--backend cu126"),
+        (
+            linux(nvidia("sm_120"), {"vendor": "amd", "arch": "gfx1103"}, nvidia_driver="550.1"),
+            {},
+            "--backend cpu",
+        ),
+        ({"os": "macos", "arch": "x86_64", "python": "3.12", "emulated": True}, {}, "Rosetta"),
+    ],
+)
+def test_a_refusal_has_its_fix(plan, host, options, words):
+    result = plan(host, **options)[0]
+    assert result.exit == 3 and words in result.error.message + result.error.fix
+
+
+def test_the_plan_says_what_a_newer_driver_would_allow(plan):
+    said = plan(linux(nvidia("sm_80"), nvidia_driver="535.183.01"))[1]
+    assert (
+        "Not torch 2.16.0+cu132: your NVIDIA driver is 535.183.01; 580 or newer would allow it"
+        in said["decision"]
+    )
+
+
+def test_a_card_that_is_left_out_is_named(plan):
+    said = plan(linux(nvidia("sm_61", "GTX 1080"), nvidia("sm_120"), nvidia_driver="580.1"))[1]
+    assert "GTX 1080 (sm_61) is left out" in said["warning"]
+
+
+@pytest.mark.parametrize(
+    ("mask", "archs"),
+    [("0", ("gfx1036",)), ("1,0", ("gfx1200",)), ("7", ("gfx1200",)), ("0,-1,1", ("gfx1036",))],
+)
+def test_cudas_mask_hides_amd_gpus_too(tables, mask, archs):
+    gpus = (Gpu("amd", arch="gfx1036"), Gpu("amd", arch="gfx1200"))
+    host = identify(
+        Host("linux", "x86_64", "3.12", env={"CUDA_VISIBLE_DEVICES": mask}, gpus=gpus), tables
+    )
+    assert select(host, Wishes(), tables).archs == archs
+
+
+def test_a_release_and_a_gpu_are_a_change_of_data(plan, tmp_path):
+    (tmp_path / "rules").mkdir()
+    (tmp_path / "rules/new.toml").write_text(
+        '[[release]]\nseries = "2.17"\nversions = ["2.17.0"]\npython = ">=3.12,<3.17"\nglibc = "2.28"\n'
+        '[[gpu]]\nvendor = "nvidia"\narch = "sm_121"\nnames = "RTX 6090"\n'
+    )
+    host = linux(
+        {"vendor": "nvidia", "name": "GeForce RTX 6090"}, nvidia_driver="600.1", python="3.16"
+    )
+    result = plan(host, rules=[tmp_path / "rules"])[0]
+    assert (result.torch, result.serves) == ("2.17.0+cu132", ["sm_121"])
+
+
+def test_the_shipped_files_pass_the_checks_that_users_files_get():
+    profile = constraints_folder() / "profiles/unsloth"
+    tables = loading.load_tables([], [str(constraints_folder()), str(profile)])
+    assert all(row.source for row in (*tables.release, *tables.variant, *tables.gpu))
+
+
+ARCHS = {
+    "nvidia": [
+        f"sm_{n}"
+        for n in (
+            30,
+            37,
+            50,
+            52,
+            53,
+            60,
+            61,
+            70,
+            75,
+            80,
+            86,
+            87,
+            89,
+            90,
+            100,
+            103,
+            110,
+            120,
+            121,
+            130,
+        )
+    ],
+    "amd": [
+        f"gfx{n}"
+        for n in (
+            "803",
+            "900",
+            "906",
+            "90a",
+            "90c",
+            "942",
+            "1010",
+            "1031",
+            "1033",
+            "1100",
+            "1103",
+            "1151",
+            "1201",
+        )
+    ],
+    "intel": ["arc-a", "arc-b", "max", "panther-lake"],
+}
+HOSTS = st.builds(
+    Host,
+    os=st.sampled_from(["linux", "windows"]),
+    arch=st.sampled_from(["x86_64", "x86_64", "aarch64"]),
+    python=st.sampled_from([f"3.{minor}" for minor in range(8, 17)]),
+    glibc=st.sampled_from(["2.17", "2.28", "2.39"]),
+    musl=st.none(),
+    os_version=st.none(),
+    wsl=st.booleans(),
+    emulated=st.just(False),
+    nvidia_driver=st.integers(440, 620).map(lambda branch: f"{branch}.90"),
+    rocm=st.none(),
+    env=st.just({}),
+    gpus=st.lists(
+        st.sampled_from([Gpu(v, arch=a) for v, archs in ARCHS.items() for a in archs]), max_size=3
+    ).map(tuple),
+    doubts=st.just(()),
+    format=st.just(1),
+)
+
+
+def runs_on(code, device):
+    if code == device or not code.startswith("sm_") or not device.startswith("sm_"):
+        return code == device
+    return code[3:-1] == device[3:-1] and code[-1] <= device[-1] and device != "sm_53"
+
+
+@settings(max_examples=400)
+@given(HOSTS)
+def test_a_selected_build_has_kernels_loads_and_exists(tables, host):
+    selection = select(identify(host, tables), Wishes(), tables)
+    assert bool(selection.builds) != bool(selection.refusal)
+    for build in selection.builds:
+        version, variant = Version(build.version).base_version, tables.variant_named(build.variant)
+        [row] = [
+            r
+            for r in variant.builds
+            if host.platform in r.platforms and version in SpecifierSet(r.torch)
+        ]
+        [release] = [r for r in tables.release if version in r.versions]
+        assert host.python in SpecifierSet(release.python) & SpecifierSet(row.python)
+        assert host.os != "linux" or Version(host.glibc) >= Version(row.glibc or release.glibc)
+        assert set(selection.archs) <= set(build.serves)
+        assert all(any(runs_on(code, arch) for code in row.archs) for arch in build.serves)
+        if build.backend == "cuda":
+            assert Version(host.nvidia_driver) >= Version(
+                {"11": "450", "12": "525", "13": "580"}[re.sub(r"\D", "", build.variant)[:2]]
+            )
+
+
+@given(
+    st.lists(st.integers(0, 3), min_size=1, max_size=3).map(
+        lambda parts: ".".join(map(str, parts))
+    ),
+    st.sampled_from(["<{}", "<={}", ">{}", ">={}", "=={}", "!={}", "=={}.*", "!={}.*", "~={}.0"]),
+    st.lists(st.integers(0, 3), min_size=1, max_size=3).map(
+        lambda parts: ".".join(map(str, parts))
+    ),
+)
+def test_ranges_agree_with_packaging_on_releases(version, form, bound):
+    assert within(f"{version}a0+git1", form.format(bound)) == (
+        version in SpecifierSet(form.format(bound))
+    )
