@@ -41,9 +41,12 @@ def isolate():
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 10):  # noqa: UP036
+    if sys.version_info < (3, 10):
         sys.exit(refuse_old_python())
     isolate()
+    # A bundle may be shared by many machines, and stays as it was made.
+    if os.path.exists(os.path.join(os.path.dirname(sys.path[0]), "bundle.json")):
+        sys.dont_write_bytecode = True
     from studio_installer.cli import main
 
     main(bootstrap=True)

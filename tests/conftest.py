@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support.world import BASE_PYTHON, INSTALL, ROOT, World
 
 from studio_installer.locations import constraints_folder
 from studio_installer.policy.loading import load_tables
+from support.world import BASE_PYTHON, INSTALL, ROOT, World
 
 settings.register_profile(
     "seeded",

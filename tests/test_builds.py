@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support import wheels
 from support.world import ROOT, assert_repairs, linux_only, not_macos
 

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from support.world import linux_only, not_macos, posix_only
 
 from studio_installer.host import amd, detect, nvidia, windows
 from studio_installer.host.machine import Output
 from studio_installer.host.model import Gpu
+from support.world import linux_only, not_macos
 
 FIELDS = ("index", "uuid", "name", "compute_cap", "driver_version", "memory.total", "pci.device_id")
 

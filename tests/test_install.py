@@ -9,8 +9,9 @@ import subprocess
 import pytest
 import tomli
 from packaging.pylock import Pylock
+
 from support import wheels
-from support.world import BASE_PYTHON, INSTALL, ROOT, WINDOWS, posix_only
+from support.world import INSTALL, ROOT, posix_only
 
 
 def test_install_verifies_and_saves_a_standard_lock(world):

@@ -1,6 +1,7 @@
 """The probe survives noise, hangs and crashes, and knows what the system can lack."""
 
 import pytest
+
 from support import wheels
 from support.world import linux_only, not_macos, posix_only
 

@@ -1,15 +1,14 @@
 """A rerun repairs anything."""
 
-import json
 import os
 import random
 import shutil
 import subprocess
-import sys
 
 import pytest
+
 from support import wheels
-from support.world import BASE_PYTHON, ROOT, WINDOWS, assert_repairs, damage, posix_only
+from support.world import WINDOWS, assert_repairs, damage, posix_only
 
 
 def info(world, name):

@@ -3,13 +3,13 @@
 import json
 
 import pytest
-from support import wheels
-from support.world import WINDOWS, assert_repairs, not_macos
 
 from studio_installer.host.model import Host
 from studio_installer.policy import rules
 from studio_installer.policy.builds import Build
 from studio_installer.policy.conditions import evaluate
+from support import wheels
+from support.world import WINDOWS, assert_repairs, not_macos
 
 OPTIONS = "import studio_runtime; print(sorted(studio_runtime.compile_options()))"
 SWITCH = "import os; print(os.environ.get('TORCH_COMPILE_DISABLE'))"

@@ -130,11 +130,11 @@ class Http:
                         return
                     url = urljoin(url, response.headers["Location"])
             except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
-                raise _diagnosis(error, host, proxy, self._settings.silence_seconds) from error
+                raise diagnosis(error, host, proxy, self._settings.silence_seconds) from error
             except Exception as error:
                 # The SOCKS library's errors pass through httpx untranslated.
                 if type(error).__module__.startswith("socksio"):
-                    raise _diagnosis(httpx.ProxyError(str(error)), host, proxy, 0) from error
+                    raise diagnosis(httpx.ProxyError(str(error)), host, proxy, 0) from error
                 raise
         raise NetworkError(
             f"{host_of(url)} redirects in a loop.", "Sign in to this network, if it asks for that."
@@ -206,7 +206,7 @@ def _retry_after(header: str) -> float | None:
     return min(max(seconds, 0.0), _MAX_RETRY_AFTER)
 
 
-def _diagnosis(error: Exception, host: str, proxy: str | None, silence: float) -> NetworkError:
+def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) -> NetworkError:
     causes: list[BaseException] = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause)

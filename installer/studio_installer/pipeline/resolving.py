@@ -211,7 +211,8 @@ class Resolving:
             except (NetworkError, ConflictError) as error:
                 if not need.optional:
                     raise
-                return " ".join(error.message.split())[:400]
+                lines = error.message.splitlines()
+                return " ".join(line.strip() for line in dict.fromkeys((lines[0], lines[-1])))[:400]
             return None
 
         needs = [*asked.direct, *(need for need in asked.overrides if need.url)]

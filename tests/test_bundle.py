@@ -1,0 +1,73 @@
+"""A bundle installs with no network and no cache."""
+
+import shutil
+
+import pytest
+
+from studio_installer.packages.bundle import describe, read_bundle
+from support import wheels
+from support.world import damage, not_macos
+from test_user_files import every_kind
+
+
+def bundled(world, *options):
+    world.run("bundle", "made", "--find-links", world.tools / "wheels", *options)
+    for server in world.servers:
+        server.stop()
+    shutil.rmtree(world.links)
+    world.env["STUDIO_INSTALL_CACHE_DIR"] = str(world.root / "empty cache")
+    return (world.root / "made").rename(world.root / "carried away") / "install.py"
+
+
+def test_a_bundle_needs_nothing_else_and_is_never_written_to(world):
+    options, count = every_kind(world)
+    rules = world.rules('[[rule]]\nid = "mine"\nreason = "r"\nenv = { MINE = "1" }')
+    script = bundled(world, *options, *rules)
+    for name in ("my folder", "editable", "rules", "loose"):
+        shutil.rmtree(world.root / name)
+    (world.root / "requirements.txt").unlink()
+    contents = sorted(script.parent.rglob("*"))
+    run = world.run(script=script)
+    assert len(run["packages"]) == count + 2 and "resolve" not in run.stages
+    assert world.evaluate("import editable, os; print(os.environ['MINE'])") == "1"
+    assert "verify" not in world.run(script=script).stages
+    (world.site / "folder.py").unlink()
+    assert world.run(script=script)["changed"] == ["folder"]
+    assert sorted(script.parent.rglob("*")) == contents
+
+
+@pytest.mark.parametrize("victim", ["wheels/helper*", "tools/uv*", "bundle.json"])
+def test_every_hash_is_checked(world, victim):
+    script = bundled(world, *world.small_stack())
+    path = next(script.parent.glob(victim))
+    damage(path, path.read_bytes()[:-9] + b"tampered!")
+    assert "damaged" in world.run(script=script, exit=2).error
+    assert not world.venv.exists()
+
+
+def test_eight_venvs_at_once_from_one_bundle_and_one_cache(world):
+    script = bundled(world, *world.small_stack())
+    runs = [world.start("--json", "--venv", f"env{n}", script=script) for n in range(8)]
+    assert all("verify" in world.finish(run).expect(0).stages for run in runs)
+
+
+@not_macos
+def test_a_gpu_bundle_follows_what_the_probe_sees(world):
+    wheels.torch(world.links, "2.13.0+cu130", collectives=False), wheels.torchao(world.links)
+    script = bundled(world, *world.asking("torchao"), "--gpu", "sm_90")
+    run = world.run(script=script)
+    assert run["variant"] == "cu130" and "torchao" in run.skipped
+    assert "resolve" not in world.run(script=script).stages
+
+
+def test_a_bundle_for_another_system_says_so(world):
+    script = bundled(world, *world.small_stack())
+    resolution = read_bundle(script.parent).resolution._replace(platform="linux-s390x")
+    (script.parent / "bundle.json").write_bytes(describe(resolution))
+    assert "linux-s390x" in world.run(script=script, exit=3).error
+
+
+def test_a_folder_with_other_files_is_not_overwritten(world):
+    world.write("made/notes.txt", "mine")
+    world.run("bundle", "made", *world.small_stack(), exit=2)
+    assert [path.name for path in (world.root / "made").iterdir()] == ["notes.txt"]

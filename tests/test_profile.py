@@ -1,0 +1,146 @@
+"""Drop-in use under a studio's setup script, with a stand-in for the studio's package."""
+
+import hashlib
+import json
+
+import pytest
+
+from support import wheels
+from support.world import not_macos
+
+FILES = {
+    "studio.txt": "server",
+    "base.txt": "# nothing\n",
+    "extras.txt": "timm",
+    "extras-no-deps.txt": "alone",
+    "no-torch-runtime.txt": "light",
+    "single-env/constraints.txt": "server<2",
+    "triton-kernels.txt": "kernels @ http://127.0.0.1:9/kernels.zip",
+}
+
+
+def studio_files(version):
+    return {
+        f"studio/backend/requirements/{name}": f"# {version}\n{text}"
+        for name, text in FILES.items()
+    }
+
+
+def release(world, version):
+    files = studio_files(version) | {"unsloth/__init__.py": "", "studio/frontend/dist/app.js": ""}
+    wheels.wheel(world.links, "unsloth", version, requires=["torch", "heavy"], files=files)
+
+
+@pytest.fixture
+def studio(world):
+    release(world, "2026.1")
+    for name in ("unsloth-zoo", "pip", "pydantic", "server", "timm", "light", "heavy"):
+        wheels.wheel(world.links, name)
+    (
+        wheels.wheel(world.links, "server", "2.0"),
+        wheels.wheel(world.links, "alone", requires=["nonesuch"]),
+    )
+    world.make_venv()
+    world.env |= {
+        "PIP_FIND_LINKS": str(world.links),
+        "PIP_RETRIES": "0",
+        "STUDIO_INSTALL_VENV": None,
+        "STUDIO_INSTALL_TORCH_INDEX_URL": None,
+    }
+    world.setup = lambda **env: world.run(python=world.python, env=env)
+    world.record = lambda: json.loads((world.venv / "unsloth_install_manifest.json").read_text())
+    return world
+
+
+def test_no_torch_mode_is_installed_recorded_and_remembered(studio):
+    run = studio.setup(UNSLOTH_NO_TORCH="Yes")
+    assert set(run["packages"]) == {
+        "unsloth",
+        "unsloth-zoo",
+        "pip",
+        "pydantic",
+        "server",
+        "alone",
+        "light",
+        "studio-runtime",
+    }
+    assert run["packages"]["server"] == "1.0" and "kernels" in run.skipped
+    digest = hashlib.sha256(
+        (studio.site / "studio/backend/requirements/studio.txt").read_bytes()
+    ).hexdigest()
+    assert studio.record()["requirement_files"]["studio.txt"] == digest
+    assert studio.record().items() >= {
+        ("schema", 1),
+        ("package_version", "2026.1"),
+        ("no_torch", True),
+    }
+    (studio.site / "studio/frontend/dist/app.js").write_text("rebuilt by the studio's setup")
+    before = studio.tree()
+    assert "verify" not in studio.setup().stages and studio.tree() == before
+    assert (studio.venv / ".unsloth-no-torch").exists()
+
+
+def test_an_update_moves_the_core_alone_and_a_first_install_does_not(studio):
+    studio.setup(UNSLOTH_NO_TORCH="1")
+    release(studio, "2026.2"), wheels.wheel(studio.links, "pydantic", "2.0")
+    assert studio.setup(SKIP_STUDIO_BASE="1")["changed"] == []
+    assert studio.setup()["changed"] == ["unsloth"]
+    assert studio.record()["package_version"] == "2026.2"
+
+
+@not_macos
+@pytest.mark.parametrize(
+    ("variables", "folder", "version"),
+    [
+        (
+            {"UNSLOTH_PYTORCH_MIRROR": "{}/whl", "UNSLOTH_TORCH_INDEX_FAMILY": "cu128"},
+            "whl/cu128",
+            "2.11.0+cu128",
+        ),
+        (
+            {"UNSLOTH_TORCH_INDEX_URL": "{}/mine/cu126/", "UNSLOTH_TORCH_INDEX_FAMILY": "cpu"},
+            "mine/cu126",
+            "2.11.0+cu126",
+        ),
+        ({"UNSLOTH_TORCH_INDEX_URL": "{}/private"}, "private", "2.11.0+cpu"),
+        (
+            {
+                "UNSLOTH_AMD_ROCM_MIRROR": "{}/amd",
+                "UNSLOTH_ROCM_WINDOWS_MIRROR": "{}/amd",
+                "UNSLOTH_ROCM_GFX_ARCH": "gfx1100",
+            },
+            "amd/gfx110X-all",
+            "2.11.0+rocm7.13.0",
+        ),
+    ],
+)
+def test_the_torch_variables(studio, variables, folder, version):
+    server = studio.serve()
+    studio.env["STUDIO_INSTALL_TORCH_INDEX_URL"] = None
+    wheels.torch(studio.served / folder, version)
+    run = studio.setup(
+        UNSLOTH_NO_TORCH="false",
+        **{name: value.format(server.url) for name, value in variables.items()},
+    )
+    assert run["torch"] == version and {"heavy", "timm"} <= run["packages"].keys()
+
+
+def test_another_studio_can_bring_its_own_profile(world):
+    world.small_stack()
+    adapter = (
+        "def options(environ, venv, platform):\n    return {'no_torch': 'LIGHT' in environ}\n"
+        "def requirements(studio):\n    studio.add('requirements', 'trainer', verify=True)\n"
+        "def records(environ, venv, site, no_torch, versions, python):\n"
+        "    return {} if (venv / 'done').exists() else {'done': versions['trainer'].encode()}\n"
+    )
+    world.run(
+        "--profile",
+        world.write("mine/adapter.py", adapter).parent,
+        "-f",
+        world.links,
+        env={"LIGHT": "1"},
+    )
+    assert (
+        set(world.installed()) == {"trainer", "helper"}
+        and (world.venv / "done").read_text() == "1.0"
+    )
