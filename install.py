@@ -41,7 +41,7 @@ def isolate():
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 10):
+    if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit(refuse_old_python())
     isolate()
     # A bundle may be shared by many machines, and stays as it was made.

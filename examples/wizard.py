@@ -4,6 +4,7 @@ python examples/wizard.py [options for install.py]
 """
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -25,7 +26,7 @@ def main(options: list[str]) -> int:
 
     def cancel_on_enter() -> None:
         # Unbuffered, so that this thread holds no lock when the wizard exits.
-        if open(0, "rb", buffering=0, closefd=False).read(1):
+        if os.read(0, 1):
             installer.send_signal(CANCEL)
 
     threading.Thread(target=cancel_on_enter, daemon=True).start()

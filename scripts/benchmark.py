@@ -27,6 +27,7 @@ from benchmark_index import LimitedIndex, synthetic_wheels
 
 ROOT = Path(__file__).resolve().parent.parent
 BASE = getattr(sys, "_base_executable", sys.executable)
+BARE = "bare/bin/python"
 Command = Sequence[str | Path]
 STAT_LOOP = """
 import glob, os, sys
@@ -97,7 +98,7 @@ class Bench:
         cache, python = ["--cache-dir", f"{tool}-cache"], f"{venv}/bin/python"
         if tool == "ours":
             flags = ["--offline", *source[1:]] if source[0] == "--no-index" else source
-            return [[BASE, ROOT / "install.py", "--venv", venv, *cache, *flags, *more]]
+            return [[BARE, ROOT / "install.py", "--venv", venv, *cache, *flags, *more]]
         if tool == "uv":
             create: Command = [
                 uv.find_uv_bin(),
@@ -154,7 +155,7 @@ class Bench:
                     self.wheels,
                 ]
             )
-        os.sync()
+        subprocess.run(["sync"], check=True)
         install, *create = self.install(tool, venv, source)
         made = self.timed(*create)
         rest = self.timed(install, self.job(venv))
@@ -190,7 +191,9 @@ class Bench:
             str(folder / "all.txt"),
         )[0]
         first = self.timed(command)
-        log = max((self.work / "ours-cache/logs").iterdir(), key=os.path.getmtime).read_text()
+        log = max(
+            (self.work / "ours-cache/studio-installer/logs").iterdir(), key=os.path.getmtime
+        ).read_text()
         starts = [line.split(maxsplit=2) for line in log.splitlines() if " == " in line[:12]]
         publish = next(index for index, start in enumerate(starts) if start[2].startswith("Moving"))
         seconds = float(starts[publish + 1][0]) - float(starts[publish][0])
@@ -201,11 +204,15 @@ class Bench:
         def each(tools: str, measure: Callable[[str], Sample]) -> dict[str, Callable[[], Sample]]:
             return {tool: partial(measure, tool) for tool in tools.split()}
 
+        # An empty venv's Python starts without whatever hooks the base Python has collected.
+        self.timed([BASE, "-m", "venv", "--without-pip", "bare"])
         plan: Command = [
-            BASE,
+            BARE,
             ROOT / "install.py",
             "plan",
             "--no-resolve",
+            "--venv",
+            "new",
             "--cache-dir",
             "ours-cache",
         ]
@@ -220,12 +227,12 @@ class Bench:
                     "ours pip",
                     lambda tool: self.timed(self.install(self.ready(tool), tool, self.local)[0]),
                 ),
-                "stat loop": lambda: self.timed([BASE, "-c", STAT_LOOP, self.ready("ours")]),
+                "stat loop": lambda: self.timed([BARE, "-c", STAT_LOOP, self.ready("ours")]),
             },
             "repair": each("ours uv", self.repair),
             "plan": {
                 "ours": lambda: self.timed(plan),
-                "bare Python": lambda: self.timed([BASE, "-c", "pass"]),
+                "bare Python": lambda: self.timed([BARE, "-c", "pass"]),
             },
             "scale": {"ours": lambda: self.scale(670), "one times": lambda: self.scale(67)},
             "index": each(
@@ -258,7 +265,8 @@ def main() -> None:
     wheels = arguments.wheels.resolve()
     with tempfile.TemporaryDirectory() as work, LimitedIndex(wheels) as index:
         print(
-            "| case | tool | median s | spread s | peak MB | ours / this |\n|---|---|---|---|---|---|"
+            "| case | tool | median s | spread s | peak MB | ours / this |\n"
+            "|---|---|---|---|---|---|"
         )
         for case, tools in Bench(wheels, Path(work)).cases(index).items():
             if case not in arguments.cases:
@@ -286,7 +294,8 @@ def main() -> None:
                 )
                 memory = f"{peak:.0f}" if peak else ""
                 print(
-                    f"| {title} | {tool} | {medians[tool]:.3g} | {min(times):.3g} to {max(times):.3g} | {memory} | {ratio} |",
+                    f"| {title} | {tool} | {medians[tool]:.3g} | {min(times):.3g} to "
+                    f"{max(times):.3g} | {memory} | {ratio} |",
                     flush=True,
                 )
             if peer == "uv":

@@ -28,6 +28,7 @@ def chart(rows: list[Row]) -> str:
                 f'<text x="{66 + width}" y="{y}">{seconds:.1f}</text>'
             )
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{y + 14}" font-family="sans-serif" font-size="13">\n'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="620" height="{y + 14}" '
+        'font-family="sans-serif" font-size="13">\n'
         '<rect width="100%" height="100%" fill="white"/>\n' + "\n".join(shapes) + "\n</svg>\n"
     )

@@ -15,7 +15,7 @@ FILES_IN_A_PACKAGE = 388
 
 
 class LimitedIndex(ThreadingHTTPServer):
-    """All connections share the line. It serves hashes and metadata files, as the public index does."""
+    """All connections share the line. It serves hashes and metadata files."""
 
     request_queue_size = 128
 
@@ -64,7 +64,8 @@ class _Handler(BaseHTTPRequestHandler):
                 if file.lower().startswith(name.replace("-", "_") + "-")
             ]
             links = (
-                f'<a href="/{quote(f)}#sha256={self.server.hashes[f]}" data-core-metadata="true">{f}</a>'
+                f'<a href="/{quote(f)}#sha256={self.server.hashes[f]}" '
+                f'data-core-metadata="true">{f}</a>'
                 for f in files
             )
             body, kind = "".join(links).encode(), "text/html"

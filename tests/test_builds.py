@@ -279,7 +279,8 @@ def test_the_lag_report_names_what_the_tables_lack(world):
     wheels.torch(world.vendor / "cu132", "2.17.0+cu132")
     listing = world.write(
         "saved.html",
-        '<a href="torch-2.16.0%2Bcu135-cp312-cp312-win_amd64.whl"></a><a href="torch-2.11.0%2Bcu128-cp312-cp312-win_amd64.whl"></a>',
+        '<a href="torch-2.16.0%2Bcu135-cp312-cp312-win_amd64.whl"></a><a '
+        'href="torch-2.11.0%2Bcu128-cp312-cp312-win_amd64.whl"></a>',
     )
     command = [
         sys.executable,
@@ -293,3 +294,13 @@ def test_the_lag_report_names_what_the_tables_lack(world):
         "release 2.17.0",
         "variant cu135",
     ]
+
+
+@linux_only
+def test_an_integrated_gpu_is_no_reason_to_replace_a_cards_build(gpu):
+    gpu.pci(1, "8086", "7d55")
+    wheels.torch(gpu.vendor / "xpu", "2.14.0+xpu", gpus=["arc-igpu"])
+    gpu.run(*gpu.asking())
+    gpu.nvidia()
+    assert gpu.run()["torch"] == CUDA
+    assert gpu.run("--backend", "xpu")["torch"] == "2.14.0+xpu"

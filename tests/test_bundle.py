@@ -68,6 +68,27 @@ def test_a_bundle_for_another_system_says_so(world):
 
 
 def test_a_folder_with_other_files_is_not_overwritten(world):
-    world.write("made/notes.txt", "mine")
+    world.write("made/bundle.json", "{}")
     world.run("bundle", "made", *world.small_stack(), exit=2)
-    assert [path.name for path in (world.root / "made").iterdir()] == ["notes.txt"]
+    assert [path.name for path in (world.root / "made").iterdir()] == ["bundle.json"]
+
+
+def test_a_venv_from_a_bundle_keeps_its_request_under_the_plain_installer(world):
+    rules = world.rules('[[rule]]\nid = "mine"\nreason = "r"\npin = ["helper<2"]')
+    script = bundled(world, *world.small_stack(), *rules)
+    packages = world.run(script=script)["packages"]
+    shutil.rmtree(script.parent)
+    world.env["STUDIO_INSTALL_CACHE_DIR"] = str(world.cache)
+    world.run("check")
+    assert world.run("--deep")["packages"] == world.run()["packages"] == packages
+
+
+def test_a_bundle_is_replaced_and_keeps_what_was_put_beside_it(world):
+    options = ["bundle", "made", *world.small_stack(), "-f", world.tools / "wheels"]
+    world.run(*options)
+    private = wheels.wheel(world.root / "made/wheels", "private")
+    wheels.wheel(world.links, "helper", "2.0")
+    world.run(*options)
+    assert private.exists() and [path.name[:10] for path in private.parent.glob("helper*")] == [
+        "helper-2.0"
+    ]

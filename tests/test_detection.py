@@ -17,7 +17,10 @@ def archs(run):
 
 
 def test_f35_every_row_is_read_and_markers_are_unknown():
-    text = "WARNING: infoROM is corrupted\n0, GPU-a, NVIDIA H200, 9.0, 580.178.04, 143771, 0x233510DE\n1, GPU-b, NVIDIA GB10, [N/A], ERR!, [N/A], [N/A]\n"
+    text = (
+        "WARNING: infoROM is corrupted\n0, GPU-a, NVIDIA H200, 9.0, 580.178.04, 143771, "
+        "0x233510DE\n1, GPU-b, NVIDIA GB10, [N/A], ERR!, [N/A], [N/A]\n"
+    )
     found = nvidia.parse_query(text, FIELDS)
     assert found.driver == "580.178.04"
     assert found.gpus == (
@@ -40,7 +43,8 @@ def test_f35_an_unreadable_capability_comes_from_the_name(world):
 def test_an_old_driver_is_asked_without_the_capability(world):
     world.tool(
         "nvidia-smi",
-        "import sys\nif 'compute_cap' in ' '.join(sys.argv): sys.exit(2)\nprint('0, GPU-a, Tesla T4, 470.86')",
+        "import sys\nif 'compute_cap' in ' '.join(sys.argv): "
+        "sys.exit(2)\nprint('0, GPU-a, Tesla T4, 470.86')",
     )
     host = world.run("detect")["host"]
     assert (host["nvidia_driver"], host["gpus"][0]["arch"]) == ("470.86", "sm_75")
@@ -50,7 +54,8 @@ def test_an_old_driver_is_asked_without_the_capability(world):
 def test_f33_a_hanging_tool_leaves_the_gpu_unknown_not_absent(world):
     world.tool(
         "nvidia-smi",
-        "import signal, subprocess, time\nsignal.signal(15, signal.SIG_IGN)\nsubprocess.Popen(['sleep', '600'])\ntime.sleep(600)",
+        "import signal, subprocess, time\nsignal.signal(15, signal.SIG_IGN)\n"
+        "subprocess.Popen(['sleep', '600'])\ntime.sleep(600)",
     )
     run = world.run("plan", "--no-resolve")
     assert run["backend"] == "cuda" and "did not answer" in run.said("warning")

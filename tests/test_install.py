@@ -112,7 +112,7 @@ def test_a_conflict_names_what_clashes_and_leaves_no_venv(world):
         text in run.error
         for text in ("other", "helper>=2", "helper<2: from", "requirements.txt, line 2")
     )
-    assert "helper" in open(run["log"]).read()
+    assert "helper" in run.log
     assert not world.venv.exists()
 
 
@@ -135,6 +135,8 @@ def test_an_unknown_package_says_where_it_was_looked_for(world):
         (["--find-links", "absent"], "absent"),
         (["--index-url", "ftp://host/simple"], "ftp://host"),
         (["--rules", "absent"], "absent"),
+        (["--add", "x @ file://[x/y"], "--add"),
+        (["--torch", "9" * 5000], "is no version"),
         (["--venv"], "--venv"),
         (["--host", "h.json"], "goes with plan"),
         (["explain"], "NAME"),
@@ -223,7 +225,7 @@ def test_a_python_without_pip_bootstraps_from_a_mirror_and_mends_its_tools(world
     assert "bootstrap" in world.run(*options, python=world.python).stages
     assert any(path.startswith("/simple/uv-") for _, path in server.requests)
     server.stop()
-    next((world.root / "cold/tools").glob("*/tomli/__init__.py")).write_bytes(b"")
+    next((world.root / "cold/studio-installer/tools").glob("*/tomli/__init__.py")).write_bytes(b"")
     assert world.run(*options, python=world.python)["host"]["python"]
 
 

@@ -237,7 +237,10 @@ def test_f26_pips_files_are_honoured_and_extra_indexes_merge(world, server):
     for version in ("2.0", "3.0"):
         wheels.wheel(world.served / "extra", "helper", version)
     caps = world.write("caps.txt", "helper<3")
-    text = f"[global]\nindex-url = http://{DEAD}\nconstraint = {caps}\n[install]\nindex_url = {server.url}/simple\nextra-index-url =\n  {server.url}/extra"
+    text = (
+        f"[global]\nindex-url = http://{DEAD}\nconstraint = {caps}\n[install]\nindex_url = "
+        f"{server.url}/simple\nextra-index-url =\n  {server.url}/extra"
+    )
     env = {"PIP_CONFIG_FILE": world.write("pip.conf", text), "PIP_INDEX_URL": None}
     assert world.run(*world.options, env=env)["packages"]["helper"] == "2.0"
     assert f"{server.url}/simple" in world.run("--add", "trainer>=2", env=env, exit=4).error
@@ -363,4 +366,14 @@ def test_f28_f29_stray_settings_change_neither_build_nor_destination(world, serv
     assert [path.name for path in decoy.rglob("*")] == ["torch", "__init__.py"]
     assert "PYTHONPATH has its own torch" in run.said("warning")
     assert sys.platform != "linux" or "LD_LIBRARY_PATH" in run.said("warning")
-    assert "UV_TORCH_BACKEND" in open(run["log"], encoding="utf-8").read()
+    assert "UV_TORCH_BACKEND" in run.log
+
+
+@pytest.mark.parametrize("password", ["hunter2/x+y=", "hunter2 x", "hunter2#?x"])
+def test_a_password_pasted_as_it_is_works_and_stays_secret(world, server, password):
+    secret = "Basic " + base64.b64encode(f"me:{password}".encode()).decode()
+    server.fault = lambda request: (
+        request.headers.get("Authorization") != secret and request.answer(401)
+    )
+    run = world.run(*world.options, "--index-url", f"http://me:{password}@{server.host}/simple")
+    assert "hunter2" not in run.text + run.log

@@ -24,11 +24,15 @@ def test_f30_torch_must_come_from_the_venv(installed):
     (installed.site / "a.pth").write_text(
         f"import sys; sys.path.insert(0, {str(installed.root / 'elsewhere')!r})"
     )
-    assert "outside the venv" in installed.run(exit=7).error
+    assert "outside the venv" in installed.run("check", exit=1)["problems"][0]["detail"]
+    assert "a.pth was set aside" in installed.run().said("warning")
 
 
 def test_f37_noise_changes_nothing(world):
-    noise = "import os, atexit; say = lambda: os.write(1, b'hello\\n{\"ok\": false}\\n\\xff\\xfe'); say(); atexit.register(say)"
+    noise = (
+        "import os, atexit; say = lambda: os.write(1, b'hello\\n{\"ok\": false}\\n\\xff\\xfe'); "
+        "say(); atexit.register(say)"
+    )
     options = world.small_stack()
     wheels.torch(world.links, on_import=noise)
     world.make_venv()
@@ -56,7 +60,10 @@ def test_f38_a_hang_names_its_stage_and_is_no_damage(world, moment, stage):
 
 
 def test_f38_a_hang_at_exit_or_after_the_answer_costs_nothing(world):
-    hang = "import atexit, threading, time; atexit.register(time.sleep, 600); threading.Thread(target=time.sleep, args=[600]).start()"
+    hang = (
+        "import atexit, threading, time; atexit.register(time.sleep, 600); "
+        "threading.Thread(target=time.sleep, args=[600]).start()"
+    )
     wheels.torch(world.links, on_import=hang, on_compile="import time; time.sleep(600)")
     runtime = world.run(*world.asking(), "--deep", "--probe-timeout", "1")["runtime"]
     assert (runtime["torch.collectives"], runtime["compile.works"]) == (True, None)

@@ -85,7 +85,7 @@ DAMAGE = {
     "scripts": (lambda w: shutil.rmtree(w.python.parent), "broken-interpreter", ["trainer"]),
     "lock": (lambda w: damage(w.venv / "pylock.toml", b"[[pack"), "damaged-state", []),
     "state": (lambda w: damage(w.venv / ".studio/state.json", bytes(99)), "damaged-state", []),
-    "manifest": (lambda w: (w.venv / ".studio/files.json").unlink(), "damaged-state", []),
+    "manifest": (lambda w: (w.venv / ".studio/files.jsonl").unlink(), "damaged-state", []),
     "all state": (lambda w: shutil.rmtree(w.venv / ".studio"), "damaged-state", []),
 }
 
@@ -116,6 +116,7 @@ def zero_keeping_time(path):
 
 
 def test_f03_hidden_damage_is_found_by_deep(installed):
+    installed.run("--deep")
     whole = installed.tree()
     zero_keeping_time(installed.site / "trainer/loop.py")
     assert_repairs(installed, "modified-file", "--deep", changed=["trainer"])
@@ -371,7 +372,7 @@ def test_random_damage_is_repaired_to_the_byte(installed):
         lambda path: path.unlink(),
         lambda path: damage(path, path.read_bytes()[: chance.randrange(path.stat().st_size + 1)]),
         lambda path: damage(path, chance.randbytes(path.stat().st_size)),
-        lambda path: open(path, "ab").write(b"\nappended in place"),
+        lambda path: path.write_bytes(path.read_bytes() + b"\nedited in place"),
         lambda path: shutil.rmtree(path.parent) if installed.site in path.parent.parents else None,
         replace_with_folder,
     ]
@@ -392,7 +393,7 @@ def test_random_damage_is_repaired_to_the_byte(installed):
     ("name", "old", "new"),
     [
         (".studio/state.json", '"format":1', '"format":2'),
-        (".studio/files.json", '"format":1', '"format":2'),
+        (".studio/files.jsonl", '"format":1', '"format":2'),
         ("pylock.toml", "format = 1", "format = 2"),
         ("pylock.toml", 'lock-version = "1.0"', 'lock-version = "2.0"'),
     ],
@@ -403,3 +404,60 @@ def test_a_newer_format_is_refused(installed, name, old, new):
     before = installed.tree(ours=True)
     assert "newer studio-installer" in installed.run(exit=2).error
     assert installed.tree(ours=True) == before
+
+
+@posix_only
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda venv: (venv / "bin/python3").unlink(),
+        lambda venv: damage(
+            venv / "pyvenv.cfg", (venv / "pyvenv.cfg").read_bytes().splitlines()[0]
+        ),
+        lambda venv: damage(venv / "bin/activate", bytes(3000)),
+    ],
+)
+def test_the_venvs_own_files_are_audited_too(installed, harm):
+    whole = installed.tree()
+    harm(installed.venv)
+    assert_repairs(installed, "broken-venv")
+    assert installed.tree() == whole
+
+
+def test_a_failed_run_undoes_a_rebuild(installed):
+    (installed.python.parent / "activate").unlink()
+    before = installed.tree()
+    wheels.wheel(installed.links, "broken", files={"broken.py": "raise OSError"})
+    installed.run("--add", "broken", exit=7)
+    assert installed.tree() == before
+
+
+def test_a_fork_of_the_same_version_goes_whole(installed):
+    whole = installed.tree()
+    files = {"helper/__init__.py": "FORK = True and 'longer'", "helper/more.py": "", "fork.pth": ""}
+    installed.by_hand("install", "--reinstall", wheels.wheel(installed.root, "helper", files=files))
+    assert_repairs(installed, "modified-file", changed=["helper"])
+    assert installed.tree() == whole
+
+
+@posix_only
+def test_a_linked_checkout_is_never_written_to(installed):
+    checkout = shutil.move(installed.site / "trainer", installed.root / "checkout")
+    (installed.site / "trainer").symlink_to(checkout)
+    damage(checkout / "loop.py", b"MY_WORK = 'precious'")
+    installed.run()
+    assert (checkout / "loop.py").read_bytes() == b"MY_WORK = 'precious'"
+    assert installed.evaluate("import trainer; print(trainer.loop.NAME)") == "loop"
+
+
+def test_what_only_looks_like_ours_is_never_deleted(installed):
+    mine = [
+        installed.write(installed.site / name, "mine")
+        for name in ("~/checkpoint.pt", "~$notes.docx")
+    ]
+    mine += [
+        installed.write(f"cache/{name}", "mine")
+        for name in ("wheels/a.whl", *(f"logs/{n}.log" for n in range(50)))
+    ]
+    installed.run(), installed.run("clean")
+    assert all(path.exists() for path in mine)

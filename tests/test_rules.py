@@ -137,8 +137,10 @@ def test_every_effect(world):
     wheels.wheel(world.links, "app", requires=["skipped", "pinned", "overridden<2", "swapped"])
     value = "a 'b' \\\"c\\\"; é\\nimport evil"
     mine = world.rules(
-        '[[rule]]\nid = "mine"\nreason = "Because."\nwhen = { "torch.collectives" = true }\nskip = ["Skipped"]\n'
-        f'pin = ["pinned<2"]\noverride = ["overridden>=2"]\nswap = {{ swapped = "substitute" }}\nenv = {{ MINE = "{value}" }}\nwarn = "Mind."'
+        '[[rule]]\nid = "mine"\nreason = "Because."\nwhen = { "torch.collectives" = true }\nskip '
+        '= ["Skipped"]\n'
+        f'pin = ["pinned<2"]\noverride = ["overridden>=2"]\nswap = {{ swapped = "substitute" }}\n'
+        f'env = {{ MINE = "{value}" }}\nwarn = "Mind."'
     )
     run = world.run(*world.asking("app"), *mine)
     assert world.installed() == {
@@ -246,7 +248,10 @@ def test_an_adopted_cpu_torch_gives_way_on_a_gpu_machine(world):
 
 
 def test_the_studio_reads_the_facts_without_torch(installed):
-    code = "import json, sys, studio_runtime; print(json.dumps([studio_runtime.facts, 'torch' in sys.modules]))"
+    code = (
+        "import json, sys, studio_runtime; print(json.dumps([studio_runtime.facts, 'torch' in "
+        "sys.modules]))"
+    )
     facts, imported = json.loads(installed.evaluate(code))
     assert facts == installed.run()["runtime"] and not imported
     assert (facts["torch.device_type"], facts["compile.works"]) == ("cpu", None)

@@ -90,6 +90,16 @@ def test_recorded_host(plan, case, by_name):
         (linux(nvidia("sm_89"), nvidia_driver="580.1"), {"backend": "cu128"}, "2.11.0+cu128"),
         (linux(nvidia("sm_89"), nvidia_driver="580.1"), {"torch": "2.9.1+cu126"}, "2.9.1+cu126"),
         (linux(nvidia("sm_89"), nvidia_driver="none"), {"backend": "cpu"}, "2.16.0+cpu"),
+        (
+            linux(nvidia("sm_61"), {"vendor": "amd", "arch": "gfx1100"}, nvidia_driver="580.1"),
+            {},
+            "2.15.0+rocm10.2.0",
+        ),
+        (
+            linux({"vendor": "nvidia", "name": "Quadro M1200"}, nvidia_driver="580.1"),
+            {},
+            "2.14.1+cu126",
+        ),
         (linux(), {"gpus": ["sm_61"]}, "2.14.1+cu126"),
         (linux({"vendor": "amd", "arch": "gfx906"}), {}, "2.9.1+rocm6.3"),
         (linux({"vendor": "amd", "arch": "gfx1033"}), {}, "2.16.0+cpu"),
@@ -159,7 +169,8 @@ def test_cudas_mask_hides_amd_gpus_too(tables, mask, archs):
 def test_a_release_and_a_gpu_are_a_change_of_data(plan, tmp_path):
     (tmp_path / "rules").mkdir()
     (tmp_path / "rules/new.toml").write_text(
-        '[[release]]\nseries = "2.17"\nversions = ["2.17.0"]\npython = ">=3.12,<3.17"\nglibc = "2.28"\n'
+        '[[release]]\nseries = "2.17"\nversions = ["2.17.0"]\npython = ">=3.12,<3.17"\nglibc = '
+        '"2.28"\n'
         '[[gpu]]\nvendor = "nvidia"\narch = "sm_121"\nnames = "RTX 6090"\n'
     )
     host = linux(

@@ -22,7 +22,8 @@ def watch(event, arguments):
     global countdown
     journal = event in ("open", "os.remove") and str(arguments[0]).endswith("journal")
     writes = event != "open" or "a" in (arguments[1] or "")
-    moves = event == "os.rename" and str(arguments[1]).startswith(venv) and not str(arguments[0]).endswith(".tmp")
+    moves = event == "os.rename" and str(arguments[1]).startswith(venv)
+    moves = moves and not str(arguments[0]).endswith(".tmp")
     if step == "cleanup" and event == "shutil.rmtree" and str(arguments[0]).startswith(venv):
         os.kill(os.getpid(), 9)
     if (journal and writes) or moves:
@@ -193,7 +194,8 @@ def small_disk(tmp_path):
 def test_f18_a_full_disk_is_named_before_the_download(world, small_disk, volume):
     server = world.serve()
     if volume == "cache":
-        (small_disk / "tools").symlink_to(world.tools)
+        (small_disk / "studio-installer").mkdir()
+        (small_disk / "studio-installer/tools").symlink_to(world.tools)
     world.venv = small_disk / "env" if volume == "venv" else world.venv
     world.env |= {
         "STUDIO_INSTALL_VENV": world.venv,
@@ -223,7 +225,10 @@ def test_f18_a_write_that_fails_midway_is_a_disk_error(installed, remote):
     wheels.wheel(
         installed.general if remote else installed.links, "big", files={"big.bin": bytes(3_000_000)}
     )
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+
     assert "No space" in installed.run("--add", "big", exit=6, preexec_fn=limit).error
     assert installed.tree() == before
 
@@ -254,7 +259,10 @@ def test_f20_a_loaded_library_is_replaced_or_named(world):
     wheels.torch(world.links, files=files)
     world.run(*world.asking())
     before = world.tree()
-    code = f"import bz2, ctypes; ctypes.CDLL({str(world.site / 'torch/lib/native.dll')!r}, winmode=0); print(flush=True); input()"
+    code = (
+        f"import bz2, ctypes; ctypes.CDLL({str(world.site / 'torch/lib/native.dll')!r}, "
+        "winmode=0); print(flush=True); input()"
+    )
     with subprocess.Popen(
         [BASE_PYTHON, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as studio:

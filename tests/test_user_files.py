@@ -47,12 +47,18 @@ def test_encodings(tmp_path, saved):
 
 
 def test_spelling_markers_variables_and_continuations(tmp_path):
-    text = "  My_Trainer [b , a] >= 1.0  # why\n\n${NAME} \\\n  ==2.0 \\\n  --hash=sha256:AB\nwin ; sys_platform == 'win32'\nhere;python_version>='3.12'"
+    text = (
+        "  My_Trainer [b , a] >= 1.0  # why\n\n${NAME} \\\n  ==2.0 \\\n  --hash=sha256:AB\nwin ; "
+        "sys_platform == 'win32'\nhere;python_version>='3.12'"
+    )
     assert read(tmp_path, text)[0] == ["my-trainer[a,b]>=1.0", "helper==2.0", "here"]
 
 
 def test_includes_and_index_options(tmp_path):
-    text = "-r 'with space.txt'\n--requirement=with space.txt\n-ccaps.txt\n--extra-index-url https://a.example/simple --pre\n-f ."
+    text = (
+        "-r 'with space.txt'\n--requirement=with space.txt\n-ccaps.txt\n--extra-index-url "
+        "https://a.example/simple --pre\n-f ."
+    )
     lines, reader = read(tmp_path, text, **{"with space": "one", "caps": "two<2"})
     assert (lines, [need.line for need in reader.constraints]) == (["one"], ["two<2"])
     assert reader.index_options == [
@@ -92,7 +98,10 @@ def test_include_depth_is_limited(tmp_path):
 
 
 def test_a_hand_written_host_file(tmp_path):
-    text = '{"os": "Windows", "arch": "AMD64", "python": 3.10, "nvidia_driver": 580, "rocm": null, "gpus": [{"vendor": "NVIDIA", "arch": 8.6}]}'
+    text = (
+        '{"os": "Windows", "arch": "AMD64", "python": 3.10, "nvidia_driver": 580, "rocm": '
+        'null, "gpus": [{"vendor": "NVIDIA", "arch": 8.6}]}'
+    )
     (tmp_path / "host.json").write_text(text)
     host = read_host(str(tmp_path / "host.json"))
     assert (host.platform, host.python, host.nvidia_driver, host.gpus[0].arch) == (
@@ -234,7 +243,7 @@ def test_f31_f32_awkward_paths_on_a_narrow_console(world):
     for part in ("installer", "constraints"):
         shutil.copytree(ROOT / part, odd / "project" / part)
     script = shutil.copy(INSTALL, odd / "project")
-    shutil.copytree(world.tools, odd / "cache/tools")
+    shutil.copytree(world.tools, odd / "cache/studio-installer/tools")
     world.links, world.venv = odd / "links", odd / "env"
     world.small_stack()
     wheels.torch(world.links, on_import="os.write(1, b'\\x81\\xff')")
@@ -261,3 +270,37 @@ def test_f31_f32_awkward_paths_on_a_narrow_console(world):
             ["bash", "-c", f"{run['activate']} && train"], capture_output=True, text=True
         )
         assert shell.stdout.strip() == str(world.venv)
+
+
+def test_what_was_installed_stays_asked_for_when_its_file_is_gone(installed):
+    first = wheels.wheel(installed.root / "downloads", "extra")
+    rules = installed.rules('[[rule]]\nid = "mine"\nreason = "r"\nenv = { MINE = "1" }')
+    installed.write("more.txt", "helper")
+    installed.run(*installed.asking("trainer", "-r more.txt"), "--add", first, *rules)
+    first.unlink(), (installed.root / "more.txt").unlink(), shutil.rmtree(rules[1])
+    assert "verify" not in installed.run().stages
+    wheels.wheel(installed.links, "one")
+    assert installed.run("--add", "one")["changed"] == ["one"]
+    assert installed.run("--add", wheels.wheel(first.parent, "extra", "2.0"))["changed"] == [
+        "extra"
+    ]
+    assert installed.run("rollback")["packages"]["extra"] == "1.0"
+    assert installed.evaluate("import os; print(os.environ['MINE'])") == "1"
+
+
+def test_a_changed_local_wheel_or_project_is_followed(installed):
+    tree = wheels.project(installed.root / "tree", "tree")
+    installed.run("--add", f"-e {tree}", "--add", wheels.wheel(installed.root, "local"))
+    (
+        wheels.wheel(installed.root, "local", files={"local.py": "NEW = 1"}),
+        wheels.wheel(installed.links, "one"),
+    )
+    text = (tree / "pyproject.toml").read_text()
+    (tree / "pyproject.toml").write_text(text.replace("[build", 'dependencies = ["one"]\n[build'))
+    assert installed.run("check", exit=1).kinds == {"outdated"}
+    assert installed.run()["changed"] == ["local", "one", "tree"]
+
+
+def test_two_pins_of_torch_are_a_conflict(world):
+    error = world.run(*world.asking("torch==2.13.0+cpu", "torch==2.12.0"), exit=4).error
+    assert "line 1" in error and "line 2" in error

@@ -18,7 +18,9 @@ def slow_stack(world, seconds):
     options = world.small_stack()
     wheels.torch(
         world.links,
-        on_import=f"open({str(world.root / 'importing')!r}, 'w'); import time; time.sleep({seconds})",
+        on_import=(
+            f"open({str(world.root / 'importing')!r}, 'w'); import time; time.sleep({seconds})"
+        ),
     )
     return options
 

@@ -3,10 +3,12 @@
 import argparse
 import os
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NoReturn
 
 from studio_installer import __version__
 from studio_installer.errors import InputError, did_you_mean
+from studio_installer.redact import escape_userinfo, in_all_text
 from studio_installer.request import Options, Request, absolute
 
 HELP = """\
@@ -117,7 +119,7 @@ def information(argv: Sequence[str], program: str) -> str | None:
 
 def output_options(argv: Sequence[str], environ: Mapping[str, str]) -> Options:
     """Enough to report, in the form asked for, that the other arguments are wrong."""
-    pairs = list(zip(argv, argv[1:], strict=False))
+    pairs = list(pairwise(argv))
     tauri = "--progress=tauri" in argv or ("--progress", "tauri") in pairs
     return Options(
         json="--json" in argv or is_true(environ.get(_variable("json"), "")),
@@ -181,6 +183,7 @@ def _options(command: str, operand: str | None, values: dict[str, Any]) -> Optio
         if value == "" or (name in _LISTS and not all(item.strip() for item in value)):
             flag = _LISTS[name][-1] if name in _LISTS else _flag(name)
             raise InputError(f"{flag} is empty.", "Give it a value, or leave it out.")
+    values = in_all_text(escape_userinfo, values)
     for name in _LISTS.keys() & values.keys():
         values[name] = tuple(map(absolute if name in _PATH_LISTS else str.strip, values[name]))
     if "add" in values:
@@ -211,6 +214,6 @@ def _anchored(requirement: str) -> str:
     prefix, path = (
         ("-e ", requirement[3:].strip()) if requirement[:3] == "-e " else ("", requirement)
     )
-    if path.startswith((".", "~")) or ("." in path or "/" in path) and os.path.exists(path):
+    if path.startswith((".", "~")) or (("." in path or "/" in path) and os.path.exists(path)):
         return prefix + absolute(path)
     return requirement

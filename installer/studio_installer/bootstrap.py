@@ -110,7 +110,8 @@ def _gather(session: Session, pins: list[Pin]) -> list[Path]:
     missing = [pin for pin in pins if found[pin.name] is None]
     if missing and bundle:
         raise InputError(
-            f"The bundle's copy of {missing[0].name} in {bundle / 'tools'} is damaged, or is for another system.",
+            f"The bundle's copy of {missing[0].name} in {bundle / 'tools'} is damaged, or is for "
+            "another system.",
             "Copy the bundle again, or make one for this machine with `bundle DIR --host FILE`.",
         )
     if missing:
@@ -152,7 +153,8 @@ def _download(session: Session, pins: list[Pin], folder: Path) -> str:
 
     (folder / "pins.txt").write_text(
         "".join(
-            f"{pin.name}=={pin.version} --hash=sha256:{' --hash=sha256:'.join(pin.files.values())}\n"
+            f"{pin.name}=={pin.version} "
+            f"--hash=sha256:{' --hash=sha256:'.join(pin.files.values())}\n"
             for pin in pins
         )
     )

@@ -7,12 +7,11 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
 from studio_installer import __version__, arguments
 from studio_installer.errors import InstallError, InterruptedRunError, from_os_error
-from studio_installer.locations import writable_cache
+from studio_installer.locations import cache_in, writable_cache
 from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.sinks import sink_for
 from studio_installer.request import Options
@@ -53,7 +52,7 @@ def execute(
         options = arguments.parse(argv, environ)
     except InstallError as error:
         options, refusal = arguments.output_options(argv, environ), error
-    cache = Path(options.cache_dir).absolute() if options.cache_dir else writable_cache(environ)
+    cache = cache_in(options.cache_dir) if options.cache_dir else writable_cache(environ)
     report = Reporter(make_sink(options), cache / "logs", options.command)
     report.log(f"studio-installer {__version__}, Python {sys.version.split()[0]}: {list(argv)}")
     if refusal is not None:

@@ -19,6 +19,12 @@ class InputError(InstallError):
     code = "bad-input"
 
 
+class MissingFileError(InputError):
+    def __init__(self, message: str, path: object) -> None:
+        super().__init__(message, "Check the path.")
+        self.path = path
+
+
 class NoTorchError(InstallError):
     exit = 3
     code = "no-usable-torch"

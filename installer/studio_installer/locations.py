@@ -32,6 +32,12 @@ def default_cache(environ: Mapping[str, str]) -> Path:
     return base / "studio-installer"
 
 
+def cache_in(folder: str) -> Path:
+    """Our own folder inside it: we prune and clean, and theirs may hold other things."""
+    path = Path(os.path.abspath(folder))
+    return path if path.name == "studio-installer" else path / "studio-installer"
+
+
 def writable_cache(environ: Mapping[str, str]) -> Path:
     """Cluster nodes often have a read-only home."""
     cache = default_cache(environ)

@@ -11,7 +11,7 @@ def normalize(name: str) -> str:
 
 def numbers(version: str) -> Numbers:
     """The release alone, without trailing zeros: `2.8.0a0+git1` is (2, 8)."""
-    match = re.match(r"\d+(?:\.\d+)*", version)
+    match = re.match(r"\d{1,18}(?:\.\d{1,18})*", version)
     parts = [int(part) for part in match[0].split(".")] if match else []
     while parts and parts[-1] == 0:
         parts.pop()

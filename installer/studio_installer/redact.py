@@ -4,7 +4,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-_USERINFO = re.compile(r"(?i)(?<=://)(?!git@)[^/\s]*@")
+# The second form is a password with a slash or a space in it, told from a port by what follows.
+_USERINFO = re.compile(
+    r"(?<=://)(?!git@)(?:[^/\s]*@|[^/\s:@\[]+:(?!\d+(?:\W|$)|[\s/])[^@\n]{1,200}@(?:[^/\s@]*@)*)"
+)
 _SECRET_PARAMETER = re.compile(
     r"(?i)([?&][\w.-]*(?:token|key|sig|secret|pass|auth|credential)[\w.-]*)=[^&#\s'\"]*"
 )
@@ -15,6 +18,13 @@ def redact(text: str) -> str:
     if "://" not in text:
         return text
     return _SECRET_PARAMETER.sub(r"\1=****", _USERINFO.sub("****@", text))
+
+
+def escape_userinfo(text: str) -> str:
+    """People paste tokens into URLs as they are."""
+    return _USERINFO.sub(
+        lambda match: re.sub(r"[/ ?#\[\]]", lambda c: f"%{ord(c[0]):02X}", match[0]), text
+    )
 
 
 def without_userinfo(text: str) -> str:

@@ -62,7 +62,9 @@ def merge(saved: Request, given: dict[str, Any]) -> Request:
 
 def _subject(line: str) -> str:
     """Adding `x==2` after `x==1` is a change of mind, not a conflict."""
-    match = re.match(r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line)
+    match = re.search(r"([\w.]+)-\d[^/\\]*\.whl$", line) or re.match(
+        r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line
+    )
     return normalize(match[1]) if match else without_credentials(line)
 
 

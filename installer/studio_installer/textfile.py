@@ -3,7 +3,7 @@
 import codecs
 import os
 
-from studio_installer.errors import InputError
+from studio_installer.errors import InputError, MissingFileError
 
 MAX_BYTES = 8 * 1024 * 1024
 # UTF-32's marks come first, as one of them starts with UTF-16's.
@@ -21,6 +21,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError as error:
+        raise MissingFileError(f"Cannot read {path}: {error.strerror}.", path) from error
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {cause}.", "Check the path.") from error

@@ -97,7 +97,8 @@ def triton(folder, version, name="triton"):
         "Config = dict\nConfig = lambda options: options\njit = lambda kernel: kernel\n"
     )
     files["triton/__init__.py"] += (
-        "class _Kernel:\n    def __getitem__(self, grid):\n        return lambda source, target: setattr(target, 'value', source.value * 2)\n"
+        "class _Kernel:\n    def __getitem__(self, grid):\n        return lambda source, target: "
+        "setattr(target, 'value', source.value * 2)\n"
     )
     files["triton/__init__.py"] += "autotune = lambda configs, key: lambda kernel: _Kernel()\n"
     files["triton/language.py"] = "constexpr = int\n"

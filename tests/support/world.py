@@ -60,6 +60,10 @@ class Run:
         return "\n".join(event["message"] for event in self.events if event["event"] == kind)
 
     @property
+    def log(self):
+        return Path(self["log"]).read_text("utf-8")
+
+    @property
     def error(self):
         return f"{self['error']['message']}\n{self['error']['fix']}"
 
@@ -78,13 +82,13 @@ class Run:
 
 class World:
     def __init__(self, root, tools_cache):
-        self.root, self.venv, self.cache = root, root / "env", root / "cache"
+        self.root, self.venv, self.cache = root, root / "env", root / "cache/studio-installer"
         self.links, self.served = root / "links", root / "served"
         self.general, self.vendor = self.served / "simple", self.served / "whl"
         self.sysroot, self.bin = root / "sysroot", root / "bin"
         for folder in (self.links, self.cache, self.bin, root / "home"):
             folder.mkdir(parents=True)
-        self.tools = tools_cache / "tools"
+        self.tools = tools_cache / "studio-installer/tools"
         try:
             (self.cache / "tools").symlink_to(self.tools, target_is_directory=True)
             assert os.listdir(self.cache / "tools")
@@ -108,7 +112,7 @@ class World:
             ),
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_NO_INDEX": "1",
-            "STUDIO_INSTALL_CACHE_DIR": str(self.cache),
+            "STUDIO_INSTALL_CACHE_DIR": str(self.cache.parent),
             "STUDIO_INSTALL_SYSROOT": str(self.sysroot),
             "STUDIO_INSTALL_TORCH_INDEX_URL": "none",
             "STUDIO_INSTALL_VENV": str(self.venv),

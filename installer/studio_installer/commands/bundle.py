@@ -1,16 +1,17 @@
-"""Saves all that an install needs without a network: the installer, its tools, a lock and wheels."""
+"""Saves all that an install needs offline: the installer, its tools, a lock and wheels."""
 
 import os
 import shutil
 from pathlib import Path
 from typing import Any
 
-from studio_installer import bootstrap, process
+from studio_installer import bootstrap
 from studio_installer.environment import space
-from studio_installer.environment.state import Resolution, render_lock
+from studio_installer.environment.state import Resolution, render_lock, unsealed
 from studio_installer.errors import ConflictError, InputError
 from studio_installer.files import (
     human_size,
+    link_or_copy,
     listing,
     remove_tree,
     sha256_of,
@@ -19,15 +20,17 @@ from studio_installer.files import (
     write_whole,
 )
 from studio_installer.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
-from studio_installer.packages import bundle, fetching, gateway, uv
-from studio_installer.packages.access import child_variables
+from studio_installer.packages import bundle, fetching
+from studio_installer.packages.building import build_wheel
 from studio_installer.packages.catalog import Catalog, Limits
 from studio_installer.packages.lock import Locked
 from studio_installer.pipeline import outcome
+from studio_installer.pipeline.asking import ADDED
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.saving import resolution_of
 from studio_installer.pipeline.situation import Situation, gather
+from studio_installer.policy.loading import files_of
 from studio_installer.policy.wanted import Need
 from studio_installer.request import Request
 from studio_installer.session import Session
@@ -47,10 +50,9 @@ _CONTENTS = (
 
 def run(session: Session) -> dict[str, Any]:
     folder = Path(os.path.abspath(session.options.operand or ""))
-    names = set(listing(folder))
     if (
         (os.path.lexists(folder) and not folder.is_dir())
-        or (names and BUNDLE_FILE not in names)
+        or (listing(folder) and unsealed(folder / BUNDLE_FILE) is None)
         or folder == ROOT
     ):
         raise InputError(
@@ -89,7 +91,11 @@ def run(session: Session) -> dict[str, Any]:
         _put_in_place(draft, folder)
     finally:
         remove_tree(draft)
-    text = f"{folder} holds {len(packages)} packages ({human_size(tree_size(folder))}) for Python {now.host.python} on {now.host.platform}.\nTo install from it:\n  python {folder / 'install.py'}"
+    text = (
+        f"{folder} holds {len(packages)} packages ({human_size(tree_size(folder))}) for Python "
+        f"{now.host.python} on {now.host.platform}.\nTo install from it:\n  python "
+        f"{folder / 'install.py'}"
+    )
     return {**outcome.fields_for(now, plan, changed=(), problems=()), "text": text}
 
 
@@ -97,6 +103,12 @@ def _put_in_place(draft: Path, folder: Path) -> None:
     """Only a bundle's own parts are replaced; whatever else its folder holds stays."""
     folder.mkdir(exist_ok=True)
     (draft / "old").mkdir()
+    if (folder / BUNDLE_FILE).exists():
+        listed = {package.filename for package in bundle.read_bundle(folder).resolution.packages}
+        for name in (
+            set(listing(folder / bundle.WHEELS)) - listed - set(listing(draft / bundle.WHEELS))
+        ):
+            link_or_copy(folder / bundle.WHEELS / name, draft / bundle.WHEELS / name)
     for name in reversed(_CONTENTS):
         if (folder / name).exists():
             (folder / name).rename(draft / "old" / name)
@@ -122,25 +134,15 @@ def _copy_installer(now: Situation, draft: Path) -> Request:
     ignore = shutil.ignore_patterns("__pycache__", ".*", draft.name)
     copy(constraints_folder(), draft / "constraints", ignore=ignore)
     rules = []
-    for number, source in enumerate(map(Path, now.request.rules)):
+    for number, location in enumerate(now.asked.rule_folders):
         rules.append(f"rules/{number}")
         (draft / rules[-1]).mkdir(parents=True)
-        scripts = [
-            Path(smoke.script)
-            for smoke in now.tables.smoke
-            if Path(smoke.script).is_relative_to(source if source.is_dir() else source.parent)
-        ]
-        for path in [*(source.glob("*.toml") if source.is_dir() else [source]), *scripts]:
-            (
-                target := draft
-                / rules[-1]
-                / path.relative_to(source if source.is_dir() else source.parent)
-            ).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, target)
+        for name, path in files_of(Path(location), now.tables).items():
+            write_whole(draft / rules[-1] / name, path.read_bytes())
     profile = now.request.profile
-    if now.profile is not None and os.path.isabs(profile or ""):
+    if now.asked.profile is not None and os.path.isabs(profile or ""):
         copy(
-            now.profile.folder,
+            now.asked.profile.folder,
             draft / "constraints" / "profiles" / "bundled",
             ignore=ignore,
             dirs_exist_ok=True,
@@ -190,7 +192,8 @@ def _copy_tools(now: Situation, catalog: Catalog, folder: Path) -> None:
             down[0]
             if down
             else ConflictError(
-                f"No source has the installer's own tool {pin.name}=={pin.version} for {now.host.platform}.",
+                f"No source has the installer's own tool {pin.name}=={pin.version} for "
+                f"{now.host.platform}.",
                 "Add a source that has it, with --find-links or --index-url.",
             )
         )
@@ -203,7 +206,7 @@ def _copy_wheel(
 ) -> Locked:
     package, path = fetching.fetch(package, catalog, plan.wanted.direct + plan.wanted.constraints)
     if path is None or not package.is_wheel:
-        path = _build(package, path, now, catalog)
+        path = build_wheel(package, path, now.python.base, catalog)
     shutil.copyfile(path, copy := folder / path.name)
     version = path.name.split("-")[1]
     return Locked(
@@ -217,67 +220,6 @@ def _copy_wheel(
         needed_by=package.needed_by,
         asked_as=package.asked_as,
     )
-
-
-def _build(package: Locked, archive: Path | None, now: Situation, catalog: Catalog) -> Path:
-    """A bundle holds wheels alone: the machine that it goes to may have no compiler and no git."""
-    import pip
-
-    folder = now.session.new_folder()
-    address = (
-        archive.as_uri()
-        if archive
-        else f"git+{package.url}@{package.commit}"
-        if package.kind == "vcs"
-        else package.url
-    )
-    address += f"#subdirectory={package.subdirectory}" if package.subdirectory else ""
-    with gateway.shown(catalog) as view:
-        env = {
-            **now.session.child_environment,
-            **child_variables(catalog.sources.settings, now.session.environ),
-        }
-        env |= {
-            "PIP_CONFIG_FILE": os.devnull,
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "TMPDIR": str(folder),
-        }
-        index = view.variables.get("UV_DEFAULT_INDEX")
-        env |= (
-            {"PIP_INDEX_URL": index}
-            if index
-            else {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": view.variables["UV_FIND_LINKS"]}
-        )
-        command = [
-            now.python.base,
-            "-I",
-            str(Path(pip.__file__).with_name("__pip-runner__.py")),
-            "wheel",
-            "--no-deps",
-            "--no-cache-dir",
-            "--no-input",
-            "--use-pep517",
-            "--wheel-dir=out",
-            address,
-        ]
-        status, output = process.run(command, env=env, cwd=folder, cancel=now.session.cancel)
-    now.session.report.log(output)
-    built = listing(folder / "out")
-    if status != 0 or not built:
-        raise (
-            view.errors[0]
-            if view.errors
-            else ConflictError(
-                f"{package.name} could not be built:\n{uv.complaint(output)}",
-                "Choose a version that has a wheel.",
-            )
-        )
-    if catalog.sources.rank(built[0]) is None:
-        raise ConflictError(
-            f"{package.name} exists as source only, and builds here into {built[0]}, which does not run on {now.host.platform}.",
-            "Build its wheel on such a machine, and name that folder with --find-links.",
-        )
-    return folder / "out" / built[0]
 
 
 def _self_contained(planner: Planner, plan: Plan, request: Request) -> Resolution:
@@ -294,7 +236,12 @@ def _self_contained(planner: Planner, plan: Plan, request: Request) -> Resolutio
             *kept,
             *(
                 need._replace(
-                    name=p.name, specifier=f"=={p.version}", url=None, editable=False, hashes=()
+                    name=p.name,
+                    specifier=f"=={p.version}",
+                    url=None,
+                    editable=False,
+                    hashes=(),
+                    stamp="",
                 )
                 for need, p in located
             ),
@@ -305,7 +252,7 @@ def _self_contained(planner: Planner, plan: Plan, request: Request) -> Resolutio
         for name in ("requirements", "constraints", "overrides", "no_deps")
     }
     added = tuple(
-        need._replace(origin="--add of the bundle") if need.origin == "--add" else need
+        need._replace(origin="--add of the bundle") if need.origin == ADDED else need
         for need in fields["requirements"]
     )
     inputs = now.inputs._replace(**{**fields, "requirements": added}, index_options=(), warnings=())  # type: ignore[arg-type]

@@ -19,7 +19,8 @@ def run(session: Session) -> dict[str, Any]:
     runlock.require_idle(venv)
     now = gather(session, venv)
     planner = Planner(now)
-    problems = outcome.problems_of(planner)
+    problems, tolerated = outcome.problems_of(planner)
+    outcome.tolerate(now, tolerated)
     if journal_path(venv).exists():
         problems.insert(0, Problem("interrupted", None, "an earlier run was interrupted"))
     if now.state is None:

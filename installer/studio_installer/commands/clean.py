@@ -7,8 +7,7 @@ from studio_installer.files import human_size, remove_tree, tree_size
 from studio_installer.pipeline.transaction import exclusive
 from studio_installer.session import Session
 
-# By name, as --cache-dir may be a folder that holds other things too. The tools stay: they are
-# small, and without them no run could start offline.
+# The tools stay: they are small, and without them no run could start offline.
 _CACHES = ("wheels", "partial", "metadata", "sources", "bytecode", "unpacked", "profiles")
 
 
@@ -24,11 +23,13 @@ def run(session: Session) -> dict[str, Any]:
     for name in _CACHES:
         remove_tree(session.cache / name)
     lines = [
-        f"Removed {human_size(cached)} from {session.cache}; files that a venv links to stay on disk.",
+        f"Removed {human_size(cached)} from {session.cache}; "
+        "files that a venv links to stay on disk.",
         f"Removed {human_size(kept)} of earlier versions from {venv.root}.",
     ]
     if (aside := venv.root / journal.SET_ASIDE).exists():
         lines.append(
-            f"{aside} ({human_size(tree_size(aside))}) holds files that were not ours; delete it when you have looked."
+            f"{aside} ({human_size(tree_size(aside))}) holds files that were not ours; "
+            "delete it when you have looked."
         )
     return {"text": "\n".join(lines)}

@@ -69,7 +69,8 @@ def _present(package: Locked, plan: Plan, now: Situation) -> list[str]:
     ]
     if package.needed_by:
         lines.append(
-            f"Needed by {', '.join(_with_limit(parent, name, now) for parent in package.needed_by)}."
+            "Needed by "
+            f"{', '.join(_with_limit(parent, name, now) for parent in package.needed_by)}."
         )
     lines += [
         f"Limited to {n.specifier or n.url} by {n.origin}."

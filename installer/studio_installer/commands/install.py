@@ -15,11 +15,12 @@ from studio_installer.session import Session
 def run(session: Session) -> dict[str, Any]:
     with exclusive(session) as venv:
         planner = Planner(gather(session, venv))
-        problems = outcome.problems_of(planner)
+        problems, tolerated = outcome.problems_of(planner)
         session.report.known["problems"] = [problem._asdict() for problem in problems]
         plan = planner.first(resolve=needs_resolution(planner, problems))
         if problems or not _is_proven(planner, plan):
             return _reconcile(planner, plan, problems)
+        outcome.tolerate(planner.situation, tolerated)
         return _leave_alone(planner, plan)
 
 
@@ -34,8 +35,7 @@ def _reconcile(planner: Planner, plan: Plan, problems: list[Problem]) -> dict[st
         bench.clear_the_way()
         plan, report = Proof(planner, bench).run(plan)
         state = saving.commit(planner, bench, plan, report)
-    for problem in saving.remaining_problems(now, bench, plan):
-        outcome.tolerate(now, problem)
+    outcome.tolerate(now, saving.remaining_problems(now, bench, plan))
     mended = [
         problem for problem in problems + bench.problems if problem.key not in state.tolerated
     ]
@@ -84,7 +84,7 @@ def _is_proven(planner: Planner, plan: Plan) -> bool:
     saved = state.resolution
     if tries_gpu(plan.build, now.selection) and state.verified_archs != planner.archs:
         return False
-    if now.profile is not None:
+    if now.asked.profile is not None:
         from studio_installer.pipeline.saving import profile_records
 
         if profile_records(now, plan):

@@ -18,7 +18,7 @@ def run(session: Session) -> dict[str, Any]:
         runlock.require_idle(venv)
     now = gather(session, venv)
     planner = Planner(now)
-    problems = outcome.problems_of(planner)
+    problems, _ = outcome.problems_of(planner)
     if session.options.no_resolve:
         plan = planner.unresolved()
         packages = {

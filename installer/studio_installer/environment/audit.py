@@ -85,63 +85,103 @@ def audit(
     unaudited: Sequence[str] = (),
 ) -> Inventory:
     """`old_prefix` is where the venv was at commit, if it ever had one."""
-    names = listing(root / site)
-    litter = [f"{site}/{name}" for name in names if name.startswith("~")]
-    problems = [
-        Problem("leftover", None, f"{path} was left by an interrupted pip") for path in litter
-    ]
-    known = manifest.dists if manifest else {}
+    names, known = listing(root / site), manifest.dists if manifest else {}
+    problems: list[Problem] = []
     dists, stale = _distributions(root, site, names, known, locked, problems)
     ours = {name: dist for name, dist in dists.items() if known.get(name) is dist}
     owned: dict[str, Entry] = {}
     for dist in ours.values():
         owned.update(dist.files)
     found, touched = integrity.compare(root, owned, deep=deep)
-    damaged = {
-        name: {p: kind for p, kind in found.items() if p in dist.files}
-        for name, dist in ours.items()
+    links = _linked_folders(root, site, found)
+    found |= {
+        path: "missing-file" for link in links for path in owned if path.startswith(f"{link}/")
     }
-    for name in dists.keys() - ours.keys():
-        own = {path: entry for path, entry in dists[name].files.items() if path not in owned}
-        damaged[name] = integrity.compare(root, own, deep=deep).damaged | _dead_metadata(
-            root, dists[name]
-        )
-    contested = _contested({name: dists[name] for name in dists.keys() - ours.keys()}, damaged)
+    damaged = {
+        name: {p: found[p] for p in dist.files.keys() & found.keys()} for name, dist in ours.items()
+    }
+    others = {name: dist for name, dist in dists.items() if name not in ours}
+    for name, dist in others.items():
+        own = {path: entry for path, entry in dist.files.items() if path not in owned}
+        damaged[name] = integrity.compare(root, own, deep=deep).damaged | _dead_metadata(root, dist)
+    contested = _contested(others, damaged)
     if old_prefix is None or not same_folder(old_prefix, root):
         for name, dist in dists.items():
             damaged[name] |= dict.fromkeys(
                 _stale_launchers(root, dist, old_prefix), "stale-launcher"
             )
-    for paths in damaged.values():
-        for path in [
-            p for p in paths if any(fnmatchcase(p, f"{site}/{glob}") for glob in unaudited)
-        ]:
-            del paths[path]
-    damaged = {name: paths for name, paths in damaged.items() if paths}
-    problems += [
-        problem for name in sorted(damaged) for problem in _problems(name, damaged[name], site)
-    ]
+    damaged = _without(damaged, [f"{site}/{pattern}" for pattern in unaudited])
+    stale += [_overlaid(root, ours[name]) for name in ours if f"{ours[name].info}/RECORD" in found]
+    problems += [p for name in sorted(damaged) for p in _problems(name, damaged[name], site)]
+
     folders = {path[: path.rfind("/")] for path in owned if path.startswith(site)}
     since = 0 if deep or manifest is None else manifest.written_ns
-    changed = integrity.folders_changed_since(root, folders, since)
-    for name in dists.keys() - ours.keys():
-        owned.update(dists[name].files)
-    shadows = integrity.shadows(root, changed, owned)
+    for dist in others.values():
+        owned.update(dist.files)
+    shadows = integrity.shadows(root, integrity.folders_changed_since(root, folders, since), owned)
     for path, module in shadows.items():
         owner = next(name for name, dist in dists.items() if module in dist.files)
         problems.append(Problem("stray-file", owner, f"{path} is imported in place of {module}"))
+    litter = [
+        f"{site}/{name}"
+        for name in names
+        if name[0] == "~" and _is_leftover(root, site, name, owned)
+    ]
+    problems += [
+        Problem("leftover", None, f"{path} was left by an interrupted pip") for path in litter
+    ]
     return Inventory(
         dists,
         damaged,
         contested,
-        tuple(stale),
-        tuple(litter),
-        tuple(shadows),
-        tuple(problems),
-        surroundings(root, site),
-        touched,
-        tuple(folders),
+        stale=tuple(stale),
+        litter=tuple(litter),
+        intruders=(*shadows, *links),
+        problems=tuple(problems),
+        surroundings=surroundings(root, site),
+        touched=touched,
+        folders=tuple(folders),
     )
+
+
+def _without(
+    damaged: Mapping[str, dict[str, str]], patterns: list[str]
+) -> dict[str, dict[str, str]]:
+    kept = {
+        name: {
+            p: kind
+            for p, kind in paths.items()
+            if not any(fnmatchcase(p, glob) for glob in patterns)
+        }
+        for name, paths in damaged.items()
+    }
+    return {name: paths for name, paths in kept.items() if paths}
+
+
+def _linked_folders(root: Path, site: str, damaged: Iterable[str]) -> set[str]:
+    """A package swapped for a link to somebody's checkout, which we must not write into."""
+    tops = {
+        path[: path.find("/", len(site) + 1)]
+        for path in damaged
+        if path.count("/") > site.count("/") + 1 and path.startswith(site)
+    }
+    return {top for top in tops if (root / top).is_symlink()}
+
+
+def _overlaid(root: Path, own: Dist) -> Dist:
+    """What a copy of the same version, installed by hand over ours, brought along."""
+    files = read_dist(root, own.info).files
+    listed = {path: entry for path, entry in files.items() if path not in own.files and entry[2]}
+    return own._replace(files=listed)
+
+
+def _is_leftover(root: Path, site: str, name: str, owned: Iterable[str]) -> bool:
+    """pip overwrites the start of a name to set it aside. Not every tilde is its work."""
+    if name.endswith((".dist-info", ".egg-info")) or (root / site / name / "__init__.py").exists():
+        return len(name) > 1
+    tail = name.lstrip("~-.=%0123456789")
+    tops = {path[len(site) + 1 :].partition("/")[0] for path in owned}
+    return bool(tail) and any(len(top) == len(name) and top.endswith(tail) for top in tops)
 
 
 def _distributions(

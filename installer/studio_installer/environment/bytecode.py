@@ -36,6 +36,11 @@ def warm_modules() -> tuple[str, ...]:
     return ()
 
 
+def source_of(compiled: str) -> str:
+    folder, _, name = compiled.partition("/__pycache__/")
+    return f"{folder}/{name.partition('.')[0]}.py"
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -166,6 +171,3 @@ class BytecodeCache:
                 (draft / "index.json").write_text(json.dumps(entries))
                 draft.rename(folder)
             remove_tree(draft)
-
-    def evict(self, sha256: str) -> None:
-        remove_tree(self._folder / sha256[:12])

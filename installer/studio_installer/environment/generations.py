@@ -1,4 +1,4 @@
-"""The packages that the last change of versions displaced, kept so that rollback needs no source."""
+"""What the last change of versions displaced, kept so that rollback needs no source."""
 
 from collections.abc import Mapping
 from pathlib import Path

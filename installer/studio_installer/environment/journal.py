@@ -7,7 +7,7 @@ itself be killed and run again. Removing the journal is the commit.
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from studio_installer import schema
@@ -44,6 +44,11 @@ class Transaction:
         return folder
 
     def move(self, moves: Sequence[Move]) -> None:
+        self._record(moves)
+        for source, target in moves:
+            _rename(self.venv.root, source, target)
+
+    def _record(self, moves: Sequence[Move]) -> None:
         if not moves:
             return
         path = journal_path(self.venv)
@@ -57,8 +62,6 @@ class Transaction:
         except OSError as error:
             raise from_os_error(error, path) from error
         _sync_folder(self.venv.ours)
-        for source, target in moves:
-            _rename(self.venv.root, source, target)
 
     def displace(self, paths: Iterable[str]) -> str:
         """Out of the way until commit. Returns the folder that holds them."""
@@ -75,13 +78,19 @@ class Transaction:
         self.move(moves)
         self.set_aside_paths += moves
 
-    def put(self, files: dict[str, bytes]) -> None:
-
+    def put(self, files: Mapping[str, bytes | None]) -> None:
+        """None removes a file."""
         folder = self.new_folder()
-        for path, data in files.items():
+        written = {path: data for path, data in files.items() if data is not None}
+        for path, data in written.items():
             write_whole(self.venv.root / folder / path, data, durable=True)
         self.displace(files)
-        self.move([(f"{folder}/{path}", path) for path in files])
+        self.move([(f"{folder}/{path}", path) for path in written])
+
+    def claim(self, paths: Iterable[str]) -> None:
+        """Files that a tool made in place, which undoing must take away again."""
+        folder = self.new_folder()
+        self._record([(f"{folder}/{path}", path) for path in paths])
 
     def commit(self) -> None:
         _sync_folder(self.venv.root)
@@ -166,7 +175,8 @@ def _rename(root: Path, source: str, target: str) -> None:
         )
         raise DiskError(
             f"{culprit} is in use, or is protected ({error.strerror}).",
-            "Close the studio and any Python that uses this venv, check that folder's permissions, and run this again.",
+            "Close the studio and any Python that uses this venv, check that folder's "
+            "permissions, and run this again.",
         ) from error
     except OSError as error:
         raise from_os_error(error, root / target) from error

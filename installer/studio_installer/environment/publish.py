@@ -26,7 +26,7 @@ def publish(
     patches: Mapping[str, Entry | None],
     edited: Iterable[str] = (),
 ) -> str:
-    """`patches` are single files to replace, or to remove (None). Returns where the old files went."""
+    """`patches` are single files to replace, or remove (None). Returns where the old went."""
     root = tx.venv.root
     owned = {path for dist in staying for path in dist.files}
     held = {site, *ancestors(site)}

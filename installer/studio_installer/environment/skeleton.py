@@ -1,7 +1,7 @@
-"""The venv apart from its packages: its Python, pyvenv.cfg, activation scripts and start-up hooks."""
+"""The venv apart from its packages: Python, pyvenv.cfg, activation and start-up hooks."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,22 +59,45 @@ def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Skele
             f" (it was made from the Python in {home})" if home else ""
         )
         return Skeleton(None, (Problem("broken-interpreter", None, detail),), rebuild=True)
-    problems = []
-    if "home" not in venv.configuration() or (
-        not hooks_suspected and not same_folder(python.prefix, venv.root)
-    ):
-        problems.append(Problem("broken-venv", None, "pyvenv.cfg is missing or damaged"))
-    activate = venv.root / SCRIPTS / "activate"
-    if old_prefix is not None and not same_folder(old_prefix, venv.root):
-        problems.append(Problem("moved", None, f"the venv was moved or copied from {old_prefix}"))
-    elif old_prefix is not None and not (activate.is_file() and activate.stat().st_size):
-        problems.append(Problem("broken-venv", None, f"{SCRIPTS}/activate is missing or empty"))
+    problems = list(_frame_problems(venv, old_prefix))
+    if not problems and not hooks_suspected and not same_folder(python.prefix, venv.root):
+        problems.append(Problem("broken-venv", None, f"{venv.python} does not know its venv"))
     rebuild = bool(problems)
     fatal, noisy = _bad_hooks(venv, python, env) if hooks_suspected else ([], [])
     problems += [
         Problem("fatal-startup-hook", None, f"{path} stops Python from starting") for path in fatal
     ]
     return Skeleton(python, tuple(problems), rebuild, tuple(fatal), tuple(noisy))
+
+
+def _frame_problems(venv: Venv, old_prefix: str | None) -> Iterator[Problem]:
+    # Without the second key, Python lets the system's packages in.
+    if not {"home", "include-system-site-packages"} <= venv.configuration().keys():
+        yield Problem("broken-venv", None, "pyvenv.cfg is missing or damaged")
+    if old_prefix is None:
+        return
+    if not same_folder(old_prefix, venv.root):
+        yield Problem("moved", None, f"the venv was moved or copied from {old_prefix}")
+    if not is_whole_script(
+        venv.root / SCRIPTS / ("activate.bat" if WINDOWS else "activate")
+    ) or not is_whole_script(venv.root / SCRIPTS / "activate"):
+        yield Problem("broken-venv", None, f"{SCRIPTS}/activate is missing or damaged")
+    if not WINDOWS and not (venv.root / SCRIPTS / "python3").exists():
+        yield Problem("broken-venv", None, f"{SCRIPTS}/python3 is missing")
+
+
+def is_whole_script(path: Path) -> bool:
+    """People edit these, so only what no edit does counts as damage."""
+    data = path.read_bytes() if path.is_file() else b""
+    return bool(data) and b"\0" not in data
+
+
+def hooks_in(site: Path) -> list[str]:
+    return [
+        name
+        for name in listing(site)
+        if name.endswith(".pth") or name.removesuffix(".py") in _HOOK_MODULES
+    ]
 
 
 def _bad_hooks(
@@ -84,11 +107,7 @@ def _bad_hooks(
     from studio_installer.tasks import in_parallel
 
     site = site_packages(python.short)
-    hooks = [
-        name
-        for name in listing(venv.root / site)
-        if name.endswith(".pth") or name.removesuffix(".py") in _HOOK_MODULES
-    ]
+    hooks = hooks_in(venv.root / site)
 
     def attempt(name: str) -> process.Finished:
         command = [str(venv.python), "-I", "-B", "-S", "-c", _TRY_HOOK, str(venv.root / site), name]
@@ -133,7 +152,10 @@ def create(
     )
     if status != 0:
         if "returned an invalid response" in output:
-            message = f"A start-up hook (sitecustomize or a .pth file) of {python.base} prints text, which uv cannot read past."
+            message = (
+                f"A start-up hook (sitecustomize or a .pth file) of {python.base} prints text, "
+                "which uv cannot read past."
+            )
             raise InputError(message, "Silence it, or choose another Python with --python.")
         raise DiskError(
             f"Could not create the venv {venv.root}:\n{uv.complaint(output)}",

@@ -1,4 +1,4 @@
-"""Checks each volume before the large downloads, so that a full disk costs seconds and not an hour."""
+"""Checks each volume before the downloads, so that a full disk costs seconds, not an hour."""
 
 import os
 import shutil
@@ -26,5 +26,8 @@ def require_space(needs: Iterable[tuple[Path, int]]) -> None:
     for path, size in volumes.values():
         free = shutil.disk_usage(_existing(path)).free
         if size > free:
-            message = f"Not enough space for {path}: about {human_size(size)} is needed, and {human_size(free)} is free."
+            message = (
+                f"Not enough space for {path}: about {human_size(size)} is needed, and "
+                f"{human_size(free)} is free."
+            )
             raise DiskError(message, FREE_SPACE)

@@ -1,5 +1,7 @@
 """What a venv remembers. It is kept twice, with a checksum, because it can be damaged too."""
 
+import contextlib
+import io
 import json
 import zlib
 from pathlib import Path
@@ -18,7 +20,8 @@ from studio_installer.request import Request
 
 STATE_FORMAT = 1
 STATE_FILES = (f"{OURS}/state.json", f"{OURS}/state-copy.json")
-MANIFEST_FILE = f"{OURS}/files.json"
+MANIFEST_FILE = f"{OURS}/files.jsonl"
+RULES_COPY = f"{OURS}/rules"
 PENDING_REQUEST = f"{OURS}/request.json"
 
 
@@ -35,6 +38,7 @@ class Resolution(NamedTuple):
     archs: tuple[str, ...] = ()
     given_up: dict[str, str] = {}
     """Optional needs that could not be met, with the reason."""
+    carried: Inputs | None = None
 
 
 class State(NamedTuple):
@@ -42,7 +46,6 @@ class State(NamedTuple):
     prefix: str
     interpreter: str = ""
     observed: dict[str, Any] = {}
-    compile_options: dict[str, Any] = {}
     verified: str = ""
     verified_archs: tuple[str, ...] | None = None
     """None if no GPU was tried."""
@@ -160,9 +163,37 @@ def render_lock(resolution: Resolution, paths: dict[str, str] | None = None) -> 
     )
 
 
+def render_manifest(manifest: Manifest) -> bytes:
+    """A line for each package, so that a large venv is never in memory twice over."""
+    head = {
+        "format": STATE_FORMAT,
+        "written_ns": manifest.written_ns,
+        "bytecode": manifest.bytecode,
+    }
+    data = io.BytesIO()
+    checksum = 0
+    for record in (head, *manifest.dists.values()):
+        line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
+        data.write(line)
+        checksum = zlib.crc32(line, checksum)
+    data.write(b"%d\n" % checksum)
+    return data.getvalue()
+
+
 def load_manifest(venv: Venv) -> Manifest | None:
-    data = unsealed(venv.root / MANIFEST_FILE)
-    if data is None:
-        return None
-    dists, bytecode, written_ns = data
-    return Manifest({name: Dist(*fields) for name, fields in dists.items()}, bytecode, written_ns)
+    """None if it is missing or damaged."""
+    path = venv.root / MANIFEST_FILE
+    dists: dict[str, Dist] = {}
+    with (
+        contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError),
+        open(path, "rb") as lines,
+    ):
+        head = json.loads(line := lines.readline())
+        schema.check_format(head, STATE_FORMAT, path)
+        checksum = zlib.crc32(line)
+        for line in lines:
+            if line == b"%d\n" % checksum:
+                return Manifest(dists, head["bytecode"], head["written_ns"])
+            dist = Dist(*json.loads(line))
+            dists[dist.name], checksum = dist, zlib.crc32(line, checksum)
+    return None

@@ -179,7 +179,10 @@ class Unpacker:
     def _failure(self, output: str) -> DiskError | InputError:
         text = uv.complaint(output)
         if "returned an invalid response" in output:
-            message = f"A start-up hook (sitecustomize or a .pth file) of {self._venv.python} prints text, which uv cannot read past."
+            message = (
+                f"A start-up hook (sitecustomize or a .pth file) of {self._venv.python} prints "
+                "text, which uv cannot read past."
+            )
             return InputError(message, "Silence it, or choose another Python with --python.")
         if "os error" not in output:
             return InputError(
@@ -201,7 +204,7 @@ def _as_it_is(root: Path, dist: Dist) -> Dist:
 
 
 def _tidy(info: Path, package: Locked) -> None:
-    """Drops uv's timestamps, so that equal installs are equal, and names a download's real origin."""
+    """Drops uv's timestamps, so that equal installs are equal; names a download's origin."""
     if not (info / "RECORD").is_file():
         return
     replaced = {f"{info.name}/uv_cache.json": ""}

@@ -1,4 +1,4 @@
-"""Describes the interpreter that runs it. Other Pythons run it as a script, so: standard library."""
+"""Describes the interpreter that runs it. Any Python may: keep to the standard library."""
 
 import os
 import sys

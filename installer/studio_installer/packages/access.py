@@ -7,15 +7,13 @@ from urllib.parse import unquote_to_bytes
 
 from studio_installer.packages.settings import Settings
 from studio_installer.packages.urls import host_of
-from studio_installer.redact import without_userinfo
+from studio_installer.redact import escape_userinfo, without_userinfo
 
 
 def normal_proxy(proxy: str) -> str:
     """Desktop settings write `socks://`, and people leave the scheme out."""
-    scheme, separator, rest = proxy.partition("://")
-    if not separator:
-        return f"http://{proxy}"
-    return f"socks5h://{rest}" if scheme == "socks" else proxy
+    proxy = escape_userinfo(proxy if "://" in proxy else f"http://{proxy}")
+    return proxy.replace("socks://", "socks5h://", 1)
 
 
 def proxy_for(url: str, settings: Settings) -> str | None:
@@ -41,7 +39,6 @@ def _own_authorization(url: str) -> str | None:
 def authorization(url: str, settings: Settings, environ: Mapping[str, str]) -> str | None:
     """Credentials go to the host that they were given for, and never from https down to http."""
     import netrc
-    import os.path
 
     same_host = [
         known
@@ -52,7 +49,8 @@ def authorization(url: str, settings: Settings, environ: Mapping[str, str]) -> s
     ]
     if same_host:
         closest = max(
-            same_host, key=lambda known: len(os.path.commonprefix([without_userinfo(known), url]))
+            same_host,
+            key=lambda known: (url.startswith(bare := without_userinfo(known)), len(bare)),
         )
         return _own_authorization(url) or _own_authorization(closest)
     with contextlib.suppress(OSError, ValueError, netrc.NetrcParseError):

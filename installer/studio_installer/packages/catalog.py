@@ -40,7 +40,7 @@ class Catalog:
         at_hand: Iterable[PackageFile] = (),
         limits: Limits | None = None,
     ) -> None:
-        """`at_hand` are versions that stay on offer whatever the sources say: the installed ones."""
+        """`at_hand` stay on offer whatever the sources say: the installed versions."""
         self.sources = sources
         self._tables, self._offer, self._limits = tables, offer, limits or Limits()
         self._at_hand = {file.name: file for file in at_hand}

@@ -80,10 +80,14 @@ class _Transfer:
                 raise TransientError(
                     f"A web page arrived in place of {self._subject}.", _SIGN_IN, retries=2
                 )
-            message = f"{self._subject} arrived damaged: its hash is {sha256}, not {self._file.sha256 or 'that of an archive'}."
+            message = (
+                f"{self._subject} arrived damaged: its hash is {sha256}, not "
+                f"{self._file.sha256 or 'that of an archive'}."
+            )
             raise TransientError(
                 message,
-                "A proxy or mirror may hold a bad copy. If the file was replaced there, use --upgrade.",
+                "A proxy or mirror may hold a bad copy. If the file was replaced there, use "
+                "--upgrade.",
                 retries=2,
             )
         return sha256

@@ -71,7 +71,10 @@ def explain_failure(
         fix = (
             f"{cause.message} {cause.fix}"
             if cause
-            else "Choose a version that has a wheel for this platform, or install what its build needs."
+            else (
+                "Choose a version that has a wheel for this platform, or install what its build "
+                "needs."
+            )
         )
         return UnresolvableError(
             "\n".join(["A package could not be built or read:", text, *lines]), fix, output
@@ -88,7 +91,10 @@ def explain_failure(
     if sources.offline and any(source.remote for asked in missing.values() for source in asked):
         lines.append("Offline, an index has only what is in the cache.")
     searched = ", ".join(map(str, sources.settings.sources))
-    fix = f"Loosen one of these requirements, or replace what a package declares with --override. Sources: {searched}."
+    fix = (
+        "Loosen one of these requirements, or replace what a package declares with --override. "
+        f"Sources: {searched}."
+    )
     if missing:
         fix = "Check the spelling, or add a source with --index-url or --find-links."
     return UnresolvableError(

@@ -41,7 +41,10 @@ def fetch(
                 for name in algorithms
             }
             if found.isdisjoint(need.hashes):
-                message = f"{need.origin}: the hash of {file.filename} is {min(found)}, which is not listed."
+                message = (
+                    f"{need.origin}: the hash of {file.filename} is {min(found)}, which is not "
+                    "listed."
+                )
                 raise InputError(message, "If you trust this file, add its hash there.")
     return package._replace(sha256=file.sha256, size=file.size), path
 
@@ -56,7 +59,8 @@ def _checked(package: Locked, file: PackageFile, sources: Sources) -> tuple[Path
     path, whole = sources.fetch(file)
     if package.sha256 not in (None, whole.sha256):
         raise InputError(
-            f"{path} is damaged or was replaced: its hash is {whole.sha256}, and the lock has {package.sha256}.",
+            f"{path} is damaged or was replaced: its hash is {whole.sha256}, and the lock has "
+            f"{package.sha256}.",
             "Copy it again. If it was replaced on purpose, use --upgrade.",
         )
     return path, whole
@@ -79,7 +83,10 @@ def download_sizes(packages: Sequence[Locked], sources: Sources) -> dict[str, in
     )
     if sizes and not sources.offline:
         total = sum(sizes.values())
-        message = f"To download: {len(sizes)} {'file' if len(sizes) == 1 else 'files'}, {human_size(total)}."
+        message = (
+            f"To download: {len(sizes)} {'file' if len(sizes) == 1 else 'files'}, "
+            f"{human_size(total)}."
+        )
         sources.session.report.decision("download", message, bytes=total)
     return sizes
 

@@ -105,7 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(200, body)
         self._answer(200, length=path.stat().st_size)
         with open(path, "rb") as data:
-            shutil.copyfileobj(data, self.wfile)
+            return shutil.copyfileobj(data, self.wfile)
 
     def _answer(self, status: int, body: bytes = b"", length: int | None = None) -> None:
         self.send_response(status)

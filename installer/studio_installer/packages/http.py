@@ -48,7 +48,10 @@ class TransientError(NetworkError):
 class StatusError(NetworkError):
     def __init__(self, url: str, status: int) -> None:
         fixes = {
-            401: "Give credentials in the URL (https://user:token@host/...) or in ~/.netrc. They are never saved, so every run that downloads needs them.",
+            401: (
+                "Give credentials in the URL (https://user:token@host/...) or in ~/.netrc. "
+                "They are never saved, so every run that downloads needs them."
+            ),
             403: "Check the credentials, and whether this network blocks that host.",
             407: "Give the proxy's credentials: HTTPS_PROXY=http://user:password@host:port.",
         }
@@ -111,7 +114,7 @@ class Http:
     def open(
         self, url: str, headers: Mapping[str, str], method: str = "GET"
     ) -> Iterator[httpx.Response]:
-        """One try. Redirects are followed here, so that each host gets its own proxy and credentials."""
+        """One try. We follow redirects, so each host gets its own proxy and credentials."""
         for _ in range(_MAX_REDIRECTS):
             self._session.check_cancelled()
             proxy, host = proxy_for(url, self._settings), host_of(url)
@@ -213,7 +216,8 @@ def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) ->
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
         return NetworkError(
             f"The TLS certificate of {host} is not trusted: {error}.",
-            "If your company inspects TLS, get its root certificate and set SSL_CERT_FILE, or pip's "
+            "If your company inspects TLS, get its root certificate and set SSL_CERT_FILE, or "
+            "pip's "
             "`cert`, to that file. Otherwise check this computer's clock.",
         )
     unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)

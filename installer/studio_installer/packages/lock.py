@@ -23,6 +23,7 @@ class Locked(NamedTuple):
     commit: str | None = None
     subdirectory: str | None = None
     editable: bool = False
+    stamp: str = ""
     needed_by: tuple[str, ...] = ()
     asked_as: str | None = None
     """The key of the need that named it by URL."""
@@ -30,6 +31,11 @@ class Locked(NamedTuple):
     @property
     def is_wheel(self) -> bool:
         return self.filename.endswith(".whl")
+
+    @property
+    def tree(self) -> tuple[object, ...]:
+        """What identifies a source tree."""
+        return self.url, self.commit, self.subdirectory, self.editable, self.stamp
 
     def as_file(self) -> "PackageFile":
         from studio_installer.packages.listing import PackageFile

@@ -1,4 +1,4 @@
-"""The torch wheels that really exist for a selection, best first. The tables rank; an index confirms."""
+"""The torch wheels that really exist, best first. The tables rank; an index confirms."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -191,7 +191,8 @@ class TorchOffers:
         seen = sorted(self._unusable, key=numbers)[-4:]
         places = ", ".join(dict.fromkeys(map(str, self._asked))) or "no source"
         message = (
-            f"No usable {title} build of torch{self._selection.wishes.torch} for Python {sources.host.python_release} is in: {places}."
+            f"No usable {title} build of torch{self._selection.wishes.torch} for Python "
+            f"{sources.host.python_release} is in: {places}."
             + (f" There is only {', '.join(seen)}." if seen else "")
         )
         wanted = self._selection.builds[0].version if self._selection.builds else "a build"

@@ -5,15 +5,17 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 
 from studio_installer.errors import InputError
+from studio_installer.files import key_of
 from studio_installer.host.model import Host
 from studio_installer.names import normalize
 from studio_installer.packages.platforms import marker_environment
 from studio_installer.packages.urls import filename_of, local_path
 from studio_installer.policy.wanted import Need
+from studio_installer.redact import escape_userinfo
 from studio_installer.request import absolute, is_url
 from studio_installer.textfile import read_text
 
@@ -37,7 +39,11 @@ _EXAMPLE = "Write one requirement on a line, such as peft>=0.17."
 class Reader:
     """Collects what a set of files says, for one host."""
 
-    def __init__(self, host: Host, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, host: Host, environ: Mapping[str, str], installed: Iterable[Need] = ()
+    ) -> None:
+        """The files and folders of `installed` needs may be gone by now."""
+        self._stamps = {need.url: need.stamp for need in installed if need.url}
         self._markers = marker_environment(host)
         self._environ = environ
         self._read: set[tuple[str, bool]] = set()
@@ -62,13 +68,8 @@ class Reader:
             need, marker = _parse(text, origin, folder)
             if marker is not None and not marker.evaluate(self._markers):
                 return None
-        except (
-            InvalidRequirement,
-            InvalidMarker,
-            UndefinedComparison,
-            UndefinedEnvironmentName,
-            RecursionError,
-        ) as error:
+            path = local_path(need.url or "")
+        except (ValueError, KeyError, RecursionError) as error:
             cause = (
                 "it is nested too deeply"
                 if isinstance(error, RecursionError)
@@ -77,12 +78,15 @@ class Reader:
             raise InputError(
                 f"{origin}: cannot read '{text[:200]}': {cause}.", _hint(text)
             ) from error
-        path = need.url and local_path(need.url)
-        if path and not os.path.exists(path):
-            fix = "Correct the path. If this line is from another machine's freeze, give name==version."
-            raise InputError(f"{origin}: {path} does not exist.", fix)
-        editable_folder = bool(editable and path and os.path.isdir(path))
-        return need._replace(editable=editable_folder, hashes=_hashes(options, origin))
+        need = need._replace(hashes=_hashes(options, origin))
+        if path is None:
+            return need
+        if os.path.exists(path):
+            return need._replace(editable=bool(editable) and path.is_dir(), stamp=_stamp(path))
+        if need.url in self._stamps:
+            return need._replace(editable=bool(editable), stamp=self._stamps[need.url])
+        fix = "Correct the path. If it is from another machine's freeze, give name==version."
+        raise InputError(f"{origin}: {path} does not exist.", fix)
 
     def _file(
         self, path: str, constraint: bool, chain: tuple[tuple[str, str], ...]
@@ -108,13 +112,12 @@ class Reader:
         try:
             content = read_text(path)
         except InputError as error:
-            raise (
-                InputError(f"{chain[-1][1]}: {error.message}", error.fix) if chain else error
-            ) from None
+            error.message = f"{chain[-1][1]}: {error.message}" if chain else error.message
+            raise
         for number, text in _logical_lines(content, path):
             origin = f"{path}, line {number}"
             text = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda m: self._environ.get(m[1]) or m[0], text)
-            folder = os.path.dirname(path)
+            text, folder = escape_userinfo(text), os.path.dirname(path)
             if text.startswith("-") and not re.match(r"-e|--editable", text):
                 yield from self._options(text, folder, constraint, (*chain, (real, origin)))
             elif need := self.line(text, origin, folder):
@@ -233,6 +236,14 @@ def _as_url(location: str, folder: str) -> str:
         if is_url(location)
         else Path(_beside(location, folder)).as_uri()
     )
+
+
+def _stamp(path: Path) -> str:
+    """Changes with an archive, or with what a source tree says of its own dependencies."""
+    if path.is_file():
+        return f"{path.stat().st_size} {path.stat().st_mtime_ns}"
+    files = (path / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    return key_of(b"".join(file.read_bytes() for file in files if file.is_file()))[:16]
 
 
 def _hashes(options: list[str], origin: str) -> tuple[str, ...]:

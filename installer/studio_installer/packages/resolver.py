@@ -52,7 +52,7 @@ class Resolver:
         self._catalog, self._tables, self._python, self._foreign = catalog, tables, python, foreign
         self._direct: dict[str, Locked] = {}
         self._fetched: dict[str, Locked] = {}
-        self._asked_as: dict[str, str] = {}
+        self._by_url: dict[str, Need] = {}
         self.locate = Once(self._located)
 
     def resolve(self, wanted: Wanted, preferred: Mapping[str, str]) -> tuple[Locked, ...]:
@@ -62,7 +62,8 @@ class Resolver:
             self._prepared(wanted.overrides),
         )
         overridden = {need.name for need in overrides}
-        # A package without its dependencies may be a dependency itself, and then must be the same one.
+        # A package without its dependencies may be a dependency itself, and then must be the same
+        # one.
         files = {
             "--constraints": [
                 need._replace(extras=(), editable=False)
@@ -75,13 +76,14 @@ class Resolver:
         locked = self._compile(requirements, files, preferred) if requirements else {}
         if alone := [need for need in no_deps if need.name not in locked]:
             locked |= self._compile(alone, files, preferred, "--no-deps")
-        return tuple(
-            locked[name]._replace(asked_as=self._asked_as.get(name)) for name in sorted(locked)
-        )
+        for name in self._by_url.keys() & locked.keys():
+            need = self._by_url[name]
+            locked[name] = locked[name]._replace(asked_as=need.key, stamp=need.stamp)
+        return tuple(locked[name] for name in sorted(locked))
 
     def _prepared(self, needs: Iterable[Need]) -> list[Need]:
         located = [(need, self.locate(need) if need.url else need) for need in needs]
-        self._asked_as.update({found.name: need.key for need, found in located if need.url})
+        self._by_url.update({found.name: need for need, found in located if need.url})
         return [found for _, found in located]
 
     def _located(self, need: Need) -> Need:

@@ -1,7 +1,7 @@
 """Where packages come from and how to get there: pip's configuration, the files, and our flags."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
@@ -10,7 +10,7 @@ from studio_installer.errors import InputError
 from studio_installer.names import normalize
 from studio_installer.packages.urls import as_url, local_path
 from studio_installer.policy.wanted import Inputs
-from studio_installer.redact import without_userinfo
+from studio_installer.redact import escape_userinfo, without_userinfo
 from studio_installer.request import Request
 
 DEFAULT_INDEX = "https://pypi.org/simple"
@@ -60,7 +60,7 @@ def pip_configuration() -> dict[str, str]:
         raise InputError(f"pip's configuration is broken: {error}", "Correct that file.") from error
     values = {key: value for _, file in configuration.items() for key, value in file.items()}
     return {
-        key.removeprefix(section).replace("default-timeout", "timeout"): value
+        key.removeprefix(section).replace("default-timeout", "timeout"): escape_userinfo(value)
         for section in ("global.", "install.", ":env:.")
         for key, value in values.items()
         if key.startswith(section) and value
@@ -74,14 +74,8 @@ def _locations(text: str) -> list[str]:
 
 
 def settings_for(
-    request: Request,
-    inputs: Inputs,
-    pip: Mapping[str, str],
-    environ: Mapping[str, str],
-    first: Iterable[str] = (),
+    request: Request, inputs: Inputs, pip: Mapping[str, str], environ: Mapping[str, str]
 ) -> Settings:
-    """`first` are folders that come before every configured source."""
-
     def from_files(option: str) -> list[str]:
         return [value for name, value in inputs.index_options if name == f"--{option}"]
 
@@ -95,7 +89,7 @@ def settings_for(
     indexes = [next(filter(None, mains)), *from_both("extra-index-url")]
     if from_files("no-index") or (is_true(pip.get("no-index", "")) and not request.index_url):
         indexes = []
-    links = [*first, *request.find_links, *from_both("find-links")]
+    links = [*request.find_links, *from_both("find-links")]
     mirror = request.torch_index_url
     mirrors = dict(entry.split("=", 1) for entry in request.index_mirrors)
     every_url = [*filter(None, (mirror, *mains)), *indexes, *links, *mirrors.values()]

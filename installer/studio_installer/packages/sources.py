@@ -24,7 +24,10 @@ from studio_installer.tasks import Once
 if TYPE_CHECKING:
     from studio_installer.packages.http import Http
 
-_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.2, text/html; q=0.01"
+_ACCEPT = (
+    "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.2, text/html; "
+    "q=0.01"
+)
 # Below this, one download costs less than the round trips for its metadata alone.
 _SMALL_WHEEL = 1024 * 1024
 
@@ -179,7 +182,10 @@ class Sources:
 
     def _download(self, file: PackageFile) -> PackageFile:
         if self.offline:
-            message = f"{file.filename} is not in the cache, and {host_of(file.url)} may not be asked offline."
+            message = (
+                f"{file.filename} is not in the cache, and {host_of(file.url)} may not be asked "
+                "offline."
+            )
             raise NetworkError(
                 message, "Run without --offline, or put that file in a --find-links folder."
             )

@@ -16,7 +16,7 @@ _MARKS = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
 
 
 def declared(version_file: str, metadata_version: str, tables: Tables) -> tuple[str | None, str]:
-    """The backend and variant in torch/version.py, which only assigns literals and needs no import."""
+    """The backend and variant in torch/version.py, which holds only literals."""
     values = dict(re.findall(r"""(?m)^(\w+)\b[^=\n]*=\s*['"]([^'"]+)['"]""", version_file))
     variant = label(metadata_version) or label(values.get("__version__", ""))
     marked = next((backend for name, backend in _MARKS.items() if name in values), None)
@@ -84,7 +84,8 @@ def adopt(situation: Situation) -> tuple[Build, dict[str, Any]] | None:
         and verification.cause_of(failure, situation) is None
     ):
         situation.session.report.warning(
-            f"The installed torch {build.version} cannot compute here, and is replaced: {failure.error}"
+            f"The installed torch {build.version} cannot compute here, and is replaced: "
+            f"{failure.error}"
         )
         return None
     # An import can fail for want of a dependency, which the run may yet supply.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from studio_installer.environment import generations, runtime_package, skeleton
 from studio_installer.environment.audit import Inventory, Problem, same_version
@@ -67,28 +68,34 @@ class Workbench:
 
     def clear_the_way(self) -> None:
         """uv has to start the venv's Python, so that comes first."""
-        now, venv = self._now, self.tx.venv
         self.tx.set_aside(self.inventory.intruders)
         self.tx.displace(self.inventory.litter)
-        if now.skeleton.rebuild:
-            system_packages = venv.configuration().get("include-system-site-packages") == "true"
-            generated, scripts = skeleton.skeleton_files(venv)
-            # People keep their own settings in the activation scripts.
-            whole = [
-                path
-                for path in scripts
-                if (venv.root / path).is_file() and (venv.root / path).stat().st_size
-            ]
-            if any(problem.kind == "moved" for problem in now.skeleton.problems):
-                self.tx.set_aside(
-                    [path for path in whole if path.endswith(("/activate", "/activate.bat"))]
-                )
-                whole = []
-            old = self.tx.displace(generated + scripts)
-            skeleton.create(venv, now.python, now.session, system_packages=system_packages)
-            self.tx.displace(whole)
-            self.tx.move([(f"{old}/{path}", path) for path in whole])
         self.inventory = self.inventory._replace(intruders=(), litter=())
+        if self._now.skeleton.rebuild:
+            self._rebuild_skeleton()
+
+    def _rebuild_skeleton(self) -> None:
+        now, tx, venv = self._now, self.tx, self.tx.venv
+        system_packages = venv.configuration().get("include-system-site-packages") == "true"
+        generated, scripts = skeleton.skeleton_files(venv)
+        # People keep their own settings in the activation scripts, and wrap the interpreter.
+        edited = [path for path in scripts if skeleton.is_whole_script(venv.root / path)]
+        links = {path for path in generated if (venv.root / path).is_symlink()}
+        tx.set_aside(
+            [
+                path
+                for path in set(generated[1:]) - links
+                if skeleton.is_whole_script(venv.root / path)
+            ]
+        )
+        if any(problem.kind == "moved" for problem in now.skeleton.problems):
+            tx.set_aside([path for path in edited if path.endswith(("/activate", "/activate.bat"))])
+            edited = []
+        old = tx.displace(generated + scripts)
+        skeleton.create(venv, now.python, now.session, system_packages=system_packages)
+        tx.claim(path for part in skeleton.skeleton_files(venv) for path in part)
+        tx.displace(edited)
+        tx.move([(f"{old}/{path}", path) for path in edited])
 
     def apply(
         self, plan: Plan, changes: Changes | None = None, kept: Mapping[str, Kept] | None = None
@@ -190,8 +197,16 @@ class Workbench:
         if package.kind != "adopted":
             return package
         dist = self.inventory.dists.get(package.name)
-        from_a_url = dist is not None and f"{dist.info}/direct_url.json" in dist.files
-        file = catalog.find(package.name, package.version) if required or not from_a_url else None
+        file = catalog.find(package.name, package.version)
+        origin = self.tx.venv.root / (dist.info if dist else "") / "direct_url.json"
+        # What came from a URL or a folder may be a fork, unless it is that very wheel.
+        if (
+            file
+            and not required
+            and origin.is_file()
+            and quote(file.filename).encode() not in origin.read_bytes()
+        ):
+            file = None
         if file is not None and (
             required
             or (file.is_wheel and (not catalog.sources.offline or catalog.sources.is_here(file)))
@@ -203,8 +218,10 @@ class Workbench:
         if required and not (dist and dist.version == package.version and only_launchers):
             error: InstallError | None = next(iter(catalog.sources.down.values()), None)
             raise error or ConflictError(
-                f"{package.name} {package.version} must be installed again, and no source offers it.",
-                "Name a folder that has it with --find-links, or move to another version with --upgrade.",
+                f"{package.name} {package.version} must be installed again, and no source offers "
+                "it.",
+                "Name a folder that has it with --find-links, or move to another version with "
+                "--upgrade.",
             )
         self.unmended.add(package.name)
         return None

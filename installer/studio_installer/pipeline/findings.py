@@ -15,7 +15,6 @@ from studio_installer.policy.versions import within
 from studio_installer.policy.wanted import Need, Wanted
 
 NEEDS_RESOLUTION = ("unmet-dependency", "mismatched-package")
-_GPU_LIBRARIES = r"lib(torch|c10|cudnn|cublas|cudart|nvJitLink|nccl|cusparse|amdhip64|rocblas)"
 
 
 def users_own(situation: Situation, inventory: Inventory, last: Plan | None = None) -> set[str]:
@@ -94,7 +93,7 @@ def stray_problems(
 def needs_of_the_venv(
     situation: Situation, inventory: Inventory, wanted: Wanted, last: Plan | None
 ) -> list[Need]:
-    """The user's own packages stay usable: their companions follow torch, and their needs are met."""
+    """The user's packages stay usable: companions follow torch, and needs are met."""
     asked = {need.name for need in wanted.direct} | {skip.name for skip in wanted.skips}
     companions = users_own(situation, inventory, last) & situation.tables.companions
     needs = [Need(name, "the venv", optional=True) for name in sorted(companions)]
@@ -108,13 +107,20 @@ def shell_warnings(situation: Situation) -> Iterator[str]:
     for folder in filter(None, environ.get("PYTHONPATH", "").split(os.pathsep)):
         names = {name.removesuffix(".py") for name in listing(folder)}
         if hidden := sorted(names & {package.name for package in situation.tables.package}):
-            yield f"PYTHONPATH has its own {', '.join(hidden)} in {folder}, which will hide the venv's. Unset it before you train."
+            yield (
+                f"PYTHONPATH has its own {', '.join(hidden)} in {folder}, which will hide the "
+                "venv's. Unset it before you train."
+            )
     if environ.get("PYTHONHOME"):
         yield "PYTHONHOME is set, which stops a venv from working. Unset it before you train."
+    libraries = "|".join(b.libraries for b in situation.tables.backend if b.libraries)
     for folder in filter(None, environ.get("LD_LIBRARY_PATH", "").split(":")):
-        if rivals := [name for name in listing(Path(folder)) if re.match(_GPU_LIBRARIES, name)]:
-            yield f"LD_LIBRARY_PATH has {rivals[0]} in {folder}, which torch may load in place of its own. If it fails, unset that."
-    if environ.get("HSA_OVERRIDE_GFX_VERSION") and any(
-        gpu.vendor == "amd" for gpu in situation.host.gpus
-    ):
-        yield "HSA_OVERRIDE_GFX_VERSION disguises the GPU, but this build is chosen for the real one. Unset it."
+        if rivals := [name for name in listing(Path(folder)) if re.match(libraries, name)]:
+            yield (
+                f"LD_LIBRARY_PATH has {rivals[0]} in {folder}, which torch may load in place of "
+                "its own. If it fails, unset that."
+            )
+    vendors = {gpu.vendor for gpu in situation.host.gpus}
+    for backend in (backend for backend in situation.tables.backend if backend.vendor in vendors):
+        for name in filter(environ.get, backend.disguises):
+            yield f"{name} disguises the GPU, but this build is chosen for the real one. Unset it."

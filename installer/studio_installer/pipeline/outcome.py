@@ -13,8 +13,7 @@ from studio_installer.policy.rules import RUNTIME_FACTS
 from studio_installer.policy.wanted import Skip
 
 
-def problems_of(planner: Planner) -> list[Problem]:
-    """All that is wrong with the venv, less what earlier repairs could not mend."""
+def _all_problems(planner: Planner) -> list[Problem]:
     now, state = planner.situation, planner.situation.state
     problems = list(now.inventory.problems)
     if state is None:
@@ -38,16 +37,25 @@ def problems_of(planner: Planner) -> list[Problem]:
         problems += findings.stray_problems(now, now.inventory, planner.wanted(build, observed))
     if runtime_package.NAME not in now.inventory.dists:
         problems.append(Problem("missing-package", runtime_package.NAME, "it is not installed"))
+    return problems
+
+
+def problems_of(planner: Planner) -> tuple[list[Problem], list[Problem]]:
+    """What is wrong with the venv, and what earlier repairs have found that they cannot mend."""
+    problems, state = _all_problems(planner), planner.situation.state
+    tolerated = [problem for problem in problems if state and problem.key in state.tolerated]
+    return [problem for problem in problems if problem not in tolerated], tolerated
+
+
+def tolerate(now: Situation, problems: Iterable[Problem]) -> None:
     for problem in problems:
-        if problem.key in state.tolerated:
-            tolerate(now, problem)
-    return [problem for problem in problems if problem.key not in state.tolerated]
-
-
-def tolerate(now: Situation, problem: Problem) -> None:
-    now.session.report.warning(
-        f"{problem.package}, which we did not install and cannot mend: {problem.detail}."
-    )
+        hint = f" `--add {problem.package}` resolves it with the rest." * (
+            problem.kind == "unmet-dependency"
+        )
+        now.session.report.warning(
+            f"{problem.package} is not in the lock, and could not be mended: "
+            f"{problem.detail}.{hint}"
+        )
 
 
 def skipped_in(plan: Plan, now: Situation) -> list[Skip]:

@@ -55,7 +55,7 @@ def changes_for(
     *,
     rebuild: bool = False,
 ) -> Changes:
-    """`origins` says what each installed package came from; `disposable` are ours, and nobody's need."""
+    """`origins`: where installed packages came from. `disposable`: ours, and nobody's need."""
     dists, locked = inventory.dists, plan.versions
 
     def differs(package: Locked) -> bool:
@@ -63,11 +63,7 @@ def changes_for(
         if dist is None or (package.version and not same_version(dist.version, package.version)):
             return True
         if package.kind in ("vcs", "directory"):
-            same = origin and (origin.url, origin.commit, origin.editable) == (
-                package.url,
-                package.commit,
-                package.editable,
-            )
+            same = origin and origin.tree == package.tree
             return not same or (rebuild and package.kind == "directory")
         if origin is None or not (origin.sha256 and package.sha256):
             return package.kind == "archive" or bool(

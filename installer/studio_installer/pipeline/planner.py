@@ -7,19 +7,13 @@ from typing import TYPE_CHECKING, Any
 from studio_installer.environment.audit import Inventory
 from studio_installer.errors import ConflictError, InstallError
 from studio_installer.names import label, numbers
-from studio_installer.pipeline.inputs import open_sources, pip_constraints
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
 from studio_installer.policy import advice, rules
 from studio_installer.policy.builds import Build
-from studio_installer.policy.selection import (
-    Selection,
-    confirm,
-    nothing_to_go_by,
-    select,
-    still_suits,
-    warnings_for,
-)
+from studio_installer.policy.cautions import cautions
+from studio_installer.policy.keeping import nothing_to_go_by, still_suits
+from studio_installer.policy.selection import Selection, confirm, select
 from studio_installer.policy.versions import within
 from studio_installer.policy.wanted import Need, Wanted, want
 
@@ -37,6 +31,8 @@ class Planner:
 
     @cached_property
     def sources(self) -> "Sources":
+        from studio_installer.pipeline.sourcing import open_sources
+
         now = self.situation
         return open_sources(
             now.session,
@@ -49,11 +45,13 @@ class Planner:
 
     @cached_property
     def pip_constraints(self) -> tuple[Need, ...]:
-        return pip_constraints(self.situation.session, self.sources, self.situation.tables)
+        from studio_installer.pipeline.sourcing import pip_constraints
+
+        return pip_constraints(self.sources, self.situation.tables)
 
     @cached_property
     def standing(self) -> tuple[Build, dict[str, Any]] | None:
-        """The build that is installed or bundled, with what was observed of it, if it still suits."""
+        """The installed or bundled build, if it still suits. Another tool's is probed first."""
         now, found = self.situation, None
         if now.selection is None:
             return None
@@ -92,7 +90,7 @@ class Planner:
         ):
             return now.selection
         if now.selection.wishes.backend == "auto" and nothing_to_go_by(
-            now.host, now.selection, now.tables
+            build, now.host, now.selection, now.tables
         ):
             archs = now.earlier.archs if now.earlier else ()
             return select(
@@ -131,8 +129,7 @@ class Planner:
         if (
             earlier is None
             or earlier.python != now.host.python
-            or now.session.options.upgrade
-            and not now.bundle
+            or (now.session.options.upgrade and not now.bundle)
         ):
             return None
         build, observed = self.standing or (None, {})
@@ -161,7 +158,7 @@ class Planner:
         observed: dict[str, Any],
         broken: Mapping[str, str] | None = None,
     ) -> Plan:
-        """The same build, under the rules that the observed facts call for, less what proved broken."""
+        """The same build under the observed facts, less what proved broken."""
         wanted = self.wanted(plan.build, observed)
         if not broken and wanted.fingerprint() == plan.wanted.fingerprint():
             return self.announced(plan._replace(wanted=wanted, observed=observed))
@@ -336,7 +333,7 @@ class Planner:
             )
             for line in advice.rejections(selection.rejected, build):
                 self.report.decision("rejected", line)
-            for warning in warnings_for(selection, build, now.host, now.tables):
+            for warning in cautions(selection, build, now.host, now.tables):
                 self.report.warning(warning)
         for warning in now.inputs.warnings + plan.wanted.warnings:
             self.report.warning(warning)

@@ -1,7 +1,7 @@
 """Publishes a plan and verifies it, and answers each failure with the one remedy that fits."""
 
-from studio_installer.environment import bytecode
-from studio_installer.environment.audit import audit
+from studio_installer.environment import bytecode, skeleton
+from studio_installer.environment.audit import Problem, audit
 from studio_installer.environment.state import Manifest
 from studio_installer.errors import ConflictError, NetworkError
 from studio_installer.packages.failures import UnresolvableError, names_in
@@ -118,14 +118,29 @@ class Proof:
             )
             if other and other.build:
                 now.session.report.warning(
-                    f"torch {plan.build.version} failed {first.step.title} ({first.error.splitlines()[0][:200]}); trying {other.build.version}."
+                    f"torch {plan.build.version} failed {first.step.title} "
+                    f"({first.error.splitlines()[0][:200]}); trying {other.build.version}."
                 )
             return other
-        return (
-            self._planner.revised(plan, self._bench.inventory, plan.observed, broken)
-            if broken
-            else None
-        )
+        if broken:
+            return self._planner.revised(plan, self._bench.inventory, plan.observed, broken)
+        return plan if self._set_hooks_aside() else None
+
+    def _set_hooks_aside(self) -> bool:
+        """Start-up hooks of no package's. If they are innocent, the rollback restores them."""
+        bench, site = self._bench, self._now.site
+        hooks = [f"{site}/{name}" for name in skeleton.hooks_in(bench.tx.venv.root / site)]
+        unowned = [
+            path
+            for path in hooks
+            if not any(path in dist.files for dist in bench.inventory.dists.values())
+        ]
+        bench.tx.set_aside(unowned)
+        bench.problems += [
+            Problem("fatal-startup-hook", None, f"{path} made verification fail")
+            for path in unowned
+        ]
+        return bool(unowned)
 
     def _broken_extras(self, plan: Plan, report: Report) -> dict[str, str]:
         """Optional packages that failed at import, or inside another package's step."""

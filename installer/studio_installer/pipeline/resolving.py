@@ -17,6 +17,7 @@ from studio_installer.packages.lock import Locked
 from studio_installer.packages.offers import Offer
 from studio_installer.packages.resolver import INSTALLED, Resolver
 from studio_installer.packages.sources import Sources
+from studio_installer.packages.urls import local_path
 from studio_installer.pipeline import findings
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
@@ -28,7 +29,8 @@ def torch_ranges_in(error: ConflictError) -> list[str]:
     """What the packages in a conflict ask of torch."""
     text = error.text if isinstance(error, UnresolvableError) else ""
     ranges = re.findall(
-        r"depends? on (?:[^.]*? and )?torch(?:\[[^\]]*\])?(?:\{[^}]*\})?((?:[<>=!~]=?[\w.*+]*[\w*],?)+)",
+        r"depends? on (?:[^.]*? and "
+        r")?torch(?:\[[^\]]*\])?(?:\{[^}]*\})?((?:[<>=!~]=?[\w.*+]*[\w*],?)+)",
         text,
     )
     alternatives = re.findall(r"(?m)^\s+torch((?:[<>=!~]=?[\w.*+]*[\w*],?)+)$", text)
@@ -91,6 +93,7 @@ class Resolving:
             requirements=(*self._torch(), *wanted.requirements, *extra),
             constraints=wanted.constraints + self._pip_constraints,
         )
+        asked, lost = self._without_lost_files(asked)
         catalog = self._catalog(asked, unwanted)
         resolver = Resolver(
             catalog, now.tables, now.python.base, foreign=now.session.options.host is not None
@@ -101,7 +104,33 @@ class Resolving:
         unwanted |= given_up.keys() & now.tables.companions
         unwanted -= {package.name for package in packages if package.name not in broken}
         settled = in_parallel(self._settled, packages, now.session.cancel, 4)
+        settled = [lost.get(package.name, package) for package in settled]
         return Plan(build, wanted, tuple(settled), given_up, observed, frozenset(unwanted))
+
+    def _without_lost_files(self, asked: Wanted) -> tuple[Wanted, dict[str, Locked]]:
+        """A wheel or folder that was deleted after its install is stood in for by what it gave."""
+        by_key = {p.asked_as: p for p in self._known.values() if p.name in self._inventory.dists}
+        lost = {
+            need: by_key[need.key]
+            for need in asked.direct
+            if need.key in by_key and (path := local_path(need.url or "")) and not path.exists()
+        }
+
+        def replaced(need: Need) -> Need:
+            package = lost.get(need)
+            return (
+                need._replace(
+                    name=package.name, specifier=f"=={package.version}", url=None, editable=False
+                )
+                if package
+                else need
+            )
+
+        asked = asked._replace(
+            requirements=tuple(map(replaced, asked.requirements)),
+            no_deps=tuple(map(replaced, asked.no_deps)),
+        )
+        return asked, {package.name: package for package in lost.values()}
 
     def _was_fetched(self, name: str) -> bool:
         return name in self._known and name not in self._now.inventory.dists
@@ -159,7 +188,7 @@ class Resolving:
         )
 
     def _stub(self, dist: Dist) -> PackageFile | None:
-        """A wheel of metadata alone, so that what is installed is on offer even if no source has it."""
+        """A wheel of metadata alone, so that what is installed needs no source."""
         assert self._now.venv is not None
         damage = set(self._inventory.damaged.get(dist.name, {}).values()) - {"stale-launcher"}
         metadata = read_metadata(self._now.venv.root, dist)
@@ -205,7 +234,10 @@ class Resolving:
                     for s in catalog.missing.get(need.name, ())
                     if s in self._sources.down
                 )
-                return f"No source has a wheel of it{beside} for Python {host.python_release} on {host.platform}.{outage}"
+                return (
+                    f"No source has a wheel of it{beside} for Python {host.python_release} on "
+                    f"{host.platform}.{outage}"
+                )
             try:
                 resolver.locate(need)
             except (NetworkError, ConflictError) as error:

@@ -2,22 +2,24 @@
 
 import time
 import zlib
-from typing import Any
+from pathlib import Path
 
 from studio_installer.environment import bytecode, generations, runtime_package
 from studio_installer.environment.audit import Problem, surroundings
-from studio_installer.environment.distributions import witnessed
+from studio_installer.environment.distributions import walk, witnessed
 from studio_installer.environment.generations import Generation
 from studio_installer.environment.journal import sweep
 from studio_installer.environment.state import (
     MANIFEST_FILE,
     PENDING_REQUEST,
+    RULES_COPY,
     STATE_FILES,
     Manifest,
     Resolution,
     State,
     for_saving,
     render_lock,
+    render_manifest,
     sealed,
 )
 from studio_installer.environment.venv import LOCK_FILE
@@ -29,6 +31,7 @@ from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation
 from studio_installer.pipeline.verification import Report
 from studio_installer.policy import rules
+from studio_installer.policy.loading import files_of
 from studio_installer.tasks import Task
 
 
@@ -44,6 +47,7 @@ def resolution_of(planner: Planner, plan: Plan) -> Resolution:
         plan.build,
         planner.archs,
         plan.given_up,
+        now.asked.carried,
     )
 
 
@@ -54,9 +58,9 @@ def commit(
     report: Report,
     resolution: Resolution | None = None,
 ) -> State:
-    now, tx, old = planner.situation, bench.tx, planner.situation.state
+    now, tx = planner.situation, bench.tx
     now.session.report.stage("commit")
-    facts: dict[str, Any] = {name: plan.observed.get(name) for name in rules.RUNTIME_FACTS}
+    facts = {name: plan.observed.get(name) for name in rules.RUNTIME_FACTS}
     options = rules.compile_options(
         now.tables, planner.facts(plan.build, plan.observed), report.accepted_options
     )
@@ -64,57 +68,66 @@ def commit(
     manifest = _manifest(now, bench, plan)
     resolution = resolution or resolution_of(planner, plan)
     lock = render_lock(resolution)
-    before = (
-        now.saved.versions
-        if old
-        else {name: dist.version for name, dist in now.inventory.dists.items()}
+    state = _state(planner, bench, plan, resolution)._replace(
+        verified=report.summary, lock_checksum=zlib.crc32(lock)
     )
-    new_generation = bool(before) and (plan.versions != before if old else bool(bench.kept))
-    state = State(
-        resolution,
-        prefix=str(tx.venv.root),
-        interpreter=now.python.base,
-        observed=plan.observed,
-        compile_options=options,
-        verified=report.summary,
-        verified_archs=planner.archs
-        if tries_gpu(plan.build, now.selection)
-        else old and old.verified_archs
-        if "torch" not in bench.fresh
-        else None,
-        theirs=tuple(
-            sorted(
-                findings.users_own(now, now.inventory)
-                & plan.versions.keys() - (set() if old else now.saved.versions.keys())
-            )
-        ),
-        tolerated=tuple(sorted({problem.key for problem in remaining_problems(now, bench, plan)})),
-        surroundings=surroundings(tx.venv.root, now.site),
-        lock_checksum=zlib.crc32(lock),
-        previous=tx.name if new_generation else old and old.previous,
-        bundle=now.bundle and now.bundle.identity,
-    )
-    if new_generation:
-        generations.save(
-            tx, Generation(old, bench.kept, tuple(sorted(bench.fresh - now.inventory.dists.keys())))
-        )
-    if LOCK_FILE in now.saved.damaged or (old is None and not now.saved.versions):
+    if state.previous == tx.name:
+        added = tuple(sorted(bench.fresh - now.inventory.dists.keys()))
+        generations.save(tx, Generation(now.state, bench.kept, added))
+    # A lock that we did not write, or that has changed since, may be somebody's work.
+    if LOCK_FILE in now.saved.damaged or not now.saved.versions:
         tx.set_aside([LOCK_FILE])
-    records = profile_records(now, plan)
-    tx.displace([PENDING_REQUEST, *(name for name, data in records.items() if data is None)])
     files = {
+        **profile_records(now, plan),
+        **_rule_copies(now, resolution),
+        PENDING_REQUEST: None,
         LOCK_FILE: lock,
-        MANIFEST_FILE: sealed(manifest),
+        MANIFEST_FILE: render_manifest(manifest),
         **dict.fromkeys(STATE_FILES, sealed(for_saving(state))),
     }
-    tx.put(files | {name: data for name, data in records.items() if data is not None})
+    tx.put(files)
     now.session.check_cancelled()
     tx.commit()
-    if new_generation:
+    if state.previous == tx.name:
         generations.trim(tx, bench.kept)
     sweep(tx.venv, state.previous)
     _keep_bytecode(now, bench, plan, manifest)
     return state
+
+
+def _state(planner: Planner, bench: Workbench, plan: Plan, resolution: Resolution) -> State:
+    now, root = planner.situation, bench.tx.venv.root
+    old = now.state or State(resolution, "")
+    versions_moved = plan.versions != now.saved.versions if now.state else bool(bench.kept)
+    verified_archs = None if "torch" in bench.fresh else old.verified_archs
+    # After our state was lost, the lock alone says which packages were ours.
+    ours_by_lock = set() if now.state else now.saved.versions.keys()
+    theirs = findings.users_own(now, now.inventory) - ours_by_lock
+    return State(
+        resolution,
+        prefix=str(root),
+        interpreter=now.python.base,
+        observed=plan.observed,
+        verified_archs=planner.archs if tries_gpu(plan.build, now.selection) else verified_archs,
+        theirs=tuple(sorted(theirs & plan.versions.keys())),
+        tolerated=tuple(sorted({problem.key for problem in remaining_problems(now, bench, plan)})),
+        surroundings=surroundings(root, now.site),
+        previous=bench.tx.name if versions_moved else old.previous,
+        bundle=now.bundle.identity if now.bundle else old.bundle if resolution.carried else None,
+    )
+
+
+def _rule_copies(now: Situation, resolution: Resolution) -> dict[str, bytes | None]:
+    """So that the user's rules still hold when their folder is gone."""
+    if now.venv is None or resolution.request.rules != now.request.rules:
+        return {}
+    copies: dict[str, bytes | None] = dict.fromkeys(walk(now.venv.root, RULES_COPY))
+    for number, folder in enumerate(now.asked.rule_folders):
+        files = files_of(Path(folder), now.tables)
+        copies |= {
+            f"{RULES_COPY}/{number}/{name}": path.read_bytes() for name, path in files.items()
+        }
+    return copies
 
 
 def remaining_problems(now: Situation, bench: Workbench, plan: Plan) -> list[Problem]:
@@ -125,10 +138,10 @@ def remaining_problems(now: Situation, bench: Workbench, plan: Plan) -> list[Pro
 
 
 def profile_records(now: Situation, plan: Plan) -> dict[str, bytes | None]:
-    if now.profile is None or now.venv is None:
+    if now.asked.profile is None or now.venv is None:
         return {}
     root = now.venv.root
-    return now.profile.records(
+    return now.asked.profile.records(
         root, root / now.site, now.request, plan.versions, now.python.version, now.session.environ
     )
 
@@ -152,16 +165,15 @@ def refresh_times(now: Situation) -> None:
     if now.venv is not None and now.manifest is not None:
         dists = {name: witnessed(now.venv.root, dist) for name, dist in now.manifest.dists.items()}
         write_whole(
-            now.venv.root / MANIFEST_FILE, sealed(now.manifest._replace(dists=dists)), durable=True
+            now.venv.root / MANIFEST_FILE,
+            render_manifest(now.manifest._replace(dists=dists)),
+            durable=True,
         )
 
 
 def _keep_bytecode(now: Situation, bench: Workbench, plan: Plan, manifest: Manifest) -> None:
     cache = bytecode.BytecodeCache(now.session.cache, now.python.short)
-    by_source = {}
-    for path in manifest.bytecode:
-        folder, _, name = path.partition("/__pycache__/")
-        by_source[f"{folder}/{name.partition('.')[0]}.py"] = path
+    by_source = {bytecode.source_of(path): path for path in manifest.bytecode}
     for package in plan.packages:
         if package.name in bench.fresh and package.sha256:
             paths = [

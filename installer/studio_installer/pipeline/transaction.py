@@ -72,5 +72,6 @@ def transaction(now: Situation) -> Iterator[Transaction]:
         now.session.report.warning(f"{path} was set aside as {venv.root / place}")
     if len(tx.set_aside_paths) > 10:
         now.session.report.warning(
-            f"{len(tx.set_aside_paths) - 10} more files were set aside in {venv.root / tx.aside_folder}"
+            f"{len(tx.set_aside_paths) - 10} more files were set aside in "
+            f"{venv.root / tx.aside_folder}"
         )

@@ -24,7 +24,7 @@ _CAPABILITIES = (
     Step("triton", title="asking Triton"),
 )
 _ONLY_FACTS = ("inductor", "triton", "compile", "amd_kernel")
-_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "HSA_OVERRIDE_GFX_VERSION")
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
 class Report(NamedTuple):
@@ -54,9 +54,9 @@ def target_for(
     mask = backend.masks[-1].variables if backend.masks else ()
     variables = {name: value for name, value in env.items() if name not in environ}
     on_gpu = tries_gpu(build, selection)
-    if not on_gpu and mask and backend.device_type == "cuda":
+    if not on_gpu and mask and backend.masks[-1].hide_all:
         # A driver that is wedged, or a card that this build is not for, must not be touched.
-        variables[mask[0]] = "-1"
+        variables[mask[0]] = backend.masks[-1].hide_all
 
     def isolate(index: int) -> dict[str, str]:
         shown = next((environ[name].split(",") for name in mask if name in environ), [])
@@ -228,11 +228,20 @@ def error_for(
     if cause is not None:
         fix = cause.fix
     elif any(failure.timed_out for failure in failures):
-        fix = "A GPU driver may be stuck: reboot. If this machine is just slow, raise --probe-timeout."
+        fix = (
+            "A GPU driver may be stuck: reboot. If this machine is just slow, raise "
+            "--probe-timeout."
+        )
     elif failures[0].step.kind == "device":
-        fix = "Update the GPU's driver, or choose another build with --backend or --torch; --backend cpu always runs."
+        fix = (
+            "Update the GPU's driver, or choose another build with --backend or --torch; "
+            "--backend cpu always runs."
+        )
     else:
-        fix = "Ask for another version of the package named above, with --add 'NAME<VERSION', or try --upgrade."
+        fix = (
+            "Ask for another version of the package named above, with --add 'NAME<VERSION', or "
+            "try --upgrade."
+        )
     return VerificationError(
         message, fix + (f" Also try without {' and '.join(stray)}." if stray and not cause else "")
     )

@@ -64,7 +64,7 @@ def choice(build: Build, gpus: Sequence[Gpu], host: Host, backend: Backend, *, k
         why = "no GPU is used" if host.gpus else "no GPU was found"
     else:
         driver = (
-            f", driver {host.nvidia_driver}" if backend.driver_help and host.nvidia_driver else ""
+            f", driver {host.nvidia_driver}" if backend.needs_driver and host.nvidia_driver else ""
         )
         why = f"the newest on offer for {_subject(gpus)}{driver}"
     own = (
@@ -85,11 +85,15 @@ def fix_for(
 
     def effort(verdict: Verdict) -> tuple[object, ...]:
         driver = next((numbers(o.need) for o in verdict.obstacles if o.kind == "driver"), ())
-        return -len(verdict.obstacles), not driver, numbers(verdict.build.version)
+        system = any(obstacle.kind == "system" for obstacle in verdict.obstacles)
+        return -len(verdict.obstacles), not system, not driver, numbers(verdict.build.version)
 
     build, obstacles = max(within_reach, key=effort)
     reasons = "; ".join(map(_reason, obstacles))
-    message = f"No torch can run on {_subject(gpus)} as it is. torch {public(build.version)} could, but {reasons}."
+    message = (
+        f"No torch can run on {_subject(gpus)} as it is. "
+        f"torch {public(build.version)} could, but {reasons}."
+    )
     drivers = [o.need for v in within_reach for o in v.obstacles if o.kind == "driver"]
     fixes, python = [], None
     for kind, _, need in obstacles:
@@ -116,14 +120,16 @@ def excluded_by_request(torch: str, backend: str, best: Build, gpus: Sequence[Gp
     asked = f"torch{torch}" + ("" if backend == "auto" else f" with --backend {backend}")
     return NoTorchError(
         f"No build of {asked} can run on {_subject(gpus)}.",
-        f"torch {best.version} would: loosen the pin or --backend (--reset forgets earlier options).",
+        f"torch {best.version} would: loosen the pin or --backend (--reset forgets earlier "
+        "options).",
     )
 
 
 def no_build(host: Host, gpus: Sequence[Gpu], backend: Backend | None) -> NoTorchError:
     if host.emulated:
         return NeedsPythonError(
-            "This Python is an Intel build running under Rosetta, for which there is no current torch.",
+            "This Python is an Intel build running under Rosetta, for which there is no current "
+            "torch.",
             "cpython-3.12-macos-aarch64",
             "",
         )
@@ -144,7 +150,10 @@ def cpu_only(gpu: Gpu) -> str:
         if gpu.arch or gpu.integrated
         else " If it is a new model, name its architecture with --gpu."
     )
-    return f"No torch build can use {named(gpu)}, so training runs on the CPU, which is much slower.{hint}"
+    return (
+        f"No torch build can use {named(gpu)}, so training runs on the CPU, which is much "
+        f"slower.{hint}"
+    )
 
 
 def doubt(detail: str, tables: Tables) -> str:

@@ -35,6 +35,16 @@ def load_tables(shipped: Sequence[Path], users: Sequence[str] = ()) -> Tables:
     return tables
 
 
+def files_of(location: Path, tables: Tables) -> dict[str, Path]:
+    """What a copy of a user's rules must hold, by relative name."""
+    folder = location if location.is_dir() else location.parent
+    scripts = [
+        path for smoke in tables.smoke if (path := Path(smoke.script)).is_relative_to(folder)
+    ]
+    files = _toml_files(folder) if location.is_dir() else [location]
+    return {path.relative_to(folder).as_posix(): path for path in files + scripts}
+
+
 def _toml_files(folder: Path) -> list[Path]:
     names = [name for name in listing(folder) if name.lower().endswith(".toml") and name[0] != "."]
     return [folder / name for name in names]

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from studio_installer.errors import InputError, NoTorchError, did_you_mean
 from studio_installer.host.model import NO_DRIVER, Gpu, Host
-from studio_installer.names import label, numbers, public
+from studio_installer.names import numbers, public
 from studio_installer.policy import advice, gpus
 from studio_installer.policy.builds import (
     Build,
     Verdict,
     backend_of_label,
-    driver_floor,
     judge,
     nearest_row,
     row_for,
@@ -87,6 +86,8 @@ def _backend_of_arch(arch: str, tables: Tables) -> str:
 def _automatic(host: Host, wishes: Wishes, tables: Tables) -> Selection:
     present = [b for b in tables.backend if any(gpu.vendor == b.vendor for gpu in host.gpus)]
     options = [_for_backend(backend, host, wishes, tables) for backend in present]
+    dated = {row.arch for row in tables.gpu if row.dated}
+    options.sort(key=lambda option: all(gpu.arch in dated for gpu in option.gpus))
     # A card that a driver update would wake outranks an integrated GPU that works today.
     for discrete in (True, False):
         group = [o for o in options if any(not gpu.integrated for gpu in o.gpus) == discrete]
@@ -104,8 +105,7 @@ def _for_backend(backend: Backend, host: Host, wishes: Wishes, tables: Tables) -
     start = Selection(backend.name, wishes, gpus=tuple(wanted), unverified=unverified)
     archs = list(dict.fromkeys(gpu.arch for gpu in wanted if gpu.arch))
     named = wishes.backend != "auto"
-    # An AMD or Intel device that is in no table is an old one far more often than a new one.
-    if wanted and not archs and not named and not backend.minor_compatible:
+    if wanted and not archs and not named and not backend.serves_unknown:
         return start
     if named or wishes.archs:
         # The venv may be meant for another machine, whose driver we cannot know.
@@ -151,7 +151,7 @@ def _gpus_to_serve(
             name for mask in backend.masks for name in mask.variables if name in host.env
         )
         unverified = f"{masks} hides every GPU"
-    elif blocking or (backend.driver_help and host.nvidia_driver == NO_DRIVER):
+    elif blocking or (backend.needs_driver and host.nvidia_driver == NO_DRIVER):
         unverified = blocking[0] if blocking else "its driver is not installed"
     if wishes.archs:
         if not any(gpu.arch in wishes.archs for gpu in shown):
@@ -160,7 +160,7 @@ def _gpus_to_serve(
     candidates = shown or own
     discrete = [gpu for gpu in candidates if not gpu.integrated]
     servable = {a for v in tables.variant for row in v.builds for a in row.archs}
-    if discrete and any(gpu.arch in servable or backend.minor_compatible for gpu in discrete):
+    if discrete and any(gpu.arch in servable or backend.serves_unknown for gpu in discrete):
         candidates = discrete
     elif any(gpu.arch in servable for gpu in candidates):
         candidates = [gpu for gpu in candidates if gpu.arch in servable]
@@ -263,86 +263,3 @@ def default_variant(version: str, host: Host, tables: Tables, prefer: str) -> Va
         and within(version, row.default_index)
     ]
     return min(found, key=lambda variant: variant.backend != prefer, default=None)
-
-
-def still_suits(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
-    """Whether an installed build stays. Only evidence against it, or a request, replaces it."""
-    wishes = selection.wishes
-    if not within(build.version, wishes.torch) or wishes.backend not in (
-        "auto",
-        build.backend,
-        build.variant,
-    ):
-        return False
-    if not wishes.archs and (
-        wishes.backend == build.variant or nothing_to_go_by(host, selection, tables)
-    ):
-        return True
-    if build.backend != selection.backend:
-        return False
-    if build.stands_in or not label(build.version) and tables.variant_named(build.variant) is None:
-        return True
-    if build.origin == "adopted" and set(selection.archs) <= set(build.serves):
-        return True
-    fresh = confirm(build.version, build.variant, host, selection, tables)
-    if fresh is None or build.origin == "adopted":
-        return fresh is not None
-    covered = set(fresh.extras) <= set(build.extras) or any(
-        "all" in extra for extra in build.extras
-    )
-    return covered and (
-        fresh.index_path == build.index_path or not selection.archs or not build.index_path
-    )
-
-
-def nothing_to_go_by(host: Host, selection: Selection, tables: Tables) -> bool:
-    """A login node, or a driver update that awaits a reboot."""
-    if selection.backend == "cpu":
-        return all(gpu.integrated or gpu.arch is None for gpu in host.gpus)
-    if host.nvidia_driver == NO_DRIVER and tables.backend_named(selection.backend).driver_help:
-        return True
-    return selection.unverified is not None and (not selection.archs or bool(host.doubts))
-
-
-def warnings_for(selection: Selection, best: Build, host: Host, tables: Tables) -> tuple[str, ...]:
-    backend, warnings = tables.backend_named(best.backend), []
-    if selection.refusal:
-        warnings.append(
-            f"torch {best.version} stays, but: {selection.refusal.message} {selection.refusal.fix}"
-        )
-    elif best.backend != selection.backend:
-        warnings.append(f"torch {best.version} stays, as detection gives no reason to replace it.")
-    if selection.wishes.favourite not in ("", best.variant):
-        warnings.append(
-            f"Your files name torch's +{selection.wishes.favourite} build; this machine gets {best.version}."
-        )
-    if selection.wishes.backend != "cpu":
-        warnings += [advice.doubt(doubt.detail, tables) for doubt in host.doubts]
-    if selection.unverified and best.backend == selection.backend:
-        warnings.append(
-            f"The {backend.title} build is unverified on the GPU: {selection.unverified}."
-        )
-    variant = tables.variant_named(best.variant)
-    floor = variant and driver_floor(variant, host, selection.archs, tables)
-    if floor and host.nvidia_driver in (None, NO_DRIVER):
-        warnings.append(
-            f"The driver's version is unknown; torch {best.version} needs {floor} or newer."
-        )
-    for gpu in dict.fromkeys(host.gpus):
-        hidden = gpu.vendor == backend.vendor and gpu not in gpus.visible(
-            [g for g in host.gpus if g.vendor == gpu.vendor], backend, host
-        )
-        if (
-            gpu.arch in best.serves
-            or gpu in selection.gpus
-            or hidden
-            or selection.wishes.backend == "cpu"
-        ):
-            continue
-        if backend.vendor is None:
-            warnings.append(advice.cpu_only(gpu))
-        elif not gpu.integrated and (gpu.arch or gpu.vendor == backend.vendor):
-            warnings.append(
-                f"{advice.named(gpu)} is left out: torch {best.version} has no kernels for it."
-            )
-    return tuple(warnings)

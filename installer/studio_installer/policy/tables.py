@@ -33,6 +33,7 @@ class Index(NamedTuple):
 class Mask(NamedTuple):
     variables: tuple[str, ...]
     os: str | None = None
+    hide_all: str = ""
     fastest_first_unless: str | None = None
 
 
@@ -46,7 +47,11 @@ class Backend(NamedTuple):
     masks: tuple[Mask, ...] = ()
     runtime: tuple[str, ...] = ()
     vendor_only: tuple[str, ...] = ()
+    serves_unknown: bool = False
+    needs_driver: bool = False
     driver_help: str = ""
+    libraries: str | None = None
+    disguises: tuple[str, ...] = ()
 
 
 class Release(NamedTuple):
@@ -100,6 +105,7 @@ class GpuRow(NamedTuple):
     names: str | None = None
     pci: str = ""
     integrated: bool = False
+    dated: bool = False
     source: str = ""
 
 

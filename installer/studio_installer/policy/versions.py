@@ -6,7 +6,9 @@ from functools import lru_cache
 
 from studio_installer.names import Numbers, numbers
 
-_CLAUSE = re.compile(r"\s*(===?|!=|~=|<=?|>=?)\s*v?(\d+(?:\.\d+)*)(\.\*|[\w.+-]*)\s*")
+_CLAUSE = re.compile(
+    r"\s*(===?|!=|~=|<=?|>=?)\s*v?(\d{1,18}(?:\.\d{1,18})*)(?!\d)(\.\*|[\w.+-]*)\s*"
+)
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from studio_installer.errors import InputError, did_you_mean
+from studio_installer.errors import ConflictError, InputError, did_you_mean
 from studio_installer.host.hostfile import normal_arch
 from studio_installer.names import label, public, requirement_name
 from studio_installer.policy import rules
@@ -29,6 +29,8 @@ class Need(NamedTuple):
     optional: bool = False
     rule: str | None = None
     verify: bool = True
+    stamp: str = ""
+    """Of a local file or folder, to notice that it has changed."""
 
     @property
     def line(self) -> str:
@@ -90,7 +92,7 @@ class Wanted(NamedTuple):
             "n": self.no_deps,
         }
         lines = {
-            f"{kind} {without_credentials(need.line)} {' '.join(need.hashes)}".strip()
+            f"{kind} {without_credentials(need.line)} {' '.join(need.hashes)} {need.stamp}"
             for kind, needs in groups.items()
             for need in needs
         }
@@ -121,7 +123,7 @@ def is_runtime_package(name: str, tables: Tables) -> bool:
 
 
 def portable(inputs: Inputs, tables: Tables) -> Inputs:
-    """A freeze names another machine's torch build. Its releases hold here; its hardware does not."""
+    """A freeze is another machine's. Its releases hold here; its torch build does not."""
     everything = inputs.requirements + inputs.constraints + inputs.no_deps
     frozen = [need for need in everything if need.name == "torch" and need.specifier[:2] == "=="]
     dropped, warnings = [], list(inputs.warnings)
@@ -154,9 +156,7 @@ def portable(inputs: Inputs, tables: Tables) -> Inputs:
     return inputs._replace(favourite=favourite, warnings=tuple(warnings))
 
 
-def wishes_for(
-    request: Request, inputs: Inputs, tables: Tables, more: Iterable[Need] = ()
-) -> Wishes:
+def wishes_for(request: Request, inputs: Inputs, tables: Tables) -> Wishes:
     asked, backend = (
         (request.torch or "").strip().removeprefix("torch").replace(" ", ""),
         request.backend,
@@ -179,11 +179,25 @@ def wishes_for(
     ]
     floor = tables.package_named("torch")
     ranges = [floor.version if floor else "", public(asked)]
-    ranges += [need.specifier for need in (*needs, *more) if need.name == "torch"]
+    ranges += [need.specifier for need in needs if need.name == "torch"]
+    _require_compatible(
+        [need for need in needs if need.name == "torch"], request.torch and public(asked)
+    )
     archs = tuple(
         dict.fromkeys(normal_arch(arch) for text in request.gpus for arch in text.split(","))
     )
     return Wishes(backend, ",".join(dict.fromkeys(filter(None, ranges))), archs, inputs.favourite)
+
+
+def _require_compatible(needs: list[Need], option: str | None) -> None:
+    asks = [(need.specifier, need.origin) for need in needs if need.specifier]
+    asks += [(option, "--torch")] if option else []
+    if len(asks) > 1:
+        from packaging.specifiers import SpecifierSet
+
+        if SpecifierSet(",".join(specifier for specifier, _ in asks)).is_unsatisfiable():
+            clash = " and ".join(f"torch{specifier} ({origin})" for specifier, origin in asks)
+            raise ConflictError(f"These cannot all be met: {clash}.", "Keep one of them.")
 
 
 def want(request: Request, inputs: Inputs, facts: Facts, observed: Facts, tables: Tables) -> Wanted:

@@ -125,7 +125,8 @@ def _run_process(
     )
     watch.read()
     session.report.log(
-        f"probe: {[step.title or step.kind for step in steps[: watch.current + 1]]}\n{output[-20000:]}"
+        f"probe: {[step.title or step.kind for step in steps[: watch.current + 1]]}\n"
+        f"{output[-20000:]}"
     )
     facts.update({record["fact"]: record["value"] for record in watch.records if "fact" in record})
     step = steps[watch.current]

@@ -24,7 +24,9 @@ _CUTLASS = ("cuda.cutlass_epilogue_fusion_enabled", "cuda.cutlass_tma_only")
 _AMD_KERNEL = """
 import torch, triton, triton.language as tl
 
-@triton.autotune([triton.Config({"BLOCK": 8, "waves_per_eu": 1, "kpack": 1, "matrix_instr_nonkdim": 16})], [])
+OPTIONS = {"BLOCK": 8, "waves_per_eu": 1, "kpack": 1, "matrix_instr_nonkdim": 16}
+
+@triton.autotune([triton.Config(OPTIONS)], [])
 @triton.jit
 def double(source, target, BLOCK: tl.constexpr):
     offsets = tl.arange(0, BLOCK)

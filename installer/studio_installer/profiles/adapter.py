@@ -130,7 +130,7 @@ class Studio:
         return max(versions, key=Version)
 
     def files_of(self, name: str, version: str, folders: tuple[str, ...]) -> Path:
-        """A copy of some of a package's folders, at a place that is the same before and after its install."""
+        """Some of a package's folders, at one place before and after its install."""
         copy = self._session.cache / "profiles" / f"{normalize(name)}-{version}"
         if not all(listing(copy / folder) for folder in folders):
             draft = self._session.new_folder()

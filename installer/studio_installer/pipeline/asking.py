@@ -1,0 +1,168 @@
+"""What this run is asked for: flags over the saved request, a bundle's or a profile's."""
+
+import os
+import sys
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from studio_installer import profiles
+from studio_installer.environment.distributions import Dist, identity, is_info
+from studio_installer.environment.state import RULES_COPY, Resolution, Saved
+from studio_installer.environment.venv import Venv, running_venv, same_folder, site_packages
+from studio_installer.errors import MissingFileError, NoTorchError
+from studio_installer.files import listing
+from studio_installer.host import interpreter
+from studio_installer.host.model import Host
+from studio_installer.locations import bundle_folder
+from studio_installer.policy.tables import Tables
+from studio_installer.policy.wanted import Inputs, portable
+from studio_installer.request import Request, merge
+from studio_installer.session import Session
+
+if TYPE_CHECKING:
+    from studio_installer.packages.bundle import Bundle
+    from studio_installer.packages.catalog import Catalog
+    from studio_installer.profiles.adapter import Profile
+
+_FILE_OPTIONS = {"requirements", "constraints", "overrides", "no_deps"}
+ADDED = "--add"
+
+
+class Asked(NamedTuple):
+    request: Request
+    rule_folders: tuple[str, ...]
+    carried: Inputs | None
+    """What a bundle's requirements files said. They outlive the bundle in a venv made from it."""
+    bundle: "Bundle | None"
+    profile: "Profile | None"
+
+
+def asked_of(session: Session, venv: Venv | None, saved: Saved) -> Asked:
+    given, bundle = dict(session.options.given), _bundle()
+    state = None if session.options.reset else saved.state
+    base = Request() if session.options.reset or saved.request is None else saved.request
+    carried = state.resolution.carried if state and "requirements" not in given else None
+    if bundle is not None:
+        own, carried = bundle.resolution.request, bundle.resolution.inputs
+        base = base._replace(rules=own.rules) if state and state.bundle == bundle.identity else own
+        given["find_links"] = own.find_links + tuple(given.get("find_links", ()))
+    name = given.get("profile", base.profile)
+    if name is None and saved.request is None and bundle is None and "requirements" not in given:
+        name = _triggered_profile(session, venv)
+    profile = None
+    if name not in (None, "none"):
+        from studio_installer.profiles.adapter import Profile
+
+        profile = Profile(name)
+        system = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+        platform, root = f"{system}-{interpreter.running().arch}", venv.root if venv else None
+        implied = {} if bundle else profile.options(session.environ, root, platform)
+        given = {**implied, **given, "profile": name}
+    request = merge(base, given)
+    return Asked(request, _rule_folders(session, request, venv), carried, bundle, profile)
+
+
+def _bundle() -> "Bundle | None":
+    folder = bundle_folder()
+    if folder is None:
+        return None
+    from studio_installer.packages.bundle import read_bundle
+
+    return read_bundle(folder)
+
+
+def _triggered_profile(session: Session, venv: Venv | None) -> str | None:
+    """Only when a studio's own Python runs us."""
+    if venv is None or not same_folder(venv.root, running_venv()):
+        return None
+    names = listing(venv.root / site_packages(interpreter.running().short))
+    installed = {identity(name)[0] for name in names if is_info(name)}
+    return profiles.triggered(session.environ, venv.root, installed)
+
+
+def _rule_folders(session: Session, request: Request, venv: Venv | None) -> tuple[str, ...]:
+    folders = list(request.rules)
+    for number, folder in enumerate(folders):
+        gone = "rules" not in session.options.given and not os.path.exists(folder)
+        if gone and venv and (copy := venv.root / RULES_COPY / str(number)).is_dir():
+            session.report.warning(f"{folder} is gone; going by what it said last time.")
+            folders[number] = str(copy)
+    return tuple(folders)
+
+
+def inputs_for(
+    session: Session,
+    asked: Asked,
+    host: Host,
+    tables: Tables,
+    earlier: Resolution | None,
+    root: Path | None,
+    installed: Mapping[str, Dist],
+) -> Inputs:
+    made_for = asked.bundle.resolution if asked.bundle else host
+    if (made_for.platform, made_for.python) != (host.platform, host.python):
+        raise NoTorchError(
+            f"This bundle is for Python {made_for.python} on {made_for.platform}, and the venv "
+            f"has Python {host.python} on {host.platform}.",
+            "Name a new folder with --venv, or make a bundle for this machine with --host.",
+        )
+    base = asked.carried or _from_profile(session, asked, host, tables, root, installed)
+    return portable(_with_files(base, session, asked.request, host, earlier), tables)
+
+
+def _from_profile(
+    session: Session,
+    asked: Asked,
+    host: Host,
+    tables: Tables,
+    root: Path | None,
+    installed: Mapping[str, Dist],
+) -> Inputs:
+    if asked.profile is None:
+        return Inputs()
+    from studio_installer.profiles.adapter import Studio
+
+    @cache
+    def catalog() -> "Catalog":
+        from studio_installer.packages.catalog import Catalog
+        from studio_installer.pipeline.sourcing import open_sources
+
+        return Catalog(open_sources(session, asked.request, Inputs(), host, tables), tables, None)
+
+    return asked.profile.inputs(Studio(session, host, asked.request, root, installed, catalog))
+
+
+def _with_files(
+    base: Inputs, session: Session, request: Request, host: Host, earlier: Resolution | None
+) -> Inputs:
+    """What was installed from a file stays asked for when that file is gone."""
+    if not request.add and not any(getattr(request, option) for option in _FILE_OPTIONS):
+        return base
+    from studio_installer.packages.requirements import Reader
+
+    reader = Reader(
+        host, session.environ, earlier.wanted.direct + earlier.wanted.overrides if earlier else ()
+    )
+    try:
+        requirements, overrides, no_deps = map(
+            reader.requirements, (request.requirements, request.overrides, request.no_deps)
+        )
+        reader.read_constraints(request.constraints)
+        inputs = base._replace(
+            requirements=requirements if request.requirements else base.requirements,
+            constraints=base.constraints + tuple(reader.constraints),
+            overrides=base.overrides + overrides,
+            no_deps=base.no_deps + no_deps,
+            replaces_stack=base.replaces_stack or bool(request.requirements),
+            index_options=tuple(reader.index_options),
+        )
+    except MissingFileError as error:
+        if earlier is None or session.options.given.keys() & _FILE_OPTIONS:
+            raise
+        session.report.warning(f"{error.path} is gone; going by what it said last time.")
+        kept = tuple(need for need in earlier.inputs.requirements if need.origin != ADDED)
+        inputs = earlier.inputs._replace(requirements=kept)
+    added = tuple(filter(None, (reader.line(line, ADDED) for line in request.add)))
+    return inputs._replace(requirements=inputs.requirements + added)

@@ -1,0 +1,45 @@
+"""The Python that a venv has, or is to get."""
+
+import os
+
+from studio_installer.environment import skeleton
+from studio_installer.environment.state import State
+from studio_installer.environment.venv import Venv
+from studio_installer.errors import InputError, NoTorchError
+from studio_installer.host import interpreter, pythons
+from studio_installer.host.interpreter import Interpreter
+from studio_installer.pipeline.asking import Asked
+from studio_installer.session import Session
+
+
+def for_new_venv(session: Session, asked: Asked) -> Interpreter:
+    wish = asked.request.python or (asked.bundle and asked.bundle.resolution.python)
+    return (
+        pythons.find(wish, session) if wish and not session.options.host else interpreter.running()
+    )
+
+
+def for_broken_venv(session: Session, asked: Asked, venv: Venv, state: State | None) -> Interpreter:
+    """The version that it had, if any Python here is of it: then its packages can stay."""
+    if asked.bundle or "python" in session.options.given:
+        return for_new_venv(session, asked)
+    configuration = venv.configuration()
+    recorded = configuration.get("version_info") or configuration.get("version") or ""
+    version = state.resolution.python if state else ".".join(recorded.split(".")[:2])
+    for path in skeleton.recorded_base(venv, state and state.interpreter):
+        found = interpreter.ask(path, session.child_environment).interpreter
+        if found and version in ("", found.short):
+            return found
+    try:
+        return pythons.find(version or interpreter.running().short, session)
+    except NoTorchError:
+        return interpreter.running()
+
+
+def require_as_named(session: Session, venv: Venv, python: Interpreter) -> None:
+    wish = session.options.given.get("python")
+    if wish and not pythons.matches(
+        python, pythons.find(wish, session).short if os.path.isabs(wish) else wish
+    ):
+        message = f"{venv.root} has Python {python.version}, and --python asks for {wish}."
+        raise InputError(message, "A venv keeps its Python: name a new folder with --venv.")

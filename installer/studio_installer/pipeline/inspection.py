@@ -1,0 +1,61 @@
+"""The inspect stage: the venv's files, bytecode and records against its saved state. Reads only."""
+
+from studio_installer.environment import bytecode
+from studio_installer.environment.audit import Inventory, Problem, audit
+from studio_installer.environment.skeleton import Skeleton
+from studio_installer.environment.state import MANIFEST_FILE, Manifest, Saved
+from studio_installer.environment.venv import Venv, site_packages
+from studio_installer.host.interpreter import Interpreter
+from studio_installer.policy.tables import Tables
+from studio_installer.session import Session
+
+_BYTECODE_NAMED = 5
+
+
+def inspect(
+    session: Session,
+    venv: Venv,
+    python: Interpreter,
+    saved: Saved,
+    manifest: Manifest | None,
+    frame: Skeleton,
+    tables: Tables,
+) -> Inventory:
+    session.report.stage("inspect")
+    state, options = saved.state, session.options
+    inventory = audit(
+        venv.root,
+        site_packages(python.short),
+        manifest,
+        saved.versions if state else {},
+        state and state.prefix,
+        # Without a manifest there are no times to go by, so only hashes can tell.
+        deep=options.deep or (manifest is None and not options.no_resolve),
+        unaudited=tables.unaudited,
+    )
+    lost = [*saved.damaged, *([MANIFEST_FILE] if state and manifest is None else [])]
+    problems = [Problem("damaged-state", None, f"{name} is missing or damaged") for name in lost]
+    if state and state.resolution.python != python.short:
+        detail = f"it was made with Python {state.resolution.python}, and moves to {python.short}"
+        problems.append(Problem("python-changed", None, detail))
+    bad = (
+        bytecode.harmful(
+            session, python.base, venv.root, manifest, inventory.folders, deep=options.deep
+        )
+        if manifest
+        else []
+    )
+    problems += [
+        Problem("damaged-bytecode", _owner(path, inventory), f"{path} is damaged")
+        for path in bad[:_BYTECODE_NAMED]
+    ]
+    return inventory._replace(
+        problems=(*frame.problems, *problems, *inventory.problems),
+        litter=(*inventory.litter, *bad),
+        intruders=inventory.intruders + frame.fatal_hooks,
+    )
+
+
+def _owner(compiled: str, inventory: Inventory) -> str | None:
+    source = bytecode.source_of(compiled)
+    return next((dist.name for dist in inventory.dists.values() if source in dist.files), None)

@@ -1,0 +1,48 @@
+"""Opens the package sources of a run. A healthy rerun never gets here."""
+
+import os
+
+from studio_installer.errors import InputError
+from studio_installer.host.model import Host
+from studio_installer.packages.settings import pip_configuration, settings_for
+from studio_installer.packages.sources import Sources
+from studio_installer.packages.urls import as_url, local_path
+from studio_installer.policy.tables import Tables
+from studio_installer.policy.wanted import Inputs, Need, portable
+from studio_installer.process import stray_variables
+from studio_installer.request import Request
+from studio_installer.session import Session
+
+
+def open_sources(
+    session: Session,
+    request: Request,
+    inputs: Inputs,
+    host: Host,
+    tables: Tables,
+    *,
+    bundled: bool = False,
+) -> Sources:
+    pip = {"no-index": "1"} if bundled else pip_configuration()
+    settings, given = settings_for(request, inputs, pip, session.environ), session.options.given
+    session.report.log(f"sources: {', '.join(map(str, settings.sources))}")
+    session.report.log(f"not passed to children: {' '.join(stray_variables(session.environ))}")
+    for location in filter(None, (*given.get("find_links", ()), given.get("index_url"))):
+        if (path := local_path(as_url(location))) and not path.exists():
+            raise InputError(f"The package source {path} does not exist.", "Check that path.")
+    return Sources(session, settings, host, tables, offline=session.options.offline or bundled)
+
+
+def pip_constraints(sources: Sources, tables: Tables) -> tuple[Need, ...]:
+    if not sources.settings.constraint_files:
+        return ()
+    from studio_installer.packages.requirements import Reader
+
+    reader = Reader(sources.host, sources.session.environ)
+    reader.read_constraints(
+        path for path in sources.settings.constraint_files if path != os.devnull
+    )
+    needs = [
+        need._replace(origin=f"pip's configuration ({need.origin})") for need in reader.constraints
+    ]
+    return portable(Inputs(constraints=tuple(needs)), tables).constraints

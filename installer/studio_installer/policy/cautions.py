@@ -1,0 +1,51 @@
+"""What the user should know about the build that was chosen or kept. Pure."""
+
+from collections.abc import Iterator
+
+from studio_installer.host.model import NO_DRIVER, Host
+from studio_installer.policy import advice, gpus
+from studio_installer.policy.builds import Build, driver_floor
+from studio_installer.policy.selection import Selection
+from studio_installer.policy.tables import Tables
+
+
+def cautions(selection: Selection, build: Build, host: Host, tables: Tables) -> Iterator[str]:
+    torch, wishes = f"torch {build.version}", selection.wishes
+    if selection.refusal:
+        yield f"{torch} stays, but: {selection.refusal.message} {selection.refusal.fix}"
+    elif build.backend != selection.backend:
+        yield (
+            f"{torch} stays, though its GPU is not here. --backend {selection.backend} replaces it."
+        )
+    elif selection.unverified:
+        yield f"{torch} is unverified on the GPU: {selection.unverified}."
+    if wishes.favourite not in ("", build.variant):
+        yield f"Your files name torch's +{wishes.favourite} build; this machine gets {torch}."
+    variant = tables.variant_named(build.variant)
+    floor = variant and driver_floor(variant, host, selection.archs, tables)
+    if floor and host.nvidia_driver in (None, NO_DRIVER):
+        yield f"The driver's version is unknown; {torch} needs {floor} or newer."
+    if wishes.backend != "cpu":
+        yield from (advice.doubt(doubt.detail, tables) for doubt in host.doubts)
+        yield from _about_each_gpu(selection, build, host, tables)
+
+
+def _about_each_gpu(
+    selection: Selection, build: Build, host: Host, tables: Tables
+) -> Iterator[str]:
+    backend = tables.backend_named(build.backend)
+    own = [gpu for gpu in host.gpus if gpu.vendor == backend.vendor]
+    hidden = set(own) - set(gpus.visible(own, backend, host))
+    for gpu in dict.fromkeys(host.gpus):
+        if gpu.arch in build.serves or gpu in hidden:
+            continue
+        if backend.vendor is None:
+            yield advice.cpu_only(gpu)
+        elif gpu in selection.gpus:
+            if gpu.arch is None:
+                yield (
+                    f"The architecture of {gpu} is unknown, so this build may not fit it. "
+                    "Name it with --gpu."
+                )
+        elif not gpu.integrated and (gpu.arch or gpu in own):
+            yield f"{advice.named(gpu)} is left out: torch {build.version} has no kernels for it."

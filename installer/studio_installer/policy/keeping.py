@@ -1,0 +1,50 @@
+"""Whether an installed torch stays. Only a request, or evidence against it, replaces it. Pure."""
+
+from studio_installer.host.model import NO_DRIVER, Host
+from studio_installer.names import label
+from studio_installer.policy.builds import Build
+from studio_installer.policy.selection import Selection, confirm
+from studio_installer.policy.tables import Tables
+from studio_installer.policy.versions import within
+
+
+def still_suits(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
+    wishes = selection.wishes
+    allowed = wishes.backend in ("auto", build.backend, build.variant)
+    if not allowed or not within(build.version, wishes.torch):
+        return False
+    pinned = wishes.backend == build.variant
+    if not wishes.archs and (pinned or nothing_to_go_by(build, host, selection, tables)):
+        return True
+    return build.backend == selection.backend and _serves(build, host, selection, tables)
+
+
+def nothing_to_go_by(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
+    """A login node, a laptop with its card switched off, or a driver that awaits a reboot."""
+    if selection.backend == "cpu":
+        return True
+    if (
+        build.backend not in ("cpu", selection.backend)
+        and selection.gpus
+        and all(gpu.integrated for gpu in selection.gpus)
+    ):
+        return True
+    if host.nvidia_driver == NO_DRIVER and tables.backend_named(selection.backend).needs_driver:
+        return True
+    return selection.unverified is not None and (not selection.archs or bool(host.doubts))
+
+
+def _serves(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
+    variant = tables.variant_named(build.variant)
+    seen_to_work = build.origin == "adopted" and set(selection.archs) <= set(build.serves)
+    if seen_to_work or (variant is None and not label(build.version)):
+        return True
+    judged = confirm(build.version, build.variant, host, selection, tables)
+    if judged is None or build.origin == "adopted":
+        return judged is not None
+    # Builds that are split by architecture hold only the parts that were asked for.
+    has_all = variant is not None and variant.all_devices_extra in build.extras
+    same_family = (
+        not (selection.archs and build.index_path) or judged.index_path == build.index_path
+    )
+    return same_family and (has_all or set(judged.extras) <= set(build.extras))
