@@ -66,12 +66,16 @@ def patiently(action: Callable[[], None], seconds: float = 5.0) -> None:
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
-    os.makedirs(os.path.dirname(target), exist_ok=True)
     try:
-        os.link(source, target)
+        try:
+            os.link(source, target)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.link(source, target)
     except OSError:
         import shutil
 
+        os.makedirs(os.path.dirname(target), exist_ok=True)
         shutil.copy2(source, target)
 
 

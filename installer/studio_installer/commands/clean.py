@@ -8,7 +8,7 @@ from studio_installer.pipeline.transaction import exclusive
 from studio_installer.session import Session
 
 # The tools stay: they are small, and without them no run could start offline.
-_CACHES = ("wheels", "partial", "metadata", "sources", "bytecode", "unpacked", "profiles")
+_CACHES = ("wheels", "partial", "metadata", "hashes", "sources", "bytecode", "unpacked", "profiles")
 
 
 def run(session: Session) -> dict[str, Any]:

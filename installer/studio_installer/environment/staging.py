@@ -65,13 +65,17 @@ def stage(
             raise
 
     def unpack(batch: list[Fetched]) -> list[Dist]:
-        dists = unpacker.unpack(batch, job.mending)
+        whole = [p.sha256 for p, _ in batch if p.sha256 and p.name not in job.mending]
+        # We link the bytecode while uv links the sources.
+        restoring = Task(lambda: [cache.restore(sha256, folder) for sha256 in whole])
+        try:
+            dists = unpacker.unpack(batch, job.mending)
+        finally:
+            for restored in restoring.result():
+                result.bytecode.update(restored)
         for package, _ in batch:
-            result.packages[package.name] = package._replace(
-                version=package.version or unpacker.dists[package.name].version
-            )
-            if package.sha256 and package.name not in job.mending:
-                result.bytecode.update(cache.restore(package.sha256, folder))
+            version = package.version or unpacker.dists[package.name].version
+            result.packages[package.name] = package._replace(version=version)
         return dists
 
     # A build can fail, which is better known before the large downloads.

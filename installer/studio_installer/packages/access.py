@@ -50,7 +50,7 @@ def authorization(url: str, settings: Settings, environ: Mapping[str, str]) -> s
     if same_host:
         closest = max(
             same_host,
-            key=lambda known: (url.startswith(bare := without_userinfo(known)), len(bare)),
+            key=lambda known: url.startswith(without_userinfo(known)),
         )
         return _own_authorization(url) or _own_authorization(closest)
     with contextlib.suppress(OSError, ValueError, netrc.NetrcParseError):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
 from studio_installer.errors import DiskError, NetworkError
-from studio_installer.files import key_of, listing, sha256_of, write_whole
+from studio_installer.files import key_of, listing, write_whole
 from studio_installer.host.model import Host
 from studio_installer.packages import metadata
 from studio_installer.packages.listing import PackageFile, package_file, parse_page
@@ -51,7 +51,7 @@ class Sources:
         self._http: Once[None, Http] = Once(self._new_http)
         self._flat = Once(self._read_flat)
         self._files = Once(self._read_files)
-        self._local_hash: Once[Path, str] = Once(sha256_of)
+        self._local_hash: Once[Path, str] = Once(self.store.hash_of)
         self._head = Once(self._ask_size)
         self.metadata = Once(self._read_metadata)
 
@@ -171,7 +171,7 @@ class Sources:
         if file.sha256 is None or not self.store.holds(file):
             return None
         path = self.store.path(file.sha256, file.filename)
-        if sha256_of(path) != file.sha256:
+        if self.store.hash_of(path) != file.sha256:
             self.session.report.log(f"evicting the damaged {path}")
             path.unlink(missing_ok=True)
             return None

@@ -2,11 +2,15 @@
 
 import contextlib
 import json
+import os
 from pathlib import Path
 
-from studio_installer.files import key_of, listing, write_whole
+from studio_installer.errors import DiskError
+from studio_installer.files import key_of, listing, sha256_of, write_whole
 from studio_installer.packages.listing import PackageFile
 from studio_installer.redact import without_credentials
+
+_WORTH_A_NOTE = 1 << 20
 
 
 class Store:
@@ -22,6 +26,21 @@ class Store:
 
     def metadata(self, file: PackageFile) -> Path | None:
         return self._cache / "metadata" / file.sha256[:20] if file.sha256 else None
+
+    def hash_of(self, path: Path) -> str:
+        """Read again unless the file is untouched. On Windows ctime is no witness of that."""
+        status = path.stat()
+        stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        note = self._cache / "hashes" / key_of(str(path))[:20]
+        with contextlib.suppress(OSError, ValueError):
+            *seen, digest = json.loads(note.read_bytes())
+            if tuple(seen) == stamp and os.name != "nt":
+                return str(digest)
+        digest = sha256_of(path)
+        if status.st_size > _WORTH_A_NOTE:
+            with contextlib.suppress(DiskError):
+                write_whole(note, json.dumps([*stamp, digest]).encode())
+        return digest
 
     def remember(self, file: PackageFile) -> None:
         record = file._replace(
