@@ -103,6 +103,11 @@ def test_a_changed_file_is_followed_and_a_lost_one_is_survived(installed):
     assert run["changed"] == [] and "requirements.txt is gone" in run.said("warning")
 
 
+def test_an_empty_requirements_file_is_pointed_out(world):
+    run = world.run("plan", "--no-resolve", *world.asking())
+    assert "requirements.txt asks for no package" in run.said("warning")
+
+
 def test_a_conflict_names_what_clashes_and_leaves_no_venv(world):
     world.small_stack()
     wheels.wheel(world.links, "other", requires=["helper>=2"])

@@ -150,6 +150,8 @@ def _with_files(
             reader.requirements, (request.requirements, request.overrides, request.no_deps)
         )
         reader.read_constraints(request.constraints)
+        if request.requirements and not requirements:
+            session.report.warning(f"{request.requirements[0]} asks for no package.")
         inputs = base._replace(
             requirements=requirements if request.requirements else base.requirements,
             constraints=base.constraints + tuple(reader.constraints),
