@@ -303,6 +303,17 @@ def test_the_users_packages_are_mended_where_a_source_has_them(installed):
     assert_repairs(installed, "missing-file", changed=["mine"])
 
 
+def test_a_patch_made_before_we_came_stays(world):
+    options = world.small_stack()
+    world.make_venv()
+    world.by_hand("install", *world.links.iterdir())
+    patched = world.site / "helper/__init__.py"
+    damage(patched, patched.read_bytes() + b"PATCHED = True\n")
+    assert world.run(*options)["changed"] == ["studio-runtime"]
+    assert world.run("check", "--deep")["problems"] == []
+    assert world.evaluate("import helper; print(helper.PATCHED)") == "True"
+
+
 def test_what_cannot_be_mended_of_the_users_is_a_warning(installed):
     installed.by_hand("install", wheels.wheel(installed.root, "mine", requires=["nonesuch"]))
     (installed.site / "mine/__init__.py").unlink()

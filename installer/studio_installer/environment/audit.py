@@ -103,7 +103,13 @@ def audit(
     others = {name: dist for name, dist in dists.items() if name not in ours}
     for name, dist in others.items():
         own = {path: entry for path, entry in dist.files.items() if path not in owned}
-        damaged[name] = integrity.compare(root, own, deep=deep).damaged | _dead_metadata(root, dist)
+        differing = integrity.compare(root, own, deep=deep).damaged
+        damaged[name] = {
+            p: kind
+            for p, kind in differing.items()
+            if name in locked or not _is_patch(root, p, own[p])
+        }
+        damaged[name] |= _dead_metadata(root, dist)
     contested = _contested(others, damaged)
     if old_prefix is None or not same_folder(old_prefix, root):
         for name, dist in dists.items():
@@ -246,6 +252,17 @@ def _soundness(root: Path, dist: Dist) -> tuple[object, ...]:
         -len(integrity.compare(root, dist.files, deep=True).damaged),
         numbers(dist.version),
     )
+
+
+def _is_patch(root: Path, path: str, entry: Entry) -> bool:
+    """In a package that we never witnessed, a module that grew and still parses is no accident."""
+    import ast
+
+    try:
+        source = (root / path).read_bytes() if path.endswith(".py") else b""
+        return len(source) > (entry[0] or 0) and bool(ast.parse(source))
+    except (OSError, SyntaxError, ValueError):
+        return False
 
 
 def _dead_metadata(root: Path, dist: Dist) -> dict[str, str]:

@@ -46,7 +46,7 @@ class Proof:
         raise self.error()
 
     def error(self) -> Exception:
-        distinct = {(failure.step, failure.error): failure for failure in self._failures}
+        distinct = {failure.step: failure for failure in self._failures}
         return verification.error_for(
             list(distinct.values()),
             self._now,

@@ -215,7 +215,7 @@ def error_for(
         )
         inside = ", ".join(f"{name} {dists[name].version}" for name in names if name in dists)
         lines.append(
-            f"  {failure.step.title}{f' ({inside})' if inside else ''}: {failure.error[:600]}"
+            f"  {failure.step.title}{f' ({inside})' if inside else ''}: {' '.join(failure.error.split())[:400]}"
         )
     cause = next(filter(None, (cause_of(failure, situation) for failure in failures)), None)
     message = "\n".join(
