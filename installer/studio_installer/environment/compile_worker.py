@@ -62,7 +62,7 @@ def main(action: str, listing: str, stop: str = "") -> None:
     warnings.simplefilter("ignore")
     with open(listing, "rb") as file:
         paths = file.read().decode("utf-8", "surrogatepass").split("\0")
-    for number, path in enumerate(paths):
+    for number, path in enumerate(map(os.path.normpath, paths)):
         if action != "compile":
             if is_harmful(path, action == "compare"):
                 print("harmful", number, flush=True)
