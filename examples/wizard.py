@@ -29,12 +29,16 @@ def main(options: list[str]) -> int:
         if os.read(0, 1):
             installer.send_signal(CANCEL)
 
+    # Ctrl-C cancels too: the installer rolls back, and its result says so.
+    signal.signal(signal.SIGINT, lambda *_: installer.send_signal(CANCEL))
     threading.Thread(target=cancel_on_enter, daemon=True).start()
     title = "Starting"
     for line in installer.stdout or ():
         event = json.loads(line)
         if event["event"] == "stage":
             title = event["message"]
+        elif event["event"] == "result":
+            title = "Finished"
         elif event["event"] == "warning":
             print(f"\rNote: {event['message']}")
         bar = "#" * round(30 * event["overall"])
@@ -50,4 +54,6 @@ def main(options: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    if {"-h", "--help", "--version"}.intersection(sys.argv):
+        sys.exit(subprocess.call([sys.executable, INSTALL, *sys.argv[1:]]))
     sys.exit(main(sys.argv[1:]))

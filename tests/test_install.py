@@ -77,11 +77,10 @@ def test_the_request_is_remembered_extended_and_reset(installed):
         ("two", "2.0"),
         ("helper", "1.0"),
     }
-    assert installed.run("--reset", *installed.asking("helper"))["changed"] == [
-        "one",
-        "trainer",
-        "two",
-    ]
+    assert "two 2.0 -> 1.0" in installed.text("--add", "two<2")
+    assert installed.run("--remove", "Two")["changed"] == ["two"]
+    installed.run("--remove", "helper", exit=2)
+    assert installed.run("--reset", *installed.asking("helper"))["changed"] == ["one", "trainer"]
 
 
 def test_a_flag_beats_its_variable_which_beats_the_saved_request(installed):
@@ -106,6 +105,12 @@ def test_a_changed_file_is_followed_and_a_lost_one_is_survived(installed):
 def test_an_empty_requirements_file_is_pointed_out(world):
     run = world.run("plan", "--no-resolve", *world.asking())
     assert "requirements.txt asks for no package" in run.said("warning")
+
+
+def test_pip_stays_when_nothing_asks_for_it_any_more(installed):
+    wheels.wheel(installed.links, "pip", "26.0")
+    installed.run("--add", "pip")
+    assert installed.run("--remove", "pip")["changed"] == [] and "pip" in installed.installed()
 
 
 def test_a_conflict_names_what_clashes_and_leaves_no_venv(world):
@@ -212,7 +217,7 @@ def test_the_terminal_says_what_was_chosen_and_how_to_use_it(world):
 
 def test_help_and_version_need_no_bootstrap(world):
     cold = {"STUDIO_INSTALL_CACHE_DIR": world.root / "cold"}
-    assert len(world.text("--help", env=cold).splitlines()) <= 56
+    assert len(world.text("--help", env=cold).splitlines()) <= 60
     assert world.text("--version", env=cold).startswith("studio-installer 0.")
     assert not (world.root / "cold").exists()
 

@@ -54,7 +54,7 @@ DAMAGE = {
         "truncated-file",
         ["helper"],
     ),
-    "uninstalled": (lambda w: w.by_hand("uninstall", "trainer"), "missing-file", ["trainer"]),
+    "uninstalled": (lambda w: w.by_hand("uninstall", "trainer"), "missing-package", ["trainer"]),
     "file is a folder": (
         lambda w: replace_with_folder(w.site / "trainer/loop.py"),
         "missing-file",
@@ -75,7 +75,7 @@ DAMAGE = {
         "truncated-file",
         ["studio-runtime"],
     ),
-    "all packages": (lambda w: shutil.rmtree(w.site), "missing-file", None),
+    "all packages": (lambda w: shutil.rmtree(w.site), "missing-package", None),
     "pyvenv.cfg": (
         lambda w: (w.venv / "pyvenv.cfg").unlink(),
         "broken-interpreter" if WINDOWS else "broken-venv",

@@ -36,6 +36,7 @@ class Options:
     overrides: Sequence[_Path] = ()
     no_deps: Sequence[_Path] = ()
     add: Sequence[str] = ()
+    remove: Sequence[str] = ()
     groups: Sequence[str] = ()
     gpus: Sequence[str] = ()
     rules: Sequence[_Path] = ()

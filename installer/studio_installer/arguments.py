@@ -29,14 +29,16 @@ commands:
 
 what to install (remembered in the venv):
   -r FILE             requirements in place of the default stack *
-  --add REQUIREMENT   one more package *
+  --add REQUIREMENT   one more package *;  --remove NAME  takes an --add back *
   --with GROUP        an optional group: vision, audio, xformers, flash-attn *
-  -c FILE             constraints *   --override FILE *   --no-deps FILE *
+  -c FILE             limits on versions, as in pip *
+  --override FILE     versions that replace what packages declare *
+  --no-deps FILE      requirements to install without their dependencies *
   --backend NAME      auto, cpu, cuda, rocm, xpu, mps, or a variant (cu128)
   --torch SPEC        a version or range for torch;  --no-torch  leave it out
   --gpu ARCH          serve sm_120, gfx1151, ... whatever is detected *
   --python VERSION    the Python for a new venv, as a version or a path
-  --rules DIR         your own constraint files *;  --profile NAME  a studio's
+  --rules DIR         your own rules *;  --profile NAME  a studio's own setup
   --reset             forget what was remembered
 
 from where (remembered; pip's configuration applies too):
@@ -73,6 +75,7 @@ _LISTS = {
     "overrides": ("--override",),
     "no_deps": ("--no-deps",),
     "add": ("--add",),
+    "remove": ("--remove",),
     "gpus": ("--gpu",),
     "groups": ("--with",),
     "rules": ("--rules",),
@@ -156,7 +159,9 @@ def _command(words: list[str]) -> tuple[str, str | None]:
     if command not in COMMANDS:
         raise InputError(f"Unknown command '{command}'.", did_you_mean(command, COMMANDS))
     if COMMANDS[command] and len(operands) != 1:
-        raise InputError(f"{command} takes one {COMMANDS[command]}.", _SEE_HELP)
+        raise InputError(
+            f"{command} takes one {COMMANDS[command]}.", f"Write: {command} {COMMANDS[command]}"
+        )
     if operands and not COMMANDS[command]:
         fix = f"To install one more package, use --add {operands[0]}."
         raise InputError(f"Unexpected argument '{operands[0]}'.", fix)
@@ -205,7 +210,7 @@ def _options(command: str, operand: str | None, values: dict[str, Any]) -> Optio
         if not values["probe_timeout"].isdecimal() or int(values["probe_timeout"]) < 1:
             raise InputError("--probe-timeout is not a number of seconds.", "Try 300.")
         values["probe_timeout"] = float(values["probe_timeout"])
-    given = {name: values.pop(name) for name in Request._fields if name in values}
+    given = {name: values.pop(name) for name in (*Request._fields, "remove") if name in values}
     return Options(command, operand, given, **values)
 
 

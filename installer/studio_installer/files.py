@@ -5,7 +5,8 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from studio_installer.errors import from_os_error
@@ -98,12 +99,15 @@ def remove_tree(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def tree_size(path: Path) -> int:
-    return sum(
-        os.lstat(os.path.join(folder, name)).st_size
-        for folder, _, names in os.walk(path)
-        for name in names
-    )
+def unshared_size(folders: Iterable[Path]) -> int:
+    """What removing them would free: not the files that have a link elsewhere."""
+    links: Counter[tuple[int, int]] = Counter()
+    size = 0
+    for folder, _, names in (level for top in folders for level in os.walk(top)):
+        for status in (os.lstat(os.path.join(folder, name)) for name in names):
+            links[status.st_dev, status.st_ino] += 1
+            size += status.st_size * (links[status.st_dev, status.st_ino] == status.st_nlink)
+    return size
 
 
 def listing(folder: str | Path) -> list[str]:

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from studio_installer.errors import InputError
 from studio_installer.names import normalize
 from studio_installer.redact import without_credentials
 
@@ -55,9 +56,14 @@ class Options(NamedTuple):
 def merge(saved: Request, given: dict[str, Any]) -> Request:
     """What was given replaces what was saved, except `add`, which extends it."""
     added = tuple(given.get("add", ()))
-    replaced = {_subject(line) for line in added}
-    kept = tuple(line for line in saved.add if _subject(line) not in replaced)
-    return saved._replace(**{**given, "add": kept + added})
+    removed = set(map(_subject, given.get("remove", ())))
+    if strangers := removed - set(map(_subject, saved.add)):
+        message = f"--remove takes back an --add, and {min(strangers)} was not added that way."
+        raise InputError(message, "`explain NAME` says why a package is there.")
+    gone = removed | set(map(_subject, added))
+    kept = tuple(line for line in saved.add if _subject(line) not in gone)
+    fields = {name: value for name, value in given.items() if name != "remove"}
+    return saved._replace(**{**fields, "add": kept + added})
 
 
 def _subject(line: str) -> str:

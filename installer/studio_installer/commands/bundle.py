@@ -15,8 +15,8 @@ from studio_installer.files import (
     listing,
     remove_tree,
     sha256_of,
-    tree_size,
     unique_name,
+    unshared_size,
     write_whole,
 )
 from studio_installer.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
@@ -92,7 +92,8 @@ def run(session: Session) -> dict[str, Any]:
     finally:
         remove_tree(draft)
     text = (
-        f"{folder} holds {len(packages)} packages ({human_size(tree_size(folder))}) for Python "
+        f"{folder} holds {len(packages)} packages ({human_size(unshared_size([folder]))}) for "
+        "Python "
         f"{now.host.python} on {now.host.platform}.\nTo install from it:\n  python "
         f"{folder / 'install.py'}"
     )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from studio_installer.environment import journal
-from studio_installer.files import human_size, remove_tree, tree_size
+from studio_installer.files import human_size, remove_tree, unshared_size
 from studio_installer.pipeline.transaction import exclusive
 from studio_installer.session import Session
 
@@ -15,21 +15,20 @@ def run(session: Session) -> dict[str, Any]:
     from studio_installer.packages import uv
 
     with exclusive(session) as venv:
-        kept = sum(tree_size(venv.ours / name) for name in journal.work_folders(venv))
+        kept = [venv.ours / name for name in journal.work_folders(venv)]
+        freed = unshared_size([*kept, *(session.cache / name for name in (*_CACHES, "uv"))])
         journal.sweep(venv, None)
-    cached = sum(tree_size(session.cache / name) for name in (*_CACHES, "uv"))
     # uv waits for other runs that are using its cache.
     uv.run(session, ["cache", "clean"])
     for name in _CACHES:
         remove_tree(session.cache / name)
     lines = [
-        f"Removed {human_size(cached)} from {session.cache}; "
-        "files that a venv links to stay on disk.",
-        f"Removed {human_size(kept)} of earlier versions from {venv.root}.",
+        f"Removed the cache in {session.cache}, and what {venv.root} kept for rollback.",
+        f"That freed {human_size(freed)}. Files that a venv shares with the cache stay on disk.",
     ]
     if (aside := venv.root / journal.SET_ASIDE).exists():
         lines.append(
-            f"{aside} ({human_size(tree_size(aside))}) holds files that were not ours; "
+            f"{aside} ({human_size(unshared_size([aside]))}) holds files that were not ours; "
             "delete it when you have looked."
         )
     return {"text": "\n".join(lines)}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from studio_installer.environment import runlock, runtime_package
+from studio_installer.errors import did_you_mean
 from studio_installer.names import normalize
 from studio_installer.packages.lock import Locked
 from studio_installer.pipeline.plan import Plan
@@ -122,5 +123,7 @@ def _absent(name: str, plan: Plan, now: Situation) -> list[str]:
             "It is not in the lock, and it stays.",
         ]
     known = now.tables.package_named(name)
+    if known is None and (guess := did_you_mean(name, plan.versions)).endswith("?"):
+        return [f"{name} is not installed.", guess]
     how = f"--with {known.group}" if known and known.group else f"--add {name}"
     return [f"{name} is not installed: nothing asks for it.", f"To get it: {how}"]

@@ -36,12 +36,6 @@ def run(session: Session) -> dict[str, Any]:
     dists = now.inventory.dists
     if added := [f"{p.name} {p.version}".strip() for p in changes.install if p.name not in dists]:
         session.report.decision("change", f"Install: {', '.join(added)}")
-    if moved := [
-        f"{p.name} {dists[p.name].version} -> {p.version}"
-        for p in changes.install
-        if p.name in dists
-    ]:
-        session.report.decision("change", f"Replace: {', '.join(moved)}")
     for verb, names in (("Mend", changes.mend), ("Remove", changes.remove)):
         if names:
             session.report.decision("change", f"{verb}: {', '.join(sorted(names))}")

@@ -118,7 +118,7 @@ def audit(
             )
     damaged = _without(damaged, [f"{site}/{pattern}" for pattern in unaudited])
     stale += [_overlaid(root, ours[name]) for name in ours if f"{ours[name].info}/RECORD" in found]
-    problems += [p for name in sorted(damaged) for p in _problems(name, damaged[name], site)]
+    problems += [p for name in sorted(damaged) for p in _problems(dists[name], damaged[name], site)]
 
     folders = {path[: path.rfind("/")] for path in owned if path.startswith(site)}
     since = 0 if deep or manifest is None else manifest.written_ns
@@ -309,7 +309,11 @@ def _stale_launchers(root: Path, dist: Dist, old_prefix: str | None) -> Iterable
                 yield path
 
 
-def _problems(name: str, damaged: Mapping[str, str], site: str) -> Iterable[Problem]:
+def _problems(dist: Dist, damaged: Mapping[str, str], site: str) -> Iterable[Problem]:
+    name = dist.name
+    if len(damaged) == len(dist.files) and set(damaged.values()) == {"missing-file"}:
+        yield Problem("missing-package", name, f"{dist.version} is not installed")
+        return
     for kind, count in Counter(damaged.values()).items():
         first = min(path for path in damaged if damaged[path] == kind).removeprefix(f"{site}/")
         more = f" (and {count - 1} more)" if count > 1 else ""

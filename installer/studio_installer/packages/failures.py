@@ -79,24 +79,29 @@ def explain_failure(
         return UnresolvableError(
             "\n".join(["A package could not be built or read:", text, *lines]), fix, output
         )
-    host = sources.host
-    lines += [
-        f"{name} was not found in: {', '.join(map(str, asked)) or 'any source'}."
-        for name, asked in missing.items()
-    ]
-    lines += [
-        f"{name} has no wheel for Python {host.python_release} on {host.platform}."
-        for name in sorted(catalog.missing.keys() & named & sources.other_platforms)
-    ]
+    host, absent = sources.host, catalog.missing.keys() & named
+    causes = []
+    for name in sorted(absent):
+        places = ", ".join(map(str, catalog.missing[name])) or "any source"
+        if name in tables.companions:
+            causes.append(f"No {name} that goes with the chosen torch was found in: {places}.")
+        elif name in missing:
+            causes.append(f"{name} was not found in: {places}.")
+        else:
+            causes.append(
+                f"{name} has no wheel for Python {host.python_release} on {host.platform}."
+            )
     if sources.offline and any(source.remote for asked in missing.values() for source in asked):
-        lines.append("Offline, an index has only what is in the cache.")
+        causes.append("Offline, an index has only what is in the cache.")
     searched = ", ".join(map(str, sources.settings.sources))
     fix = (
         "Loosen one of these requirements, or replace what a package declares with --override. "
         f"Sources: {searched}."
     )
-    if missing:
+    if causes:
         fix = "Check the spelling, or add a source with --index-url or --find-links."
     return UnresolvableError(
-        "\n".join(["The requirements cannot all be met:", text, *lines]), fix, output
+        "\n".join(["The requirements cannot all be met.", *causes, *lines, "In detail:", text]),
+        fix,
+        output,
     )

@@ -31,6 +31,7 @@ def pending_changes(
 ) -> Changes:
     theirs = users_own(situation, inventory, last)
     disposable = inventory.dists.keys() - theirs - plan.versions.keys() - {runtime_package.NAME}
+    disposable -= {package.name for package in situation.tables.package if package.stays}
     if disposable and theirs - plan.versions.keys() and situation.venv:
         from studio_installer.environment.dependencies import needed_by
 

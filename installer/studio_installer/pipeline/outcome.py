@@ -1,6 +1,6 @@
 """The fields of the result event, and the decisions and warnings that go with a final plan."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from studio_installer.environment import runtime_package
@@ -97,7 +97,7 @@ def fields_for(
     now: Situation,
     plan: Plan,
     *,
-    changed: Iterable[str],
+    changed: Collection[str],
     problems: Iterable[Problem],
     packages: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
@@ -112,10 +112,21 @@ def fields_for(
     for need in plan.wanted.constraints + plan.wanted.overrides:
         if need.rule and need.name in versions and need.key in plan.given_up:
             report.warning(f"{need.line} could not be met, though asked for by {need.origin}.")
-        elif need.rule and need.name in versions and "<" in need.specifier:
+        elif (
+            need.rule
+            and need.name in versions
+            and any(sign in need.specifier for sign in ("<", "=="))
+        ):
             report.decision(
                 "rule", f"{need.name} is held at {need.specifier} by {need.origin}.", rule=need.rule
             )
+    dists = now.inventory.dists
+    if moved := [
+        f"{n} {dists[n].version} -> {v}"
+        for n, v in plan.versions.items()
+        if n in dists and n in changed and v != dists[n].version
+    ]:
+        report.decision("change", f"Replace: {', '.join(moved)}")
     for warning in () if now.session.options.host else findings.shell_warnings(now):
         report.warning(warning)
     fields = {

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from studio_installer.environment import runtime_package
 from studio_installer.environment.audit import Inventory, same_version
+from studio_installer.environment.distributions import Dist
 from studio_installer.packages.lock import Locked
 from studio_installer.policy.builds import Build
 from studio_installer.policy.selection import Selection
@@ -56,54 +57,68 @@ def changes_for(
     rebuild: bool = False,
 ) -> Changes:
     """`origins`: where installed packages came from. `disposable`: ours, and nobody's need."""
-    dists, locked = inventory.dists, plan.versions
-
-    def differs(package: Locked) -> bool:
-        dist, origin = dists.get(package.name), origins.get(package.name)
-        if dist is None or (package.version and not same_version(dist.version, package.version)):
-            return True
-        if package.kind in ("vcs", "directory"):
-            same = origin and origin.tree == package.tree
-            return not same or (rebuild and package.kind == "directory")
-        if origin is None or not (origin.sha256 and package.sha256):
-            return package.kind == "archive" or bool(
-                origin and origin.kind in ("vcs", "directory") and package.kind != "adopted"
-            )
-        return origin.sha256 != package.sha256
-
-    install = tuple(filter(differs, plan.packages))
+    dists = inventory.dists
+    install = tuple(
+        p for p in plan.packages if _differs(p, dists.get(p.name), origins.get(p.name), rebuild)
+    )
     replaced = {package.name for package in install}
-    remove = {skip.name for skip in plan.wanted.skips} | set(disposable) | plan.unwanted
-    locked_files = [dists[name].files for name in locked if name in dists]
-    for name in dists.keys() - locked.keys():
-        # Another build's runtime is dead weight at best, and often overwrites this one's files.
-        if is_runtime_package(name, tables) and (
-            ("torch" in replaced and "torch" in dists)
-            or any(not files.keys().isdisjoint(dists[name].files) for files in locked_files)
-        ):
-            remove.add(name)
-    remove = (remove & dists.keys()) - locked.keys() - {runtime_package.NAME}
-    going = [dists[name] for name in (remove | replaced) & dists.keys()] + list(inventory.stale)
-    mend = {}
-    for name in dists.keys() - remove - replaced - {runtime_package.NAME}:
-        paths = set(inventory.damaged.get(name, ()))
-        if name in locked:
-            others = [dists[other] for other in locked if other != name and other in dists]
-            contested = inventory.contested.get(name, set())
-            paths |= {
-                p
-                for p in contested
-                if not any(
-                    p in o.files and p not in inventory.contested.get(o.name, ()) for o in others
-                )
-            }
-            # What a departing package shared with this one may hold its content.
-            paths |= {
-                p
-                for dist in going
-                if dist.name != name
-                for p in dist.files.keys() & dists[name].files.keys()
-            }
-        if paths:
-            mend[name] = paths
-    return Changes(install, mend, tuple(sorted(remove)))
+    unwanted = {skip.name for skip in plan.wanted.skips} | set(disposable) | plan.unwanted
+    unwanted |= _foreign_runtime(plan, dists, "torch" in replaced, tables)
+    remove = (unwanted & dists.keys()) - plan.versions.keys() - {runtime_package.NAME}
+    going = [*(dists[name] for name in (remove | replaced) & dists.keys()), *inventory.stale]
+    staying = dists.keys() - remove - replaced - {runtime_package.NAME}
+    locked = staying & plan.versions.keys()
+    mend = {
+        name: set(inventory.damaged.get(name, ()))
+        | (_overwritten(name, locked, going, inventory) if name in locked else set())
+        for name in staying
+    }
+    return Changes(
+        install, {name: paths for name, paths in mend.items() if paths}, tuple(sorted(remove))
+    )
+
+
+def _differs(package: Locked, dist: Dist | None, origin: Locked | None, rebuild: bool) -> bool:
+    if dist is None or (package.version and not same_version(dist.version, package.version)):
+        return True
+    if package.kind in ("vcs", "directory"):
+        return (
+            origin is None
+            or origin.tree != package.tree
+            or (rebuild and package.kind == "directory")
+        )
+    if origin and origin.sha256 and package.sha256:
+        return origin.sha256 != package.sha256
+    was_a_tree = origin is not None and origin.kind in ("vcs", "directory")
+    return package.kind == "archive" or (was_a_tree and package.kind != "adopted")
+
+
+def _foreign_runtime(
+    plan: Plan, dists: Mapping[str, Dist], torch_moves: bool, tables: Tables
+) -> set[str]:
+    """Another build's runtime is dead weight at best, and often overwrites this one's files."""
+    locked = [dists[name].files.keys() for name in plan.versions if name in dists]
+    return {
+        name
+        for name in dists.keys() - plan.versions.keys()
+        if is_runtime_package(name, tables)
+        and (
+            (torch_moves and "torch" in dists)
+            or any(not files.isdisjoint(dists[name].files) for files in locked)
+        )
+    }
+
+
+def _overwritten(name: str, locked: set[str], going: list[Dist], inventory: Inventory) -> set[str]:
+    """Shared files that hold, or may hold, the content of a package outside the lock."""
+    dists, contested = inventory.dists, inventory.contested
+    paths = {
+        path
+        for path in contested.get(name, ())
+        if not any(
+            path in dists[other].files and path not in contested.get(other, ()) for other in locked
+        )
+    }
+    return paths.union(
+        *(d.files.keys() & dists[name].files.keys() for d in going if d.name != name)
+    )

@@ -278,9 +278,9 @@ class Resolving:
                 ]
                 if not optional:
                     raise
-                given_up[optional[0].key] = " ".join(error.message.split("Asked for:")[0].split())[
-                    :400
-                ]
+                given_up[optional[0].key] = " ".join(
+                    error.message.rpartition("In detail:")[2].split()
+                )[:400]
                 continue
             swapped = [
                 need

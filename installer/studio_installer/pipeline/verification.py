@@ -135,11 +135,8 @@ def verify(
     failures = [failure for failure in findings.failures if _matters(failure, plan, situation)]
     observed = _observed(findings.facts, plan, tables)
     device = "the CPU" if target.device == "cpu" else "the GPU"
-    summary = (
-        f"{' and '.join(smoke.id for smoke in smokes)} trained on {device}"
-        if smokes
-        else "its packages import"
-    )
+    passed = ", ".join(smoke.id for smoke in smokes)
+    summary = f"test training ran on {device} ({passed})" if smokes else "its packages import"
     archs = tuple(filter(None, findings.facts.get("device.archs", ())))
     return Report(
         observed, tuple(findings.facts.get("inductor.options", ())), tuple(failures), archs, summary
@@ -215,7 +212,8 @@ def error_for(
         )
         inside = ", ".join(f"{name} {dists[name].version}" for name in names if name in dists)
         lines.append(
-            f"  {failure.step.title}{f' ({inside})' if inside else ''}: {' '.join(failure.error.split())[:400]}"
+            f"  {failure.step.title}{f' ({inside})' if inside else ''}: "
+            f"{' '.join(failure.error.split())[:400]}"
         )
     cause = next(filter(None, (cause_of(failure, situation) for failure in failures)), None)
     message = "\n".join(

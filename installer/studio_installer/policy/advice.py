@@ -61,18 +61,17 @@ def choice(build: Build, gpus: Sequence[Gpu], host: Host, backend: Backend, *, k
     if kept:
         return f"torch {build.version} ({backend.title}) stays: it suits this machine."
     if backend.vendor is None:
-        why = "no GPU is used" if host.gpus else "no GPU was found"
+        why = "as no GPU is used" if host.gpus else "as no GPU was found"
     else:
-        driver = (
-            f", driver {host.nvidia_driver}" if backend.needs_driver and host.nvidia_driver else ""
-        )
-        why = f"the newest on offer for {_subject(gpus)}{driver}"
-    own = (
-        ", from your own package sources"
-        if build.origin == "configured" and label(build.version)
-        else ""
+        known = backend.needs_driver and host.nvidia_driver
+        why = f"for {_subject(gpus)}" + (f" and driver {host.nvidia_driver}" if known else "")
+    own = build.origin == "configured" and label(build.version)
+    which = (
+        "It is in your package sources, so no vendor was asked."
+        if own
+        else "It is the newest that fits."
     )
-    return f"torch {build.version} ({backend.title}){own}: {why}."
+    return f"torch {build.version} ({backend.title}), {why}. {which}"
 
 
 def fix_for(

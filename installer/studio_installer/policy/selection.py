@@ -79,7 +79,8 @@ def _backend_of_arch(arch: str, tables: Tables) -> str:
         if name == arch or (shape and name.startswith(shape[1]))
     ]
     if not like:
-        raise InputError(f"Unknown --gpu '{arch}'.", did_you_mean(arch, known))
+        fix = "Name an architecture, such as sm_89 or gfx1151. `detect` prints a machine's."
+        raise InputError(f"Unknown --gpu '{arch}'.", fix)
     return like[0]
 
 

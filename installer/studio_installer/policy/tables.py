@@ -13,6 +13,7 @@ class Package(NamedTuple):
     required: bool = True
     group: str | None = None
     companion: bool = False
+    stays: bool = False
     when: Condition = {}
     enabled: bool = True
 

@@ -2,6 +2,7 @@
 
 from studio_installer.report.events import Event
 
+_LISTS = ("  Install:", "  Replace:", "  Remove:", "  Packages:")
 _NAMES_SHOWN = 8
 _PROBLEMS_SHOWN = 20
 
@@ -27,7 +28,20 @@ def summary(result: Event, decisions: list[Event]) -> list[str]:
         if result["changed"]:
             lines.append(f"  Changed: {_some(result['changed'])}")
         lines += ["To use it:", f"  {result['activate']}"]
-    return lines
+    return [_wrapped(line) for line in lines]
+
+
+def _wrapped(line: str) -> str:
+    """Only lists of packages: commands and paths must stay whole for copying."""
+    if not line.startswith(_LISTS):
+        return line
+    import shutil
+    import textwrap
+
+    width = shutil.get_terminal_size().columns - 1
+    return textwrap.fill(
+        line, width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _headline(result: Event) -> str:
@@ -36,7 +50,7 @@ def _headline(result: Event) -> str:
             return "Plan (no index was asked):"
         if not result["changed"] and not result["problems"]:
             return "Plan: nothing to do."
-        return f"Plan: {len(result['changed'])} of {len(result['packages'])} packages change."
+        return f"Plan: packages to change: {len(result['changed'])}."
     if not result["changed"] and not result["problems"]:
         return f"{result['venv']} is healthy; nothing changed."
     verb = "is rolled back" if result["command"] == "rollback" else "is ready"
