@@ -92,12 +92,13 @@ class Unpacker:
         folder, entries = self._session.new_folder(), []
         for package, path in batch:
             entry = lock.lock_entry(package, str(path) if path else None)
-            # uv files its cache under the index, and two wheels can share a name but never a hash.
-            entries.append(
-                {**entry, "index": f"https://{package.sha256 and package.sha256[:20]}.invalid/"}
-                if package.kind in ("wheel", "sdist")
-                else entry
-            )
+            if package.kind in ("wheel", "sdist"):
+                # uv files its cache by index, and two wheels can share a name but never a hash.
+                entry["index"] = f"https://{(package.sha256 or '')[:20]}.invalid/"
+            if package.kind == "wheel":
+                # We have just checked it, and gigabytes take seconds to hash again.
+                entry["wheels"][0]["hashes"] = {}
+            entries.append(entry)
         (folder / "pylock.toml").write_bytes(lock.render(entries))
         arguments: list[str | Path] = [
             "pip",

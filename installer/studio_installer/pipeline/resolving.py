@@ -103,7 +103,7 @@ class Resolving:
         self._report_outages()
         unwanted |= given_up.keys() & now.tables.companions
         unwanted -= {package.name for package in packages if package.name not in broken}
-        settled = in_parallel(self._settled, packages, now.session.cancel, 4)
+        settled = in_parallel(self._settled, packages, now.session.cancel)
         settled = [lost.get(package.name, package) for package in settled]
         return Plan(build, wanted, tuple(settled), given_up, observed, frozenset(unwanted))
 
