@@ -160,7 +160,8 @@ class Http:
     def _trust(self) -> ssl.SSLContext:
         """The system's store, plus every bundle that the user configured."""
         context: ssl.SSLContext
-        if sys.platform == "linux":
+        # Python reads Windows' store too; only the system's own verifier fetches missing roots.
+        if sys.platform == "linux" or (sys.platform == "win32" and self._settings.certificates):
             context = ssl.create_default_context()
         else:
             import truststore
