@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, NoReturn
 
@@ -132,7 +133,9 @@ def output_options(argv: Sequence[str], environ: Mapping[str, str]) -> Options:
 
 
 def parse(argv: Sequence[str], environ: Mapping[str, str]) -> Options:
-    parser = _Parser(add_help=False, allow_abbrev=False)
+    # With a width given, argparse does not import shutil to ask for one.
+    formatter = partial(argparse.HelpFormatter, width=80)
+    parser = _Parser(add_help=False, allow_abbrev=False, formatter_class=formatter)
     parser.add_argument("words", nargs="*")
     for name, flags in _LISTS.items():
         parser.add_argument(*flags, dest=name, action="append")

@@ -1,6 +1,7 @@
 """Arguments in, an exit code out. Imports nothing that the bootstrap has yet to fetch."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -27,6 +28,8 @@ def main(*, bootstrap: bool = False) -> NoReturn:
         sys.stdout.write(text)
         sys.exit(0)
     cancel = threading.Event()
+    # Manifests are hundreds of thousands of objects that live to the end, and hold no cycles.
+    gc.set_threshold(50_000, 50, 50)
     # Stages notice the flag within 0.1 s. No exception lands in the middle of a rename.
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
         number = getattr(signal, name, None)

@@ -22,7 +22,6 @@ from studio_installer.host.model import Host
 from studio_installer.locations import constraints_folder
 from studio_installer.pipeline import base_python
 from studio_installer.pipeline.asking import Asked, asked_of, inputs_for
-from studio_installer.pipeline.inspection import inspect
 from studio_installer.policy.advice import NeedsPythonError
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.loading import load_tables
@@ -101,6 +100,8 @@ def gather(session: Session, venv: Venv | None) -> Situation:
     if existing is None:
         python, inventory = base_python.for_new_venv(session, asked), Inventory()
     else:
+        from studio_installer.pipeline.inspection import inspect
+
         python = frame.python or base_python.for_broken_venv(session, asked, existing, saved.state)
         base_python.require_as_named(session, existing, python)
         inventory = inspect(session, existing, python, saved, manifest, frame, tables)

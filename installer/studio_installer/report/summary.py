@@ -1,5 +1,7 @@
 """The few lines that end a run in a terminal."""
 
+import sys
+
 from studio_installer.report.events import Event
 
 _LISTS = ("  Install:", "  Replace:", "  Remove:", "  Packages:")
@@ -33,7 +35,7 @@ def summary(result: Event, decisions: list[Event]) -> list[str]:
 
 def _wrapped(line: str) -> str:
     """Only lists of packages: commands and paths must stay whole for copying."""
-    if not line.startswith(_LISTS):
+    if not line.startswith(_LISTS) or not (sys.stdout and sys.stdout.isatty()):
         return line
     import shutil
     import textwrap
