@@ -273,3 +273,12 @@ def test_report_is_redacted(installed):
     installed.run("--index-url", "http://me:hunter2@127.0.0.1:9/simple", "--offline")
     text = installed.text("report")
     assert "2.13.0+cpu" in text and "end of the last log" in text and "hunter2" not in text
+
+
+def test_a_large_local_wheel_unpacks_beside_the_others(world):
+    options = world.small_stack()
+    wheels.torch(world.links, files={"torch/lib/large.so": bytes(110_000_000)})
+    world.run(*options)
+    assert (world.site / "torch/lib/large.so").stat().st_size == 110_000_000
+    assert not list((world.cache / "tmp").iterdir())
+    world.run("check", "--deep")

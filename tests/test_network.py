@@ -275,6 +275,8 @@ def test_the_json_api_with_metadata_files_and_yanks(world, server):
         if method == "GET"
     )
 
+    assert "yanked" in world.run("plan", *world.options, "--add", "helper==3.0").said("warning")
+
 
 def test_offline_uses_what_was_downloaded_from_the_same_index(world, server):
     world.run(*world.options)

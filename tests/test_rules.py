@@ -130,6 +130,14 @@ def test_a_bad_rule_is_named(world, text, words):
     assert words in world.run("plan", "--no-resolve", *bad, exit=2).error
 
 
+@pytest.mark.skipif(WINDOWS, reason="plain triton is swapped on Windows")
+def test_rules_that_undo_their_own_condition_are_refused(world):
+    wheels.torch(world.links), wheels.triton(world.links, "3.6.0")
+    mine = '[[rule]]\nid = "mine"\nreason = "r"\nskip = ["triton"]\n'
+    mine += 'when = { "triton.installed" = true }'
+    assert "do not settle" in world.run(*world.asking("triton"), *world.rules(mine), exit=2).error
+
+
 def test_every_effect(world):
     world.small_stack()
     for name in ("skipped", "pinned", "overridden", "swapped", "substitute"):

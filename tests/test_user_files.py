@@ -154,6 +154,20 @@ def test_a_freeze_from_another_machine(world):
     assert "nvidia-cublas-cu12" in run.said("warning") and "+cu126" in run.said("warning")
 
 
+@pytest.mark.parametrize(
+    ("option", "version"),
+    [
+        ("", "1.0"),
+        ("--pre", "2.0a1"),
+        ("--all-releases helper", "2.0a1"),
+        ("--pre --only-final helper", "1.0"),
+    ],
+)
+def test_prereleases_are_taken_only_when_allowed(world, option, version):
+    world.small_stack(), wheels.wheel(world.links, "helper", "2.0a1")
+    assert world.run("plan", *world.asking(option, "helper"))["packages"]["helper"] == version
+
+
 def test_hashes_are_checked(world):
     world.small_stack()
     digest = hashlib.sha256(next(world.links.glob("helper*")).read_bytes()).hexdigest()

@@ -4,6 +4,7 @@ import contextlib
 import queue
 import zipfile
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -105,7 +106,20 @@ def stage(
     catalog.sources.on_bytes = count
     downloads = Task(download_all)
     with Compilers(session, python.base) as compilers:
-        batch, finished = here, False
+
+        def compile_early(dists: list[Dist]) -> None:
+            whole = [dist for dist in dists if dist.name not in job.mending]
+            compilers.start(folder, site, whole, max(usable_cores() - 1, 1))
+
+        # One uv keeps about one core busy, so each large wheel gets its own, while we go on.
+        batch = [item for item in here if _is_large_and_cold(item[0], session.cache)]
+        if batch and (rest := [item for item in here if item not in batch]):
+            warming = Task(partial(in_parallel, unpacker.warm, batch, None, usable_cores()))
+            compile_early(unpack(rest))
+            warming.result(session.cancel)
+        else:
+            batch = here
+        finished = False
         while not finished:
             session.check_cancelled()
             if finished := downloads.done():
@@ -116,14 +130,13 @@ def stage(
             if batch:
                 dists, batch = unpack(batch), []
                 if not downloads.done():
-                    compilers.start(
-                        folder,
-                        site,
-                        [d for d in dists if d.name not in job.mending],
-                        max(usable_cores() - 1, 1),
-                    )
+                    compile_early(dists)
     unpacker.settle_shared_files()
     return result
+
+
+def _is_large_and_cold(package: Locked, cache: Path) -> bool:
+    return (package.size or 0) >= _LARGE and not unpacked_mark(cache, package).exists()
 
 
 def _require_space(

@@ -87,7 +87,13 @@ class Unpacker:
                     write_whole(unpacked_mark(self._session.cache, package), b"")
         return list(dists.values())
 
-    def _install(self, batch: Sequence[Fetched]) -> str | None:
+    def warm(self, wheel: Fetched) -> None:
+        """Fills uv's cache beside another unpacking. A failure here shows again in `unpack`."""
+        prefix = self._session.new_folder()
+        self._install([wheel], prefix)
+        remove_tree(prefix)
+
+    def _install(self, batch: Sequence[Fetched], prefix: Path | None = None) -> str | None:
         """Returns uv's output if it failed."""
         folder, entries = self._session.new_folder(), []
         for package, path in batch:
@@ -108,7 +114,7 @@ class Unpacker:
             "--preview-features=pylock",
             "--requirements=pylock.toml",
         ]
-        arguments += ["--python", self._venv.python, "--prefix", self._stage]
+        arguments += ["--python", self._venv.python, "--prefix", prefix or self._stage]
         if not all(package.is_wheel for package, _ in batch):
             rebuilt = [
                 f"--reinstall-package={p.name}"

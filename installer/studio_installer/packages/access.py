@@ -68,7 +68,8 @@ def child_variables(settings: Settings, environ: Mapping[str, str]) -> dict[str,
     bypass = environ.get("no_proxy") or environ.get("NO_PROXY")
     variables["NO_PROXY"] = variables["no_proxy"] = ",".join(filter(None, (bypass, "127.0.0.1")))
     if settings.certificates:
-        variables["SSL_CERT_FILE"] = variables["GIT_SSL_CAINFO"] = settings.certificates[0]
+        variables["SSL_CERT_FILE"] = settings.certificates[0]
+        variables["GIT_SSL_CAINFO"] = environ.get("GIT_SSL_CAINFO") or settings.certificates[0]
     # Git takes settings from variables, which keeps credentials off its command line.
     count = int(given) if (given := environ.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
     for url in settings.secret_urls:

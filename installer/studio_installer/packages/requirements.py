@@ -31,8 +31,16 @@ _ALIASES = {
     "--pypi-url": "--index-url",
 }
 _LOCATIONS = ("--index-url", "--extra-index-url", "--find-links")
-_WITH_VALUE = (*_LOCATIONS, "--trusted-host", "--only-binary", "--no-binary", "--use-feature")
-_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
+_WITH_VALUE = (
+    *_LOCATIONS,
+    "--trusted-host",
+    "--only-binary",
+    "--no-binary",
+    "--all-releases",
+    "--only-final",
+    "--use-feature",
+)
+_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
 _EXAMPLE = "Write one requirement on a line, such as peft>=0.17."
 
 

@@ -150,8 +150,10 @@ class Resolver:
             ]
             if sources.host.os == "macos":
                 variables["MACOSX_DEPLOYMENT_TARGET"] = platforms.macos_target(sources.host)
-        if sources.settings.prereleases:
-            arguments.append("--prerelease=allow")
+        for name, mode in sources.settings.prereleases.items():
+            arguments.append(
+                f"--prerelease={mode}" if name == ":all:" else f"--prerelease-package={name}={mode}"
+            )
         run_uv(self._catalog, arguments, folder, self._tables, needs, variables)
 
     def _compile(
@@ -202,6 +204,9 @@ class Resolver:
         version = text.partition("==")[2]
         file = self._catalog.find(name, version)
         assert file is not None, f"uv chose {text}, which was not on offer"
+        if file.yanked:
+            message = f"{text} was withdrawn (yanked) by its publisher, but is asked for exactly."
+            self._catalog.sources.session.report.warning(message)
         return locked_file(file)._replace(version=version, needed_by=needed_by)
 
     def _from_url(self, name: str, url: str) -> Locked:

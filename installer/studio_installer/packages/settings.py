@@ -43,7 +43,8 @@ class Settings(NamedTuple):
     trusted_hosts: tuple[str, ...]
     silence_seconds: float
     retries: int
-    prereleases: bool
+    prereleases: dict[str, str]
+    """uv's word, allow or disallow, for a package or for ":all:"."""
     only_binary: frozenset[str]
     no_binary: frozenset[str]
 
@@ -116,7 +117,11 @@ def settings_for(
         trusted_hosts=tuple(host.lower() for host in from_both("trusted-host")),
         silence_seconds=max(_number(pip, "timeout", 20.0), 0.1),
         retries=int(_number(pip, "retries", 5)),
-        prereleases=bool(from_files("pre")),
+        prereleases={
+            **({":all:": "allow"} if from_files("pre") else {}),
+            **dict.fromkeys(names("all-releases") - {":none:"}, "allow"),
+            **dict.fromkeys(names("only-final") - {":none:"}, "disallow"),
+        },
         only_binary=names("only-binary"),
         no_binary=names("no-binary"),
     )

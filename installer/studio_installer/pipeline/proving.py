@@ -3,7 +3,7 @@
 from studio_installer.environment import bytecode, skeleton
 from studio_installer.environment.audit import Problem, audit
 from studio_installer.environment.state import Manifest
-from studio_installer.errors import ConflictError, NetworkError
+from studio_installer.errors import ConflictError, InputError, NetworkError
 from studio_installer.packages.failures import UnresolvableError, names_in
 from studio_installer.pipeline import verification
 from studio_installer.pipeline.applying import Workbench
@@ -42,10 +42,13 @@ class Proof:
             elif remedy := self._remedy(revised, report):
                 plan = remedy
             else:
-                break
-        raise self.error()
+                raise self._error()
+        raise InputError(
+            "The rules do not settle: each round's outcome changes the facts that they fire on.",
+            "Look for a rule whose effect undoes its own condition; the log shows each round.",
+        )
 
-    def error(self) -> Exception:
+    def _error(self) -> Exception:
         distinct = {failure.step: failure for failure in self._failures}
         return verification.error_for(
             list(distinct.values()),

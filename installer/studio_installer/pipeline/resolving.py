@@ -1,40 +1,48 @@
 """One resolution for one torch build, in the light of what the venv already holds."""
 
 import re
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
-from studio_installer.environment import dependencies, runtime_package
+from studio_installer.environment import dependencies
 from studio_installer.environment.audit import Inventory, same_version
-from studio_installer.environment.distributions import Dist, read_metadata
 from studio_installer.errors import ConflictError, NetworkError
-from studio_installer.names import label, normalize
+from studio_installer.names import normalize
 from studio_installer.packages.catalog import Catalog, Limits
 from studio_installer.packages.failures import UnresolvableError, names_in
-from studio_installer.packages.listing import PackageFile
 from studio_installer.packages.lock import Locked
 from studio_installer.packages.offers import Offer
-from studio_installer.packages.resolver import INSTALLED, Resolver
+from studio_installer.packages.resolver import Resolver
 from studio_installer.packages.sources import Sources
 from studio_installer.packages.urls import local_path
 from studio_installer.pipeline import findings
+from studio_installer.pipeline.at_hand import at_hand
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
 from studio_installer.policy.wanted import Need, Wanted
 from studio_installer.tasks import in_parallel
 
+_TORCH_RANGE = r"torch(?:\[[^\]]*\])?(?:\{[^}]*\})?((?:[<>=!~]=?[\w.*+]*[\w*],?)+)"
+
 
 def torch_ranges_in(error: ConflictError) -> list[str]:
     """What the packages in a conflict ask of torch."""
     text = error.text if isinstance(error, UnresolvableError) else ""
-    ranges = re.findall(
-        r"depends? on (?:[^.]*? and "
-        r")?torch(?:\[[^\]]*\])?(?:\{[^}]*\})?((?:[<>=!~]=?[\w.*+]*[\w*],?)+)",
-        text,
-    )
-    alternatives = re.findall(r"(?m)^\s+torch((?:[<>=!~]=?[\w.*+]*[\w*],?)+)$", text)
+    # uv writes "a depends on b and torch<2.13", or lists several ranges, one to a line.
+    ranges = re.findall(rf"depends? on (?:[^.]*? and )?{_TORCH_RANGE}", text)
+    alternatives = re.findall(rf"(?m)^\s+{_TORCH_RANGE}$", text)
     return [text.rstrip(",") for text in ranges + alternatives]
+
+
+def _unreachable(need: Need, resolver: Resolver) -> str | None:
+    try:
+        resolver.locate(need)
+    except (NetworkError, ConflictError) as error:
+        if not need.optional:
+            raise
+        lines = error.message.splitlines()
+        return " ".join(line.strip() for line in dict.fromkeys((lines[0], lines[-1])))[:400]
+    return None
 
 
 class Resolving:
@@ -154,102 +162,34 @@ class Resolving:
             ),
             hashes={need.name: need.hashes for need in asked.direct if need.hashes},
         )
-        at_hand = {
-            p.name: p.as_file()
-            for p in self._known.values()
-            if p.kind in ("wheel", "sdist")
-            and self._sources.is_here(p.as_file())
-            and not p.url.startswith("file:")
-        }
-        for name, dist in self._inventory.dists.items():
-            drifted = name in at_hand and at_hand[name].version != dist.version
-            if not drifted and (stub := self._stub(dist)):
-                at_hand[name] = stub
-        files = [
-            file
-            for name, file in at_hand.items()
-            if name not in unwanted and self._goes_with_torch(file)
-        ]
-        return Catalog(self._sources, self._now.tables, self._offer, files, limits)
-
-    def _goes_with_torch(self, file: PackageFile) -> bool:
-        tables, build = self._now.tables, self._offer and self._offer.build
-        if build is None or file.name not in {"torch", *tables.companions}:
-            return True
-        if file.name == "torch":
-            return file.version == build.version
-        torch = self._inventory.dists.get("torch")
-        if label(file.version) and label(file.version) in (label(build.version), build.variant):
-            return True
-        return (
-            torch is not None
-            and torch.version == build.version
-            and not tables.variant_named(label(file.version))
-        )
-
-    def _stub(self, dist: Dist) -> PackageFile | None:
-        """A wheel of metadata alone, so that what is installed needs no source."""
-        assert self._now.venv is not None
-        damage = set(self._inventory.damaged.get(dist.name, {}).values()) - {"stale-launcher"}
-        metadata = read_metadata(self._now.venv.root, dist)
-        unrepairable = damage and dist.name not in self._known
-        if (
-            unrepairable
-            or b"Name:" not in metadata
-            or not re.fullmatch(r"\d[\w.+!]*", dist.version)
-            or dist.name == runtime_package.NAME
-        ):
-            return None
-        stem = f"{dist.name.replace('-', '_')}-{dist.version}"
-        path = self._now.session.new_folder() / f"{stem}-py3-none-any.whl"
-        with zipfile.ZipFile(path, "w") as wheel:
-            wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
-        return PackageFile(dist.name, dist.version, path.name, path.as_uri(), INSTALLED)
+        now, build = self._now, self._offer and self._offer.build
+        files = at_hand(now, self._inventory, self._known, build, self._sources.store)
+        trusted = [file for file in files if file.name not in unwanted]
+        return Catalog(self._sources, now.tables, self._offer, trusted, limits)
 
     def _without_a_source(
         self, asked: Wanted, catalog: Catalog, resolver: Resolver
     ) -> dict[str, str]:
         """Also lists all direct requirements at once, which uv would do one level at a time."""
-        host = self._now.host
-
-        def lack(need: Need) -> str | None:
-            if need.url is None:
-                found = catalog.files(need.name)
-                reachable = not any(
-                    source in self._sources.down for source in self._sources.settings.sources
-                )
-                if (
-                    found
-                    or not need.optional
-                    or not (reachable or need.name in self._now.tables.companions)
-                ):
-                    return None
-                beside = (
-                    f" that goes with torch {self._offer.build.version}"
-                    if self._offer and need.name in self._now.tables.companions
-                    else ""
-                )
-                outage = "".join(
-                    f" {self._sources.down[s].message}"
-                    for s in catalog.missing.get(need.name, ())
-                    if s in self._sources.down
-                )
-                return (
-                    f"No source has a wheel of it{beside} for Python {host.python_release} on "
-                    f"{host.platform}.{outage}"
-                )
-            try:
-                resolver.locate(need)
-            except (NetworkError, ConflictError) as error:
-                if not need.optional:
-                    raise
-                lines = error.message.splitlines()
-                return " ".join(line.strip() for line in dict.fromkeys((lines[0], lines[-1])))[:400]
-            return None
-
         needs = [*asked.direct, *(need for need in asked.overrides if need.url)]
-        reasons = in_parallel(lack, needs, self._now.session.cancel)
+        reasons = in_parallel(
+            lambda need: _unreachable(need, resolver) if need.url else self._absent(need, catalog),
+            needs,
+            self._now.session.cancel,
+        )
         return {need.key: reason for need, reason in zip(needs, reasons, strict=True) if reason}
+
+    def _absent(self, need: Need, catalog: Catalog) -> str | None:
+        """Why an optional package cannot be had. A source's outage is no such reason."""
+        host, down = self._now.host, self._sources.down
+        if catalog.files(need.name) or not need.optional:
+            return None
+        if self._offer and need.name in self._now.tables.companions:
+            outages = [down[s].message for s in catalog.missing.get(need.name, ()) if s in down]
+            return " ".join([f"No source has one for torch {self._offer.build.version}.", *outages])
+        if down.keys() & set(self._sources.settings.sources):
+            return None
+        return f"No source has a wheel of it for Python {host.python_release} on {host.platform}."
 
     def _resolve(
         self, asked: Wanted, given_up: dict[str, str], catalog: Catalog, resolver: Resolver
