@@ -37,13 +37,13 @@ def unique_name() -> str:
     return os.urandom(4).hex()
 
 
-def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
+def write_whole(path: Path, data: bytes | Iterable[bytes], *, durable: bool = False) -> None:
     """Readers see the old file or the new one, and a hard link to the old one stays as it was."""
     temporary = path.with_name(f".{unique_name()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(temporary, "wb") as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())

@@ -78,7 +78,7 @@ class Transaction:
         self.move(moves)
         self.set_aside_paths += moves
 
-    def put(self, files: Mapping[str, bytes | None]) -> None:
+    def put(self, files: Mapping[str, bytes | Iterable[bytes] | None]) -> None:
         """None removes a file."""
         folder = self.new_folder()
         written = {path: data for path, data in files.items() if data is not None}

@@ -1,9 +1,9 @@
 """What a venv remembers. It is kept twice, with a checksum, because it can be damaged too."""
 
 import contextlib
-import io
 import json
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -163,21 +163,19 @@ def render_lock(resolution: Resolution, paths: dict[str, str] | None = None) -> 
     )
 
 
-def render_manifest(manifest: Manifest) -> bytes:
+def render_manifest(manifest: Manifest) -> Iterator[bytes]:
     """A line for each package, so that a large venv is never in memory twice over."""
     head = {
         "format": STATE_FORMAT,
         "written_ns": manifest.written_ns,
         "bytecode": manifest.bytecode,
     }
-    data = io.BytesIO()
     checksum = 0
     for record in (head, *manifest.dists.values()):
         line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
-        data.write(line)
+        yield line
         checksum = zlib.crc32(line, checksum)
-    data.write(b"%d\n" % checksum)
-    return data.getvalue()
+    yield b"%d\n" % checksum
 
 
 def load_manifest(venv: Venv) -> Manifest | None:

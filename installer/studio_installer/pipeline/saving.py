@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from studio_installer.environment import bytecode, generations, runtime_package
@@ -77,7 +78,7 @@ def commit(
     # A lock that we did not write, or that has changed since, may be somebody's work.
     if LOCK_FILE in now.saved.damaged or not now.saved.versions:
         tx.set_aside([LOCK_FILE])
-    files = {
+    files: dict[str, bytes | Iterable[bytes] | None] = {
         **profile_records(now, plan),
         **_rule_copies(now, resolution),
         PENDING_REQUEST: None,
