@@ -1,0 +1,48 @@
+"""LoRA steps through the stack's own trainer, on a tiny model. The first argument is the device."""
+
+import math
+import sys
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from trl import SFTConfig, SFTTrainer
+
+vocabulary = {word: index for index, word in enumerate(["pad", "end", "one", "two", "three"])}
+words = Tokenizer(WordLevel(vocabulary, unk_token="pad"))
+words.pre_tokenizer = Whitespace()
+torch.manual_seed(0)
+shape = LlamaConfig(
+    vocab_size=len(vocabulary),
+    hidden_size=32,
+    intermediate_size=32,
+    num_hidden_layers=1,
+    num_attention_heads=2,
+)
+trainer = SFTTrainer(
+    model=LlamaForCausalLM(shape),
+    processing_class=PreTrainedTokenizerFast(
+        tokenizer_object=words, pad_token="pad", eos_token="end"
+    ),
+    train_dataset=Dataset.from_dict({"text": ["one two three"] * 2}),
+    peft_config=LoraConfig(r=2, target_modules=["q_proj", "v_proj"]),
+    args=SFTConfig(
+        output_dir="output",
+        max_steps=1,
+        learning_rate=0.01,
+        bf16=False,
+        report_to=[],
+        save_strategy="no",
+        disable_tqdm=True,
+        use_cpu=sys.argv[1] == "cpu",
+    ),
+)
+loss = trainer.train().training_loss
+# LoRA's B matrices start at zero, so any other value shows that the step reached the weights.
+adapters = [value for name, value in trainer.model.named_parameters() if "lora_B" in name]
+if not math.isfinite(loss) or not any(value.abs().sum().item() > 0 for value in adapters):
+    raise RuntimeError(f"the step did not train the adapter (loss {loss})")

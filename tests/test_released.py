@@ -1,0 +1,78 @@
+"""Venvs and bundles that an earlier release made are checked, repaired and rolled back."""
+
+import shutil
+
+import pytest
+
+from support import samples
+from support.world import INSTALL, ROOT, linux_only
+
+pytestmark = linux_only
+
+
+@pytest.fixture
+def released(world):
+    """Returns a function that makes one of the sample venvs the target."""
+    samples.unpack(world.root)
+    # The time of a local wheel is part of what the venv remembers, and an archive rounds it.
+    shutil.rmtree(world.root / "loose")
+
+    def target(name):
+        world.venv = world.env["STUDIO_INSTALL_VENV"] = world.root / name
+        samples.give_python(world.venv)
+        return world
+
+    return target
+
+
+def test_a_released_venv_is_healthy_and_is_repaired_without_a_resolution(released):
+    world = released("upgraded")
+    whole = world.tree()
+    check = world.run("check")
+    assert check.skipped["unobtainable"] == "optional"
+    assert "nested>=9 could not be met" in check.said("warning")
+    (world.site / "trainer/__init__.py").unlink()
+    repair = world.run()
+    assert (repair["changed"], repair.kinds) == (["trainer"], {"missing-file"})
+    assert "resolve" not in repair.stages and world.tree() == whole
+    assert "verify" not in world.run().stages
+
+
+def test_a_released_generation_is_rolled_back_without_its_sources(released):
+    world = released("upgraded")
+    shutil.rmtree(world.links), shutil.rmtree(world.root / "later")
+    assert world.run("rollback")["changed"] == ["helper", "other", "trainer"]
+    assert (
+        world.evaluate("import os, trainer; print(trainer.VERSION, os.getenv('MINE'))") == "1.0 1"
+    )
+    assert world.run("rollback")["packages"]["trainer"] == "2.0"
+
+
+def test_a_released_venv_outlives_the_files_that_it_was_made_from(released):
+    world = released("upgraded")
+    for name in ("requirements.txt", "nested.txt", "caps.txt"):
+        (world.root / name).unlink()
+    shutil.rmtree(world.root / "rules")
+    run = world.run()
+    assert run["changed"] == [] and "resolve" not in run.stages
+
+
+def test_a_venv_that_a_release_adopted_goes_back_to_how_it_was_found(released):
+    world = released("adopted")
+    world.run("rollback")
+    assert world.installed() == {"torch": "2.13.0+cpu", "helper": "1.0", "trainer": "2.0"}
+
+
+def test_a_released_bundle_installs_and_repairs(released):
+    world = released("bundled")
+    bundle = world.root / "bundle"
+    for part in ("installer", "constraints"):
+        shutil.copytree(ROOT / part, bundle / part, ignore=shutil.ignore_patterns("__pycache__"))
+    script = shutil.copy(INSTALL, bundle)
+    shutil.rmtree(world.links)
+    world.run("check")
+    (world.site / "helper/__init__.py").unlink()
+    repair = world.run(script=script)
+    assert repair["changed"] == ["helper"] and "resolve" not in repair.stages
+    fresh = world.run("--venv", world.root / "fresh", script=script)
+    assert fresh["packages"] == repair["packages"] and "resolve" not in fresh.stages
