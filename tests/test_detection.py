@@ -6,7 +6,7 @@ import pytest
 
 from studio_installer.host import amd, detect, nvidia, windows
 from studio_installer.host.machine import Output
-from studio_installer.host.model import Gpu
+from studio_installer.model.host import Gpu
 from support.world import linux_only, not_macos
 
 FIELDS = ("index", "uuid", "name", "compute_cap", "driver_version", "memory.total", "pci.device_id")
@@ -152,7 +152,7 @@ def test_windows_adapters():
 
 
 def test_apple_silicon_is_seen_through_rosetta():
-    from studio_installer.host.interpreter import Interpreter
+    from studio_installer.model.host import Interpreter
 
     mac = detect.parse_sysctl(
         "hw.optional.arm64: 1\nmachdep.cpu.brand_string: Apple M2\nkern.osproductversion: 14.5\n"

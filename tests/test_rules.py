@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from studio_installer.host.model import Host
+from studio_installer.model.host import Host
+from studio_installer.model.torch import Build
 from studio_installer.policy import rules
-from studio_installer.policy.builds import Build
 from studio_installer.policy.conditions import evaluate
 from support import wheels
 from support.world import WINDOWS, assert_repairs, not_macos

@@ -11,12 +11,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from studio_installer import api
-from studio_installer.host.model import Gpu, Host
-from studio_installer.locations import constraints_folder
+from studio_installer.model.host import Gpu, Host
+from studio_installer.model.torch import Wishes
+from studio_installer.model.versions import within
 from studio_installer.policy import loading
 from studio_installer.policy.gpus import identify
-from studio_installer.policy.selection import Wishes, select
-from studio_installer.policy.versions import within
+from studio_installer.policy.selection import select
+from studio_installer.util.locations import constraints_folder
 
 CASES = json.loads((Path(__file__).parent / "samples/hosts.json").read_text())
 

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from studio_installer.errors import InputError
 from studio_installer.host.hostfile import read_host
-from studio_installer.host.model import Host
+from studio_installer.model.errors import InputError
+from studio_installer.model.host import Host
 from studio_installer.packages.requirements import Reader
 from studio_installer.policy.loading import load_tables
 from support import wheels

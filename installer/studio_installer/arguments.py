@@ -8,9 +8,11 @@ from itertools import pairwise
 from typing import Any, NoReturn
 
 from studio_installer import __version__
-from studio_installer.errors import InputError, did_you_mean
-from studio_installer.redact import escape_userinfo, in_all_text
-from studio_installer.request import Options, Request, absolute
+from studio_installer.model.credentials import escape_userinfo, in_all_text
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.request import Options, Request
+from studio_installer.model.wording import is_true
+from studio_installer.util.files import absolute
 
 HELP = """\
 usage: {program} [COMMAND] [OPTIONS]
@@ -108,10 +110,6 @@ def _flag(name: str) -> str:
 
 def _variable(name: str) -> str:
     return "STUDIO_INSTALL_" + name.upper()
-
-
-def is_true(text: str) -> bool:
-    return text.strip().lower() in ("1", "true", "yes", "on")
 
 
 def information(argv: Sequence[str], program: str) -> str | None:

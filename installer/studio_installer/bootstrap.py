@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.errors import FREE_SPACE, DiskError, InputError, NetworkError
-from studio_installer.files import listing, remove_tree, sha256_of, unique_name, write_whole
-from studio_installer.locations import PACKAGE, bundle_folder, default_cache
-from studio_installer.request import is_url
+from studio_installer.model.errors import FREE_SPACE, DiskError, InputError, NetworkError
+from studio_installer.model.urls import is_url
 from studio_installer.session import Session
+from studio_installer.util.files import listing, remove_tree, unique_name, write_whole
+from studio_installer.util.hashes import sha256_of
+from studio_installer.util.locations import PACKAGE, bundle_folder, default_cache
 
 PINS = PACKAGE / "bootstrap-pins.json"
 _INVENTORY = "inventory.json"
@@ -149,7 +150,7 @@ def _failure(session: Session, missing: list[Pin], complaint: str) -> DiskError 
 
 def _download(session: Session, pins: list[Pin], folder: Path) -> str:
     """Returns what pip printed. Its own configuration supplies proxy, mirror and certificates."""
-    from studio_installer import process
+    from studio_installer.util import process
 
     (folder / "pins.txt").write_text(
         "".join(
@@ -213,7 +214,7 @@ def _fetch_pip(session: Session, folder: Path) -> Path | None:
     import urllib.parse
     import urllib.request
 
-    from studio_installer.redact import without_userinfo
+    from studio_installer.model.credentials import without_userinfo
 
     pin = next(pin for pin in read_pins() if pin.name == "pip")
     [name] = pin.files
@@ -243,7 +244,7 @@ def _fetch_pip(session: Session, folder: Path) -> Path | None:
 def _unpack(wheels: list[Path], folder: Path, draft: Path) -> None:
     import zipfile
 
-    from studio_installer.tasks import in_parallel
+    from studio_installer.util.tasks import in_parallel
 
     def extract(wheel: Path) -> dict[str, int]:
         with zipfile.ZipFile(wheel) as archive:

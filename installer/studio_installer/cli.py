@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from studio_installer import __version__, arguments
-from studio_installer.errors import InstallError, InterruptedRunError, from_os_error
-from studio_installer.locations import cache_in, writable_cache
+from studio_installer.model.errors import InstallError, InterruptedRunError, from_os_error
+from studio_installer.model.request import Options
 from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.sinks import sink_for
-from studio_installer.request import Options
 from studio_installer.session import Session
+from studio_installer.util.locations import cache_in, writable_cache
 
 _ALWAYS_LOGGED = ("install", "rollback", "bundle")
 

@@ -6,7 +6,7 @@ Validation libraries take longer to import than a whole healthy rerun may.
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, cast
 
-from studio_installer.errors import InputError, did_you_mean
+from studio_installer.model.errors import InputError, did_you_mean
 
 T = TypeVar("T")
 _WORDS = {str: "text in quotes", int: "a whole number", bool: "true or false"}

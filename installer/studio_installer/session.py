@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from studio_installer.errors import InterruptedRunError
-from studio_installer.files import listing, remove_tree, unique_name
+from studio_installer.model.errors import InterruptedRunError
+from studio_installer.model.request import Options
 from studio_installer.report.events import Reporter
-from studio_installer.request import Options
+from studio_installer.util.files import listing, remove_tree, unique_name
 
 _ABANDONED_SECONDS = 2 * 24 * 3600
 
@@ -36,7 +36,7 @@ class Session:
 
     @cached_property
     def child_environment(self) -> dict[str, str]:
-        from studio_installer.process import clean_environment
+        from studio_installer.util.process import clean_environment
 
         return clean_environment(self.environ)
 

@@ -4,8 +4,8 @@ import shlex
 from typing import Any
 
 from studio_installer.environment import runlock
-from studio_installer.environment.audit import Problem
 from studio_installer.environment.journal import journal_path
+from studio_installer.model.installed import Problem
 from studio_installer.pipeline import outcome
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner

@@ -3,9 +3,10 @@
 from typing import Any
 
 from studio_installer.environment import journal
-from studio_installer.files import human_size, remove_tree, unshared_size
+from studio_installer.model.wording import human_size
 from studio_installer.pipeline.transaction import exclusive
 from studio_installer.session import Session
+from studio_installer.util.files import remove_tree, unshared_size
 
 # The tools stay: they are small, and without them no run could start offline.
 _CACHES = ("wheels", "partial", "metadata", "hashes", "sources", "bytecode", "unpacked", "profiles")

@@ -6,11 +6,11 @@ from typing import Any
 from studio_installer import schema
 from studio_installer.host import interpreter
 from studio_installer.host.detect import detect
-from studio_installer.locations import constraints_folder
 from studio_installer.policy import advice
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.loading import load_tables
 from studio_installer.session import Session
+from studio_installer.util.locations import constraints_folder
 
 _ALWAYS = ("os", "arch", "python", "gpus", "format")
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from studio_installer.environment import runlock, runtime_package
-from studio_installer.errors import did_you_mean
-from studio_installer.names import normalize
-from studio_installer.packages.lock import Locked
+from studio_installer.model.errors import did_you_mean
+from studio_installer.model.names import normalize
+from studio_installer.model.packages import Locked
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation, gather
@@ -92,8 +92,8 @@ def _present(package: Locked, plan: Plan, now: Situation) -> list[str]:
 
 
 def _with_limit(parent: str, name: str, now: Situation) -> str:
-    from studio_installer.environment.dependencies import active_requirements
     from studio_installer.environment.distributions import read_metadata
+    from studio_installer.model.metadata import active_requirements
 
     dist = now.inventory.dists.get(parent)
     metadata = read_metadata(now.venv.root, dist) if dist and now.venv else b""

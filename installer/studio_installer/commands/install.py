@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from studio_installer.environment.audit import Problem
 from studio_installer.environment.state import for_saving
+from studio_installer.model.installed import Problem
 from studio_installer.pipeline import findings, outcome
 from studio_installer.pipeline.plan import Plan, tries_gpu
 from studio_installer.pipeline.planner import Planner

@@ -8,9 +8,9 @@ from typing import Any
 from studio_installer import __version__
 from studio_installer.commands import check
 from studio_installer.commands.detect import this_host
-from studio_installer.errors import InstallError
-from studio_installer.files import listing
+from studio_installer.model.errors import InstallError
 from studio_installer.session import Session
+from studio_installer.util.files import listing
 
 _LOG_LINES = 60
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 from studio_installer.environment import generations, journal
-from studio_installer.environment.generations import Generation
-from studio_installer.environment.state import MANIFEST_FILE, STATE_FILES
-from studio_installer.environment.venv import LOCK_FILE
-from studio_installer.errors import InputError
-from studio_installer.packages.lock import Locked
+from studio_installer.model.errors import InputError
+from studio_installer.model.layout import LOCK_FILE, MANIFEST_FILE, STATE_FILES
+from studio_installer.model.packages import Locked
+from studio_installer.model.requirements import Wanted
+from studio_installer.model.state import Generation
 from studio_installer.pipeline import outcome, saving, verification
 from studio_installer.pipeline.applying import Workbench, pending_changes
 from studio_installer.pipeline.plan import Changes, Plan
@@ -15,7 +15,6 @@ from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.proving import Proof
 from studio_installer.pipeline.situation import gather
 from studio_installer.pipeline.transaction import exclusive, transaction
-from studio_installer.policy.wanted import Wanted
 from studio_installer.session import Session
 
 

@@ -7,21 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
 
 from studio_installer.environment import integrity
-from studio_installer.environment.distributions import (
-    Dist,
-    Entry,
-    identity,
-    is_info,
-    read_dist,
-    read_metadata,
-)
-from studio_installer.environment.state import Manifest
-from studio_installer.environment.venv import SCRIPTS, same_folder
-from studio_installer.files import listing
-from studio_installer.names import numbers
+from studio_installer.environment.distributions import identity, is_info, read_dist, read_metadata
+from studio_installer.model.installed import Dist, Entry, Inventory, Manifest, Problem
+from studio_installer.model.layout import SCRIPTS
+from studio_installer.model.versions import numbers, same_version
+from studio_installer.util.files import listing, same_folder
 
 _WORDS = {
     "missing-file": "missing",
@@ -33,34 +25,6 @@ _WORDS = {
     "broken-metadata": "missing or unreadable",
 }
 _LARGEST_LAUNCHER = 1 << 20
-
-
-class Problem(NamedTuple):
-    kind: str
-    package: str | None
-    detail: str
-
-    @property
-    def key(self) -> str:
-        return f"{self.kind} {self.package}"
-
-
-class Inventory(NamedTuple):
-    """What is in the venv, and what must give way or be mended."""
-
-    dists: dict[str, Dist] = {}
-    damaged: dict[str, dict[str, str]] = {}
-    contested: dict[str, set[str]] = {}
-    """Shared paths that hold another owner's content."""
-    stale: tuple[Dist, ...] = ()
-    litter: tuple[str, ...] = ()
-    """Worthless: pip's leftovers and bad bytecode."""
-    intruders: tuple[str, ...] = ()
-    """Harmful, but not ours to delete."""
-    problems: tuple[Problem, ...] = ()
-    surroundings: str = ""
-    touched: bool = False
-    folders: tuple[str, ...] = ()
 
 
 def surroundings(root: Path, site: str) -> str:
@@ -236,14 +200,6 @@ def _distributions(
                 )
             )
     return dists, stale
-
-
-def same_version(first: str, second: str) -> bool:
-    if first == second:
-        return True
-    from packaging.utils import canonicalize_version
-
-    return canonicalize_version(first) == canonicalize_version(second)
 
 
 def _soundness(root: Path, dist: Dist) -> tuple[object, ...]:

@@ -11,14 +11,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from studio_installer import process
 from studio_installer.environment import integrity
-from studio_installer.environment.distributions import Dist, Entry, record_hash
-from studio_installer.environment.state import Manifest
-from studio_installer.files import link_or_copy, listing, remove_tree, unique_name
-from studio_installer.locations import constraints_folder
+from studio_installer.model.installed import Dist, Entry, Manifest
 from studio_installer.session import Session
-from studio_installer.tasks import Task
+from studio_installer.util import process
+from studio_installer.util.files import link_or_copy, listing, remove_tree, unique_name
+from studio_installer.util.hashes import record_hash
+from studio_installer.util.locations import constraints_folder
+from studio_installer.util.tasks import Task
 
 _WORKER = Path(__file__).with_name("compile_worker.py")
 _MODULES_FOR_A_WORKER = 100

@@ -5,22 +5,11 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from studio_installer.environment.distributions import Dist, read_metadata
-from studio_installer.host.model import Host
-from studio_installer.names import normalize
-from studio_installer.packages.metadata import header_values
-from studio_installer.packages.platforms import marker_environment
-
-
-def active_requirements(metadata: bytes, host: Host) -> Iterator[Requirement]:
-    environment = marker_environment(host)
-    for line in header_values(metadata, "Requires-Dist"):
-        try:
-            requirement = Requirement(line)
-            if requirement.marker is None or requirement.marker.evaluate(environment):
-                yield requirement
-        except (ValueError, KeyError):
-            continue
+from studio_installer.environment.distributions import read_metadata
+from studio_installer.model.host import Host
+from studio_installer.model.installed import Dist
+from studio_installer.model.metadata import active_requirements
+from studio_installer.model.names import normalize
 
 
 def unmet(

@@ -2,27 +2,12 @@
 
 import os
 import posixpath
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from studio_installer.files import digest_of
-from studio_installer.names import normalize
-
-Entry = Sequence[Any]
-"""Size, modification time, hash and mode. A RECORD knows no time or mode; None is unknown."""
-UNKNOWN: Entry = (None, None, None, None)
-
-
-class Dist(NamedTuple):
-    name: str
-    version: str
-    info: str
-    files: dict[str, Entry]
-
-    @property
-    def has_record(self) -> bool:
-        return any(entry[2] for entry in self.files.values())
+from studio_installer.model.installed import UNKNOWN, Dist, Entry
+from studio_installer.model.names import normalize
+from studio_installer.util.files import walk
+from studio_installer.util.hashes import record_hash
 
 
 def is_info(name: str) -> bool:
@@ -40,29 +25,6 @@ def identity(info_name: str) -> tuple[str, str]:
 
 def is_bytecode(path: str) -> bool:
     return "/__pycache__/" in path
-
-
-def record_hash(path: str | Path) -> str:
-    import base64
-
-    return base64.urlsafe_b64encode(digest_of(path, "sha256")).rstrip(b"=").decode()
-
-
-def walk(root: Path, folder: str) -> list[str]:
-    """Every file and link below a folder."""
-    found: list[str] = []
-    pending = [folder]
-    while pending:
-        current = pending.pop()
-        try:
-            with os.scandir(f"{root}/{current}") as entries:
-                for entry in entries:
-                    (pending if entry.is_dir(follow_symlinks=False) else found).append(
-                        f"{current}/{entry.name}"
-                    )
-        except OSError:
-            continue
-    return found
 
 
 def read_dist(root: Path, info: str) -> Dist:

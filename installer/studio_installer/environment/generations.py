@@ -2,29 +2,18 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from studio_installer import schema
 from studio_installer.environment import integrity
-from studio_installer.environment.distributions import Dist, witnessed
+from studio_installer.environment.distributions import witnessed
 from studio_installer.environment.journal import Transaction
-from studio_installer.environment.state import State, for_saving, sealed, unsealed
+from studio_installer.environment.state import for_saving, sealed, unsealed
 from studio_installer.environment.venv import Venv
-from studio_installer.files import link_or_copy, listing, remove_tree, write_whole
+from studio_installer.model.installed import Dist
+from studio_installer.model.state import Generation, Kept, State
+from studio_installer.util.files import link_or_copy, listing, remove_tree, write_whole
 
 _FILE = "previous.json"
-
-
-class Kept(NamedTuple):
-    folder: str
-    dist: Dist
-
-
-class Generation(NamedTuple):
-    state: State | None
-    """None for the venv as we found it, before we adopted it."""
-    kept: dict[str, Kept]
-    added: tuple[str, ...]
 
 
 def save(tx: Transaction, generation: Generation) -> None:

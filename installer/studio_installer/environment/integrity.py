@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.environment.distributions import Entry, record_hash
-from studio_installer.tasks import in_parallel
+from studio_installer.model.installed import Entry
+from studio_installer.util.hashes import record_hash
+from studio_installer.util.tasks import in_parallel
 
 _EXTENSIONS = (".so", ".pyd")
 _OWNER_READ_AND_RUN = 0o500

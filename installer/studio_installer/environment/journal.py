@@ -11,10 +11,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from studio_installer import schema
-from studio_installer.environment.distributions import walk
-from studio_installer.environment.venv import OURS, Venv
-from studio_installer.errors import DiskError, from_os_error
-from studio_installer.files import listing, patiently, remove_tree, unique_name, write_whole
+from studio_installer.environment.venv import Venv
+from studio_installer.model.errors import DiskError, from_os_error
+from studio_installer.model.layout import OURS
+from studio_installer.util.files import (
+    listing,
+    patiently,
+    remove_tree,
+    unique_name,
+    walk,
+    write_whole,
+)
 
 JOURNAL_FORMAT = 1
 _WORK = "tx-"

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from studio_installer.environment import integrity
-from studio_installer.environment.distributions import Dist, Entry, is_bytecode, walk
+from studio_installer.environment.distributions import is_bytecode
 from studio_installer.environment.journal import Transaction, ancestors
-from studio_installer.files import listing
+from studio_installer.model.installed import Dist, Entry
+from studio_installer.util.files import listing, walk
 
 # A changed file of up to this size may be somebody's edit, and is kept.
 _LARGEST_EDIT = 1 << 20

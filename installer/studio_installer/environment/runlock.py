@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 
 from studio_installer.environment.venv import Venv
-from studio_installer.errors import BusyError
-from studio_installer.files import try_lock
+from studio_installer.model.errors import BusyError
+from studio_installer.util.locks import try_lock
 
 
 def _busy(venv: Venv) -> BusyError:

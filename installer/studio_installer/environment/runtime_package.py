@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from studio_installer.environment.distributions import Dist, read_dist, record_hash, witnessed
+from studio_installer.environment.distributions import read_dist, witnessed
+from studio_installer.model.installed import Dist
+from studio_installer.util.hashes import record_hash
 
 NAME = "studio-runtime"
 VERSION = "1"

@@ -3,22 +3,15 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-from studio_installer.environment.audit import Problem
-from studio_installer.environment.venv import (
-    PYTHON,
-    SCRIPTS,
-    WINDOWS,
-    Venv,
-    same_folder,
-    site_packages,
-)
-from studio_installer.errors import DiskError, InputError
-from studio_installer.files import listing
+from studio_installer.environment.venv import Venv
 from studio_installer.host import interpreter
-from studio_installer.host.interpreter import Interpreter
+from studio_installer.model.errors import DiskError, InputError
+from studio_installer.model.host import Interpreter
+from studio_installer.model.installed import Problem, Skeleton
+from studio_installer.model.layout import PYTHON, SCRIPTS, WINDOWS, site_packages
 from studio_installer.session import Session
+from studio_installer.util.files import listing, same_folder
 
 _HOOK_MODULES = ("sitecustomize", "usercustomize")
 # As `site` does it: an exception in a hook module is reported, and start-up goes on.
@@ -35,16 +28,6 @@ else:
         print(error)
 print("hook-survived", end="")
 """
-
-
-class Skeleton(NamedTuple):
-    python: Interpreter | None
-    """None if the venv has no Python that starts."""
-    problems: tuple[Problem, ...] = ()
-    rebuild: bool = False
-    fatal_hooks: tuple[str, ...] = ()
-    noisy_hooks: tuple[str, ...] = ()
-    """They print at start-up, which uv cannot read past."""
 
 
 def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Skeleton:
@@ -103,8 +86,8 @@ def hooks_in(site: Path) -> list[str]:
 def _bad_hooks(
     venv: Venv, python: Interpreter, env: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:
-    from studio_installer import process
-    from studio_installer.tasks import in_parallel
+    from studio_installer.util import process
+    from studio_installer.util.tasks import in_parallel
 
     site = site_packages(python.short)
     hooks = hooks_in(venv.root / site)

@@ -8,21 +8,23 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.environment import integrity, space
+from studio_installer.environment import integrity
 from studio_installer.environment.bytecode import BytecodeCache, Compilers, usable_cores
-from studio_installer.environment.distributions import Dist, Entry, walk
 from studio_installer.environment.unpacking import Fetched, Unpacker, unpacked_mark
-from studio_installer.environment.venv import Venv, site_packages
-from studio_installer.errors import DiskError, InputError, NetworkError
-from studio_installer.files import sha256_of
-from studio_installer.host.interpreter import Interpreter
+from studio_installer.environment.venv import Venv
+from studio_installer.model.errors import DiskError, InputError, NetworkError
+from studio_installer.model.host import Interpreter
+from studio_installer.model.installed import Dist, Entry
+from studio_installer.model.layout import site_packages
+from studio_installer.model.packages import Locked, PackageFile
+from studio_installer.model.requirements import Need
+from studio_installer.model.tables import Tables
 from studio_installer.packages import fetching
 from studio_installer.packages.catalog import Catalog
-from studio_installer.packages.listing import PackageFile
-from studio_installer.packages.lock import Locked
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.wanted import Need
-from studio_installer.tasks import Task, in_parallel
+from studio_installer.util import space
+from studio_installer.util.files import walk
+from studio_installer.util.hashes import sha256_of
+from studio_installer.util.tasks import Task, in_parallel
 
 # Wheels this large go first and get the whole line, so that they unpack while the rest arrive.
 _LARGE = 100 * 1024 * 1024

@@ -5,73 +5,24 @@ import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from studio_installer import schema
-from studio_installer.environment.distributions import Dist, Entry
-from studio_installer.environment.venv import LOCK_FILE, OURS, Venv
-from studio_installer.errors import InputError
+from studio_installer.environment.venv import Venv
+from studio_installer.model.credentials import in_all_text, without_credentials
+from studio_installer.model.errors import InputError
+from studio_installer.model.installed import Dist, Manifest
+from studio_installer.model.layout import (
+    LOCK_FILE,
+    MANIFEST_FILE,
+    PENDING_REQUEST,
+    STATE_FILES,
+)
+from studio_installer.model.request import Request
+from studio_installer.model.state import Resolution, Saved, State
 from studio_installer.packages import lock
-from studio_installer.packages.lock import Locked
-from studio_installer.policy.builds import Build
-from studio_installer.policy.wanted import Inputs, Wanted
-from studio_installer.redact import in_all_text, without_credentials
-from studio_installer.request import Request
 
 STATE_FORMAT = 1
-STATE_FILES = (f"{OURS}/state.json", f"{OURS}/state-copy.json")
-MANIFEST_FILE = f"{OURS}/files.jsonl"
-RULES_COPY = f"{OURS}/rules"
-PENDING_REQUEST = f"{OURS}/request.json"
-
-
-class Resolution(NamedTuple):
-    """A request and its answer: all that a bundle carries, and the core of a venv's state."""
-
-    request: Request
-    inputs: Inputs
-    wanted: Wanted
-    packages: tuple[Locked, ...]
-    python: str
-    platform: str
-    build: Build | None = None
-    archs: tuple[str, ...] = ()
-    given_up: dict[str, str] = {}
-    """Optional needs that could not be met, with the reason."""
-    carried: Inputs | None = None
-
-
-class State(NamedTuple):
-    resolution: Resolution
-    prefix: str
-    interpreter: str = ""
-    observed: dict[str, Any] = {}
-    verified: str = ""
-    verified_archs: tuple[str, ...] | None = None
-    """None if no GPU was tried."""
-    theirs: tuple[str, ...] = ()
-    """Locked packages that were here before us, and so are never removed as unneeded."""
-    tolerated: tuple[str, ...] = ()
-    """Problems of the user's own packages that a repair could not mend."""
-    surroundings: str = ""
-    lock_checksum: int = 0
-    previous: str | None = None
-    bundle: int | None = None
-
-
-class Manifest(NamedTuple):
-    """Each file as it was at commit: a better witness than a RECORD that may itself be damaged."""
-
-    dists: dict[str, Dist]
-    bytecode: dict[str, Entry]
-    written_ns: int
-
-
-class Saved(NamedTuple):
-    state: State | None
-    request: Request | None
-    versions: dict[str, str]
-    damaged: tuple[str, ...]
 
 
 def sealed(payload: Any) -> bytes:

@@ -8,25 +8,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from studio_installer.environment import integrity
-from studio_installer.environment.distributions import (
-    Dist,
-    Entry,
-    identity,
-    is_info,
-    read_dist,
-    record_hash,
-    witnessed,
-)
-from studio_installer.environment.venv import WINDOWS, Venv
-from studio_installer.errors import DiskError, InputError
-from studio_installer.files import listing, remove_tree, write_whole
+from studio_installer.environment.distributions import identity, is_info, read_dist, witnessed
+from studio_installer.environment.venv import Venv
+from studio_installer.model.errors import DiskError, InputError
+from studio_installer.model.installed import Dist, Entry
+from studio_installer.model.layout import WINDOWS
+from studio_installer.model.packages import Locked
+from studio_installer.model.tables import Tables
 from studio_installer.packages import lock, uv
 from studio_installer.packages.catalog import Catalog
 from studio_installer.packages.failures import names_in
-from studio_installer.packages.lock import Locked
 from studio_installer.packages.resolver import run_uv
 from studio_installer.policy.causes import recognise
-from studio_installer.policy.tables import Tables
+from studio_installer.util.files import listing, remove_tree, write_whole
+from studio_installer.util.hashes import record_hash
 
 Fetched = tuple[Locked, Path | None]
 

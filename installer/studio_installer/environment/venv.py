@@ -5,14 +5,10 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from studio_installer.errors import InputError
-from studio_installer.files import listing
+from studio_installer.model.errors import InputError
+from studio_installer.model.layout import LOCK_FILE, OURS, PYTHON, SCRIPTS, WINDOWS
+from studio_installer.util.files import listing, same_folder
 
-WINDOWS = sys.platform == "win32"
-SCRIPTS = "Scripts" if WINDOWS else "bin"
-PYTHON = f"{SCRIPTS}/python.exe" if WINDOWS else f"{SCRIPTS}/python"
-OURS = ".studio"
-LOCK_FILE = "pylock.toml"
 _DEFAULT = "studio-env"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
@@ -47,10 +43,6 @@ class Venv:
         return f"source {shlex.quote(f'{self.root}/bin/activate')}"
 
 
-def site_packages(python: str) -> str:
-    return "Lib/site-packages" if WINDOWS else f"lib/python{python}/site-packages"
-
-
 def running_venv() -> Path | None:
     """Not sys.prefix, which names the base Python under -S or without a pyvenv.cfg."""
     root = Path(os.path.abspath(sys.executable)).parent.parent
@@ -70,13 +62,6 @@ def choose_target(given: str | None, environ: Mapping[str, str], *, as_script: b
     venv = Venv(Path(os.path.abspath(root)))
     _guard(venv)
     return venv
-
-
-def same_folder(first: str | Path, second: str | Path | None) -> bool:
-    try:
-        return second is not None and os.path.samefile(first, second)
-    except OSError:
-        return False
 
 
 def _guard(venv: Venv) -> None:

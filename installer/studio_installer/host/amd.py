@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from studio_installer.host.machine import Machine
-from studio_installer.host.model import Doubt, Findings, Gpu
+from studio_installer.model.host import Doubt, Findings, Gpu
 
 _NODES = "/sys/class/kfd/kfd/topology/nodes"
 _AMD = 0x1002

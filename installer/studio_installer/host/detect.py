@@ -5,9 +5,8 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from studio_installer.host import amd, nvidia, pci
-from studio_installer.host.interpreter import Interpreter
 from studio_installer.host.machine import Machine
-from studio_installer.host.model import Doubt, Findings, Gpu, Host
+from studio_installer.model.host import Doubt, Findings, Gpu, Host, Interpreter
 
 
 def detect(environ: Mapping[str, str], python: Interpreter, variables: Sequence[str]) -> Host:

@@ -5,10 +5,11 @@ import re
 from typing import Any
 
 from studio_installer import schema
-from studio_installer.errors import InputError, did_you_mean
-from studio_installer.host.model import HOST_FORMAT, NO_DRIVER, Gpu, Host
 from studio_installer.host.whoami import ARCH_ALIASES
-from studio_installer.textfile import read_text
+from studio_installer.model.arch import normal_arch
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.host import HOST_FORMAT, NO_DRIVER, Gpu, Host
+from studio_installer.util.text import read_text
 
 _OS_ALIASES = {
     "darwin": "macos",
@@ -86,10 +87,3 @@ def _checked_gpu(gpu: Gpu, path: str) -> Gpu:
         message = f"{path}: '{gpu.arch}' is no architecture of an {vendor} GPU."
         raise InputError(message, "Write it like sm_120 or gfx1151, or leave it out.")
     return gpu._replace(vendor=vendor, arch=arch)
-
-
-def normal_arch(text: str) -> str:
-    """`SM86`, `8.6` and `gfx90a:xnack-` as the tables write them."""
-    text = text.strip().lower().partition(":")[0]
-    match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)[af]?", text)
-    return f"sm_{match[1]}{match[2]}" if match else text

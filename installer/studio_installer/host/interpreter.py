@@ -6,24 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.host import whoami
+from studio_installer.model.host import Interpreter
 
 START_SECONDS = 30
-
-
-class Interpreter(NamedTuple):
-    version: str
-    abi: str
-    implementation: str
-    arch: str
-    glibc: str
-    prefix: str
-    base: str
-    """The executable outside any venv."""
-
-    @property
-    def short(self) -> str:
-        """Such as 3.12 or 3.14t: Pythons that agree on this can share packages."""
-        return self.version.rpartition(".")[0] + self.abi
 
 
 class Answer(NamedTuple):
@@ -37,7 +22,7 @@ def running() -> Interpreter:
 
 
 def ask(executable: str | Path, env: Mapping[str, str], *, site: bool = False) -> Answer:
-    from studio_installer import process
+    from studio_installer.util import process
 
     flags = ["-I", "-B"] if site else ["-I", "-B", "-S"]
     status, output = process.run(

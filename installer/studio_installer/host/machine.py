@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from studio_installer.files import listing
+from studio_installer.util.files import listing
 
 TOOL_SECONDS = 8.0
 
@@ -63,6 +63,6 @@ class Machine:
         return None
 
     def run(self, command: Sequence[str], seconds: float = TOOL_SECONDS) -> Output:
-        from studio_installer import process
+        from studio_installer.util import process
 
         return Output(*process.run(command, env=self.environ, timeout=seconds))

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from studio_installer.host.machine import Machine, Output
-from studio_installer.host.model import NO_DRIVER, Doubt, Findings, Gpu
+from studio_installer.model.host import NO_DRIVER, Doubt, Findings, Gpu
 
 _FIELDS = (
     "index",

@@ -1,7 +1,7 @@
 """Display devices on Linux's PCI bus: the only source when no driver is loaded."""
 
 from studio_installer.host.machine import Machine
-from studio_installer.host.model import Gpu
+from studio_installer.model.host import Gpu
 
 VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
 _DEVICES = "/sys/bus/pci/devices"

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from studio_installer.errors import InputError, NoTorchError
 from studio_installer.host import interpreter
-from studio_installer.host.interpreter import Interpreter
-from studio_installer.names import numbers
+from studio_installer.model.errors import InputError, NoTorchError
+from studio_installer.model.host import Interpreter
+from studio_installer.model.versions import numbers
 from studio_installer.session import Session
 
 

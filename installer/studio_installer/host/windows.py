@@ -7,8 +7,8 @@ import sys
 from typing import NamedTuple
 
 from studio_installer.host.machine import Machine
-from studio_installer.host.model import Gpu
 from studio_installer.host.pci import VENDORS
+from studio_installer.model.host import Gpu
 
 _DISPLAY_CLASS = "{4d36e968-e325-11ce-bfc1-08002be10318}"
 _CLASS_AND_PRESENT = 0x300

@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes
 
+from studio_installer.model.credentials import escape_userinfo, without_userinfo
+from studio_installer.model.urls import host_of
 from studio_installer.packages.settings import Settings
-from studio_installer.packages.urls import host_of
-from studio_installer.redact import escape_userinfo, without_userinfo
 
 
 def normal_proxy(proxy: str) -> str:

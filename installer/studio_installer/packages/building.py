@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pip
 
-from studio_installer import process
-from studio_installer.errors import ConflictError
-from studio_installer.files import listing
+from studio_installer.model.errors import ConflictError
+from studio_installer.model.packages import Locked
 from studio_installer.packages import gateway, uv
 from studio_installer.packages.access import child_variables
 from studio_installer.packages.catalog import Catalog
-from studio_installer.packages.lock import Locked
+from studio_installer.util import process
+from studio_installer.util.files import listing
 
 
 def build_wheel(package: Locked, archive: Path | None, python: str, catalog: Catalog) -> Path:

@@ -2,20 +2,14 @@
 
 import zlib
 from pathlib import Path
-from typing import NamedTuple
 
 from studio_installer import schema
-from studio_installer.environment.state import Resolution, for_saving, sealed, unsealed
-from studio_installer.errors import InputError
-from studio_installer.locations import BUNDLE_FILE
+from studio_installer.environment.state import for_saving, sealed, unsealed
+from studio_installer.model.errors import InputError
+from studio_installer.model.state import Bundle, Resolution
+from studio_installer.util.locations import BUNDLE_FILE
 
 WHEELS = "wheels"
-
-
-class Bundle(NamedTuple):
-    folder: Path
-    resolution: Resolution
-    identity: int
 
 
 def describe(resolution: Resolution) -> bytes:

@@ -10,15 +10,14 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from studio_installer.names import label
-from studio_installer.packages.listing import PackageFile
-from studio_installer.packages.offers import Offer
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Offer
+from studio_installer.model.versions import label, within
 from studio_installer.packages.settings import DEFAULT_INDEX, Source
 from studio_installer.packages.sources import Sources
 from studio_installer.policy.builds import release_for
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.versions import within
-from studio_installer.tasks import Once
+from studio_installer.util.tasks import Once
 
 Lister = Callable[[Iterable[Source | None]], list[PackageFile]]
 

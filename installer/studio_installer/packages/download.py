@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from studio_installer.errors import from_os_error
-from studio_installer.files import patiently, sha256_of, try_lock
+from studio_installer.model.errors import from_os_error
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.urls import host_of
 from studio_installer.packages.http import Http, StatusError, TransientError
-from studio_installer.packages.listing import PackageFile
 from studio_installer.packages.store import Store
-from studio_installer.packages.urls import host_of
 from studio_installer.session import Session
+from studio_installer.util.files import patiently
+from studio_installer.util.hashes import sha256_of
+from studio_installer.util.locks import try_lock
 
 Progress = Callable[[int, int | None], None]
 _SIGN_IN = "If this network has a sign-in page, open it in a browser. Then run this again."

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from studio_installer.errors import ConflictError, DiskError, InstallError, NetworkError
-from studio_installer.names import normalize
+from studio_installer.model.errors import ConflictError, DiskError, InstallError, NetworkError
+from studio_installer.model.names import normalize
+from studio_installer.model.requirements import Need
+from studio_installer.model.tables import Tables
 from studio_installer.packages import uv
 from studio_installer.packages.catalog import Catalog
 from studio_installer.policy.causes import recognise
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.wanted import Need
 
 _NETWORK = (
     "Git operation failed",

@@ -4,15 +4,15 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from studio_installer.errors import InputError, InstallError, NetworkError
-from studio_installer.files import digest_of, human_size
+from studio_installer.model.errors import InputError, InstallError, NetworkError
+from studio_installer.model.packages import Locked, PackageFile
+from studio_installer.model.requirements import Need
+from studio_installer.model.urls import local_path
+from studio_installer.model.wording import human_size
 from studio_installer.packages.catalog import Catalog
-from studio_installer.packages.listing import PackageFile
-from studio_installer.packages.lock import Locked
 from studio_installer.packages.sources import Sources
-from studio_installer.packages.urls import local_path
-from studio_installer.policy.wanted import Need
-from studio_installer.tasks import in_parallel
+from studio_installer.util.hashes import digest_of
+from studio_installer.util.tasks import in_parallel
 
 # Measured on the default stack: its wheels unpack to about three times their size.
 _EXPANSION = 2.5

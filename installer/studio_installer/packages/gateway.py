@@ -16,8 +16,8 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from studio_installer.model.packages import PackageFile
 from studio_installer.packages.catalog import Catalog
-from studio_installer.packages.listing import PackageFile
 
 
 class View(NamedTuple):

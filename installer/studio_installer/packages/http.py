@@ -14,13 +14,13 @@ from urllib.parse import urljoin
 import httpx
 
 from studio_installer import __version__
-from studio_installer.errors import InputError, NetworkError
+from studio_installer.model.credentials import without_userinfo
+from studio_installer.model.errors import InputError, NetworkError
+from studio_installer.model.urls import host_of
 from studio_installer.packages.access import authorization, proxy_for
 from studio_installer.packages.settings import Settings
-from studio_installer.packages.urls import host_of
-from studio_installer.redact import without_userinfo
 from studio_installer.session import Session
-from studio_installer.tasks import Once
+from studio_installer.util.tasks import Once
 
 T = TypeVar("T")
 _MAX_REDIRECTS = 10

@@ -3,31 +3,15 @@
 import json
 import re
 from html.parser import HTMLParser
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urljoin
 
-from studio_installer.names import normalize
-from studio_installer.packages.urls import filename_of, fragment_value
+from studio_installer.model.names import normalize
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.urls import filename_of, fragment_value
 
 _SDIST = re.compile(r"(.+?)-(\d[^-]*)\.(?:tar\.gz|zip|tar\.bz2|tgz)")
 _SUPPORTED_API = "1"
-
-
-class PackageFile(NamedTuple):
-    name: str
-    version: str
-    filename: str
-    url: str
-    source: str = ""
-    sha256: str | None = None
-    size: int | None = None
-    requires_python: str | None = None
-    yanked: bool = False
-    has_metadata: bool = False
-
-    @property
-    def is_wheel(self) -> bool:
-        return self.filename.endswith(".whl")
 
 
 def package_file(url: str, filename: str = "", **fields: Any) -> PackageFile | None:

@@ -1,53 +1,17 @@
 """The resolved packages, and their standard form: pylock.toml."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any
 
-if TYPE_CHECKING:
-    from studio_installer.packages.listing import PackageFile
+from studio_installer.model.packages import Locked
 
 LOCK_VERSION = "1.0"
 TOOL = "studio-installer"
 
 
-class Locked(NamedTuple):
-    name: str
-    version: str
-    kind: Literal["wheel", "sdist", "archive", "vcs", "directory", "adopted"]
-    """`adopted` was in the venv already, and no source offers it."""
-    url: str = ""
-    filename: str = ""
-    sha256: str | None = None
-    size: int | None = None
-    source: str = ""
-    commit: str | None = None
-    subdirectory: str | None = None
-    editable: bool = False
-    stamp: str = ""
-    needed_by: tuple[str, ...] = ()
-    asked_as: str | None = None
-    """The key of the need that named it by URL."""
-
-    @property
-    def is_wheel(self) -> bool:
-        return self.filename.endswith(".whl")
-
-    @property
-    def tree(self) -> tuple[object, ...]:
-        """What identifies a source tree."""
-        return self.url, self.commit, self.subdirectory, self.editable, self.stamp
-
-    def as_file(self) -> "PackageFile":
-        from studio_installer.packages.listing import PackageFile
-
-        return PackageFile(
-            self.name, self.version, self.filename, self.url, self.source, self.sha256, self.size
-        )
-
-
 def lock_entry(package: Locked, path: str | None = None) -> dict[str, Any]:
     """`path` replaces the URL, for a copy on this machine."""
-    from studio_installer.packages.urls import local_path
+    from studio_installer.model.urls import local_path
 
     entry: dict[str, Any] = {"name": package.name}
     # The standard forbids a version for a source tree, whose version can change under the lock.

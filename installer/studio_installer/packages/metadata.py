@@ -1,12 +1,11 @@
 """A wheel's METADATA, read with as few bytes as the server allows."""
 
 import io
-import re
 import zipfile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from studio_installer.errors import InputError
+from studio_installer.model.errors import InputError
 
 if TYPE_CHECKING:
     from studio_installer.packages.http import Http
@@ -37,11 +36,6 @@ def from_local_wheel(path: Path) -> bytes:
         raise InputError(
             f"{path} is not a whole wheel: {error}.", "Copy or download it again."
         ) from error
-
-
-def header_values(metadata: bytes, field: str) -> list[str]:
-    head = re.split(rb"\r?\n\r?\n", metadata, maxsplit=1)[0].decode("utf-8", "replace")
-    return [value.strip() for value in re.findall(rf"(?mi)^{field}:(.*)$", head)]
 
 
 class RemoteFile(io.RawIOBase):

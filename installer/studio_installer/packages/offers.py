@@ -1,39 +1,17 @@
 """The torch wheels that really exist, best first. The tables rank; an index confirms."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
-from studio_installer.errors import InstallError, NetworkError, NoTorchError
-from studio_installer.names import label, numbers, requirement_name
-from studio_installer.packages.listing import PackageFile
-from studio_installer.packages.metadata import header_values
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.errors import InstallError, NetworkError, NoTorchError
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build, Offer, Selection
+from studio_installer.model.versions import label, numbers, within
 from studio_installer.packages.settings import Source
 from studio_installer.packages.sources import Sources
-from studio_installer.policy.builds import Build
-from studio_installer.policy.selection import Selection, confirm, default_variant, ranked
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.versions import within
-from studio_installer.redact import without_credentials
-from studio_installer.tasks import in_parallel
-
-
-class Offer(NamedTuple):
-    build: Build
-    file: PackageFile | None
-    """None for the torch that is installed already."""
-    warning: str | None = None
-
-
-def requirement_names(metadata: bytes) -> tuple[str, ...]:
-    return tuple(
-        sorted(
-            {
-                requirement_name(line)
-                for line in header_values(metadata, "Requires-Dist")
-                if "extra" not in line.partition(";")[2]
-            }
-        )
-    )
+from studio_installer.policy.selection import confirm, default_variant, ranked
+from studio_installer.util.tasks import in_parallel
 
 
 def _as_configured(offers: list[Offer]) -> list[Offer]:

@@ -1,41 +1,14 @@
 """A Host in the terms of the packaging standards: markers, wheel tags and uv's targets."""
 
-from studio_installer.host.model import Host
-from studio_installer.names import numbers
+from studio_installer.model.host import Host
+from studio_installer.model.markers import MACHINE_NAMES
+from studio_installer.model.versions import numbers
 
-_SYSTEMS = {
-    "linux": ("posix", "linux", "Linux"),
-    "windows": ("nt", "win32", "Windows"),
-    "macos": ("posix", "darwin", "Darwin"),
-}
-_MACHINES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
 _WINDOWS_TAGS = {"x86_64": "win_amd64", "aarch64": "win_arm64", "x86": "win32"}
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 _UV_MANYLINUX = (40, 39, 38, 37, 36, 35, 34, 33, 32, 31, 28, 17)
 # For a host file that does not say: the oldest systems that current torch supports.
 _ASSUMED_GLIBC, _ASSUMED_MACOS = "2.28", "15"
-
-
-def full_python(host: Host) -> str:
-    version = host.python.rstrip("t")
-    # A host known only as 3.12 is taken to be up to date.
-    return version if version.count(".") == 2 else f"{version}.99"
-
-
-def marker_environment(host: Host) -> dict[str, str]:
-    os_name, sys_platform, system = _SYSTEMS[host.os]
-    return {
-        "os_name": os_name,
-        "sys_platform": sys_platform,
-        "platform_system": system,
-        "platform_machine": _MACHINES.get(host.platform, host.arch),
-        "python_version": host.python_release,
-        "python_full_version": full_python(host),
-        "implementation_name": "cpython",
-        "implementation_version": full_python(host),
-        "platform_python_implementation": "CPython",
-        "extra": "",
-    }
 
 
 def _minor(version: str) -> int:
@@ -49,7 +22,7 @@ def platform_tags(host: Host) -> list[str]:
         from packaging.tags import mac_platforms
 
         version = host.os_version or _ASSUMED_MACOS
-        machine = _MACHINES.get(host.platform, host.arch)
+        machine = MACHINE_NAMES.get(host.platform, host.arch)
         return list(mac_platforms((numbers(version)[0], _minor(version)), machine))
     if host.musl:
         systems = [f"musllinux_1_{minor}" for minor in range(_minor(host.musl), -1, -1)]

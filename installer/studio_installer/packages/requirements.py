@@ -8,16 +8,16 @@ from pathlib import Path
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 
-from studio_installer.errors import InputError
-from studio_installer.files import key_of
-from studio_installer.host.model import Host
-from studio_installer.names import normalize
-from studio_installer.packages.platforms import marker_environment
-from studio_installer.packages.urls import filename_of, local_path
-from studio_installer.policy.wanted import Need
-from studio_installer.redact import escape_userinfo
-from studio_installer.request import absolute, is_url
-from studio_installer.textfile import read_text
+from studio_installer.model.credentials import escape_userinfo
+from studio_installer.model.errors import InputError
+from studio_installer.model.host import Host
+from studio_installer.model.markers import marker_environment
+from studio_installer.model.names import normalize
+from studio_installer.model.requirements import Need
+from studio_installer.model.urls import filename_of, is_url, local_path
+from studio_installer.util.files import absolute
+from studio_installer.util.hashes import key_of
+from studio_installer.util.text import read_text
 
 MAX_INCLUDE_DEPTH = 32
 MAX_LINE = 200_000

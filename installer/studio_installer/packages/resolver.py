@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from studio_installer.names import normalize, requirement_name
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.markers import full_python
+from studio_installer.model.names import normalize, requirement_name
+from studio_installer.model.packages import Locked, PackageFile
+from studio_installer.model.requirements import Need, Wanted
+from studio_installer.model.tables import Tables
+from studio_installer.model.urls import filename_of, fragment_value, local_path
 from studio_installer.packages import gateway, platforms, uv
 from studio_installer.packages.access import child_variables
 from studio_installer.packages.catalog import Catalog
 from studio_installer.packages.failures import explain_failure
-from studio_installer.packages.listing import PackageFile
-from studio_installer.packages.lock import Locked
-from studio_installer.packages.urls import filename_of, fragment_value, local_path
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.wanted import Need, Wanted
-from studio_installer.redact import without_credentials
-from studio_installer.tasks import Once
+from studio_installer.util.tasks import Once
 
 INSTALLED = "installed"
 """The source of a metadata-only wheel that stands for a package in the venv."""
@@ -146,7 +146,7 @@ class Resolver:
         if self._foreign:
             arguments += [
                 f"--python-platform={platforms.uv_platform(sources.host)}",
-                f"--python-version={platforms.full_python(sources.host)}",
+                f"--python-version={full_python(sources.host)}",
             ]
             if sources.host.os == "macos":
                 variables["MACOSX_DEPLOYMENT_TARGET"] = platforms.macos_target(sources.host)

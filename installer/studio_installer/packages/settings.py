@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from studio_installer.arguments import is_true
-from studio_installer.errors import InputError
-from studio_installer.names import normalize
-from studio_installer.packages.urls import as_url, local_path
-from studio_installer.policy.wanted import Inputs
-from studio_installer.redact import escape_userinfo, without_userinfo
-from studio_installer.request import Request
+from studio_installer.model.credentials import escape_userinfo, without_userinfo
+from studio_installer.model.errors import InputError
+from studio_installer.model.names import normalize
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import Inputs
+from studio_installer.model.urls import local_path
+from studio_installer.model.wording import is_true
+from studio_installer.util.files import as_url
 
 DEFAULT_INDEX = "https://pypi.org/simple"
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")

@@ -8,18 +8,21 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
-from studio_installer.errors import DiskError, NetworkError
-from studio_installer.files import key_of, listing, write_whole
-from studio_installer.host.model import Host
+from studio_installer.model.errors import DiskError, NetworkError
+from studio_installer.model.host import Host
+from studio_installer.model.metadata import header_values
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.tables import Tables
+from studio_installer.model.urls import host_of, local_path
 from studio_installer.packages import metadata
-from studio_installer.packages.listing import PackageFile, package_file, parse_page
+from studio_installer.packages.listing import package_file, parse_page
 from studio_installer.packages.platforms import WheelRanks
 from studio_installer.packages.settings import Settings, Source
 from studio_installer.packages.store import Store
-from studio_installer.packages.urls import host_of, local_path
-from studio_installer.policy.tables import Tables
 from studio_installer.session import Session
-from studio_installer.tasks import Once
+from studio_installer.util.files import listing, write_whole
+from studio_installer.util.hashes import key_of
+from studio_installer.util.tasks import Once
 
 if TYPE_CHECKING:
     from studio_installer.packages.http import Http
@@ -239,7 +242,7 @@ class Sources:
             address, mark, query = file.url.partition("?")
             with contextlib.suppress(StatusError):
                 data = self._http(None).get(f"{address}.metadata{mark}{query}").body
-                if metadata.header_values(data, "Name"):
+                if header_values(data, "Name"):
                     return data
         if file.size is None or file.size > _SMALL_WHEEL:
             size, ranges = self._head(file.url)

@@ -5,10 +5,11 @@ import json
 import os
 from pathlib import Path
 
-from studio_installer.errors import DiskError
-from studio_installer.files import key_of, listing, sha256_of, write_whole
-from studio_installer.packages.listing import PackageFile
-from studio_installer.redact import without_credentials
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.errors import DiskError
+from studio_installer.model.packages import PackageFile
+from studio_installer.util.files import listing, write_whole
+from studio_installer.util.hashes import key_of, sha256_of
 
 _WORTH_A_NOTE = 1 << 20
 

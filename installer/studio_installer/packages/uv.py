@@ -4,9 +4,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from studio_installer import process
-from studio_installer.errors import FREE_SPACE, DiskError
+from studio_installer.model.errors import FREE_SPACE, DiskError
 from studio_installer.session import Session
+from studio_installer.util import process
 
 _NO_SPACE = (
     "No space left on device",

@@ -3,13 +3,15 @@
 import re
 from typing import Any
 
-from studio_installer.environment.distributions import Dist, read_metadata
-from studio_installer.names import label
+from studio_installer.environment.distributions import read_metadata
+from studio_installer.model.installed import Dist
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build
+from studio_installer.model.versions import label
 from studio_installer.pipeline import verification
 from studio_installer.pipeline.situation import Situation
-from studio_installer.policy.builds import Build, backend_of_label, nearest_row
+from studio_installer.policy.builds import backend_of_label, nearest_row
 from studio_installer.policy.selection import default_variant
-from studio_installer.policy.tables import Tables
 from studio_installer.probe.runner import run_steps
 
 _MARKS = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
@@ -24,7 +26,7 @@ def declared(version_file: str, metadata_version: str, tables: Tables) -> tuple[
 
 
 def installed_build(situation: Situation, dist: Dist) -> Build:
-    from studio_installer.packages.offers import requirement_names
+    from studio_installer.model.metadata import requirement_names
 
     assert situation.venv is not None and situation.selection is not None
     root, tables, host = situation.venv.root, situation.tables, situation.host

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from studio_installer.environment import generations, runtime_package, skeleton
-from studio_installer.environment.audit import Inventory, Problem, same_version
-from studio_installer.environment.distributions import Dist, Entry
-from studio_installer.environment.generations import Kept
 from studio_installer.environment.journal import Transaction
 from studio_installer.environment.publish import publish
-from studio_installer.errors import ConflictError, InstallError
-from studio_installer.packages.lock import Locked
+from studio_installer.model.errors import ConflictError, InstallError
+from studio_installer.model.installed import Dist, Entry, Inventory, Problem
+from studio_installer.model.packages import Locked
+from studio_installer.model.state import Kept
+from studio_installer.model.versions import same_version
 from studio_installer.pipeline.findings import users_own
 from studio_installer.pipeline.plan import Changes, Plan, changes_for
 from studio_installer.pipeline.planner import Planner

@@ -8,21 +8,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from studio_installer import profiles
-from studio_installer.environment.distributions import Dist, identity, is_info
-from studio_installer.environment.state import RULES_COPY, Resolution, Saved
-from studio_installer.environment.venv import Venv, running_venv, same_folder, site_packages
-from studio_installer.errors import MissingFileError, NoTorchError
-from studio_installer.files import listing
+from studio_installer.environment.distributions import identity, is_info
+from studio_installer.environment.venv import Venv, running_venv
 from studio_installer.host import interpreter
-from studio_installer.host.model import Host
-from studio_installer.locations import bundle_folder
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.wanted import Inputs, portable
-from studio_installer.request import Request, merge
+from studio_installer.model.errors import MissingFileError, NoTorchError
+from studio_installer.model.host import Host
+from studio_installer.model.installed import Dist
+from studio_installer.model.layout import RULES_COPY, site_packages
+from studio_installer.model.request import Request, merge
+from studio_installer.model.requirements import Inputs
+from studio_installer.model.state import Resolution, Saved
+from studio_installer.model.tables import Tables
+from studio_installer.policy.wanted import portable
 from studio_installer.session import Session
+from studio_installer.util.files import listing, same_folder
+from studio_installer.util.locations import bundle_folder
 
 if TYPE_CHECKING:
-    from studio_installer.packages.bundle import Bundle
+    from studio_installer.model.state import Bundle
     from studio_installer.packages.catalog import Catalog
     from studio_installer.profiles.adapter import Profile
 

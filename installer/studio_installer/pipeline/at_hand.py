@@ -5,16 +5,15 @@ import zipfile
 from collections.abc import Mapping
 
 from studio_installer.environment import runtime_package
-from studio_installer.environment.audit import Inventory
-from studio_installer.environment.distributions import Dist, read_metadata
-from studio_installer.names import label
-from studio_installer.packages.listing import PackageFile
-from studio_installer.packages.lock import Locked
+from studio_installer.environment.distributions import read_metadata
+from studio_installer.model.installed import Dist, Inventory
+from studio_installer.model.packages import Locked, PackageFile
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build
+from studio_installer.model.versions import label
 from studio_installer.packages.resolver import INSTALLED
 from studio_installer.packages.store import Store
 from studio_installer.pipeline.situation import Situation
-from studio_installer.policy.builds import Build
-from studio_installer.policy.tables import Tables
 
 
 def at_hand(

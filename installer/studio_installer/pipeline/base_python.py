@@ -3,11 +3,11 @@
 import os
 
 from studio_installer.environment import skeleton
-from studio_installer.environment.state import State
 from studio_installer.environment.venv import Venv
-from studio_installer.errors import InputError, NoTorchError
 from studio_installer.host import interpreter, pythons
-from studio_installer.host.interpreter import Interpreter
+from studio_installer.model.errors import InputError, NoTorchError
+from studio_installer.model.host import Interpreter
+from studio_installer.model.state import State
 from studio_installer.pipeline.asking import Asked
 from studio_installer.session import Session
 

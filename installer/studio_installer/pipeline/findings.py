@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from studio_installer.environment import runtime_package
-from studio_installer.environment.audit import Inventory, Problem
-from studio_installer.files import listing
-from studio_installer.names import label, normalize
+from studio_installer.model.installed import Inventory, Problem
+from studio_installer.model.names import normalize
+from studio_installer.model.requirements import Need, Wanted
+from studio_installer.model.versions import label, within
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
-from studio_installer.policy.versions import within
-from studio_installer.policy.wanted import Need, Wanted
+from studio_installer.util.files import listing
 
 NEEDS_RESOLUTION = ("unmet-dependency", "mismatched-package")
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from studio_installer.environment import runtime_package
-from studio_installer.environment.audit import Inventory, same_version
-from studio_installer.environment.distributions import Dist
-from studio_installer.packages.lock import Locked
-from studio_installer.policy.builds import Build
-from studio_installer.policy.selection import Selection
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.wanted import Wanted, is_runtime_package
+from studio_installer.model.installed import Dist, Inventory
+from studio_installer.model.packages import Locked
+from studio_installer.model.requirements import Wanted
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build, Selection
+from studio_installer.model.versions import same_version
+from studio_installer.policy.wanted import is_runtime_package
 
 
 class Plan(NamedTuple):

@@ -4,21 +4,21 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from studio_installer.environment.audit import Inventory
-from studio_installer.errors import ConflictError, InstallError
-from studio_installer.names import label, numbers
+from studio_installer.model.errors import ConflictError, InstallError
+from studio_installer.model.installed import Inventory
+from studio_installer.model.requirements import Need, Wanted
+from studio_installer.model.torch import Build, Selection
+from studio_installer.model.versions import label, numbers, within
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
 from studio_installer.policy import advice, rules
-from studio_installer.policy.builds import Build
 from studio_installer.policy.cautions import cautions
 from studio_installer.policy.keeping import nothing_to_go_by, still_suits
-from studio_installer.policy.selection import Selection, confirm, select
-from studio_installer.policy.versions import within
-from studio_installer.policy.wanted import Need, Wanted, want
+from studio_installer.policy.selection import confirm, select
+from studio_installer.policy.wanted import want
 
 if TYPE_CHECKING:
-    from studio_installer.packages.offers import Offer
+    from studio_installer.model.torch import Offer
     from studio_installer.packages.sources import Sources
 
 
@@ -193,7 +193,7 @@ class Planner:
             return None
 
     def offer_of(self, build: Build | None) -> "Offer | None":
-        from studio_installer.packages.offers import Offer
+        from studio_installer.model.torch import Offer
 
         return build and self._offers.get(build.version, Offer(build, None))._replace(build=build)
 
@@ -202,8 +202,9 @@ class Planner:
         return self._all_offers()
 
     def _all_offers(self) -> Iterator["Offer"]:
+        from studio_installer.model.torch import Offer
         from studio_installer.packages.listing import package_file
-        from studio_installer.packages.offers import Offer, TorchOffers
+        from studio_installer.packages.offers import TorchOffers
 
         now, selection = self.situation, self.selection
         assert selection is not None
@@ -285,7 +286,7 @@ class Planner:
         last: Plan | None,
         broken: Mapping[str, str] | None = None,
     ) -> Plan:
-        from studio_installer.packages.offers import requirement_names
+        from studio_installer.model.metadata import requirement_names
         from studio_installer.pipeline.resolving import Resolving
 
         self.report.stage("resolve")

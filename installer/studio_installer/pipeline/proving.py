@@ -1,16 +1,16 @@
 """Publishes a plan and verifies it, and answers each failure with the one remedy that fits."""
 
 from studio_installer.environment import bytecode, skeleton
-from studio_installer.environment.audit import Problem, audit
-from studio_installer.environment.state import Manifest
-from studio_installer.errors import ConflictError, InputError, NetworkError
+from studio_installer.environment.audit import audit
+from studio_installer.model.errors import ConflictError, InputError, NetworkError
+from studio_installer.model.installed import Manifest, Problem
+from studio_installer.model.torch import Build
 from studio_installer.packages.failures import UnresolvableError, names_in
 from studio_installer.pipeline import verification
 from studio_installer.pipeline.applying import Workbench
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.verification import Report
-from studio_installer.policy.builds import Build
 from studio_installer.probe.runner import Failure
 
 # Each is gigabytes; after this many, the fault is not in the build.

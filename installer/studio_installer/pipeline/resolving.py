@@ -4,23 +4,24 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from studio_installer.environment import dependencies
-from studio_installer.environment.audit import Inventory, same_version
-from studio_installer.errors import ConflictError, NetworkError
-from studio_installer.names import normalize
+from studio_installer.model.errors import ConflictError, NetworkError
+from studio_installer.model.installed import Inventory
+from studio_installer.model.metadata import active_requirements
+from studio_installer.model.names import normalize
+from studio_installer.model.packages import Locked
+from studio_installer.model.requirements import Need, Wanted
+from studio_installer.model.torch import Offer
+from studio_installer.model.urls import local_path
+from studio_installer.model.versions import same_version
 from studio_installer.packages.catalog import Catalog, Limits
 from studio_installer.packages.failures import UnresolvableError, names_in
-from studio_installer.packages.lock import Locked
-from studio_installer.packages.offers import Offer
 from studio_installer.packages.resolver import Resolver
 from studio_installer.packages.sources import Sources
-from studio_installer.packages.urls import local_path
 from studio_installer.pipeline import findings
 from studio_installer.pipeline.at_hand import at_hand
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
-from studio_installer.policy.wanted import Need, Wanted
-from studio_installer.tasks import in_parallel
+from studio_installer.util.tasks import in_parallel
 
 _TORCH_RANGE = r"torch(?:\[[^\]]*\])?(?:\{[^}]*\})?((?:[<>=!~]=?[\w.*+]*[\w*],?)+)"
 
@@ -251,8 +252,7 @@ class Resolving:
             )
             metadata = self._sources.metadata(file) if file else b""
             return any(
-                normalize(r.name) == name
-                for r in dependencies.active_requirements(metadata, self._now.host)
+                normalize(r.name) == name for r in active_requirements(metadata, self._now.host)
             )
 
         return any(in_parallel(needs_it, packages, self._now.session.cancel))

@@ -6,25 +6,19 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from studio_installer.environment import bytecode, generations, runtime_package
-from studio_installer.environment.audit import Problem, surroundings
-from studio_installer.environment.distributions import walk, witnessed
-from studio_installer.environment.generations import Generation
+from studio_installer.environment.audit import surroundings
+from studio_installer.environment.distributions import witnessed
 from studio_installer.environment.journal import sweep
-from studio_installer.environment.state import (
+from studio_installer.environment.state import for_saving, render_lock, render_manifest, sealed
+from studio_installer.model.installed import Manifest, Problem
+from studio_installer.model.layout import (
+    LOCK_FILE,
     MANIFEST_FILE,
     PENDING_REQUEST,
     RULES_COPY,
     STATE_FILES,
-    Manifest,
-    Resolution,
-    State,
-    for_saving,
-    render_lock,
-    render_manifest,
-    sealed,
 )
-from studio_installer.environment.venv import LOCK_FILE
-from studio_installer.files import write_whole
+from studio_installer.model.state import Generation, Resolution, State
 from studio_installer.pipeline import findings
 from studio_installer.pipeline.applying import Workbench
 from studio_installer.pipeline.plan import Plan, tries_gpu
@@ -33,7 +27,8 @@ from studio_installer.pipeline.situation import Situation
 from studio_installer.pipeline.verification import Report
 from studio_installer.policy import rules
 from studio_installer.policy.loading import files_of
-from studio_installer.tasks import Task
+from studio_installer.util.files import walk, write_whole
+from studio_installer.util.tasks import Task
 
 
 def resolution_of(planner: Planner, plan: Plan) -> Resolution:

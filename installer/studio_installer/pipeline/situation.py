@@ -3,37 +3,32 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from studio_installer.environment import skeleton
-from studio_installer.environment.audit import Inventory
-from studio_installer.environment.skeleton import Skeleton
-from studio_installer.environment.state import (
-    Manifest,
-    Resolution,
-    Saved,
-    State,
-    load_manifest,
-    load_saved,
-)
-from studio_installer.environment.venv import Venv, site_packages
+from studio_installer.environment.state import load_manifest, load_saved
+from studio_installer.environment.venv import Venv
 from studio_installer.host import interpreter, pythons
 from studio_installer.host.detect import detect, for_python
 from studio_installer.host.hostfile import read_host
-from studio_installer.host.interpreter import Interpreter
-from studio_installer.host.model import Host
-from studio_installer.locations import constraints_folder
+from studio_installer.model.host import Host, Interpreter
+from studio_installer.model.installed import Inventory, Manifest, Skeleton
+from studio_installer.model.layout import site_packages
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import Inputs
+from studio_installer.model.state import Resolution, Saved, State
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Selection
 from studio_installer.pipeline import base_python
 from studio_installer.pipeline.asking import Asked, asked_of, inputs_for
 from studio_installer.policy.advice import NeedsPythonError
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.loading import load_tables
-from studio_installer.policy.selection import Selection, select
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.wanted import Inputs, wishes_for
-from studio_installer.request import Request
+from studio_installer.policy.selection import select
+from studio_installer.policy.wanted import wishes_for
 from studio_installer.session import Session
-from studio_installer.tasks import Task
+from studio_installer.util.locations import constraints_folder
+from studio_installer.util.tasks import Task
 
 if TYPE_CHECKING:
-    from studio_installer.packages.bundle import Bundle
+    from studio_installer.model.state import Bundle
 
 _NOTHING_SAVED = Saved(None, None, {}, ())
 

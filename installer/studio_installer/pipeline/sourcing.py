@@ -2,16 +2,18 @@
 
 import os
 
-from studio_installer.errors import InputError
-from studio_installer.host.model import Host
+from studio_installer.model.errors import InputError
+from studio_installer.model.host import Host
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import Inputs, Need
+from studio_installer.model.tables import Tables
+from studio_installer.model.urls import local_path
 from studio_installer.packages.settings import pip_configuration, settings_for
 from studio_installer.packages.sources import Sources
-from studio_installer.packages.urls import as_url, local_path
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.wanted import Inputs, Need, portable
-from studio_installer.process import stray_variables
-from studio_installer.request import Request
+from studio_installer.policy.wanted import portable
 from studio_installer.session import Session
+from studio_installer.util.files import as_url
+from studio_installer.util.process import stray_variables
 
 
 def open_sources(

@@ -6,18 +6,12 @@ from pathlib import Path
 
 from studio_installer.environment import journal, runlock, skeleton
 from studio_installer.environment.journal import Transaction
-from studio_installer.environment.state import (
-    PENDING_REQUEST,
-    STATE_FILES,
-    for_saving,
-    load_saved,
-    sealed,
-    unsealed,
-)
-from studio_installer.environment.venv import OURS, Venv, choose_target, same_folder
-from studio_installer.files import listing, remove_tree, write_whole
+from studio_installer.environment.state import for_saving, load_saved, sealed, unsealed
+from studio_installer.environment.venv import Venv, choose_target
+from studio_installer.model.layout import OURS, PENDING_REQUEST, STATE_FILES
 from studio_installer.pipeline.situation import Situation
 from studio_installer.session import Session
+from studio_installer.util.files import listing, remove_tree, same_folder, write_whole
 
 
 def target(session: Session) -> Venv:

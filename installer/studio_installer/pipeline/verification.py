@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from studio_installer.environment.distributions import Dist, top_level_modules
-from studio_installer.errors import VerificationError
+from studio_installer.environment.distributions import top_level_modules
+from studio_installer.model.errors import VerificationError
+from studio_installer.model.installed import Dist
+from studio_installer.model.tables import Cause, Tables
+from studio_installer.model.torch import Build
 from studio_installer.pipeline.plan import Plan, tries_gpu
 from studio_installer.pipeline.situation import Situation
-from studio_installer.policy.builds import Build
 from studio_installer.policy.causes import recognise
 from studio_installer.policy.rules import RUNTIME_FACTS
-from studio_installer.policy.tables import Cause, Tables
 from studio_installer.probe.runner import Failure, Findings, Step, Target, run_steps
-from studio_installer.tasks import Task
+from studio_installer.util.tasks import Task
 
 TORCH_STEPS = (
     Step("torch", package="torch", title="importing torch"),

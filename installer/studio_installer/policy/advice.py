@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from studio_installer.errors import NoTorchError
-from studio_installer.host.model import Gpu, Host
-from studio_installer.names import label, numbers, public
-from studio_installer.policy.builds import Build, Obstacle, Verdict
+from studio_installer.model.errors import NoTorchError
+from studio_installer.model.host import Gpu, Host
+from studio_installer.model.tables import Backend, Tables
+from studio_installer.model.torch import Build, Obstacle, Verdict
+from studio_installer.model.versions import label, numbers, public
 from studio_installer.policy.causes import recognise
-from studio_installer.policy.tables import Backend, Tables
 
 _OR_CPU = " Or pass --backend cpu to train without the GPU."
 _REJECTIONS_SHOWN = 6

@@ -2,45 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
 
-from studio_installer.host.model import NO_DRIVER, Host
-from studio_installer.names import label, numbers
+from studio_installer.model.host import NO_DRIVER, Host
+from studio_installer.model.tables import Arch, BuildRow, Release, Tables, Variant
+from studio_installer.model.torch import Build, Obstacle, Verdict
+from studio_installer.model.versions import numbers, within
 from studio_installer.policy.gpus import capability
-from studio_installer.policy.tables import Arch, BuildRow, Release, Tables, Variant
-from studio_installer.policy.versions import within
-
-
-class Build(NamedTuple):
-    backend: str
-    variant: str
-    """The tables' name for it. An unlabelled wheel has one too."""
-    version: str
-    index_path: str = ""
-    """An index_root's name and a path below it; empty if it lives on the default index."""
-    extras: tuple[str, ...] = ()
-    serves: tuple[str, ...] = ()
-    on_default_index: bool = False
-    origin: Literal["vendor", "configured", "adopted"] = "vendor"
-    source: str = ""
-    stands_in: bool = False
-    """A GPU wheel on a host with no GPU, for want of a CPU one."""
-    requires: tuple[str, ...] | None = None
-
-    @property
-    def shown_variant(self) -> str:
-        return label(self.version) or self.backend
-
-
-class Obstacle(NamedTuple):
-    kind: Literal["kernels", "system", "python", "driver"]
-    have: str
-    need: str
-
-
-class Verdict(NamedTuple):
-    build: Build
-    obstacles: tuple[Obstacle, ...]
 
 
 def release_for(version: str, tables: Tables) -> Release:

@@ -2,7 +2,7 @@
 
 import re
 
-from studio_installer.policy.tables import Cause, Tables
+from studio_installer.model.tables import Cause, Tables
 
 
 def recognise(text: str, tables: Tables) -> Cause | None:

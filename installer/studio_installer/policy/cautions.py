@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from studio_installer.host.model import NO_DRIVER, Host
+from studio_installer.model.host import NO_DRIVER, Host
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build, Selection
 from studio_installer.policy import advice, gpus
-from studio_installer.policy.builds import Build, driver_floor
-from studio_installer.policy.selection import Selection
-from studio_installer.policy.tables import Tables
+from studio_installer.policy.builds import driver_floor
 
 
 def cautions(selection: Selection, build: Build, host: Host, tables: Tables) -> Iterator[str]:

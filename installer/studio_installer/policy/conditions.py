@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from studio_installer.errors import InputError, did_you_mean
-from studio_installer.policy.tables import Condition
-from studio_installer.policy.versions import is_range, within
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.tables import Condition
+from studio_installer.model.versions import is_range, within
 
 Fact = str | bool | tuple[str, ...] | None
 Facts = Mapping[str, Fact]

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from studio_installer.host.model import Gpu, Host
-from studio_installer.policy.tables import Backend, GpuRow, Mask, Tables
+from studio_installer.model.host import Gpu, Host
+from studio_installer.model.tables import Backend, GpuRow, Mask, Tables
 
 
 def identify(host: Host, tables: Tables) -> Host:

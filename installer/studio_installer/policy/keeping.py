@@ -1,11 +1,10 @@
 """Whether an installed torch stays. Only a request, or evidence against it, replaces it. Pure."""
 
-from studio_installer.host.model import NO_DRIVER, Host
-from studio_installer.names import label
-from studio_installer.policy.builds import Build
-from studio_installer.policy.selection import Selection, confirm
-from studio_installer.policy.tables import Tables
-from studio_installer.policy.versions import within
+from studio_installer.model.host import NO_DRIVER, Host
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build, Selection
+from studio_installer.model.versions import label, within
+from studio_installer.policy.selection import confirm
 
 
 def still_suits(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from studio_installer import schema
-from studio_installer.errors import InputError, did_you_mean
-from studio_installer.files import listing
-from studio_installer.names import normalize, numbers
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.names import normalize
+from studio_installer.model.tables import CONSTRAINTS_FORMAT, Rule, Tables
+from studio_installer.model.versions import is_range, numbers
 from studio_installer.policy import conditions
-from studio_installer.policy.tables import CONSTRAINTS_FORMAT, Rule, Tables
-from studio_installer.policy.versions import is_range
-from studio_installer.textfile import read_text
+from studio_installer.util.files import listing
+from studio_installer.util.text import read_text
 
 _NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
 

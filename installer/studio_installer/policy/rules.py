@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from itertools import combinations
 from typing import Any
 
-from studio_installer.errors import InputError
-from studio_installer.host.model import NO_DRIVER, Host
-from studio_installer.names import normalize, requirement_name
-from studio_installer.policy.builds import Build
+from studio_installer.model.errors import InputError
+from studio_installer.model.host import NO_DRIVER, Host
+from studio_installer.model.names import normalize, requirement_name
+from studio_installer.model.tables import Rule, Tables
+from studio_installer.model.torch import Build
 from studio_installer.policy.conditions import FACTS, Fact, Facts, evaluate, facts_named
 from studio_installer.policy.gpus import capability
-from studio_installer.policy.tables import Rule, Tables
 
 RUNTIME_FACTS = tuple(
     name

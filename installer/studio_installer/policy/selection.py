@@ -2,44 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from studio_installer.errors import InputError, NoTorchError, did_you_mean
-from studio_installer.host.model import NO_DRIVER, Gpu, Host
-from studio_installer.names import numbers, public
+from studio_installer.model.errors import InputError, NoTorchError, did_you_mean
+from studio_installer.model.host import NO_DRIVER, Gpu, Host
+from studio_installer.model.tables import Backend, Tables, Variant
+from studio_installer.model.torch import Build, Selection, Verdict, Wishes
+from studio_installer.model.versions import mentioned, numbers, public, within
 from studio_installer.policy import advice, gpus
-from studio_installer.policy.builds import (
-    Build,
-    Verdict,
-    backend_of_label,
-    judge,
-    nearest_row,
-    row_for,
-)
+from studio_installer.policy.builds import backend_of_label, judge, nearest_row, row_for
 from studio_installer.policy.causes import recognise
-from studio_installer.policy.tables import Backend, Tables, Variant
-from studio_installer.policy.versions import mentioned, within
-
-
-class Wishes(NamedTuple):
-    backend: str = "auto"
-    """A backend or a variant."""
-    torch: str = ""
-    archs: tuple[str, ...] = ()
-    favourite: str = ""
-    """A variant that wins if it is usable, as one named in a freeze."""
-
-
-class Selection(NamedTuple):
-    backend: str
-    wishes: Wishes
-    archs: tuple[str, ...] = ()
-    gpus: tuple[Gpu, ...] = ()
-    builds: tuple[Build, ...] = ()
-    rejected: tuple[Verdict, ...] = ()
-    unverified: str | None = None
-    """Why the GPU cannot be tried on this machine now."""
-    refusal: NoTorchError | None = None
 
 
 def select(host: Host, wishes: Wishes, tables: Tables) -> Selection:

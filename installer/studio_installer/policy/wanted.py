@@ -3,114 +3,17 @@
 import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
-from studio_installer.errors import ConflictError, InputError, did_you_mean
-from studio_installer.host.hostfile import normal_arch
-from studio_installer.names import label, public, requirement_name
+from studio_installer.model.arch import normal_arch
+from studio_installer.model.errors import ConflictError, InputError, did_you_mean
+from studio_installer.model.names import requirement_name
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import Inputs, Need, Skip, Wanted
+from studio_installer.model.tables import Rule, Tables
+from studio_installer.model.torch import Wishes
+from studio_installer.model.versions import is_range, label, public
 from studio_installer.policy import rules
 from studio_installer.policy.conditions import Facts, evaluate
-from studio_installer.policy.selection import Wishes
-from studio_installer.policy.tables import Rule, Tables
-from studio_installer.policy.versions import is_range
-from studio_installer.redact import without_credentials
-from studio_installer.request import Request
-
-
-class Need(NamedTuple):
-    name: str
-    """Normalized; empty for a URL or folder whose name only a build can tell."""
-    origin: str
-    specifier: str = ""
-    extras: tuple[str, ...] = ()
-    url: str | None = None
-    editable: bool = False
-    hashes: tuple[str, ...] = ()
-    optional: bool = False
-    rule: str | None = None
-    verify: bool = True
-    stamp: str = ""
-    """Of a local file or folder, to notice that it has changed."""
-
-    @property
-    def line(self) -> str:
-        extras = f"[{','.join(self.extras)}]" if self.extras else ""
-        if self.url is None:
-            return f"{self.name}{extras}{self.specifier}"
-        if self.editable or not self.name:
-            return f"{'-e ' * self.editable}{self.url}{extras}"
-        return f"{self.name}{extras} @ {self.url}"
-
-    @property
-    def key(self) -> str:
-        """What is remembered when an optional need has been given up."""
-        if self.rule:
-            return f"rule {self.rule}"
-        return without_credentials(self.line) if self.url else self.name
-
-
-class Inputs(NamedTuple):
-    """The user's files, or a profile's, with markers already applied."""
-
-    requirements: tuple[Need, ...] = ()
-    constraints: tuple[Need, ...] = ()
-    overrides: tuple[Need, ...] = ()
-    no_deps: tuple[Need, ...] = ()
-    replaces_stack: bool = False
-    index_options: tuple[tuple[str, str], ...] = ()
-    favourite: str = ""
-    warnings: tuple[str, ...] = ()
-
-
-class Skip(NamedTuple):
-    name: str
-    rule: str
-    reason: str
-    evidence: str = ""
-
-
-class Wanted(NamedTuple):
-    requirements: tuple[Need, ...] = ()
-    constraints: tuple[Need, ...] = ()
-    overrides: tuple[Need, ...] = ()
-    no_deps: tuple[Need, ...] = ()
-    skips: tuple[Skip, ...] = ()
-    swaps: dict[str, Need] = {}
-    env: dict[str, str] = {}
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def direct(self) -> tuple[Need, ...]:
-        return self.requirements + self.no_deps
-
-    def fingerprint(self) -> tuple[str, ...]:
-        """All that a resolution depends on. While it stays the same, so does the lock."""
-        groups = {
-            "r": self.requirements,
-            "c": self.constraints,
-            "o": self.overrides,
-            "n": self.no_deps,
-        }
-        lines = {
-            f"{kind} {without_credentials(need.line)} {' '.join(need.hashes)} {need.stamp}"
-            for kind, needs in groups.items()
-            for need in needs
-        }
-        return tuple(sorted(lines | {f"x {skip.name}" for skip in self.skips}))
-
-    def without(self, keys: Iterable[str]) -> "Wanted":
-        gone = set(keys)
-
-        def kept(needs: tuple[Need, ...]) -> tuple[Need, ...]:
-            return tuple(need for need in needs if not (need.optional and need.key in gone))
-
-        return self._replace(
-            requirements=kept(self.requirements),
-            constraints=kept(self.constraints),
-            overrides=kept(self.overrides),
-            no_deps=kept(self.no_deps),
-            swaps={name: need for name, need in self.swaps.items() if kept((need,))},
-        )
 
 
 def is_runtime_package(name: str, tables: Tables) -> bool:

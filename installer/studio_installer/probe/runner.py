@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from studio_installer import process
 from studio_installer.session import Session
+from studio_installer.util import process
 
 _SCRIPT = Path(__file__).with_name("script.py")
 _QUIET = {

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from studio_installer.files import listing
-from studio_installer.locations import constraints_folder
+from studio_installer.util.files import listing
+from studio_installer.util.locations import constraints_folder
 
 
 def shipped() -> Iterator[tuple[Path, dict[str, Any]]]:

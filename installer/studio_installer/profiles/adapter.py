@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from studio_installer import schema
-from studio_installer.environment.distributions import Dist
-from studio_installer.errors import ConflictError, InputError, did_you_mean
-from studio_installer.files import listing, remove_tree, unique_name
-from studio_installer.host.model import Host
-from studio_installer.locations import constraints_folder
-from studio_installer.names import normalize
-from studio_installer.policy.wanted import Inputs, Need
-from studio_installer.request import Request
+from studio_installer.model.errors import ConflictError, InputError, did_you_mean
+from studio_installer.model.host import Host
+from studio_installer.model.installed import Dist
+from studio_installer.model.names import normalize
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import Inputs, Need
 from studio_installer.session import Session
+from studio_installer.util.files import listing, remove_tree, unique_name
+from studio_installer.util.locations import constraints_folder
 
 if TYPE_CHECKING:
     from studio_installer.packages.catalog import Catalog

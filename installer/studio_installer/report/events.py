@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 from typing import Any, TextIO
 
-from studio_installer.errors import InstallError
-from studio_installer.files import listing, unique_name
-from studio_installer.redact import in_all_text, redact
+from studio_installer.model.credentials import in_all_text, redact
+from studio_installer.model.errors import InstallError
+from studio_installer.util.files import listing, unique_name
 
 Event = dict[str, Any]
 

@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from studio_installer.files import human_size
+from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event
 
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping
 from typing import TextIO
 
-from studio_installer.files import human_size
+from studio_installer.model.request import Options
+from studio_installer.model.wording import human_size
 from studio_installer.profiles import switched_on
 from studio_installer.report.events import Event, Sink
-from studio_installer.request import Options
 
 _LARGE_DOWNLOAD = 50 * 1024 * 1024
 _MAX_ERROR_BYTES = 1000

@@ -5,11 +5,11 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from studio_installer.files import human_size
+from studio_installer.model.request import Options
+from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event, Sink
 from studio_installer.report.sinks import write
 from studio_installer.report.summary import summary
-from studio_installer.request import Options
 
 if TYPE_CHECKING:
     from studio_installer.report.live import LiveProgress

@@ -9,28 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from studio_installer.errors import from_os_error
-
-
-def sha256_of(path: str | Path) -> str:
-    return digest_of(path, "sha256").hex()
-
-
-def digest_of(path: str | Path, algorithm: str) -> bytes:
-    import hashlib
-
-    digest = hashlib.new(algorithm)
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(1 << 18):
-            digest.update(chunk)
-    return digest.digest()
-
-
-def key_of(data: str | bytes) -> str:
-    import hashlib
-
-    raw = data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
-    return hashlib.sha256(raw).hexdigest()
+from studio_installer.model.errors import from_os_error
+from studio_installer.model.urls import is_url
 
 
 def unique_name() -> str:
@@ -117,24 +97,36 @@ def listing(folder: str | Path) -> list[str]:
         return []
 
 
-def try_lock(descriptor: int) -> bool:
-    """An exclusive lock that dies with the process. (`filelock` takes 60 ms to import.)"""
+def absolute(location: str, base: str | Path = "") -> str:
+    """A path that means the same from any working directory; URLs pass through."""
+    if is_url(location):
+        return location
+    return os.path.abspath(os.path.join(base, os.path.expanduser(location)))
+
+
+def as_url(location: str) -> str:
+    return location if is_url(location) else Path(os.path.expanduser(location)).absolute().as_uri()
+
+
+def same_folder(first: str | Path, second: str | Path | None) -> bool:
     try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        # Some cluster file systems have no locks at all; that is no reason to refuse them.
-        return sys.platform != "win32" and not isinstance(error, BlockingIOError | PermissionError)
-    return True
+        return second is not None and os.path.samefile(first, second)
+    except OSError:
+        return False
 
 
-def human_size(size: float) -> str:
-    if size >= 1e9:
-        return f"{size / 1e9:.1f} GB"
-    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+def walk(root: Path, folder: str) -> list[str]:
+    """Every file and link below a folder."""
+    found: list[str] = []
+    pending = [folder]
+    while pending:
+        current = pending.pop()
+        try:
+            with os.scandir(f"{root}/{current}") as entries:
+                for entry in entries:
+                    (pending if entry.is_dir(follow_symlinks=False) else found).append(
+                        f"{current}/{entry.name}"
+                    )
+        except OSError:
+            continue
+    return found

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
-from studio_installer.errors import InterruptedRunError
+from studio_installer.model.errors import InterruptedRunError
 
 T = TypeVar("T")
 R = TypeVar("R")

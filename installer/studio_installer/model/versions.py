@@ -4,7 +4,7 @@ import operator
 import re
 from functools import lru_cache
 
-from studio_installer.names import Numbers, numbers
+Numbers = tuple[int, ...]
 
 _CLAUSE = re.compile(
     r"\s*(===?|!=|~=|<=?|>=?)\s*v?(\d{1,18}(?:\.\d{1,18})*)(?!\d)(\.\*|[\w.+-]*)\s*"
@@ -44,3 +44,28 @@ def _holds(release: Numbers, clause: str) -> bool:
 def mentioned(allowed: str) -> list[str]:
     """The versions that a range names and admits."""
     return [match[2] for match in _CLAUSE.finditer(allowed) if within(match[2], allowed)]
+
+
+def numbers(version: str) -> Numbers:
+    """The release alone, without trailing zeros: `2.8.0a0+git1` is (2, 8)."""
+    match = re.match(r"\d{1,18}(?:\.\d{1,18})*", version)
+    parts = [int(part) for part in match[0].split(".")] if match else []
+    while parts and parts[-1] == 0:
+        parts.pop()
+    return tuple(parts)
+
+
+def label(version: str) -> str:
+    return version.partition("+")[2]
+
+
+def public(version: str) -> str:
+    return version.partition("+")[0]
+
+
+def same_version(first: str, second: str) -> bool:
+    if first == second:
+        return True
+    from packaging.utils import canonicalize_version
+
+    return canonicalize_version(first) == canonicalize_version(second)

@@ -3,7 +3,7 @@
 import codecs
 import os
 
-from studio_installer.errors import InputError, MissingFileError
+from studio_installer.model.errors import InputError, MissingFileError
 
 MAX_BYTES = 8 * 1024 * 1024
 # UTF-32's marks come first, as one of them starts with UTF-16's.

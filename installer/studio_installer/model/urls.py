@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from studio_installer.request import is_url
-
 
 def local_path(url: str) -> Path | None:
     if not url.startswith("file:"):
@@ -15,10 +13,6 @@ def local_path(url: str) -> Path | None:
     if parts.netloc not in ("", "localhost"):
         return Path(f"//{parts.netloc}{path}")
     return Path(path[1:] if os.name == "nt" and path[2:3] == ":" else path)
-
-
-def as_url(location: str) -> str:
-    return location if is_url(location) else Path(os.path.expanduser(location)).absolute().as_uri()
 
 
 def filename_of(url: str) -> str:
@@ -34,3 +28,8 @@ def fragment_value(url: str, key: str) -> str | None:
 def host_of(url: str) -> str:
     """With its port, and without credentials."""
     return url.partition("://")[2].partition("/")[0].rpartition("@")[2].lower()
+
+
+def is_url(text: str) -> bool:
+    scheme, separator, _ = text.partition(":")
+    return bool(separator) and ("://" in text or scheme == "file") and len(scheme) > 1

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.errors import InterruptedRunError
+from studio_installer.model.errors import InterruptedRunError
 
 _STRAY_PREFIXES = ("UV_", "PIP_", "PYTHON", "CONDA", "_CONDA")
 _STRAY_NAMES = ("VIRTUAL_ENV", "__PYVENV_LAUNCHER__", "FORCE_COLOR", "CLICOLOR_FORCE")
@@ -85,7 +85,7 @@ def _start(
     command: list[str], env: Mapping[str, str], cwd: Path | None, stack: contextlib.ExitStack
 ) -> "subprocess.Popen[bytes]":
     if sys.platform == "win32":
-        from studio_installer.windows_job import kill_on_close
+        from studio_installer.util.windows_job import kill_on_close
 
         child = subprocess.Popen(
             command,

@@ -1,13 +1,11 @@
 """What the user asked for: the options of one run, and the part of them that a venv remembers."""
 
-import os
 import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from studio_installer.errors import InputError
-from studio_installer.names import normalize
-from studio_installer.redact import without_credentials
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.errors import InputError
+from studio_installer.model.names import normalize
 
 
 class Request(NamedTuple):
@@ -72,15 +70,3 @@ def _subject(line: str) -> str:
         r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line
     )
     return normalize(match[1]) if match else without_credentials(line)
-
-
-def is_url(text: str) -> bool:
-    scheme, separator, _ = text.partition(":")
-    return bool(separator) and ("://" in text or scheme == "file") and len(scheme) > 1
-
-
-def absolute(location: str, base: str | Path = "") -> str:
-    """A path that means the same from any working directory; URLs pass through."""
-    if is_url(location):
-        return location
-    return os.path.abspath(os.path.join(base, os.path.expanduser(location)))

@@ -59,3 +59,19 @@ class Findings(NamedTuple):
     gpus: tuple[Gpu, ...] = ()
     doubts: tuple[Doubt, ...] = ()
     driver: str | None = None
+
+
+class Interpreter(NamedTuple):
+    version: str
+    abi: str
+    implementation: str
+    arch: str
+    glibc: str
+    prefix: str
+    base: str
+    """The executable outside any venv."""
+
+    @property
+    def short(self) -> str:
+        """Such as 3.12 or 3.14t: Pythons that agree on this can share packages."""
+        return self.version.rpartition(".")[0] + self.abi

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from studio_installer.errors import FREE_SPACE, DiskError
-from studio_installer.files import human_size
+from studio_installer.model.errors import FREE_SPACE, DiskError
+from studio_installer.model.wording import human_size
 
 
 def _existing(path: Path) -> Path:

@@ -1,0 +1,69 @@
+"""What is in a venv, and what is wrong with it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from studio_installer.model.host import Interpreter
+
+Entry = Sequence[Any]
+"""Size, modification time, hash and mode. A RECORD knows no time or mode; None is unknown."""
+
+
+UNKNOWN: Entry = (None, None, None, None)
+
+
+class Dist(NamedTuple):
+    name: str
+    version: str
+    info: str
+    files: dict[str, Entry]
+
+    @property
+    def has_record(self) -> bool:
+        return any(entry[2] for entry in self.files.values())
+
+
+class Problem(NamedTuple):
+    kind: str
+    package: str | None
+    detail: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind} {self.package}"
+
+
+class Inventory(NamedTuple):
+    """What is in the venv, and what must give way or be mended."""
+
+    dists: dict[str, Dist] = {}
+    damaged: dict[str, dict[str, str]] = {}
+    contested: dict[str, set[str]] = {}
+    """Shared paths that hold another owner's content."""
+    stale: tuple[Dist, ...] = ()
+    litter: tuple[str, ...] = ()
+    """Worthless: pip's leftovers and bad bytecode."""
+    intruders: tuple[str, ...] = ()
+    """Harmful, but not ours to delete."""
+    problems: tuple[Problem, ...] = ()
+    surroundings: str = ""
+    touched: bool = False
+    folders: tuple[str, ...] = ()
+
+
+class Manifest(NamedTuple):
+    """Each file as it was at commit: a better witness than a RECORD that may itself be damaged."""
+
+    dists: dict[str, Dist]
+    bytecode: dict[str, Entry]
+    written_ns: int
+
+
+class Skeleton(NamedTuple):
+    python: Interpreter | None
+    """None if the venv has no Python that starts."""
+    problems: tuple[Problem, ...] = ()
+    rebuild: bool = False
+    fatal_hooks: tuple[str, ...] = ()
+    noisy_hooks: tuple[str, ...] = ()
+    """They print at start-up, which uv cannot read past."""

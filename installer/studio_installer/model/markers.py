@@ -1,0 +1,34 @@
+"""A host in the terms of environment markers."""
+
+from studio_installer.model.host import Host
+
+_SYSTEMS = {
+    "linux": ("posix", "linux", "Linux"),
+    "windows": ("nt", "win32", "Windows"),
+    "macos": ("posix", "darwin", "Darwin"),
+}
+
+
+MACHINE_NAMES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
+
+
+def full_python(host: Host) -> str:
+    version = host.python.rstrip("t")
+    # A host known only as 3.12 is taken to be up to date.
+    return version if version.count(".") == 2 else f"{version}.99"
+
+
+def marker_environment(host: Host) -> dict[str, str]:
+    os_name, sys_platform, system = _SYSTEMS[host.os]
+    return {
+        "os_name": os_name,
+        "sys_platform": sys_platform,
+        "platform_system": system,
+        "platform_machine": MACHINE_NAMES.get(host.platform, host.arch),
+        "python_version": host.python_release,
+        "python_full_version": full_python(host),
+        "implementation_name": "cpython",
+        "implementation_version": full_python(host),
+        "platform_python_implementation": "CPython",
+        "extra": "",
+    }

@@ -1,0 +1,42 @@
+"""Reads a package's METADATA."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from studio_installer.model.host import Host
+from studio_installer.model.markers import marker_environment
+from studio_installer.model.names import requirement_name
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+
+def header_values(metadata: bytes, field: str) -> list[str]:
+    head = re.split(rb"\r?\n\r?\n", metadata, maxsplit=1)[0].decode("utf-8", "replace")
+    return [value.strip() for value in re.findall(rf"(?mi)^{field}:(.*)$", head)]
+
+
+def requirement_names(metadata: bytes) -> tuple[str, ...]:
+    return tuple(
+        sorted(
+            {
+                requirement_name(line)
+                for line in header_values(metadata, "Requires-Dist")
+                if "extra" not in line.partition(";")[2]
+            }
+        )
+    )
+
+
+def active_requirements(metadata: bytes, host: Host) -> "Iterator[Requirement]":
+    from packaging.requirements import Requirement
+
+    environment = marker_environment(host)
+    for line in header_values(metadata, "Requires-Dist"):
+        try:
+            requirement = Requirement(line)
+            if requirement.marker is None or requirement.marker.evaluate(environment):
+                yield requirement
+        except (ValueError, KeyError):
+            continue

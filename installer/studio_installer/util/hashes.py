@@ -1,0 +1,30 @@
+"""Hashes of files and of text."""
+
+from pathlib import Path
+
+
+def sha256_of(path: str | Path) -> str:
+    return digest_of(path, "sha256").hex()
+
+
+def digest_of(path: str | Path, algorithm: str) -> bytes:
+    import hashlib
+
+    digest = hashlib.new(algorithm)
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(1 << 18):
+            digest.update(chunk)
+    return digest.digest()
+
+
+def key_of(data: str | bytes) -> str:
+    import hashlib
+
+    raw = data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
+    return hashlib.sha256(raw).hexdigest()
+
+
+def record_hash(path: str | Path) -> str:
+    import base64
+
+    return base64.urlsafe_b64encode(digest_of(path, "sha256")).rstrip(b"=").decode()
