@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from studio_installer.policy.loading import load_tables
+from studio_installer.inputs.tables import load_tables
 from studio_installer.util.locations import constraints_folder
 from support.world import BASE_PYTHON, INSTALL, ROOT, World
 

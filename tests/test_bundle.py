@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from studio_installer.packages.bundle import describe, read_bundle
+from studio_installer.formats.bundle import describe, read_bundle
 from support import wheels
 from support.world import damage, not_macos
 from test_user_files import every_kind

@@ -3,11 +3,12 @@
 import shutil
 from pathlib import Path
 
-from studio_installer.environment import generations, journal, state
-from studio_installer.environment.venv import Venv
-from studio_installer.host.hostfile import read_host
-from studio_installer.packages.bundle import read_bundle
-from studio_installer.policy.loading import load_tables
+from studio_installer.formats.bundle import read_bundle
+from studio_installer.inputs.host_file import read_host
+from studio_installer.inputs.tables import load_tables
+from studio_installer.venv import generations, journal
+from studio_installer.venv.saved import load_manifest, load_saved
+from studio_installer.venv.target import Venv
 
 SAMPLES = Path(__file__).parent / "samples/format-1"
 VERSIONS = {"other": "1.0", "torch": "2.13.0+cpu", "trainer": "2.0"}
@@ -15,11 +16,11 @@ VERSIONS = {"other": "1.0", "torch": "2.13.0+cpu", "trainer": "2.0"}
 
 def test_a_venvs_state_manifest_and_previous_generation():
     venv = Venv(SAMPLES / "venv")
-    saved = state.load_saved(venv)
+    saved = load_saved(venv)
     assert (saved.versions, saved.damaged) == (VERSIONS, ())
     assert saved.state.resolution.wanted.env == {"MINE": "1"}
     assert saved.state.observed["torch.collectives"] is True
-    assert state.load_manifest(venv).dists.keys() == {*VERSIONS, "studio-runtime"}
+    assert load_manifest(venv).dists.keys() == {*VERSIONS, "studio-runtime"}
     previous = generations.load(venv, saved.state.previous)
     assert (previous.kept.keys(), previous.added) == ({"helper", "trainer"}, ("other",))
 
@@ -28,9 +29,9 @@ def test_the_lock_alone_and_a_pending_request_alone(tmp_path):
     shutil.copytree(
         SAMPLES / "venv/.studio", tmp_path / ".studio", ignore=shutil.ignore_patterns("state*")
     )
-    assert state.load_saved(Venv(tmp_path)).request.requirements == ("/studio/requirements.txt",)
+    assert load_saved(Venv(tmp_path)).request.requirements == ("/studio/requirements.txt",)
     shutil.copy(SAMPLES / "venv/pylock.toml", tmp_path)
-    assert state.load_saved(Venv(tmp_path)).versions == VERSIONS
+    assert load_saved(Venv(tmp_path)).versions == VERSIONS
 
 
 def test_a_journal(tmp_path):

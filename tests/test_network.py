@@ -96,7 +96,7 @@ def test_f22_a_private_authority_is_trusted_only_when_configured(world):
 def test_a_name_that_does_not_resolve_is_called_dns():
     import httpx
 
-    from studio_installer.packages.http import diagnosis
+    from studio_installer.index.http import diagnosis
 
     error = httpx.ConnectError("failed")
     error.__cause__ = socket.gaierror(-2, "Name or service not known")

@@ -11,10 +11,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from studio_installer import api
+from studio_installer.inputs.tables import load_tables
 from studio_installer.model.host import Gpu, Host
 from studio_installer.model.torch import Wishes
 from studio_installer.model.versions import within
-from studio_installer.policy import loading
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.selection import select
 from studio_installer.util.locations import constraints_folder
@@ -183,7 +183,7 @@ def test_a_release_and_a_gpu_are_a_change_of_data(plan, tmp_path):
 
 def test_the_shipped_files_pass_the_checks_that_users_files_get():
     profile = constraints_folder() / "profiles/unsloth"
-    tables = loading.load_tables([], [str(constraints_folder()), str(profile)])
+    tables = load_tables([], [str(constraints_folder()), str(profile)])
     assert all(row.source for row in (*tables.release, *tables.variant, *tables.gpu))
 
 

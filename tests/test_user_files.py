@@ -7,11 +7,11 @@ import subprocess
 
 import pytest
 
-from studio_installer.host.hostfile import read_host
+from studio_installer.inputs.host_file import read_host
+from studio_installer.inputs.requirements import Reader
+from studio_installer.inputs.tables import load_tables
 from studio_installer.model.errors import InputError
 from studio_installer.model.host import Host
-from studio_installer.packages.requirements import Reader
-from studio_installer.policy.loading import load_tables
 from support import wheels
 from support.world import INSTALL, ROOT, WINDOWS, assert_repairs
 

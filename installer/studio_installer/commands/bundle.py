@@ -6,23 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from studio_installer import bootstrap
-from studio_installer.environment.state import render_lock, unsealed
+from studio_installer.formats import bundle
+from studio_installer.index import fetching
+from studio_installer.index.catalog import Catalog, Limits
+from studio_installer.inputs.tables import files_of
 from studio_installer.model.errors import ConflictError, InputError
 from studio_installer.model.packages import Locked
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Need
 from studio_installer.model.state import Resolution
 from studio_installer.model.wording import human_size
-from studio_installer.packages import bundle, fetching
-from studio_installer.packages.building import build_wheel
-from studio_installer.packages.catalog import Catalog, Limits
 from studio_installer.pipeline import outcome
 from studio_installer.pipeline.asking import ADDED
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.saving import resolution_of
 from studio_installer.pipeline.situation import Situation, gather
-from studio_installer.policy.loading import files_of
 from studio_installer.session import Session
 from studio_installer.util import space
 from studio_installer.util.files import (
@@ -36,6 +35,8 @@ from studio_installer.util.files import (
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
 from studio_installer.util.tasks import in_parallel
+from studio_installer.uv.building import build_wheel
+from studio_installer.venv.saved import render_lock, unsealed
 
 _CONTENTS = (
     BUNDLE_FILE,

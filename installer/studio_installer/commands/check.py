@@ -3,8 +3,6 @@
 import shlex
 from typing import Any
 
-from studio_installer.environment import runlock
-from studio_installer.environment.journal import journal_path
 from studio_installer.model.installed import Problem
 from studio_installer.pipeline import outcome
 from studio_installer.pipeline.plan import Plan
@@ -12,6 +10,8 @@ from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation, gather
 from studio_installer.pipeline.transaction import target
 from studio_installer.session import Session
+from studio_installer.venv import runlock
+from studio_installer.venv.journal import journal_path
 
 
 def run(session: Session) -> dict[str, Any]:

@@ -2,25 +2,25 @@
 
 from typing import Any
 
-from studio_installer.environment import journal
 from studio_installer.model.wording import human_size
 from studio_installer.pipeline.transaction import exclusive
 from studio_installer.session import Session
 from studio_installer.util.files import remove_tree, unshared_size
+from studio_installer.uv.command import run_uv
+from studio_installer.venv import journal
 
 # The tools stay: they are small, and without them no run could start offline.
 _CACHES = ("wheels", "partial", "metadata", "hashes", "sources", "bytecode", "unpacked", "profiles")
 
 
 def run(session: Session) -> dict[str, Any]:
-    from studio_installer.packages import uv
 
     with exclusive(session) as venv:
         kept = [venv.ours / name for name in journal.work_folders(venv)]
         freed = unshared_size([*kept, *(session.cache / name for name in (*_CACHES, "uv"))])
         journal.sweep(venv, None)
     # uv waits for other runs that are using its cache.
-    uv.run(session, ["cache", "clean"])
+    run_uv(session, ["cache", "clean"])
     for name in _CACHES:
         remove_tree(session.cache / name)
     lines = [

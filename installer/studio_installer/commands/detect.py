@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from studio_installer import schema
+from studio_installer.formats import schema
 from studio_installer.host import interpreter
 from studio_installer.host.detect import detect
+from studio_installer.inputs.tables import load_tables
 from studio_installer.policy import advice
 from studio_installer.policy.gpus import identify
-from studio_installer.policy.loading import load_tables
 from studio_installer.session import Session
 from studio_installer.util.locations import constraints_folder
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from studio_installer.environment import runlock, runtime_package
 from studio_installer.model.errors import did_you_mean
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import Locked
@@ -12,6 +11,7 @@ from studio_installer.pipeline.situation import Situation, gather
 from studio_installer.pipeline.transaction import target
 from studio_installer.policy import advice
 from studio_installer.session import Session
+from studio_installer.venv import runlock, runtime_package
 
 
 def run(session: Session) -> dict[str, Any]:
@@ -92,8 +92,8 @@ def _present(package: Locked, plan: Plan, now: Situation) -> list[str]:
 
 
 def _with_limit(parent: str, name: str, now: Situation) -> str:
-    from studio_installer.environment.distributions import read_metadata
     from studio_installer.model.metadata import active_requirements
+    from studio_installer.venv.distributions import read_metadata
 
     dist = now.inventory.dists.get(parent)
     metadata = read_metadata(now.venv.root, dist) if dist and now.venv else b""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from studio_installer.environment.state import for_saving
 from studio_installer.model.installed import Problem
 from studio_installer.pipeline import findings, outcome
 from studio_installer.pipeline.plan import Plan, tries_gpu
@@ -10,6 +9,7 @@ from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import gather
 from studio_installer.pipeline.transaction import exclusive, transaction
 from studio_installer.session import Session
+from studio_installer.venv.saved import for_saving
 
 
 def run(session: Session) -> dict[str, Any]:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from studio_installer.commands.install import needs_resolution
-from studio_installer.environment import runlock
 from studio_installer.pipeline import outcome
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import gather
 from studio_installer.pipeline.transaction import target
 from studio_installer.policy.wanted import specifiers
 from studio_installer.session import Session
+from studio_installer.venv import runlock
 
 
 def run(session: Session) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def run(session: Session) -> dict[str, Any]:
         if names:
             session.report.decision("change", f"{verb}: {', '.join(sorted(names))}")
     if changes.install:
-        from studio_installer.packages.fetching import download_sizes
+        from studio_installer.index.fetching import download_sizes
 
         download_sizes(changes.install, planner.sources)
     return {

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from studio_installer.environment import generations, journal
 from studio_installer.model.errors import InputError
 from studio_installer.model.layout import LOCK_FILE, MANIFEST_FILE, STATE_FILES
 from studio_installer.model.packages import Locked
@@ -16,6 +15,7 @@ from studio_installer.pipeline.proving import Proof
 from studio_installer.pipeline.situation import gather
 from studio_installer.pipeline.transaction import exclusive, transaction
 from studio_installer.session import Session
+from studio_installer.venv import generations, journal
 
 
 def run(session: Session) -> dict[str, Any]:

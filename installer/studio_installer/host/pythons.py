@@ -15,9 +15,10 @@ from studio_installer.session import Session
 
 def installed(session: Session) -> Iterator[Interpreter]:
     """Newest first."""
-    from studio_installer.packages import uv
 
-    output = uv.run(
+    from studio_installer.uv.command import run_uv
+
+    output = run_uv(
         session, ["python", "list", "--only-installed", "--output-format=json", "--quiet"]
     ).output
     try:
@@ -74,7 +75,8 @@ def find(wish: str, session: Session) -> Interpreter:
 
 
 def uv_command() -> str:
-    from studio_installer.packages import uv
 
-    path = uv.executable()
+    from studio_installer.uv.command import executable
+
+    path = executable()
     return shlex.quote(path) if os.name != "nt" else f'& "{path}"' if " " in path else path

@@ -1,6 +1,7 @@
 """A host in the terms of environment markers."""
 
 from studio_installer.model.host import Host
+from studio_installer.model.versions import numbers
 
 _SYSTEMS = {
     "linux": ("posix", "linux", "Linux"),
@@ -32,3 +33,11 @@ def marker_environment(host: Host) -> dict[str, str]:
         "platform_python_implementation": "CPython",
         "extra": "",
     }
+
+
+# For a host file that does not say: the oldest systems that current torch supports.
+ASSUMED_GLIBC, ASSUMED_MACOS = "2.28", "15"
+
+
+def minor_of(version: str) -> int:
+    return (*numbers(version), 0, 0)[1]

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from studio_installer.environment.distributions import read_metadata
 from studio_installer.model.installed import Dist
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
@@ -13,6 +12,7 @@ from studio_installer.pipeline.situation import Situation
 from studio_installer.policy.builds import backend_of_label, nearest_row
 from studio_installer.policy.selection import default_variant
 from studio_installer.probe.runner import run_steps
+from studio_installer.venv.distributions import read_metadata
 
 _MARKS = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
 

@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from studio_installer.environment import generations, runtime_package, skeleton
-from studio_installer.environment.journal import Transaction
-from studio_installer.environment.publish import publish
 from studio_installer.model.errors import ConflictError, InstallError
 from studio_installer.model.installed import Dist, Entry, Inventory, Problem
 from studio_installer.model.packages import Locked
@@ -16,10 +13,13 @@ from studio_installer.pipeline.findings import users_own
 from studio_installer.pipeline.plan import Changes, Plan, changes_for
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation
+from studio_installer.venv import generations, runtime_package, scaffold
+from studio_installer.venv.journal import Transaction
+from studio_installer.venv.swap import publish
 
 if TYPE_CHECKING:
-    from studio_installer.environment.staging import Staged
-    from studio_installer.packages.catalog import Catalog
+    from studio_installer.index.catalog import Catalog
+    from studio_installer.pipeline.staging import Staged
 
 
 def pending_changes(
@@ -33,7 +33,7 @@ def pending_changes(
     disposable = inventory.dists.keys() - theirs - plan.versions.keys() - {runtime_package.NAME}
     disposable -= {package.name for package in situation.tables.package if package.stays}
     if disposable and theirs - plan.versions.keys() and situation.venv:
-        from studio_installer.environment.dependencies import needed_by
+        from studio_installer.venv.dependencies import needed_by
 
         disposable -= needed_by(
             situation.venv.root, inventory.dists, theirs - plan.versions.keys(), situation.host
@@ -78,23 +78,23 @@ class Workbench:
     def _rebuild_skeleton(self) -> None:
         now, tx, venv = self._now, self.tx, self.tx.venv
         system_packages = venv.configuration().get("include-system-site-packages") == "true"
-        generated, scripts = skeleton.skeleton_files(venv)
+        generated, scripts = scaffold.skeleton_files(venv)
         # People keep their own settings in the activation scripts, and wrap the interpreter.
-        edited = [path for path in scripts if skeleton.is_whole_script(venv.root / path)]
+        edited = [path for path in scripts if scaffold.is_whole_script(venv.root / path)]
         links = {path for path in generated if (venv.root / path).is_symlink()}
         tx.set_aside(
             [
                 path
                 for path in set(generated[1:]) - links
-                if skeleton.is_whole_script(venv.root / path)
+                if scaffold.is_whole_script(venv.root / path)
             ]
         )
         if any(problem.kind == "moved" for problem in now.skeleton.problems):
             tx.set_aside([path for path in edited if path.endswith(("/activate", "/activate.bat"))])
             edited = []
         old = tx.displace(generated + scripts)
-        skeleton.create(venv, now.python, now.session, system_packages=system_packages)
-        tx.claim(path for part in skeleton.skeleton_files(venv) for path in part)
+        scaffold.create(venv, now.python, now.session, system_packages=system_packages)
+        tx.claim(path for part in scaffold.skeleton_files(venv) for path in part)
         tx.displace(edited)
         tx.move([(f"{old}/{path}", path) for path in edited])
 
@@ -143,8 +143,8 @@ class Workbench:
         return self.last
 
     def _stage(self, plan: Plan, changes: Changes, folder: str) -> "Staged":
-        from studio_installer.environment import staging
-        from studio_installer.packages.catalog import Catalog, Limits
+        from studio_installer.index.catalog import Catalog, Limits
+        from studio_installer.pipeline import staging
 
         now = self._now
         if not changes.install and not changes.mend:
@@ -193,7 +193,7 @@ class Workbench:
 
     def _with_source(self, package: Locked, catalog: "Catalog", *, required: bool) -> Locked | None:
         """A package that we did not install can still be mended, if a source has that version."""
-        from studio_installer.packages.resolver import locked_file
+        from studio_installer.uv.resolver import locked_file
 
         if package.kind != "adopted":
             return package

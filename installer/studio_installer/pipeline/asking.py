@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from studio_installer import profiles
-from studio_installer.environment.distributions import identity, is_info
-from studio_installer.environment.venv import Venv, running_venv
 from studio_installer.host import interpreter
 from studio_installer.model.errors import MissingFileError, NoTorchError
 from studio_installer.model.host import Host
@@ -23,10 +21,12 @@ from studio_installer.policy.wanted import portable
 from studio_installer.session import Session
 from studio_installer.util.files import listing, same_folder
 from studio_installer.util.locations import bundle_folder
+from studio_installer.venv.distributions import identity, is_info
+from studio_installer.venv.target import Venv, running_venv
 
 if TYPE_CHECKING:
+    from studio_installer.index.catalog import Catalog
     from studio_installer.model.state import Bundle
-    from studio_installer.packages.catalog import Catalog
     from studio_installer.profiles.adapter import Profile
 
 _FILE_OPTIONS = {"requirements", "constraints", "overrides", "no_deps"}
@@ -71,7 +71,7 @@ def _bundle() -> "Bundle | None":
     folder = bundle_folder()
     if folder is None:
         return None
-    from studio_installer.packages.bundle import read_bundle
+    from studio_installer.formats.bundle import read_bundle
 
     return read_bundle(folder)
 
@@ -129,7 +129,7 @@ def _from_profile(
 
     @cache
     def catalog() -> "Catalog":
-        from studio_installer.packages.catalog import Catalog
+        from studio_installer.index.catalog import Catalog
         from studio_installer.pipeline.sourcing import open_sources
 
         return Catalog(open_sources(session, asked.request, Inputs(), host, tables), tables, None)
@@ -143,7 +143,7 @@ def _with_files(
     """What was installed from a file stays asked for when that file is gone."""
     if not request.add and not any(getattr(request, option) for option in _FILE_OPTIONS):
         return base
-    from studio_installer.packages.requirements import Reader
+    from studio_installer.inputs.requirements import Reader
 
     reader = Reader(
         host, session.environ, earlier.wanted.direct + earlier.wanted.overrides if earlier else ()

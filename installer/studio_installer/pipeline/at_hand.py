@@ -4,16 +4,16 @@ import re
 import zipfile
 from collections.abc import Mapping
 
-from studio_installer.environment import runtime_package
-from studio_installer.environment.distributions import read_metadata
+from studio_installer.index.store import Store
 from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.packages import Locked, PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
 from studio_installer.model.versions import label
-from studio_installer.packages.resolver import INSTALLED
-from studio_installer.packages.store import Store
 from studio_installer.pipeline.situation import Situation
+from studio_installer.uv.resolver import INSTALLED
+from studio_installer.venv import runtime_package
+from studio_installer.venv.distributions import read_metadata
 
 
 def at_hand(

@@ -2,14 +2,14 @@
 
 import os
 
-from studio_installer.environment import skeleton
-from studio_installer.environment.venv import Venv
 from studio_installer.host import interpreter, pythons
 from studio_installer.model.errors import InputError, NoTorchError
 from studio_installer.model.host import Interpreter
 from studio_installer.model.state import State
 from studio_installer.pipeline.asking import Asked
 from studio_installer.session import Session
+from studio_installer.venv import scaffold
+from studio_installer.venv.target import Venv
 
 
 def for_new_venv(session: Session, asked: Asked) -> Interpreter:
@@ -26,7 +26,7 @@ def for_broken_venv(session: Session, asked: Asked, venv: Venv, state: State | N
     configuration = venv.configuration()
     recorded = configuration.get("version_info") or configuration.get("version") or ""
     version = state.resolution.python if state else ".".join(recorded.split(".")[:2])
-    for path in skeleton.recorded_base(venv, state and state.interpreter):
+    for path in scaffold.recorded_base(venv, state and state.interpreter):
         found = interpreter.ask(path, session.child_environment).interpreter
         if found and version in ("", found.short):
             return found

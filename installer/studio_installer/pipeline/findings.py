@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from studio_installer.environment import runtime_package
 from studio_installer.model.installed import Inventory, Problem
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Need, Wanted
@@ -13,6 +12,7 @@ from studio_installer.model.versions import label, within
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
 from studio_installer.util.files import listing
+from studio_installer.venv import runtime_package
 
 NEEDS_RESOLUTION = ("unmet-dependency", "mismatched-package")
 
@@ -43,7 +43,7 @@ def _strays(
     names -= skipped.keys()
     if not names or situation.venv is None:
         return
-    from studio_installer.environment.dependencies import unmet
+    from studio_installer.venv.dependencies import unmet
 
     dists, tables = inventory.dists, situation.tables
     for pin in (

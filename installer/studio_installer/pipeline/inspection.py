@@ -1,14 +1,14 @@
 """The inspect stage: the venv's files, bytecode and records against its saved state. Reads only."""
 
-from studio_installer.environment import bytecode
-from studio_installer.environment.audit import audit
-from studio_installer.environment.venv import Venv
 from studio_installer.model.host import Interpreter
 from studio_installer.model.installed import Inventory, Manifest, Problem, Skeleton
 from studio_installer.model.layout import MANIFEST_FILE, site_packages
 from studio_installer.model.state import Saved
 from studio_installer.model.tables import Tables
 from studio_installer.session import Session
+from studio_installer.venv import bytecode
+from studio_installer.venv.audit import audit
+from studio_installer.venv.target import Venv
 
 _BYTECODE_NAMED = 5
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from studio_installer.environment import runtime_package
 from studio_installer.model.installed import Problem
 from studio_installer.model.requirements import Skip
 from studio_installer.pipeline import findings
@@ -11,6 +10,7 @@ from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation
 from studio_installer.policy.rules import RUNTIME_FACTS
+from studio_installer.venv import runtime_package
 
 
 def _all_problems(planner: Planner) -> list[Problem]:

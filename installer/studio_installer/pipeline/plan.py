@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from studio_installer.environment import runtime_package
 from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.packages import Locked
 from studio_installer.model.requirements import Wanted
@@ -11,6 +10,7 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection
 from studio_installer.model.versions import same_version
 from studio_installer.policy.wanted import is_runtime_package
+from studio_installer.venv import runtime_package
 
 
 class Plan(NamedTuple):

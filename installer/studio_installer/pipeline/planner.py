@@ -18,8 +18,8 @@ from studio_installer.policy.selection import confirm, select
 from studio_installer.policy.wanted import want
 
 if TYPE_CHECKING:
+    from studio_installer.index.sources import Sources
     from studio_installer.model.torch import Offer
-    from studio_installer.packages.sources import Sources
 
 
 class Planner:
@@ -202,9 +202,9 @@ class Planner:
         return self._all_offers()
 
     def _all_offers(self) -> Iterator["Offer"]:
+        from studio_installer.index.pages import package_file
         from studio_installer.model.torch import Offer
-        from studio_installer.packages.listing import package_file
-        from studio_installer.packages.offers import TorchOffers
+        from studio_installer.pipeline.offers import TorchOffers
 
         now, selection = self.situation, self.selection
         assert selection is not None

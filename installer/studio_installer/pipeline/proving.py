@@ -1,17 +1,17 @@
 """Publishes a plan and verifies it, and answers each failure with the one remedy that fits."""
 
-from studio_installer.environment import bytecode, skeleton
-from studio_installer.environment.audit import audit
 from studio_installer.model.errors import ConflictError, InputError, NetworkError
 from studio_installer.model.installed import Manifest, Problem
 from studio_installer.model.torch import Build
-from studio_installer.packages.failures import UnresolvableError, names_in
 from studio_installer.pipeline import verification
 from studio_installer.pipeline.applying import Workbench
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.verification import Report
 from studio_installer.probe.runner import Failure
+from studio_installer.uv.failures import UnresolvableError, names_in
+from studio_installer.venv import bytecode, scaffold
+from studio_installer.venv.audit import audit
 
 # Each is gigabytes; after this many, the fault is not in the build.
 _MAX_BUILDS = 3
@@ -132,7 +132,7 @@ class Proof:
     def _set_hooks_aside(self) -> bool:
         """Start-up hooks of no package's. If they are innocent, the rollback restores them."""
         bench, site = self._bench, self._now.site
-        hooks = [f"{site}/{name}" for name in skeleton.hooks_in(bench.tx.venv.root / site)]
+        hooks = [f"{site}/{name}" for name in scaffold.hooks_in(bench.tx.venv.root / site)]
         unowned = [
             path
             for path in hooks

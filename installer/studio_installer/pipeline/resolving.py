@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from studio_installer.index.catalog import Catalog, Limits
+from studio_installer.index.sources import Sources
 from studio_installer.model.errors import ConflictError, NetworkError
 from studio_installer.model.installed import Inventory
 from studio_installer.model.metadata import active_requirements
@@ -13,15 +15,13 @@ from studio_installer.model.requirements import Need, Wanted
 from studio_installer.model.torch import Offer
 from studio_installer.model.urls import local_path
 from studio_installer.model.versions import same_version
-from studio_installer.packages.catalog import Catalog, Limits
-from studio_installer.packages.failures import UnresolvableError, names_in
-from studio_installer.packages.resolver import Resolver
-from studio_installer.packages.sources import Sources
 from studio_installer.pipeline import findings
 from studio_installer.pipeline.at_hand import at_hand
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
 from studio_installer.util.tasks import in_parallel
+from studio_installer.uv.failures import UnresolvableError, names_in
+from studio_installer.uv.resolver import Resolver
 
 _TORCH_RANGE = r"torch(?:\[[^\]]*\])?(?:\{[^}]*\})?((?:[<>=!~]=?[\w.*+]*[\w*],?)+)"
 

@@ -5,11 +5,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from studio_installer.environment import bytecode, generations, runtime_package
-from studio_installer.environment.audit import surroundings
-from studio_installer.environment.distributions import witnessed
-from studio_installer.environment.journal import sweep
-from studio_installer.environment.state import for_saving, render_lock, render_manifest, sealed
+from studio_installer.inputs.tables import files_of
 from studio_installer.model.installed import Manifest, Problem
 from studio_installer.model.layout import (
     LOCK_FILE,
@@ -26,9 +22,13 @@ from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation
 from studio_installer.pipeline.verification import Report
 from studio_installer.policy import rules
-from studio_installer.policy.loading import files_of
 from studio_installer.util.files import walk, write_whole
 from studio_installer.util.tasks import Task
+from studio_installer.venv import bytecode, generations, runtime_package
+from studio_installer.venv.audit import surroundings
+from studio_installer.venv.distributions import witnessed
+from studio_installer.venv.journal import sweep
+from studio_installer.venv.saved import for_saving, render_lock, render_manifest, sealed
 
 
 def resolution_of(planner: Planner, plan: Plan) -> Resolution:

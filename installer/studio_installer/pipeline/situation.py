@@ -2,12 +2,10 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from studio_installer.environment import skeleton
-from studio_installer.environment.state import load_manifest, load_saved
-from studio_installer.environment.venv import Venv
 from studio_installer.host import interpreter, pythons
 from studio_installer.host.detect import detect, for_python
-from studio_installer.host.hostfile import read_host
+from studio_installer.inputs.host_file import read_host
+from studio_installer.inputs.tables import load_tables
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.installed import Inventory, Manifest, Skeleton
 from studio_installer.model.layout import site_packages
@@ -20,12 +18,14 @@ from studio_installer.pipeline import base_python
 from studio_installer.pipeline.asking import Asked, asked_of, inputs_for
 from studio_installer.policy.advice import NeedsPythonError
 from studio_installer.policy.gpus import identify
-from studio_installer.policy.loading import load_tables
 from studio_installer.policy.selection import select
 from studio_installer.policy.wanted import wishes_for
 from studio_installer.session import Session
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.tasks import Task
+from studio_installer.venv import scaffold
+from studio_installer.venv.saved import load_manifest, load_saved
+from studio_installer.venv.target import Venv
 
 if TYPE_CHECKING:
     from studio_installer.model.state import Bundle
@@ -80,7 +80,7 @@ def gather(session: Session, venv: Venv | None) -> Situation:
     # Both of these mostly wait for a child process.
     examined = Task(
         lambda: (
-            skeleton.examine(existing, prefix, session.child_environment)
+            scaffold.examine(existing, prefix, session.child_environment)
             if existing
             else Skeleton(None)
         )

@@ -2,14 +2,14 @@
 
 import os
 
+from studio_installer.index.settings import pip_configuration, settings_for
+from studio_installer.index.sources import Sources
 from studio_installer.model.errors import InputError
 from studio_installer.model.host import Host
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs, Need
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import local_path
-from studio_installer.packages.settings import pip_configuration, settings_for
-from studio_installer.packages.sources import Sources
 from studio_installer.policy.wanted import portable
 from studio_installer.session import Session
 from studio_installer.util.files import as_url
@@ -38,7 +38,7 @@ def open_sources(
 def pip_constraints(sources: Sources, tables: Tables) -> tuple[Need, ...]:
     if not sources.settings.constraint_files:
         return ()
-    from studio_installer.packages.requirements import Reader
+    from studio_installer.inputs.requirements import Reader
 
     reader = Reader(sources.host, sources.session.environ)
     reader.read_constraints(

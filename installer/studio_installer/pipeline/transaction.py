@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from studio_installer.environment import journal, runlock, skeleton
-from studio_installer.environment.journal import Transaction
-from studio_installer.environment.state import for_saving, load_saved, sealed, unsealed
-from studio_installer.environment.venv import Venv, choose_target
 from studio_installer.model.layout import OURS, PENDING_REQUEST, STATE_FILES
 from studio_installer.pipeline.situation import Situation
 from studio_installer.session import Session
 from studio_installer.util.files import listing, remove_tree, same_folder, write_whole
+from studio_installer.venv import journal, runlock, scaffold
+from studio_installer.venv.journal import Transaction
+from studio_installer.venv.saved import for_saving, load_saved, sealed, unsealed
+from studio_installer.venv.target import Venv, choose_target
 
 
 def target(session: Session) -> Venv:
@@ -51,7 +51,7 @@ def transaction(now: Situation) -> Iterator[Transaction]:
         if now.state is None:
             write_whole(venv.root / PENDING_REQUEST, sealed(for_saving(now.request)))
         if new:
-            skeleton.create(venv, now.python, now.session)
+            scaffold.create(venv, now.python, now.session)
         yield tx
     except BaseException:
         if not tx.committed:

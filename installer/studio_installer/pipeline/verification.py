@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from studio_installer.environment.distributions import top_level_modules
 from studio_installer.model.errors import VerificationError
 from studio_installer.model.installed import Dist
 from studio_installer.model.tables import Cause, Tables
@@ -15,6 +14,7 @@ from studio_installer.policy.causes import recognise
 from studio_installer.policy.rules import RUNTIME_FACTS
 from studio_installer.probe.runner import Failure, Findings, Step, Target, run_steps
 from studio_installer.util.tasks import Task
+from studio_installer.venv.distributions import top_level_modules
 
 TORCH_STEPS = (
     Step("torch", package="torch", title="importing torch"),

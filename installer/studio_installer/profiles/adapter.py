@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from studio_installer import schema
+from studio_installer.formats import schema
 from studio_installer.model.errors import ConflictError, InputError, did_you_mean
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
@@ -19,7 +19,7 @@ from studio_installer.util.files import listing, remove_tree, unique_name
 from studio_installer.util.locations import constraints_folder
 
 if TYPE_CHECKING:
-    from studio_installer.packages.catalog import Catalog
+    from studio_installer.index.catalog import Catalog
 
 _MODES = ("requirements", "no_deps", "constraints", "overrides")
 
@@ -76,7 +76,7 @@ class Studio:
         installed: Mapping[str, Dist],
         catalog: "Callable[[], Catalog]",
     ) -> None:
-        from studio_installer.packages.requirements import Reader
+        from studio_installer.inputs.requirements import Reader
 
         self.environ, self.platform, self.no_torch = (
             session.environ,
@@ -145,7 +145,7 @@ class Studio:
     def _copy_installed(
         self, name: str, version: str, folders: tuple[str, ...], target: Path
     ) -> bool:
-        from studio_installer.environment import integrity
+        from studio_installer.venv import integrity
 
         dist = self._installed.get(normalize(name))
         if dist is None or self._root is None or dist.version != version:

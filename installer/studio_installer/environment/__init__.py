@@ -1,1 +1,0 @@
-"""The venv: its audit, its saved state, and the transaction that changes it."""

@@ -1,0 +1,1 @@
+"""Where packages come from: settings, HTTP, downloads, the store and the catalog."""

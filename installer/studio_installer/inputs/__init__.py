@@ -1,0 +1,1 @@
+"""Reads what users and studios write: requirements, host files, tables and profiles."""

@@ -1,1 +1,0 @@
-"""Where packages come from: settings, indexes, downloads, uv and the lock."""

@@ -1,0 +1,173 @@
+"""Bytecode for the modules that a training job imports: compiled early, cached, and audited.
+
+Without it the first job spends two thirds of its time compiling.
+"""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from studio_installer.venv import integrity
+from studio_installer.model.installed import Dist, Entry, Manifest
+from studio_installer.session import Session
+from studio_installer.util import process
+from studio_installer.util.files import link_or_copy, listing, remove_tree, unique_name
+from studio_installer.util.hashes import record_hash
+from studio_installer.util.locations import constraints_folder
+from studio_installer.util.tasks import Task
+
+_WORKER = Path(__file__).with_name("compile_worker.py")
+_MODULES_FOR_A_WORKER = 100
+
+
+@cache
+def warm_modules() -> tuple[str, ...]:
+    """Relative to site-packages, in the order of import."""
+    with contextlib.suppress(OSError):
+        lines = (constraints_folder() / "warm-modules.txt").read_text("utf-8").splitlines()
+        rows = (line.split() for line in lines if line and not line.startswith("#"))
+        return tuple(
+            f"{folder}{name}.py".removeprefix("./") for folder, *names in rows for name in names
+        )
+    return ()
+
+
+def source_of(compiled: str) -> str:
+    folder, _, name = compiled.partition("/__pycache__/")
+    return f"{folder}/{name.partition('.')[0]}.py"
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _run_worker(
+    session: Session, python: str, action: str, paths: Sequence[str], *more: Path
+) -> process.Finished:
+    work = session.new_folder() / "paths"
+    work.write_bytes("\0".join(paths).encode("utf-8", "surrogatepass"))
+    command: list[str | Path] = [python, "-I", "-S", "-B", _WORKER, action, work, *more]
+    return process.run(command, env=session.child_environment, cancel=session.cancel)
+
+
+class Compilers:
+    """Workers that use idle cores, and stop between two files when the block ends."""
+
+    def __init__(self, session: Session, python: str) -> None:
+        self._session, self._python = session, python
+        self._stop = session.new_folder() / "stop"
+        self._tasks: list[Task[process.Finished]] = []
+
+    def start(self, root: Path, site: str, dists: Iterable[Dist], cores: int) -> None:
+        """Last import first: verification starts from the other end, and they meet in between."""
+        owned = {path for dist in dists for path in dist.files}
+        sources = [
+            f"{root}/{path}"
+            for name in reversed(warm_modules())
+            if (path := f"{site}/{name}") in owned
+        ]
+        count = min(cores, -(-len(sources) // _MODULES_FOR_A_WORKER), 12)
+        for share in (sources[index::count] for index in range(count)):
+            work = partial(_run_worker, self._session, self._python, "compile", share, self._stop)
+            self._tasks.append(Task(work))
+
+    def __enter__(self) -> "Compilers":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.touch()
+        for task in self._tasks:
+            with contextlib.suppress(Exception):
+                task.result()
+
+
+def present(root: Path, dists: Iterable[Dist], earlier: Mapping[str, Entry]) -> dict[str, Entry]:
+    folders = {
+        path.rpartition("/")[0] for dist in dists for path in dist.files if path.endswith(".py")
+    }
+    entries: dict[str, Entry] = {}
+    for folder in folders:
+        for name in listing(f"{root}/{folder}/__pycache__"):
+            path = f"{folder}/__pycache__/{name}"
+            with contextlib.suppress(OSError):
+                status, known = os.stat(f"{root}/{path}"), earlier.get(path)
+                if known is None or (known[0], known[1]) != (status.st_size, status.st_mtime_ns):
+                    known = (
+                        status.st_size,
+                        status.st_mtime_ns,
+                        record_hash(f"{root}/{path}"),
+                        status.st_mode & 0o777,
+                    )
+                entries[path] = known
+    return entries
+
+
+def harmful(
+    session: Session,
+    python: str,
+    root: Path,
+    manifest: Manifest | None,
+    folders: Iterable[str],
+    *,
+    deep: bool,
+) -> list[str]:
+    """Bytecode that Python would trust, and should not."""
+    known = manifest.bytecode if manifest else {}
+    found = integrity.compare(root, known, deep=deep).damaged
+    changed = [path for path, kind in found.items() if kind != "missing-file"]
+    since = manifest.written_ns if manifest and not deep else 0
+    caches = integrity.folders_changed_since(
+        root, (f"{folder}/__pycache__" for folder in folders), since
+    )
+    new = [
+        path
+        for cached in caches
+        for name in listing(root / cached)
+        if (path := f"{cached}/{name}") not in known
+    ]
+    bad = []
+    for action, paths in (("compare", changed), ("load", new)):
+        if paths:
+            status, output = _run_worker(
+                session, python, action, [f"{root}/{path}" for path in paths]
+            )
+            numbers = map(int, re.findall(r"harmful (\d+)", output))
+            # Damaged bytecode can crash whoever loads it.
+            bad += [paths[number] for number in numbers] if status == 0 else paths
+    return bad
+
+
+class BytecodeCache:
+    """Each wheel's verified bytecode, for the next venv. uv's links keep the sources' times."""
+
+    def __init__(self, cache: Path, python: str) -> None:
+        self._folder = cache / "bytecode" / python
+
+    def restore(self, sha256: str, stage: Path) -> dict[str, Entry]:
+        folder = self._folder / sha256[:12]
+        try:
+            entries: dict[str, Entry] = json.loads((folder / "index.json").read_bytes())
+            flat = {str(number): entry for number, entry in enumerate(entries.values())}
+            if integrity.compare(folder, flat).damaged:
+                raise ValueError
+            for number, path in enumerate(entries):
+                link_or_copy(f"{folder}/{number}", f"{stage}/{path}")
+        except (OSError, ValueError, TypeError, AttributeError):
+            remove_tree(folder)
+            return {}
+        return entries
+
+    def keep(self, sha256: str, root: Path, entries: Mapping[str, Entry]) -> None:
+        folder, draft = self._folder / sha256[:12], self._folder / f"draft-{unique_name()}"
+        if entries and not folder.exists():
+            with contextlib.suppress(OSError):
+                draft.mkdir(parents=True)
+                for number, path in enumerate(entries):
+                    os.link(f"{root}/{path}", f"{draft}/{number}")
+                (draft / "index.json").write_text(json.dumps(entries))
+                draft.rename(folder)
+            remove_tree(draft)

@@ -1,0 +1,34 @@
+"""What the user's own packages need."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from studio_installer.venv.distributions import read_metadata
+from studio_installer.model.host import Host
+from studio_installer.model.installed import Dist
+from studio_installer.model.metadata import active_requirements
+from studio_installer.model.names import normalize
+
+
+def unmet(
+    root: Path, dists: Mapping[str, Dist], names: Iterable[str], host: Host
+) -> Iterator[tuple[str, Requirement]]:
+    for name in sorted(names):
+        for requirement in active_requirements(read_metadata(root, dists[name]), host):
+            found = dists.get(normalize(requirement.name))
+            if found is None or not requirement.specifier.contains(found.version, prereleases=True):
+                yield name, requirement
+
+
+def needed_by(root: Path, dists: Mapping[str, Dist], names: Iterable[str], host: Host) -> set[str]:
+    needed: set[str] = set()
+    pending = list(names)
+    while pending:
+        for requirement in active_requirements(read_metadata(root, dists[pending.pop()]), host):
+            name = normalize(requirement.name)
+            if name in dists and name not in needed:
+                needed.add(name)
+                pending.append(name)
+    return needed

@@ -1,0 +1,51 @@
+"""What the last change of versions displaced, kept so that rollback needs no source."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from studio_installer.formats import schema
+from studio_installer.venv import integrity
+from studio_installer.venv.distributions import witnessed
+from studio_installer.venv.journal import Transaction
+from studio_installer.venv.saved import for_saving, sealed, unsealed
+from studio_installer.venv.target import Venv
+from studio_installer.model.installed import Dist
+from studio_installer.model.state import Generation, Kept, State
+from studio_installer.util.files import link_or_copy, listing, remove_tree, write_whole
+
+_FILE = "previous.json"
+
+
+def save(tx: Transaction, generation: Generation) -> None:
+    payload = {
+        "state": for_saving(generation.state),
+        "kept": generation.kept,
+        "added": generation.added,
+    }
+    write_whole(tx.venv.root / tx.work / _FILE, sealed(payload), durable=True)
+
+
+def trim(tx: Transaction, kept: Mapping[str, Kept]) -> None:
+    """After commit, only the displaced packages are worth their space."""
+    needed = {_FILE, *(item.folder.rpartition("/")[2] for item in kept.values())}
+    for name in set(listing(tx.venv.root / tx.work)) - needed:
+        remove_tree(tx.venv.root / tx.work / name)
+
+
+def load(venv: Venv, name: str | None) -> Generation | None:
+    data = unsealed(venv.ours / name / _FILE) if name else None
+    if data is None:
+        return None
+    state = data["state"] and schema.load(State, data["state"], _FILE)
+    kept = {name: Kept(folder, Dist(*dist)) for name, (folder, dist) in data["kept"].items()}
+    return Generation(state, kept, tuple(data["added"]))
+
+
+def restage(venv: Venv, kept: Kept, stage: Path) -> Dist | None:
+    """Links a kept package into a staging folder, if it is still whole."""
+    source = venv.root / kept.folder
+    if integrity.compare(source, kept.dist.files).damaged:
+        return None
+    for path in kept.dist.files:
+        link_or_copy(f"{source}/{path}", f"{stage}/{path}")
+    return witnessed(stage, kept.dist)

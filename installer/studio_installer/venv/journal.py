@@ -1,0 +1,208 @@
+"""Every change to a venv is a rename, written down before it is made.
+
+Whether a rename happened can be read off the disk, so undoing needs no further record, and can
+itself be killed and run again. Removing the journal is the commit.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from studio_installer.formats import schema
+from studio_installer.venv.target import Venv
+from studio_installer.model.errors import DiskError, from_os_error
+from studio_installer.model.layout import OURS
+from studio_installer.util.files import (
+    listing,
+    patiently,
+    remove_tree,
+    unique_name,
+    walk,
+    write_whole,
+)
+
+JOURNAL_FORMAT = 1
+_WORK = "tx-"
+SET_ASIDE = f"{OURS}/set-aside"
+Move = tuple[str, str]
+
+
+def journal_path(venv: Venv) -> Path:
+    return venv.ours / "journal"
+
+
+class Transaction:
+    def __init__(self, venv: Venv) -> None:
+        self.venv = venv
+        self.name = _WORK + unique_name()[:6]
+        self.work = f"{OURS}/{self.name}"
+        self.aside_folder = f"{SET_ASIDE}/{self.name.removeprefix(_WORK)}"
+        self.set_aside_paths: list[Move] = []
+        self.committed = False
+        self._folders = 0
+
+    def new_folder(self) -> str:
+        """On the venv's own file system, and short, for Windows' limit on paths."""
+        self._folders += 1
+        folder = f"{self.work}/{self._folders}"
+        (self.venv.root / folder).mkdir(parents=True)
+        return folder
+
+    def move(self, moves: Sequence[Move]) -> None:
+        self._record(moves)
+        for source, target in moves:
+            _rename(self.venv.root, source, target)
+
+    def _record(self, moves: Sequence[Move]) -> None:
+        if not moves:
+            return
+        path = journal_path(self.venv)
+        try:
+            with open(path, "ab") as journal:
+                journal.write(
+                    json.dumps({"format": JOURNAL_FORMAT, "moves": moves}).encode() + b"\n"
+                )
+                journal.flush()
+                os.fsync(journal.fileno())
+        except OSError as error:
+            raise from_os_error(error, path) from error
+        _sync_folder(self.venv.ours)
+
+    def displace(self, paths: Iterable[str]) -> str:
+        """Out of the way until commit. Returns the folder that holds them."""
+        folder = self.new_folder()
+        self.move([(path, f"{folder}/{path}") for path in self._present(paths)])
+        return folder
+
+    def set_aside(self, paths: Sequence[str]) -> None:
+        """Out of the way for good, but never deleted."""
+        folder = self.aside_folder
+        if any(os.path.lexists(self.venv.root / folder / path) for path in paths):
+            folder += f"-{unique_name()}"
+        moves = [(path, f"{folder}/{path}") for path in self._present(paths)]
+        self.move(moves)
+        self.set_aside_paths += moves
+
+    def put(self, files: Mapping[str, bytes | Iterable[bytes] | None]) -> None:
+        """None removes a file."""
+        folder = self.new_folder()
+        written = {path: data for path, data in files.items() if data is not None}
+        for path, data in written.items():
+            write_whole(self.venv.root / folder / path, data, durable=True)
+        self.displace(files)
+        self.move([(f"{folder}/{path}", path) for path in written])
+
+    def claim(self, paths: Iterable[str]) -> None:
+        """Files that a tool made in place, which undoing must take away again."""
+        folder = self.new_folder()
+        self._record([(f"{folder}/{path}", path) for path in paths])
+
+    def commit(self) -> None:
+        _sync_folder(self.venv.root)
+        _sync_folder(self.venv.ours)
+        patiently(lambda: journal_path(self.venv).unlink(missing_ok=True))
+        self.committed = True
+        _sync_folder(self.venv.ours)
+
+    def _present(self, paths: Iterable[str]) -> list[str]:
+        """Those that exist, less those that go along with a folder."""
+        chosen = {path for path in paths if os.path.lexists(f"{self.venv.root}/{path}")}
+        return sorted(path for path in chosen if not chosen.intersection(ancestors(path)))
+
+
+def ancestors(path: str) -> Iterable[str]:
+    """Nearest first."""
+    while (cut := path.rfind("/")) > 0:
+        path = path[:cut]
+        yield path
+
+
+def undo(venv: Venv) -> None:
+    root = venv.root
+    for source, target in reversed(_recorded_moves(venv)):
+        if not os.path.lexists(root / target):
+            continue
+        if os.path.lexists(root / source):
+            if not target.startswith((f"{OURS}/{_WORK}", SET_ASIDE)):
+                continue
+            # Something was made in the place of what we displaced.
+            _rename(root, source, f"{OURS}/{_WORK}{unique_name()}/replaced")
+        elif (
+            source.startswith(f"{OURS}/{_WORK}")
+            and not (root / "/".join(source.split("/")[:3])).is_dir()
+        ):
+            # The staging folder was deleted by hand, so this may never have been placed.
+            continue
+        _rename(root, target, source)
+    patiently(lambda: journal_path(venv).unlink(missing_ok=True))
+    for folder, _, _ in os.walk(root / SET_ASIDE, topdown=False):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+def _recorded_moves(venv: Venv) -> list[Move]:
+    path, moves = journal_path(venv), []
+    for line in path.read_bytes().splitlines() if path.is_file() else ():
+        # A torn line was never acted on. Whatever else is lost, the audit finds.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            batch = json.loads(line)
+            schema.check_format(batch, JOURNAL_FORMAT, path)
+            moves += [
+                (source, target)
+                for source, target in batch["moves"]
+                if _inside(source) and _inside(target)
+            ]
+    return moves
+
+
+def _inside(path: str) -> bool:
+    return not os.path.isabs(path) and ".." not in path.split("/")
+
+
+def work_folders(venv: Venv) -> list[str]:
+    return [name for name in listing(venv.ours) if name.startswith(_WORK) or name.endswith(".tmp")]
+
+
+def sweep(venv: Venv, keep: str | None) -> None:
+    """Only once the journal is gone."""
+    for name in work_folders(venv):
+        if name != keep:
+            remove_tree(venv.ours / name)
+
+
+def _rename(root: Path, source: str, target: str) -> None:
+    try:
+        os.makedirs((root / target).parent, exist_ok=True)
+        patiently(lambda: os.rename(root / source, root / target))
+    except PermissionError as error:
+        culprit = root / (
+            _locked_file(root, source) or (target if source.startswith(OURS) else source)
+        )
+        raise DiskError(
+            f"{culprit} is in use, or is protected ({error.strerror}).",
+            "Close the studio and any Python that uses this venv, check that folder's "
+            "permissions, and run this again.",
+        ) from error
+    except OSError as error:
+        raise from_os_error(error, root / target) from error
+
+
+def _locked_file(root: Path, folder: str) -> str | None:
+    for path in walk(root, folder) if os.name == "nt" else ():
+        try:
+            with open(root / path, "r+b"):
+                continue
+        except OSError:
+            return path
+    return None
+
+
+def _sync_folder(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
