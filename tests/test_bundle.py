@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from studio_installer.formats.bundle import describe, read_bundle
+from studio_installer.formats.bundle import read_bundle, write_bundle
 from support import wheels
 from support.world import damage, not_macos
 from test_user_files import every_kind
@@ -63,7 +63,7 @@ def test_a_gpu_bundle_follows_what_the_probe_sees(world):
 def test_a_bundle_for_another_system_says_so(world):
     script = bundled(world, *world.small_stack())
     resolution = read_bundle(script.parent).resolution._replace(platform="linux-s390x")
-    (script.parent / "bundle.json").write_bytes(describe(resolution))
+    (script.parent / "bundle.json").write_bytes(write_bundle(resolution))
     assert "linux-s390x" in world.run(script=script, exit=3).error
 
 

@@ -1,8 +1,10 @@
 """Venvs and bundles that an earlier release made are checked, repaired and rolled back."""
 
 import shutil
+from unittest.mock import ANY
 
 import pytest
+import tomli
 
 from support import samples
 from support.world import INSTALL, ROOT, linux_only
@@ -27,7 +29,8 @@ def released(world):
 
 def test_a_released_venv_is_healthy_and_is_repaired_without_a_resolution(released):
     world = released("upgraded")
-    whole = world.tree()
+    whole = world.tree() | {"pylock.toml": ANY}
+    lock = tomli.loads((world.venv / "pylock.toml").read_text())
     check = world.run("check")
     assert check.skipped["unobtainable"] == "optional"
     assert "nested>=9 could not be met" in check.said("warning")
@@ -35,6 +38,7 @@ def test_a_released_venv_is_healthy_and_is_repaired_without_a_resolution(release
     repair = world.run()
     assert (repair["changed"], repair.kinds) == (["trainer"], {"missing-file"})
     assert "resolve" not in repair.stages and world.tree() == whole
+    assert tomli.loads((world.venv / "pylock.toml").read_text())["packages"] == lock["packages"]
     assert "verify" not in world.run().stages
 
 

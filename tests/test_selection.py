@@ -244,13 +244,11 @@ HOSTS = st.builds(
     wsl=st.booleans(),
     emulated=st.just(False),
     nvidia_driver=st.integers(440, 620).map(lambda branch: f"{branch}.90"),
-    rocm=st.none(),
     env=st.just({}),
     gpus=st.lists(
         st.sampled_from([Gpu(v, arch=a) for v, archs in ARCHS.items() for a in archs]), max_size=3
     ).map(tuple),
     doubts=st.just(()),
-    format=st.just(1),
 )
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from studio_installer import bootstrap
 from studio_installer.formats import bundle
+from studio_installer.formats.bundle import is_bundle
+from studio_installer.formats.lock import write_lock
 from studio_installer.index import fetching
 from studio_installer.index.catalog import Catalog, Limits
 from studio_installer.inputs.tables import files_of
@@ -36,7 +38,6 @@ from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
 from studio_installer.util.tasks import in_parallel
 from studio_installer.uv.building import build_wheel
-from studio_installer.venv.saved import render_lock, unsealed
 
 _CONTENTS = (
     BUNDLE_FILE,
@@ -54,7 +55,7 @@ def run(session: Session) -> dict[str, Any]:
     folder = Path(os.path.abspath(session.options.operand or ""))
     if (
         (os.path.lexists(folder) and not folder.is_dir())
-        or (listing(folder) and unsealed(folder / BUNDLE_FILE) is None)
+        or (listing(folder) and not is_bundle(folder))
         or folder == ROOT
     ):
         raise InputError(
@@ -87,9 +88,9 @@ def run(session: Session) -> dict[str, Any]:
         resolution = _self_contained(planner, plan, _copy_installer(now, draft))
         write_whole(
             draft / "pylock.toml",
-            render_lock(resolution, {p.name: f"{bundle.WHEELS}/{p.filename}" for p in packages}),
+            write_lock(resolution, bundle.WHEELS),
         )
-        write_whole(draft / BUNDLE_FILE, bundle.describe(resolution))
+        write_whole(draft / BUNDLE_FILE, bundle.write_bundle(resolution))
         _put_in_place(draft, folder)
     finally:
         remove_tree(draft)

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from studio_installer.formats import schema
+from studio_installer.formats.host import dump_host
 from studio_installer.host import interpreter
 from studio_installer.host.detect import detect
 from studio_installer.inputs.tables import load_tables
@@ -11,8 +11,6 @@ from studio_installer.policy import advice
 from studio_installer.policy.gpus import identify
 from studio_installer.session import Session
 from studio_installer.util.locations import constraints_folder
-
-_ALWAYS = ("os", "arch", "python", "gpus", "format")
 
 
 def this_host(session: Session) -> dict[str, Any]:
@@ -29,7 +27,7 @@ def this_host(session: Session) -> dict[str, Any]:
     # A GPU's serial number matters only to a mask that names it.
     if not any("GPU-" in value for value in host.env.values()):
         host = host._replace(gpus=tuple(gpu._replace(uuid=None) for gpu in host.gpus))
-    return {key: value for key, value in schema.dump(host).items() if value or key in _ALWAYS}
+    return dump_host(host)
 
 
 def run(session: Session) -> dict[str, Any]:

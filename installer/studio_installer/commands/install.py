@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from studio_installer.formats.request import dump_request
 from studio_installer.model.installed import Problem
 from studio_installer.pipeline import findings, outcome
 from studio_installer.pipeline.plan import Plan, tries_gpu
@@ -9,7 +10,6 @@ from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import gather
 from studio_installer.pipeline.transaction import exclusive, transaction
 from studio_installer.session import Session
-from studio_installer.venv.saved import for_saving
 
 
 def run(session: Session) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def needs_resolution(planner: Planner, problems: list[Problem]) -> bool:
     if now.state is None or not now.state.resolution.given_up or now.bundle:
         return False
     drifted = any(problem.kind == "drift" for problem in problems)
-    return drifted or for_saving(now.request) != for_saving(now.state.resolution.request)
+    return drifted or dump_request(now.request) != dump_request(now.state.resolution.request)
 
 
 def _is_proven(planner: Planner, plan: Plan) -> bool:
@@ -92,7 +92,7 @@ def _is_proven(planner: Planner, plan: Plan) -> bool:
     rebuilt = now.session.options.upgrade and any(
         package.kind == "directory" for package in plan.packages
     )
-    same_request = now.request == saved.request or for_saving(now.request) == for_saving(
+    same_request = now.request == saved.request or dump_request(now.request) == dump_request(
         saved.request
     )
     same_wants = (

@@ -1,42 +1,60 @@
-"""A bundle's description: a resolution whose wheels lie beside it."""
+"""`bundle.json`: a resolution whose wheels lie beside it."""
 
 import zlib
 from pathlib import Path
 
-from studio_installer.formats import schema
+from studio_installer.formats.envelope import unwrap, wrap
+from studio_installer.formats.fields import Fields, MalformedError
+from studio_installer.formats.resolution import dump_resolution, parse_resolution
 from studio_installer.model.errors import InputError
 from studio_installer.model.state import Bundle, Resolution
+from studio_installer.util.files import read_or_empty
 from studio_installer.util.locations import BUNDLE_FILE
-from studio_installer.venv.saved import for_saving, sealed, unsealed
 
+BUNDLE_FORMAT = 1
 WHEELS = "wheels"
 
 
-def describe(resolution: Resolution) -> bytes:
-    return sealed(for_saving(resolution))
+def write_bundle(resolution: Resolution) -> bytes:
+    """Returns a bundle's description."""
+    return wrap(dump_resolution(resolution), BUNDLE_FORMAT)
 
 
 def read_bundle(folder: Path) -> Bundle:
-    """Its paths are relative, so that it works wherever it is copied."""
+    """Reads the bundle in a folder, of any released format.
+
+    Its stored paths are relative, so that it works wherever it is copied. They are made absolute.
+    """
     path = folder / BUNDLE_FILE
-    data = unsealed(path)
-    if data is None:
-        raise InputError(f"{path} is damaged.", "Copy the bundle again.")
-    resolution = schema.load(Resolution, data, str(path))
+    raw = read_or_empty(path)
+    try:
+        resolution = parse_resolution(Fields(unwrap(raw, BUNDLE_FORMAT, path).data))
+    except MalformedError as error:
+        raise InputError(f"{path} is damaged.", "Copy the bundle again.") from error
+    return Bundle(folder, _located(resolution, folder), zlib.crc32(raw))
+
+
+def is_bundle(folder: Path) -> bool:
+    """Whether the folder holds a whole description of a bundle."""
+    path = folder / BUNDLE_FILE
+    try:
+        unwrap(read_or_empty(path), BUNDLE_FORMAT, path)
+    except MalformedError:
+        return False
+    return True
+
+
+def _located(resolution: Resolution, folder: Path) -> Resolution:
     wheels = folder / WHEELS
     packages = tuple(
-        p._replace(url=(wheels / p.filename).as_uri(), source=wheels.as_uri())
-        for p in resolution.packages
+        package._replace(url=(wheels / package.filename).as_uri(), source=wheels.as_uri())
+        for package in resolution.packages
     )
     request = resolution.request._replace(
         rules=tuple(str(folder / rules) for rules in resolution.request.rules),
         find_links=(str(wheels),),
     )
-    build = resolution.build and resolution.build._replace(
-        origin="configured", source=wheels.as_uri()
-    )
-    return Bundle(
-        folder,
-        resolution._replace(packages=packages, request=request, build=build),
-        zlib.crc32(path.read_bytes()),
-    )
+    build = resolution.build
+    if build is not None:
+        build = build._replace(origin="configured", source=wheels.as_uri())
+    return resolution._replace(packages=packages, request=request, build=build)

@@ -1,51 +1,119 @@
-"""The resolved packages, and their standard form: pylock.toml."""
+"""`pylock.toml`: the standard lock, with the request in our own `[tool]` table."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+import tomli
+import tomli_w
+from packaging import pylock
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from studio_installer.formats.fields import Fields, check_format
+from studio_installer.formats.request import dump_request, parse_request
+from studio_installer.model.credentials import in_all_text, without_credentials
+from studio_installer.model.markers import SYSTEMS
 from studio_installer.model.packages import Locked
+from studio_installer.model.request import Request
+from studio_installer.model.state import Resolution
+from studio_installer.model.urls import local_path
 
-LOCK_VERSION = "1.0"
 TOOL = "studio-installer"
+LOCK_VERSION = Version("1.0")
+TOOL_TABLE_FORMAT = 1
 
 
-def lock_entry(package: Locked, path: str | None = None) -> dict[str, Any]:
-    """`path` replaces the URL, for a copy on this machine."""
-    from studio_installer.model.urls import local_path
+class LockContents(NamedTuple):
+    """What a venv can learn from its lock when its state is lost."""
 
-    entry: dict[str, Any] = {"name": package.name}
+    request: Request
+    versions: dict[str, str]
+
+
+def write_lock(resolution: Resolution, wheel_folder: str | None = None) -> bytes:
+    """Returns the lock of a resolution. A bundle's lock names its files in `wheel_folder`."""
+    entries = []
+    adopted = {}
+    for package in resolution.packages:
+        if package.kind == "adopted":
+            # The standard has no entry for a package without a source.
+            adopted[package.name] = package.version
+        else:
+            path = f"{wheel_folder}/{package.filename}" if wheel_folder else None
+            entries.append(lock_entry(in_all_text(without_credentials, package), path))
+    tool = {
+        "format": TOOL_TABLE_FORMAT,
+        "request": dump_request(resolution.request),
+        "adopted": adopted,
+    }
+    lock = pylock.Pylock(
+        lock_version=LOCK_VERSION,
+        created_by=TOOL,
+        environments=[_environment(resolution)],
+        packages=entries,
+        tool={TOOL: tool},
+    )
+    return lock_text(lock)
+
+
+def read_lock(raw: bytes, where: object) -> LockContents | None:
+    """Reads a lock that we wrote. Returns None if it is damaged, or another tool's."""
+    try:
+        document = tomli.loads(raw.decode())
+        tool = Fields(document).table("tool").table(TOOL)
+        check_format({"format": tool.optional("format", int)}, TOOL_TABLE_FORMAT, where)
+        major = Version(Fields(document).text("lock-version")).major
+        check_format({"format": major}, LOCK_VERSION.major, where)
+        packages = pylock.Pylock.from_dict(document).packages
+        request = parse_request(tool.table("request"))
+    except (ValueError, RecursionError, pylock.PylockValidationError):
+        return None
+    versions = {str(entry.name): str(entry.version) for entry in packages if entry.version}
+    return LockContents(request, versions)
+
+
+def lock_text(lock: pylock.Pylock) -> bytes:
+    """Returns a lock as TOML."""
+    return tomli_w.dumps(lock.to_dict()).encode("utf-8", "backslashreplace")
+
+
+def lock_entry(package: Locked, path: str | None = None) -> pylock.Package:
+    """Returns a package's standard entry. `path` replaces its URL, for a copy on this machine."""
+    name = canonicalize_name(package.name)
     # The standard forbids a version for a source tree, whose version can change under the lock.
-    if package.kind not in ("directory", "vcs") and package.version:
-        entry["version"] = package.version
-    place: dict[str, Any] = {"path": path} if path else {"url": package.url}
-    if package.subdirectory:
-        place["subdirectory"] = package.subdirectory
     if package.kind == "vcs":
-        return {**entry, "vcs": {"type": "git", **place, "commit-id": package.commit}}
+        repository = pylock.PackageVcs(
+            type="git",
+            url=package.url,
+            commit_id=package.commit or "",
+            subdirectory=package.subdirectory,
+        )
+        return pylock.Package(name=name, vcs=repository)
     if package.kind == "directory":
-        folder = str(local_path(package.url))
-        place = {key: value for key, value in place.items() if key == "subdirectory"}
-        return {**entry, "directory": {"path": folder, **place, "editable": package.editable}}
-    place["hashes"] = {"sha256": package.sha256}
-    if package.size is not None:
-        place["size"] = package.size
+        directory = pylock.PackageDirectory(
+            path=str(local_path(package.url)),
+            editable=package.editable,
+            subdirectory=package.subdirectory,
+        )
+        return pylock.Package(name=name, directory=directory)
+    version = Version(package.version) if package.version else None
+    file: dict[str, Any] = {
+        "url": None if path else package.url,
+        "path": path,
+        "size": package.size,
+        "hashes": {"sha256": package.sha256},
+    }
     if package.kind == "archive":
-        return {**entry, "archive": place}
-    place["name"] = package.filename
-    return {**entry, **({"wheels": [place]} if package.kind == "wheel" else {"sdist": place})}
+        archive = pylock.PackageArchive(subdirectory=package.subdirectory, **file)
+        return pylock.Package(name=name, version=version, archive=archive)
+    if package.kind == "sdist":
+        sdist = pylock.PackageSdist(name=package.filename, **file)
+        return pylock.Package(name=name, version=version, sdist=sdist)
+    wheel = pylock.PackageWheel(name=package.filename, **file)
+    return pylock.Package(name=name, version=version, wheels=[wheel])
 
 
-def render(
-    entries: Iterable[Mapping[str, Any]],
-    tool: Mapping[str, Any] | None = None,
-    environment: str | None = None,
-) -> bytes:
-    import tomli_w
-
-    document: dict[str, Any] = {"lock-version": LOCK_VERSION, "created-by": TOOL}
-    if environment:
-        document["environments"] = [environment]
-    document["packages"] = list(entries)
-    if tool is not None:
-        document["tool"] = {TOOL: tool}
-    return tomli_w.dumps(document).encode("utf-8", "backslashreplace")
+def _environment(resolution: Resolution) -> Marker:
+    system = SYSTEMS[resolution.platform.partition("-")[0]]
+    python = resolution.python.rstrip("t")
+    return Marker(f"sys_platform == '{system.sys_platform}' and python_version == '{python}'")

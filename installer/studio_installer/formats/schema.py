@@ -16,26 +16,6 @@ def load(kind: type[T], data: object, where: str) -> T:
     return cast(T, _load(kind, data, where))
 
 
-def dump(value: Any) -> Any:
-    """Leaves out None, which TOML cannot hold."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {key: dump(item) for key, item in value.items() if item is not None}
-    if isinstance(value, tuple | list):
-        return [dump(item) for item in value]
-    return value
-
-
-def check_format(data: object, supported: int, where: object) -> None:
-    found = data.get("format", 1) if isinstance(data, dict) else 1
-    if type(found) is int and found > supported:
-        raise InputError(
-            f"{where} has format {found}, and this installer reads up to format {supported}.",
-            "Use a newer studio-installer.",
-        )
-
-
 def _mismatch(where: str, expected: str, data: object) -> InputError:
     return InputError(f"{where}: expected {expected}, found {data!r:.60}.", "Correct that value.")
 

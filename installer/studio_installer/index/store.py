@@ -5,6 +5,7 @@ import json
 import os
 from pathlib import Path
 
+from studio_installer.formats.packages import read_download_note, write_download_note
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import DiskError
 from studio_installer.model.packages import PackageFile
@@ -44,20 +45,16 @@ class Store:
         return digest
 
     def remember(self, file: PackageFile) -> None:
-        record = file._replace(
-            url=without_credentials(file.url), source=without_credentials(file.source)
-        )
-        write_whole(
-            self._notes(file.source or file.url) / f"{key_of(file.filename)[:20]}.json",
-            json.dumps(record._asdict()).encode(),
-        )
+        """Notes which source a downloaded file came from."""
+        note = self._notes(file.source or file.url) / f"{key_of(file.filename)[:20]}.json"
+        write_whole(note, write_download_note(file))
 
     def files_from(self, source: str) -> list[PackageFile]:
         """What this source amounts to without a network."""
         folder, files = self._notes(source), []
         for name in listing(folder):
-            with contextlib.suppress(OSError, ValueError, TypeError):
-                file = PackageFile(**json.loads((folder / name).read_bytes()))
+            with contextlib.suppress(OSError, ValueError):
+                file = read_download_note((folder / name).read_bytes())
                 if self.holds(file):
                     files.append(file)
         return files

@@ -4,11 +4,11 @@ import json
 import re
 from typing import Any
 
-from studio_installer.formats import schema
+from studio_installer.formats.host import parse_host
 from studio_installer.host.whoami import ARCH_ALIASES
 from studio_installer.model.arch import normal_arch
 from studio_installer.model.errors import InputError, did_you_mean
-from studio_installer.model.host import HOST_FORMAT, NO_DRIVER, Gpu, Host
+from studio_installer.model.host import NO_DRIVER, Gpu, Host
 from studio_installer.util.text import read_text
 
 _OS_ALIASES = {
@@ -33,8 +33,7 @@ def read_host(path: str) -> Host:
     except (RecursionError, ValueError) as error:
         message = f"{path} is nested too deeply, or holds a huge number."
         raise InputError(message, "`detect` prints a host file.") from error
-    schema.check_format(data, HOST_FORMAT, path)
-    return _checked(schema.load(Host, _tidy(data), path), path)
+    return _checked(parse_host(_tidy(data), path), path)
 
 
 def _table(path: str) -> Any:
@@ -70,7 +69,7 @@ def _checked(host: Host, path: str) -> Host:
         raise InputError(f"{path}: python is '{host.python}'.", 'Give a version such as "3.12".')
     if host.arch not in _ARCHS:
         raise InputError(f"{path}: arch is '{host.arch}'.", did_you_mean(host.arch, _ARCHS[:2]))
-    for key in _VERSIONS[1:]:
+    for key in _VERSIONS[1:-1]:
         value = getattr(host, key)
         if value not in (None, NO_DRIVER) and not re.match(r"\d{1,9}(\.\d{1,9})*($|[-+ ])", value):
             raise InputError(f"{path}: {key} is '{value}'.", "Give a version, with dots.")

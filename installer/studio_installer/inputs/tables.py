@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from studio_installer.formats import schema
+from studio_installer.formats.fields import check_format
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import normalize
 from studio_installer.model.tables import CONSTRAINTS_FORMAT, Rule, Tables
@@ -64,7 +65,7 @@ def parse_toml(path: Path) -> dict[str, Any]:
 
 def _read(path: Path) -> Tables:
     data = parse_toml(path)
-    schema.check_format(data, CONSTRAINTS_FORMAT, path)
+    check_format(data, CONSTRAINTS_FORMAT, path)
     layer = schema.load(Tables, data, str(path))
     return layer._replace(
         package=tuple(row._replace(name=normalize(row.name)) for row in layer.package),

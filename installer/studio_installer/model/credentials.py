@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
 
 # The second form is a password with a slash or a space in it, told from a port by what follows.
 _USERINFO = re.compile(
@@ -38,12 +40,15 @@ def without_credentials(text: str) -> str:
     return _SECRET_PARAMETER.sub(r"\1=", without_userinfo(text))
 
 
-def in_all_text(change: Callable[[str], str], value: Any) -> Any:
-    """Applies `redact` or `without_credentials` throughout a JSON-like value."""
+def in_all_text(change: Callable[[str], str], value: T) -> T:
+    """Applies a change to every string in nested dictionaries, lists and tuples."""
+    changed: Any = value
     if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {change(key): in_all_text(change, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [in_all_text(change, item) for item in value]
-    return value
+        changed = change(value)
+    elif isinstance(value, dict):
+        changed = {change(key): in_all_text(change, item) for key, item in value.items()}
+    elif isinstance(value, list | tuple):
+        items = [in_all_text(change, item) for item in value]
+        is_record = hasattr(value, "_fields")
+        changed = type(value)(*items) if is_record else type(value)(items)
+    return cast(T, changed)

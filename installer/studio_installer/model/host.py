@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-HOST_FORMAT = 1
 NO_DRIVER = "none"
 
 
@@ -38,11 +37,9 @@ class Host(NamedTuple):
     """An Intel Python on an Arm machine."""
     nvidia_driver: str | None = None
     """None when it is unknown; NO_DRIVER when it is known to be absent."""
-    rocm: str | None = None
     env: dict[str, str] = {}
     gpus: tuple[Gpu, ...] = ()
     doubts: tuple[Doubt, ...] = ()
-    format: int = HOST_FORMAT
 
     @property
     def platform(self) -> str:

@@ -1,12 +1,24 @@
 """A host in the terms of environment markers."""
 
+from typing import NamedTuple
+
 from studio_installer.model.host import Host
 from studio_installer.model.versions import numbers
 
-_SYSTEMS = {
-    "linux": ("posix", "linux", "Linux"),
-    "windows": ("nt", "win32", "Windows"),
-    "macos": ("posix", "darwin", "Darwin"),
+
+class System(NamedTuple):
+    """An operating system's names in markers, and for people."""
+
+    os_name: str
+    sys_platform: str
+    platform_system: str
+    title: str
+
+
+SYSTEMS = {
+    "linux": System("posix", "linux", "Linux", "Linux"),
+    "windows": System("nt", "win32", "Windows", "Windows"),
+    "macos": System("posix", "darwin", "Darwin", "macOS"),
 }
 
 
@@ -20,11 +32,11 @@ def full_python(host: Host) -> str:
 
 
 def marker_environment(host: Host) -> dict[str, str]:
-    os_name, sys_platform, system = _SYSTEMS[host.os]
+    system = SYSTEMS[host.os]
     return {
-        "os_name": os_name,
-        "sys_platform": sys_platform,
-        "platform_system": system,
+        "os_name": system.os_name,
+        "sys_platform": system.sys_platform,
+        "platform_system": system.platform_system,
         "platform_machine": MACHINE_NAMES.get(host.platform, host.arch),
         "python_version": host.python_release,
         "python_full_version": full_python(host),

@@ -5,6 +5,9 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from studio_installer.formats.lock import write_lock
+from studio_installer.formats.manifest import write_manifest
+from studio_installer.formats.state import write_state
 from studio_installer.inputs.tables import files_of
 from studio_installer.model.installed import Manifest, Problem
 from studio_installer.model.layout import (
@@ -28,7 +31,6 @@ from studio_installer.venv import bytecode, generations, runtime_package
 from studio_installer.venv.audit import surroundings
 from studio_installer.venv.distributions import witnessed
 from studio_installer.venv.journal import sweep
-from studio_installer.venv.saved import for_saving, render_lock, render_manifest, sealed
 
 
 def resolution_of(planner: Planner, plan: Plan) -> Resolution:
@@ -63,7 +65,7 @@ def commit(
     bench.install_runtime(runtime_package.contents(facts, options, plan.wanted.env))
     manifest = _manifest(now, bench, plan)
     resolution = resolution or resolution_of(planner, plan)
-    lock = render_lock(resolution)
+    lock = write_lock(resolution)
     state = _state(planner, bench, plan, resolution)._replace(
         verified=report.summary, lock_checksum=zlib.crc32(lock)
     )
@@ -78,8 +80,8 @@ def commit(
         **_rule_copies(now, resolution),
         PENDING_REQUEST: None,
         LOCK_FILE: lock,
-        MANIFEST_FILE: render_manifest(manifest),
-        **dict.fromkeys(STATE_FILES, sealed(for_saving(state))),
+        MANIFEST_FILE: write_manifest(manifest),
+        **dict.fromkeys(STATE_FILES, write_state(state)),
     }
     tx.put(files)
     now.session.check_cancelled()
@@ -162,7 +164,7 @@ def refresh_times(now: Situation) -> None:
         dists = {name: witnessed(now.venv.root, dist) for name, dist in now.manifest.dists.items()}
         write_whole(
             now.venv.root / MANIFEST_FILE,
-            render_manifest(now.manifest._replace(dists=dists)),
+            write_manifest(now.manifest._replace(dists=dists)),
             durable=True,
         )
 

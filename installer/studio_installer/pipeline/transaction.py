@@ -4,21 +4,23 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from studio_installer.formats.request import write_pending_request
+from studio_installer.formats.state import read_state
 from studio_installer.model.layout import OURS, PENDING_REQUEST, STATE_FILES
 from studio_installer.pipeline.situation import Situation
 from studio_installer.session import Session
 from studio_installer.util.files import listing, remove_tree, same_folder, write_whole
 from studio_installer.venv import journal, runlock, scaffold
 from studio_installer.venv.journal import Transaction
-from studio_installer.venv.saved import for_saving, load_saved, sealed, unsealed
+from studio_installer.venv.saved import load_record, load_saved
 from studio_installer.venv.target import Venv, choose_target
 
 
 def target(session: Session) -> Venv:
     """Reached by another path to the same folder, a venv keeps the one that its launchers have."""
     venv = choose_target(session.options.venv, session.environ, as_script=session.as_script)
-    saved = unsealed(venv.root / STATE_FILES[0])
-    prefix = saved.get("prefix") if isinstance(saved, dict) else None
+    state = load_record(read_state, venv.root / STATE_FILES[0])
+    prefix = state.prefix if state else None
     return (
         Venv(Path(prefix))
         if prefix and prefix != str(venv.root) and same_folder(prefix, venv.root)
@@ -49,7 +51,7 @@ def transaction(now: Situation) -> Iterator[Transaction]:
     before = set(listing(venv.root)) | {OURS}
     try:
         if now.state is None:
-            write_whole(venv.root / PENDING_REQUEST, sealed(for_saving(now.request)))
+            write_whole(venv.root / PENDING_REQUEST, write_pending_request(now.request))
         if new:
             scaffold.create(venv, now.python, now.session)
         yield tx

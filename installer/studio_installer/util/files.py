@@ -130,3 +130,11 @@ def walk(root: Path, folder: str) -> list[str]:
         except OSError:
             continue
     return found
+
+
+def read_or_empty(path: Path) -> bytes:
+    """Returns a file's bytes, or none if it cannot be read."""
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""

@@ -5,9 +5,12 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from studio_installer.formats import lock
+from packaging import pylock
+
+from studio_installer.formats.lock import LOCK_VERSION, TOOL, lock_entry, lock_text
 from studio_installer.index.catalog import Catalog
 from studio_installer.model.errors import DiskError, InputError
 from studio_installer.model.installed import Dist, Entry
@@ -93,15 +96,9 @@ class Unpacker:
         """Returns uv's output if it failed."""
         folder, entries = self._session.new_folder(), []
         for package, path in batch:
-            entry = lock.lock_entry(package, str(path) if path else None)
-            if package.kind in ("wheel", "sdist"):
-                # uv files its cache by index, and two wheels can share a name but never a hash.
-                entry["index"] = f"https://{(package.sha256 or '')[:20]}.invalid/"
-            if package.kind == "wheel":
-                # We have just checked it, and gigabytes take seconds to hash again.
-                entry["wheels"][0]["hashes"] = {}
-            entries.append(entry)
-        (folder / "pylock.toml").write_bytes(lock.render(entries))
+            entries.append(_staging_entry(package, path))
+        lock = pylock.Pylock(lock_version=LOCK_VERSION, created_by=TOOL, packages=entries)
+        (folder / "pylock.toml").write_bytes(lock_text(lock))
         arguments: list[str | Path] = [
             "pip",
             "install",
@@ -226,3 +223,16 @@ def _tidy(info: Path, package: Locked) -> None:
     text = "".join(replaced.get(row.partition(",")[0], row) for row in rows)
     os.unlink(info / "RECORD")
     (info / "RECORD").write_bytes(text.encode("utf-8", "surrogateescape"))
+
+
+def _staging_entry(package: Locked, path: Path | None) -> pylock.Package:
+    """Returns the entry by which uv installs a fetched package. It is not a valid lock's."""
+    entry = lock_entry(package, str(path) if path else None)
+    if package.kind in ("wheel", "sdist"):
+        # uv files its cache by index, and two wheels can share a name but never a hash.
+        entry = replace(entry, index=f"https://{(package.sha256 or '')[:20]}.invalid/")
+    if entry.wheels:
+        # We have just checked the hash, and gigabytes take seconds to hash again. The standard
+        # demands one, but uv accepts none.
+        entry = replace(entry, wheels=[replace(wheel, hashes={}) for wheel in entry.wheels])
+    return entry

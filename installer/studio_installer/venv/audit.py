@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from studio_installer.venv import integrity
-from studio_installer.venv.distributions import identity, is_info, read_dist, read_metadata
 from studio_installer.model.installed import Dist, Entry, Inventory, Manifest, Problem
 from studio_installer.model.layout import SCRIPTS
 from studio_installer.model.versions import numbers, same_version
 from studio_installer.util.files import listing, same_folder
+from studio_installer.venv import integrity
+from studio_installer.venv.distributions import identity, is_info, read_dist, read_metadata
 
 _WORDS = {
     "missing-file": "missing",

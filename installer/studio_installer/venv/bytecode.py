@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from studio_installer.venv import integrity
 from studio_installer.model.installed import Dist, Entry, Manifest
 from studio_installer.session import Session
 from studio_installer.util import process
@@ -19,6 +18,7 @@ from studio_installer.util.files import link_or_copy, listing, remove_tree, uniq
 from studio_installer.util.hashes import record_hash
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.tasks import Task
+from studio_installer.venv import integrity
 
 _WORKER = Path(__file__).with_name("compile_worker.py")
 _MODULES_FOR_A_WORKER = 100

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from studio_installer.venv.distributions import read_metadata
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
 from studio_installer.model.metadata import active_requirements
 from studio_installer.model.names import normalize
+from studio_installer.venv.distributions import read_metadata
 
 
 def unmet(

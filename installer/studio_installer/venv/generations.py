@@ -3,26 +3,22 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from studio_installer.formats import schema
+from studio_installer.formats.state import read_generation, write_generation
+from studio_installer.model.installed import Dist
+from studio_installer.model.state import Generation, Kept
+from studio_installer.util.files import link_or_copy, listing, remove_tree, write_whole
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import witnessed
 from studio_installer.venv.journal import Transaction
-from studio_installer.venv.saved import for_saving, sealed, unsealed
+from studio_installer.venv.saved import load_record
 from studio_installer.venv.target import Venv
-from studio_installer.model.installed import Dist
-from studio_installer.model.state import Generation, Kept, State
-from studio_installer.util.files import link_or_copy, listing, remove_tree, write_whole
 
 _FILE = "previous.json"
 
 
 def save(tx: Transaction, generation: Generation) -> None:
-    payload = {
-        "state": for_saving(generation.state),
-        "kept": generation.kept,
-        "added": generation.added,
-    }
-    write_whole(tx.venv.root / tx.work / _FILE, sealed(payload), durable=True)
+    """Writes a generation into the transaction's folder, beside the packages that it keeps."""
+    write_whole(tx.venv.root / tx.work / _FILE, write_generation(generation), durable=True)
 
 
 def trim(tx: Transaction, kept: Mapping[str, Kept]) -> None:
@@ -33,12 +29,8 @@ def trim(tx: Transaction, kept: Mapping[str, Kept]) -> None:
 
 
 def load(venv: Venv, name: str | None) -> Generation | None:
-    data = unsealed(venv.ours / name / _FILE) if name else None
-    if data is None:
-        return None
-    state = data["state"] and schema.load(State, data["state"], _FILE)
-    kept = {name: Kept(folder, Dist(*dist)) for name, (folder, dist) in data["kept"].items()}
-    return Generation(state, kept, tuple(data["added"]))
+    """Returns the generation in that transaction's folder, or None if it is gone or damaged."""
+    return load_record(read_generation, venv.ours / name / _FILE) if name else None
 
 
 def restage(venv: Venv, kept: Kept, stage: Path) -> Dist | None:

@@ -5,13 +5,11 @@ itself be killed and run again. Removing the journal is the commit.
 """
 
 import contextlib
-import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from studio_installer.formats import schema
-from studio_installer.venv.target import Venv
+from studio_installer.formats.journal import Move, read_moves, write_batch
 from studio_installer.model.errors import DiskError, from_os_error
 from studio_installer.model.layout import OURS
 from studio_installer.util.files import (
@@ -22,11 +20,10 @@ from studio_installer.util.files import (
     walk,
     write_whole,
 )
+from studio_installer.venv.target import Venv
 
-JOURNAL_FORMAT = 1
 _WORK = "tx-"
 SET_ASIDE = f"{OURS}/set-aside"
-Move = tuple[str, str]
 
 
 def journal_path(venv: Venv) -> Path:
@@ -61,9 +58,7 @@ class Transaction:
         path = journal_path(self.venv)
         try:
             with open(path, "ab") as journal:
-                journal.write(
-                    json.dumps({"format": JOURNAL_FORMAT, "moves": moves}).encode() + b"\n"
-                )
+                journal.write(write_batch(moves))
                 journal.flush()
                 os.fsync(journal.fileno())
         except OSError as error:
@@ -143,22 +138,8 @@ def undo(venv: Venv) -> None:
 
 
 def _recorded_moves(venv: Venv) -> list[Move]:
-    path, moves = journal_path(venv), []
-    for line in path.read_bytes().splitlines() if path.is_file() else ():
-        # A torn line was never acted on. Whatever else is lost, the audit finds.
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            batch = json.loads(line)
-            schema.check_format(batch, JOURNAL_FORMAT, path)
-            moves += [
-                (source, target)
-                for source, target in batch["moves"]
-                if _inside(source) and _inside(target)
-            ]
-    return moves
-
-
-def _inside(path: str) -> bool:
-    return not os.path.isabs(path) and ".." not in path.split("/")
+    path = journal_path(venv)
+    return read_moves(path.read_bytes(), path) if path.is_file() else []
 
 
 def work_folders(venv: Venv) -> list[str]:

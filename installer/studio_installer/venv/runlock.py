@@ -4,9 +4,9 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from studio_installer.venv.target import Venv
 from studio_installer.model.errors import BusyError
 from studio_installer.util.locks import try_lock
+from studio_installer.venv.target import Venv
 
 
 def _busy(venv: Venv) -> BusyError:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from studio_installer.venv.distributions import read_dist, witnessed
 from studio_installer.model.installed import Dist
 from studio_installer.util.hashes import record_hash
+from studio_installer.venv.distributions import read_dist, witnessed
 
 NAME = "studio-runtime"
 VERSION = "1"

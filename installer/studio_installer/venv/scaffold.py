@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from studio_installer.venv.target import Venv
 from studio_installer.host import interpreter
 from studio_installer.model.errors import DiskError, InputError
 from studio_installer.model.host import Interpreter
@@ -12,6 +11,7 @@ from studio_installer.model.installed import Problem, Skeleton
 from studio_installer.model.layout import PYTHON, SCRIPTS, WINDOWS, site_packages
 from studio_installer.session import Session
 from studio_installer.util.files import listing, same_folder
+from studio_installer.venv.target import Venv
 
 _HOOK_MODULES = ("sitecustomize", "usercustomize")
 # As `site` does it: an exception in a hook module is reported, and start-up goes on.

@@ -6,11 +6,11 @@ import stat
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from studio_installer.model.installed import Dist, Entry
+from studio_installer.util.files import listing, walk
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import is_bytecode
 from studio_installer.venv.journal import Transaction, ancestors
-from studio_installer.model.installed import Dist, Entry
-from studio_installer.util.files import listing, walk
 
 # A changed file of up to this size may be somebody's edit, and is kept.
 _LARGEST_EDIT = 1 << 20

@@ -1,0 +1,79 @@
+"""Takes typed values out of parsed JSON or TOML, for the readers of our own files."""
+
+from typing import Any, TypeVar
+
+from studio_installer.model.errors import InputError
+
+T = TypeVar("T")
+
+
+class MalformedError(ValueError):
+    """A stored file has a value of the wrong type, or lacks one."""
+
+
+def check_format(data: object, supported: int, where: object) -> None:
+    """Refuses a file that a newer installer wrote. Such a file is not damage to be repaired."""
+    found = data.get("format", 1) if isinstance(data, dict) else 1
+    if type(found) is int and found > supported:
+        raise InputError(
+            f"{where} has format {found}, and this installer reads up to format {supported}.",
+            "Use a newer studio-installer.",
+        )
+
+
+def checked(value: object, kind: type[T]) -> T:
+    """Returns the value if it has this type."""
+    if not isinstance(value, kind):
+        raise MalformedError(f"expected {kind.__name__}, found {value!r:.60}")
+    return value
+
+
+def without_nulls(table: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the keys whose value is None, which TOML cannot hold."""
+    return {key: value for key, value in table.items() if value is not None}
+
+
+class Fields:
+    """One stored table. Each method returns a key's value, or raises MalformedError."""
+
+    def __init__(self, data: object) -> None:
+        self._data: dict[str, Any] = checked(data, dict)
+
+    def has(self, key: str) -> bool:
+        return self._data.get(key) is not None
+
+    def required(self, key: str, kind: type[T]) -> T:
+        return checked(self._data.get(key), kind)
+
+    def optional(self, key: str, kind: type[T]) -> T | None:
+        return self.required(key, kind) if self.has(key) else None
+
+    def text(self, key: str, default: str = "") -> str:
+        return checked(self._data.get(key, default), str)
+
+    def flag(self, key: str, *, default: bool = False) -> bool:
+        return checked(self._data.get(key, default), bool)
+
+    def word(self, key: str, *allowed: str) -> Any:
+        """One of a few words, for a field whose type is a Literal."""
+        if self._data.get(key) not in allowed:
+            raise MalformedError(f"{key} is none of {allowed}")
+        return self._data[key]
+
+    def items(self, key: str, kind: type[T]) -> tuple[T, ...]:
+        """A list whose items all have one type; empty if the key is absent."""
+        return tuple(checked(item, kind) for item in checked(self._data.get(key, []), list))
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        return self.items(key, str)
+
+    def mapping(self, key: str, kind: type[T]) -> dict[str, T]:
+        """A table whose values all have one type; empty if the key is absent."""
+        table = checked(self._data.get(key, {}), dict)
+        return {name: checked(value, kind) for name, value in table.items()}
+
+    def table(self, key: str) -> "Fields":
+        return Fields(self._data.get(key))
+
+    def tables(self, key: str) -> list["Fields"]:
+        return [Fields(item) for item in self.items(key, dict)]

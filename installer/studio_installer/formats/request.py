@@ -1,0 +1,67 @@
+"""A request, as the state, the lock, a bundle and `.studio/request.json` store it."""
+
+from typing import Any
+
+from studio_installer.formats.envelope import unwrap, wrap
+from studio_installer.formats.fields import Fields, without_nulls
+from studio_installer.model.credentials import in_all_text, without_credentials
+from studio_installer.model.request import Request
+
+PENDING_REQUEST_FORMAT = 1
+
+
+def dump_request(request: Request) -> dict[str, Any]:
+    """Returns the stored form of a request, which has no credentials."""
+    table = {
+        "requirements": request.requirements,
+        "constraints": request.constraints,
+        "overrides": request.overrides,
+        "no_deps": request.no_deps,
+        "add": request.add,
+        "gpus": request.gpus,
+        "groups": request.groups,
+        "rules": request.rules,
+        "find_links": request.find_links,
+        "python": request.python,
+        "backend": request.backend,
+        "torch": request.torch,
+        "no_torch": request.no_torch,
+        "index_url": request.index_url,
+        "torch_index_url": request.torch_index_url,
+        "profile": request.profile,
+        "index_mirrors": request.index_mirrors,
+    }
+    return in_all_text(without_credentials, without_nulls(table))
+
+
+def parse_request(fields: Fields) -> Request:
+    """Reads a stored request. A key that an older release did not write gets its default."""
+    return Request(
+        requirements=fields.texts("requirements"),
+        constraints=fields.texts("constraints"),
+        overrides=fields.texts("overrides"),
+        no_deps=fields.texts("no_deps"),
+        add=fields.texts("add"),
+        gpus=fields.texts("gpus"),
+        groups=fields.texts("groups"),
+        rules=fields.texts("rules"),
+        find_links=fields.texts("find_links"),
+        python=fields.optional("python", str),
+        backend=fields.text("backend", "auto"),
+        torch=fields.optional("torch", str),
+        no_torch=fields.flag("no_torch"),
+        index_url=fields.optional("index_url", str),
+        torch_index_url=fields.optional("torch_index_url", str),
+        profile=fields.optional("profile", str),
+        index_mirrors=fields.texts("index_mirrors"),
+    )
+
+
+def write_pending_request(request: Request) -> bytes:
+    """Returns the file by which a first install that is killed remembers what it was for."""
+    return wrap(dump_request(request), PENDING_REQUEST_FORMAT)
+
+
+def read_pending_request(raw: bytes, where: object) -> Request:
+    """Reads what `write_pending_request` wrote."""
+    return parse_request(Fields(unwrap(raw, PENDING_REQUEST_FORMAT, where).data))

@@ -1,0 +1,95 @@
+"""Requirements, as a stored resolution holds them."""
+
+from typing import Any
+
+from studio_installer.formats.fields import Fields, MalformedError, checked, without_nulls
+from studio_installer.model.requirements import Inputs, Need, Wanted
+
+
+def dump_requirement(requirement: Need) -> dict[str, Any]:
+    """Returns the stored form of one requirement."""
+    return without_nulls(
+        {
+            "name": requirement.name,
+            "origin": requirement.origin,
+            "specifier": requirement.specifier,
+            "extras": requirement.extras,
+            "url": requirement.url,
+            "editable": requirement.editable,
+            "hashes": requirement.hashes,
+            "optional": requirement.optional,
+            "rule": requirement.rule,
+            "verify": requirement.verify,
+            "stamp": requirement.stamp,
+        }
+    )
+
+
+def parse_requirement(fields: Fields) -> Need:
+    """Reads one stored requirement."""
+    return Need(
+        name=fields.required("name", str),
+        origin=fields.required("origin", str),
+        specifier=fields.text("specifier"),
+        extras=fields.texts("extras"),
+        url=fields.optional("url", str),
+        editable=fields.flag("editable"),
+        hashes=fields.texts("hashes"),
+        optional=fields.flag("optional"),
+        rule=fields.optional("rule", str),
+        verify=fields.flag("verify", default=True),
+        stamp=fields.text("stamp"),
+    )
+
+
+def dump_requirements(groups: Inputs | Wanted) -> dict[str, Any]:
+    """Returns the stored form of the four groups of requirements."""
+    return {
+        "requirements": [dump_requirement(item) for item in groups.requirements],
+        "constraints": [dump_requirement(item) for item in groups.constraints],
+        "overrides": [dump_requirement(item) for item in groups.overrides],
+        "no_deps": [dump_requirement(item) for item in groups.no_deps],
+    }
+
+
+def parse_requirements(fields: Fields) -> dict[str, Any]:
+    """Reads the four stored groups of requirements."""
+
+    def group(key: str) -> tuple[Need, ...]:
+        return tuple(map(parse_requirement, fields.tables(key)))
+
+    return {
+        "requirements": group("requirements"),
+        "constraints": group("constraints"),
+        "overrides": group("overrides"),
+        "no_deps": group("no_deps"),
+    }
+
+
+def dump_inputs(inputs: Inputs) -> dict[str, Any]:
+    """Returns the stored form of what the user's files said."""
+    return {
+        **dump_requirements(inputs),
+        "replaces_stack": inputs.replaces_stack,
+        "index_options": inputs.index_options,
+        "favourite": inputs.favourite,
+        "warnings": inputs.warnings,
+    }
+
+
+def parse_inputs(fields: Fields) -> Inputs:
+    """Reads what `dump_inputs` stored."""
+    return Inputs(
+        **parse_requirements(fields),
+        replaces_stack=fields.flag("replaces_stack"),
+        index_options=tuple(map(_parse_option, fields.items("index_options", list))),
+        favourite=fields.text("favourite"),
+        warnings=fields.texts("warnings"),
+    )
+
+
+def _parse_option(pair: list[object]) -> tuple[str, str]:
+    if len(pair) != 2:
+        raise MalformedError("an index option is a name and a value")
+    option, value = pair
+    return checked(option, str), checked(value, str)

@@ -1,0 +1,86 @@
+"""`.studio/state.json`, and `previous.json`, which holds the state before the last change."""
+
+from typing import Any
+
+from studio_installer.formats.envelope import unwrap, wrap
+from studio_installer.formats.fields import Fields, MalformedError, without_nulls
+from studio_installer.formats.manifest import dump_dist, parse_dist
+from studio_installer.formats.resolution import dump_resolution, parse_resolution
+from studio_installer.model.state import Generation, Kept, State
+
+STATE_FORMAT = 1
+
+
+def write_state(state: State) -> bytes:
+    """Returns a venv's state file."""
+    return wrap(_dump_state(state), STATE_FORMAT)
+
+
+def read_state(raw: bytes, where: object) -> State:
+    """Reads a state file of any released format. Raises MalformedError if it is damaged."""
+    return _parse_state(Fields(unwrap(raw, STATE_FORMAT, where).data))
+
+
+def write_generation(generation: Generation) -> bytes:
+    """Returns the file that `rollback` goes by."""
+    table = {
+        "state": _dump_state(generation.state) if generation.state else None,
+        "kept": {
+            name: [kept.folder, dump_dist(kept.dist)] for name, kept in generation.kept.items()
+        },
+        "added": generation.added,
+    }
+    return wrap(table, STATE_FORMAT)
+
+
+def read_generation(raw: bytes, where: object) -> Generation:
+    """Reads a generation of any released format. Raises MalformedError if it is damaged."""
+    fields = Fields(unwrap(raw, STATE_FORMAT, where).data)
+    return Generation(
+        state=_parse_state(fields.table("state")) if fields.has("state") else None,
+        kept={name: _parse_kept(row) for name, row in fields.mapping("kept", list).items()},
+        added=fields.texts("added"),
+    )
+
+
+def _parse_kept(row: list[object]) -> Kept:
+    match row:
+        case [str(folder), dist]:
+            return Kept(folder, parse_dist(dist))
+    raise MalformedError("a kept package is a folder and a distribution")
+
+
+def _dump_state(state: State) -> dict[str, Any]:
+    return without_nulls(
+        {
+            "resolution": dump_resolution(state.resolution),
+            "prefix": state.prefix,
+            "interpreter": state.interpreter,
+            "observed": state.observed,
+            "verified": state.verified,
+            "verified_archs": state.verified_archs,
+            "theirs": state.theirs,
+            "tolerated": state.tolerated,
+            "surroundings": state.surroundings,
+            "lock_checksum": state.lock_checksum,
+            "previous": state.previous,
+            "bundle": state.bundle,
+        }
+    )
+
+
+def _parse_state(fields: Fields) -> State:
+    return State(
+        resolution=parse_resolution(fields.table("resolution")),
+        prefix=fields.required("prefix", str),
+        interpreter=fields.text("interpreter"),
+        observed=fields.mapping("observed", object),
+        verified=fields.text("verified"),
+        verified_archs=fields.texts("verified_archs") if fields.has("verified_archs") else None,
+        theirs=fields.texts("theirs"),
+        tolerated=fields.texts("tolerated"),
+        surroundings=fields.text("surroundings"),
+        lock_checksum=fields.optional("lock_checksum", int) or 0,
+        previous=fields.optional("previous", str),
+        bundle=fields.optional("bundle", int),
+    )
