@@ -17,7 +17,7 @@ from studio_installer.index.pages import parse_page
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
-from studio_installer.model.versions import label, public, within
+from studio_installer.model.versions import local_label, public_version, release_in
 from studio_installer.policy.builds import release_for, row_for
 from studio_installer.util.locations import constraints_folder
 
@@ -32,19 +32,19 @@ def listed(page: str) -> list[PackageFile]:
 
 
 def lags(file: PackageFile, tables: Tables) -> Iterator[str]:
-    version, name = public(file.version), label(file.version)
+    version, name = public_version(file.version), local_label(file.version)
     python, _, platform_tag = file.filename.removesuffix(".whl").split("-")[-3:]
     floor = tables.package_named("torch")
     if (
         not name
         or not version.replace(".", "").isdecimal()
-        or not within(version, floor.version if floor else "")
+        or not release_in(version, floor.version if floor else "")
     ):
         return
     release, variant = release_for(version, tables), tables.variant_named(name)
     if version not in release.versions:
         yield f"release {version}: not in torch-releases.toml"
-    elif python.startswith("cp3") and not within(f"3.{python[3:]}", release.python):
+    elif python.startswith("cp3") and not release_in(f"3.{python[3:]}", release.python):
         yield f"release {version}: has wheels for Python 3.{python[3:]}"
     system = next((system for word, system in SYSTEMS.items() if word in platform_tag), None)
     platform = f"{system}-{'aarch64' if platform_tag.endswith(('aarch64', 'arm64')) else 'x86_64'}"

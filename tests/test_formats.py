@@ -46,4 +46,4 @@ def test_a_bundle_a_host_file_and_a_rules_file():
     resolution = read_bundle(SAMPLES).resolution
     assert [package.name for package in resolution.packages] == ["helper", "torch", "trainer"]
     assert read_host(str(SAMPLES / "host.json")).gpus[0].arch == "sm_90"
-    assert load_tables([], [str(SAMPLES / "venv/.studio/rules/0")]).rule[0].pin == ("helper<2",)
+    assert load_tables([], [str(SAMPLES / "venv/.studio/rules/0")]).rules[0].pin == ("helper<2",)

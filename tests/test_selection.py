@@ -13,8 +13,8 @@ from packaging.version import Version
 from studio_installer import api
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.host import Gpu, Host
-from studio_installer.model.torch import Wishes
-from studio_installer.model.versions import within
+from studio_installer.model.torch import TorchConstraints
+from studio_installer.model.versions import release_in
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.selection import select
 from studio_installer.util.locations import constraints_folder
@@ -164,7 +164,7 @@ def test_cudas_mask_hides_amd_gpus_too(tables, mask, archs):
     host = identify(
         Host("linux", "x86_64", "3.12", env={"CUDA_VISIBLE_DEVICES": mask}, gpus=gpus), tables
     )
-    assert select(host, Wishes(), tables).archs == archs
+    assert select(host, TorchConstraints(), tables).archs == archs
 
 
 def test_a_release_and_a_gpu_are_a_change_of_data(plan, tmp_path):
@@ -184,7 +184,7 @@ def test_a_release_and_a_gpu_are_a_change_of_data(plan, tmp_path):
 def test_the_shipped_files_pass_the_checks_that_users_files_get():
     profile = constraints_folder() / "profiles/unsloth"
     tables = load_tables([], [str(constraints_folder()), str(profile)])
-    assert all(row.source for row in (*tables.release, *tables.variant, *tables.gpu))
+    assert all(row.source for row in (*tables.releases, *tables.variants, *tables.gpus))
 
 
 ARCHS = {
@@ -261,7 +261,7 @@ def runs_on(code, device):
 @settings(max_examples=400)
 @given(HOSTS)
 def test_a_selected_build_has_kernels_loads_and_exists(tables, host):
-    selection = select(identify(host, tables), Wishes(), tables)
+    selection = select(identify(host, tables), TorchConstraints(), tables)
     assert bool(selection.builds) != bool(selection.refusal)
     for build in selection.builds:
         version, variant = Version(build.version).base_version, tables.variant_named(build.variant)
@@ -270,7 +270,7 @@ def test_a_selected_build_has_kernels_loads_and_exists(tables, host):
             for r in variant.builds
             if host.platform in r.platforms and version in SpecifierSet(r.torch)
         ]
-        [release] = [r for r in tables.release if version in r.versions]
+        [release] = [r for r in tables.releases if version in r.versions]
         assert host.python in SpecifierSet(release.python) & SpecifierSet(row.python)
         assert host.os != "linux" or Version(host.glibc) >= Version(row.glibc or release.glibc)
         assert set(selection.archs) <= set(build.serves)
@@ -291,6 +291,6 @@ def test_a_selected_build_has_kernels_loads_and_exists(tables, host):
     ),
 )
 def test_ranges_agree_with_packaging_on_releases(version, form, bound):
-    assert within(f"{version}a0+git1", form.format(bound)) == (
+    assert release_in(f"{version}a0+git1", form.format(bound)) == (
         version in SpecifierSet(form.format(bound))
     )

@@ -43,7 +43,7 @@ def test_encodings(tmp_path, saved):
     )
     assert read_host(str(tmp_path / "host.json")) == HOST
     (tmp_path / "a.toml").write_bytes(saved('# café\n[[package]]\nname = "Mine"\n'))
-    assert load_tables([], [str(tmp_path)]).package[0].name == "mine"
+    assert load_tables([], [str(tmp_path)]).packages[0].name == "mine"
 
 
 def test_spelling_markers_variables_and_continuations(tmp_path):

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from studio_installer import __version__
 from studio_installer.model.credentials import escape_userinfo, in_all_text
 from studio_installer.model.errors import InputError, did_you_mean
-from studio_installer.model.request import Options, Request
+from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.wording import is_true
 from studio_installer.util.files import absolute
 
@@ -119,18 +119,18 @@ def information(argv: Sequence[str], program: str) -> str | None:
     return f"studio-installer {__version__}\n" if "--version" in argv else None
 
 
-def output_options(argv: Sequence[str], environ: Mapping[str, str]) -> Options:
+def output_options(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
     """Enough to report, in the form asked for, that the other arguments are wrong."""
     pairs = list(pairwise(argv))
     tauri = "--progress=tauri" in argv or ("--progress", "tauri") in pairs
-    return Options(
+    return RunOptions(
         json="--json" in argv or is_true(environ.get(_variable("json"), "")),
         progress="tauri" if tauri else environ.get(_variable("progress"), "auto"),
         cache_dir=dict(pairs).get("--cache-dir") or environ.get(_variable("cache_dir")),
     )
 
 
-def parse(argv: Sequence[str], environ: Mapping[str, str]) -> Options:
+def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
     # With a width given, argparse does not import shutil to ask for one.
     formatter = partial(argparse.HelpFormatter, width=80)
     parser = _Parser(add_help=False, allow_abbrev=False, formatter_class=formatter)
@@ -184,7 +184,7 @@ def _variables(environ: Mapping[str, str], command: str) -> dict[str, Any]:
     return values
 
 
-def _options(command: str, operand: str | None, values: dict[str, Any]) -> Options:
+def _options(command: str, operand: str | None, values: dict[str, Any]) -> RunOptions:
     for name, value in values.items():
         if value == "" or (name in _LISTS and not all(item.strip() for item in value)):
             flag = _LISTS[name][-1] if name in _LISTS else _flag(name)
@@ -212,7 +212,7 @@ def _options(command: str, operand: str | None, values: dict[str, Any]) -> Optio
             raise InputError("--probe-timeout is not a number of seconds.", "Try 300.")
         values["probe_timeout"] = float(values["probe_timeout"])
     given = {name: values.pop(name) for name in (*Request._fields, "remove") if name in values}
-    return Options(command, operand, given, **values)
+    return RunOptions(command, operand, given, **values)
 
 
 def _anchored(requirement: str) -> str:

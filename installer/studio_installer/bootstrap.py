@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from studio_installer.model.errors import FREE_SPACE, DiskError, InputError, NetworkError
 from studio_installer.model.urls import is_url
-from studio_installer.session import Session
-from studio_installer.util.files import listing, remove_tree, unique_name, write_whole
+from studio_installer.util.files import list_folder, remove_tree, unique_name, write_whole
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locations import PACKAGE, bundle_folder, default_cache
+from studio_installer.util.process import run_process
+from studio_installer.util.run import Run
 
 PINS = PACKAGE / "bootstrap-pins.json"
 _INVENTORY = "inventory.json"
@@ -33,14 +34,14 @@ def read_pins() -> list[Pin]:
     return [Pin(**pin) for pin in json.loads(PINS.read_bytes())]
 
 
-def activate_tools(session: Session) -> None:
+def activate_tools(run: Run) -> None:
     import zlib
 
     key = f"{zlib.crc32(PINS.read_bytes()):08x}-{_python_tag()}-{'-'.join(_platform_words())}"
-    folder = session.cache / "tools" / key
+    folder = run.cache / "tools" / key
     if not _is_whole(folder):
-        session.report.stage("bootstrap")
-        _unpack(_gather(session, read_pins()), folder, session.new_folder())
+        run.events.stage("bootstrap")
+        _unpack(_gather(run, read_pins()), folder, run.new_folder())
     sys.path.insert(1, str(folder))
 
 
@@ -92,21 +93,19 @@ def _find(pin: Pin, folders: list[Path]) -> Path | None:
     return None
 
 
-def wheel_folders(session: Session) -> list[Path]:
+def wheel_folders(run: Run) -> list[Path]:
     """Where our tools may lie already, so that pip need not start."""
     links = [
-        *session.options.given.get("find_links", ()),
-        *session.environ.get("PIP_FIND_LINKS", "").split(),
+        *run.options.given.get("find_links", ()),
+        *run.environ.get("PIP_FIND_LINKS", "").split(),
     ]
-    caches = (
-        cache / "tools" / "wheels" for cache in (session.cache, default_cache(session.environ))
-    )
+    caches = (cache / "tools" / "wheels" for cache in (run.cache, default_cache(run.environ)))
     return [*caches, *(Path(link) for link in links if not is_url(link))]
 
 
-def _gather(session: Session, pins: list[Pin]) -> list[Path]:
-    store, bundle = session.cache / "tools" / "wheels", bundle_folder()
-    folders = [bundle / "tools"] if bundle else wheel_folders(session)
+def _gather(run: Run, pins: list[Pin]) -> list[Path]:
+    store, bundle = run.cache / "tools" / "wheels", bundle_folder()
+    folders = [bundle / "tools"] if bundle else wheel_folders(run)
     found = {pin.name: _find(pin, folders) for pin in pins}
     missing = [pin for pin in pins if found[pin.name] is None]
     if missing and bundle:
@@ -116,13 +115,13 @@ def _gather(session: Session, pins: list[Pin]) -> list[Path]:
             "Copy the bundle again, or make one for this machine with `bundle DIR --host FILE`.",
         )
     if missing:
-        fetched = session.new_folder()
-        complaint = _download(session, missing, fetched)
+        fetched = run.new_folder()
+        complaint = _download(run, missing, fetched)
         store.mkdir(parents=True, exist_ok=True)
         for pin in missing:
             path = _find(pin, [fetched])
             if path is None:
-                raise _failure(session, missing, complaint)
+                raise _failure(run, missing, complaint)
             found[pin.name] = path.replace(store / path.name)
     wheels = [path for path in found.values() if path is not None]
     for wheel in () if bundle else wheels:
@@ -132,9 +131,9 @@ def _gather(session: Session, pins: list[Pin]) -> list[Path]:
     return wheels
 
 
-def _failure(session: Session, missing: list[Pin], complaint: str) -> DiskError | NetworkError:
+def _failure(run: Run, missing: list[Pin], complaint: str) -> DiskError | NetworkError:
     if "No space left" in complaint or "File too large" in complaint:
-        return DiskError(f"No space is left in {session.cache}.", FREE_SPACE)
+        return DiskError(f"No space is left in {run.cache}.", FREE_SPACE)
     names = " ".join(f"{pin.name}=={pin.version}" for pin in missing)
     words = ("Error", "ERROR", "error", "Could not fetch", "Looking in")
     lines = [
@@ -148,9 +147,8 @@ def _failure(session: Session, missing: list[Pin], complaint: str) -> DiskError 
     )
 
 
-def _download(session: Session, pins: list[Pin], folder: Path) -> str:
+def _download(run: Run, pins: list[Pin], folder: Path) -> str:
     """Returns what pip printed. Its own configuration supplies proxy, mirror and certificates."""
-    from studio_installer.util import process
 
     (folder / "pins.txt").write_text(
         "".join(
@@ -161,11 +159,11 @@ def _download(session: Session, pins: list[Pin], folder: Path) -> str:
     )
     options = "download --no-deps --only-binary=:all: --no-input --no-cache-dir -d . -r pins.txt"
     output = "Error: this Python has no pip, and none could be fetched."
-    for pip in _pips(session, folder):
-        for env in _pip_environments(session, folder):
+    for pip in _pips(run, folder):
+        for env in _pip_environments(run, folder):
             command = [sys.executable, "-I", "-X", "utf8", *pip, *options.split(), "--retries=2"]
-            status, output = process.run(command, env=env, cwd=folder, cancel=session.cancel)
-            session.report.log(output)
+            status, output = run_process(command, env=env, cwd=folder, cancel=run.cancel)
+            run.events.log(output)
             if status == 0:
                 return output
         if "ERROR: " in output and "Traceback" not in output:
@@ -173,42 +171,42 @@ def _download(session: Session, pins: list[Pin], folder: Path) -> str:
     return output
 
 
-def _pip_environments(session: Session, folder: Path) -> Iterator[dict[str, str]]:
+def _pip_environments(run: Run, folder: Path) -> Iterator[dict[str, str]]:
     """Our flags travel as variables, which keeps their credentials off the command line."""
-    env = dict(session.child_environment)
+    env = dict(run.child_environment)
     kept = "CONFIG_FILE INDEX_URL EXTRA_INDEX_URL NO_INDEX FIND_LINKS CERT CLIENT_CERT PROXY"
     for name in (*kept.split(), "TRUSTED_HOST", "TIMEOUT", "DEFAULT_TIMEOUT"):
-        if f"PIP_{name}" in session.environ:
-            env[f"PIP_{name}"] = session.environ[f"PIP_{name}"]
+        if f"PIP_{name}" in run.environ:
+            env[f"PIP_{name}"] = run.environ[f"PIP_{name}"]
     env.update(PIP_CONSTRAINT=os.devnull, PIP_REQUIRE_VIRTUALENV="0", TMPDIR=str(folder))
     env.update(PIP_DISABLE_PIP_VERSION_CHECK="1")
-    given = session.options.given
+    given = run.options.given
     links = [url if is_url(url) else Path(url).as_uri() for url in given.get("find_links", ())]
-    if session.options.offline:
+    if run.options.offline:
         links = [url for url in links if url.startswith("file:")]
         env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=" ".join(links) or folder.as_uri())
     elif links:
         env["PIP_FIND_LINKS"] = " ".join([*links, env.get("PIP_FIND_LINKS", "")])
-    if "index_url" in given and not session.options.offline:
+    if "index_url" in given and not run.options.offline:
         yield {**env, "PIP_INDEX_URL": given["index_url"]}
     yield env
 
 
-def _pips(session: Session, folder: Path) -> Iterator[list[str]]:
+def _pips(run: Run, folder: Path) -> Iterator[list[str]]:
     """Ways to start pip: the installed one, a wheel that Python or Debian ships, a fetched one."""
     yield ["-B", "-m", "pip"]
     for shipped in (
         Path(os.__file__).with_name("ensurepip") / "_bundled",
         Path("/usr/share/python-wheels"),
     ):
-        for name in listing(shipped):
+        for name in list_folder(shipped):
             if name.startswith("pip-"):
                 yield ["-S", str(shipped / name / "pip")]
-    if not session.options.offline and (wheel := _fetch_pip(session, folder)):
+    if not run.options.offline and (wheel := _fetch_pip(run, folder)):
         yield ["-S", str(wheel / "pip")]
 
 
-def _fetch_pip(session: Session, folder: Path) -> Path | None:
+def _fetch_pip(run: Run, folder: Path) -> Path | None:
     import base64
     import re
     import urllib.parse
@@ -218,7 +216,7 @@ def _fetch_pip(session: Session, folder: Path) -> Path | None:
 
     pin = next(pin for pin in read_pins() if pin.name == "pip")
     [name] = pin.files
-    index = session.options.given.get("index_url") or session.environ.get("PIP_INDEX_URL")
+    index = run.options.given.get("index_url") or run.environ.get("PIP_INDEX_URL")
     home = urllib.parse.urlsplit(index or _DEFAULT_INDEX)
 
     def read(url: str) -> bytes:
@@ -237,7 +235,7 @@ def _fetch_pip(session: Session, folder: Path) -> Path | None:
         if link is not None:
             (folder / name).write_bytes(read(urllib.parse.urljoin(page, link[1])))
     except (OSError, ValueError) as error:
-        session.report.log(f"Could not fetch pip from {page}: {error}")
+        run.events.log(f"Could not fetch pip from {page}: {error}")
     return _find(pin, [folder])
 
 

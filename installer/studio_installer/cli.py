@@ -12,11 +12,11 @@ from typing import Any, NoReturn
 
 from studio_installer import __version__, arguments
 from studio_installer.model.errors import InstallError, InterruptedRunError, from_os_error
-from studio_installer.model.request import Options
+from studio_installer.model.request import RunOptions
 from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.sinks import sink_for
-from studio_installer.session import Session
 from studio_installer.util.locations import cache_in, writable_cache
+from studio_installer.util.run import Run
 
 _ALWAYS_LOGGED = ("install", "rollback", "bundle")
 
@@ -45,7 +45,7 @@ def main(*, bootstrap: bool = False) -> NoReturn:
 def execute(
     argv: Sequence[str],
     environ: Mapping[str, str],
-    make_sink: Callable[[Options], Sink],
+    make_sink: Callable[[RunOptions], Sink],
     cancel: threading.Event,
     bootstrap: bool = False,
 ) -> Event:
@@ -60,23 +60,24 @@ def execute(
     report.log(f"studio-installer {__version__}, Python {sys.version.split()[0]}: {list(argv)}")
     if refusal is not None:
         return report.finish({}, refusal)
-    session = Session(options, report, environ, cache, cancel, as_script=bootstrap)
+    run = Run(options, report, environ, cache, cancel, as_script=bootstrap)
     if options.command in _ALWAYS_LOGGED:
         report.open_log()
-    with contextlib.closing(session):
-        fields, failure = _attempt(session, bootstrap)
+    with contextlib.closing(run):
+        fields, failure = _attempt(run, bootstrap)
     return report.finish(fields, failure)
 
 
-def _attempt(session: Session, bootstrap: bool) -> tuple[dict[str, Any], InstallError | None]:
+def _attempt(run: Run, bootstrap: bool) -> tuple[dict[str, Any], InstallError | None]:
     try:
         if bootstrap:
             from studio_installer.bootstrap import activate_tools
 
-            activate_tools(session)
-        command = session.options.command
+            activate_tools(run)
+        command = run.options.command
 
-        return importlib.import_module(f"studio_installer.commands.{command}").run(session), None
+        module = importlib.import_module(f"studio_installer.commands.{command}")
+        return getattr(module, command)(run), None
     except InstallError as error:
         return {}, error
     except KeyboardInterrupt:
@@ -84,13 +85,13 @@ def _attempt(session: Session, bootstrap: bool) -> tuple[dict[str, Any], Install
     except Exception as error:
         import traceback
 
-        session.report.log(traceback.format_exc())
+        run.events.log(traceback.format_exc())
         if isinstance(error, OSError):
             return {}, from_os_error(error)
         return {}, InstallError(
             f"The installer itself failed: {type(error).__name__}: {error}",
-            f"Please send us the output of `{session.program} report`.",
+            f"Please send us the output of `{run.program} report`.",
         )
     finally:
         # Stops whatever a failure left running on other threads.
-        session.cancel.set()
+        run.cancel.set()

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from studio_installer import bootstrap
-from studio_installer.formats import bundle
-from studio_installer.formats.bundle import is_bundle
+from studio_installer.formats.bundle import WHEELS, is_bundle, read_bundle, write_bundle
 from studio_installer.formats.lock import write_lock
 from studio_installer.index import fetching
 from studio_installer.index.catalog import Catalog, Limits
 from studio_installer.inputs.tables import files_of
 from studio_installer.model.errors import ConflictError, InputError
-from studio_installer.model.packages import Locked
+from studio_installer.model.packages import LockedPackage
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Need
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.state import Resolution
 from studio_installer.model.wording import human_size
 from studio_installer.pipeline import outcome
@@ -24,11 +23,10 @@ from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.saving import resolution_of
 from studio_installer.pipeline.situation import Situation, gather
-from studio_installer.session import Session
 from studio_installer.util import space
 from studio_installer.util.files import (
     link_or_copy,
-    listing,
+    list_folder,
     remove_tree,
     unique_name,
     unshared_size,
@@ -36,6 +34,7 @@ from studio_installer.util.files import (
 )
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
+from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
 from studio_installer.uv.building import build_wheel
 
@@ -47,24 +46,24 @@ _CONTENTS = (
     "constraints",
     "tools",
     "rules",
-    bundle.WHEELS,
+    WHEELS,
 )
 
 
-def run(session: Session) -> dict[str, Any]:
-    folder = Path(os.path.abspath(session.options.operand or ""))
+def bundle(run: Run) -> dict[str, Any]:
+    folder = Path(os.path.abspath(run.options.operand or ""))
     if (
         (os.path.lexists(folder) and not folder.is_dir())
-        or (listing(folder) and not is_bundle(folder))
+        or (list_folder(folder) and not is_bundle(folder))
         or folder == ROOT
     ):
         raise InputError(
             f"{folder} is not empty, and is not another bundle to replace.", "Name a new folder."
         )
-    now = gather(session, None)
+    now = gather(run, None)
     planner = Planner(now)
     plan = planner.first()
-    session.report.stage("stage")
+    run.events.stage("stage")
     catalog = Catalog(
         planner.sources,
         now.tables,
@@ -73,24 +72,24 @@ def run(session: Session) -> dict[str, Any]:
     )
     sizes = fetching.download_sizes(plan.packages, planner.sources)
     whole = sum(package.size or sizes.get(package.name, 0) for package in plan.packages)
-    space.require_space([(session.cache, sum(sizes.values())), (folder, whole)])
+    space.require_space([(run.cache, sum(sizes.values())), (folder, whole)])
     draft = folder.with_name(f".{folder.name}-{unique_name()}")
     try:
-        (draft / bundle.WHEELS).mkdir(parents=True)
+        (draft / WHEELS).mkdir(parents=True)
         _copy_tools(now, catalog, draft / "tools")
         packages = in_parallel(
-            lambda p: _copy_wheel(p, plan, now, catalog, draft / bundle.WHEELS),
+            lambda p: _copy_wheel(p, plan, now, catalog, draft / WHEELS),
             plan.packages,
-            session.cancel,
+            run.cancel,
             4,
         )
         plan = plan._replace(packages=tuple(packages))
         resolution = _self_contained(planner, plan, _copy_installer(now, draft))
         write_whole(
             draft / "pylock.toml",
-            write_lock(resolution, bundle.WHEELS),
+            write_lock(resolution, WHEELS),
         )
-        write_whole(draft / BUNDLE_FILE, bundle.write_bundle(resolution))
+        write_whole(draft / BUNDLE_FILE, write_bundle(resolution))
         _put_in_place(draft, folder)
     finally:
         remove_tree(draft)
@@ -108,11 +107,9 @@ def _put_in_place(draft: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     (draft / "old").mkdir()
     if (folder / BUNDLE_FILE).exists():
-        listed = {package.filename for package in bundle.read_bundle(folder).resolution.packages}
-        for name in (
-            set(listing(folder / bundle.WHEELS)) - listed - set(listing(draft / bundle.WHEELS))
-        ):
-            link_or_copy(folder / bundle.WHEELS / name, draft / bundle.WHEELS / name)
+        listed = {package.filename for package in read_bundle(folder).resolution.packages}
+        for name in set(list_folder(folder / WHEELS)) - listed - set(list_folder(draft / WHEELS)):
+            link_or_copy(folder / WHEELS / name, draft / WHEELS / name)
     for name in reversed(_CONTENTS):
         if (folder / name).exists():
             (folder / name).rename(draft / "old" / name)
@@ -164,7 +161,7 @@ def _copy_installer(now: Situation, draft: Path) -> Request:
 
 def _copy_tools(now: Situation, catalog: Catalog, folder: Path) -> None:
     folder.mkdir()
-    cached = bootstrap.wheel_folders(now.session)
+    cached = bootstrap.wheel_folders(now.run)
 
     def copy(pin: bootstrap.Pin) -> None:
         # A pure wheel serves whichever Python starts install.py.
@@ -202,18 +199,18 @@ def _copy_tools(now: Situation, catalog: Catalog, folder: Path) -> None:
             )
         )
 
-    in_parallel(copy, bootstrap.read_pins(), now.session.cancel)
+    in_parallel(copy, bootstrap.read_pins(), now.run.cancel)
 
 
 def _copy_wheel(
-    package: Locked, plan: Plan, now: Situation, catalog: Catalog, folder: Path
-) -> Locked:
+    package: LockedPackage, plan: Plan, now: Situation, catalog: Catalog, folder: Path
+) -> LockedPackage:
     package, path = fetching.fetch(package, catalog, plan.wanted.direct + plan.wanted.constraints)
     if path is None or not package.is_wheel:
         path = build_wheel(package, path, now.python.base, catalog)
     shutil.copyfile(path, copy := folder / path.name)
     version = path.name.split("-")[1]
-    return Locked(
+    return LockedPackage(
         package.name,
         version,
         "wheel",
@@ -233,7 +230,7 @@ def _self_contained(planner: Planner, plan: Plan, request: Request) -> Resolutio
         package.name: package for package in plan.packages
     }
 
-    def pinned(needs: tuple[Need, ...]) -> tuple[Need, ...]:
+    def pinned(needs: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
         kept = [need._replace(hashes=()) for need in needs if not need.url]
         located = [(need, by_key[need.key]) for need in needs if need.url and need.key in by_key]
         return (

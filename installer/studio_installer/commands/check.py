@@ -9,15 +9,15 @@ from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation, gather
 from studio_installer.pipeline.transaction import target
-from studio_installer.session import Session
+from studio_installer.util.run import Run
 from studio_installer.venv import runlock
 from studio_installer.venv.journal import journal_path
 
 
-def run(session: Session) -> dict[str, Any]:
-    venv = target(session)
+def check(run: Run) -> dict[str, Any]:
+    venv = target(run)
     runlock.require_idle(venv)
-    now = gather(session, venv)
+    now = gather(run, venv)
     planner = Planner(now)
     problems, tolerated = outcome.problems_of(planner)
     outcome.tolerate(now, tolerated)
@@ -37,12 +37,10 @@ def run(session: Session) -> dict[str, Any]:
             problems.append(
                 Problem("outdated", None, "the request, its files or the rules have changed")
             )
-        changed_around = now.inventory.surroundings != now.state.surroundings
-        if not problems and (session.options.deep or changed_around):
+        changed_around = now.inventory.site_listing != now.state.site_listing
+        if not problems and (run.options.deep or changed_around):
             problems += _verify(now, plan)
-    repair = (
-        f"{session.program} --venv {shlex.quote(str(venv.root))}" + " --deep" * session.options.deep
-    )
+    repair = f"{run.program} --venv {shlex.quote(str(venv.root))}" + " --deep" * run.options.deep
     fields = outcome.fields_for(
         now, plan, changed=(), problems=problems, packages=None if now.state else {}
     )

@@ -4,8 +4,8 @@ from typing import Any
 
 from studio_installer.model.wording import human_size
 from studio_installer.pipeline.transaction import exclusive
-from studio_installer.session import Session
 from studio_installer.util.files import remove_tree, unshared_size
+from studio_installer.util.run import Run
 from studio_installer.uv.command import run_uv
 from studio_installer.venv import journal
 
@@ -13,18 +13,18 @@ from studio_installer.venv import journal
 _CACHES = ("wheels", "partial", "metadata", "hashes", "sources", "bytecode", "unpacked", "profiles")
 
 
-def run(session: Session) -> dict[str, Any]:
+def clean(run: Run) -> dict[str, Any]:
 
-    with exclusive(session) as venv:
+    with exclusive(run) as venv:
         kept = [venv.ours / name for name in journal.work_folders(venv)]
-        freed = unshared_size([*kept, *(session.cache / name for name in (*_CACHES, "uv"))])
+        freed = unshared_size([*kept, *(run.cache / name for name in (*_CACHES, "uv"))])
         journal.sweep(venv, None)
     # uv waits for other runs that are using its cache.
-    run_uv(session, ["cache", "clean"])
+    run_uv(run, ["cache", "clean"])
     for name in _CACHES:
-        remove_tree(session.cache / name)
+        remove_tree(run.cache / name)
     lines = [
-        f"Removed the cache in {session.cache}, and what {venv.root} kept for rollback.",
+        f"Removed the cache in {run.cache}, and what {venv.root} kept for rollback.",
         f"That freed {human_size(freed)}. Files that a venv shares with the cache stay on disk.",
     ]
     if (aside := venv.root / journal.SET_ASIDE).exists():

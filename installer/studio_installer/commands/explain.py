@@ -4,20 +4,20 @@ from typing import Any
 
 from studio_installer.model.errors import did_you_mean
 from studio_installer.model.names import normalize
-from studio_installer.model.packages import Locked
+from studio_installer.model.packages import LockedPackage
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation, gather
 from studio_installer.pipeline.transaction import target
 from studio_installer.policy import advice
-from studio_installer.session import Session
+from studio_installer.util.run import Run
 from studio_installer.venv import runlock, runtime_package
 
 
-def run(session: Session) -> dict[str, Any]:
-    venv = target(session)
+def explain(run: Run) -> dict[str, Any]:
+    venv = target(run)
     runlock.require_idle(venv)
-    now, name = gather(session, venv), normalize(session.options.operand or "")
+    now, name = gather(run, venv), normalize(run.options.operand or "")
     if now.state is None:
         plan = Planner(now).first()
     else:
@@ -37,7 +37,7 @@ def run(session: Session) -> dict[str, Any]:
     }
 
 
-def _present(package: Locked, plan: Plan, now: Situation) -> list[str]:
+def _present(package: LockedPackage, plan: Plan, now: Situation) -> list[str]:
     name, wanted = package.name, plan.wanted.without(plan.given_up)
     lines = [f"{name} {package.version}" + ("" if now.state else " would be installed")]
     if name == "torch" and plan.build and now.selection:
@@ -48,7 +48,7 @@ def _present(package: Locked, plan: Plan, now: Situation) -> list[str]:
                 now.selection.gpus,
                 now.host,
                 backend,
-                kept=plan.build.origin == "adopted",
+                kept=plan.build.provenance == "adopted",
             )
         )
         lines += advice.rejections(now.selection.rejected, plan.build)

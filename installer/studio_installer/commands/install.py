@@ -9,14 +9,14 @@ from studio_installer.pipeline.plan import Plan, tries_gpu
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import gather
 from studio_installer.pipeline.transaction import exclusive, transaction
-from studio_installer.session import Session
+from studio_installer.util.run import Run
 
 
-def run(session: Session) -> dict[str, Any]:
-    with exclusive(session) as venv:
-        planner = Planner(gather(session, venv))
+def install(run: Run) -> dict[str, Any]:
+    with exclusive(run) as venv:
+        planner = Planner(gather(run, venv))
         problems, tolerated = outcome.problems_of(planner)
-        session.report.known["problems"] = [problem._asdict() for problem in problems]
+        run.events.known["problems"] = [problem._asdict() for problem in problems]
         plan = planner.first(resolve=needs_resolution(planner, problems))
         if problems or not _is_proven(planner, plan):
             return _reconcile(planner, plan, problems)
@@ -75,11 +75,7 @@ def needs_resolution(planner: Planner, problems: list[Problem]) -> bool:
 def _is_proven(planner: Planner, plan: Plan) -> bool:
     """Whether the last verification still speaks for this plan, this venv and this hardware."""
     now, state = planner.situation, planner.situation.state
-    if (
-        state is None
-        or now.session.options.deep
-        or now.inventory.surroundings != state.surroundings
-    ):
+    if state is None or now.run.options.deep or now.inventory.site_listing != state.site_listing:
         return False
     saved = state.resolution
     if tries_gpu(plan.build, now.selection) and state.verified_archs != planner.archs:
@@ -89,7 +85,7 @@ def _is_proven(planner: Planner, plan: Plan) -> bool:
 
         if profile_records(now, plan):
             return False
-    rebuilt = now.session.options.upgrade and any(
+    rebuilt = now.run.options.upgrade and any(
         package.kind == "directory" for package in plan.packages
     )
     same_request = now.request == saved.request or dump_request(now.request) == dump_request(

@@ -8,18 +8,18 @@ from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import gather
 from studio_installer.pipeline.transaction import target
 from studio_installer.policy.wanted import specifiers
-from studio_installer.session import Session
+from studio_installer.util.run import Run
 from studio_installer.venv import runlock
 
 
-def run(session: Session) -> dict[str, Any]:
-    venv = None if session.options.host else target(session)
+def plan(run: Run) -> dict[str, Any]:
+    venv = None if run.options.host else target(run)
     if venv is not None:
         runlock.require_idle(venv)
-    now = gather(session, venv)
+    now = gather(run, venv)
     planner = Planner(now)
     problems, _ = outcome.problems_of(planner)
-    if session.options.no_resolve:
+    if run.options.no_resolve:
         plan = planner.unresolved()
         packages = {
             **({"torch": f"=={plan.build.version}"} if plan.build else {}),
@@ -35,10 +35,10 @@ def run(session: Session) -> dict[str, Any]:
     changes = pending_changes(now, plan, now.inventory, origins_of(now))
     dists = now.inventory.dists
     if added := [f"{p.name} {p.version}".strip() for p in changes.install if p.name not in dists]:
-        session.report.decision("change", f"Install: {', '.join(added)}")
-    for verb, names in (("Mend", changes.mend), ("Remove", changes.remove)):
+        run.events.decision("change", f"Install: {', '.join(added)}")
+    for verb, names in (("Mend", changes.repair), ("Remove", changes.remove)):
         if names:
-            session.report.decision("change", f"{verb}: {', '.join(sorted(names))}")
+            run.events.decision("change", f"{verb}: {', '.join(sorted(names))}")
     if changes.install:
         from studio_installer.index.fetching import download_sizes
 

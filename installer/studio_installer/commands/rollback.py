@@ -4,7 +4,7 @@ from typing import Any
 
 from studio_installer.model.errors import InputError
 from studio_installer.model.layout import LOCK_FILE, MANIFEST_FILE, STATE_FILES
-from studio_installer.model.packages import Locked
+from studio_installer.model.packages import LockedPackage
 from studio_installer.model.requirements import Wanted
 from studio_installer.model.state import Generation
 from studio_installer.pipeline import outcome, saving, verification
@@ -14,13 +14,13 @@ from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.proving import Proof
 from studio_installer.pipeline.situation import gather
 from studio_installer.pipeline.transaction import exclusive, transaction
-from studio_installer.session import Session
+from studio_installer.util.run import Run
 from studio_installer.venv import generations, journal
 
 
-def run(session: Session) -> dict[str, Any]:
-    with exclusive(session) as venv:
-        now = gather(session, venv)
+def rollback(run: Run) -> dict[str, Any]:
+    with exclusive(run) as venv:
+        now = gather(run, venv)
         previous = generations.load(venv, now.state and now.state.previous)
         if previous is None:
             message = f"{venv.root} has no earlier versions to go back to."
@@ -47,7 +47,7 @@ def _restore(planner: Planner, bench: Workbench, previous: Generation) -> tuple[
     locked = {package.name for package in state.resolution.packages} if state else set()
     # What the change removed of the user's own goes back too.
     theirs = tuple(
-        Locked(name, kept.dist.version, "adopted")
+        LockedPackage(name, kept.dist.version, "adopted")
         for name, kept in previous.kept.items()
         if name not in locked and (state is None or name not in now.inventory.dists)
     )

@@ -56,5 +56,5 @@ def _located(resolution: Resolution, folder: Path) -> Resolution:
     )
     build = resolution.build
     if build is not None:
-        build = build._replace(origin="configured", source=wheels.as_uri())
+        build = build._replace(provenance="configured", source=wheels.as_uri())
     return resolution._replace(packages=packages, request=request, build=build)

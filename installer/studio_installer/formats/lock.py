@@ -13,7 +13,7 @@ from studio_installer.formats.fields import Fields, check_format
 from studio_installer.formats.request import dump_request, parse_request
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.markers import SYSTEMS
-from studio_installer.model.packages import Locked
+from studio_installer.model.packages import LockedPackage
 from studio_installer.model.request import Request
 from studio_installer.model.state import Resolution
 from studio_installer.model.urls import local_path
@@ -77,7 +77,7 @@ def lock_text(lock: pylock.Pylock) -> bytes:
     return tomli_w.dumps(lock.to_dict()).encode("utf-8", "backslashreplace")
 
 
-def lock_entry(package: Locked, path: str | None = None) -> pylock.Package:
+def lock_entry(package: LockedPackage, path: str | None = None) -> pylock.Package:
     """Returns a package's standard entry. `path` replaces its URL, for a copy on this machine."""
     name = canonicalize_name(package.name)
     # The standard forbids a version for a source tree, whose version can change under the lock.

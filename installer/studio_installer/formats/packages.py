@@ -5,11 +5,11 @@ from typing import Any
 
 from studio_installer.formats.fields import Fields, without_nulls
 from studio_installer.model.credentials import without_credentials
-from studio_installer.model.packages import Locked, PackageFile
+from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.torch import Build
 
 
-def dump_package(package: Locked) -> dict[str, Any]:
+def dump_package(package: LockedPackage) -> dict[str, Any]:
     """Returns the stored form of a locked package."""
     return without_nulls(
         {
@@ -31,9 +31,9 @@ def dump_package(package: Locked) -> dict[str, Any]:
     )
 
 
-def parse_package(fields: Fields) -> Locked:
+def parse_package(fields: Fields) -> LockedPackage:
     """Reads a stored locked package."""
-    return Locked(
+    return LockedPackage(
         name=fields.required("name", str),
         version=fields.required("version", str),
         kind=fields.word("kind", "wheel", "sdist", "archive", "vcs", "directory", "adopted"),
@@ -62,7 +62,7 @@ def dump_build(build: Build) -> dict[str, Any]:
             "extras": build.extras,
             "serves": build.serves,
             "on_default_index": build.on_default_index,
-            "origin": build.origin,
+            "origin": build.provenance,
             "source": build.source,
             "stands_in": build.stands_in,
             "requires": build.requires,
@@ -80,7 +80,7 @@ def parse_build(fields: Fields) -> Build:
         extras=fields.texts("extras"),
         serves=fields.texts("serves"),
         on_default_index=fields.flag("on_default_index"),
-        origin=fields.word("origin", "vendor", "configured", "adopted"),
+        provenance=fields.word("origin", "vendor", "configured", "adopted"),
         source=fields.text("source"),
         stands_in=fields.flag("stands_in"),
         requires=fields.texts("requires") if fields.has("requires") else None,

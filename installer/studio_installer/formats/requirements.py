@@ -3,10 +3,10 @@
 from typing import Any
 
 from studio_installer.formats.fields import Fields, MalformedError, checked, without_nulls
-from studio_installer.model.requirements import Inputs, Need, Wanted
+from studio_installer.model.requirements import Inputs, Requirement, Wanted
 
 
-def dump_requirement(requirement: Need) -> dict[str, Any]:
+def dump_requirement(requirement: Requirement) -> dict[str, Any]:
     """Returns the stored form of one requirement."""
     return without_nulls(
         {
@@ -25,9 +25,9 @@ def dump_requirement(requirement: Need) -> dict[str, Any]:
     )
 
 
-def parse_requirement(fields: Fields) -> Need:
+def parse_requirement(fields: Fields) -> Requirement:
     """Reads one stored requirement."""
-    return Need(
+    return Requirement(
         name=fields.required("name", str),
         origin=fields.required("origin", str),
         specifier=fields.text("specifier"),
@@ -55,7 +55,7 @@ def dump_requirements(groups: Inputs | Wanted) -> dict[str, Any]:
 def parse_requirements(fields: Fields) -> dict[str, Any]:
     """Reads the four stored groups of requirements."""
 
-    def group(key: str) -> tuple[Need, ...]:
+    def group(key: str) -> tuple[Requirement, ...]:
         return tuple(map(parse_requirement, fields.tables(key)))
 
     return {
@@ -72,7 +72,7 @@ def dump_inputs(inputs: Inputs) -> dict[str, Any]:
         **dump_requirements(inputs),
         "replaces_stack": inputs.replaces_stack,
         "index_options": inputs.index_options,
-        "favourite": inputs.favourite,
+        "favourite": inputs.preferred_variant,
         "warnings": inputs.warnings,
     }
 
@@ -83,7 +83,7 @@ def parse_inputs(fields: Fields) -> Inputs:
         **parse_requirements(fields),
         replaces_stack=fields.flag("replaces_stack"),
         index_options=tuple(map(_parse_option, fields.items("index_options", list))),
-        favourite=fields.text("favourite"),
+        preferred_variant=fields.text("favourite"),
         warnings=fields.texts("warnings"),
     )
 

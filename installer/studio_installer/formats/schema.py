@@ -1,67 +1,84 @@
-"""Parsed TOML or JSON to typed named tuples and back, with errors that name the place.
+"""Turns TOML or JSON that people wrote into named tuples, with errors that name the place.
 
-Validation libraries take longer to import than a whole healthy rerun may.
+Validation libraries word their errors for programmers, and add 30 to 50 ms to every run.
 """
 
+from collections.abc import Mapping
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, cast
 
 from studio_installer.model.errors import InputError, did_you_mean
 
 T = TypeVar("T")
-_WORDS = {str: "text in quotes", int: "a whole number", bool: "true or false"}
+Keys = Mapping[type, Mapping[str, str]]
+"""For each record type, the field that each stored key stands for."""
+_EXPECTED = {str: "text in quotes", int: "a whole number", bool: "true or false"}
 
 
-def load(kind: type[T], data: object, where: str) -> T:
-    return cast(T, _load(kind, data, where))
+def load(kind: type[T], data: object, where: str, keys: Keys | None = None) -> T:
+    """Returns `data` as a value of that type. A record not in `keys` is stored field by field."""
+    return cast(T, _load(kind, data, where, keys or {}))
 
 
-def _mismatch(where: str, expected: str, data: object) -> InputError:
-    return InputError(f"{where}: expected {expected}, found {data!r:.60}.", "Correct that value.")
-
-
-def _load(kind: Any, data: Any, where: str) -> Any:
+def _load(kind: Any, data: Any, where: str, keys: Keys) -> Any:
     if kind is Any or type(data) is kind:
         return data
-    if kind in _WORDS:
-        raise _mismatch(where, _WORDS[kind], data)
+    if kind in _EXPECTED:
+        raise _mismatch(where, _EXPECTED[kind], data)
     if hasattr(kind, "_fields"):
-        return _load_record(kind, data, where)
+        return _load_record(kind, data, where, keys)
     origin, arguments = getattr(kind, "__origin__", None), kind.__args__
     if isinstance(kind, UnionType) or origin is Union:
-        return None if data is None else _load(arguments[0], data, where)
+        return None if data is None else _load(arguments[0], data, where, keys)
     if origin is Literal:
         if data not in arguments:
             message = f"{where}: {data!r:.60} is not known."
             raise InputError(message, did_you_mean(str(data), arguments))
         return data
     if origin is dict:
-        if not isinstance(data, dict):
-            raise _mismatch(where, "a table", data)
-        return {key: _load(arguments[1], item, f"{where}.{key}") for key, item in data.items()}
+        return _load_table(arguments[1], data, where, keys)
+    return _load_list(arguments[0], data, where, keys)
+
+
+def _load_table(kind: Any, data: object, where: str, keys: Keys) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise _mismatch(where, "a table", data)
+    return {key: _load(kind, item, f"{where}.{key}", keys) for key, item in data.items()}
+
+
+def _load_list(kind: Any, data: object, where: str, keys: Keys) -> tuple[Any, ...]:
     if not isinstance(data, list):
         raise _mismatch(where, "a list", data)
-    if arguments[0] is str and all(type(item) is str for item in data):
+    if kind is str and all(type(item) is str for item in data):
         return tuple(data)
     return tuple(
-        _load(arguments[0], item, f"{where} {_label(item, number)}")
+        _load(kind, item, f"{where} {_label(item, number)}", keys)
         for number, item in enumerate(data, 1)
     )
 
 
-def _label(item: object, number: int) -> str:
-    name = (item.get("id") or item.get("name")) if isinstance(item, dict) else None
-    return f"'{name}'" if isinstance(name, str) else f"#{number}"
-
-
-def _load_record(kind: Any, data: object, where: str) -> Any:
+def _load_record(kind: Any, data: object, where: str, keys: Keys) -> Any:
     if not isinstance(data, dict):
         raise _mismatch(where, "a table", data)
-    fields = kind.__annotations__
+    field_of = keys.get(kind) or {field: field for field in kind._fields}
     for key in data:
-        if key not in fields:
-            raise InputError(f"{where}: unknown key '{key}'.", did_you_mean(key, fields))
-    for key in fields:
-        if key not in data and key not in kind._field_defaults:
+        if key not in field_of:
+            raise InputError(f"{where}: unknown key '{key}'.", did_you_mean(key, field_of))
+    values = {}
+    for key, field in field_of.items():
+        if key in data:
+            values[field] = _load(kind.__annotations__[field], data[key], f"{where}: {key}", keys)
+        elif field not in kind._field_defaults:
             raise InputError(f"{where}: '{key}' is missing.", f"Add '{key}'.")
-    return kind(**{key: _load(fields[key], item, f"{where}: {key}") for key, item in data.items()})
+    return kind(**values)
+
+
+def _label(item: object, number: int) -> str:
+    """Names a list's item by its id or name, or else by its position."""
+    if isinstance(item, dict) and isinstance(name := item.get("id") or item.get("name"), str):
+        return f"'{name}'"
+    return f"#{number}"
+
+
+def _mismatch(where: str, expected: str, data: object) -> InputError:
+    return InputError(f"{where}: expected {expected}, found {data!r:.60}.", "Correct that value.")

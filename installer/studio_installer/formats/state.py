@@ -6,7 +6,7 @@ from studio_installer.formats.envelope import unwrap, wrap
 from studio_installer.formats.fields import Fields, MalformedError, without_nulls
 from studio_installer.formats.manifest import dump_dist, parse_dist
 from studio_installer.formats.resolution import dump_resolution, parse_resolution
-from studio_installer.model.state import Generation, Kept, State
+from studio_installer.model.state import DisplacedPackage, Generation, State
 
 STATE_FORMAT = 1
 
@@ -43,10 +43,10 @@ def read_generation(raw: bytes, where: object) -> Generation:
     )
 
 
-def _parse_kept(row: list[object]) -> Kept:
+def _parse_kept(row: list[object]) -> DisplacedPackage:
     match row:
         case [str(folder), dist]:
-            return Kept(folder, parse_dist(dist))
+            return DisplacedPackage(folder, parse_dist(dist))
     raise MalformedError("a kept package is a folder and a distribution")
 
 
@@ -61,7 +61,7 @@ def _dump_state(state: State) -> dict[str, Any]:
             "verified_archs": state.verified_archs,
             "theirs": state.theirs,
             "tolerated": state.tolerated,
-            "surroundings": state.surroundings,
+            "surroundings": state.site_listing,
             "lock_checksum": state.lock_checksum,
             "previous": state.previous,
             "bundle": state.bundle,
@@ -79,7 +79,7 @@ def _parse_state(fields: Fields) -> State:
         verified_archs=fields.texts("verified_archs") if fields.has("verified_archs") else None,
         theirs=fields.texts("theirs"),
         tolerated=fields.texts("tolerated"),
-        surroundings=fields.text("surroundings"),
+        site_listing=fields.text("surroundings"),
         lock_checksum=fields.optional("lock_checksum", int) or 0,
         previous=fields.optional("previous", str),
         bundle=fields.optional("bundle", int),

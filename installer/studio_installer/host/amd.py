@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from studio_installer.host.machine import Machine
-from studio_installer.model.host import Doubt, Findings, Gpu
+from studio_installer.model.host import Detected, Doubt, Gpu
 
 _NODES = "/sys/class/kfd/kfd/topology/nodes"
 _AMD = 0x1002
@@ -23,13 +23,13 @@ def gpu_of(node: dict[str, int]) -> Gpu | None:
     return Gpu("amd", arch=arch, pci_id=f"{node.get('device_id', 0):04x}", uuid=uuid)
 
 
-def find(machine: Machine, on_bus: Sequence[Gpu]) -> Findings:
+def find(machine: Machine, on_bus: Sequence[Gpu]) -> Detected:
     numbers = sorted(int(name) for name in machine.list(_NODES) if name.isdecimal())
     nodes = [parse_properties(machine.read(f"{_NODES}/{number}/properties")) for number in numbers]
     found = [(gpu, node) for node in nodes if (gpu := gpu_of(node))]
     if not found:
         doubt = Doubt("amd", "the amdgpu driver is not loaded, or this container was given no GPU")
-        return Findings(tuple(on_bus), (doubt,) if on_bus else ())
+        return Detected(tuple(on_bus), (doubt,) if on_bus else ())
     devices = ["/dev/kfd"]
     devices += [
         f"/dev/dri/renderD{node['drm_render_minor']}"
@@ -38,4 +38,4 @@ def find(machine: Machine, on_bus: Sequence[Gpu]) -> Findings:
     ]
     closed = [path for path in devices if not machine.may_use(path)]
     doubts = tuple(Doubt("amd", f"{path}: no access") for path in closed[:1])
-    return Findings(tuple(gpu for gpu, _ in found), doubts)
+    return Detected(tuple(gpu for gpu, _ in found), doubts)

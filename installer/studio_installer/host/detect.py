@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from studio_installer.host import amd, nvidia, pci
 from studio_installer.host.machine import Machine
-from studio_installer.model.host import Doubt, Findings, Gpu, Host, Interpreter
+from studio_installer.model.host import Detected, Doubt, Gpu, Host, Interpreter
 
 
-def detect(environ: Mapping[str, str], python: Interpreter, variables: Sequence[str]) -> Host:
+def detect_host(environ: Mapping[str, str], python: Interpreter, variables: Sequence[str]) -> Host:
     machine = Machine(environ)
     env = {name: environ[name] for name in variables if name in environ}
     if sys.platform == "darwin":
@@ -38,15 +38,15 @@ def for_python(host: Host, python: Interpreter) -> Host:
     )
 
 
-def linux(machine: Machine) -> Findings:
+def linux(machine: Machine) -> Detected:
     on_bus = pci.devices(machine)
     green = nvidia.find(machine, _of("nvidia", on_bus))
     red = amd.find(machine, _of("amd", on_bus))
     gpus = (*green.gpus, *red.gpus, *_of("intel", on_bus))
-    return Findings(gpus, green.doubts + red.doubts, green.driver)
+    return Detected(gpus, green.doubts + red.doubts, green.driver)
 
 
-def through_windows(machine: Machine) -> Findings:
+def through_windows(machine: Machine) -> Detected:
     from studio_installer.host import windows
 
     # From WSL, asking Windows takes seconds, and an NVIDIA GPU would be preferred anyway.
@@ -63,7 +63,7 @@ def through_windows(machine: Machine) -> Findings:
     doubts = green.doubts
     if adapters is None and not green.gpus:
         doubts += (Doubt("", "Windows could not be asked for its display adapters"),)
-    return Findings((*green.gpus, *radeons, *_of("intel", on_bus)), doubts, green.driver)
+    return Detected((*green.gpus, *radeons, *_of("intel", on_bus)), doubts, green.driver)
 
 
 def macos(machine: Machine) -> Host:

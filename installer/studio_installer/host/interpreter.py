@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from studio_installer.host import whoami
 from studio_installer.model.host import Interpreter
+from studio_installer.util.process import run_process
 
 START_SECONDS = 30
 
@@ -22,10 +23,9 @@ def running() -> Interpreter:
 
 
 def ask(executable: str | Path, env: Mapping[str, str], *, site: bool = False) -> Answer:
-    from studio_installer.util import process
 
     flags = ["-I", "-B"] if site else ["-I", "-B", "-S"]
-    status, output = process.run(
+    status, output = run_process(
         [executable, *flags, whoami.__file__], env=env, timeout=START_SECONDS
     )
     match = re.search(rf"{whoami.MARK}([0-9a-f]+)", output)

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from studio_installer.util.files import listing
+from studio_installer.util.files import list_folder
+from studio_installer.util.process import run_process
 
 TOOL_SECONDS = 8.0
 
@@ -30,7 +31,7 @@ class Machine:
             return ""
 
     def list(self, path: str) -> list[str]:
-        return listing(self._root + path)
+        return list_folder(self._root + path)
 
     def exists(self, path: str) -> bool:
         return os.path.exists(self._root + path)
@@ -63,6 +64,5 @@ class Machine:
         return None
 
     def run(self, command: Sequence[str], seconds: float = TOOL_SECONDS) -> Output:
-        from studio_installer.util import process
 
-        return Output(*process.run(command, env=self.environ, timeout=seconds))
+        return Output(*run_process(command, env=self.environ, timeout=seconds))

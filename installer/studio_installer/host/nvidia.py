@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from studio_installer.host.machine import Machine, Output
-from studio_installer.model.host import NO_DRIVER, Doubt, Findings, Gpu
+from studio_installer.model.host import NO_DRIVER, Detected, Doubt, Gpu
 
 _FIELDS = (
     "index",
@@ -26,7 +26,7 @@ _LINUX_LIBRARIES = ("/usr/lib/wsl/lib", "/usr/local/nvidia/lib64")
 _VERSION = r"\d+\.\d+(?:\.\d+)?"
 
 
-def parse_query(text: str, fields: Sequence[str]) -> Findings:
+def parse_query(text: str, fields: Sequence[str]) -> Detected:
     """Any row may hold `[N/A]` or `ERR!`; such a value is unknown, never a default."""
     gpus, driver = [], None
     for line in text.splitlines():
@@ -41,10 +41,10 @@ def parse_query(text: str, fields: Sequence[str]) -> Findings:
         gpus.append(Gpu("nvidia", name, arch, None, pci_id and pci_id[1].lower(), uuid))
         if re.fullmatch(_VERSION, row.get("driver_version", "")):
             driver = row["driver_version"]
-    return Findings(tuple(gpus), driver=driver)
+    return Detected(tuple(gpus), driver=driver)
 
 
-def find(machine: Machine, on_bus: Sequence[Gpu], bus_driver: str | None = None) -> Findings:
+def find(machine: Machine, on_bus: Sequence[Gpu], bus_driver: str | None = None) -> Detected:
     failures = []
     for output, fields in _queries(machine, bool(on_bus)):
         found = parse_query(output.text, fields)
@@ -58,7 +58,7 @@ def find(machine: Machine, on_bus: Sequence[Gpu], bus_driver: str | None = None)
 
 def diagnose(
     gpus: tuple[Gpu, ...], driver: str | None, failures: Sequence[Output], *, wsl: bool
-) -> Findings:
+) -> Detected:
     """No tool listed a GPU. Tells a missing GPU or driver from one that cannot be asked now."""
     if any(output.status == _MISMATCH or "version mismatch" in output.text for output in failures):
         # The loaded module is the old one; the library has the version that a reboot will load.
@@ -67,14 +67,14 @@ def diagnose(
     elif any(output.status is None for output in failures):
         detail = "the NVIDIA driver did not answer in time"
     elif gpus and driver is None and not wsl:
-        return Findings(gpus, driver=NO_DRIVER)
+        return Detected(gpus, driver=NO_DRIVER)
     elif gpus:
         detail = "the NVIDIA GPU is out of reach of nvidia-smi and NVML"
     elif odd := [o for o in failures if not _means_no_gpu(o)]:
         detail = f"the NVIDIA driver did not answer properly: {odd[0].text.strip()[:200]}"
     else:
-        return Findings()
-    return Findings(gpus or (Gpu("nvidia"),), (Doubt("nvidia", detail),), driver)
+        return Detected()
+    return Detected(gpus or (Gpu("nvidia"),), (Doubt("nvidia", detail),), driver)
 
 
 def _means_no_gpu(output: Output) -> bool:

@@ -9,17 +9,17 @@ from pathlib import Path
 from studio_installer.host import interpreter
 from studio_installer.model.errors import InputError, NoTorchError
 from studio_installer.model.host import Interpreter
-from studio_installer.model.versions import numbers
-from studio_installer.session import Session
+from studio_installer.model.versions import release_numbers
+from studio_installer.util.run import Run
 
 
-def installed(session: Session) -> Iterator[Interpreter]:
+def installed(run: Run) -> Iterator[Interpreter]:
     """Newest first."""
 
     from studio_installer.uv.command import run_uv
 
     output = run_uv(
-        session, ["python", "list", "--only-installed", "--output-format=json", "--quiet"]
+        run, ["python", "list", "--only-installed", "--output-format=json", "--quiet"]
     ).output
     try:
         listed = {
@@ -28,11 +28,11 @@ def installed(session: Session) -> Iterator[Interpreter]:
     except (ValueError, KeyError):
         listed = {}
     # uv sees only the versions whose pyenv shims are switched on.
-    pyenv = Path(session.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    pyenv = Path(run.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     listed |= {str(path): path.parent.parent.name for path in pyenv.glob("versions/3*/bin/python3")}
     seen = set()
-    for path in sorted(listed, key=lambda path: numbers(listed[path]), reverse=True):
-        found = interpreter.ask(path, session.child_environment).interpreter
+    for path in sorted(listed, key=lambda path: release_numbers(listed[path]), reverse=True):
+        found = interpreter.ask(path, run.child_environment).interpreter
         if found and found.implementation == "cpython" and found.base not in seen:
             seen.add(found.base)
             yield found
@@ -49,23 +49,23 @@ def matches(python: Interpreter, wish: str) -> bool:
     )
 
 
-def find(wish: str, session: Session) -> Interpreter:
+def find(wish: str, run: Run) -> Interpreter:
     if os.path.isabs(wish):
         candidates = [wish, *(os.path.join(wish, name) for name in ("bin/python3", "python.exe"))]
         path = next(filter(os.path.isfile, candidates), wish)
-        found, noise = interpreter.ask(path, session.child_environment)
+        found, noise = interpreter.ask(path, run.child_environment)
         if found is None:
             raise InputError(
                 f"--python {wish} is not a Python that starts: {noise[-200:]}", "Check the path."
             )
         return found
-    if not numbers(wish.removeprefix("cpython-").removeprefix("python")):
+    if not release_numbers(wish.removeprefix("cpython-").removeprefix("python")):
         raise InputError(
             f"--python '{wish}' is neither a version nor a path.", "Write it like 3.12."
         )
     if matches(running := interpreter.running(), wish):
         return running
-    found = next((python for python in installed(session) if matches(python, wish)), None)
+    found = next((python for python in installed(run) if matches(python, wish)), None)
     if found is None:
         raise NoTorchError(
             f"Python {wish} is not installed.",

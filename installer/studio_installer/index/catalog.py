@@ -14,8 +14,8 @@ from studio_installer.index.settings import DEFAULT_INDEX, Source
 from studio_installer.index.sources import Sources
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Offer
-from studio_installer.model.versions import label, within
+from studio_installer.model.torch import TorchCandidate
+from studio_installer.model.versions import local_label, release_in
 from studio_installer.policy.builds import release_for
 from studio_installer.util.tasks import Once
 
@@ -35,7 +35,7 @@ class Catalog:
         self,
         sources: Sources,
         tables: Tables,
-        offer: Offer | None,
+        offer: TorchCandidate | None,
         at_hand: Iterable[PackageFile] = (),
         limits: Limits | None = None,
     ) -> None:
@@ -47,7 +47,7 @@ class Catalog:
         if offer is not None:
             build = offer.build
             # Beside a torch from the user's own sources, only a companion can need the vendor.
-            if build.origin != "configured" or self._limits.requested & tables.companions:
+            if build.provenance != "configured" or self._limits.requested & tables.companions:
                 self._vendor = sources.vendor(build.index_path)
         self.files = Once(self._files)
         self.missing: dict[str, list[Source]] = {}
@@ -61,7 +61,7 @@ class Catalog:
         return (
             source == self._vendor
             and self._offer is not None
-            and self._offer.build.origin == "vendor"
+            and self._offer.build.provenance == "vendor"
         )
 
     def names(self) -> set[str]:
@@ -108,18 +108,18 @@ class Catalog:
         build = self._offer.build
 
         def belongs(file: PackageFile) -> bool:
-            if label(file.version):
-                return label(file.version) in (label(build.version), build.variant)
+            if local_label(file.version):
+                return local_label(file.version) in (local_label(build.version), build.variant)
             beside_torch = file.source == build.source or (
                 self._vendor and file.source == self._vendor.url
             )
             return file.is_wheel and bool(beside_torch or build.on_default_index)
 
         places = [self.sources.settings.sources, (self._vendor,)]
-        for sources in places[::-1] if build.origin == "vendor" else places:
+        for sources in places[::-1] if build.provenance == "vendor" else places:
             files = list(filter(belongs, listed(sources)))
-            if files or (self._vendor in self.sources.down and build.origin == "vendor"):
-                labelled = [file for file in files if label(file.version)] or files
+            if files or (self._vendor in self.sources.down and build.provenance == "vendor"):
+                labelled = [file for file in files if local_label(file.version)] or files
                 return self._matching(name, labelled)
         return []
 
@@ -132,19 +132,19 @@ class Catalog:
             return listed(configured)
         home = (
             self._vendor
-            if build.origin != "configured"
+            if build.provenance != "configured"
             else next((s for s in configured if s.url == build.source), None)
         )
         files = listed([home])
         if name in self._limits.unbound and not exclusive:
             return self._matching(name, files + listed(configured))
-        if files or (home in self.sources.down and build.origin == "vendor"):
+        if files or (home in self.sources.down and build.provenance == "vendor"):
             return files
         if exclusive:
             return listed(
                 s
                 for s in configured
-                if s.url != DEFAULT_INDEX and (build.origin != "vendor" or not s.remote)
+                if s.url != DEFAULT_INDEX and (build.provenance != "vendor" or not s.remote)
             )
         return listed(configured)
 
@@ -152,7 +152,7 @@ class Catalog:
         """The table's release for this torch, where the sources have it."""
         assert self._offer is not None
         matches = release_for(self._offer.build.version, self._tables).matches.get(name, "")
-        return [file for file in files if within(file.version, matches)] or files
+        return [file for file in files if release_in(file.version, matches)] or files
 
     def _best_of_each_version(
         self, name: str, files: list[PackageFile]

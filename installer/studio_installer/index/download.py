@@ -14,51 +14,51 @@ from studio_installer.index.store import Store
 from studio_installer.model.errors import from_os_error
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of
-from studio_installer.session import Session
-from studio_installer.util.files import patiently
+from studio_installer.util.files import retry_if_locked
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locks import try_lock
+from studio_installer.util.run import Run
 
 Progress = Callable[[int, int | None], None]
 _SIGN_IN = "If this network has a sign-in page, open it in a browser. Then run this again."
 
 
 def download(
-    file: PackageFile, http: Http, store: Store, session: Session, progress: Progress
+    file: PackageFile, http: Http, store: Store, run: Run, progress: Progress
 ) -> PackageFile:
     partial = store.partial(file)
     partial.parent.mkdir(parents=True, exist_ok=True)
-    with _exclusively(partial.with_suffix(".lock"), session):
+    with _exclusively(partial.with_suffix(".lock"), run):
         if store.holds(file):
             return file
-        transfer = _Transfer(file, partial, http, session, progress)
+        transfer = _Transfer(file, partial, http, run, progress)
         try:
             sha256 = http.retrying(transfer.attempt, transfer.kept)
         except OSError as error:
             raise from_os_error(error, partial) from error
         target = store.path(sha256, file.filename)
         target.parent.mkdir(parents=True, exist_ok=True)
-        patiently(lambda: os.replace(partial, target))
+        retry_if_locked(lambda: os.replace(partial, target))
         partial.with_suffix(".tag").unlink(missing_ok=True)
     return file._replace(sha256=sha256, size=target.stat().st_size)
 
 
 @contextlib.contextmanager
-def _exclusively(path: Path, session: Session) -> Iterator[None]:
+def _exclusively(path: Path, run: Run) -> Iterator[None]:
     """Runs that share a cache wait for each other's download, and do not repeat it."""
     with open(path, "ab") as lock:
         while not try_lock(lock.fileno()):
-            session.check_cancelled()
+            run.check_cancelled()
             time.sleep(0.2)
         yield
 
 
 class _Transfer:
     def __init__(
-        self, file: PackageFile, path: Path, http: Http, session: Session, progress: Progress
+        self, file: PackageFile, path: Path, http: Http, run: Run, progress: Progress
     ) -> None:
         self._file, self._path, self._http = file, path, http
-        self._session, self._progress = session, progress
+        self._run, self._progress = run, progress
         self._tag = path.with_suffix(".tag")
         self._subject = f"{self._file.filename} from {host_of(file.url)}"
 
@@ -145,7 +145,7 @@ class _Transfer:
     def _copy(self, chunks: Iterator[bytes], output: BinaryIO, done: int, total: int | None) -> int:
         reported = 0.0
         for chunk in chunks:
-            self._session.check_cancelled()
+            self._run.check_cancelled()
             done += output.write(chunk)
             if time.monotonic() - reported > 0.25 and done != total:
                 reported = time.monotonic()

@@ -7,8 +7,8 @@ from pathlib import Path
 from studio_installer.index.catalog import Catalog
 from studio_installer.index.sources import Sources
 from studio_installer.model.errors import InputError, InstallError, NetworkError
-from studio_installer.model.packages import Locked, PackageFile
-from studio_installer.model.requirements import Need
+from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import local_path
 from studio_installer.model.wording import human_size
 from studio_installer.util.hashes import digest_of
@@ -19,8 +19,8 @@ _EXPANSION = 2.5
 
 
 def fetch(
-    package: Locked, catalog: Catalog, needs: Sequence[Need] = ()
-) -> tuple[Locked, Path | None]:
+    package: LockedPackage, catalog: Catalog, requirements: Sequence[Requirement] = ()
+) -> tuple[LockedPackage, Path | None]:
     """If the lock's address fails, the same file from the current sources will do."""
     if package.kind in ("vcs", "directory"):
         return package, None
@@ -33,23 +33,25 @@ def fetch(
         path, file = _checked(
             package, other._replace(sha256=package.sha256 or other.sha256), catalog.sources
         )
-    for need in needs:
-        if need.hashes and package.name == need.name:
-            algorithms = {text.partition(":")[0] for text in need.hashes}
+    for requirement in requirements:
+        if requirement.hashes and package.name == requirement.name:
+            algorithms = {text.partition(":")[0] for text in requirement.hashes}
             found = {
                 f"{name}:{file.sha256 if name == 'sha256' else digest_of(path, name).hex()}"
                 for name in algorithms
             }
-            if found.isdisjoint(need.hashes):
+            if found.isdisjoint(requirement.hashes):
                 message = (
-                    f"{need.origin}: the hash of {file.filename} is {min(found)}, which is not "
-                    "listed."
+                    f"{requirement.origin}: the hash of {file.filename} is {min(found)}, which "
+                    "is not listed."
                 )
                 raise InputError(message, "If you trust this file, add its hash there.")
     return package._replace(sha256=file.sha256, size=file.size), path
 
 
-def _checked(package: Locked, file: PackageFile, sources: Sources) -> tuple[Path, PackageFile]:
+def _checked(
+    package: LockedPackage, file: PackageFile, sources: Sources
+) -> tuple[Path, PackageFile]:
     local = local_path(file.url)
     if local is not None and not local.is_file():
         raise InputError(
@@ -66,20 +68,18 @@ def _checked(package: Locked, file: PackageFile, sources: Sources) -> tuple[Path
     return path, whole
 
 
-def download_sizes(packages: Sequence[Locked], sources: Sources) -> dict[str, int]:
+def download_sizes(packages: Sequence[LockedPackage], sources: Sources) -> dict[str, int]:
     """Of those that are not here yet. A size that the server does not tell counts as 0."""
     remote = [p for p in packages if p.filename and not sources.is_here(p.as_file())]
 
-    def size(package: Locked) -> int:
+    def size(package: LockedPackage) -> int:
         try:
             return sources.size(package.as_file()) or 0
         except InstallError:
             return 0
 
     sizes = dict(
-        zip(
-            (p.name for p in remote), in_parallel(size, remote, sources.session.cancel), strict=True
-        )
+        zip((p.name for p in remote), in_parallel(size, remote, sources.run.cancel), strict=True)
     )
     if sizes and not sources.offline:
         total = sum(sizes.values())
@@ -87,11 +87,11 @@ def download_sizes(packages: Sequence[Locked], sources: Sources) -> dict[str, in
             f"To download: {len(sizes)} {'file' if len(sizes) == 1 else 'files'}, "
             f"{human_size(total)}."
         )
-        sources.session.report.decision("download", message, bytes=total)
+        sources.run.events.decision("download", message, bytes=total)
     return sizes
 
 
-def unpacked_size(package: Locked, download: int, *, exact: bool) -> int:
+def unpacked_size(package: LockedPackage, download: int, *, exact: bool) -> int:
     path = local_path(package.url)
     if path is None or not path.is_file():
         return int((package.size or download) * _EXPANSION)

@@ -19,7 +19,7 @@ from studio_installer.index.settings import Settings
 from studio_installer.model.credentials import without_userinfo
 from studio_installer.model.errors import InputError, NetworkError
 from studio_installer.model.urls import host_of
-from studio_installer.session import Session
+from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
 
 T = TypeVar("T")
@@ -69,8 +69,8 @@ class Page(NamedTuple):
 
 
 class Http:
-    def __init__(self, session: Session, settings: Settings) -> None:
-        self._session = session
+    def __init__(self, run: Run, settings: Settings) -> None:
+        self._run = run
         self._settings = settings
         self._client = Once(self._new_client)
 
@@ -104,10 +104,10 @@ class Http:
                 if failures > (limit if error.retries is None else min(limit, error.retries)):
                     raise
                 wait = error.wait if error.wait is not None else min(0.25 * (2**failures - 1), 4.0)
-                self._session.report.log(f"{error.message} Trying again in {wait:.1f} s.")
+                self._run.events.log(f"{error.message} Trying again in {wait:.1f} s.")
                 deadline = time.monotonic() + wait
                 while time.monotonic() < deadline:
-                    self._session.check_cancelled()
+                    self._run.check_cancelled()
                     time.sleep(0.05)
 
     @contextlib.contextmanager
@@ -116,12 +116,12 @@ class Http:
     ) -> Iterator[httpx.Response]:
         """One try. We follow redirects, so each host gets its own proxy and credentials."""
         for _ in range(_MAX_REDIRECTS):
-            self._session.check_cancelled()
+            self._run.check_cancelled()
             proxy, host = proxy_for(url, self._settings), host_of(url)
             trusted = any(
                 name in self._settings.trusted_hosts for name in (host, host.rpartition(":")[0])
             )
-            secret = authorization(url, self._settings, self._session.environ)
+            secret = authorization(url, self._settings, self._run.environ)
             sent = {**headers, **({"Authorization": secret} if secret else {})}
             url = without_userinfo(url)
             client = self._client((proxy, not trusted))
@@ -173,9 +173,7 @@ class Http:
             try:
                 context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
             except OSError as error:
-                self._session.report.warning(
-                    f"The certificate bundle {path} is not usable: {error}."
-                )
+                self._run.events.warning(f"The certificate bundle {path} is not usable: {error}.")
         if client := self._settings.client_certificate:
             try:
                 context.load_cert_chain(os.path.expanduser(client), password="")

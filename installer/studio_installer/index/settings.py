@@ -96,9 +96,12 @@ def settings_for(
     mirrors = dict(entry.split("=", 1) for entry in request.index_mirrors)
     every_url = [*filter(None, (mirror, *mains)), *indexes, *links, *mirrors.values()]
     every_url += [
-        need.url
-        for need in inputs.requirements + inputs.no_deps + inputs.overrides + inputs.constraints
-        if need.url
+        requirement.url
+        for requirement in inputs.requirements
+        + inputs.no_deps
+        + inputs.overrides
+        + inputs.constraints
+        if requirement.url
     ]
     sources = [Source(_checked(link), "links") for link in links]
     sources += [Source(_checked(index).rstrip("/")) for index in indexes]

@@ -19,9 +19,9 @@ from studio_installer.model.metadata import header_values
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import host_of, local_path
-from studio_installer.session import Session
-from studio_installer.util.files import listing, write_whole
-from studio_installer.util.hashes import key_of
+from studio_installer.util.files import list_folder, write_whole
+from studio_installer.util.hashes import sha256_of_text
+from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
 
 if TYPE_CHECKING:
@@ -37,10 +37,10 @@ _SMALL_WHEEL = 1024 * 1024
 
 class Sources:
     def __init__(
-        self, session: Session, settings: Settings, host: Host, tables: Tables, *, offline: bool
+        self, run: Run, settings: Settings, host: Host, tables: Tables, *, offline: bool
     ) -> None:
-        self.session, self.settings, self.host, self.offline = session, settings, host, offline
-        self.store = Store(session.cache)
+        self.run, self.settings, self.host, self.offline = run, settings, host, offline
+        self.store = Store(run.cache)
         self.rank = WheelRanks(host)
         self.down: dict[Source, NetworkError] = {}
         """Sources that failed. They are not asked again in this run."""
@@ -62,7 +62,7 @@ class Sources:
         if mirrored := self.mirrored(index):
             return mirrored
         name, _, path = index.partition("/")
-        root = next((root for root in self._tables.index_root if root.name == name), None)
+        root = next((root for root in self._tables.index_roots if root.name == name), None)
         mirror = self.settings.torch_mirror
         if root is None or mirror == "none":
             return None
@@ -87,7 +87,7 @@ class Sources:
                 return self._files((source, name))
             except NetworkError as error:
                 self.down.setdefault(source, error)
-                self.session.report.log(f"{source} is down: {error.message}")
+                self.run.events.log(f"{source} is down: {error.message}")
         return []
 
     def names(self, source: Source) -> set[str]:
@@ -95,7 +95,7 @@ class Sources:
         if source in self.down or (source.remote and not self.offline):
             return set()
         if source.kind == "index" and not source.remote:
-            return set(listing(local_path(source.url) or ""))
+            return set(list_folder(local_path(source.url) or ""))
         return set(self._flat(source))
 
     def fetch(self, file: PackageFile) -> tuple[Path, PackageFile]:
@@ -119,7 +119,7 @@ class Sources:
     def _new_http(self, _: None) -> "Http":
         from studio_installer.index.http import Http
 
-        return Http(self.session, self.settings)
+        return Http(self.run, self.settings)
 
     def _read_files(self, key: tuple[Source, str]) -> list[PackageFile]:
         source, name = key
@@ -175,7 +175,7 @@ class Sources:
             return None
         path = self.store.path(file.sha256, file.filename)
         if self.store.hash_of(path) != file.sha256:
-            self.session.report.log(f"evicting the damaged {path}")
+            self.run.events.log(f"evicting the damaged {path}")
             path.unlink(missing_ok=True)
             return None
         file = file._replace(size=path.stat().st_size)
@@ -196,10 +196,10 @@ class Sources:
 
         def progress(done: int, total: int | None) -> None:
             self.on_bytes(file, done)
-            self.session.report.progress(file.name, done, total)
+            self.run.events.progress(file.name, done, total)
 
-        self.session.report.log(f"downloading {file.url}")
-        whole = download(file, self._http(None), self.store, self.session, progress)
+        self.run.events.log(f"downloading {file.url}")
+        whole = download(file, self._http(None), self.store, self.run, progress)
         size = self.store.path(whole.sha256 or "", whole.filename).stat().st_size
         progress(size, size)
         self.store.remember(whole)
@@ -227,12 +227,12 @@ class Sources:
         saved = self.store.metadata(file)
         with contextlib.suppress(OSError):
             digest, _, data = saved.read_bytes().partition(b"\n") if saved else (b"", b"", b"")
-            if digest.decode("latin-1") == key_of(data):
+            if digest.decode("latin-1") == sha256_of_text(data):
                 return data
         remote = None if self.offline or self.is_here(file) else self._remote_metadata(file)
         data = remote or wheel_metadata.from_local_wheel(self.fetch(file)[0])
         if saved:
-            write_whole(saved, key_of(data).encode() + b"\n" + data)
+            write_whole(saved, sha256_of_text(data).encode() + b"\n" + data)
         return data
 
     def _remote_metadata(self, file: PackageFile) -> bytes | None:
@@ -261,6 +261,6 @@ def _local_page(path: Path, source: Source) -> list[PackageFile]:
     if os.path.isfile(page) and page.suffix in (".html", ".htm"):
         with contextlib.suppress(ValueError):
             return parse_page(page.read_bytes(), "text/html", page.as_uri(), source.url)
-    paths = [path] if os.path.isfile(path) else [path / name for name in listing(path)]
+    paths = [path] if os.path.isfile(path) else [path / name for name in list_folder(path)]
     files = (package_file(each.as_uri(), each.name, source=source.url) for each in paths)
     return [file for file in files if file]

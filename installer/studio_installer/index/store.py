@@ -9,8 +9,8 @@ from studio_installer.formats.packages import read_download_note, write_download
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import DiskError
 from studio_installer.model.packages import PackageFile
-from studio_installer.util.files import listing, write_whole
-from studio_installer.util.hashes import key_of, sha256_of
+from studio_installer.util.files import list_folder, write_whole
+from studio_installer.util.hashes import sha256_of, sha256_of_text
 
 _WORTH_A_NOTE = 1 << 20
 
@@ -24,7 +24,11 @@ class Store:
         return self._cache / "wheels" / sha256[:20] / filename
 
     def partial(self, file: PackageFile) -> Path:
-        return self._cache / "partial" / (file.sha256 or key_of(without_credentials(file.url)))[:20]
+        return (
+            self._cache
+            / "partial"
+            / (file.sha256 or sha256_of_text(without_credentials(file.url)))[:20]
+        )
 
     def metadata(self, file: PackageFile) -> Path | None:
         return self._cache / "metadata" / file.sha256[:20] if file.sha256 else None
@@ -33,7 +37,7 @@ class Store:
         """Read again unless the file is untouched. On Windows ctime is no witness of that."""
         status = path.stat()
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        note = self._cache / "hashes" / key_of(str(path))[:20]
+        note = self._cache / "hashes" / sha256_of_text(str(path))[:20]
         with contextlib.suppress(OSError, ValueError):
             *seen, digest = json.loads(note.read_bytes())
             if tuple(seen) == stamp and os.name != "nt":
@@ -46,13 +50,13 @@ class Store:
 
     def remember(self, file: PackageFile) -> None:
         """Notes which source a downloaded file came from."""
-        note = self._notes(file.source or file.url) / f"{key_of(file.filename)[:20]}.json"
+        note = self._notes(file.source or file.url) / f"{sha256_of_text(file.filename)[:20]}.json"
         write_whole(note, write_download_note(file))
 
     def files_from(self, source: str) -> list[PackageFile]:
         """What this source amounts to without a network."""
         folder, files = self._notes(source), []
-        for name in listing(folder):
+        for name in list_folder(folder):
             with contextlib.suppress(OSError, ValueError):
                 file = read_download_note((folder / name).read_bytes())
                 if self.holds(file):
@@ -63,4 +67,4 @@ class Store:
         return file.sha256 is not None and self.path(file.sha256, file.filename).is_file()
 
     def _notes(self, source: str) -> Path:
-        return self._cache / "sources" / key_of(without_credentials(source))[:20]
+        return self._cache / "sources" / sha256_of_text(without_credentials(source))[:20]

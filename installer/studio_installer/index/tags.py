@@ -2,7 +2,7 @@
 
 from studio_installer.model.host import Host
 from studio_installer.model.markers import ASSUMED_GLIBC, ASSUMED_MACOS, MACHINE_NAMES, minor_of
-from studio_installer.model.versions import numbers
+from studio_installer.model.versions import release_numbers
 
 _WINDOWS_TAGS = {"x86_64": "win_amd64", "aarch64": "win_arm64", "x86": "win32"}
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
@@ -16,7 +16,7 @@ def platform_tags(host: Host) -> list[str]:
 
         version = host.os_version or ASSUMED_MACOS
         machine = MACHINE_NAMES.get(host.platform, host.arch)
-        return list(mac_platforms((numbers(version)[0], minor_of(version)), machine))
+        return list(mac_platforms((release_numbers(version)[0], minor_of(version)), machine))
     if host.musl:
         systems = [f"musllinux_1_{minor}" for minor in range(minor_of(host.musl), -1, -1)]
     else:
@@ -32,7 +32,7 @@ class WheelRanks:
     def __init__(self, host: Host) -> None:
         from packaging.tags import compatible_tags, cpython_tags
 
-        python = (numbers(host.python)[0], minor_of(host.python))
+        python = (release_numbers(host.python)[0], minor_of(host.python))
         interpreter, platforms = f"cp{python[0]}{python[1]}", platform_tags(host)
         abi = interpreter + ("t" if host.python.endswith("t") else "")
         tags = [

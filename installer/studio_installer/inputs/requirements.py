@@ -6,17 +6,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as ParsedRequirement
 
 from studio_installer.model.credentials import escape_userinfo
 from studio_installer.model.errors import InputError
 from studio_installer.model.host import Host
 from studio_installer.model.markers import marker_environment
 from studio_installer.model.names import normalize
-from studio_installer.model.requirements import Need
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import filename_of, is_url, local_path
 from studio_installer.util.files import absolute
-from studio_installer.util.hashes import key_of
+from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.text import read_text
 
 MAX_INCLUDE_DEPTH = 32
@@ -48,17 +49,17 @@ class Reader:
     """Collects what a set of files says, for one host."""
 
     def __init__(
-        self, host: Host, environ: Mapping[str, str], installed: Iterable[Need] = ()
+        self, host: Host, environ: Mapping[str, str], installed: Iterable[Requirement] = ()
     ) -> None:
         """The files and folders of `installed` needs may be gone by now."""
         self._stamps = {need.url: need.stamp for need in installed if need.url}
         self._markers = marker_environment(host)
         self._environ = environ
         self._read: set[tuple[str, bool]] = set()
-        self.constraints: list[Need] = []
+        self.constraints: list[Requirement] = []
         self.index_options: list[tuple[str, str]] = []
 
-    def requirements(self, paths: Iterable[str]) -> tuple[Need, ...]:
+    def requirements(self, paths: Iterable[str]) -> tuple[Requirement, ...]:
         self._read = {entry for entry in self._read if entry[1]}
         return tuple(need for path in paths for need in self._file(path, False, ()))
 
@@ -66,7 +67,7 @@ class Reader:
         for path in paths:
             self.constraints += list(self._file(path, True, ()))
 
-    def line(self, text: str, origin: str, folder: str = "") -> Need | None:
+    def line(self, text: str, origin: str, folder: str = "") -> Requirement | None:
         """None if its marker rules it out."""
         editable = re.match(r"(?:-e|--editable)[\s=]*", text)
         text, *options = re.split(
@@ -98,7 +99,7 @@ class Reader:
 
     def _file(
         self, path: str, constraint: bool, chain: tuple[tuple[str, str], ...]
-    ) -> Iterator[Need]:
+    ) -> Iterator[Requirement]:
         if is_url(path) and local_path(path) is None:
             where = f"{chain[-1][1]}: " if chain else ""
             raise InputError(f"{where}{path} is a URL.", "Download that file, and name the copy.")
@@ -133,7 +134,7 @@ class Reader:
 
     def _options(
         self, text: str, folder: str, constraint: bool, chain: tuple[tuple[str, str], ...]
-    ) -> Iterator[Need]:
+    ) -> Iterator[Requirement]:
         for option, value in _split_options(text, chain[-1][1]):
             if option == "--requirement":
                 yield from self._file(_beside(value, folder), constraint, chain)
@@ -197,7 +198,7 @@ def _beside(location: str, folder: str) -> str:
     return next(filter(os.path.exists, places), places[0])
 
 
-def _parse(text: str, origin: str, folder: str) -> tuple[Need, Marker | None]:
+def _parse(text: str, origin: str, folder: str) -> tuple[Requirement, Marker | None]:
     named = re.match(r"[\w.-]+\s*(\[[^\]]*\])?\s*@", text)
     head, _, marker = re.sub(r"\s+;|;\s+", "\0", text, count=1).partition("\0")
     bare, extras = re.fullmatch(r"(?s)(.*?)(?:\[([\w\s,.-]*)\])?", _unquoted(head.strip())).groups()  # type: ignore[union-attr]
@@ -208,9 +209,9 @@ def _parse(text: str, origin: str, folder: str) -> tuple[Need, Marker | None]:
         or re.match(r"[^;<>=!]*[/\\]", bare)
     )
     if named:
-        requirement = Requirement(named[0].rstrip("@"))
+        parsed = ParsedRequirement(named[0].rstrip("@"))
         url = _as_url(head[named.end() :].strip(), folder)
-        name, wanted_extras = requirement.name, requirement.extras
+        name, wanted_extras = parsed.name, parsed.extras
     elif located:
         url, egg = _as_url(bare, folder), re.search(r"[#&]egg=([\w.-]+)(?:\[(.*?)\])?", bare)
         wheel = filename_of(url).endswith(".whl")
@@ -221,17 +222,17 @@ def _parse(text: str, origin: str, folder: str) -> tuple[Need, Marker | None]:
             if extra.strip()
         }
     else:
-        requirement = Requirement(text)
-        need = Need(
-            normalize(requirement.name),
+        parsed = ParsedRequirement(text)
+        need = Requirement(
+            normalize(parsed.name),
             origin,
-            str(requirement.specifier),
-            tuple(sorted(requirement.extras)),
+            str(parsed.specifier),
+            tuple(sorted(parsed.extras)),
         )
-        return need, requirement.marker
+        return need, parsed.marker
     if filename_of(url).endswith(".whl") and filename_of(url).count("-") not in (4, 5):
         raise InvalidRequirement("that is not the name of a wheel")
-    return Need(normalize(name), origin, "", tuple(sorted(wanted_extras)), url), Marker(
+    return Requirement(normalize(name), origin, "", tuple(sorted(wanted_extras)), url), Marker(
         marker
     ) if marker else None
 
@@ -251,7 +252,7 @@ def _stamp(path: Path) -> str:
     if path.is_file():
         return f"{path.stat().st_size} {path.stat().st_mtime_ns}"
     files = (path / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))
-    return key_of(b"".join(file.read_bytes() for file in files if file.is_file()))[:16]
+    return sha256_of_text(b"".join(file.read_bytes() for file in files if file.is_file()))[:16]
 
 
 def _hashes(options: list[str], origin: str) -> tuple[str, ...]:

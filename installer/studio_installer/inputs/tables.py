@@ -5,14 +5,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from studio_installer.formats import schema
-from studio_installer.formats.fields import check_format
+from studio_installer.formats.tables import key_of_table, parse_tables
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import normalize
-from studio_installer.model.tables import CONSTRAINTS_FORMAT, Rule, Tables
-from studio_installer.model.versions import is_range, numbers
+from studio_installer.model.tables import Rule, Tables
+from studio_installer.model.versions import is_range, release_numbers
 from studio_installer.policy import conditions
-from studio_installer.util.files import listing
+from studio_installer.util.files import list_folder
 from studio_installer.util.text import read_text
 
 _NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
@@ -23,14 +22,14 @@ def load_tables(shipped: Sequence[Path], users: Sequence[str] = ()) -> Tables:
     tables = Tables()
     for folder in shipped:
         for path in _toml_files(folder):
-            tables = _overlay(tables, _read(path), path)
+            tables = _overlay(tables, parse_tables(parse_toml(path), path), path)
     for location in map(Path, users):
         if not location.exists():
             raise InputError(
                 f"--rules {location} does not exist.", "Check the path, or use --reset."
             )
         for path in _toml_files(location) if location.is_dir() else [location]:
-            layer = _read(path)
+            layer = parse_tables(parse_toml(path), path)
             tables = _overlay(tables, layer, path)
             validate(layer, tables, path)
     return tables
@@ -40,14 +39,16 @@ def files_of(location: Path, tables: Tables) -> dict[str, Path]:
     """What a copy of a user's rules must hold, by relative name."""
     folder = location if location.is_dir() else location.parent
     scripts = [
-        path for smoke in tables.smoke if (path := Path(smoke.script)).is_relative_to(folder)
+        path for smoke in tables.smokes if (path := Path(smoke.script)).is_relative_to(folder)
     ]
     files = _toml_files(folder) if location.is_dir() else [location]
     return {path.relative_to(folder).as_posix(): path for path in files + scripts}
 
 
 def _toml_files(folder: Path) -> list[Path]:
-    names = [name for name in listing(folder) if name.lower().endswith(".toml") and name[0] != "."]
+    names = [
+        name for name in list_folder(folder) if name.lower().endswith(".toml") and name[0] != "."
+    ]
     return [folder / name for name in names]
 
 
@@ -63,27 +64,17 @@ def parse_toml(path: Path) -> dict[str, Any]:
         raise InputError(message, "Flatten it.") from error
 
 
-def _read(path: Path) -> Tables:
-    data = parse_toml(path)
-    check_format(data, CONSTRAINTS_FORMAT, path)
-    layer = schema.load(Tables, data, str(path))
-    return layer._replace(
-        package=tuple(row._replace(name=normalize(row.name)) for row in layer.package),
-        smoke=tuple(row._replace(script=str(path.parent / row.script)) for row in layer.smoke),
-    )
-
-
 def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
     merged: dict[str, Any] = {
         # The first row that fits a GPU wins, so a user's rows go first.
-        "gpu": above.gpu + below.gpu,
+        "gpus": above.gpus + below.gpus,
         "unaudited": below.unaudited + above.unaudited,
         "not_installable": below.not_installable + above.not_installable,
     }
     for table in Tables._fields:
-        if table != "format" and table not in merged and getattr(above, table):
+        if table not in merged and getattr(above, table):
             merged[table] = _merge_rows(
-                getattr(below, table), getattr(above, table), f"{path}: {table}"
+                getattr(below, table), getattr(above, table), f"{path}: {key_of_table(table)}"
             )
     return below._replace(**merged)
 
@@ -106,21 +97,21 @@ def _merge_rows(below: Iterable[Any], above: Iterable[Any], where: str) -> tuple
 
 
 def validate(layer: Tables, whole: Tables, path: Path) -> None:
-    for rule in layer.rule:
+    for rule in layer.rules:
         if rule.enabled:
             _validate_rule(rule, f"{path}: rule '{rule.id}'")
-    for package in layer.package:
+    for package in layer.packages:
         where = f"{path}: package '{package.name}'"
         conditions.validate(package.when, where)
         _validate_requirement(package.name + package.version, where)
         _require(is_range(package.version), where, f"'{package.version}' is no version range")
-    for option in layer.compile_option:
+    for option in layer.compile_options:
         conditions.validate(option.when, f"{path}: compile_option '{option.id}'")
-    for smoke in layer.smoke:
+    for smoke in layer.smokes:
         found = not smoke.enabled or Path(smoke.script).is_file()
         _require(found, f"{path}: smoke '{smoke.id}'", f"{smoke.script} is not a file")
-    patterns = [cause.pattern for cause in layer.cause] + [row.names for row in layer.gpu]
-    for pattern in patterns + [backend.labels for backend in layer.backend]:
+    patterns = [cause.pattern for cause in layer.causes] + [row.names for row in layer.gpus]
+    for pattern in patterns + [backend.labels for backend in layer.backends]:
         try:
             re.compile(pattern or "")
         except re.error as error:
@@ -129,17 +120,17 @@ def validate(layer: Tables, whole: Tables, path: Path) -> None:
 
 
 def _validate_builds(layer: Tables, whole: Tables, path: Path) -> None:
-    ranges = [text for row in layer.release for text in (row.python, row.free_threaded)]
-    for release in layer.release:
-        valid = release.versions and all(map(numbers, (release.series, *release.versions)))
+    ranges = [text for row in layer.releases for text in (row.python, row.free_threaded)]
+    for release in layer.releases:
+        valid = release.versions and all(map(release_numbers, (release.series, *release.versions)))
         _require(bool(valid), f"{path}: release '{release.series}'", "it needs versions, with dots")
-    for variant in (variant for variant in layer.variant if variant.enabled):
+    for variant in (variant for variant in layer.variants if variant.enabled):
         where = f"{path}: variant '{variant.name}'"
-        _require(variant.backend in [row.name for row in whole.backend], where, "unknown backend")
+        _require(variant.backend in [row.name for row in whole.backends], where, "unknown backend")
         for index in filter(
             None, (variant.index_path, *(row.index_path for row in variant.builds))
         ):
-            known = index.partition("/")[0] in [root.name for root in whole.index_root]
+            known = index.partition("/")[0] in [root.name for root in whole.index_roots]
             _require(known, where, f"the index '{index}' starts with no index_root's name")
         ranges += [
             text for row in variant.builds for text in (row.torch, row.python, row.default_index)
@@ -167,10 +158,13 @@ def _validate_rule(rule: Rule, where: str) -> None:
 
 
 def _validate_requirement(line: str, where: str) -> None:
-    from packaging.requirements import InvalidRequirement, Requirement
+    from packaging.requirements import InvalidRequirement
+    from packaging.requirements import Requirement as ParsedRequirement
 
     try:
-        _require(Requirement(line).marker is None, where, f"'{line}' has a marker; use `when`")
+        _require(
+            ParsedRequirement(line).marker is None, where, f"'{line}' has a marker; use `when`"
+        )
     except InvalidRequirement:
         _require(False, where, f"'{line}' is not a requirement")
 

@@ -50,7 +50,7 @@ class Host(NamedTuple):
         return ".".join(self.python.rstrip("t").split(".")[:2])
 
 
-class Findings(NamedTuple):
+class Detected(NamedTuple):
     """What one vendor's sources showed."""
 
     gpus: tuple[Gpu, ...] = ()

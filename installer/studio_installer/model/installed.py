@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 from studio_installer.model.host import Interpreter
 
-Entry = Sequence[Any]
+FileRecord = Sequence[Any]
 """Size, modification time, hash and mode. A RECORD knows no time or mode; None is unknown."""
 
 
-UNKNOWN: Entry = (None, None, None, None)
+UNKNOWN_FILE: FileRecord = (None, None, None, None)
 
 
 class Dist(NamedTuple):
     name: str
     version: str
     info: str
-    files: dict[str, Entry]
+    files: dict[str, FileRecord]
 
     @property
     def has_record(self) -> bool:
@@ -41,12 +41,12 @@ class Inventory(NamedTuple):
     contested: dict[str, set[str]] = {}
     """Shared paths that hold another owner's content."""
     stale: tuple[Dist, ...] = ()
-    litter: tuple[str, ...] = ()
+    to_delete: tuple[str, ...] = ()
     """Worthless: pip's leftovers and bad bytecode."""
-    intruders: tuple[str, ...] = ()
+    to_set_aside: tuple[str, ...] = ()
     """Harmful, but not ours to delete."""
     problems: tuple[Problem, ...] = ()
-    surroundings: str = ""
+    site_listing: str = ""
     touched: bool = False
     folders: tuple[str, ...] = ()
 
@@ -55,11 +55,11 @@ class Manifest(NamedTuple):
     """Each file as it was at commit: a better witness than a RECORD that may itself be damaged."""
 
     dists: dict[str, Dist]
-    bytecode: dict[str, Entry]
+    bytecode: dict[str, FileRecord]
     written_ns: int
 
 
-class Skeleton(NamedTuple):
+class Scaffold(NamedTuple):
     python: Interpreter | None
     """None if the venv has no Python that starts."""
     problems: tuple[Problem, ...] = ()

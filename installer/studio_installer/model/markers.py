@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from studio_installer.model.host import Host
-from studio_installer.model.versions import numbers
+from studio_installer.model.versions import release_numbers
 
 
 class System(NamedTuple):
@@ -52,4 +52,4 @@ ASSUMED_GLIBC, ASSUMED_MACOS = "2.28", "15"
 
 
 def minor_of(version: str) -> int:
-    return (*numbers(version), 0, 0)[1]
+    return (*release_numbers(version), 0, 0)[1]

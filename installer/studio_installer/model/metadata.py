@@ -9,7 +9,7 @@ from studio_installer.model.markers import marker_environment
 from studio_installer.model.names import requirement_name
 
 if TYPE_CHECKING:
-    from packaging.requirements import Requirement
+    from packaging.requirements import Requirement as ParsedRequirement
 
 
 def header_values(metadata: bytes, field: str) -> list[str]:
@@ -29,14 +29,14 @@ def requirement_names(metadata: bytes) -> tuple[str, ...]:
     )
 
 
-def active_requirements(metadata: bytes, host: Host) -> "Iterator[Requirement]":
-    from packaging.requirements import Requirement
+def active_requirements(metadata: bytes, host: Host) -> "Iterator[ParsedRequirement]":
+    from packaging.requirements import Requirement as ParsedRequirement
 
     environment = marker_environment(host)
     for line in header_values(metadata, "Requires-Dist"):
         try:
-            requirement = Requirement(line)
-            if requirement.marker is None or requirement.marker.evaluate(environment):
-                yield requirement
+            parsed = ParsedRequirement(line)
+            if parsed.marker is None or parsed.marker.evaluate(environment):
+                yield parsed
         except (ValueError, KeyError):
             continue

@@ -20,7 +20,7 @@ class PackageFile(NamedTuple):
         return self.filename.endswith(".whl")
 
 
-class Locked(NamedTuple):
+class LockedPackage(NamedTuple):
     name: str
     version: str
     kind: Literal["wheel", "sdist", "archive", "vcs", "directory", "adopted"]

@@ -31,7 +31,7 @@ class Request(NamedTuple):
     """From a profile: PREFIX=URL for the vendor indexes below PREFIX, or *=URL for one index."""
 
 
-class Options(NamedTuple):
+class RunOptions(NamedTuple):
     command: str = "install"
     operand: str | None = None
     given: dict[str, Any] = {}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from studio_installer.model.credentials import without_credentials
 
 
-class Need(NamedTuple):
+class Requirement(NamedTuple):
     name: str
     """Normalized; empty for a URL or folder whose name only a build can tell."""
     origin: str
@@ -41,13 +41,13 @@ class Need(NamedTuple):
 class Inputs(NamedTuple):
     """The user's files, or a profile's, with markers already applied."""
 
-    requirements: tuple[Need, ...] = ()
-    constraints: tuple[Need, ...] = ()
-    overrides: tuple[Need, ...] = ()
-    no_deps: tuple[Need, ...] = ()
+    requirements: tuple[Requirement, ...] = ()
+    constraints: tuple[Requirement, ...] = ()
+    overrides: tuple[Requirement, ...] = ()
+    no_deps: tuple[Requirement, ...] = ()
     replaces_stack: bool = False
     index_options: tuple[tuple[str, str], ...] = ()
-    favourite: str = ""
+    preferred_variant: str = ""
     warnings: tuple[str, ...] = ()
 
 
@@ -59,17 +59,17 @@ class Skip(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    requirements: tuple[Need, ...] = ()
-    constraints: tuple[Need, ...] = ()
-    overrides: tuple[Need, ...] = ()
-    no_deps: tuple[Need, ...] = ()
+    requirements: tuple[Requirement, ...] = ()
+    constraints: tuple[Requirement, ...] = ()
+    overrides: tuple[Requirement, ...] = ()
+    no_deps: tuple[Requirement, ...] = ()
     skips: tuple[Skip, ...] = ()
-    swaps: dict[str, Need] = {}
+    swaps: dict[str, Requirement] = {}
     env: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
 
     @property
-    def direct(self) -> tuple[Need, ...]:
+    def direct(self) -> tuple[Requirement, ...]:
         return self.requirements + self.no_deps
 
     def fingerprint(self) -> tuple[str, ...]:
@@ -90,7 +90,7 @@ class Wanted(NamedTuple):
     def without(self, keys: Iterable[str]) -> "Wanted":
         gone = set(keys)
 
-        def kept(needs: tuple[Need, ...]) -> tuple[Need, ...]:
+        def kept(needs: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
             return tuple(need for need in needs if not (need.optional and need.key in gone))
 
         return self._replace(

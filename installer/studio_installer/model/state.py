@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from studio_installer.model.installed import Dist
-from studio_installer.model.packages import Locked
+from studio_installer.model.packages import LockedPackage
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs, Wanted
 from studio_installer.model.torch import Build
@@ -16,7 +16,7 @@ class Resolution(NamedTuple):
     request: Request
     inputs: Inputs
     wanted: Wanted
-    packages: tuple[Locked, ...]
+    packages: tuple[LockedPackage, ...]
     python: str
     platform: str
     build: Build | None = None
@@ -38,7 +38,7 @@ class State(NamedTuple):
     """Locked packages that were here before us, and so are never removed as unneeded."""
     tolerated: tuple[str, ...] = ()
     """Problems of the user's own packages that a repair could not mend."""
-    surroundings: str = ""
+    site_listing: str = ""
     lock_checksum: int = 0
     previous: str | None = None
     bundle: int | None = None
@@ -51,7 +51,7 @@ class Saved(NamedTuple):
     damaged: tuple[str, ...]
 
 
-class Kept(NamedTuple):
+class DisplacedPackage(NamedTuple):
     folder: str
     dist: Dist
 
@@ -59,7 +59,7 @@ class Kept(NamedTuple):
 class Generation(NamedTuple):
     state: State | None
     """None for the venv as we found it, before we adopted it."""
-    kept: dict[str, Kept]
+    kept: dict[str, DisplacedPackage]
     added: tuple[str, ...]
 
 

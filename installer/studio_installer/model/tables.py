@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-CONSTRAINTS_FORMAT = 1
 Condition = dict[str, Any]
 
 
@@ -25,7 +24,7 @@ class Smoke(NamedTuple):
     enabled: bool = True
 
 
-class Index(NamedTuple):
+class IndexRoot(NamedTuple):
     name: str
     url: str
     mirror_path: str = ""
@@ -52,7 +51,7 @@ class Backend(NamedTuple):
     needs_driver: bool = False
     driver_help: str = ""
     libraries: str | None = None
-    disguises: tuple[str, ...] = ()
+    override_variables: tuple[str, ...] = ()
 
 
 class Release(NamedTuple):
@@ -92,7 +91,7 @@ class Variant(NamedTuple):
     enabled: bool = True
 
 
-class Arch(NamedTuple):
+class ArchRow(NamedTuple):
     name: str
     exact: bool = False
     exact_before_toolkit: str | None = None
@@ -151,36 +150,35 @@ class Cause(NamedTuple):
 class Tables(NamedTuple):
     """One file, or all of them laid over each other."""
 
-    format: int = CONSTRAINTS_FORMAT
-    package: tuple[Package, ...] = ()
+    packages: tuple[Package, ...] = ()
     not_installable: tuple[str, ...] = ()
     unaudited: tuple[str, ...] = ()
-    smoke: tuple[Smoke, ...] = ()
-    index_root: tuple[Index, ...] = ()
-    backend: tuple[Backend, ...] = ()
-    release: tuple[Release, ...] = ()
-    variant: tuple[Variant, ...] = ()
-    arch: tuple[Arch, ...] = ()
-    gpu: tuple[GpuRow, ...] = ()
-    rule: tuple[Rule, ...] = ()
-    compile_option: tuple[CompileOption, ...] = ()
-    cause: tuple[Cause, ...] = ()
+    smokes: tuple[Smoke, ...] = ()
+    index_roots: tuple[IndexRoot, ...] = ()
+    backends: tuple[Backend, ...] = ()
+    releases: tuple[Release, ...] = ()
+    variants: tuple[Variant, ...] = ()
+    archs: tuple[ArchRow, ...] = ()
+    gpus: tuple[GpuRow, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    compile_options: tuple[CompileOption, ...] = ()
+    causes: tuple[Cause, ...] = ()
 
     def backend_named(self, name: str) -> Backend:
-        return next(backend for backend in self.backend if backend.name == name)
+        return next(backend for backend in self.backends if backend.name == name)
 
     def variant_named(self, name: str) -> Variant | None:
-        return next((variant for variant in self.variant if variant.name == name), None)
+        return next((variant for variant in self.variants if variant.name == name), None)
 
     def package_named(self, name: str) -> Package | None:
-        return next((package for package in self.package if package.name == name), None)
+        return next((package for package in self.packages if package.name == name), None)
 
     @property
     def companions(self) -> frozenset[str]:
-        return frozenset(package.name for package in self.package if package.companion)
+        return frozenset(package.name for package in self.packages if package.companion)
 
     @property
     def mask_variables(self) -> list[str]:
-        masks = [mask for backend in self.backend for mask in backend.masks]
+        masks = [mask for backend in self.backends for mask in backend.masks]
         orders = [(mask.fastest_first_unless or "").partition("=")[0] for mask in masks]
         return sorted({name for mask in masks for name in mask.variables} | set(orders) - {""})

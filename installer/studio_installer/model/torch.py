@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from studio_installer.model.errors import NoTorchError
 from studio_installer.model.host import Gpu
 from studio_installer.model.packages import PackageFile
-from studio_installer.model.versions import label
+from studio_installer.model.versions import local_label
 
 
 class Build(NamedTuple):
@@ -18,7 +18,7 @@ class Build(NamedTuple):
     extras: tuple[str, ...] = ()
     serves: tuple[str, ...] = ()
     on_default_index: bool = False
-    origin: Literal["vendor", "configured", "adopted"] = "vendor"
+    provenance: Literal["vendor", "configured", "adopted"] = "vendor"
     source: str = ""
     stands_in: bool = False
     """A GPU wheel on a host with no GPU, for want of a CPU one."""
@@ -26,7 +26,7 @@ class Build(NamedTuple):
 
     @property
     def shown_variant(self) -> str:
-        return label(self.version) or self.backend
+        return local_label(self.version) or self.backend
 
 
 class Obstacle(NamedTuple):
@@ -40,18 +40,18 @@ class Verdict(NamedTuple):
     obstacles: tuple[Obstacle, ...]
 
 
-class Wishes(NamedTuple):
+class TorchConstraints(NamedTuple):
     backend: str = "auto"
     """A backend or a variant."""
     torch: str = ""
     archs: tuple[str, ...] = ()
-    favourite: str = ""
+    preferred_variant: str = ""
     """A variant that wins if it is usable, as one named in a freeze."""
 
 
 class Selection(NamedTuple):
     backend: str
-    wishes: Wishes
+    constraints: TorchConstraints
     archs: tuple[str, ...] = ()
     gpus: tuple[Gpu, ...] = ()
     builds: tuple[Build, ...] = ()
@@ -61,7 +61,7 @@ class Selection(NamedTuple):
     refusal: NoTorchError | None = None
 
 
-class Offer(NamedTuple):
+class TorchCandidate(NamedTuple):
     build: Build
     file: PackageFile | None
     """None for the torch that is installed already."""

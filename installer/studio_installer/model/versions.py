@@ -4,7 +4,7 @@ import operator
 import re
 from functools import lru_cache
 
-Numbers = tuple[int, ...]
+ReleaseNumbers = tuple[int, ...]
 
 _CLAUSE = re.compile(
     r"\s*(===?|!=|~=|<=?|>=?)\s*v?(\d{1,18}(?:\.\d{1,18})*)(?!\d)(\.\*|[\w.+-]*)\s*"
@@ -16,37 +16,37 @@ def is_range(text: str) -> bool:
     return not text or all(_CLAUSE.fullmatch(clause) for clause in text.split(","))
 
 
-def within(version: str, allowed: str) -> bool:
-    return not allowed or _within(version, allowed)
+def release_in(version: str, allowed: str) -> bool:
+    return not allowed or _release_in(version, allowed)
 
 
 @lru_cache(maxsize=4096)
-def _within(version: str, allowed: str) -> bool:
-    release = numbers(version)
+def _release_in(version: str, allowed: str) -> bool:
+    release = release_numbers(version)
     return all(_holds(release, clause) for clause in allowed.split(",") if clause.strip())
 
 
-def _holds(release: Numbers, clause: str) -> bool:
+def _holds(release: ReleaseNumbers, clause: str) -> bool:
     match = _CLAUSE.fullmatch(clause)
     if match is None:
         return False
     sign, bound, suffix = match.groups()
     if sign in _COMPARE:
-        return bool(_COMPARE[sign](release, numbers(bound)))
+        return bool(_COMPARE[sign](release, release_numbers(bound)))
     parts = tuple(map(int, bound.split(".")))
     padded = release + (0,) * len(parts)
     if sign == "~=":
-        return release >= numbers(bound) and padded[: len(parts) - 1] == parts[:-1]
-    equal = padded[: len(parts)] == parts if suffix == ".*" else release == numbers(bound)
+        return release >= release_numbers(bound) and padded[: len(parts) - 1] == parts[:-1]
+    equal = padded[: len(parts)] == parts if suffix == ".*" else release == release_numbers(bound)
     return equal != (sign == "!=")
 
 
 def mentioned(allowed: str) -> list[str]:
     """The versions that a range names and admits."""
-    return [match[2] for match in _CLAUSE.finditer(allowed) if within(match[2], allowed)]
+    return [match[2] for match in _CLAUSE.finditer(allowed) if release_in(match[2], allowed)]
 
 
-def numbers(version: str) -> Numbers:
+def release_numbers(version: str) -> ReleaseNumbers:
     """The release alone, without trailing zeros: `2.8.0a0+git1` is (2, 8)."""
     match = re.match(r"\d{1,18}(?:\.\d{1,18})*", version)
     parts = [int(part) for part in match[0].split(".")] if match else []
@@ -55,11 +55,11 @@ def numbers(version: str) -> Numbers:
     return tuple(parts)
 
 
-def label(version: str) -> str:
+def local_label(version: str) -> str:
     return version.partition("+")[2]
 
 
-def public(version: str) -> str:
+def public_version(version: str) -> str:
     return version.partition("+")[0]
 
 

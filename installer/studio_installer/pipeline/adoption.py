@@ -6,7 +6,7 @@ from typing import Any
 from studio_installer.model.installed import Dist
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
-from studio_installer.model.versions import label
+from studio_installer.model.versions import local_label
 from studio_installer.pipeline import verification
 from studio_installer.pipeline.situation import Situation
 from studio_installer.policy.builds import backend_of_label, nearest_row
@@ -20,7 +20,7 @@ _MARKS = {"hip": "rocm", "cuda": "cuda", "xpu": "xpu"}
 def declared(version_file: str, metadata_version: str, tables: Tables) -> tuple[str | None, str]:
     """The backend and variant in torch/version.py, which holds only literals."""
     values = dict(re.findall(r"""(?m)^(\w+)\b[^=\n]*=\s*['"]([^'"]+)['"]""", version_file))
-    variant = label(metadata_version) or label(values.get("__version__", ""))
+    variant = local_label(metadata_version) or local_label(values.get("__version__", ""))
     marked = next((backend for name, backend in _MARKS.items() if name in values), None)
     return marked or backend_of_label(variant, tables), variant
 
@@ -53,7 +53,7 @@ def installed_build(situation: Situation, dist: Dist) -> Build:
         index_path=variant.index_path if variant and not variant.families else "",
         extras=tuple(extra for extra in extras if extra in installed),
         on_default_index=default is not None and default.name == name,
-        origin="adopted",
+        provenance="adopted",
         requires=requirement_names(read_metadata(root, dist)),
     )
 
@@ -66,13 +66,13 @@ def adopt(situation: Situation) -> tuple[Build, dict[str, Any]] | None:
     build, inventory = installed_build(situation, dist), situation.inventory
     if (
         "torch" in inventory.damaged
-        or situation.skeleton.rebuild
-        or situation.skeleton.fatal_hooks
-        or situation.session.options.no_resolve
+        or situation.scaffold.rebuild
+        or situation.scaffold.fatal_hooks
+        or situation.run.options.no_resolve
     ):
         return build, {}
     target = verification.target_for(situation, build, {}, read_only=True)
-    findings = run_steps(situation.session, target, verification.TORCH_STEPS)
+    findings = run_steps(situation.run, target, verification.TORCH_STEPS)
     observed = verification.runtime_facts(findings.facts, build, situation.tables)
     build = build._replace(backend=observed.get("torch.backend") or build.backend)
     failure = next(iter(findings.failures), None)
@@ -85,7 +85,7 @@ def adopt(situation: Situation) -> tuple[Build, dict[str, Any]] | None:
         and not failure.timed_out
         and verification.cause_of(failure, situation) is None
     ):
-        situation.session.report.warning(
+        situation.run.events.warning(
             f"The installed torch {build.version} cannot compute here, and is replaced: "
             f"{failure.error}"
         )

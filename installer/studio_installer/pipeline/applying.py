@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from studio_installer.model.errors import ConflictError, InstallError
-from studio_installer.model.installed import Dist, Entry, Inventory, Problem
-from studio_installer.model.packages import Locked
-from studio_installer.model.state import Kept
+from studio_installer.model.installed import Dist, FileRecord, Inventory, Problem
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.versions import same_version
 from studio_installer.pipeline.findings import users_own
 from studio_installer.pipeline.plan import Changes, Plan, changes_for
@@ -26,23 +26,23 @@ def pending_changes(
     situation: Situation,
     plan: Plan,
     inventory: Inventory,
-    origins: Mapping[str, Locked],
+    origins: Mapping[str, LockedPackage],
     last: Plan | None = None,
 ) -> Changes:
     theirs = users_own(situation, inventory, last)
     disposable = inventory.dists.keys() - theirs - plan.versions.keys() - {runtime_package.NAME}
-    disposable -= {package.name for package in situation.tables.package if package.stays}
+    disposable -= {package.name for package in situation.tables.packages if package.stays}
     if disposable and theirs - plan.versions.keys() and situation.venv:
         from studio_installer.venv.dependencies import needed_by
 
         disposable -= needed_by(
             situation.venv.root, inventory.dists, theirs - plan.versions.keys(), situation.host
         )
-    rebuild = situation.session.options.upgrade and last is None
+    rebuild = situation.run.options.upgrade and last is None
     return changes_for(plan, inventory, origins, disposable, situation.tables, rebuild=rebuild)
 
 
-def origins_of(situation: Situation) -> dict[str, Locked]:
+def origins_of(situation: Situation) -> dict[str, LockedPackage]:
     return {
         package.name: package
         for package in (situation.state.resolution.packages if situation.state else ())
@@ -60,25 +60,25 @@ class Workbench:
         self.touched: set[str] = set()
         self.fresh: set[str] = set()
         """Installed whole in this run."""
-        self.kept: dict[str, Kept] = {}
-        self.bytecode: dict[str, Entry] = dict(
+        self.kept: dict[str, DisplacedPackage] = {}
+        self.bytecode: dict[str, FileRecord] = dict(
             self._now.manifest.bytecode if self._now.manifest else {}
         )
-        self.unmended: set[str] = set()
+        self.unrepaired: set[str] = set()
         self.problems: list[Problem] = []
 
     def clear_the_way(self) -> None:
         """uv has to start the venv's Python, so that comes first."""
-        self.tx.set_aside(self.inventory.intruders)
-        self.tx.displace(self.inventory.litter)
-        self.inventory = self.inventory._replace(intruders=(), litter=())
-        if self._now.skeleton.rebuild:
+        self.tx.set_aside(self.inventory.to_set_aside)
+        self.tx.displace(self.inventory.to_delete)
+        self.inventory = self.inventory._replace(to_set_aside=(), to_delete=())
+        if self._now.scaffold.rebuild:
             self._rebuild_skeleton()
 
     def _rebuild_skeleton(self) -> None:
         now, tx, venv = self._now, self.tx, self.tx.venv
         system_packages = venv.configuration().get("include-system-site-packages") == "true"
-        generated, scripts = scaffold.skeleton_files(venv)
+        generated, scripts = scaffold.scaffold_files(venv)
         # People keep their own settings in the activation scripts, and wrap the interpreter.
         edited = [path for path in scripts if scaffold.is_whole_script(venv.root / path)]
         links = {path for path in generated if (venv.root / path).is_symlink()}
@@ -89,17 +89,20 @@ class Workbench:
                 if scaffold.is_whole_script(venv.root / path)
             ]
         )
-        if any(problem.kind == "moved" for problem in now.skeleton.problems):
+        if any(problem.kind == "moved" for problem in now.scaffold.problems):
             tx.set_aside([path for path in edited if path.endswith(("/activate", "/activate.bat"))])
             edited = []
         old = tx.displace(generated + scripts)
-        scaffold.create(venv, now.python, now.session, system_packages=system_packages)
-        tx.claim(path for part in scaffold.skeleton_files(venv) for path in part)
+        scaffold.create(venv, now.python, now.run, system_packages=system_packages)
+        tx.claim(path for part in scaffold.scaffold_files(venv) for path in part)
         tx.displace(edited)
         tx.move([(f"{old}/{path}", path) for path in edited])
 
     def apply(
-        self, plan: Plan, changes: Changes | None = None, kept: Mapping[str, Kept] | None = None
+        self,
+        plan: Plan,
+        changes: Changes | None = None,
+        kept: Mapping[str, DisplacedPackage] | None = None,
     ) -> Plan:
         """Returns the plan with the hashes and versions that staging learned."""
         now, dists = self._now, self.inventory.dists
@@ -107,7 +110,7 @@ class Workbench:
         self.last = plan
         if not changes.names and not self.inventory.stale:
             return plan
-        now.session.report.stage("stage")
+        now.run.events.stage("stage")
         folder = self.tx.new_folder()
         restored = {
             package.name: dist
@@ -122,8 +125,8 @@ class Workbench:
             folder,
         )
         staged.dists.update(restored)
-        now.session.check_cancelled()
-        now.session.report.stage("publish")
+        now.run.check_cancelled()
+        now.run.events.stage("publish")
         self._publish(changes, staged, folder)
         packages = tuple(
             p._replace(
@@ -147,7 +150,7 @@ class Workbench:
         from studio_installer.pipeline import staging
 
         now = self._now
-        if not changes.install and not changes.mend:
+        if not changes.install and not changes.repair:
             return staging.Staged({}, {}, {})
         catalog = Catalog(
             self._planner.sources,
@@ -159,8 +162,9 @@ class Workbench:
         wanted = [
             *changes.install,
             *(
-                locked.get(name) or Locked(name, self.inventory.dists[name].version, "adopted")
-                for name in changes.mend
+                locked.get(name)
+                or LockedPackage(name, self.inventory.dists[name].version, "adopted")
+                for name in changes.repair
             ),
         ]
         packages = [
@@ -173,11 +177,11 @@ class Workbench:
         job = staging.Job(
             packages,
             plan.wanted.direct + plan.wanted.constraints,
-            changes.mend,
+            changes.repair,
             self.inventory.dists,
         )
         # uv cannot read past a start-up hook that prints.
-        hooks = now.skeleton.noisy_hooks
+        hooks = now.scaffold.noisy_hooks
         shelf = self.tx.displace(hooks)
         staged = staging.stage(
             job, self.tx.venv, self.tx.venv.root / folder, now.python, catalog, now.tables
@@ -191,7 +195,9 @@ class Workbench:
         )
         return staged
 
-    def _with_source(self, package: Locked, catalog: "Catalog", *, required: bool) -> Locked | None:
+    def _with_source(
+        self, package: LockedPackage, catalog: "Catalog", *, required: bool
+    ) -> LockedPackage | None:
         """A package that we did not install can still be mended, if a source has that version."""
         from studio_installer.uv.resolver import locked_file
 
@@ -224,7 +230,7 @@ class Workbench:
                 "Name a folder that has it with --find-links, or move to another version with "
                 "--upgrade.",
             )
-        self.unmended.add(package.name)
+        self.unrepaired.add(package.name)
         return None
 
     def _publish(self, changes: Changes, staged: "Staged", folder: str) -> None:
@@ -233,14 +239,14 @@ class Workbench:
         whole = [
             name
             for name in staged.dists
-            if name not in changes.mend
+            if name not in changes.repair
             or not dists[name].has_record
             or dists[name].info != staged.dists[name].info
         ]
         leaving = [dists.pop(name) for name in (*whole, *changes.remove) if name in dists]
-        patches: dict[str, Entry | None] = {}
-        for name in changes.mend.keys() & staged.dists.keys() - set(whole):
-            dists[name] = _patched(dists[name], staged.dists[name], changes.mend[name], patches)
+        patches: dict[str, FileRecord | None] = {}
+        for name in changes.repair.keys() & staged.dists.keys() - set(whole):
+            dists[name] = _patched(dists[name], staged.dists[name], changes.repair[name], patches)
         edited = [
             path
             for paths in self.inventory.damaged.values()
@@ -260,7 +266,7 @@ class Workbench:
         )
         for dist in leaving:
             if dist.name not in self.fresh:
-                self.kept.setdefault(dist.name, Kept(old, dist))
+                self.kept.setdefault(dist.name, DisplacedPackage(old, dist))
         self.fresh.update(whole)
         self.touched.update(
             staged.dists, changes.remove, (dist.name for dist in self.inventory.stale)
@@ -271,7 +277,7 @@ class Workbench:
             dists,
             {
                 name: self.inventory.damaged[name]
-                for name in self.unmended
+                for name in self.unrepaired
                 if name in self.inventory.damaged
             },
         )
@@ -302,7 +308,7 @@ class Workbench:
 
 
 def _patched(
-    installed: Dist, staged: Dist, damaged: set[str], patches: dict[str, Entry | None]
+    installed: Dist, staged: Dist, damaged: set[str], patches: dict[str, FileRecord | None]
 ) -> Dist:
     """Adds to `patches` what is damaged or differs, and leaves every other file where it is."""
     files = dict(installed.files)

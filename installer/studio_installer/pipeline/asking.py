@@ -17,11 +17,11 @@ from studio_installer.model.request import Request, merge
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.state import Resolution, Saved
 from studio_installer.model.tables import Tables
-from studio_installer.policy.wanted import portable
-from studio_installer.session import Session
-from studio_installer.util.files import listing, same_folder
+from studio_installer.policy.wanted import without_vendor_pins
+from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.locations import bundle_folder
-from studio_installer.venv.distributions import identity, is_info
+from studio_installer.util.run import Run
+from studio_installer.venv.distributions import is_metadata_folder, name_and_version
 from studio_installer.venv.target import Venv, running_venv
 
 if TYPE_CHECKING:
@@ -42,10 +42,10 @@ class Asked(NamedTuple):
     profile: "Profile | None"
 
 
-def asked_of(session: Session, venv: Venv | None, saved: Saved) -> Asked:
-    given, bundle = dict(session.options.given), _bundle()
-    state = None if session.options.reset else saved.state
-    base = Request() if session.options.reset or saved.request is None else saved.request
+def asked_of(run: Run, venv: Venv | None, saved: Saved) -> Asked:
+    given, bundle = dict(run.options.given), _bundle()
+    state = None if run.options.reset else saved.state
+    base = Request() if run.options.reset or saved.request is None else saved.request
     carried = state.resolution.carried if state and "requirements" not in given else None
     if bundle is not None:
         own, carried = bundle.resolution.request, bundle.resolution.inputs
@@ -53,7 +53,7 @@ def asked_of(session: Session, venv: Venv | None, saved: Saved) -> Asked:
         given["find_links"] = own.find_links + tuple(given.get("find_links", ()))
     name = given.get("profile", base.profile)
     if name is None and saved.request is None and bundle is None and "requirements" not in given:
-        name = _triggered_profile(session, venv)
+        name = _triggered_profile(run, venv)
     profile = None
     if name not in (None, "none"):
         from studio_installer.profiles.adapter import Profile
@@ -61,10 +61,10 @@ def asked_of(session: Session, venv: Venv | None, saved: Saved) -> Asked:
         profile = Profile(name)
         system = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
         platform, root = f"{system}-{interpreter.running().arch}", venv.root if venv else None
-        implied = {} if bundle else profile.options(session.environ, root, platform)
+        implied = {} if bundle else profile.options(run.environ, root, platform)
         given = {**implied, **given, "profile": name}
     request = merge(base, given)
-    return Asked(request, _rule_folders(session, request, venv), carried, bundle, profile)
+    return Asked(request, _rule_folders(run, request, venv), carried, bundle, profile)
 
 
 def _bundle() -> "Bundle | None":
@@ -76,27 +76,27 @@ def _bundle() -> "Bundle | None":
     return read_bundle(folder)
 
 
-def _triggered_profile(session: Session, venv: Venv | None) -> str | None:
+def _triggered_profile(run: Run, venv: Venv | None) -> str | None:
     """Only when a studio's own Python runs us."""
     if venv is None or not same_folder(venv.root, running_venv()):
         return None
-    names = listing(venv.root / site_packages(interpreter.running().short))
-    installed = {identity(name)[0] for name in names if is_info(name)}
-    return profiles.triggered(session.environ, venv.root, installed)
+    names = list_folder(venv.root / site_packages(interpreter.running().short))
+    installed = {name_and_version(name)[0] for name in names if is_metadata_folder(name)}
+    return profiles.triggered(run.environ, venv.root, installed)
 
 
-def _rule_folders(session: Session, request: Request, venv: Venv | None) -> tuple[str, ...]:
+def _rule_folders(run: Run, request: Request, venv: Venv | None) -> tuple[str, ...]:
     folders = list(request.rules)
     for number, folder in enumerate(folders):
-        gone = "rules" not in session.options.given and not os.path.exists(folder)
+        gone = "rules" not in run.options.given and not os.path.exists(folder)
         if gone and venv and (copy := venv.root / RULES_COPY / str(number)).is_dir():
-            session.report.warning(f"{folder} is gone; going by what it said last time.")
+            run.events.warning(f"{folder} is gone; going by what it said last time.")
             folders[number] = str(copy)
     return tuple(folders)
 
 
 def inputs_for(
-    session: Session,
+    run: Run,
     asked: Asked,
     host: Host,
     tables: Tables,
@@ -111,12 +111,12 @@ def inputs_for(
             f"has Python {host.python} on {host.platform}.",
             "Name a new folder with --venv, or make a bundle for this machine with --host.",
         )
-    base = asked.carried or _from_profile(session, asked, host, tables, root, installed)
-    return portable(_with_files(base, session, asked.request, host, earlier), tables)
+    base = asked.carried or _from_profile(run, asked, host, tables, root, installed)
+    return without_vendor_pins(_with_files(base, run, asked.request, host, earlier), tables)
 
 
 def _from_profile(
-    session: Session,
+    run: Run,
     asked: Asked,
     host: Host,
     tables: Tables,
@@ -132,13 +132,13 @@ def _from_profile(
         from studio_installer.index.catalog import Catalog
         from studio_installer.pipeline.sourcing import open_sources
 
-        return Catalog(open_sources(session, asked.request, Inputs(), host, tables), tables, None)
+        return Catalog(open_sources(run, asked.request, Inputs(), host, tables), tables, None)
 
-    return asked.profile.inputs(Studio(session, host, asked.request, root, installed, catalog))
+    return asked.profile.inputs(Studio(run, host, asked.request, root, installed, catalog))
 
 
 def _with_files(
-    base: Inputs, session: Session, request: Request, host: Host, earlier: Resolution | None
+    base: Inputs, run: Run, request: Request, host: Host, earlier: Resolution | None
 ) -> Inputs:
     """What was installed from a file stays asked for when that file is gone."""
     if not request.add and not any(getattr(request, option) for option in _FILE_OPTIONS):
@@ -146,7 +146,7 @@ def _with_files(
     from studio_installer.inputs.requirements import Reader
 
     reader = Reader(
-        host, session.environ, earlier.wanted.direct + earlier.wanted.overrides if earlier else ()
+        host, run.environ, earlier.wanted.direct + earlier.wanted.overrides if earlier else ()
     )
     try:
         requirements, overrides, no_deps = map(
@@ -154,7 +154,7 @@ def _with_files(
         )
         reader.read_constraints(request.constraints)
         if request.requirements and not requirements:
-            session.report.warning(f"{request.requirements[0]} asks for no package.")
+            run.events.warning(f"{request.requirements[0]} asks for no package.")
         inputs = base._replace(
             requirements=requirements if request.requirements else base.requirements,
             constraints=base.constraints + tuple(reader.constraints),
@@ -164,9 +164,9 @@ def _with_files(
             index_options=tuple(reader.index_options),
         )
     except MissingFileError as error:
-        if earlier is None or session.options.given.keys() & _FILE_OPTIONS:
+        if earlier is None or run.options.given.keys() & _FILE_OPTIONS:
             raise
-        session.report.warning(f"{error.path} is gone; going by what it said last time.")
+        run.events.warning(f"{error.path} is gone; going by what it said last time.")
         kept = tuple(need for need in earlier.inputs.requirements if need.origin != ADDED)
         inputs = earlier.inputs._replace(requirements=kept)
     added = tuple(filter(None, (reader.line(line, ADDED) for line in request.add)))

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from studio_installer.index.store import Store
 from studio_installer.model.installed import Dist, Inventory
-from studio_installer.model.packages import Locked, PackageFile
+from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
-from studio_installer.model.versions import label
+from studio_installer.model.versions import local_label
 from studio_installer.pipeline.situation import Situation
 from studio_installer.uv.resolver import INSTALLED
 from studio_installer.venv import runtime_package
@@ -19,7 +19,7 @@ from studio_installer.venv.distributions import read_metadata
 def at_hand(
     now: Situation,
     inventory: Inventory,
-    known: Mapping[str, Locked],
+    known: Mapping[str, LockedPackage],
     build: Build | None,
     store: Store,
 ) -> list[PackageFile]:
@@ -40,8 +40,8 @@ def _goes_with(build: Build | None, file: PackageFile, torch: Dist | None, table
         return True
     if file.name == "torch":
         return file.version == build.version
-    variant = label(file.version)
-    if variant and variant in (label(build.version), build.variant):
+    variant = local_label(file.version)
+    if variant and variant in (local_label(build.version), build.variant):
         return True
     # Beside the torch that it came with, a companion of unknown make is judged by its import.
     return (
@@ -56,7 +56,7 @@ def _stub(now: Situation, dist: Dist) -> PackageFile | None:
     if not readable or dist.name == runtime_package.NAME:
         return None
     stem = f"{dist.name.replace('-', '_')}-{dist.version}"
-    path = now.session.new_folder() / f"{stem}-py3-none-any.whl"
+    path = now.run.new_folder() / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
     return PackageFile(dist.name, dist.version, path.name, path.as_uri(), INSTALLED)

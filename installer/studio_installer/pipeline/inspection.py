@@ -1,11 +1,11 @@
 """The inspect stage: the venv's files, bytecode and records against its saved state. Reads only."""
 
 from studio_installer.model.host import Interpreter
-from studio_installer.model.installed import Inventory, Manifest, Problem, Skeleton
+from studio_installer.model.installed import Inventory, Manifest, Problem, Scaffold
 from studio_installer.model.layout import MANIFEST_FILE, site_packages
 from studio_installer.model.state import Saved
 from studio_installer.model.tables import Tables
-from studio_installer.session import Session
+from studio_installer.util.run import Run
 from studio_installer.venv import bytecode
 from studio_installer.venv.audit import audit
 from studio_installer.venv.target import Venv
@@ -14,16 +14,16 @@ _BYTECODE_NAMED = 5
 
 
 def inspect(
-    session: Session,
+    run: Run,
     venv: Venv,
     python: Interpreter,
     saved: Saved,
     manifest: Manifest | None,
-    frame: Skeleton,
+    frame: Scaffold,
     tables: Tables,
 ) -> Inventory:
-    session.report.stage("inspect")
-    state, options = saved.state, session.options
+    run.events.stage("inspect")
+    state, options = saved.state, run.options
     inventory = audit(
         venv.root,
         site_packages(python.short),
@@ -41,7 +41,7 @@ def inspect(
         problems.append(Problem("python-changed", None, detail))
     bad = (
         bytecode.harmful(
-            session, python.base, venv.root, manifest, inventory.folders, deep=options.deep
+            run, python.base, venv.root, manifest, inventory.folders, deep=options.deep
         )
         if manifest
         else []
@@ -52,8 +52,8 @@ def inspect(
     ]
     return inventory._replace(
         problems=(*frame.problems, *problems, *inventory.problems),
-        litter=(*inventory.litter, *bad),
-        intruders=inventory.intruders + frame.fatal_hooks,
+        to_delete=(*inventory.to_delete, *bad),
+        to_set_aside=inventory.to_set_aside + frame.fatal_hooks,
     )
 
 

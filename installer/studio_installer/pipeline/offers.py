@@ -8,14 +8,14 @@ from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import InstallError, NetworkError, NoTorchError
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build, Offer, Selection
-from studio_installer.model.versions import label, numbers, within
+from studio_installer.model.torch import Build, Selection, TorchCandidate
+from studio_installer.model.versions import local_label, release_in, release_numbers
 from studio_installer.policy.selection import confirm, default_variant, ranked
 from studio_installer.util.tasks import in_parallel
 
 
-def _as_configured(offers: list[Offer]) -> list[Offer]:
-    return [offer._replace(build=offer.build._replace(origin="configured")) for offer in offers]
+def _as_configured(offers: list[TorchCandidate]) -> list[TorchCandidate]:
+    return [offer._replace(build=offer.build._replace(provenance="configured")) for offer in offers]
 
 
 class TorchOffers:
@@ -32,7 +32,7 @@ class TorchOffers:
         self._asked: list[Source] = []
         self._unusable: set[str] = set()
 
-    def __iter__(self) -> Iterator[Offer]:
+    def __iter__(self) -> Iterator[TorchCandidate]:
         if self._only:
             yield from _as_configured(self._judged([self._only], unlabelled=True))
             return
@@ -40,9 +40,9 @@ class TorchOffers:
             yield from self._judged(self._list(self._sources.mirrored("*")), unlabelled=True)
             return
         configured = self._sources.settings.sources
-        listed = in_parallel(self._list, configured, self._sources.session.cancel)
+        listed = in_parallel(self._list, configured, self._sources.run.cancel)
         files = [file for part in listed for file in part]
-        own = _as_configured(self._judged([file for file in files if label(file.version)]))
+        own = _as_configured(self._judged([file for file in files if local_label(file.version)]))
         yield from own
         found = {offer.build.version for offer in own}
         for offer in self._from_vendors():
@@ -50,7 +50,7 @@ class TorchOffers:
                 found.add(offer.build.version)
                 yield offer
         if not found:
-            yield from self._unlabelled([file for file in files if not label(file.version)])
+            yield from self._unlabelled([file for file in files if not local_label(file.version)])
 
     def _list(self, source: Source | None) -> list[PackageFile]:
         if source is None:
@@ -62,7 +62,7 @@ class TorchOffers:
             if file.is_wheel and not file.yanked
         ]
 
-    def _from_vendors(self) -> Iterator[Offer]:
+    def _from_vendors(self) -> Iterator[TorchCandidate]:
         """An index is asked only once nothing in hand beats what the tables expect of it."""
         expected: dict[str, Build] = {}
         for build in self._selection.builds:
@@ -71,9 +71,12 @@ class TorchOffers:
         expected = {
             i: build for i, build in expected.items() if self._sources.mirrored(i)
         } or expected
-        waiting: list[Offer] = []
+        waiting: list[TorchCandidate] = []
         for index, best in expected.items():
-            while waiting and self._ranked([waiting[0], Offer(best, None)])[0].file is not None:
+            while (
+                waiting
+                and self._ranked([waiting[0], TorchCandidate(best, None)])[0].file is not None
+            ):
                 yield waiting.pop(0)
             source = self._sources.vendor(index)
             offers = self._judged(self._list(source), best.variant)
@@ -85,7 +88,7 @@ class TorchOffers:
                 break
         yield from waiting
 
-    def _unlabelled(self, files: list[PackageFile]) -> list[Offer]:
+    def _unlabelled(self, files: list[PackageFile]) -> list[TorchCandidate]:
         offers = _as_configured(self._judged(files, unlabelled=True))
         usual = not any(build.index_path for build in self._selection.builds)
         warning = None
@@ -103,12 +106,12 @@ class TorchOffers:
 
     def _judged(
         self, files: Iterable[PackageFile], home: str | None = None, *, unlabelled: bool = False
-    ) -> list[Offer]:
+    ) -> list[TorchCandidate]:
         """`home` is the variant whose index listed them; older wheels there carry no label."""
         host, selection = self._sources.host, self._selection
-        best: dict[str, Offer] = {}
+        best: dict[str, TorchCandidate] = {}
         for file in sorted(files, key=lambda file: self._sources.rank(file.filename) or 0):
-            variant, build = label(file.version) or home, None
+            variant, build = local_label(file.version) or home, None
             if variant is None and unlabelled:
                 default = default_variant(file.version, host, self._tables, selection.backend)
                 variant = default.name if default else None
@@ -117,7 +120,7 @@ class TorchOffers:
                     selection.backend == "cpu"
                     and no_gpu
                     and (default is None or default.backend != "cpu")
-                    and within(file.version, selection.wishes.torch)
+                    and release_in(file.version, selection.constraints.torch)
                 ):
                     build = Build(
                         "cpu",
@@ -133,7 +136,7 @@ class TorchOffers:
             else:
                 best.setdefault(
                     file.version,
-                    Offer(build._replace(source=without_credentials(file.source)), file),
+                    TorchCandidate(build._replace(source=without_credentials(file.source)), file),
                 )
         offers = self._ranked(best.values())
         final = [
@@ -143,12 +146,12 @@ class TorchOffers:
         ]
         return final + [offer for offer in offers if offer not in final]
 
-    def _ranked(self, offers: Iterable[Offer]) -> list[Offer]:
+    def _ranked(self, offers: Iterable[TorchCandidate]) -> list[TorchCandidate]:
         listed = list(offers)
         order = ranked(
             [offer.build for offer in listed],
             self._sources.host,
-            self._selection.wishes,
+            self._selection.constraints,
             self._tables,
         )
         return sorted(listed, key=lambda offer: order.index(offer.build))
@@ -166,10 +169,10 @@ class TorchOffers:
             return NetworkError(
                 f"No {title} build of torch could be fetched. {error.message}", error.fix + more
             )
-        seen = sorted(self._unusable, key=numbers)[-4:]
+        seen = sorted(self._unusable, key=release_numbers)[-4:]
         places = ", ".join(dict.fromkeys(map(str, self._asked))) or "no source"
         message = (
-            f"No usable {title} build of torch{self._selection.wishes.torch} for Python "
+            f"No usable {title} build of torch{self._selection.constraints.torch} for Python "
             f"{sources.host.python_release} is in: {places}."
             + (f" There is only {', '.join(seen)}." if seen else "")
         )

@@ -23,7 +23,7 @@ def _all_problems(planner: Planner) -> list[Problem]:
         now.selection
         and build
         and not planner.standing
-        and not now.session.options.given.keys() & {"backend", "torch", "gpus"}
+        and not now.run.options.given.keys() & {"backend", "torch", "gpus"}
         and now.request == state.resolution.request
     ):
         problems.append(
@@ -52,7 +52,7 @@ def tolerate(now: Situation, problems: Iterable[Problem]) -> None:
         hint = f" `--add {problem.package}` resolves it with the rest." * (
             problem.kind == "unmet-dependency"
         )
-        now.session.report.warning(
+        now.run.events.warning(
             f"{problem.package} is not in the lock, and could not be mended: "
             f"{problem.detail}.{hint}"
         )
@@ -62,7 +62,7 @@ def skipped_in(plan: Plan, now: Situation) -> list[Skip]:
     """What was left out that someone would have expected: not every name that a rule mentions."""
     stack = {
         p.name
-        for p in now.tables.package
+        for p in now.tables.packages
         if (
             p.group in now.request.groups
             if p.group
@@ -77,7 +77,7 @@ def skipped_in(plan: Plan, now: Situation) -> list[Skip]:
         | (
             set()
             if now.request.no_torch
-            else {p.name for p in now.tables.package if not p.group and not p.when}
+            else {p.name for p in now.tables.packages if not p.group and not p.when}
         )
     )
     skips = [skip for skip in plan.wanted.skips if skip.name in expected]
@@ -101,7 +101,7 @@ def fields_for(
     problems: Iterable[Problem],
     packages: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    build, report, skipped = plan.build, now.session.report, skipped_in(plan, now)
+    build, report, skipped = plan.build, now.run.events, skipped_in(plan, now)
     for skip in skipped:
         if skip.rule == "optional":
             report.warning(f"{skip.name} is left out. {skip.reason} (--upgrade tries again.)")
@@ -127,7 +127,7 @@ def fields_for(
         if n in dists and n in changed and v != dists[n].version
     ]:
         report.decision("change", f"Replace: {', '.join(moved)}")
-    for warning in () if now.session.options.host else findings.shell_warnings(now):
+    for warning in () if now.run.options.host else findings.shell_warnings(now):
         report.warning(warning)
     fields = {
         "backend": build and build.backend,

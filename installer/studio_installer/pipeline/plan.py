@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from studio_installer.model.installed import Dist, Inventory
-from studio_installer.model.packages import Locked
+from studio_installer.model.packages import LockedPackage
 from studio_installer.model.requirements import Wanted
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection
@@ -16,7 +16,7 @@ from studio_installer.venv import runtime_package
 class Plan(NamedTuple):
     build: Build | None
     wanted: Wanted
-    packages: tuple[Locked, ...]
+    packages: tuple[LockedPackage, ...]
     given_up: dict[str, str]
     observed: dict[str, Any]
     unwanted: frozenset[str] = frozenset()
@@ -28,13 +28,13 @@ class Plan(NamedTuple):
 
 
 class Changes(NamedTuple):
-    install: tuple[Locked, ...]
-    mend: dict[str, set[str]]
+    install: tuple[LockedPackage, ...]
+    repair: dict[str, set[str]]
     remove: tuple[str, ...]
 
     @property
     def names(self) -> list[str]:
-        return sorted({*(package.name for package in self.install), *self.mend, *self.remove})
+        return sorted({*(package.name for package in self.install), *self.repair, *self.remove})
 
 
 def tries_gpu(build: Build | None, selection: Selection | None) -> bool:
@@ -50,7 +50,7 @@ def tries_gpu(build: Build | None, selection: Selection | None) -> bool:
 def changes_for(
     plan: Plan,
     inventory: Inventory,
-    origins: Mapping[str, Locked],
+    origins: Mapping[str, LockedPackage],
     disposable: Iterable[str],
     tables: Tables,
     *,
@@ -68,17 +68,19 @@ def changes_for(
     going = [*(dists[name] for name in (remove | replaced) & dists.keys()), *inventory.stale]
     staying = dists.keys() - remove - replaced - {runtime_package.NAME}
     locked = staying & plan.versions.keys()
-    mend = {
+    repair = {
         name: set(inventory.damaged.get(name, ()))
         | (_overwritten(name, locked, going, inventory) if name in locked else set())
         for name in staying
     }
     return Changes(
-        install, {name: paths for name, paths in mend.items() if paths}, tuple(sorted(remove))
+        install, {name: paths for name, paths in repair.items() if paths}, tuple(sorted(remove))
     )
 
 
-def _differs(package: Locked, dist: Dist | None, origin: Locked | None, rebuild: bool) -> bool:
+def _differs(
+    package: LockedPackage, dist: Dist | None, origin: LockedPackage | None, rebuild: bool
+) -> bool:
     if dist is None or (package.version and not same_version(dist.version, package.version)):
         return True
     if package.kind in ("vcs", "directory"):

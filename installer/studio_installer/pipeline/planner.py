@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from studio_installer.model.errors import ConflictError, InstallError
 from studio_installer.model.installed import Inventory
-from studio_installer.model.requirements import Need, Wanted
+from studio_installer.model.requirements import Requirement, Wanted
 from studio_installer.model.torch import Build, Selection
-from studio_installer.model.versions import label, numbers, within
+from studio_installer.model.versions import local_label, release_in, release_numbers
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
 from studio_installer.policy import advice, rules
@@ -19,15 +19,15 @@ from studio_installer.policy.wanted import want
 
 if TYPE_CHECKING:
     from studio_installer.index.sources import Sources
-    from studio_installer.model.torch import Offer
+    from studio_installer.model.torch import TorchCandidate
 
 
 class Planner:
     def __init__(self, situation: Situation) -> None:
         self.situation = situation
-        self.report = situation.session.report
-        self._passed_over: list[Offer] = []
-        self._offers: dict[str, Offer] = {}
+        self.report = situation.run.events
+        self._passed_over: list[TorchCandidate] = []
+        self._offers: dict[str, TorchCandidate] = {}
 
     @cached_property
     def sources(self) -> "Sources":
@@ -35,7 +35,7 @@ class Planner:
 
         now = self.situation
         return open_sources(
-            now.session,
+            now.run,
             now.request,
             now.inputs,
             now.host,
@@ -44,7 +44,7 @@ class Planner:
         )
 
     @cached_property
-    def pip_constraints(self) -> tuple[Need, ...]:
+    def pip_constraints(self) -> tuple[Requirement, ...]:
         from studio_installer.pipeline.sourcing import pip_constraints
 
         return pip_constraints(self.sources, self.situation.tables)
@@ -89,13 +89,13 @@ class Planner:
             or build.backend in ("cpu", now.selection.backend)
         ):
             return now.selection
-        if now.selection.wishes.backend == "auto" and nothing_to_go_by(
+        if now.selection.constraints.backend == "auto" and nothing_to_go_by(
             build, now.host, now.selection, now.tables
         ):
             archs = now.earlier.archs if now.earlier else ()
             return select(
                 now.host,
-                now.selection.wishes._replace(backend=build.backend, archs=archs),
+                now.selection.constraints._replace(backend=build.backend, archs=archs),
                 now.tables,
             )
         return now.selection
@@ -118,7 +118,7 @@ class Planner:
     def unresolved(self) -> Plan:
         """By the tables alone."""
         build, observed = self.standing or (None, {})
-        if self.selection is not None and (build is None or self.situation.session.options.upgrade):
+        if self.selection is not None and (build is None or self.situation.run.options.upgrade):
             self._refuse_if_needed(self.selection)
             build, observed = self.selection.builds[0], {}
         return self.announced(Plan(build, self.wanted(build, observed), (), {}, observed))
@@ -129,7 +129,7 @@ class Planner:
         if (
             earlier is None
             or earlier.python != now.host.python
-            or (now.session.options.upgrade and not now.bundle)
+            or (now.run.options.upgrade and not now.bundle)
         ):
             return None
         build, observed = self.standing or (None, {})
@@ -192,24 +192,26 @@ class Planner:
         except ConflictError:
             return None
 
-    def offer_of(self, build: Build | None) -> "Offer | None":
-        from studio_installer.model.torch import Offer
+    def offer_of(self, build: Build | None) -> "TorchCandidate | None":
+        from studio_installer.model.torch import TorchCandidate
 
-        return build and self._offers.get(build.version, Offer(build, None))._replace(build=build)
+        return build and self._offers.get(build.version, TorchCandidate(build, None))._replace(
+            build=build
+        )
 
     @cached_property
-    def _candidates(self) -> Iterator["Offer"]:
+    def _candidates(self) -> Iterator["TorchCandidate"]:
         return self._all_offers()
 
-    def _all_offers(self) -> Iterator["Offer"]:
+    def _all_offers(self) -> Iterator["TorchCandidate"]:
         from studio_installer.index.pages import package_file
-        from studio_installer.model.torch import Offer
+        from studio_installer.model.torch import TorchCandidate
         from studio_installer.pipeline.offers import TorchOffers
 
         now, selection = self.situation, self.selection
         assert selection is not None
-        kept = self.standing and Offer(self.standing[0], None)
-        if kept and not now.session.options.upgrade:
+        kept = self.standing and TorchCandidate(self.standing[0], None)
+        if kept and not now.run.options.upgrade:
             yield kept
             if selection.refusal or kept.build.backend != selection.backend:
                 return
@@ -217,8 +219,8 @@ class Planner:
         if caps := [
             need for need in self.pip_constraints if need.name == "torch" and need.specifier
         ]:
-            ranges = ",".join([selection.wishes.torch, *(need.specifier for need in caps)])
-            selection = select(now.host, selection.wishes._replace(torch=ranges), now.tables)
+            ranges = ",".join([selection.constraints.torch, *(need.specifier for need in caps)])
+            selection = select(now.host, selection.constraints._replace(torch=ranges), now.tables)
             self.report.log(f"torch{caps[0].specifier} is from {caps[0].origin}")
         if not kept:
             self._refuse_if_needed(selection)
@@ -245,7 +247,7 @@ class Planner:
             raise offers.failure()
 
     def _first_that_resolves(
-        self, offers: Iterator["Offer"], inventory: Inventory, last: Plan | None
+        self, offers: Iterator["TorchCandidate"], inventory: Inventory, last: Plan | None
     ) -> Plan:
         """If the stack caps torch, the best build under the cap."""
         from studio_installer.pipeline.resolving import torch_ranges_in
@@ -254,7 +256,7 @@ class Planner:
         ranges: list[str] = []
         for offer in offers:
             if conflict is not None and not any(
-                within(offer.build.version, allowed) for allowed in ranges
+                release_in(offer.build.version, allowed) for allowed in ranges
             ):
                 continue
             observed = (
@@ -280,7 +282,7 @@ class Planner:
 
     def _resolved(
         self,
-        offer: "Offer | None",
+        offer: "TorchCandidate | None",
         observed: dict[str, Any],
         inventory: Inventory,
         last: Plan | None,
@@ -307,11 +309,11 @@ class Planner:
         for line in advice.rejections(selection.rejected, None):
             self.report.decision("rejected", line)
         refusal = selection.refusal
-        if isinstance(refusal, advice.NeedsPythonError) and not self.situation.session.options.host:
+        if isinstance(refusal, advice.NeedsPythonError) and not self.situation.run.options.host:
             from studio_installer.host.pythons import uv_command
 
             refusal.fix = refusal.fix.replace("`uv ", f"`{uv_command()} ")
-            if self.situation.skeleton.python:
+            if self.situation.scaffold.python:
                 refusal.fix += " A venv keeps its Python, so name a new --venv too."
         raise refusal
 
@@ -343,6 +345,9 @@ class Planner:
 
 def _is_upgrade(offer: Build, kept: Build) -> bool:
     """An outage at the vendor must not trade a labelled build for the package index's."""
-    if label(kept.version) and not label(offer.version):
+    if local_label(kept.version) and not local_label(offer.version):
         return False
-    return numbers(offer.version) > numbers(kept.version) or offer.version == kept.version
+    return (
+        release_numbers(offer.version) > release_numbers(kept.version)
+        or offer.version == kept.version
+    )

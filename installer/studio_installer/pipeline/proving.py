@@ -8,7 +8,7 @@ from studio_installer.pipeline.applying import Workbench
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.verification import Report
-from studio_installer.probe.runner import Failure
+from studio_installer.probe.runner import StepFailure
 from studio_installer.uv.failures import UnresolvableError, names_in
 from studio_installer.venv import bytecode, scaffold
 from studio_installer.venv.audit import audit
@@ -22,7 +22,7 @@ class Proof:
     def __init__(self, planner: Planner, bench: Workbench) -> None:
         self._planner, self._bench, self._now = planner, bench, planner.situation
         self._failed_builds: list[Build] = []
-        self._failures: list[Failure] = []
+        self._failures: list[StepFailure] = []
         self._hashed = False
 
     def run(self, plan: Plan) -> tuple[Plan, Report]:
@@ -59,7 +59,7 @@ class Proof:
     def verify(self, plan: Plan) -> Report:
         now, bench = self._now, self._bench
         dists = bench.inventory.dists
-        with bytecode.Compilers(now.session, now.python.base) as compilers:
+        with bytecode.Compilers(now.run, now.python.base) as compilers:
             cold = [dists[name] for name in bench.fresh & dists.keys()]
             compilers.start(bench.tx.venv.root, now.site, cold, bytecode.usable_cores() - 1)
             return verification.verify(now, plan, dists)
@@ -112,7 +112,7 @@ class Proof:
             return plan
         first = failures[0]
         replaceable = first.step.kind == "device" or (
-            first.step.kind == "torch" and plan.build and plan.build.origin == "adopted"
+            first.step.kind == "torch" and plan.build and plan.build.provenance == "adopted"
         )
         if replaceable and plan.build and len(self._failed_builds) + 1 < _MAX_BUILDS:
             self._failed_builds.append(plan.build)
@@ -120,7 +120,7 @@ class Proof:
                 self._failed_builds, report.device_archs, self._bench.inventory, plan
             )
             if other and other.build:
-                now.session.report.warning(
+                now.run.events.warning(
                     f"torch {plan.build.version} failed {first.step.title} "
                     f"({first.error.splitlines()[0][:200]}); trying {other.build.version}."
                 )
@@ -174,20 +174,20 @@ class Proof:
         now, bench, root = self._now, self._bench, self._bench.tx.venv.root
         self._hashed = True
         known = {
-            name: dist for name, dist in bench.inventory.dists.items() if name not in bench.unmended
+            name: dist
+            for name, dist in bench.inventory.dists.items()
+            if name not in bench.unrepaired
         }
         manifest = Manifest(known, bench.bytecode, 0)
         found = audit(
             root, now.site, manifest, {}, str(root), deep=True, unaudited=now.tables.unaudited
         )
-        bad = bytecode.harmful(
-            now.session, now.python.base, root, manifest, found.folders, deep=True
-        )
+        bad = bytecode.harmful(now.run, now.python.base, root, manifest, found.folders, deep=True)
         damaged = {
-            name: paths for name, paths in found.damaged.items() if name not in bench.unmended
+            name: paths for name, paths in found.damaged.items() if name not in bench.unrepaired
         }
         bench.tx.displace(bad)
-        bench.tx.set_aside(found.intruders)
+        bench.tx.set_aside(found.to_set_aside)
         bench.inventory = bench.inventory._replace(damaged=damaged)
         bench.problems += [problem for problem in found.problems if problem.package in damaged]
-        return bool(damaged or bad or found.intruders)
+        return bool(damaged or bad or found.to_set_aside)

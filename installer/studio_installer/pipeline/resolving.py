@@ -10,9 +10,9 @@ from studio_installer.model.errors import ConflictError, NetworkError
 from studio_installer.model.installed import Inventory
 from studio_installer.model.metadata import active_requirements
 from studio_installer.model.names import normalize
-from studio_installer.model.packages import Locked
-from studio_installer.model.requirements import Need, Wanted
-from studio_installer.model.torch import Offer
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.requirements import Requirement, Wanted
+from studio_installer.model.torch import TorchCandidate
 from studio_installer.model.urls import local_path
 from studio_installer.model.versions import same_version
 from studio_installer.pipeline import findings
@@ -35,7 +35,7 @@ def torch_ranges_in(error: ConflictError) -> list[str]:
     return [text.rstrip(",") for text in ranges + alternatives]
 
 
-def _unreachable(need: Need, resolver: Resolver) -> str | None:
+def _unreachable(need: Requirement, resolver: Resolver) -> str | None:
     try:
         resolver.locate(need)
     except (NetworkError, ConflictError) as error:
@@ -51,8 +51,8 @@ class Resolving:
         self,
         situation: Situation,
         sources: Sources,
-        pip_constraints: tuple[Need, ...],
-        offer: Offer | None,
+        pip_constraints: tuple[Requirement, ...],
+        offer: TorchCandidate | None,
         inventory: Inventory,
         last: Plan | None,
     ) -> None:
@@ -64,7 +64,7 @@ class Resolving:
         )
         self._pip_constraints = tuple(need for need in pip_constraints if need.name != "torch")
         self._last = last
-        self._upgrade = situation.session.options.upgrade
+        self._upgrade = situation.run.options.upgrade
         earlier = [
             *(situation.state.resolution.packages if situation.state else ()),
             *(situation.earlier.packages if situation.earlier else ()),
@@ -105,18 +105,18 @@ class Resolving:
         asked, lost = self._without_lost_files(asked)
         catalog = self._catalog(asked, unwanted)
         resolver = Resolver(
-            catalog, now.tables, now.python.base, foreign=now.session.options.host is not None
+            catalog, now.tables, now.python.base, foreign=now.run.options.host is not None
         )
         given_up |= self._without_a_source(asked.without(given_up), catalog, resolver)
         packages = self._resolve(asked, given_up, catalog, resolver)
         self._report_outages()
         unwanted |= given_up.keys() & now.tables.companions
         unwanted -= {package.name for package in packages if package.name not in broken}
-        settled = in_parallel(self._settled, packages, now.session.cancel)
+        settled = in_parallel(self._settled, packages, now.run.cancel)
         settled = [lost.get(package.name, package) for package in settled]
         return Plan(build, wanted, tuple(settled), given_up, observed, frozenset(unwanted))
 
-    def _without_lost_files(self, asked: Wanted) -> tuple[Wanted, dict[str, Locked]]:
+    def _without_lost_files(self, asked: Wanted) -> tuple[Wanted, dict[str, LockedPackage]]:
         """A wheel or folder that was deleted after its install is stood in for by what it gave."""
         by_key = {p.asked_as: p for p in self._known.values() if p.name in self._inventory.dists}
         lost = {
@@ -125,7 +125,7 @@ class Resolving:
             if need.key in by_key and (path := local_path(need.url or "")) and not path.exists()
         }
 
-        def replaced(need: Need) -> Need:
+        def replaced(need: Requirement) -> Requirement:
             package = lost.get(need)
             return (
                 need._replace(
@@ -144,12 +144,14 @@ class Resolving:
     def _was_fetched(self, name: str) -> bool:
         return name in self._known and name not in self._now.inventory.dists
 
-    def _torch(self) -> list[Need]:
+    def _torch(self) -> list[Requirement]:
         if self._offer is None:
             return []
         build = self._offer.build
         return [
-            Need("torch", "the build chosen for this machine", f"=={build.version}", build.extras)
+            Requirement(
+                "torch", "the build chosen for this machine", f"=={build.version}", build.extras
+            )
         ]
 
     def _catalog(self, asked: Wanted, unwanted: set[str]) -> Catalog:
@@ -176,11 +178,11 @@ class Resolving:
         reasons = in_parallel(
             lambda need: _unreachable(need, resolver) if need.url else self._absent(need, catalog),
             needs,
-            self._now.session.cancel,
+            self._now.run.cancel,
         )
         return {need.key: reason for need, reason in zip(needs, reasons, strict=True) if reason}
 
-    def _absent(self, need: Need, catalog: Catalog) -> str | None:
+    def _absent(self, need: Requirement, catalog: Catalog) -> str | None:
         """Why an optional package cannot be had. A source's outage is no such reason."""
         host, down = self._now.host, self._sources.down
         if catalog.files(need.name) or not need.optional:
@@ -194,7 +196,7 @@ class Resolving:
 
     def _resolve(
         self, asked: Wanted, given_up: dict[str, str], catalog: Catalog, resolver: Resolver
-    ) -> tuple[Locked, ...]:
+    ) -> tuple[LockedPackage, ...]:
         now = self._now
         preferred = (
             {}
@@ -243,8 +245,8 @@ class Resolving:
         ]
         return wanted._replace(requirements=tuple(split))
 
-    def _is_needed(self, name: str, packages: tuple[Locked, ...], catalog: Catalog) -> bool:
-        def needs_it(package: Locked) -> bool:
+    def _is_needed(self, name: str, packages: tuple[LockedPackage, ...], catalog: Catalog) -> bool:
+        def needs_it(package: LockedPackage) -> bool:
             file = (
                 catalog.find(package.name, package.version)
                 if package.kind in ("wheel", "adopted")
@@ -255,7 +257,7 @@ class Resolving:
                 normalize(r.name) == name for r in active_requirements(metadata, self._now.host)
             )
 
-        return any(in_parallel(needs_it, packages, self._now.session.cancel))
+        return any(in_parallel(needs_it, packages, self._now.run.cancel))
 
     def _report_outages(self) -> None:
         configured = self._sources.settings.sources
@@ -264,9 +266,9 @@ class Resolving:
             raise self._sources.down[remote[0]]
         for source, error in self._sources.down.items():
             if source in configured or self._upgrade:
-                self._now.session.report.warning(f"{error.message} Going on without {source}.")
+                self._now.run.events.warning(f"{error.message} Going on without {source}.")
 
-    def _settled(self, package: Locked) -> Locked:
+    def _settled(self, package: LockedPackage) -> LockedPackage:
         """What stays installed keeps its entry; a new local file gets its hash."""
         known, dist = self._known.get(package.name), self._inventory.dists.get(package.name)
         same = known is not None and same_version(known.version or "0", package.version or "0")
@@ -292,7 +294,7 @@ class Resolving:
                 return (
                     known
                     if known and same
-                    else Locked(
+                    else LockedPackage(
                         package.name, package.version, "adopted", needed_by=package.needed_by
                     )
                 )

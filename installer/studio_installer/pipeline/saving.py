@@ -28,8 +28,8 @@ from studio_installer.policy import rules
 from studio_installer.util.files import walk, write_whole
 from studio_installer.util.tasks import Task
 from studio_installer.venv import bytecode, generations, runtime_package
-from studio_installer.venv.audit import surroundings
-from studio_installer.venv.distributions import witnessed
+from studio_installer.venv.audit import site_listing
+from studio_installer.venv.distributions import with_current_stats
 from studio_installer.venv.journal import sweep
 
 
@@ -57,7 +57,7 @@ def commit(
     resolution: Resolution | None = None,
 ) -> State:
     now, tx = planner.situation, bench.tx
-    now.session.report.stage("commit")
+    now.run.events.stage("commit")
     facts = {name: plan.observed.get(name) for name in rules.RUNTIME_FACTS}
     options = rules.compile_options(
         now.tables, planner.facts(plan.build, plan.observed), report.accepted_options
@@ -84,7 +84,7 @@ def commit(
         **dict.fromkeys(STATE_FILES, write_state(state)),
     }
     tx.put(files)
-    now.session.check_cancelled()
+    now.run.check_cancelled()
     tx.commit()
     if state.previous == tx.name:
         generations.trim(tx, bench.kept)
@@ -109,7 +109,7 @@ def _state(planner: Planner, bench: Workbench, plan: Plan, resolution: Resolutio
         verified_archs=planner.archs if tries_gpu(plan.build, now.selection) else verified_archs,
         theirs=tuple(sorted(theirs & plan.versions.keys())),
         tolerated=tuple(sorted({problem.key for problem in remaining_problems(now, bench, plan)})),
-        surroundings=surroundings(root, now.site),
+        site_listing=site_listing(root, now.site),
         previous=bench.tx.name if versions_moved else old.previous,
         bundle=now.bundle.identity if now.bundle else old.bundle if resolution.carried else None,
     )
@@ -130,9 +130,11 @@ def _rule_copies(now: Situation, resolution: Resolution) -> dict[str, bytes | No
 
 def remaining_problems(now: Situation, bench: Workbench, plan: Plan) -> list[Problem]:
     """Those of the user's own packages that this run could not mend."""
-    unmended = [problem for problem in now.inventory.problems if problem.package in bench.unmended]
+    unrepaired = [
+        problem for problem in now.inventory.problems if problem.package in bench.unrepaired
+    ]
     settled = now._replace(saved=now.saved._replace(versions=plan.versions))
-    return unmended + findings.stray_problems(settled, bench.inventory, plan.wanted)
+    return unrepaired + findings.stray_problems(settled, bench.inventory, plan.wanted)
 
 
 def profile_records(now: Situation, plan: Plan) -> dict[str, bytes | None]:
@@ -140,7 +142,7 @@ def profile_records(now: Situation, plan: Plan) -> dict[str, bytes | None]:
         return {}
     root = now.venv.root
     return now.asked.profile.records(
-        root, root / now.site, now.request, plan.versions, now.python.version, now.session.environ
+        root, root / now.site, now.request, plan.versions, now.python.version, now.run.environ
     )
 
 
@@ -154,14 +156,17 @@ def _manifest(now: Situation, bench: Workbench, plan: Plan) -> Manifest:
             files = {
                 path: (None,) * 4 if path in shared else entry for path, entry in dist.files.items()
             }
-            ours[name] = witnessed(root, dist._replace(files=files))
+            ours[name] = with_current_stats(root, dist._replace(files=files))
     return Manifest(dict(ours), compiled.result(), time.time_ns())
 
 
 def refresh_times(now: Situation) -> None:
     """After a copy or a restore moved every time, so that the next audit need not hash again."""
     if now.venv is not None and now.manifest is not None:
-        dists = {name: witnessed(now.venv.root, dist) for name, dist in now.manifest.dists.items()}
+        dists = {
+            name: with_current_stats(now.venv.root, dist)
+            for name, dist in now.manifest.dists.items()
+        }
         write_whole(
             now.venv.root / MANIFEST_FILE,
             write_manifest(now.manifest._replace(dists=dists)),
@@ -170,7 +175,7 @@ def refresh_times(now: Situation) -> None:
 
 
 def _keep_bytecode(now: Situation, bench: Workbench, plan: Plan, manifest: Manifest) -> None:
-    cache = bytecode.BytecodeCache(now.session.cache, now.python.short)
+    cache = bytecode.BytecodeCache(now.run.cache, now.python.short)
     by_source = {bytecode.source_of(path): path for path in manifest.bytecode}
     for package in plan.packages:
         if package.name in bench.fresh and package.sha256:

@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from studio_installer.host import interpreter, pythons
-from studio_installer.host.detect import detect, for_python
+from studio_installer.host.detect import detect_host, for_python
 from studio_installer.inputs.host_file import read_host
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.host import Host, Interpreter
-from studio_installer.model.installed import Inventory, Manifest, Skeleton
+from studio_installer.model.installed import Inventory, Manifest, Scaffold
 from studio_installer.model.layout import site_packages
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs
@@ -19,9 +19,9 @@ from studio_installer.pipeline.asking import Asked, asked_of, inputs_for
 from studio_installer.policy.advice import NeedsPythonError
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.selection import select
-from studio_installer.policy.wanted import wishes_for
-from studio_installer.session import Session
+from studio_installer.policy.wanted import torch_constraints
 from studio_installer.util.locations import constraints_folder
+from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
 from studio_installer.venv import scaffold
 from studio_installer.venv.saved import load_manifest, load_saved
@@ -34,13 +34,13 @@ _NOTHING_SAVED = Saved(None, None, {}, ())
 
 
 class Situation(NamedTuple):
-    session: Session
+    run: Run
     venv: Venv | None
     """None when planning for a host file or a bundle."""
     asked: Asked
     tables: Tables
     saved: Saved
-    skeleton: Skeleton
+    scaffold: Scaffold
     manifest: Manifest | None
     inventory: Inventory
     python: Interpreter
@@ -73,78 +73,74 @@ class Situation(NamedTuple):
         return self.state and self.state.resolution
 
 
-def gather(session: Session, venv: Venv | None) -> Situation:
-    session.report.stage("detect")
+def gather(run: Run, venv: Venv | None) -> Situation:
+    run.events.stage("detect")
     saved = load_saved(venv) if venv else _NOTHING_SAVED
     existing, prefix = venv if venv and venv.exists() else None, saved.state and saved.state.prefix
     # Both of these mostly wait for a child process.
     examined = Task(
         lambda: (
-            scaffold.examine(existing, prefix, session.child_environment)
+            scaffold.examine(existing, prefix, run.child_environment)
             if existing
-            else Skeleton(None)
+            else Scaffold(None)
         )
     )
-    asked = asked_of(session, venv, saved)
-    session.report.log(f"request: {asked.request}")
+    asked = asked_of(run, venv, saved)
+    run.events.log(f"request: {asked.request}")
     shipped = [constraints_folder(), *([asked.profile.folder] if asked.profile else [])]
     tables = load_tables(shipped, asked.rule_folders)
-    machine = Task(lambda: _host(session, asked.request, tables))
+    machine = Task(lambda: _host(run, asked.request, tables))
     manifest = load_manifest(existing) if existing else None
-    frame = examined.result(session.cancel)
+    frame = examined.result(run.cancel)
     if existing is None:
-        python, inventory = base_python.for_new_venv(session, asked), Inventory()
+        python, inventory = base_python.for_new_venv(run, asked), Inventory()
     else:
         from studio_installer.pipeline.inspection import inspect
 
-        python = frame.python or base_python.for_broken_venv(session, asked, existing, saved.state)
-        base_python.require_as_named(session, existing, python)
-        inventory = inspect(session, existing, python, saved, manifest, frame, tables)
-    host = machine.result(session.cancel)
+        python = frame.python or base_python.for_broken_venv(run, asked, existing, saved.state)
+        base_python.require_as_named(run, existing, python)
+        inventory = inspect(run, existing, python, saved, manifest, frame, tables)
+    host = machine.result(run.cancel)
     now = _under(
-        Situation(session, venv, asked, tables, saved, frame, manifest, inventory, python, host),
+        Situation(run, venv, asked, tables, saved, frame, manifest, inventory, python, host),
         python,
     )
-    free_to_choose = not (
-        frame.python or asked.request.python or session.options.host or asked.bundle
-    )
+    free_to_choose = not (frame.python or asked.request.python or run.options.host or asked.bundle)
     return _with_a_usable_python(now) if free_to_choose else now
 
 
-def _host(session: Session, request: Request, tables: Tables) -> Host:
-    if session.options.host is None:
+def _host(run: Run, request: Request, tables: Tables) -> Host:
+    if run.options.host is None:
         return identify(
-            detect(session.environ, interpreter.running(), tables.mask_variables), tables
+            detect_host(run.environ, interpreter.running(), tables.mask_variables), tables
         )
-    host = read_host(session.options.host)
+    host = read_host(run.options.host)
     python = request.python if request.python and request.python[:2] == "3." else host.python
     return identify(host._replace(python=python), tables)
 
 
 def _under(now: Situation, python: Interpreter) -> Situation:
     """Markers and wheels follow the Python, and so do the inputs and the selection."""
-    host = now.host if now.session.options.host else for_python(now.host, python)
+    host = now.host if now.run.options.host else for_python(now.host, python)
     earlier, root = now.state and now.state.resolution, now.venv.root if now.venv else None
-    inputs = inputs_for(
-        now.session, now.asked, host, now.tables, earlier, root, now.inventory.dists
-    )
-    wishes = wishes_for(now.request, inputs, now.tables)
-    if wishes.backend == "auto" and now.bundle and now.bundle.resolution.build:
-        wishes = wishes._replace(backend=now.bundle.resolution.build.backend)
-    selection = None if now.request.no_torch else select(host, wishes, now.tables)
+    inputs = inputs_for(now.run, now.asked, host, now.tables, earlier, root, now.inventory.dists)
+    constraints = torch_constraints(now.request, inputs, now.tables)
+    if constraints.backend == "auto" and now.bundle and now.bundle.resolution.build:
+        constraints = constraints._replace(backend=now.bundle.resolution.build.backend)
+    selection = None if now.request.no_torch else select(host, constraints, now.tables)
     return now._replace(python=python, host=host, inputs=inputs, selection=selection)
 
 
 def _with_a_usable_python(now: Situation) -> Situation:
     if now.selection and isinstance(now.selection.refusal, NeedsPythonError):
-        for python in pythons.installed(now.session):
+        for python in pythons.installed(now.run):
             other = _under(now, python)
             if (
                 other.selection
                 and other.selection.builds
                 and other.selection.backend == now.selection.backend
             ):
-                now.session.report.warning(
+                now.run.events.warning(
                     f"Python {now.python.version} has no usable torch, so the venv gets Python "
                     f"{python.version} ({python.base})."
                 )

@@ -12,10 +12,10 @@ from studio_installer.index import fetching
 from studio_installer.index.catalog import Catalog
 from studio_installer.model.errors import DiskError, InputError, NetworkError
 from studio_installer.model.host import Interpreter
-from studio_installer.model.installed import Dist, Entry
+from studio_installer.model.installed import Dist, FileRecord
 from studio_installer.model.layout import site_packages
-from studio_installer.model.packages import Locked, PackageFile
-from studio_installer.model.requirements import Need
+from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 from studio_installer.util import space
 from studio_installer.util.files import walk
@@ -32,15 +32,15 @@ _LARGE = 100 * 1024 * 1024
 
 class Staged(NamedTuple):
     dists: dict[str, Dist]
-    packages: dict[str, Locked]
+    packages: dict[str, LockedPackage]
     """With the hashes and versions that only fetching or building could tell."""
-    bytecode: dict[str, Entry]
+    bytecode: dict[str, FileRecord]
 
 
 class Job(NamedTuple):
-    packages: Sequence[Locked]
-    needs: Sequence[Need]
-    mending: Mapping[str, set[str]]
+    packages: Sequence[LockedPackage]
+    needs: Sequence[Requirement]
+    repairs: Mapping[str, set[str]]
     """Of these packages, only these files will be used."""
     installed: Mapping[str, Dist]
 
@@ -48,31 +48,31 @@ class Job(NamedTuple):
 def stage(
     job: Job, venv: Venv, folder: Path, python: Interpreter, catalog: Catalog, tables: Tables
 ) -> Staged:
-    session, site = catalog.sources.session, site_packages(python.short)
+    run, site = catalog.sources.run, site_packages(python.short)
     unpacker, cache = (
         Unpacker(venv, folder, site, catalog, tables),
-        BytecodeCache(session.cache, python.short),
+        BytecodeCache(run.cache, python.short),
     )
     result = Staged(unpacker.dists, {}, {})
     sizes = fetching.download_sizes(job.packages, catalog.sources)
-    _require_space(job.packages, sizes, venv, session.cache)
+    _require_space(job.packages, sizes, venv, run.cache)
 
-    def fetch(package: Locked) -> Fetched:
+    def fetch(package: LockedPackage) -> Fetched:
         try:
             return fetching.fetch(package, catalog, job.needs)
         except (InputError, NetworkError):
             if rebuilt := _from_unpacked_copy(
-                package, job.installed.get(package.name), session.cache, session.new_folder()
+                package, job.installed.get(package.name), run.cache, run.new_folder()
             ):
                 return rebuilt
             raise
 
     def unpack(batch: list[Fetched]) -> list[Dist]:
-        whole = [p.sha256 for p, _ in batch if p.sha256 and p.name not in job.mending]
+        whole = [p.sha256 for p, _ in batch if p.sha256 and p.name not in job.repairs]
         # We link the bytecode while uv links the sources.
         restoring = Task(lambda: [cache.restore(sha256, folder) for sha256 in whole])
         try:
-            dists = unpacker.unpack(batch, job.mending)
+            dists = unpacker.unpack(batch, job.repairs)
         finally:
             for restored in restoring.result():
                 result.bytecode.update(restored)
@@ -83,19 +83,19 @@ def stage(
 
     # A build can fail, which is better known before the large downloads.
     if sources := [package for package in job.packages if not package.is_wheel]:
-        unpack(in_parallel(fetch, sources, session.cancel))
+        unpack(in_parallel(fetch, sources, run.cancel))
     wheels = sorted(
         (p for p in job.packages if p.is_wheel), key=lambda p: sizes.get(p.name, 0), reverse=True
     )
     here = in_parallel(
-        fetch, [p for p in wheels if p.name not in sizes], session.cancel, usable_cores()
+        fetch, [p for p in wheels if p.name not in sizes], run.cancel, usable_cores()
     )
     arrivals: queue.SimpleQueue[Fetched] = queue.SimpleQueue()
     downloaded: dict[str, int] = {}
 
     def count(file: PackageFile, done: int) -> None:
         downloaded[file.name] = done
-        session.report.advance(0.9 * sum(downloaded.values()) / max(sum(sizes.values()), 1))
+        run.events.advance(0.9 * sum(downloaded.values()) / max(sum(sizes.values()), 1))
 
     def download_all() -> None:
         remote = [package for package in wheels if package.name in sizes]
@@ -103,27 +103,27 @@ def stage(
             ([p for p in remote if sizes[p.name] >= _LARGE], 4),
             ([p for p in remote if sizes[p.name] < _LARGE], 6),
         ):
-            in_parallel(lambda package: arrivals.put(fetch(package)), group, session.cancel, lanes)
+            in_parallel(lambda package: arrivals.put(fetch(package)), group, run.cancel, lanes)
 
     catalog.sources.on_bytes = count
     downloads = Task(download_all)
-    with Compilers(session, python.base) as compilers:
+    with Compilers(run, python.base) as compilers:
 
         def compile_early(dists: list[Dist]) -> None:
-            whole = [dist for dist in dists if dist.name not in job.mending]
+            whole = [dist for dist in dists if dist.name not in job.repairs]
             compilers.start(folder, site, whole, max(usable_cores() - 1, 1))
 
         # One uv keeps about one core busy, so each large wheel gets its own, while we go on.
-        batch = [item for item in here if _is_large_and_cold(item[0], session.cache)]
+        batch = [item for item in here if _is_large_and_cold(item[0], run.cache)]
         if batch and (rest := [item for item in here if item not in batch]):
             warming = Task(partial(in_parallel, unpacker.warm, batch, None, usable_cores()))
             compile_early(unpack(rest))
-            warming.result(session.cancel)
+            warming.result(run.cancel)
         else:
             batch = here
         finished = False
         while not finished:
-            session.check_cancelled()
+            run.check_cancelled()
             if finished := downloads.done():
                 downloads.result()
             with contextlib.suppress(queue.Empty):
@@ -137,12 +137,12 @@ def stage(
     return result
 
 
-def _is_large_and_cold(package: Locked, cache: Path) -> bool:
+def _is_large_and_cold(package: LockedPackage, cache: Path) -> bool:
     return (package.size or 0) >= _LARGE and not unpacked_mark(cache, package).exists()
 
 
 def _require_space(
-    packages: Sequence[Locked], sizes: Mapping[str, int], venv: Venv, cache: Path
+    packages: Sequence[LockedPackage], sizes: Mapping[str, int], venv: Venv, cache: Path
 ) -> None:
     linked = space.same_volume(cache, venv.root)
 
@@ -165,7 +165,7 @@ def _require_space(
 
 
 def _from_unpacked_copy(
-    package: Locked, installed: Dist | None, cache: Path, folder: Path
+    package: LockedPackage, installed: Dist | None, cache: Path, folder: Path
 ) -> Fetched | None:
     """A repair's last resort when the wheel is gone: uv's unpacked copy, if it is the very same."""
     if installed is None or not package.is_wheel:

@@ -8,17 +8,17 @@ from studio_installer.formats.request import write_pending_request
 from studio_installer.formats.state import read_state
 from studio_installer.model.layout import OURS, PENDING_REQUEST, STATE_FILES
 from studio_installer.pipeline.situation import Situation
-from studio_installer.session import Session
-from studio_installer.util.files import listing, remove_tree, same_folder, write_whole
+from studio_installer.util.files import list_folder, remove_tree, same_folder, write_whole
+from studio_installer.util.run import Run
 from studio_installer.venv import journal, runlock, scaffold
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.saved import load_record, load_saved
 from studio_installer.venv.target import Venv, choose_target
 
 
-def target(session: Session) -> Venv:
+def target(run: Run) -> Venv:
     """Reached by another path to the same folder, a venv keeps the one that its launchers have."""
-    venv = choose_target(session.options.venv, session.environ, as_script=session.as_script)
+    venv = choose_target(run.options.venv, run.environ, as_script=run.as_script)
     state = load_record(read_state, venv.root / STATE_FILES[0])
     prefix = state.prefix if state else None
     return (
@@ -29,13 +29,13 @@ def target(session: Session) -> Venv:
 
 
 @contextlib.contextmanager
-def exclusive(session: Session) -> Iterator[Venv]:
-    venv = target(session)
+def exclusive(run: Run) -> Iterator[Venv]:
+    venv = target(run)
     with runlock.held(venv):
         if journal.journal_path(venv).exists():
-            session.report.stage("recover")
+            run.events.stage("recover")
             journal.undo(venv)
-            session.report.warning("An earlier run was interrupted; its changes are undone.")
+            run.events.warning("An earlier run was interrupted; its changes are undone.")
         if journal.work_folders(venv):
             state = load_saved(venv).state
             journal.sweep(venv, state and state.previous)
@@ -48,26 +48,26 @@ def transaction(now: Situation) -> Iterator[Transaction]:
     venv = now.venv
     assert venv is not None
     tx, new = Transaction(venv), not venv.exists()
-    before = set(listing(venv.root)) | {OURS}
+    before = set(list_folder(venv.root)) | {OURS}
     try:
         if now.state is None:
             write_whole(venv.root / PENDING_REQUEST, write_pending_request(now.request))
         if new:
-            scaffold.create(venv, now.python, now.session)
+            scaffold.create(venv, now.python, now.run)
         yield tx
     except BaseException:
         if not tx.committed:
-            now.session.cancel.set()
+            now.run.cancel.set()
             journal.undo(venv)
             journal.sweep(venv, now.state and now.state.previous)
-            for name in set(listing(venv.root)) - before if new else ():
+            for name in set(list_folder(venv.root)) - before if new else ():
                 remove_tree(venv.root / name)
             remove_tree(venv.root / PENDING_REQUEST)
         raise
     for path, place in tx.set_aside_paths[:10]:
-        now.session.report.warning(f"{path} was set aside as {venv.root / place}")
+        now.run.events.warning(f"{path} was set aside as {venv.root / place}")
     if len(tx.set_aside_paths) > 10:
-        now.session.report.warning(
+        now.run.events.warning(
             f"{len(tx.set_aside_paths) - 10} more files were set aside in "
             f"{venv.root / tx.aside_folder}"
         )

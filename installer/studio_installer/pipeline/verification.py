@@ -12,7 +12,7 @@ from studio_installer.pipeline.plan import Plan, tries_gpu
 from studio_installer.pipeline.situation import Situation
 from studio_installer.policy.causes import recognise
 from studio_installer.policy.rules import RUNTIME_FACTS
-from studio_installer.probe.runner import Failure, Findings, Step, Target, run_steps
+from studio_installer.probe.runner import ProbeOutput, Step, StepFailure, Target, run_steps
 from studio_installer.util.tasks import Task
 from studio_installer.venv.distributions import top_level_modules
 
@@ -31,7 +31,7 @@ _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 class Report(NamedTuple):
     observed: dict[str, Any]
     accepted_options: tuple[str, ...]
-    failures: tuple[Failure, ...]
+    failures: tuple[StepFailure, ...]
     """Those that keep the run from succeeding."""
     device_archs: tuple[str, ...]
     summary: str
@@ -50,7 +50,7 @@ def target_for(
     situation: Situation, build: Build | None, env: Mapping[str, str], *, read_only: bool = False
 ) -> Target:
     assert situation.venv is not None
-    environ, selection = situation.session.environ, situation.selection
+    environ, selection = situation.run.environ, situation.selection
     backend = situation.tables.backend_named(build.backend if build else "cpu")
     mask = backend.masks[-1].variables if backend.masks else ()
     variables = {name: value for name, value in env.items() if name not in environ}
@@ -71,7 +71,7 @@ def target_for(
         # An adopted torch may be an editable checkout.
         None
         if build
-        and build.origin == "adopted"
+        and build.provenance == "adopted"
         and not (situation.venv.root / situation.site / "torch").is_dir()
         else situation.venv.root,
         variables,
@@ -85,7 +85,7 @@ def _imports(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> Iterator[
     """What was asked for, and whatever else in the venv the stack knows how to import."""
     keys = {need.key for need in plan.wanted.direct if need.verify}
     asked = [p.name for p in plan.packages if p.name in keys or p.asked_as in keys]
-    known = {package.name: package.imports for package in tables.package}
+    known = {package.name: package.imports for package in tables.packages}
     for name in dict.fromkeys([*(name for name in known if name in dists), *asked]):
         modules = known.get(name)
         for module in top_level_modules(dists[name]) if modules is None else modules:
@@ -96,37 +96,35 @@ def _imports(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> Iterator[
 def verify(
     situation: Situation, plan: Plan, dists: Mapping[str, Dist], *, read_only: bool = False
 ) -> Report:
-    session, tables, build = situation.session, situation.tables, plan.build
+    run, tables, build = situation.run, situation.tables, plan.build
     target = target_for(situation, build, plan.wanted.env, read_only=read_only)
     smokes = [
         smoke
-        for smoke in tables.smoke
+        for smoke in tables.smokes
         if all(name in dists for name in smoke.needs) and (build or "torch" not in smoke.needs)
     ]
     steps = [
         *_imports(plan, dists, tables),
         *(Step("smoke", smoke.script, None, smoke.id) for smoke in smokes),
     ]
-    compiling: Task[Findings] | None = None
+    compiling: Task[ProbeOutput] | None = None
     if build is not None:
-        session.report.stage("probe")
+        run.events.stage("probe")
         steps = [*TORCH_STEPS, *steps, *_CAPABILITIES]
-        if session.options.deep or (
-            target.device != "cpu" and "compile.works" not in plan.observed
-        ):
+        if run.options.deep or (target.device != "cpu" and "compile.works" not in plan.observed):
             slow = [*TORCH_STEPS, Step("compile", title="torch.compile")]
             if build.backend == "rocm" and target.device != "cpu":
                 slow.append(Step("amd_kernel", title="an AMD Triton kernel"))
-            compiling = Task(lambda: run_steps(session, target, slow))
+            compiling = Task(lambda: run_steps(run, target, slow))
 
     def announce(step: Step) -> None:
         if step not in TORCH_STEPS:
-            session.report.stage("verify")
-            session.report.advance(steps.index(step) / len(steps))
+            run.events.stage("verify")
+            run.events.advance(steps.index(step) / len(steps))
 
-    findings = run_steps(session, target, steps, announce)
+    findings = run_steps(run, target, steps, announce)
     if compiling is not None:
-        more = compiling.result(session.cancel)
+        more = compiling.result(run.cancel)
         findings.facts.update(
             {name: value for name, value in more.facts.items() if name.startswith("compile.")}
         )
@@ -156,9 +154,9 @@ def _observed(facts: Mapping[str, Any], plan: Plan, tables: Tables) -> dict[str,
     return {**plan.observed, **observed} if steady or "torch.version" not in observed else observed
 
 
-def _matters(failure: Failure, plan: Plan, situation: Situation) -> bool:
+def _matters(failure: StepFailure, plan: Plan, situation: Situation) -> bool:
     """What only torch.compile needs, or what nobody asked for, is a warning."""
-    report, step = situation.session.report, failure.step
+    report, step = situation.run.events, failure.step
     if step.kind in _ONLY_FACTS:
         cause = cause_of(failure, situation)
         detail = f"{cause.message} {cause.fix}" if cause else failure.error.splitlines()[0][:300]
@@ -180,7 +178,7 @@ def _matters(failure: Failure, plan: Plan, situation: Situation) -> bool:
     return False
 
 
-def cause_of(failure: Failure, situation: Situation) -> Cause | None:
+def cause_of(failure: StepFailure, situation: Situation) -> Cause | None:
     doubts = (
         " ".join(doubt.detail for doubt in situation.host.doubts)
         if failure.step.kind == "device"
@@ -195,7 +193,7 @@ def cause_of(failure: Failure, situation: Situation) -> Cause | None:
     return recognise(doubts, situation.tables) or recognise(evidence, situation.tables)
 
 
-def packages_in(failure: Failure, dists: Mapping[str, Dist]) -> list[str]:
+def packages_in(failure: StepFailure, dists: Mapping[str, Dist]) -> list[str]:
     """Those that its traceback passes through, innermost first."""
     owners = {module: name for name, dist in dists.items() for module in top_level_modules(dist)}
     modules = re.findall(r"site-packages[/\\](\w+)", failure.trace)
@@ -204,7 +202,7 @@ def packages_in(failure: Failure, dists: Mapping[str, Dist]) -> list[str]:
 
 
 def error_for(
-    failures: list[Failure], situation: Situation, dists: Mapping[str, Dist]
+    failures: list[StepFailure], situation: Situation, dists: Mapping[str, Dist]
 ) -> VerificationError:
     lines = []
     for failure in failures[:6]:
@@ -223,7 +221,7 @@ def error_for(
             *lines,
         ]
     )
-    stray = [name for name in _LOADER_VARIABLES if situation.session.environ.get(name)]
+    stray = [name for name in _LOADER_VARIABLES if situation.run.environ.get(name)]
     if cause is not None:
         fix = cause.fix
     elif any(failure.timed_out for failure in failures):

@@ -6,7 +6,7 @@ from studio_installer.model.errors import NoTorchError
 from studio_installer.model.host import Gpu, Host
 from studio_installer.model.tables import Backend, Tables
 from studio_installer.model.torch import Build, Obstacle, Verdict
-from studio_installer.model.versions import label, numbers, public
+from studio_installer.model.versions import local_label, public_version, release_numbers
 from studio_installer.policy.causes import recognise
 
 _OR_CPU = " Or pass --backend cpu to train without the GPU."
@@ -47,9 +47,11 @@ def _reason(obstacle: Obstacle) -> str:
 def rejections(rejected: Sequence[Verdict], chosen: Build | None) -> list[str]:
     """The newest build of each variant that would have ranked above the chosen one."""
     newest: dict[str, Verdict] = {}
-    for verdict in sorted(rejected, key=lambda v: numbers(v.build.version), reverse=True):
+    for verdict in sorted(rejected, key=lambda v: release_numbers(v.build.version), reverse=True):
         rival = chosen is None or verdict.build.backend != chosen.backend
-        if rival or (chosen and numbers(verdict.build.version) > numbers(chosen.version)):
+        if rival or (
+            chosen and release_numbers(verdict.build.version) > release_numbers(chosen.version)
+        ):
             newest.setdefault(verdict.build.variant, verdict)
     return [
         f"Not torch {build.version}: {'; '.join(map(_reason, obstacles))}."
@@ -65,7 +67,7 @@ def choice(build: Build, gpus: Sequence[Gpu], host: Host, backend: Backend, *, k
     else:
         known = backend.needs_driver and host.nvidia_driver
         why = f"for {_subject(gpus)}" + (f" and driver {host.nvidia_driver}" if known else "")
-    own = build.origin == "configured" and label(build.version)
+    own = build.provenance == "configured" and local_label(build.version)
     which = (
         "It is in your package sources, so no vendor was asked."
         if own
@@ -83,21 +85,28 @@ def fix_for(
         return None
 
     def effort(verdict: Verdict) -> tuple[object, ...]:
-        driver = next((numbers(o.need) for o in verdict.obstacles if o.kind == "driver"), ())
+        driver = next(
+            (release_numbers(o.need) for o in verdict.obstacles if o.kind == "driver"), ()
+        )
         system = any(obstacle.kind == "system" for obstacle in verdict.obstacles)
-        return -len(verdict.obstacles), not system, not driver, numbers(verdict.build.version)
+        return (
+            -len(verdict.obstacles),
+            not system,
+            not driver,
+            release_numbers(verdict.build.version),
+        )
 
     build, obstacles = max(within_reach, key=effort)
     reasons = "; ".join(map(_reason, obstacles))
     message = (
         f"No torch can run on {_subject(gpus)} as it is. "
-        f"torch {public(build.version)} could, but {reasons}."
+        f"torch {public_version(build.version)} could, but {reasons}."
     )
     drivers = [o.need for v in within_reach for o in v.obstacles if o.kind == "driver"]
     fixes, python = [], None
     for kind, _, need in obstacles:
         if kind == "driver":
-            least = min(drivers, key=numbers)
+            least = min(drivers, key=release_numbers)
             older = f" ({least} is the least for any torch)" if least != need else ""
             fixes.append(
                 f"Install NVIDIA driver {need} or newer{older} from {backend.driver_help}."

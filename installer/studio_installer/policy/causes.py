@@ -6,4 +6,4 @@ from studio_installer.model.tables import Cause, Tables
 
 
 def recognise(text: str, tables: Tables) -> Cause | None:
-    return next((cause for cause in tables.cause if re.search(cause.pattern, text)), None)
+    return next((cause for cause in tables.causes if re.search(cause.pattern, text)), None)

@@ -10,7 +10,7 @@ from studio_installer.policy.builds import driver_floor
 
 
 def cautions(selection: Selection, build: Build, host: Host, tables: Tables) -> Iterator[str]:
-    torch, wishes = f"torch {build.version}", selection.wishes
+    torch, constraints = f"torch {build.version}", selection.constraints
     if selection.refusal:
         yield f"{torch} stays, but: {selection.refusal.message} {selection.refusal.fix}"
     elif build.backend != selection.backend:
@@ -19,13 +19,14 @@ def cautions(selection: Selection, build: Build, host: Host, tables: Tables) -> 
         )
     elif selection.unverified:
         yield f"{torch} is unverified on the GPU: {selection.unverified}."
-    if wishes.favourite not in ("", build.variant):
-        yield f"Your files name torch's +{wishes.favourite} build; this machine gets {torch}."
+    if constraints.preferred_variant not in ("", build.variant):
+        named = constraints.preferred_variant
+        yield f"Your files name torch's +{named} build; this machine gets {torch}."
     variant = tables.variant_named(build.variant)
     floor = variant and driver_floor(variant, host, selection.archs, tables)
     if floor and host.nvidia_driver in (None, NO_DRIVER):
         yield f"The driver's version is unknown; {torch} needs {floor} or newer."
-    if wishes.backend != "cpu":
+    if constraints.backend != "cpu":
         yield from (advice.doubt(doubt.detail, tables) for doubt in host.doubts)
         yield from _about_each_gpu(selection, build, host, tables)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.tables import Condition
-from studio_installer.model.versions import is_range, within
+from studio_installer.model.versions import is_range, release_in
 
 Fact = str | bool | tuple[str, ...] | None
 Facts = Mapping[str, Fact]
@@ -106,7 +106,7 @@ def _term(key: str, value: Any, facts: Facts) -> bool | None:
     if isinstance(fact, tuple):
         return any(choice in fact for choice in choices)
     if FACTS[key] == "version":
-        return any(within(str(fact), choice) for choice in choices)
+        return any(release_in(str(fact), choice) for choice in choices)
     return fact in choices
 
 

@@ -12,7 +12,7 @@ def identify(host: Host, tables: Tables) -> Host:
 
 
 def _identified(gpu: Gpu, tables: Tables) -> Gpu:
-    rows = [row for row in tables.gpu if row.vendor == gpu.vendor]
+    rows = [row for row in tables.gpus if row.vendor == gpu.vendor]
     row = next((row for row in rows if row.arch == gpu.arch), None)
     # For vendors whose drivers name no architecture, a host file's own word for it may be unknown.
     if gpu.arch is None or (row is None and not re.fullmatch(r"sm_\d+|gfx\w+", gpu.arch)):

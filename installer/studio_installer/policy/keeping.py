@@ -3,17 +3,17 @@
 from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection
-from studio_installer.model.versions import label, within
+from studio_installer.model.versions import local_label, release_in
 from studio_installer.policy.selection import confirm
 
 
 def still_suits(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
-    wishes = selection.wishes
-    allowed = wishes.backend in ("auto", build.backend, build.variant)
-    if not allowed or not within(build.version, wishes.torch):
+    constraints = selection.constraints
+    allowed = constraints.backend in ("auto", build.backend, build.variant)
+    if not allowed or not release_in(build.version, constraints.torch):
         return False
-    pinned = wishes.backend == build.variant
-    if not wishes.archs and (pinned or nothing_to_go_by(build, host, selection, tables)):
+    pinned = constraints.backend == build.variant
+    if not constraints.archs and (pinned or nothing_to_go_by(build, host, selection, tables)):
         return True
     return build.backend == selection.backend and _serves(build, host, selection, tables)
 
@@ -35,11 +35,11 @@ def nothing_to_go_by(build: Build, host: Host, selection: Selection, tables: Tab
 
 def _serves(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
     variant = tables.variant_named(build.variant)
-    seen_to_work = build.origin == "adopted" and set(selection.archs) <= set(build.serves)
-    if seen_to_work or (variant is None and not label(build.version)):
+    seen_to_work = build.provenance == "adopted" and set(selection.archs) <= set(build.serves)
+    if seen_to_work or (variant is None and not local_label(build.version)):
         return True
     judged = confirm(build.version, build.variant, host, selection, tables)
-    if judged is None or build.origin == "adopted":
+    if judged is None or build.provenance == "adopted":
         return judged is not None
     # Builds that are split by architecture hold only the parts that were asked for.
     has_all = variant is not None and variant.all_devices_extra in build.extras

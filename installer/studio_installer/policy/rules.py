@@ -55,7 +55,7 @@ def facts_for(
 def fire(tables: Tables, facts: Facts) -> list[Rule]:
     """A rule fires when `when` is true and `unless` is not. Its first true case joins it."""
     fired = []
-    for rule in tables.rule:
+    for rule in tables.rules:
         if evaluate(rule.when, facts) and not (rule.unless and evaluate(rule.unless, facts)):
             cases = tuple(case for case in rule.cases if evaluate(case.when, facts))[:1]
             fired.append(
@@ -97,9 +97,11 @@ def _contradiction(first: Rule, second: Rule) -> str | None:
 
 
 def _disjoint(first: str, second: str) -> bool:
-    from packaging.requirements import Requirement
+    from packaging.requirements import Requirement as ParsedRequirement
 
-    return (Requirement(first).specifier & Requirement(second).specifier).is_unsatisfiable()
+    return (
+        ParsedRequirement(first).specifier & ParsedRequirement(second).specifier
+    ).is_unsatisfiable()
 
 
 def evidence(rule: Rule, facts: Facts, observed: Facts) -> str:
@@ -122,5 +124,5 @@ def evidence(rule: Rule, facts: Facts, observed: Facts) -> str:
 
 def compile_options(tables: Tables, facts: Facts, accepted: Iterable[str]) -> dict[str, Any]:
     listed = set(accepted)
-    rows = [row for row in tables.compile_option if evaluate(row.when, facts)]
+    rows = [row for row in tables.compile_options if evaluate(row.when, facts)]
     return {name: value for row in rows for name, value in row.options.items() if name in listed}

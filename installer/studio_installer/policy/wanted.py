@@ -8,10 +8,10 @@ from studio_installer.model.arch import normal_arch
 from studio_installer.model.errors import ConflictError, InputError, did_you_mean
 from studio_installer.model.names import requirement_name
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs, Need, Skip, Wanted
+from studio_installer.model.requirements import Inputs, Requirement, Skip, Wanted
 from studio_installer.model.tables import Rule, Tables
-from studio_installer.model.torch import Wishes
-from studio_installer.model.versions import is_range, label, public
+from studio_installer.model.torch import TorchConstraints
+from studio_installer.model.versions import is_range, local_label, public_version
 from studio_installer.policy import rules
 from studio_installer.policy.conditions import Facts, evaluate
 
@@ -20,18 +20,18 @@ def is_runtime_package(name: str, tables: Tables) -> bool:
     """One of those that a torch build brings along from its vendor."""
     return any(
         fnmatchcase(name, p)
-        for backend in tables.backend
+        for backend in tables.backends
         for p in backend.runtime + backend.vendor_only
     )
 
 
-def portable(inputs: Inputs, tables: Tables) -> Inputs:
+def without_vendor_pins(inputs: Inputs, tables: Tables) -> Inputs:
     """A freeze is another machine's. Its releases hold here; its torch build does not."""
     everything = inputs.requirements + inputs.constraints + inputs.no_deps
     frozen = [need for need in everything if need.name == "torch" and need.specifier[:2] == "=="]
     dropped, warnings = [], list(inputs.warnings)
 
-    def adapted(needs: tuple[Need, ...]) -> tuple[Need, ...]:
+    def adapted(needs: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
         kept = []
         for need in needs:
             pinned = need.specifier.startswith("==") and not need.url
@@ -39,8 +39,8 @@ def portable(inputs: Inputs, tables: Tables) -> Inputs:
                 continue
             if pinned and frozen and is_runtime_package(need.name, tables):
                 dropped.append(need.name)
-            elif need.name in {"torch", *tables.companions} and label(need.specifier):
-                kept.append(need._replace(specifier=public(need.specifier), hashes=()))
+            elif need.name in {"torch", *tables.companions} and local_label(need.specifier):
+                kept.append(need._replace(specifier=public_version(need.specifier), hashes=()))
             else:
                 kept.append(need)
         return tuple(kept)
@@ -55,21 +55,23 @@ def portable(inputs: Inputs, tables: Tables) -> Inputs:
             f"The pins of {', '.join(dropped[:4])}{' and more' * (len(dropped) > 4)} are ignored: "
             "the torch build for this machine brings its own."
         )
-    favourite = next((label(need.specifier) for need in frozen if label(need.specifier)), "")
-    return inputs._replace(favourite=favourite, warnings=tuple(warnings))
+    preferred_variant = next(
+        (local_label(need.specifier) for need in frozen if local_label(need.specifier)), ""
+    )
+    return inputs._replace(preferred_variant=preferred_variant, warnings=tuple(warnings))
 
 
-def wishes_for(request: Request, inputs: Inputs, tables: Tables) -> Wishes:
+def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> TorchConstraints:
     asked, backend = (
         (request.torch or "").strip().removeprefix("torch").replace(" ", ""),
         request.backend,
     )
-    if label(asked) and backend in ("auto", *(row.name for row in tables.backend)):
-        backend = label(asked)
+    if local_label(asked) and backend in ("auto", *(row.name for row in tables.backends)):
+        backend = local_label(asked)
     if asked[:1].isdecimal():
         # As people say it, "2.8" means any 2.8.x.
-        asked = f"=={public(asked)}" + (
-            ".*" if public(asked).count(".") < 2 and "*" not in asked else ""
+        asked = f"=={public_version(asked)}" + (
+            ".*" if public_version(asked).count(".") < 2 and "*" not in asked else ""
         )
     if not is_range(asked):
         raise InputError(
@@ -81,18 +83,20 @@ def wishes_for(request: Request, inputs: Inputs, tables: Tables) -> Wishes:
         *inputs.no_deps,
     ]
     floor = tables.package_named("torch")
-    ranges = [floor.version if floor else "", public(asked)]
+    ranges = [floor.version if floor else "", public_version(asked)]
     ranges += [need.specifier for need in needs if need.name == "torch"]
     _require_compatible(
-        [need for need in needs if need.name == "torch"], request.torch and public(asked)
+        [need for need in needs if need.name == "torch"], request.torch and public_version(asked)
     )
     archs = tuple(
         dict.fromkeys(normal_arch(arch) for text in request.gpus for arch in text.split(","))
     )
-    return Wishes(backend, ",".join(dict.fromkeys(filter(None, ranges))), archs, inputs.favourite)
+    return TorchConstraints(
+        backend, ",".join(dict.fromkeys(filter(None, ranges))), archs, inputs.preferred_variant
+    )
 
 
-def _require_compatible(needs: list[Need], option: str | None) -> None:
+def _require_compatible(needs: list[Requirement], option: str | None) -> None:
     asks = [(need.specifier, need.origin) for need in needs if need.specifier]
     asks += [(option, "--torch")] if option else []
     if len(asks) > 1:
@@ -125,7 +129,7 @@ def want(request: Request, inputs: Inputs, facts: Facts, observed: Facts, tables
         and not (need.optional or request.no_torch)
     ]
 
-    def remaining(needs: Iterable[Need]) -> tuple[Need, ...]:
+    def remaining(needs: Iterable[Requirement]) -> tuple[Requirement, ...]:
         # torch itself is settled by selection, and joins at the resolution.
         return tuple(need for need in needs if need.name not in skips and need.name != "torch")
 
@@ -155,17 +159,19 @@ def _skips(fired: list[Rule], facts: Facts, observed: Facts) -> dict[str, Skip]:
     return skips
 
 
-def _rule_need(line: str, rule: Rule) -> Need:
+def _rule_need(line: str, rule: Rule) -> Requirement:
     name, origin = requirement_name(line), f"rule '{rule.id}' ({rule.reason.rstrip('.')})"
     match = re.fullmatch(r"[\w.-]+\s*(?:\[(.*?)\])?\s*(?:@\s*(\S+)|(.*))", line.strip())
     assert match is not None
     extras = tuple(extra.strip() for extra in (match[1] or "").split(",") if extra.strip())
     specifier = re.sub(r"[\s()]", "", match[3] or "")
-    return Need(name, origin, specifier, extras, match[2], optional=rule.best_effort, rule=rule.id)
+    return Requirement(
+        name, origin, specifier, extras, match[2], optional=rule.best_effort, rule=rule.id
+    )
 
 
-def _stack(request: Request, inputs: Inputs, facts: Facts, tables: Tables) -> list[Need]:
-    groups = {package.group for package in tables.package if package.group}
+def _stack(request: Request, inputs: Inputs, facts: Facts, tables: Tables) -> list[Requirement]:
+    groups = {package.group for package in tables.packages if package.group}
     asked = [group.strip().lower() for text in request.groups for group in text.split(",")]
     for group in asked:
         if group not in groups:
@@ -173,13 +179,13 @@ def _stack(request: Request, inputs: Inputs, facts: Facts, tables: Tables) -> li
     # A user who names a package has said which version and source they want.
     own = {need.name for need in inputs.requirements + inputs.no_deps if need.specifier or need.url}
     return [
-        Need(
+        Requirement(
             p.name,
             f"--with {p.group}" if p.group else "the default stack",
             p.version,
             optional=not p.required,
         )
-        for p in tables.package
+        for p in tables.packages
         if (p.group in asked if p.group else not inputs.replaces_stack)
         and p.name not in own
         and evaluate(p.when, facts)

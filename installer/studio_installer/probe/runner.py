@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from studio_installer.session import Session
 from studio_installer.util import process
+from studio_installer.util.process import run_process
+from studio_installer.util.run import Run
 
 _SCRIPT = Path(__file__).with_name("script.py")
 _QUIET = {
@@ -41,16 +42,16 @@ class Step(NamedTuple):
     title: str = ""
 
 
-class Failure(NamedTuple):
+class StepFailure(NamedTuple):
     step: Step
     error: str
     trace: str = ""
     timed_out: bool = False
 
 
-class Findings(NamedTuple):
+class ProbeOutput(NamedTuple):
     facts: dict[str, Any]
-    failures: list[Failure]
+    failures: list[StepFailure]
 
 
 class Target(NamedTuple):
@@ -67,17 +68,17 @@ class Target(NamedTuple):
 
 
 def run_steps(
-    session: Session,
+    run: Run,
     target: Target,
     steps: Sequence[Step],
     on_step: Callable[[Step], None] = lambda step: None,
-) -> Findings:
-    findings, pending = Findings({}, []), list(steps)
+) -> ProbeOutput:
+    findings, pending = ProbeOutput({}, []), list(steps)
     while pending:
         # A fresh process has to import torch again before it can go on with it.
         resumed = pending[0].kind != "torch" and any(step.kind in _NEED_TORCH for step in pending)
         batch = [steps[0], *pending] if resumed else pending
-        done, failure = _run_process(session, target, batch, findings.facts, on_step)
+        done, failure = _run_process(run, target, batch, findings.facts, on_step)
         pending = batch[max(done, resumed + 1) :]
         if failure is not None:
             findings.failures.append(failure)
@@ -89,14 +90,14 @@ def run_steps(
 
 
 def _run_process(
-    session: Session,
+    run: Run,
     target: Target,
     steps: Sequence[Step],
     facts: dict[str, Any],
     on_step: Callable[[Step], None],
-) -> tuple[int, Failure | None]:
+) -> tuple[int, StepFailure | None]:
     """Returns how many steps were started."""
-    folder = session.new_folder()
+    folder = run.new_folder()
     results = folder / "results"
     results.touch()
     spec = {
@@ -107,10 +108,10 @@ def _run_process(
         "env": dict(target.env),
     }
     (folder / "spec.json").write_text(json.dumps(spec), "utf-8")
-    env = {k: v for k, v in session.child_environment.items() if k not in _LAUNCHER_VARIABLES}
+    env = {k: v for k, v in run.child_environment.items() if k not in _LAUNCHER_VARIABLES}
     scratch = ("TMPDIR", "TEMP", "TMP", "HF_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
     env |= {**_QUIET, **dict.fromkeys(scratch, str(folder))}
-    watch = _Watch(results, steps, session.options.probe_timeout, on_step)
+    watch = _Watch(results, steps, run.options.probe_timeout, on_step)
     command: list[str | Path] = [
         target.python,
         "-I",
@@ -120,11 +121,11 @@ def _run_process(
         _SCRIPT,
         "spec.json",
     ]
-    status, output = process.run(
-        command, env=env, cwd=folder, cancel=session.cancel, overdue=watch.overdue
+    status, output = run_process(
+        command, env=env, cwd=folder, cancel=run.cancel, overdue=watch.overdue
     )
     watch.read()
-    session.report.log(
+    run.events.log(
         f"probe: {[step.title or step.kind for step in steps[: watch.current + 1]]}\n"
         f"{output[-20000:]}"
     )
@@ -133,17 +134,17 @@ def _run_process(
     ended = next((record for record in watch.records if record.get("end") == watch.current), None)
     failure = None
     if ended is None and status is None:
-        failure = Failure(
+        failure = StepFailure(
             step, f"timed out: no sign of life for {watch.limit():g} seconds", timed_out=True
         )
     elif ended is None:
-        failure = Failure(
+        failure = StepFailure(
             step, f"Python crashed with {process.describe_exit(status or 0)}", output[-4000:]
         )
     elif "error" in ended:
-        failure = Failure(step, ended["error"].strip()[:2000], ended["trace"] + output[-4000:])
+        failure = StepFailure(step, ended["error"].strip()[:2000], ended["trace"] + output[-4000:])
     if failure is not None:
-        session.report.log(f"{step.title or step.kind}: {failure.error}\n{failure.trace}")
+        run.events.log(f"{step.title or step.kind}: {failure.error}\n{failure.trace}")
     return watch.current + 1, failure
 
 

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from studio_installer.util.files import listing
+from studio_installer.util.files import list_folder
 from studio_installer.util.locations import constraints_folder
 
 
 def shipped() -> Iterator[tuple[Path, dict[str, Any]]]:
     folder = constraints_folder() / "profiles"
-    for name in listing(folder):
+    for name in list_folder(folder):
         if (triggers := folder / name / "triggers.json").is_file():
             yield folder / name, json.loads(triggers.read_bytes())
 

@@ -13,10 +13,10 @@ from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
 from studio_installer.model.names import normalize
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs, Need
-from studio_installer.session import Session
-from studio_installer.util.files import listing, remove_tree, unique_name
+from studio_installer.model.requirements import Inputs, Requirement
+from studio_installer.util.files import list_folder, remove_tree, unique_name
 from studio_installer.util.locations import constraints_folder
+from studio_installer.util.run import Run
 
 if TYPE_CHECKING:
     from studio_installer.index.catalog import Catalog
@@ -28,7 +28,7 @@ class Profile:
     def __init__(self, name: str) -> None:
         known = {
             name: constraints_folder() / "profiles" / name
-            for name in listing(constraints_folder() / "profiles")
+            for name in list_folder(constraints_folder() / "profiles")
         }
         self.folder = known.get(name, Path(name))
         if not (self.folder / "adapter.py").is_file():
@@ -69,7 +69,7 @@ class Studio:
 
     def __init__(
         self,
-        session: Session,
+        run: Run,
         host: Host,
         request: Request,
         root: Path | None,
@@ -79,18 +79,18 @@ class Studio:
         from studio_installer.inputs.requirements import Reader
 
         self.environ, self.platform, self.no_torch = (
-            session.environ,
+            run.environ,
             host.platform,
             request.no_torch,
         )
-        self._session, self._root, self._installed, self._catalog = (
-            session,
+        self._run, self._root, self._installed, self._catalog = (
+            run,
             root,
             installed,
             catalog,
         )
-        self._reader = Reader(host, session.environ)
-        self._needs: dict[str, list[Need]] = {mode: [] for mode in _MODES}
+        self._reader = Reader(host, run.environ)
+        self._needs: dict[str, list[Requirement]] = {mode: [] for mode in _MODES}
 
     def add(
         self, mode: str, requirement: str, *, optional: bool = False, verify: bool = False
@@ -131,9 +131,9 @@ class Studio:
 
     def files_of(self, name: str, version: str, folders: tuple[str, ...]) -> Path:
         """Some of a package's folders, at one place before and after its install."""
-        copy = self._session.cache / "profiles" / f"{normalize(name)}-{version}"
-        if not all(listing(copy / folder) for folder in folders):
-            draft = self._session.new_folder()
+        copy = self._run.cache / "profiles" / f"{normalize(name)}-{version}"
+        if not all(list_folder(copy / folder) for folder in folders):
+            draft = self._run.new_folder()
             if not self._copy_installed(name, version, folders, draft):
                 self._extract(name, version, folders, draft)
             copy.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from studio_installer.model.credentials import in_all_text, redact
 from studio_installer.model.errors import InstallError
-from studio_installer.util.files import listing, unique_name
+from studio_installer.util.files import list_folder, unique_name
 
 Event = dict[str, Any]
 
@@ -98,7 +98,7 @@ class Reporter:
                 folder.mkdir(parents=True, exist_ok=True)
                 self._log = self._log_path.open("w", encoding="utf-8", errors="replace")
                 self._log.writelines(self._unlogged)
-                for name in listing(folder)[:-_LOGS_KEPT]:
+                for name in list_folder(folder)[:-_LOGS_KEPT]:
                     os.unlink(folder / name)
 
     def finish(self, fields: dict[str, Any], error: InstallError | None) -> Event:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import TextIO
 
-from studio_installer.model.request import Options
+from studio_installer.model.request import RunOptions
 from studio_installer.model.wording import human_size
 from studio_installer.profiles import switched_on
 from studio_installer.report.events import Event, Sink
@@ -15,7 +15,7 @@ _LARGE_DOWNLOAD = 50 * 1024 * 1024
 _MAX_ERROR_BYTES = 1000
 
 
-def sink_for(options: Options, environ: Mapping[str, str]) -> Sink:
+def sink_for(options: RunOptions, environ: Mapping[str, str]) -> Sink:
     if options.json:
         return JsonLines(options.verbose)
     parent_draws_steps = switched_on("wizard_variables", environ)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from studio_installer.model.request import Options
+from studio_installer.model.request import RunOptions
 from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event, Sink
 from studio_installer.report.sinks import write
@@ -20,7 +20,7 @@ _PLAIN_PROGRESS_SECONDS = 5.0
 
 
 class Terminal(Sink):
-    def __init__(self, options: Options, environ: Mapping[str, str]) -> None:
+    def __init__(self, options: RunOptions, environ: Mapping[str, str]) -> None:
         self._options = options
         capable = sys.stderr is not None and sys.stderr.isatty() and environ.get("TERM") != "dumb"
         self._animated = capable and options.progress == "auto" and not options.verbose

@@ -27,14 +27,14 @@ def write_whole(path: Path, data: bytes | Iterable[bytes], *, durable: bool = Fa
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        patiently(lambda: os.replace(temporary, path))
+        retry_if_locked(lambda: os.replace(temporary, path))
     except OSError as error:
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise from_os_error(error, path) from error
 
 
-def patiently(action: Callable[[], None], seconds: float = 5.0) -> None:
+def retry_if_locked(action: Callable[[], None], seconds: float = 5.0) -> None:
     """Scanners and sync tools hold files for a moment."""
     deadline = time.monotonic() + seconds
     while True:
@@ -90,7 +90,7 @@ def unshared_size(folders: Iterable[Path]) -> int:
     return size
 
 
-def listing(folder: str | Path) -> list[str]:
+def list_folder(folder: str | Path) -> list[str]:
     try:
         return sorted(os.listdir(folder))
     except OSError:

@@ -17,7 +17,7 @@ def digest_of(path: str | Path, algorithm: str) -> bytes:
     return digest.digest()
 
 
-def key_of(data: str | bytes) -> str:
+def sha256_of_text(data: str | bytes) -> str:
     import hashlib
 
     raw = data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data

@@ -40,7 +40,7 @@ def clean_environment(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if name not in stray}
 
 
-def run(
+def run_process(
     command: Sequence[str | Path],
     *,
     env: Mapping[str, str],

@@ -8,16 +8,18 @@ import pip
 from studio_installer.index.access import child_variables
 from studio_installer.index.catalog import Catalog
 from studio_installer.model.errors import ConflictError
-from studio_installer.model.packages import Locked
-from studio_installer.util import process
-from studio_installer.util.files import listing
+from studio_installer.model.packages import LockedPackage
+from studio_installer.util.files import list_folder
+from studio_installer.util.process import run_process
 from studio_installer.uv import gateway
 from studio_installer.uv.command import complaint
 
 
-def build_wheel(package: Locked, archive: Path | None, python: str, catalog: Catalog) -> Path:
-    session = catalog.sources.session
-    folder = session.new_folder()
+def build_wheel(
+    package: LockedPackage, archive: Path | None, python: str, catalog: Catalog
+) -> Path:
+    run = catalog.sources.run
+    folder = run.new_folder()
     address = (
         archive.as_uri()
         if archive
@@ -26,10 +28,10 @@ def build_wheel(package: Locked, archive: Path | None, python: str, catalog: Cat
         else package.url
     )
     address += f"#subdirectory={package.subdirectory}" if package.subdirectory else ""
-    with gateway.shown(catalog) as view:
+    with gateway.serve(catalog) as view:
         env = {
-            **session.child_environment,
-            **child_variables(catalog.sources.settings, session.environ),
+            **run.child_environment,
+            **child_variables(catalog.sources.settings, run.environ),
         }
         env |= {
             "PIP_CONFIG_FILE": os.devnull,
@@ -54,9 +56,9 @@ def build_wheel(package: Locked, archive: Path | None, python: str, catalog: Cat
             "--wheel-dir=out",
             address,
         ]
-        status, output = process.run(command, env=env, cwd=folder, cancel=session.cancel)
-    session.report.log(output)
-    built = listing(folder / "out")
+        status, output = run_process(command, env=env, cwd=folder, cancel=run.cancel)
+    run.events.log(output)
+    built = list_folder(folder / "out")
     if status != 0 or not built:
         raise (
             view.errors[0]

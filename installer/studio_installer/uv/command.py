@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from studio_installer.model.errors import FREE_SPACE, DiskError
-from studio_installer.session import Session
 from studio_installer.util import process
+from studio_installer.util.process import run_process
+from studio_installer.util.run import Run
 
 _NO_SPACE = (
     "No space left on device",
@@ -27,18 +28,18 @@ def executable() -> str:
 
 
 def run_uv(
-    session: Session,
+    run: Run,
     arguments: Sequence[str | Path],
     *,
     cwd: Path | None = None,
     variables: Mapping[str, str] | None = None,
     writes_to: Path | None = None,
 ) -> process.Finished:
-    cwd = cwd or session.new_folder()
+    cwd = cwd or run.new_folder()
     env = {
-        **session.child_environment,
+        **run.child_environment,
         **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(cwd)),
-        "UV_CACHE_DIR": str(session.cache / "uv"),
+        "UV_CACHE_DIR": str(run.cache / "uv"),
         "UV_NO_CONFIG": "1",
         "UV_NO_PROGRESS": "1",
         "UV_NO_WRAP": "1",
@@ -50,14 +51,14 @@ def run_uv(
     if "UV_DEFAULT_INDEX" in env:
         # Behind our gateway one request can be a whole slow download, whose silence we watch.
         env.update(UV_HTTP_TIMEOUT="86400", UV_CONCURRENT_DOWNLOADS="12")
-    session.report.log(f"$ uv {' '.join(map(str, arguments))}")
-    finished = process.run([executable(), *arguments], env=env, cwd=cwd, cancel=session.cancel)
+    run.events.log(f"$ uv {' '.join(map(str, arguments))}")
+    finished = run_process([executable(), *arguments], env=env, cwd=cwd, cancel=run.cancel)
     if finished.output.strip():
-        session.report.log(finished.output)
+        run.events.log(finished.output)
     if finished.status != 0 and (
         finished.status == _SIGXFSZ or any(text in finished.output for text in _NO_SPACE)
     ):
-        places = " or ".join(map(str, filter(None, (session.cache, writes_to))))
+        places = " or ".join(map(str, filter(None, (run.cache, writes_to))))
         raise DiskError(f"No space is left in {places}.\n{complaint(finished.output)}", FREE_SPACE)
     return finished
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from studio_installer.index.catalog import Catalog
 from studio_installer.model.errors import ConflictError, DiskError, InstallError, NetworkError
 from studio_installer.model.names import normalize
-from studio_installer.model.requirements import Need
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 from studio_installer.policy.causes import recognise
 from studio_installer.uv.command import complaint
@@ -32,7 +32,7 @@ def names_in(text: str) -> set[str]:
 
 
 def explain_failure(
-    output: str, catalog: Catalog, needs: Iterable[Need], tables: Tables
+    output: str, catalog: Catalog, requirements: Iterable[Requirement], tables: Tables
 ) -> InstallError:
     text, sources = complaint(output), catalog.sources
     named = names_in(output)
@@ -58,7 +58,11 @@ def explain_failure(
     if unsolvable and (down or refused):
         return (down or refused)[0]
     lines = list(
-        dict.fromkeys(f"  {need.line}: from {need.origin}" for need in needs if need.name in named)
+        dict.fromkeys(
+            f"  {requirement.line}: from {requirement.origin}"
+            for requirement in requirements
+            if requirement.name in named
+        )
     )
     lines = ["Asked for:", *lines[:_ORIGINS_SHOWN]] if lines else []
     if not unsolvable:

@@ -27,7 +27,7 @@ class View(NamedTuple):
 
 
 @contextlib.contextmanager
-def shown(catalog: Catalog) -> Iterator[View]:
+def serve(catalog: Catalog) -> Iterator[View]:
     if not catalog.needs_network:
         yield View({"UV_FIND_LINKS": _links_page(catalog)}, ("--no-index",), [])
         return
@@ -52,7 +52,7 @@ def _links_page(catalog: Catalog) -> str:
             )
             if url.startswith("file:"):
                 anchors.append(f'<a href="{html.escape(url)}"{" data-yanked" * file.yanked}></a>\n')
-    page = catalog.sources.session.new_folder() / "links.html"
+    page = catalog.sources.run.new_folder() / "links.html"
     page.write_text("".join(anchors), "utf-8")
     return page.as_uri().replace(",", "%2C")
 

@@ -2,7 +2,7 @@
 
 from studio_installer.model.host import Host
 from studio_installer.model.markers import ASSUMED_GLIBC, ASSUMED_MACOS, minor_of
-from studio_installer.model.versions import numbers
+from studio_installer.model.versions import release_numbers
 
 _UV_MANYLINUX = (40, 39, 38, 37, 36, 35, 34, 33, 32, 31, 28, 17)
 
@@ -19,4 +19,6 @@ def uv_platform(host: Host) -> str:
 
 
 def macos_target(host: Host) -> str:
-    return f"{numbers(host.os_version or ASSUMED_MACOS)[0]}.{minor_of(host.os_version or '')}"
+    return (
+        f"{release_numbers(host.os_version or ASSUMED_MACOS)[0]}.{minor_of(host.os_version or '')}"
+    )

@@ -13,24 +13,29 @@ from packaging import pylock
 from studio_installer.formats.lock import LOCK_VERSION, TOOL, lock_entry, lock_text
 from studio_installer.index.catalog import Catalog
 from studio_installer.model.errors import DiskError, InputError
-from studio_installer.model.installed import Dist, Entry
+from studio_installer.model.installed import Dist, FileRecord
 from studio_installer.model.layout import WINDOWS
-from studio_installer.model.packages import Locked
+from studio_installer.model.packages import LockedPackage
 from studio_installer.model.tables import Tables
 from studio_installer.policy.causes import recognise
-from studio_installer.util.files import listing, remove_tree, write_whole
+from studio_installer.util.files import list_folder, remove_tree, write_whole
 from studio_installer.util.hashes import record_hash
 from studio_installer.uv.command import complaint, run_uv
 from studio_installer.uv.failures import names_in
 from studio_installer.uv.resolver import run_with_catalog
 from studio_installer.venv import integrity
-from studio_installer.venv.distributions import identity, is_info, read_dist, witnessed
+from studio_installer.venv.distributions import (
+    is_metadata_folder,
+    name_and_version,
+    read_dist,
+    with_current_stats,
+)
 from studio_installer.venv.target import Venv
 
-Fetched = tuple[Locked, Path | None]
+Fetched = tuple[LockedPackage, Path | None]
 
 
-def unpacked_mark(cache: Path, package: Locked) -> Path:
+def unpacked_mark(cache: Path, package: LockedPackage) -> Path:
     """Its time is when uv's copy was last known to be whole."""
     return cache / "unpacked" / (package.sha256 or "none")[:20]
 
@@ -41,7 +46,7 @@ class Unpacker:
     ) -> None:
         self._venv, self._stage, self._site = venv, stage, site
         self._catalog, self._tables = catalog, tables
-        self._session = catalog.sources.session
+        self._run = catalog.sources.run
         self.dists: dict[str, Dist] = {}
         (stage / site).mkdir(parents=True, exist_ok=True)
         if not WINDOWS:
@@ -64,10 +69,10 @@ class Unpacker:
             )
         ]
         if suspects:
-            self._session.report.log(
+            self._run.events.log(
                 f"evicting from uv's cache: {[package.name for package in suspects]}"
             )
-            run_uv(self._session, ["cache", "clean", *(package.name for package in suspects)])
+            run_uv(self._run, ["cache", "clean", *(package.name for package in suspects)])
             again = batch if failure else [item for item in batch if item[0] in suspects]
             for package, _ in again:
                 self._discard(package.name)
@@ -83,18 +88,18 @@ class Unpacker:
             self.dists[package.name] = dists[package.name]
             if package.sha256:
                 with contextlib.suppress(DiskError):
-                    write_whole(unpacked_mark(self._session.cache, package), b"")
+                    write_whole(unpacked_mark(self._run.cache, package), b"")
         return list(dists.values())
 
     def warm(self, wheel: Fetched) -> None:
         """Fills uv's cache beside another unpacking. A failure here shows again in `unpack`."""
-        prefix = self._session.new_folder()
+        prefix = self._run.new_folder()
         self._install([wheel], prefix)
         remove_tree(prefix)
 
     def _install(self, batch: Sequence[Fetched], prefix: Path | None = None) -> str | None:
         """Returns uv's output if it failed."""
-        folder, entries = self._session.new_folder(), []
+        folder, entries = self._run.new_folder(), []
         for package, path in batch:
             entries.append(_staging_entry(package, path))
         lock = pylock.Pylock(lock_version=LOCK_VERSION, created_by=TOOL, packages=entries)
@@ -112,12 +117,12 @@ class Unpacker:
             rebuilt = [
                 f"--reinstall-package={p.name}"
                 for p, _ in batch
-                if p.kind == "directory" and self._session.options.upgrade
+                if p.kind == "directory" and self._run.options.upgrade
             ]
             run_with_catalog(self._catalog, [*arguments, *rebuilt], folder, self._tables)
             return None
         status, output = run_uv(
-            self._session,
+            self._run,
             [*arguments, "--offline", "--no-index"],
             cwd=folder,
             writes_to=self._venv.root,
@@ -126,9 +131,9 @@ class Unpacker:
 
     def _infos(self) -> dict[str, str]:
         return {
-            identity(name)[0]: f"{self._site}/{name}"
-            for name in listing(self._stage / self._site)
-            if is_info(name)
+            name_and_version(name)[0]: f"{self._site}/{name}"
+            for name in list_folder(self._stage / self._site)
+            if is_metadata_folder(name)
         }
 
     def _read(self, batch: Sequence[Fetched]) -> dict[str, Dist]:
@@ -138,11 +143,11 @@ class Unpacker:
                 _tidy(self._stage / infos[package.name], package)
         return {p.name: read_dist(self._stage, infos[p.name]) for p, _ in batch if p.name in infos}
 
-    def _is_whole(self, package: Locked, dists: dict[str, Dist], to_hash: set[str]) -> bool:
+    def _is_whole(self, package: LockedPackage, dists: dict[str, Dist], to_hash: set[str]) -> bool:
         if package.name not in dists:
             return False
-        recorded, mark = dists[package.name], unpacked_mark(self._session.cache, package)
-        dists[package.name] = seen = witnessed(self._stage, recorded)
+        recorded, mark = dists[package.name], unpacked_mark(self._run.cache, package)
+        dists[package.name] = seen = with_current_stats(self._stage, recorded)
         since = mark.stat().st_mtime_ns if mark.exists() else None
         doubtful = {
             path: entry
@@ -199,11 +204,11 @@ class Unpacker:
 
 
 def _as_it_is(root: Path, dist: Dist) -> Dist:
-    unknown: dict[str, Entry] = dict.fromkeys(dist.files, (None, None, None, None))
-    return witnessed(root, dist._replace(files=unknown))
+    unknown: dict[str, FileRecord] = dict.fromkeys(dist.files, (None, None, None, None))
+    return with_current_stats(root, dist._replace(files=unknown))
 
 
-def _tidy(info: Path, package: Locked) -> None:
+def _tidy(info: Path, package: LockedPackage) -> None:
     """Drops uv's timestamps, so that equal installs are equal; names a download's origin."""
     if not (info / "RECORD").is_file():
         return
@@ -225,7 +230,7 @@ def _tidy(info: Path, package: Locked) -> None:
     (info / "RECORD").write_bytes(text.encode("utf-8", "surrogateescape"))
 
 
-def _staging_entry(package: Locked, path: Path | None) -> pylock.Package:
+def _staging_entry(package: LockedPackage, path: Path | None) -> pylock.Package:
     """Returns the entry by which uv installs a fetched package. It is not a valid lock's."""
     entry = lock_entry(package, str(path) if path else None)
     if package.kind in ("wheel", "sdist"):

@@ -8,12 +8,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from studio_installer.model.installed import Dist, Entry, Inventory, Manifest, Problem
+from studio_installer.model.installed import Dist, FileRecord, Inventory, Manifest, Problem
 from studio_installer.model.layout import SCRIPTS
-from studio_installer.model.versions import numbers, same_version
-from studio_installer.util.files import listing, same_folder
+from studio_installer.model.versions import release_numbers, same_version
+from studio_installer.util.files import list_folder, same_folder
 from studio_installer.venv import integrity
-from studio_installer.venv.distributions import identity, is_info, read_dist, read_metadata
+from studio_installer.venv.distributions import (
+    is_metadata_folder,
+    name_and_version,
+    read_dist,
+    read_metadata,
+)
 
 _WORDS = {
     "missing-file": "missing",
@@ -27,10 +32,10 @@ _WORDS = {
 _LARGEST_LAUNCHER = 1 << 20
 
 
-def surroundings(root: Path, site: str) -> str:
+def site_listing(root: Path, site: str) -> str:
     """Changes when something else adds to site-packages, which calls for a new verification."""
     marks = []
-    for name in listing(root / site):
+    for name in list_folder(root / site):
         if name.endswith((".pth", "customize.py")) and os.path.isfile(path := root / site / name):
             marks.append(f"{name} {os.path.getsize(path)}")
         elif name != "__pycache__" and not name.startswith("."):
@@ -49,11 +54,11 @@ def audit(
     unaudited: Sequence[str] = (),
 ) -> Inventory:
     """`old_prefix` is where the venv was at commit, if it ever had one."""
-    names, known = listing(root / site), manifest.dists if manifest else {}
+    names, known = list_folder(root / site), manifest.dists if manifest else {}
     problems: list[Problem] = []
     dists, stale = _distributions(root, site, names, known, locked, problems)
     ours = {name: dist for name, dist in dists.items() if known.get(name) is dist}
-    owned: dict[str, Entry] = {}
+    owned: dict[str, FileRecord] = {}
     for dist in ours.values():
         owned.update(dist.files)
     found, touched = integrity.compare(root, owned, deep=deep)
@@ -92,23 +97,23 @@ def audit(
     for path, module in shadows.items():
         owner = next(name for name, dist in dists.items() if module in dist.files)
         problems.append(Problem("stray-file", owner, f"{path} is imported in place of {module}"))
-    litter = [
+    to_delete = [
         f"{site}/{name}"
         for name in names
         if name[0] == "~" and _is_leftover(root, site, name, owned)
     ]
     problems += [
-        Problem("leftover", None, f"{path} was left by an interrupted pip") for path in litter
+        Problem("leftover", None, f"{path} was left by an interrupted pip") for path in to_delete
     ]
     return Inventory(
         dists,
         damaged,
         contested,
         stale=tuple(stale),
-        litter=tuple(litter),
-        intruders=(*shadows, *links),
+        to_delete=tuple(to_delete),
+        to_set_aside=(*shadows, *links),
         problems=tuple(problems),
-        surroundings=surroundings(root, site),
+        site_listing=site_listing(root, site),
         touched=touched,
         folders=tuple(folders),
     )
@@ -163,8 +168,8 @@ def _distributions(
     problems: list[Problem],
 ) -> tuple[dict[str, Dist], list[Dist]]:
     infos = defaultdict(list)
-    for name in filter(is_info, names):
-        infos[identity(name)[0]].append(f"{site}/{name}")
+    for name in filter(is_metadata_folder, names):
+        infos[name_and_version(name)[0]].append(f"{site}/{name}")
     dists, stale = {}, []
     for name in sorted(infos.keys() | known.keys()):
         own = known.get(name)
@@ -206,11 +211,11 @@ def _soundness(root: Path, dist: Dist) -> tuple[object, ...]:
     return (
         dist.has_record,
         -len(integrity.compare(root, dist.files, deep=True).damaged),
-        numbers(dist.version),
+        release_numbers(dist.version),
     )
 
 
-def _is_patch(root: Path, path: str, entry: Entry) -> bool:
+def _is_patch(root: Path, path: str, entry: FileRecord) -> bool:
     """In a package that we never witnessed, a module that grew and still parses is no accident."""
     import ast
 

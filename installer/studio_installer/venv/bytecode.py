@@ -11,12 +11,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from studio_installer.model.installed import Dist, Entry, Manifest
-from studio_installer.session import Session
+from studio_installer.model.installed import Dist, FileRecord, Manifest
 from studio_installer.util import process
-from studio_installer.util.files import link_or_copy, listing, remove_tree, unique_name
+from studio_installer.util.files import link_or_copy, list_folder, remove_tree, unique_name
 from studio_installer.util.hashes import record_hash
 from studio_installer.util.locations import constraints_folder
+from studio_installer.util.process import run_process
+from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
 from studio_installer.venv import integrity
 
@@ -46,20 +47,20 @@ def usable_cores() -> int:
 
 
 def _run_worker(
-    session: Session, python: str, action: str, paths: Sequence[str], *more: Path
+    run: Run, python: str, action: str, paths: Sequence[str], *more: Path
 ) -> process.Finished:
-    work = session.new_folder() / "paths"
+    work = run.new_folder() / "paths"
     work.write_bytes("\0".join(paths).encode("utf-8", "surrogatepass"))
     command: list[str | Path] = [python, "-I", "-S", "-B", _WORKER, action, work, *more]
-    return process.run(command, env=session.child_environment, cancel=session.cancel)
+    return run_process(command, env=run.child_environment, cancel=run.cancel)
 
 
 class Compilers:
     """Workers that use idle cores, and stop between two files when the block ends."""
 
-    def __init__(self, session: Session, python: str) -> None:
-        self._session, self._python = session, python
-        self._stop = session.new_folder() / "stop"
+    def __init__(self, run: Run, python: str) -> None:
+        self._run, self._python = run, python
+        self._stop = run.new_folder() / "stop"
         self._tasks: list[Task[process.Finished]] = []
 
     def start(self, root: Path, site: str, dists: Iterable[Dist], cores: int) -> None:
@@ -72,7 +73,7 @@ class Compilers:
         ]
         count = min(cores, -(-len(sources) // _MODULES_FOR_A_WORKER), 12)
         for share in (sources[index::count] for index in range(count)):
-            work = partial(_run_worker, self._session, self._python, "compile", share, self._stop)
+            work = partial(_run_worker, self._run, self._python, "compile", share, self._stop)
             self._tasks.append(Task(work))
 
     def __enter__(self) -> "Compilers":
@@ -85,13 +86,15 @@ class Compilers:
                 task.result()
 
 
-def present(root: Path, dists: Iterable[Dist], earlier: Mapping[str, Entry]) -> dict[str, Entry]:
+def present(
+    root: Path, dists: Iterable[Dist], earlier: Mapping[str, FileRecord]
+) -> dict[str, FileRecord]:
     folders = {
         path.rpartition("/")[0] for dist in dists for path in dist.files if path.endswith(".py")
     }
-    entries: dict[str, Entry] = {}
+    entries: dict[str, FileRecord] = {}
     for folder in folders:
-        for name in listing(f"{root}/{folder}/__pycache__"):
+        for name in list_folder(f"{root}/{folder}/__pycache__"):
             path = f"{folder}/__pycache__/{name}"
             with contextlib.suppress(OSError):
                 status, known = os.stat(f"{root}/{path}"), earlier.get(path)
@@ -107,7 +110,7 @@ def present(root: Path, dists: Iterable[Dist], earlier: Mapping[str, Entry]) -> 
 
 
 def harmful(
-    session: Session,
+    run: Run,
     python: str,
     root: Path,
     manifest: Manifest | None,
@@ -126,15 +129,13 @@ def harmful(
     new = [
         path
         for cached in caches
-        for name in listing(root / cached)
+        for name in list_folder(root / cached)
         if (path := f"{cached}/{name}") not in known
     ]
     bad = []
     for action, paths in (("compare", changed), ("load", new)):
         if paths:
-            status, output = _run_worker(
-                session, python, action, [f"{root}/{path}" for path in paths]
-            )
+            status, output = _run_worker(run, python, action, [f"{root}/{path}" for path in paths])
             numbers = map(int, re.findall(r"harmful (\d+)", output))
             # Damaged bytecode can crash whoever loads it.
             bad += [paths[number] for number in numbers] if status == 0 else paths
@@ -147,10 +148,10 @@ class BytecodeCache:
     def __init__(self, cache: Path, python: str) -> None:
         self._folder = cache / "bytecode" / python
 
-    def restore(self, sha256: str, stage: Path) -> dict[str, Entry]:
+    def restore(self, sha256: str, stage: Path) -> dict[str, FileRecord]:
         folder = self._folder / sha256[:12]
         try:
-            entries: dict[str, Entry] = json.loads((folder / "index.json").read_bytes())
+            entries: dict[str, FileRecord] = json.loads((folder / "index.json").read_bytes())
             flat = {str(number): entry for number, entry in enumerate(entries.values())}
             if integrity.compare(folder, flat).damaged:
                 raise ValueError
@@ -161,7 +162,7 @@ class BytecodeCache:
             return {}
         return entries
 
-    def keep(self, sha256: str, root: Path, entries: Mapping[str, Entry]) -> None:
+    def keep(self, sha256: str, root: Path, entries: Mapping[str, FileRecord]) -> None:
         folder, draft = self._folder / sha256[:12], self._folder / f"draft-{unique_name()}"
         if entries and not folder.exists():
             with contextlib.suppress(OSError):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.requirements import Requirement as ParsedRequirement
 
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
@@ -14,20 +14,20 @@ from studio_installer.venv.distributions import read_metadata
 
 def unmet(
     root: Path, dists: Mapping[str, Dist], names: Iterable[str], host: Host
-) -> Iterator[tuple[str, Requirement]]:
+) -> Iterator[tuple[str, ParsedRequirement]]:
     for name in sorted(names):
-        for requirement in active_requirements(read_metadata(root, dists[name]), host):
-            found = dists.get(normalize(requirement.name))
-            if found is None or not requirement.specifier.contains(found.version, prereleases=True):
-                yield name, requirement
+        for parsed in active_requirements(read_metadata(root, dists[name]), host):
+            found = dists.get(normalize(parsed.name))
+            if found is None or not parsed.specifier.contains(found.version, prereleases=True):
+                yield name, parsed
 
 
 def needed_by(root: Path, dists: Mapping[str, Dist], names: Iterable[str], host: Host) -> set[str]:
     needed: set[str] = set()
     pending = list(names)
     while pending:
-        for requirement in active_requirements(read_metadata(root, dists[pending.pop()]), host):
-            name = normalize(requirement.name)
+        for parsed in active_requirements(read_metadata(root, dists[pending.pop()]), host):
+            name = normalize(parsed.name)
             if name in dists and name not in needed:
                 needed.add(name)
                 pending.append(name)

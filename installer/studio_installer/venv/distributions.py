@@ -4,17 +4,17 @@ import os
 import posixpath
 from pathlib import Path
 
-from studio_installer.model.installed import UNKNOWN, Dist, Entry
+from studio_installer.model.installed import UNKNOWN_FILE, Dist, FileRecord
 from studio_installer.model.names import normalize
 from studio_installer.util.files import walk
 from studio_installer.util.hashes import record_hash
 
 
-def is_info(name: str) -> bool:
+def is_metadata_folder(name: str) -> bool:
     return name.endswith((".dist-info", ".egg-info")) and not name.startswith("~")
 
 
-def identity(info_name: str) -> tuple[str, str]:
+def name_and_version(info_name: str) -> tuple[str, str]:
     stem = info_name.rpartition(".")[0]
     parts = stem.split("-")
     split = next(
@@ -32,8 +32,8 @@ def read_dist(root: Path, info: str) -> Dist:
     import csv
 
     site, _, folder = info.rpartition("/")
-    files: dict[str, Entry] = dict.fromkeys(
-        walk(root, info) or ([info] if (root / info).is_file() else []), UNKNOWN
+    files: dict[str, FileRecord] = dict.fromkeys(
+        walk(root, info) or ([info] if (root / info).is_file() else []), UNKNOWN_FILE
     )
     try:
         with open(root / info / "RECORD", encoding="utf-8", errors="replace", newline="") as record:
@@ -53,7 +53,7 @@ def read_dist(root: Path, info: str) -> Dist:
         ):
             known = digest[7:].rstrip("=") if digest.startswith("sha256=") else None
             files[path] = (int(size) if size.isdecimal() else None, None, known, None)
-    return Dist(*identity(folder), info, files)
+    return Dist(*name_and_version(folder), info, files)
 
 
 def read_metadata(root: Path, dist: Dist) -> bytes:
@@ -65,9 +65,9 @@ def read_metadata(root: Path, dist: Dist) -> bytes:
     return b""
 
 
-def witnessed(root: Path, dist: Dist) -> Dist:
+def with_current_stats(root: Path, dist: Dist) -> Dist:
     """With each file's present size, time and mode, for the next audit to compare."""
-    files: dict[str, Entry] = {}
+    files: dict[str, FileRecord] = {}
     for path, (size, _, digest, _) in dist.files.items():
         try:
             status = os.stat(full := f"{root}/{path}")

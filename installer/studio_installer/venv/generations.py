@@ -5,10 +5,10 @@ from pathlib import Path
 
 from studio_installer.formats.state import read_generation, write_generation
 from studio_installer.model.installed import Dist
-from studio_installer.model.state import Generation, Kept
-from studio_installer.util.files import link_or_copy, listing, remove_tree, write_whole
+from studio_installer.model.state import DisplacedPackage, Generation
+from studio_installer.util.files import link_or_copy, list_folder, remove_tree, write_whole
 from studio_installer.venv import integrity
-from studio_installer.venv.distributions import witnessed
+from studio_installer.venv.distributions import with_current_stats
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.saved import load_record
 from studio_installer.venv.target import Venv
@@ -21,10 +21,10 @@ def save(tx: Transaction, generation: Generation) -> None:
     write_whole(tx.venv.root / tx.work / _FILE, write_generation(generation), durable=True)
 
 
-def trim(tx: Transaction, kept: Mapping[str, Kept]) -> None:
+def trim(tx: Transaction, kept: Mapping[str, DisplacedPackage]) -> None:
     """After commit, only the displaced packages are worth their space."""
     needed = {_FILE, *(item.folder.rpartition("/")[2] for item in kept.values())}
-    for name in set(listing(tx.venv.root / tx.work)) - needed:
+    for name in set(list_folder(tx.venv.root / tx.work)) - needed:
         remove_tree(tx.venv.root / tx.work / name)
 
 
@@ -33,11 +33,11 @@ def load(venv: Venv, name: str | None) -> Generation | None:
     return load_record(read_generation, venv.ours / name / _FILE) if name else None
 
 
-def restage(venv: Venv, kept: Kept, stage: Path) -> Dist | None:
+def restage(venv: Venv, kept: DisplacedPackage, stage: Path) -> Dist | None:
     """Links a kept package into a staging folder, if it is still whole."""
     source = venv.root / kept.folder
     if integrity.compare(source, kept.dist.files).damaged:
         return None
     for path in kept.dist.files:
         link_or_copy(f"{source}/{path}", f"{stage}/{path}")
-    return witnessed(stage, kept.dist)
+    return with_current_stats(stage, kept.dist)

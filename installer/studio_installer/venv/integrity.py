@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.installed import Entry
+from studio_installer.model.installed import FileRecord
 from studio_installer.util.hashes import record_hash
 from studio_installer.util.tasks import in_parallel
 
@@ -22,7 +22,7 @@ class Comparison(NamedTuple):
     """Some file's time moved while its content did not."""
 
 
-def compare(root: Path, files: Mapping[str, Entry], *, deep: bool = False) -> Comparison:
+def compare(root: Path, files: Mapping[str, FileRecord], *, deep: bool = False) -> Comparison:
     """Presence, size, time and mode of each file. The hash if its time moved, or if `deep`."""
     damaged, suspects, touched = {}, [], False
     prefix, status_of = f"{root}/", os.stat

@@ -13,9 +13,9 @@ from studio_installer.formats.journal import Move, read_moves, write_batch
 from studio_installer.model.errors import DiskError, from_os_error
 from studio_installer.model.layout import OURS
 from studio_installer.util.files import (
-    listing,
-    patiently,
+    list_folder,
     remove_tree,
+    retry_if_locked,
     unique_name,
     walk,
     write_whole,
@@ -97,7 +97,7 @@ class Transaction:
     def commit(self) -> None:
         _sync_folder(self.venv.root)
         _sync_folder(self.venv.ours)
-        patiently(lambda: journal_path(self.venv).unlink(missing_ok=True))
+        retry_if_locked(lambda: journal_path(self.venv).unlink(missing_ok=True))
         self.committed = True
         _sync_folder(self.venv.ours)
 
@@ -131,7 +131,7 @@ def undo(venv: Venv) -> None:
             # The staging folder was deleted by hand, so this may never have been placed.
             continue
         _rename(root, target, source)
-    patiently(lambda: journal_path(venv).unlink(missing_ok=True))
+    retry_if_locked(lambda: journal_path(venv).unlink(missing_ok=True))
     for folder, _, _ in os.walk(root / SET_ASIDE, topdown=False):
         with contextlib.suppress(OSError):
             os.rmdir(folder)
@@ -143,7 +143,9 @@ def _recorded_moves(venv: Venv) -> list[Move]:
 
 
 def work_folders(venv: Venv) -> list[str]:
-    return [name for name in listing(venv.ours) if name.startswith(_WORK) or name.endswith(".tmp")]
+    return [
+        name for name in list_folder(venv.ours) if name.startswith(_WORK) or name.endswith(".tmp")
+    ]
 
 
 def sweep(venv: Venv, keep: str | None) -> None:
@@ -156,7 +158,7 @@ def sweep(venv: Venv, keep: str | None) -> None:
 def _rename(root: Path, source: str, target: str) -> None:
     try:
         os.makedirs((root / target).parent, exist_ok=True)
-        patiently(lambda: os.rename(root / source, root / target))
+        retry_if_locked(lambda: os.rename(root / source, root / target))
     except PermissionError as error:
         culprit = root / (
             _locked_file(root, source) or (target if source.startswith(OURS) else source)

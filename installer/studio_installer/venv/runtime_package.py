@@ -6,7 +6,7 @@ from typing import Any
 
 from studio_installer.model.installed import Dist
 from studio_installer.util.hashes import record_hash
-from studio_installer.venv.distributions import read_dist, witnessed
+from studio_installer.venv.distributions import read_dist, with_current_stats
 
 NAME = "studio-runtime"
 VERSION = "1"
@@ -60,4 +60,4 @@ def build(stage: Path, site: str, files: Mapping[str, bytes]) -> Dist:
         (folder / path).write_bytes(data)
         rows.append(f"{path},sha256={record_hash(folder / path)},{len(data)}\n")
     (folder / _INFO / "RECORD").write_bytes(("".join(rows) + f"{_INFO}/RECORD,,\n").encode())
-    return witnessed(stage, read_dist(stage, f"{site}/{_INFO}"))
+    return with_current_stats(stage, read_dist(stage, f"{site}/{_INFO}"))

@@ -7,10 +7,11 @@ from pathlib import Path
 from studio_installer.host import interpreter
 from studio_installer.model.errors import DiskError, InputError
 from studio_installer.model.host import Interpreter
-from studio_installer.model.installed import Problem, Skeleton
+from studio_installer.model.installed import Problem, Scaffold
 from studio_installer.model.layout import PYTHON, SCRIPTS, WINDOWS, site_packages
-from studio_installer.session import Session
-from studio_installer.util.files import listing, same_folder
+from studio_installer.util.files import list_folder, same_folder
+from studio_installer.util.process import run_process
+from studio_installer.util.run import Run
 from studio_installer.venv.target import Venv
 
 _HOOK_MODULES = ("sitecustomize", "usercustomize")
@@ -30,7 +31,7 @@ print("hook-survived", end="")
 """
 
 
-def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Skeleton:
+def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Scaffold:
     python, noise = interpreter.ask(venv.python, env, site=True)
     hooks_suspected = python is None or bool(noise)
     if python is None:
@@ -41,7 +42,7 @@ def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Skele
         detail = f"{venv.python} {cause}" + (
             f" (it was made from the Python in {home})" if home else ""
         )
-        return Skeleton(None, (Problem("broken-interpreter", None, detail),), rebuild=True)
+        return Scaffold(None, (Problem("broken-interpreter", None, detail),), rebuild=True)
     problems = list(_frame_problems(venv, old_prefix))
     if not problems and not hooks_suspected and not same_folder(python.prefix, venv.root):
         problems.append(Problem("broken-venv", None, f"{venv.python} does not know its venv"))
@@ -50,7 +51,7 @@ def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Skele
     problems += [
         Problem("fatal-startup-hook", None, f"{path} stops Python from starting") for path in fatal
     ]
-    return Skeleton(python, tuple(problems), rebuild, tuple(fatal), tuple(noisy))
+    return Scaffold(python, tuple(problems), rebuild, tuple(fatal), tuple(noisy))
 
 
 def _frame_problems(venv: Venv, old_prefix: str | None) -> Iterator[Problem]:
@@ -78,7 +79,7 @@ def is_whole_script(path: Path) -> bool:
 def hooks_in(site: Path) -> list[str]:
     return [
         name
-        for name in listing(site)
+        for name in list_folder(site)
         if name.endswith(".pth") or name.removesuffix(".py") in _HOOK_MODULES
     ]
 
@@ -94,7 +95,7 @@ def _bad_hooks(
 
     def attempt(name: str) -> process.Finished:
         command = [str(venv.python), "-I", "-B", "-S", "-c", _TRY_HOOK, str(venv.root / site), name]
-        return process.run(command, env=env, timeout=interpreter.START_SECONDS)
+        return run_process(command, env=env, timeout=interpreter.START_SECONDS)
 
     fatal, noisy = [], []
     for name, (status, output) in zip(hooks, in_parallel(attempt, hooks, None), strict=True):
@@ -105,9 +106,9 @@ def _bad_hooks(
     return fatal, noisy
 
 
-def skeleton_files(venv: Venv) -> tuple[list[str], list[str]]:
+def scaffold_files(venv: Venv) -> tuple[list[str], list[str]]:
     """Those that a rebuild replaces: the ones that people never edit, and the ones that they do."""
-    names = listing(venv.root / SCRIPTS)
+    names = list_folder(venv.root / SCRIPTS)
     pythons = [
         name
         for name in names
@@ -119,9 +120,7 @@ def skeleton_files(venv: Venv) -> tuple[list[str], list[str]]:
     ]
 
 
-def create(
-    venv: Venv, python: Interpreter, session: Session, *, system_packages: bool = False
-) -> None:
+def create(venv: Venv, python: Interpreter, run: Run, *, system_packages: bool = False) -> None:
 
     from studio_installer.uv.command import complaint, run_uv
 
@@ -132,7 +131,7 @@ def create(
         *["--system-site-packages"] * system_packages,
     ]
     status, output = run_uv(
-        session, ["venv", *options, "--python", python.base, venv.root], writes_to=venv.root
+        run, ["venv", *options, "--python", python.base, venv.root], writes_to=venv.root
     )
     if status != 0:
         if "returned an invalid response" in output:

@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from studio_installer.model.installed import Dist, Entry
-from studio_installer.util.files import listing, walk
+from studio_installer.model.installed import Dist, FileRecord
+from studio_installer.util.files import list_folder, walk
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import is_bytecode
 from studio_installer.venv.journal import Transaction, ancestors
@@ -24,7 +24,7 @@ def publish(
     staying: Iterable[Dist],
     leaving: Sequence[Dist],
     arriving: Sequence[Dist],
-    patches: Mapping[str, Entry | None],
+    patches: Mapping[str, FileRecord | None],
     edited: Iterable[str] = (),
 ) -> str:
     """`patches` are single files to replace, or remove (None). Returns where the old went."""
@@ -82,7 +82,7 @@ def _units(paths: Iterable[str], held: set[str]) -> set[str]:
 
 
 def _foreign(
-    root: Path, units: Iterable[str], accounted: set[str], new: Mapping[str, Entry]
+    root: Path, units: Iterable[str], accounted: set[str], new: Mapping[str, FileRecord]
 ) -> list[str]:
     """What lies in the way and belongs to no package, unless it equals what replaces it."""
     present = []
@@ -114,7 +114,7 @@ def _topmost_missing(root: Path, paths: Iterable[str]) -> set[str]:
 
 def bytecode_of(root: Path, source: str) -> list[str]:
     folder, _, name = source.rpartition("/")
-    names = listing(root / folder / "__pycache__")
+    names = list_folder(root / folder / "__pycache__")
     return [f"{folder}/__pycache__/{pyc}" for pyc in names if pyc.startswith(name[:-2] + "cpython")]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from studio_installer.model.errors import InputError
 from studio_installer.model.layout import LOCK_FILE, OURS, PYTHON, SCRIPTS, WINDOWS
-from studio_installer.util.files import listing, same_folder
+from studio_installer.util.files import list_folder, same_folder
 
 _DEFAULT = "studio-env"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
@@ -22,7 +22,7 @@ class Venv:
         self.ours = root / OURS
 
     def exists(self) -> bool:
-        return bool(set(listing(self.root)) - _LITTER - {OURS})
+        return bool(set(list_folder(self.root)) - _LITTER - {OURS})
 
     def configuration(self) -> dict[str, str]:
         try:

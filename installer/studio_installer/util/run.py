@@ -7,18 +7,18 @@ from functools import cached_property
 from pathlib import Path
 
 from studio_installer.model.errors import InterruptedRunError
-from studio_installer.model.request import Options
+from studio_installer.model.request import RunOptions
 from studio_installer.report.events import Reporter
-from studio_installer.util.files import listing, remove_tree, unique_name
+from studio_installer.util.files import list_folder, remove_tree, unique_name
 
 _ABANDONED_SECONDS = 2 * 24 * 3600
 
 
-class Session:
+class Run:
     def __init__(
         self,
-        options: Options,
-        report: Reporter,
+        options: RunOptions,
+        events: Reporter,
         environ: Mapping[str, str],
         cache: Path,
         cancel: threading.Event,
@@ -26,7 +26,7 @@ class Session:
         as_script: bool,
     ) -> None:
         self.options = options
-        self.report = report
+        self.events = events
         self.environ = environ
         self.cache = cache
         self.cancel = cancel
@@ -43,7 +43,7 @@ class Session:
     @cached_property
     def _scratch(self) -> Path:
         folder = self.cache / "tmp"
-        for name in listing(folder):
+        for name in list_folder(folder):
             try:
                 if time.time() - (folder / name).stat().st_mtime > _ABANDONED_SECONDS:
                     remove_tree(folder / name)

@@ -1,0 +1,93 @@
+"""Constraint files: the key that stands for each field of the tables.
+
+docs/rules.md and docs/platforms.md say what the keys mean.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from studio_installer.formats import schema
+from studio_installer.formats.fields import check_format
+from studio_installer.model.names import normalize
+from studio_installer.model.tables import (
+    ArchRow,
+    Backend,
+    BuildRow,
+    Case,
+    Cause,
+    CompileOption,
+    GpuRow,
+    IndexRoot,
+    Mask,
+    Package,
+    Release,
+    Rule,
+    Smoke,
+    Tables,
+    Variant,
+)
+
+CONSTRAINTS_FORMAT = 1
+
+
+def _keys(same: str, **renamed: str) -> dict[str, str]:
+    """Maps stored keys to fields: those that are spelled alike, then `key="field"`."""
+    return {key: key for key in same.split()} | renamed
+
+
+_KEYS: schema.Keys = {
+    Tables: _keys(
+        "not_installable unaudited",
+        package="packages",
+        smoke="smokes",
+        index_root="index_roots",
+        backend="backends",
+        release="releases",
+        variant="variants",
+        arch="archs",
+        gpu="gpus",
+        rule="rules",
+        compile_option="compile_options",
+        cause="causes",
+    ),
+    Package: _keys("name version imports required group companion stays when enabled"),
+    Smoke: _keys("id script needs enabled"),
+    IndexRoot: _keys("name url mirror_path"),
+    Mask: _keys("variables os hide_all fastest_first_unless"),
+    Backend: _keys(
+        "name title device_type vendor labels minor_compatible masks runtime vendor_only "
+        "serves_unknown needs_driver driver_help libraries",
+        disguises="override_variables",
+    ),
+    Release: _keys("series versions python glibc free_threaded matches source"),
+    BuildRow: _keys("platforms torch archs python glibc os_version default_index index_path"),
+    Variant: _keys(
+        "name backend index_path builds toolkit driver toolkit_driver wsl device_extra "
+        "all_devices_extra families source enabled"
+    ),
+    ArchRow: _keys("name exact exact_before_toolkit driver toolkit"),
+    GpuRow: _keys("vendor arch names pci integrated dated source"),
+    Case: _keys("when pin override"),
+    Rule: _keys(
+        "id reason when unless skip pin override swap env warn cases best_effort source enabled"
+    ),
+    CompileOption: _keys("id when options enabled"),
+    Cause: _keys("id pattern message fix unverified"),
+}
+
+
+def parse_tables(data: dict[str, Any], path: Path) -> Tables:
+    """Reads one parsed constraint file. Its smoke scripts are named relative to it."""
+    check_format(data, CONSTRAINTS_FORMAT, path)
+    schema.load(int, data.get("format", 1), f"{path}: format")
+    rows = {key: value for key, value in data.items() if key != "format"}
+    tables = schema.load(Tables, rows, str(path), _KEYS)
+    return tables._replace(
+        packages=tuple(row._replace(name=normalize(row.name)) for row in tables.packages),
+        smokes=tuple(row._replace(script=str(path.parent / row.script)) for row in tables.smokes),
+    )
+
+
+def key_of_table(field: str) -> str:
+    """Returns what files call one of the tables, for messages."""
+    return next(key for key, name in _KEYS[Tables].items() if name == field)
