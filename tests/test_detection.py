@@ -5,8 +5,8 @@ import json
 import pytest
 
 from studio_installer.host import amd, detect, nvidia, windows
-from studio_installer.host.machine import Output
 from studio_installer.model.host import Gpu
+from studio_installer.util.process import Finished
 from support.world import linux_only, not_macos
 
 FIELDS = ("index", "uuid", "name", "compute_cap", "driver_version", "memory.total", "pci.device_id")
@@ -101,7 +101,7 @@ def test_a_card_without_a_driver_is_a_refusal_and_a_container_without_the_card_i
 
 
 def test_tools_without_hardware_mean_no_gpu():
-    idle = Output(
+    idle = Finished(
         9, "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
     )
     assert nvidia.diagnose((), None, [idle], wsl=False).gpus == ()

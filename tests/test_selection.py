@@ -243,7 +243,8 @@ HOSTS = st.builds(
     os_version=st.none(),
     wsl=st.booleans(),
     emulated=st.just(False),
-    nvidia_driver=st.integers(440, 620).map(lambda branch: f"{branch}.90"),
+    drivers=st.integers(440, 620).map(lambda branch: {"nvidia": f"{branch}.90"}),
+    markers=st.just({}),
     env=st.just({}),
     gpus=st.lists(
         st.sampled_from([Gpu(v, arch=a) for v, archs in ARCHS.items() for a in archs]), max_size=3
@@ -276,7 +277,7 @@ def test_a_selected_build_has_kernels_loads_and_exists(tables, host):
         assert set(selection.archs) <= set(build.serves)
         assert all(any(runs_on(code, arch) for code in row.archs) for arch in build.serves)
         if build.backend == "cuda":
-            assert Version(host.nvidia_driver) >= Version(
+            assert Version(host.driver_of("nvidia")) >= Version(
                 {"11": "450", "12": "525", "13": "580"}[re.sub(r"\D", "", build.variant)[:2]]
             )
 

@@ -104,7 +104,7 @@ def test_a_hand_written_host_file(tmp_path):
     )
     (tmp_path / "host.json").write_text(text)
     host = read_host(str(tmp_path / "host.json"))
-    assert (host.platform, host.python, host.nvidia_driver, host.gpus[0].arch) == (
+    assert (host.platform, host.python, host.driver_of("nvidia"), host.gpus[0].arch) == (
         "windows-x86_64",
         "3.10",
         "580",

@@ -23,7 +23,7 @@ def this_host(run: Run) -> dict[str, Any]:
     tables = load_tables([constraints_folder()], given.get("rules", ()))
     host = identify(detect_host(run.environ, python, tables.mask_variables), tables)
     for doubt in host.doubts:
-        run.events.warning(advice.doubt(doubt.detail, tables))
+        run.events.warning(advice.doubt_warning(doubt, tables))
     # A GPU's serial number matters only to a mask that names it.
     if not any("GPU-" in value for value in host.env.values()):
         host = host._replace(gpus=tuple(gpu._replace(uuid=None) for gpu in host.gpus))

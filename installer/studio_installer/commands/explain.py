@@ -51,7 +51,7 @@ def _present(package: LockedPackage, plan: Plan, now: Situation) -> list[str]:
                 kept=plan.build.provenance == "adopted",
             )
         )
-        lines += advice.rejections(now.selection.rejected, plan.build)
+        lines += advice.rejections(now.selection.rejected, plan.build, now.tables)
         asked = [*now.inputs.requirements, *now.inputs.constraints]
         lines += [
             f"Limited to {n.specifier} by {n.origin}."

@@ -22,6 +22,7 @@ class _StoredGpu(NamedTuple):
 class _StoredDoubt(NamedTuple):
     vendor: str
     detail: str
+    cause: str | None = None
 
 
 class _StoredHost(NamedTuple):
@@ -54,7 +55,7 @@ def dump_host(host: Host) -> dict[str, Any]:
         "os_version": host.os_version,
         "wsl": host.wsl,
         "emulated": host.emulated,
-        "nvidia_driver": host.nvidia_driver,
+        "nvidia_driver": host.driver_of("nvidia"),
         "env": host.env,
         "gpus": [_dump_gpu(gpu) for gpu in host.gpus],
         "doubts": [_dump_doubt(doubt) for doubt in host.doubts],
@@ -76,13 +77,13 @@ def parse_host(data: object, where: str) -> Host:
         os_version=stored.os_version,
         wsl=stored.wsl,
         emulated=stored.emulated,
-        nvidia_driver=stored.nvidia_driver,
+        drivers={"nvidia": stored.nvidia_driver} if stored.nvidia_driver else {},
         env=stored.env,
         gpus=tuple(
             Gpu(gpu.vendor, gpu.name, gpu.arch, gpu.integrated, gpu.pci_id, gpu.uuid)
             for gpu in stored.gpus
         ),
-        doubts=tuple(Doubt(doubt.vendor, doubt.detail) for doubt in stored.doubts),
+        doubts=tuple(Doubt(doubt.vendor, doubt.detail, doubt.cause) for doubt in stored.doubts),
     )
 
 
@@ -100,4 +101,4 @@ def _dump_gpu(gpu: Gpu) -> dict[str, Any]:
 
 
 def _dump_doubt(doubt: Doubt) -> dict[str, Any]:
-    return {"vendor": doubt.vendor, "detail": doubt.detail}
+    return without_nulls({"vendor": doubt.vendor, "detail": doubt.detail, "cause": doubt.cause})

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 
-from studio_installer.host.machine import Machine
-from studio_installer.model.host import Detected, Doubt, Gpu
+from studio_installer.host.machine import Detected, Machine
+from studio_installer.model.host import Doubt, Gpu
 
 _NODES = "/sys/class/kfd/kfd/topology/nodes"
 _AMD = 0x1002
 
 
 def parse_properties(text: str) -> dict[str, int]:
+    """Reads the numbers in a KFD node's `properties` file."""
     pairs = (line.split() for line in text.splitlines())
     return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdecimal()}
 
 
 def gpu_of(node: dict[str, int]) -> Gpu | None:
+    """Returns the GPU that a KFD node stands for, or None for a CPU's node."""
     if not node.get("simd_count") or node.get("vendor_id") != _AMD:
         return None
     target = node.get("gfx_target_version", 0)
@@ -24,11 +26,13 @@ def gpu_of(node: dict[str, int]) -> Gpu | None:
 
 
 def find(machine: Machine, on_bus: Sequence[Gpu]) -> Detected:
+    """Finds AMD GPUs, and doubts them if the driver is missing or this user may not use it."""
     numbers = sorted(int(name) for name in machine.list(_NODES) if name.isdecimal())
     nodes = [parse_properties(machine.read(f"{_NODES}/{number}/properties")) for number in numbers]
     found = [(gpu, node) for node in nodes if (gpu := gpu_of(node))]
     if not found:
-        doubt = Doubt("amd", "the amdgpu driver is not loaded, or this container was given no GPU")
+        detail = "the amdgpu driver is not loaded, or this container was given no GPU"
+        doubt = Doubt("amd", detail, "amd-driver")
         return Detected(tuple(on_bus), (doubt,) if on_bus else ())
     devices = ["/dev/kfd"]
     devices += [
@@ -37,5 +41,5 @@ def find(machine: Machine, on_bus: Sequence[Gpu]) -> Detected:
         if "drm_render_minor" in node
     ]
     closed = [path for path in devices if not machine.may_use(path)]
-    doubts = tuple(Doubt("amd", f"{path}: no access") for path in closed[:1])
+    doubts = tuple(Doubt("amd", f"{path}: no access", "kfd-access") for path in closed[:1])
     return Detected(tuple(gpu for gpu, _ in found), doubts)

@@ -1,9 +1,10 @@
 """Asks a Python what it is."""
 
+import marshal
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from studio_installer.host import whoami
 from studio_installer.model.host import Interpreter
@@ -13,17 +14,20 @@ START_SECONDS = 30
 
 
 class Answer(NamedTuple):
+    """What came of asking a Python to describe itself."""
+
     interpreter: Interpreter | None
     noise: str
     """Whatever else it printed, or why it did not start."""
 
 
 def running() -> Interpreter:
-    return Interpreter(**whoami.describe())
+    """Describes the Python that runs the installer."""
+    return Interpreter(**cast(dict[str, Any], whoami.describe()))
 
 
 def ask(executable: str | Path, env: Mapping[str, str], *, site: bool = False) -> Answer:
-
+    """Starts a Python and has it describe itself. With `site`, its start-up hooks run too."""
     flags = ["-I", "-B"] if site else ["-I", "-B", "-S"]
     status, output = run_process(
         [executable, *flags, whoami.__file__], env=env, timeout=START_SECONDS
@@ -31,5 +35,5 @@ def ask(executable: str | Path, env: Mapping[str, str], *, site: bool = False) -
     match = re.search(rf"{whoami.MARK}([0-9a-f]+)", output)
     if match is None or status != 0:
         return Answer(None, output.strip() or "no answer")
-    fields = bytes.fromhex(match[1]).decode("utf-8", "surrogatepass").split("\t")
-    return Answer(Interpreter(*fields), output.replace(match[0], "").strip())
+    described = Interpreter(**marshal.loads(bytes.fromhex(match[1])))
+    return Answer(described, output.replace(match[0], "").strip())

@@ -1,29 +1,27 @@
 """All of detection's reading: files, tools and deadlines. The vendor modules only parse."""
 
+import itertools
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from studio_installer.model.host import Doubt, Gpu
 from studio_installer.util.files import list_folder
-from studio_installer.util.process import run_process
+from studio_installer.util.process import Finished, run_process
 
 TOOL_SECONDS = 8.0
 
 
-class Output(NamedTuple):
-    status: int | None
-    """None if the tool did not answer in time."""
-    text: str
-
-
 class Machine:
+    """This machine's files and tools, or a captured copy below STUDIO_INSTALL_SYSROOT."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = environ
         self._root = environ.get("STUDIO_INSTALL_SYSROOT", "")
 
     def read(self, path: str) -> str:
-        """Empty if unreadable, as the nodes of GPUs that a container was not given are."""
+        """Returns the start of a file, or "" if it is unreadable, as a container's may be."""
         try:
             with open(self._root + path, encoding="utf-8", errors="replace") as file:
                 return file.read(1 << 16).strip()
@@ -31,15 +29,19 @@ class Machine:
             return ""
 
     def list(self, path: str) -> list[str]:
+        """Returns the names in a folder."""
         return list_folder(self._root + path)
 
     def exists(self, path: str) -> bool:
+        """Whether a path exists."""
         return os.path.exists(self._root + path)
 
     def may_use(self, path: str) -> bool:
+        """Whether this user may read and write a device."""
         return os.access(self._root + path, os.R_OK | os.W_OK)
 
     def link_name(self, path: str) -> str:
+        """Returns the last part of a link's target, or "" if it is no link."""
         try:
             return os.path.basename(os.readlink(self._root + path))
         except OSError:
@@ -51,18 +53,25 @@ class Machine:
         arguments: Sequence[str],
         also_in: Sequence[str] = (),
         seconds: float = TOOL_SECONDS,
-    ) -> Output | None:
-        """None if the tool is not installed."""
-        folders = self.environ.get("PATH", "").split(os.pathsep)
+    ) -> Finished | None:
+        """Runs a tool from PATH or the `also_in` folders. Returns None if it is not installed."""
+        folders = list(filter(None, self.environ.get("PATH", "").split(os.pathsep)))
         folders += [self._root + folder for folder in also_in]
         suffixes = (".exe", ".bat", ".cmd") if sys.platform == "win32" else ("",)
-        for path in (
-            os.path.join(folder, name + end) for folder in folders if folder for end in suffixes
-        ):
+        for folder, suffix in itertools.product(folders, suffixes):
+            path = os.path.join(folder, name + suffix)
             if os.path.isfile(path) and os.access(path, os.X_OK):
                 return self.run([path, *arguments], seconds)
         return None
 
-    def run(self, command: Sequence[str], seconds: float = TOOL_SECONDS) -> Output:
+    def run(self, command: Sequence[str], seconds: float = TOOL_SECONDS) -> Finished:
+        """Runs a command under a deadline."""
+        return run_process(command, env=self.environ, timeout=seconds)
 
-        return Output(*run_process(command, env=self.environ, timeout=seconds))
+
+class Detected(NamedTuple):
+    """What one vendor's sources showed."""
+
+    gpus: tuple[Gpu, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    driver: str | None = None

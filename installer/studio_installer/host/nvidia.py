@@ -3,10 +3,12 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from studio_installer.host.machine import Machine, Output
-from studio_installer.model.host import NO_DRIVER, Detected, Doubt, Gpu
+from studio_installer.host.machine import Detected, Machine
+from studio_installer.model.arch import normal_arch
+from studio_installer.model.host import NO_DRIVER, Doubt, Gpu
+from studio_installer.util.process import Finished
 
 _FIELDS = (
     "index",
@@ -27,65 +29,82 @@ _VERSION = r"\d+\.\d+(?:\.\d+)?"
 
 
 def parse_query(text: str, fields: Sequence[str]) -> Detected:
-    """Any row may hold `[N/A]` or `ERR!`; such a value is unknown, never a default."""
-    gpus, driver = [], None
+    """Reads nvidia-smi's CSV. A cell such as `[N/A]` or `ERR!` is unknown, never a default."""
+    gpus = []
+    driver = None
     for line in text.splitlines():
-        row = dict(zip(fields, (cell.strip() for cell in line.split(",")), strict=False))
-        if not row.get("index", "").isdecimal() or "driver_version" not in row:
+        cells = dict(zip(fields, (cell.strip() for cell in line.split(",")), strict=False))
+        if not cells.get("index", "").isdecimal() or "driver_version" not in cells:
             continue
-        row = {key: cell for key, cell in row.items() if not re.match(r"\[|ERR!|N/A|$", cell)}
-        capability = re.fullmatch(r"(\d+)\.(\d)", row.get("compute_cap", ""))
-        pci_id = re.fullmatch(r"0x(\w{4})\w{4}", row.get("pci.device_id", ""))
-        arch = capability and f"sm_{capability[1]}{capability[2]}"
-        name, uuid = row.get("name", ""), row.get("uuid")
-        gpus.append(Gpu("nvidia", name, arch, None, pci_id and pci_id[1].lower(), uuid))
-        if re.fullmatch(_VERSION, row.get("driver_version", "")):
-            driver = row["driver_version"]
+        known = {key: cell for key, cell in cells.items() if not re.match(r"\[|ERR!|N/A|$", cell)}
+        gpus.append(_gpu_of(known))
+        if re.fullmatch(_VERSION, known.get("driver_version", "")):
+            driver = known["driver_version"]
     return Detected(tuple(gpus), driver=driver)
 
 
+def _gpu_of(cells: Mapping[str, str]) -> Gpu:
+    capability = re.fullmatch(r"\d+\.\d", cells.get("compute_cap", ""))
+    device = re.fullmatch(r"0x(\w{4})\w{4}", cells.get("pci.device_id", ""))
+    return Gpu(
+        "nvidia",
+        cells.get("name", ""),
+        arch=normal_arch(capability[0]) if capability else None,
+        pci_id=device[1].lower() if device else None,
+        uuid=cells.get("uuid"),
+    )
+
+
 def find(machine: Machine, on_bus: Sequence[Gpu], bus_driver: str | None = None) -> Detected:
+    """Finds NVIDIA GPUs. `on_bus` and `bus_driver` are what the system's device list shows."""
     failures = []
-    for output, fields in _queries(machine, bool(on_bus)):
-        found = parse_query(output.text, fields)
+    for answer, fields in _queries(machine, bool(on_bus)):
+        found = parse_query(answer.output, fields)
         if found.gpus:
             return found._replace(driver=found.driver or _kernel_driver(machine) or bus_driver)
-        failures.append(output)
+        failures.append(answer)
     gpus = tuple(_from_proc(machine) or on_bus or _jetson(machine))
     driver = _kernel_driver(machine) or bus_driver
     return diagnose(gpus, driver, failures, wsl=machine.exists("/dev/dxg"))
 
 
 def diagnose(
-    gpus: tuple[Gpu, ...], driver: str | None, failures: Sequence[Output], *, wsl: bool
+    gpus: tuple[Gpu, ...], driver: str | None, failures: Sequence[Finished], *, wsl: bool
 ) -> Detected:
-    """No tool listed a GPU. Tells a missing GPU or driver from one that cannot be asked now."""
-    if any(output.status == _MISMATCH or "version mismatch" in output.text for output in failures):
+    """Tells a missing GPU or driver from one that cannot be asked now, when no tool listed one."""
+    said = "".join(answer.output for answer in failures)
+    statuses = [answer.status for answer in failures]
+    unexplained = [answer for answer in failures if not _means_no_gpu(answer)]
+    if _MISMATCH in statuses or "version mismatch" in said:
         # The loaded module is the old one; the library has the version that a reboot will load.
-        library = re.search(rf"library version: ({_VERSION})", "".join(o.text for o in failures))
-        detail, driver = "Driver/library version mismatch", library and library[1]
-    elif any(output.status is None for output in failures):
-        detail = "the NVIDIA driver did not answer in time"
+        library = re.search(rf"library version: ({_VERSION})", said)
+        driver = library[1] if library else None
+        cause, detail = "nvidia-reboot", "Driver/library version mismatch"
+    elif None in statuses:
+        cause, detail = "nvidia-silent", "the NVIDIA driver did not answer in time"
     elif gpus and driver is None and not wsl:
         return Detected(gpus, driver=NO_DRIVER)
     elif gpus:
+        cause = "nvidia-unreachable"
         detail = "the NVIDIA GPU is out of reach of nvidia-smi and NVML"
-    elif odd := [o for o in failures if not _means_no_gpu(o)]:
-        detail = f"the NVIDIA driver did not answer properly: {odd[0].text.strip()[:200]}"
+    elif unexplained:
+        cause = "nvidia-silent"
+        detail = f"the NVIDIA driver did not answer properly: {unexplained[0].output.strip()[:200]}"
     else:
         return Detected()
-    return Detected(gpus or (Gpu("nvidia"),), (Doubt("nvidia", detail),), driver)
+    return Detected(gpus or (Gpu("nvidia"),), (Doubt("nvidia", detail, cause),), driver)
 
 
-def _means_no_gpu(output: Output) -> bool:
-    """Cloud images and login nodes carry the tools without the hardware."""
+def _means_no_gpu(answer: Finished) -> bool:
+    """Whether a tool's failure only says that there is no GPU, as on a login node."""
     words = r"couldn't communicate|No devices were found|couldn't find libnvidia|^\s*$"
-    return output.status in (_NO_DEVICE, _NO_DRIVER, _NO_LIBRARY, 126, 127) or bool(
-        re.search(words, output.text)
+    return answer.status in (_NO_DEVICE, _NO_DRIVER, _NO_LIBRARY, 126, 127) or bool(
+        re.search(words, answer.output)
     )
 
 
-def _queries(machine: Machine, on_bus: bool) -> Iterator[tuple[Output, Sequence[str]]]:
+def _queries(machine: Machine, on_bus: bool) -> Iterator[tuple[Finished, Sequence[str]]]:
+    """Yields each way of asking the driver, with the fields that it was asked for."""
     folders: Sequence[str]
     if sys.platform == "win32":
         folders = [
@@ -102,11 +121,11 @@ def _queries(machine: Machine, on_bus: bool) -> Iterator[tuple[Output, Sequence[
             libraries.append(name)
     for fields in (_FIELDS, _OLD_FIELDS):
         query = [f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
-        output = machine.tool("nvidia-smi", query, folders)
-        if output is None:
+        answer = machine.tool("nvidia-smi", query, folders)
+        if answer is None:
             break
-        yield output, fields
-        if output.status is None:
+        yield answer, fields
+        if answer.status is None:
             break
     script = os.path.join(os.path.dirname(__file__), "nvml.py")
     for library in libraries[:1]:
@@ -116,7 +135,7 @@ def _queries(machine: Machine, on_bus: bool) -> Iterator[tuple[Output, Sequence[
 def _kernel_driver(machine: Machine) -> str | None:
     text = machine.read("/sys/module/nvidia/version") or machine.read("/proc/driver/nvidia/version")
     match = re.search(_VERSION, text)
-    return match and match[0]
+    return match[0] if match else None
 
 
 def _from_proc(machine: Machine) -> list[Gpu]:

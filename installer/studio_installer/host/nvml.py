@@ -7,6 +7,7 @@ NOT_LOADABLE = 100
 
 
 def main(library: str) -> int:
+    """Prints a row for each GPU, and returns NVML's status."""
     try:
         nvml = ctypes.CDLL(library)
     except OSError:

@@ -10,6 +10,7 @@ _GIVEN_TO_A_VM = ("vfio-pci", "pci-stub")
 
 
 def devices(machine: Machine) -> list[Gpu]:
+    """Lists the GPUs of known vendors, less those that were given to a virtual machine."""
     found = []
     for address in machine.list(_DEVICES):
         folder = f"{_DEVICES}/{address}"

@@ -4,7 +4,6 @@ import os
 import sys
 
 MARK = "studio-installer-whoami:"
-ARCH_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 
 
 def _arch() -> str:
@@ -14,7 +13,7 @@ def _arch() -> str:
     if sys.platform == "win32":
         return "aarch64" if "ARM64" in sys.version else "x86_64"
     machine = os.uname().machine
-    return ARCH_ALIASES.get(machine, machine)
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
 
 
 def _glibc() -> str:
@@ -26,7 +25,32 @@ def _glibc() -> str:
     return ""
 
 
-def describe() -> "dict[str, str]":
+def _version(info: "sys._version_info") -> str:
+    """Spells a version as markers do: 3.13.0, or 3.14.0rc1."""
+    release = ".".join(map(str, info[:3]))
+    levels = {"alpha": "a", "beta": "b", "candidate": "rc"}
+    if info.releaselevel in levels:
+        return release + levels[info.releaselevel] + str(info.serial)
+    return release
+
+
+def _markers() -> "dict[str, str]":
+    """The markers that differ between Pythons. `packaging` supplies the machine's own."""
+    name = sys.implementation.name
+    markers = {
+        "python_version": ".".join(map(str, sys.version_info[:2])),
+        "python_full_version": _version(sys.version_info),
+        "implementation_name": name,
+        "implementation_version": _version(sys.implementation.version),
+        "platform_python_implementation": {"cpython": "CPython", "pypy": "PyPy"}.get(name, name),
+    }
+    if sys.platform != "win32":
+        markers["platform_machine"] = os.uname().machine
+    return markers
+
+
+def describe() -> "dict[str, object]":
+    """Returns the fields of an `Interpreter` for the running Python."""
     free_threaded = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
     base = getattr(sys, "_base_executable", sys.executable)
     return {
@@ -37,8 +61,12 @@ def describe() -> "dict[str, str]":
         "glibc": _glibc(),
         "prefix": sys.prefix,
         "base": base if sys.platform == "win32" else os.path.realpath(base),
+        "markers": _markers(),
     }
 
 
 if __name__ == "__main__":
-    print("\n" + MARK + "\t".join(describe().values()).encode("utf-8", "surrogatepass").hex())
+    import marshal
+
+    # Importing json would double this script's time. Version 2 of marshal is the same everywhere.
+    print("\n" + MARK + marshal.dumps(describe(), 2).hex())

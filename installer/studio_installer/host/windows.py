@@ -20,11 +20,14 @@ _COLD_POWERSHELL_SECONDS = 25
 
 
 class Adapter(NamedTuple):
+    """A display adapter, with its driver's version as Windows numbers it."""
+
     gpu: Gpu
     driver_version: str = ""
 
 
 def parse_adapter(device_id: str, name: str = "", driver_version: str = "") -> Adapter | None:
+    """Reads a PnP device id. Returns None unless it is a known vendor's PCI device."""
     match = re.match(r"(?i)PCI\\VEN_(\w{4})&DEV_(\w{4})", device_id)
     if match is None or match[1].lower() not in VENDORS:
         return None
@@ -32,6 +35,7 @@ def parse_adapter(device_id: str, name: str = "", driver_version: str = "") -> A
 
 
 def parse_cim(text: str) -> list[Adapter] | None:
+    """Reads PowerShell's JSON list of video controllers. Returns None if it is no JSON."""
     try:
         rows = json.loads(text[re.search(r"[\[{]|$", text).start() :])  # type: ignore[union-attr]
     except ValueError:
@@ -46,7 +50,10 @@ def parse_cim(text: str) -> list[Adapter] | None:
 
 
 def nvidia_driver(adapters: list[Adapter]) -> str | None:
-    """32.0.15.6094 is 560.94. Without NVIDIA's driver, Windows reports its own 10.0."""
+    """Returns NVIDIA's own number for its driver: 32.0.15.6094 is 560.94.
+
+    Without NVIDIA's driver, Windows reports its own 10.0.
+    """
     for gpu, version in adapters:
         if gpu.vendor == "nvidia" and re.fullmatch(r"[2-9]\d\.\d+\.\d+\.\d+", version):
             *_, high, low = version.split(".")
@@ -56,15 +63,16 @@ def nvidia_driver(adapters: list[Adapter]) -> str | None:
 
 
 def parse_clinfo(text: str) -> list[str]:
+    """Returns the AMD architectures that clinfo names."""
     return re.findall(r"(?m)^\s*(?:Device )?Name:?\s+(gfx[0-9a-f]+)", text)
 
 
 def through_powershell(machine: Machine) -> list[Adapter] | None:
-    """None if Windows could not be asked."""
+    """Lists the adapters through PowerShell. Returns None if it could not be asked."""
     arguments = ["-NoProfile", "-NonInteractive", "-Command", _CIM_QUERY]
     name = "powershell" if sys.platform == "win32" else "powershell.exe"
-    output = machine.tool(name, arguments, [_POWERSHELL], _COLD_POWERSHELL_SECONDS)
-    return parse_cim(output.text) if output and output.status == 0 else None
+    answer = machine.tool(name, arguments, [_POWERSHELL], _COLD_POWERSHELL_SECONDS)
+    return parse_cim(answer.output) if answer and answer.status == 0 else None
 
 
 if sys.platform == "win32":
@@ -72,7 +80,7 @@ if sys.platform == "win32":
     import winreg
 
     def adapters(machine: Machine) -> list[Adapter] | None:
-        """Present devices only: the registry alone remembers cards that were removed."""
+        """Lists the adapters that are present: the registry also remembers removed ones."""
         manager, size = ctypes.WinDLL("cfgmgr32"), ctypes.c_ulong()
         if manager.CM_Get_Device_ID_List_SizeW(
             ctypes.byref(size), _DISPLAY_CLASS, _CLASS_AND_PRESENT

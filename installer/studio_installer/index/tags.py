@@ -1,54 +1,66 @@
-"""A Host in the terms of the packaging standards: markers, wheel tags and uv's targets."""
+"""Which wheels run on a host, and which of them fit it best."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from packaging.tags import Tag, compatible_tags, cpython_tags, mac_platforms, parse_tag
 
 from studio_installer.model.host import Host
-from studio_installer.model.markers import ASSUMED_GLIBC, ASSUMED_MACOS, MACHINE_NAMES, minor_of
-from studio_installer.model.versions import release_numbers
+from studio_installer.model.markers import ASSUMED_GLIBC, ASSUMED_MACOS, machine_name
+from studio_installer.model.versions import major_minor
 
 _WINDOWS_TAGS = {"x86_64": "win_amd64", "aarch64": "win_arm64", "x86": "win32"}
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
-def platform_tags(host: Host) -> list[str]:
+class WheelRanks:
+    """Ranks wheels for one host by their tags."""
+
+    def __init__(self, host: Host) -> None:
+        self._rank_of_tag: dict[Tag, int] = {}
+        for rank, tag in enumerate(_supported_tags(host)):
+            self._rank_of_tag.setdefault(tag, rank)
+        # An index lists thousands of wheels with a few dozen sets of tags.
+        self._rank_of = cache(self._best_rank)
+
+    def __call__(self, filename: str) -> int | None:
+        """Returns a wheel's rank: lower is better, and None does not run here at all."""
+        return self._rank_of("-".join(filename.removesuffix(".whl").split("-")[-3:]))
+
+    def _best_rank(self, tags: str) -> int | None:
+        try:
+            supported = parse_tag(tags) & self._rank_of_tag.keys()
+        except ValueError:
+            return None
+        return min((self._rank_of_tag[tag] for tag in supported), default=None)
+
+
+def _supported_tags(host: Host) -> list[Tag]:
+    python = major_minor(host.python)
+    interpreter = "cp" + host.python_release.replace(".", "")
+    abi = "cp" + host.python_abi.replace(".", "")
+    platforms = _platform_tags(host)
+    return [
+        *cpython_tags(python, [abi], platforms),
+        *compatible_tags(python, interpreter, platforms),
+    ]
+
+
+def _platform_tags(host: Host) -> list[str]:
     if host.os == "windows":
         return [_WINDOWS_TAGS.get(host.arch, host.arch)]
     if host.os == "macos":
-        from packaging.tags import mac_platforms
+        version = major_minor(host.os_version or ASSUMED_MACOS)
+        return list(mac_platforms(version, machine_name(host)))
+    return [f"{system}_{host.arch}" for system in (*_libc_tags(host), "linux")]
 
-        version = host.os_version or ASSUMED_MACOS
-        machine = MACHINE_NAMES.get(host.platform, host.arch)
-        return list(mac_platforms((release_numbers(version)[0], minor_of(version)), machine))
+
+def _libc_tags(host: Host) -> Iterator[str]:
+    _, newest = major_minor(host.musl or host.glibc or ASSUMED_GLIBC)
     if host.musl:
-        systems = [f"musllinux_1_{minor}" for minor in range(minor_of(host.musl), -1, -1)]
-    else:
-        systems = []
-        for minor in range(minor_of(host.glibc or ASSUMED_GLIBC), 4, -1):
-            systems += filter(None, (f"manylinux_2_{minor}", _LEGACY_MANYLINUX.get(minor)))
-    return [f"{system}_{host.arch}" for system in (*systems, "linux")]
-
-
-class WheelRanks:
-    """How well a wheel fits a host: lower is better, and None is not at all."""
-
-    def __init__(self, host: Host) -> None:
-        from packaging.tags import compatible_tags, cpython_tags
-
-        python = (release_numbers(host.python)[0], minor_of(host.python))
-        interpreter, platforms = f"cp{python[0]}{python[1]}", platform_tags(host)
-        abi = interpreter + ("t" if host.python.endswith("t") else "")
-        tags = [
-            *cpython_tags(python, [abi], platforms),
-            *compatible_tags(python, interpreter, platforms),
-        ]
-        self._ranks = {
-            (tag.interpreter, tag.abi, tag.platform): rank
-            for rank, tag in reversed(list(enumerate(tags)))
-        }
-        self._seen: dict[tuple[str, ...], int | None] = {}
-
-    def __call__(self, filename: str) -> int | None:
-        key = tuple(filename.removesuffix(".whl").split("-")[-3:])
-        if key not in self._seen:
-            pythons, abis, platforms = (part.lower().split(".") for part in key)
-            ranks = (self._ranks.get((i, a, p)) for i in pythons for a in abis for p in platforms)
-            self._seen[key] = min((rank for rank in ranks if rank is not None), default=None)
-        return self._seen[key]
+        yield from (f"musllinux_1_{minor}" for minor in range(newest, -1, -1))
+        return
+    for minor in range(newest, 4, -1):
+        yield f"manylinux_2_{minor}"
+        if minor in _LEGACY_MANYLINUX:
+            yield _LEGACY_MANYLINUX[minor]

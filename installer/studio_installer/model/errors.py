@@ -30,6 +30,16 @@ class NoTorchError(InstallError):
     code = "no-usable-torch"
 
 
+class NeedsPythonError(NoTorchError):
+    """No torch fits this Python, but one would fit another, so that may be looked for."""
+
+    def __init__(self, message: str, version: str, more: str = "", uv: str = "uv") -> None:
+        get = f"Get Python {version} with `{uv} python install {version}`"
+        super().__init__(message, f"{get}, then add --python {version}. {more}".strip())
+        self.version = version
+        self.more = more
+
+
 class ConflictError(InstallError):
     exit = 4
     code = "conflict"

@@ -1,4 +1,4 @@
-"""The machine as a value. This is also the shape of a host file."""
+"""A machine, and a Python on it, as values."""
 
 from typing import Literal, NamedTuple
 
@@ -6,6 +6,8 @@ NO_DRIVER = "none"
 
 
 class Gpu(NamedTuple):
+    """One GPU. What its driver does not tell is None, until the tables identify it."""
+
     vendor: str
     name: str = ""
     arch: str | None = None
@@ -22,43 +24,55 @@ class Doubt(NamedTuple):
 
     vendor: str
     detail: str
+    cause: str | None = None
+    """The id of the `[[cause]]` that has its fix."""
 
 
 class Host(NamedTuple):
+    """A machine as one Python sees it: this one, or the one that a host file describes."""
+
     os: Literal["linux", "windows", "macos"]
     arch: str
     python: str
-    """Such as 3.12, or 3.14t for a free-threaded build."""
+    """Such as 3.12, or 3.14t for a free-threaded build. A host file may give 3.12.4."""
     glibc: str | None = None
     musl: str | None = None
     os_version: str | None = None
     wsl: bool = False
     emulated: bool = False
     """An Intel Python on an Arm machine."""
-    nvidia_driver: str | None = None
-    """None when it is unknown; NO_DRIVER when it is known to be absent."""
+    drivers: dict[str, str] = {}
+    """By vendor: a version, or NO_DRIVER. A driver that is not listed is unknown."""
     env: dict[str, str] = {}
+    """The variables that hide GPUs."""
     gpus: tuple[Gpu, ...] = ()
     doubts: tuple[Doubt, ...] = ()
+    markers: dict[str, str] = {}
+    """The Python's own values of environment markers. Empty for a host file."""
 
     @property
     def platform(self) -> str:
+        """Such as linux-x86_64."""
         return f"{self.os}-{self.arch}"
 
     @property
     def python_release(self) -> str:
+        """Such as 3.12, also for a free-threaded build."""
         return ".".join(self.python.rstrip("t").split(".")[:2])
 
+    @property
+    def python_abi(self) -> str:
+        """Such as 3.12 or 3.14t: Pythons that agree on this can share packages."""
+        return self.python_release + ("t" if self.python.endswith("t") else "")
 
-class Detected(NamedTuple):
-    """What one vendor's sources showed."""
-
-    gpus: tuple[Gpu, ...] = ()
-    doubts: tuple[Doubt, ...] = ()
-    driver: str | None = None
+    def driver_of(self, vendor: str | None) -> str | None:
+        """Returns a vendor's driver version, NO_DRIVER, or None if it is unknown."""
+        return self.drivers.get(vendor or "")
 
 
 class Interpreter(NamedTuple):
+    """What a Python says of itself."""
+
     version: str
     abi: str
     implementation: str
@@ -67,6 +81,7 @@ class Interpreter(NamedTuple):
     prefix: str
     base: str
     """The executable outside any venv."""
+    markers: dict[str, str] = {}
 
     @property
     def short(self) -> str:

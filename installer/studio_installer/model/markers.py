@@ -1,9 +1,13 @@
-"""A host in the terms of environment markers."""
+"""A host in the terms of the packaging standards' environment markers."""
 
 from typing import NamedTuple
 
 from studio_installer.model.host import Host
-from studio_installer.model.versions import release_numbers
+
+# For a host file that does not say: the oldest systems that current torch supports.
+ASSUMED_GLIBC = "2.28"
+ASSUMED_MACOS = "15"
+_MACHINE_NAMES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
 
 
 class System(NamedTuple):
@@ -22,34 +26,31 @@ SYSTEMS = {
 }
 
 
-MACHINE_NAMES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
-
-
-def full_python(host: Host) -> str:
-    version = host.python.rstrip("t")
-    # A host known only as 3.12 is taken to be up to date.
-    return version if version.count(".") == 2 else f"{version}.99"
-
-
 def marker_environment(host: Host) -> dict[str, str]:
+    """Returns the values of markers: the Python's own, or those that a host file implies."""
+    if host.markers:
+        return {**host.markers, "extra": ""}
     system = SYSTEMS[host.os]
     return {
         "os_name": system.os_name,
         "sys_platform": system.sys_platform,
         "platform_system": system.platform_system,
-        "platform_machine": MACHINE_NAMES.get(host.platform, host.arch),
+        "platform_machine": machine_name(host),
         "python_version": host.python_release,
-        "python_full_version": full_python(host),
+        "python_full_version": assumed_full_python(host),
         "implementation_name": "cpython",
-        "implementation_version": full_python(host),
+        "implementation_version": assumed_full_python(host),
         "platform_python_implementation": "CPython",
         "extra": "",
     }
 
 
-# For a host file that does not say: the oldest systems that current torch supports.
-ASSUMED_GLIBC, ASSUMED_MACOS = "2.28", "15"
+def machine_name(host: Host) -> str:
+    """Returns what the host's system calls its processor."""
+    return _MACHINE_NAMES.get(host.platform, host.arch)
 
 
-def minor_of(version: str) -> int:
-    return (*release_numbers(version), 0, 0)[1]
+def assumed_full_python(host: Host) -> str:
+    """Returns a host file's Python in three numbers. A bare 3.12 is taken to be the latest."""
+    version = host.python.rstrip("t")
+    return version if version.count(".") == 2 else f"{version}.99"

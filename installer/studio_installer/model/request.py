@@ -3,6 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
+from studio_installer.model.arch import normal_arch
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize
@@ -29,6 +30,18 @@ class Request(NamedTuple):
     profile: str | None = None
     index_mirrors: tuple[str, ...] = ()
     """From a profile: PREFIX=URL for the vendor indexes below PREFIX, or *=URL for one index."""
+
+    @property
+    def group_names(self) -> tuple[str, ...]:
+        """The groups of `--with`, one by one: each value may list several, with commas."""
+        names = (name.strip().lower() for text in self.groups for name in text.split(","))
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def arch_names(self) -> tuple[str, ...]:
+        """The architectures of `--gpu`, one by one, as the tables spell them."""
+        names = (normal_arch(name) for text in self.gpus for name in text.split(","))
+        return tuple(dict.fromkeys(names))
 
 
 class RunOptions(NamedTuple):

@@ -1,53 +1,39 @@
-"""Version ranges over releases alone, so that `2.8.0a0+git1` counts as 2.8."""
+"""Versions, compared in two ways.
+
+What a user or a package asks for is compared by PEP 440, with `satisfies`. The ranges in rules and
+tables are about releases, so `release_in` counts `2.8.0a0+git1` as 2.8. `packaging` is imported
+only where it is needed, because a healthy rerun can often do without it.
+"""
 
 import operator
 import re
 from functools import lru_cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from packaging.version import Version
 
 ReleaseNumbers = tuple[int, ...]
 
 _CLAUSE = re.compile(
-    r"\s*(===?|!=|~=|<=?|>=?)\s*v?(\d{1,18}(?:\.\d{1,18})*)(?!\d)(\.\*|[\w.+-]*)\s*"
+    r"\s*(?P<sign>===?|!=|~=|<=?|>=?)\s*v?"
+    r"(?P<bound>\d{1,18}(?:\.\d{1,18})*)(?!\d)(?P<suffix>\.\*|[\w.+-]*)\s*"
 )
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-def is_range(text: str) -> bool:
-    return not text or all(_CLAUSE.fullmatch(clause) for clause in text.split(","))
+def local_label(version: str) -> str:
+    """Returns what follows the plus sign: `cu130` of `2.11.0+cu130`."""
+    return version.partition("+")[2]
 
 
-def release_in(version: str, allowed: str) -> bool:
-    return not allowed or _release_in(version, allowed)
-
-
-@lru_cache(maxsize=4096)
-def _release_in(version: str, allowed: str) -> bool:
-    release = release_numbers(version)
-    return all(_holds(release, clause) for clause in allowed.split(",") if clause.strip())
-
-
-def _holds(release: ReleaseNumbers, clause: str) -> bool:
-    match = _CLAUSE.fullmatch(clause)
-    if match is None:
-        return False
-    sign, bound, suffix = match.groups()
-    if sign in _COMPARE:
-        return bool(_COMPARE[sign](release, release_numbers(bound)))
-    parts = tuple(map(int, bound.split(".")))
-    padded = release + (0,) * len(parts)
-    if sign == "~=":
-        return release >= release_numbers(bound) and padded[: len(parts) - 1] == parts[:-1]
-    equal = padded[: len(parts)] == parts if suffix == ".*" else release == release_numbers(bound)
-    return equal != (sign == "!=")
-
-
-def mentioned(allowed: str) -> list[str]:
-    """The versions that a range names and admits."""
-    return [match[2] for match in _CLAUSE.finditer(allowed) if release_in(match[2], allowed)]
+def public_version(version: str) -> str:
+    """Returns a version without its local label."""
+    return version.partition("+")[0]
 
 
 def release_numbers(version: str) -> ReleaseNumbers:
-    """The release alone, without trailing zeros: `2.8.0a0+git1` is (2, 8)."""
+    """Returns the leading numbers, without trailing zeros: `2.8.0a0+git1` is (2, 8)."""
     match = re.match(r"\d{1,18}(?:\.\d{1,18})*", version)
     parts = [int(part) for part in match[0].split(".")] if match else []
     while parts and parts[-1] == 0:
@@ -55,17 +41,97 @@ def release_numbers(version: str) -> ReleaseNumbers:
     return tuple(parts)
 
 
-def local_label(version: str) -> str:
-    return version.partition("+")[2]
+def major_minor(version: str) -> tuple[int, int]:
+    """Returns the first two numbers of a version, with 0 for one that is missing."""
+    major, minor, *_ = (*release_numbers(version), 0, 0)
+    return major, minor
 
 
-def public_version(version: str) -> str:
-    return version.partition("+")[0]
+def parse_version(text: str) -> "Version | None":
+    """Returns a PEP 440 version, or None if the text is none."""
+    from packaging.version import Version
+
+    try:
+        return Version(text)
+    except ValueError:
+        return None
+
+
+def version_order(version: str) -> "Version":
+    """Returns a key that sorts by PEP 440, whatever the label. An invalid version sorts first."""
+    from packaging.version import Version
+
+    return parse_version(public_version(version)) or Version("0.dev0")
 
 
 def same_version(first: str, second: str) -> bool:
+    """Whether two spellings name one version, as `1.0` and `1.0.0` do."""
     if first == second:
         return True
-    from packaging.utils import canonicalize_version
+    parsed = parse_version(first)
+    return parsed is not None and parsed == parse_version(second)
 
-    return canonicalize_version(first) == canonicalize_version(second)
+
+def satisfies(version: str, specifier: str) -> bool:
+    """Whether a version meets a specifier by PEP 440. A pre-release may."""
+    if not specifier:
+        return True
+    from packaging.specifiers import SpecifierSet
+
+    parsed = parse_version(version)
+    return parsed is not None and SpecifierSet(specifier).contains(parsed, prereleases=True)
+
+
+def is_specifier(text: str) -> bool:
+    """Whether the text is a PEP 440 specifier."""
+    from packaging.specifiers import SpecifierSet
+
+    try:
+        SpecifierSet(text)
+    except ValueError:
+        return False
+    return True
+
+
+def is_satisfiable(specifier: str) -> bool:
+    """Whether any version at all could meet a specifier."""
+    from packaging.specifiers import SpecifierSet
+
+    return not SpecifierSet(specifier).is_unsatisfiable()
+
+
+def versions_named(specifier: str) -> list[str]:
+    """Returns the versions that a specifier both mentions and admits."""
+    mentioned = (
+        clause["bound"] + clause["suffix"].removesuffix(".*")
+        for clause in _CLAUSE.finditer(specifier)
+    )
+    return [version for version in mentioned if satisfies(version, specifier)]
+
+
+def is_range(text: str) -> bool:
+    """Whether the text is a range that `release_in` understands. An empty one admits all."""
+    return not text or all(_CLAUSE.fullmatch(clause) for clause in text.split(","))
+
+
+@lru_cache(maxsize=4096)
+def release_in(version: str, allowed: str) -> bool:
+    """Whether a version's release lies in a range, whatever follows its numbers."""
+    release = release_numbers(version)
+    return all(_holds(release, clause) for clause in allowed.split(",") if clause.strip())
+
+
+def _holds(release: ReleaseNumbers, text: str) -> bool:
+    clause = _CLAUSE.fullmatch(text)
+    if clause is None:
+        return False
+    sign, bound = clause["sign"], release_numbers(clause["bound"])
+    if sign in _COMPARE:
+        return bool(_COMPARE[sign](release, bound))
+    written = tuple(map(int, clause["bound"].split(".")))
+    padded = release + (0,) * len(written)
+    if sign == "~=":
+        return release >= bound and padded[: len(written) - 1] == written[:-1]
+    is_prefix = clause["suffix"] == ".*"
+    equal = padded[: len(written)] == written if is_prefix else release == bound
+    return not equal if sign == "!=" else equal

@@ -9,7 +9,7 @@ from studio_installer.model.errors import InstallError, NetworkError, NoTorchErr
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection, TorchCandidate
-from studio_installer.model.versions import local_label, release_in, release_numbers
+from studio_installer.model.versions import local_label, release_numbers
 from studio_installer.policy.selection import confirm, default_variant, ranked
 from studio_installer.util.tasks import in_parallel
 
@@ -120,7 +120,7 @@ class TorchOffers:
                     selection.backend == "cpu"
                     and no_gpu
                     and (default is None or default.backend != "cpu")
-                    and release_in(file.version, selection.constraints.torch)
+                    and selection.constraints.admits(file.version)
                 ):
                     build = Build(
                         "cpu",
@@ -172,7 +172,7 @@ class TorchOffers:
         seen = sorted(self._unusable, key=release_numbers)[-4:]
         places = ", ".join(dict.fromkeys(map(str, self._asked))) or "no source"
         message = (
-            f"No usable {title} build of torch{self._selection.constraints.torch} for Python "
+            f"No usable {title} build of torch{self._selection.constraints.limits} for Python "
             f"{sources.host.python_release} is in: {places}."
             + (f" There is only {', '.join(seen)}." if seen else "")
         )

@@ -64,7 +64,7 @@ def skipped_in(plan: Plan, now: Situation) -> list[Skip]:
         p.name
         for p in now.tables.packages
         if (
-            p.group in now.request.groups
+            p.group in now.request.group_names
             if p.group
             else not now.inputs.replaces_stack and not p.when.keys() - {"no_torch"}
         )

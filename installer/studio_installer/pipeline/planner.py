@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from studio_installer.model.errors import ConflictError, InstallError
+from studio_installer.model.errors import ConflictError, InstallError, NeedsPythonError
 from studio_installer.model.installed import Inventory
 from studio_installer.model.requirements import Requirement, Wanted
 from studio_installer.model.torch import Build, Selection
-from studio_installer.model.versions import local_label, release_in, release_numbers
+from studio_installer.model.versions import local_label, release_in, version_order
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
 from studio_installer.policy import advice, rules
@@ -219,8 +219,12 @@ class Planner:
         if caps := [
             need for need in self.pip_constraints if need.name == "torch" and need.specifier
         ]:
-            ranges = ",".join([selection.constraints.torch, *(need.specifier for need in caps)])
-            selection = select(now.host, selection.constraints._replace(torch=ranges), now.tables)
+            ranges = ",".join(
+                filter(None, [selection.constraints.specifier, *(need.specifier for need in caps)])
+            )
+            selection = select(
+                now.host, selection.constraints._replace(specifier=ranges), now.tables
+            )
             self.report.log(f"torch{caps[0].specifier} is from {caps[0].origin}")
         if not kept:
             self._refuse_if_needed(selection)
@@ -306,10 +310,10 @@ class Planner:
     def _refuse_if_needed(self, selection: Selection) -> None:
         if selection.refusal is None:
             return
-        for line in advice.rejections(selection.rejected, None):
+        for line in advice.rejections(selection.rejected, None, self.situation.tables):
             self.report.decision("rejected", line)
         refusal = selection.refusal
-        if isinstance(refusal, advice.NeedsPythonError) and not self.situation.run.options.host:
+        if isinstance(refusal, NeedsPythonError) and not self.situation.run.options.host:
             from studio_installer.host.pythons import uv_command
 
             refusal.fix = refusal.fix.replace("`uv ", f"`{uv_command()} ")
@@ -334,7 +338,7 @@ class Planner:
             self.report.decision(
                 "torch", advice.choice(build, selection.gpus, now.host, backend, kept=kept)
             )
-            for line in advice.rejections(selection.rejected, build):
+            for line in advice.rejections(selection.rejected, build, now.tables):
                 self.report.decision("rejected", line)
             for warning in cautions(selection, build, now.host, now.tables):
                 self.report.warning(warning)
@@ -348,6 +352,5 @@ def _is_upgrade(offer: Build, kept: Build) -> bool:
     if local_label(kept.version) and not local_label(offer.version):
         return False
     return (
-        release_numbers(offer.version) > release_numbers(kept.version)
-        or offer.version == kept.version
+        version_order(offer.version) > version_order(kept.version) or offer.version == kept.version
     )

@@ -6,6 +6,7 @@ from studio_installer.host import interpreter, pythons
 from studio_installer.host.detect import detect_host, for_python
 from studio_installer.inputs.host_file import read_host
 from studio_installer.inputs.tables import load_tables
+from studio_installer.model.errors import NeedsPythonError
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.installed import Inventory, Manifest, Scaffold
 from studio_installer.model.layout import site_packages
@@ -16,10 +17,9 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Selection
 from studio_installer.pipeline import base_python
 from studio_installer.pipeline.asking import Asked, asked_of, inputs_for
-from studio_installer.policy.advice import NeedsPythonError
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.selection import select
-from studio_installer.policy.wanted import torch_constraints
+from studio_installer.policy.torch_constraints import torch_constraints
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task

@@ -10,7 +10,7 @@ from studio_installer.model.tables import Cause, Tables
 from studio_installer.model.torch import Build
 from studio_installer.pipeline.plan import Plan, tries_gpu
 from studio_installer.pipeline.situation import Situation
-from studio_installer.policy.causes import recognise
+from studio_installer.policy.causes import cause_of_doubt, recognise
 from studio_installer.policy.rules import RUNTIME_FACTS
 from studio_installer.probe.runner import ProbeOutput, Step, StepFailure, Target, run_steps
 from studio_installer.util.tasks import Task
@@ -179,18 +179,15 @@ def _matters(failure: StepFailure, plan: Plan, situation: Situation) -> bool:
 
 
 def cause_of(failure: StepFailure, situation: Situation) -> Cause | None:
-    doubts = (
-        " ".join(doubt.detail for doubt in situation.host.doubts)
-        if failure.step.kind == "device"
-        else ""
-    )
+    doubts = situation.host.doubts if failure.step.kind == "device" else ()
+    suspected = next(filter(None, (cause_of_doubt(d, situation.tables) for d in doubts)), None)
     # Not a traceback's source lines, which mention causes that did not occur.
     evidence = (
         failure.error
         + "\n"
         + "\n".join(line for line in failure.trace.splitlines() if not line.startswith(" "))
     )
-    return recognise(doubts, situation.tables) or recognise(evidence, situation.tables)
+    return suspected or recognise(evidence, situation.tables)
 
 
 def packages_in(failure: StepFailure, dists: Mapping[str, Dist]) -> list[str]:

@@ -1,29 +1,19 @@
 """Selection's reasons and refusals, in words for people who are no packaging experts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from studio_installer.model.errors import NoTorchError
-from studio_installer.model.host import Gpu, Host
+from studio_installer.model.errors import NeedsPythonError, NoTorchError
+from studio_installer.model.host import Doubt, Gpu, Host
 from studio_installer.model.tables import Backend, Tables
 from studio_installer.model.torch import Build, Obstacle, Verdict
 from studio_installer.model.versions import local_label, public_version, release_numbers
-from studio_installer.policy.causes import recognise
+from studio_installer.policy.causes import cause_of_doubt
 
-_OR_CPU = " Or pass --backend cpu to train without the GPU."
 _REJECTIONS_SHOWN = 6
 
 
-class NeedsPythonError(NoTorchError):
-    """Another Python would do, so one may be looked for."""
-
-    def __init__(self, message: str, version: str, more: str) -> None:
-        fix = (
-            f"Get Python {version} with `uv python install {version}`, then add --python {version}."
-        )
-        super().__init__(message, fix + more)
-
-
 def named(gpu: Gpu) -> str:
+    """Names a GPU with its architecture."""
     return f"{gpu} ({gpu.arch})" if gpu.arch and gpu.arch not in str(gpu) else str(gpu)
 
 
@@ -31,12 +21,16 @@ def _subject(gpus: Sequence[Gpu]) -> str:
     return " and ".join(dict.fromkeys(map(named, gpus))) or "this machine"
 
 
-def _reason(obstacle: Obstacle) -> str:
+def _reasons(obstacles: Iterable[Obstacle], backend: Backend) -> str:
+    return "; ".join(_reason(obstacle, backend) for obstacle in obstacles)
+
+
+def _reason(obstacle: Obstacle, backend: Backend) -> str:
     kind, have, need = obstacle
     if kind == "kernels":
         return f"it has no kernels for {have}"
     if kind == "driver":
-        return f"your NVIDIA driver is {have}; {need} or newer would allow it"
+        return f"your {backend.title} driver is {have}; {need} or newer would allow it"
     if kind == "python":
         pythons = need.split()
         span = " to ".join(dict.fromkeys(pythons[:1] + pythons[-1:]))
@@ -44,87 +38,85 @@ def _reason(obstacle: Obstacle) -> str:
     return f"you have {have}; it needs {need}" if need else f"it does not run under {have}"
 
 
-def rejections(rejected: Sequence[Verdict], chosen: Build | None) -> list[str]:
-    """The newest build of each variant that would have ranked above the chosen one."""
+def rejections(rejected: Sequence[Verdict], chosen: Build | None, tables: Tables) -> list[str]:
+    """Words why each variant's newest build lost, if it would have ranked above the chosen one."""
+
+    def outranks_chosen(build: Build) -> bool:
+        if chosen is None or build.backend != chosen.backend:
+            return True
+        return release_numbers(build.version) > release_numbers(chosen.version)
+
     newest: dict[str, Verdict] = {}
     for verdict in sorted(rejected, key=lambda v: release_numbers(v.build.version), reverse=True):
-        rival = chosen is None or verdict.build.backend != chosen.backend
-        if rival or (
-            chosen and release_numbers(verdict.build.version) > release_numbers(chosen.version)
-        ):
+        if outranks_chosen(verdict.build):
             newest.setdefault(verdict.build.variant, verdict)
     return [
-        f"Not torch {build.version}: {'; '.join(map(_reason, obstacles))}."
+        f"Not torch {build.version}: {_reasons(obstacles, tables.backend_named(build.backend))}."
         for build, obstacles in list(newest.values())[:_REJECTIONS_SHOWN]
     ]
 
 
 def choice(build: Build, gpus: Sequence[Gpu], host: Host, backend: Backend, *, kept: bool) -> str:
+    """Words which torch was chosen, and why."""
+    torch = f"torch {build.version} ({backend.title})"
     if kept:
-        return f"torch {build.version} ({backend.title}) stays: it suits this machine."
+        return f"{torch} stays: it suits this machine."
     if backend.vendor is None:
         why = "as no GPU is used" if host.gpus else "as no GPU was found"
+    elif driver := host.driver_of(backend.vendor):
+        why = f"for {_subject(gpus)} and driver {driver}"
     else:
-        known = backend.needs_driver and host.nvidia_driver
-        why = f"for {_subject(gpus)}" + (f" and driver {host.nvidia_driver}" if known else "")
-    own = build.provenance == "configured" and local_label(build.version)
-    which = (
-        "It is in your package sources, so no vendor was asked."
-        if own
-        else "It is the newest that fits."
-    )
-    return f"torch {build.version} ({backend.title}), {why}. {which}"
+        why = f"for {_subject(gpus)}"
+    if build.provenance == "configured" and local_label(build.version):
+        return f"{torch}, {why}. It is in your package sources, so no vendor was asked."
+    return f"{torch}, {why}. It is the newest that fits."
 
 
 def fix_for(
     verdicts: Sequence[Verdict], gpus: Sequence[Gpu], backend: Backend
 ) -> NoTorchError | None:
-    """The smallest change to the machine that would make some build usable."""
-    within_reach = [v for v in verdicts if v.obstacles and all(o.need for o in v.obstacles)]
-    if not within_reach:
+    """Returns a refusal that names the smallest change to the machine that would allow a build."""
+    fixable = [v for v in verdicts if v.obstacles and all(o.need for o in v.obstacles)]
+    if not fixable:
         return None
-
-    def effort(verdict: Verdict) -> tuple[object, ...]:
-        driver = next(
-            (release_numbers(o.need) for o in verdict.obstacles if o.kind == "driver"), ()
-        )
-        system = any(obstacle.kind == "system" for obstacle in verdict.obstacles)
-        return (
-            -len(verdict.obstacles),
-            not system,
-            not driver,
-            release_numbers(verdict.build.version),
-        )
-
-    build, obstacles = max(within_reach, key=effort)
-    reasons = "; ".join(map(_reason, obstacles))
+    build, obstacles = max(fixable, key=_ease)
     message = (
         f"No torch can run on {_subject(gpus)} as it is. "
-        f"torch {public_version(build.version)} could, but {reasons}."
+        f"torch {public_version(build.version)} could, but {_reasons(obstacles, backend)}."
     )
-    drivers = [o.need for v in within_reach for o in v.obstacles if o.kind == "driver"]
-    fixes, python = [], None
-    for kind, _, need in obstacles:
-        if kind == "driver":
-            least = min(drivers, key=release_numbers)
-            older = f" ({least} is the least for any torch)" if least != need else ""
-            fixes.append(
-                f"Install NVIDIA driver {need} or newer{older} from {backend.driver_help}."
-            )
-        elif kind == "system":
-            fixes.append(f"Use a system or a container with {need}.")
+    fixes = []
+    python = None
+    for obstacle in obstacles:
+        if obstacle.kind == "driver":
+            fixes.append(_driver_fix(obstacle.need, fixable, backend))
+        elif obstacle.kind == "system":
+            fixes.append(f"Use a system or a container with {obstacle.need}.")
         else:
-            # The newest Python is usually ahead of the rest of the stack.
-            python = need.split()[-2:][0]
-    more = " ".join(fixes) + (_OR_CPU if backend.vendor else "")
-    return (
-        NeedsPythonError(message, python, f" {more.strip()}".rstrip())
-        if python
-        else NoTorchError(message, more)
-    )
+            # The second newest, as the newest Python is usually ahead of the rest of the stack.
+            python = obstacle.need.split()[-2:][0]
+    if backend.vendor:
+        fixes.append("Or pass --backend cpu to train without the GPU.")
+    if python:
+        return NeedsPythonError(message, python, " ".join(fixes))
+    return NoTorchError(message, " ".join(fixes))
+
+
+def _ease(verdict: Verdict) -> tuple[object, ...]:
+    """Ranks by fewest obstacles, then by those that are easiest to remove, then by version."""
+    kinds = [obstacle.kind for obstacle in verdict.obstacles]
+    version = release_numbers(verdict.build.version)
+    return -len(kinds), "system" not in kinds, "driver" not in kinds, version
+
+
+def _driver_fix(needed: str, fixable: Sequence[Verdict], backend: Backend) -> str:
+    floors = [o.need for verdict in fixable for o in verdict.obstacles if o.kind == "driver"]
+    least = min(floors, key=release_numbers)
+    older = f" ({least} is the least for any torch)" if least != needed else ""
+    return f"Install {backend.title} driver {needed} or newer{older} from {backend.driver_help}."
 
 
 def excluded_by_request(torch: str, backend: str, best: Build, gpus: Sequence[Gpu]) -> NoTorchError:
+    """Returns the refusal for a pin or a --backend that rules out every usable build."""
     asked = f"torch{torch}" + ("" if backend == "auto" else f" with --backend {backend}")
     return NoTorchError(
         f"No build of {asked} can run on {_subject(gpus)}.",
@@ -134,12 +126,12 @@ def excluded_by_request(torch: str, backend: str, best: Build, gpus: Sequence[Gp
 
 
 def no_build(host: Host, gpus: Sequence[Gpu], backend: Backend | None) -> NoTorchError:
+    """Returns the refusal for a platform or a GPU for which torch is not built."""
     if host.emulated:
         return NeedsPythonError(
             "This Python is an Intel build running under Rosetta, for which there is no current "
             "torch.",
             "cpython-3.12-macos-aarch64",
-            "",
         )
     if backend is None or backend.vendor is None:
         return NoTorchError(
@@ -153,6 +145,7 @@ def no_build(host: Host, gpus: Sequence[Gpu], backend: Backend | None) -> NoTorc
 
 
 def cpu_only(gpu: Gpu) -> str:
+    """Words the warning for a GPU that no build can use."""
     hint = (
         ""
         if gpu.arch or gpu.integrated
@@ -164,6 +157,8 @@ def cpu_only(gpu: Gpu) -> str:
     )
 
 
-def doubt(detail: str, tables: Tables) -> str:
-    cause = recognise(detail, tables)
-    return f"{cause.message} {cause.fix} ({detail})" if cause else f"Detection is unsure: {detail}."
+def doubt_warning(doubt: Doubt, tables: Tables) -> str:
+    """Words a doubt of detection, with its fix if the tables have one."""
+    if cause := cause_of_doubt(doubt, tables):
+        return f"{cause.message} {cause.fix} ({doubt.detail})"
+    return f"Detection is unsure: {doubt.detail}."

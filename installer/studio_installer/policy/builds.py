@@ -1,17 +1,18 @@
 """Whether one torch build can run on one host, and if not, what stands in the way."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from studio_installer.model.arch import compute_capability
 from studio_installer.model.host import NO_DRIVER, Host
+from studio_installer.model.markers import SYSTEMS
 from studio_installer.model.tables import ArchRow, BuildRow, Release, Tables, Variant
 from studio_installer.model.torch import Build, Obstacle, Verdict
 from studio_installer.model.versions import release_in, release_numbers
-from studio_installer.policy.gpus import capability
 
 
 def release_for(version: str, tables: Tables) -> Release:
-    """A version that the tables lack is taken to be like the nearest one before it."""
+    """Returns a version's release row. One that the tables lack is like the one before it."""
     ordered = sorted(tables.releases, key=lambda release: release_numbers(release.series))
     return next(
         (r for r in reversed(ordered) if release_numbers(r.series) <= release_numbers(version)),
@@ -20,11 +21,13 @@ def release_for(version: str, tables: Tables) -> Release:
 
 
 def row_for(variant: Variant, version: str, platform: str) -> BuildRow | None:
+    """Returns the variant's row for a version and a platform, if it is built there."""
     rows = (row for row in variant.builds if platform in row.platforms)
     return next((row for row in rows if release_in(version, row.torch)), None)
 
 
 def nearest_row(variant: Variant, version: str, platform: str, tables: Tables) -> BuildRow | None:
+    """Returns the row for this version, or else for the nearest version that has one."""
     known = [known for release in tables.releases for known in release.versions]
     known.sort(key=release_numbers, reverse=True)
     earlier = [other for other in known if release_numbers(other) <= release_numbers(version)]
@@ -33,6 +36,7 @@ def nearest_row(variant: Variant, version: str, platform: str, tables: Tables) -
 
 
 def backend_of_label(text: str, tables: Tables) -> str | None:
+    """Returns the backend that a local label stands for, such as cuda for `cu135`."""
     return next(
         (b.name for b in tables.backends if b.labels and re.fullmatch(b.labels, text)), None
     )
@@ -48,71 +52,82 @@ def judge(
     *,
     published: bool = False,
 ) -> Verdict:
-    """`published`: a wheel was seen whose tags fit, which settles Python and the C library."""
+    """Returns one release of a variant as a build, with all that keeps it from serving `archs`.
+
+    `published` says that a wheel was seen whose tags fit, which settles Python and the C library.
+    """
     kernels = _kernels(variant, row, archs)
-    obstacles = [
-        Obstacle("kernels", arch, "")
-        for arch in archs
-        if not _covers(variant, kernels, arch, tables)
-    ]
+    present = dict.fromkeys([*archs, *(gpu.arch for gpu in host.gpus if gpu.arch)])
+    served = tuple(arch for arch in present if _covers(variant, kernels, arch, tables))
+    obstacles = [Obstacle("kernels", arch, "") for arch in archs if arch not in served]
     if not published:
         obstacles += _wheel_obstacles(row, release_for(version, tables), host)
-    if (
-        row.os_version
-        and host.os_version
-        and release_numbers(host.os_version) < release_numbers(row.os_version)
-    ):
-        obstacles.append(Obstacle("system", f"macOS {host.os_version}", f"macOS {row.os_version}"))
-    if host.wsl and not variant.wsl:
-        obstacles.append(Obstacle("system", "WSL", ""))
-    floor = driver_floor(variant, host, archs, tables)
-    if (
-        floor
-        and host.nvidia_driver
-        and release_numbers(host.nvidia_driver) < release_numbers(floor)
-    ):
-        have = "missing" if host.nvidia_driver == NO_DRIVER else host.nvidia_driver
-        obstacles.append(Obstacle("driver", have, floor))
-    present = dict.fromkeys([*archs, *(gpu.arch for gpu in host.gpus if gpu.arch)])
-    index = variant.index_path if row.index_path is None else row.index_path
-    if variant.families:
-        index = index.format(family=_family(variant, archs)) if _family(variant, archs) else ""
+    obstacles += _system_obstacles(variant, row, host)
+    obstacles += _driver_obstacles(variant, host, archs, tables)
+    index = _index_path(variant, row, archs)
+    is_labelled = index or variant.families
     build = Build(
         backend=variant.backend,
         variant=variant.name,
-        version=f"{version}+{variant.name}" if index or variant.families else version,
+        version=f"{version}+{variant.name}" if is_labelled else version,
         index_path=index,
         extras=_extras(variant, archs),
-        serves=tuple(arch for arch in present if _covers(variant, kernels, arch, tables)),
+        serves=served,
         on_default_index=row.default_index is not None and release_in(version, row.default_index),
     )
     return Verdict(build, tuple(obstacles))
 
 
+def _index_path(variant: Variant, row: BuildRow, archs: Sequence[str]) -> str:
+    index = variant.index_path if row.index_path is None else row.index_path
+    if not variant.families:
+        return index
+    family = _family(variant, archs)
+    return index.format(family=family) if family else ""
+
+
+def _system_obstacles(variant: Variant, row: BuildRow, host: Host) -> Iterator[Obstacle]:
+    have, need = host.os_version, row.os_version
+    if have and need and release_numbers(have) < release_numbers(need):
+        system = SYSTEMS[host.os].title
+        yield Obstacle("system", f"{system} {have}", f"{system} {need}")
+    if host.wsl and not variant.wsl:
+        yield Obstacle("system", "WSL", "")
+
+
+def _driver_obstacles(
+    variant: Variant, host: Host, archs: Sequence[str], tables: Tables
+) -> Iterator[Obstacle]:
+    floor = driver_floor(variant, host, archs, tables)
+    driver = host.driver_of(tables.backend_named(variant.backend).vendor)
+    if floor and driver and release_numbers(driver) < release_numbers(floor):
+        yield Obstacle("driver", "missing" if driver == NO_DRIVER else driver, floor)
+
+
 def driver_floor(variant: Variant, host: Host, archs: Sequence[str], tables: Tables) -> str | None:
+    """Returns the oldest driver that runs this variant on these architectures."""
     floors = [variant.driver.get(host.os), *(_arch(arch, tables).driver for arch in archs)]
     return max(filter(None, floors), key=release_numbers, default=None)
 
 
-def _wheel_obstacles(row: BuildRow, release: Release, host: Host) -> list[Obstacle]:
-    obstacles = []
-    pythons = [f"3.{minor}" for minor in range(8, 30)]
-    pythons = [p for p in pythons if release_in(p, release.python) and release_in(p, row.python)]
-    fits = host.python_release in pythons
-    if host.python.endswith("t"):
-        fits = (
-            fits
-            and bool(release.free_threaded)
-            and release_in(host.python, release.free_threaded or "")
-        )
-    if not fits:
-        obstacles.append(Obstacle("python", host.python, " ".join(pythons)))
+def _wheel_obstacles(row: BuildRow, release: Release, host: Host) -> Iterator[Obstacle]:
+    every_python = (f"3.{minor}" for minor in range(8, 30))
+    pythons = [
+        p for p in every_python if release_in(p, release.python) and release_in(p, row.python)
+    ]
+    if host.python_release not in pythons or not _fits_threading(release, host):
+        yield Obstacle("python", host.python, " ".join(pythons))
     glibc = row.glibc or release.glibc
     if host.musl:
-        obstacles.append(Obstacle("system", "musl", "glibc"))
+        yield Obstacle("system", "musl", "glibc")
     elif host.os == "linux" and host.glibc and release_numbers(host.glibc) < release_numbers(glibc):
-        obstacles.append(Obstacle("system", f"glibc {host.glibc}", f"glibc {glibc}"))
-    return obstacles
+        yield Obstacle("system", f"glibc {host.glibc}", f"glibc {glibc}")
+
+
+def _fits_threading(release: Release, host: Host) -> bool:
+    if not host.python.endswith("t"):
+        return True
+    return bool(release.free_threaded) and release_in(host.python, release.free_threaded or "")
 
 
 def _family(variant: Variant, archs: Sequence[str]) -> str | None:
@@ -122,18 +137,13 @@ def _family(variant: Variant, archs: Sequence[str]) -> str | None:
 
 
 def _kernels(variant: Variant, row: BuildRow, archs: Sequence[str]) -> Sequence[str]:
-    """Builds that are split by architecture have only what is asked for."""
+    """Returns the kernels that an install gets. A split build has only those asked for."""
     if variant.families:
-        return [
-            arch
-            for arch in row.archs
-            if arch in variant.families.get(_family(variant, archs) or "", ())
-        ]
-    return (
-        [arch for arch in row.archs if arch in archs]
-        if variant.device_extra and archs
-        else row.archs
-    )
+        members = variant.families.get(_family(variant, archs) or "", ())
+        return [arch for arch in row.archs if arch in members]
+    if variant.device_extra and archs:
+        return [arch for arch in row.archs if arch in archs]
+    return row.archs
 
 
 def _extras(variant: Variant, archs: Sequence[str]) -> tuple[str, ...]:
@@ -147,18 +157,18 @@ def _arch(name: str, tables: Tables) -> ArchRow:
 
 
 def _covers(variant: Variant, kernels: Sequence[str], name: str, tables: Tables) -> bool:
-    arch, toolkit, device = (
-        _arch(name, tables),
-        release_numbers(variant.toolkit or ""),
-        capability(name),
-    )
+    """Whether any of these kernels runs on an architecture."""
+    arch = _arch(name, tables)
+    toolkit = release_numbers(variant.toolkit or "")
     if arch.toolkit and toolkit < release_numbers(arch.toolkit):
         return False
     if name in kernels:
         return True
     relaxed = arch.exact_before_toolkit and toolkit >= release_numbers(arch.exact_before_toolkit)
-    if not device or (arch.exact and not relaxed):
+    if (arch.exact and not relaxed) or not tables.backend_named(variant.backend).minor_compatible:
         return False
-    return tables.backend_named(variant.backend).minor_compatible and any(
-        code and code[0] == device[0] and code[1] <= device[1] for code in map(capability, kernels)
+    device = compute_capability(name)
+    return device is not None and any(
+        code.major == device.major and code.minor <= device.minor
+        for code in filter(None, map(compute_capability, kernels))
     )

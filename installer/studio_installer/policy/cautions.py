@@ -1,4 +1,4 @@
-"""What the user should know about the build that was chosen or kept. Pure."""
+"""What the user should know about the build that was chosen or kept."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from studio_installer.policy.builds import driver_floor
 
 
 def cautions(selection: Selection, build: Build, host: Host, tables: Tables) -> Iterator[str]:
+    """Yields the warnings that go with a build on this host."""
     torch, constraints = f"torch {build.version}", selection.constraints
     if selection.refusal:
         yield f"{torch} stays, but: {selection.refusal.message} {selection.refusal.fix}"
@@ -23,11 +24,11 @@ def cautions(selection: Selection, build: Build, host: Host, tables: Tables) -> 
         named = constraints.preferred_variant
         yield f"Your files name torch's +{named} build; this machine gets {torch}."
     variant = tables.variant_named(build.variant)
-    floor = variant and driver_floor(variant, host, selection.archs, tables)
-    if floor and host.nvidia_driver in (None, NO_DRIVER):
+    floor = driver_floor(variant, host, selection.archs, tables) if variant else None
+    if floor and host.driver_of(tables.backend_named(build.backend).vendor) in (None, NO_DRIVER):
         yield f"The driver's version is unknown; {torch} needs {floor} or newer."
     if constraints.backend != "cpu":
-        yield from (advice.doubt(doubt.detail, tables) for doubt in host.doubts)
+        yield from (advice.doubt_warning(doubt, tables) for doubt in host.doubts)
         yield from _about_each_gpu(selection, build, host, tables)
 
 
@@ -35,7 +36,7 @@ def _about_each_gpu(
     selection: Selection, build: Build, host: Host, tables: Tables
 ) -> Iterator[str]:
     backend = tables.backend_named(build.backend)
-    own = [gpu for gpu in host.gpus if gpu.vendor == backend.vendor]
+    own = gpus.of_backend(backend, host)
     hidden = set(own) - set(gpus.visible(own, backend, host))
     for gpu in dict.fromkeys(host.gpus):
         if gpu.arch in build.serves or gpu in hidden:

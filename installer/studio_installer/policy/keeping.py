@@ -1,16 +1,18 @@
-"""Whether an installed torch stays. Only a request, or evidence against it, replaces it. Pure."""
+"""Whether an installed torch stays. Only a request, or evidence against it, replaces it."""
 
-from studio_installer.model.host import NO_DRIVER, Host
+from studio_installer.model.host import Host
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection
-from studio_installer.model.versions import local_label, release_in
+from studio_installer.model.versions import local_label
+from studio_installer.policy.gpus import lacks_driver
 from studio_installer.policy.selection import confirm
 
 
 def still_suits(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
+    """Whether an installed build meets the request and, as far as is known, the hardware."""
     constraints = selection.constraints
     allowed = constraints.backend in ("auto", build.backend, build.variant)
-    if not allowed or not release_in(build.version, constraints.torch):
+    if not allowed or not constraints.admits(build.version):
         return False
     pinned = constraints.backend == build.variant
     if not constraints.archs and (pinned or nothing_to_go_by(build, host, selection, tables)):
@@ -19,7 +21,10 @@ def still_suits(build: Build, host: Host, selection: Selection, tables: Tables) 
 
 
 def nothing_to_go_by(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
-    """A login node, a laptop with its card switched off, or a driver that awaits a reboot."""
+    """Whether the machine shows nothing that could speak against a GPU build.
+
+    Such is a login node, a laptop with its card switched off, or a driver that awaits a reboot.
+    """
     if selection.backend == "cpu":
         return True
     if (
@@ -28,7 +33,7 @@ def nothing_to_go_by(build: Build, host: Host, selection: Selection, tables: Tab
         and all(gpu.integrated for gpu in selection.gpus)
     ):
         return True
-    if host.nvidia_driver == NO_DRIVER and tables.backend_named(selection.backend).needs_driver:
+    if lacks_driver(tables.backend_named(selection.backend), host):
         return True
     return selection.unverified is not None and (not selection.archs or bool(host.doubts))
 

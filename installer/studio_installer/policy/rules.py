@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from itertools import combinations
 from typing import Any
 
+from studio_installer.model.arch import compute_capability
 from studio_installer.model.errors import InputError
 from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.tables import Rule, Tables
 from studio_installer.model.torch import Build
 from studio_installer.policy.conditions import FACTS, Fact, Facts, evaluate, facts_named
-from studio_installer.policy.gpus import capability
 
 RUNTIME_FACTS = tuple(
     name
@@ -23,6 +23,7 @@ def facts_for(
     host: Host, build: Build | None, archs: Iterable[str], observed: Facts, tables: Tables
 ) -> dict[str, Fact]:
     """Predictions from the host and the build, outranked by whatever was observed."""
+    driver = host.driver_of("nvidia")
     facts: dict[str, Fact] = {
         "os": host.os,
         "arch": host.arch,
@@ -30,18 +31,18 @@ def facts_for(
         "wsl": host.wsl,
         "python": host.python_release,
         "glibc": host.glibc,
-        "nvidia_driver": None if host.nvidia_driver == NO_DRIVER else host.nvidia_driver,
+        "nvidia_driver": None if driver == NO_DRIVER else driver,
         "no_torch": build is None,
     }
     if build is None:
         return facts
     variant, archs = tables.variant_named(build.variant), tuple(archs)
-    weakest = min(filter(None, map(capability, archs)), default=None)
+    weakest = min(filter(None, map(compute_capability, archs)), default=None)
     facts |= {
         "variant": build.variant,
         "toolkit": variant.toolkit if variant else None,
         "gpu.archs": archs,
-        "gpu.capability": f"{weakest[0]}.{weakest[1]}" if weakest else None,
+        "gpu.capability": f"{weakest.major}.{weakest.minor}" if weakest else None,
         "torch.requires": build.requires,
         "torch.version": build.version,
         "torch.backend": build.backend,

@@ -1,20 +1,30 @@
-"""Which torch builds suit a host, best first, and why not the others. Pure."""
+"""Which torch builds suit a host, best first, and why not the others."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
+from studio_installer.model.arch import parse_arch
 from studio_installer.model.errors import InputError, NoTorchError, did_you_mean
 from studio_installer.model.host import NO_DRIVER, Gpu, Host
 from studio_installer.model.tables import Backend, Tables, Variant
 from studio_installer.model.torch import Build, Selection, TorchConstraints, Verdict
-from studio_installer.model.versions import mentioned, public_version, release_in, release_numbers
+from studio_installer.model.versions import (
+    ReleaseNumbers,
+    public_version,
+    release_in,
+    release_numbers,
+    version_order,
+    versions_named,
+)
 from studio_installer.policy import advice, gpus
 from studio_installer.policy.builds import backend_of_label, judge, nearest_row, row_for
-from studio_installer.policy.causes import recognise
+
+if TYPE_CHECKING:
+    from packaging.version import Version
 
 
 def select(host: Host, constraints: TorchConstraints, tables: Tables) -> Selection:
-    """`host` has been through `gpus.identify`. A refusal is returned, as a venv may outlast it."""
+    """Returns the builds for a host that has been through `gpus.identify`."""
     named = _named_backend(constraints, tables)
     if named is None:
         return _automatic(host, constraints, tables)
@@ -25,6 +35,7 @@ def select(host: Host, constraints: TorchConstraints, tables: Tables) -> Selecti
 
 
 def _named_backend(constraints: TorchConstraints, tables: Tables) -> Backend | None:
+    """Returns the backend that --backend or --gpu asks for, or None if neither does."""
     names = {backend.name: backend.name for backend in tables.backends}
     names.update({variant.name: variant.backend for variant in tables.variants})
     if constraints.backend not in (*names, "auto"):
@@ -41,60 +52,76 @@ def _named_backend(constraints: TorchConstraints, tables: Tables) -> Backend | N
     return tables.backend_named(asked.pop()) if asked else None
 
 
-def _backend_of_arch(arch: str, tables: Tables) -> str:
-    known = {name: v.backend for v in tables.variants for row in v.builds for name in row.archs}
-    shape = re.fullmatch(r"(sm_|gfx)[0-9a-f]{2,4}", arch)
-    like = [
-        backend
-        for name, backend in known.items()
-        if name == arch or (shape and name.startswith(shape[1]))
-    ]
-    if not like:
-        fix = "Name an architecture, such as sm_89 or gfx1151. `detect` prints a machine's."
-        raise InputError(f"Unknown --gpu '{arch}'.", fix)
-    return like[0]
+def _backend_of_arch(name: str, tables: Tables) -> str:
+    """Returns the backend that serves an architecture, which the tables need not list."""
+    for variant in tables.variants:
+        if any(name in row.archs for row in variant.builds):
+            return variant.backend
+    arch = parse_arch(name)
+    for backend in tables.backends:
+        if arch and backend.vendor == arch.vendor:
+            return backend.name
+    fix = "Name an architecture, such as sm_89 or gfx1151. `detect` prints a machine's."
+    raise InputError(f"Unknown --gpu '{name}'.", fix)
 
 
 def _automatic(host: Host, constraints: TorchConstraints, tables: Tables) -> Selection:
-    present = [b for b in tables.backends if any(gpu.vendor == b.vendor for gpu in host.gpus)]
-    options = [_for_backend(backend, host, constraints, tables) for backend in present]
-    dated = {row.arch for row in tables.gpus if row.dated}
-    options.sort(key=lambda option: all(gpu.arch in dated for gpu in option.gpus))
-    # A card that a driver update would wake outranks an integrated GPU that works today.
-    for discrete in (True, False):
-        group = [o for o in options if any(not gpu.integrated for gpu in o.gpus) == discrete]
-        usable = [option for option in group if option.builds]
-        if chosen := usable or [option for option in group if option.refusal]:
-            return chosen[0]
+    """Selects for the best GPU that is present, or else for the CPU."""
+    vendors = {gpu.vendor for gpu in host.gpus}
+    options = [
+        _for_backend(backend, host, constraints, tables)
+        for backend in tables.backends
+        if backend.vendor in vendors
+    ]
+    if best := _best_option(options, tables):
+        return best
     cpu = _for_backend(tables.backend_named("cpu"), host, constraints, tables)
     if not cpu.builds and cpu.refusal is None:
         return cpu._replace(refusal=advice.no_build(host, (), None))
-    return cpu._replace(rejected=cpu.rejected + tuple(v for o in options for v in o.rejected))
+    rejected = tuple(verdict for option in options for verdict in option.rejected)
+    return cpu._replace(rejected=cpu.rejected + rejected)
+
+
+def _best_option(options: Sequence[Selection], tables: Tables) -> Selection | None:
+    """Chooses among vendors. A card that a new driver would wake beats a working integrated GPU."""
+    dated = {row.arch for row in tables.gpus if row.dated}
+
+    def drawbacks(option: Selection) -> tuple[bool, bool, bool]:
+        is_integrated = all(gpu.integrated for gpu in option.gpus)
+        is_dated = all(gpu.arch in dated for gpu in option.gpus)
+        return is_integrated, not option.builds, is_dated
+
+    hopeful = (option for option in options if option.builds or option.refusal)
+    return min(hopeful, key=drawbacks, default=None)
 
 
 def _for_backend(
     backend: Backend, host: Host, constraints: TorchConstraints, tables: Tables
 ) -> Selection:
-    wanted, unverified = _gpus_to_serve(backend, host, constraints, tables)
+    """Selects for as many of a backend's GPUs as one build can serve, strongest first."""
+    wanted = gpus.to_serve(backend, host, constraints.archs, tables)
+    unverified = gpus.why_untestable(backend, host, constraints.archs, tables)
     start = Selection(backend.name, constraints, gpus=tuple(wanted), unverified=unverified)
     archs = list(dict.fromkeys(gpu.arch for gpu in wanted if gpu.arch))
-    named = constraints.backend != "auto"
-    if wanted and not archs and not named and not backend.serves_unknown:
+    is_named = constraints.backend != "auto"
+    if wanted and not archs and not is_named and not backend.serves_unknown:
         return start
-    if named or constraints.archs:
+    if is_named or constraints.archs:
         # The venv may be meant for another machine, whose driver we cannot know.
-        host = _without_missing_driver(host)
+        host = _without_missing_drivers(host)
+
     served: list[str] = []
     for arch in archs:
         verdicts = _verdicts(backend, host, constraints, [*served, arch], tables)
-        if any(not verdict.obstacles for verdict in verdicts):
+        if _usable(verdicts):
             served.append(arch)
         elif not served or constraints.archs:
             refusal = _refusal(backend, host, constraints, [*served, arch], wanted, tables)
             if refusal or constraints.archs or arch == archs[-1]:
                 return start._replace(archs=tuple(archs), rejected=tuple(verdicts), refusal=refusal)
+
     verdicts = _verdicts(backend, host, constraints, served, tables)
-    builds = ranked([v.build for v in verdicts if not v.obstacles], host, constraints, tables)
+    builds = ranked(_usable(verdicts), host, constraints, tables)
     return start._replace(
         archs=tuple(served),
         gpus=tuple(gpu for gpu in wanted if gpu.arch in served or not served),
@@ -104,44 +131,17 @@ def _for_backend(
     )
 
 
-def _without_missing_driver(host: Host) -> Host:
-    return host._replace(nvidia_driver=None) if host.nvidia_driver == NO_DRIVER else host
+def _usable(verdicts: Iterable[Verdict]) -> list[Build]:
+    return [verdict.build for verdict in verdicts if not verdict.obstacles]
 
 
-def _gpus_to_serve(
-    backend: Backend, host: Host, constraints: TorchConstraints, tables: Tables
-) -> tuple[list[Gpu], str | None]:
-    if backend.vendor is None:
-        return [], None
-    own = [gpu for gpu in host.gpus if gpu.vendor == backend.vendor]
-    shown = gpus.visible(own, backend, host)
-    doubts = [doubt.detail for doubt in host.doubts if doubt.vendor == backend.vendor]
-    blocking = [d for d in doubts if (cause := recognise(d, tables)) and cause.unverified]
-    unverified = None
-    if not own:
-        unverified = f"no {backend.title} GPU was found here"
-    elif not shown:
-        masks = ", ".join(
-            name for mask in backend.masks for name in mask.variables if name in host.env
-        )
-        unverified = f"{masks} hides every GPU"
-    elif blocking or (backend.needs_driver and host.nvidia_driver == NO_DRIVER):
-        unverified = blocking[0] if blocking else "its driver is not installed"
-    if constraints.archs:
-        if not any(gpu.arch in constraints.archs for gpu in shown):
-            unverified = unverified or f"no {' or '.join(constraints.archs)} GPU was found here"
-        return [Gpu(backend.vendor, arch, arch, False) for arch in constraints.archs], unverified
-    candidates = shown or own
-    discrete = [gpu for gpu in candidates if not gpu.integrated]
-    servable = {a for v in tables.variants for row in v.builds for a in row.archs}
-    if discrete and any(gpu.arch in servable or backend.serves_unknown for gpu in discrete):
-        candidates = discrete
-    elif any(gpu.arch in servable for gpu in candidates):
-        candidates = [gpu for gpu in candidates if gpu.arch in servable]
-    return gpus.strongest_first(candidates), unverified
+def _without_missing_drivers(host: Host) -> Host:
+    drivers = {vendor: version for vendor, version in host.drivers.items() if version != NO_DRIVER}
+    return host._replace(drivers=drivers)
 
 
 def variants_for(backend: str, constraints: TorchConstraints, tables: Tables) -> list[Variant]:
+    """Returns the variants of a backend that the request allows."""
     return [
         v
         for v in tables.variants
@@ -156,11 +156,16 @@ def _verdicts(
     archs: Sequence[str],
     tables: Tables,
 ) -> list[Verdict]:
+    """Judges every release and variant that the request allows."""
     known = [version for release in tables.releases for version in release.versions]
-    versions = [version for version in known if release_in(version, constraints.torch)]
+    versions = [version for version in known if constraints.admits(version)]
+    # A pin may name a release that is newer than the tables, or a nightly.
+    versions = (
+        versions or list(filter(constraints.admits, versions_named(constraints.specifier)))[:1]
+    )
     verdicts = []
     for variant in variants_for(backend.name, constraints, tables):
-        for version in versions or mentioned(constraints.torch)[:1]:
+        for version in versions:
             if row := row_for(variant, version, host.platform):
                 verdicts.append(judge(variant, row, version, host, archs, tables))
     return verdicts
@@ -174,36 +179,51 @@ def _refusal(
     wanted: Sequence[Gpu],
     tables: Tables,
 ) -> NoTorchError | None:
-    """None if nothing that the user can change would help."""
+    """Explains why no build is usable; None if nothing that the user can change would help."""
     if fixable := advice.fix_for(
         _verdicts(backend, host, constraints, archs, tables), wanted, backend
     ):
         return fixable
     unbound = _verdicts(backend, host, TorchConstraints(), archs, tables)
-    usable = ranked([v.build for v in unbound if not v.obstacles], host, TorchConstraints(), tables)
+    usable = ranked(_usable(unbound), host, TorchConstraints(), tables)
     if usable:
-        return advice.excluded_by_request(constraints.torch, constraints.backend, usable[0], wanted)
+        return advice.excluded_by_request(
+            constraints.limits, constraints.backend, usable[0], wanted
+        )
     return advice.fix_for(unbound, wanted, backend)
+
+
+class _Rank(NamedTuple):
+    """What makes one usable build better than another, in order of weight. Higher wins."""
+
+    is_in_tables: bool
+    is_preferred_variant: bool
+    version: "Version"
+    toolkit_major: ReleaseNumbers
+    driver_is_as_new_as_toolkit: bool
+    toolkit_nearness: ReleaseNumbers
 
 
 def ranked(
     builds: Sequence[Build], host: Host, constraints: TorchConstraints, tables: Tables
 ) -> list[Build]:
-    def rank(build: Build) -> tuple[object, ...]:
+    """Sorts usable builds, best first."""
+
+    def rank(build: Build) -> _Rank:
         variant = tables.variant_named(build.variant) or Variant(build.variant)
         toolkit = release_numbers(variant.toolkit or "")
-        full = release_numbers(variant.toolkit_driver.get(host.os, "")) <= release_numbers(
-            host.nvidia_driver or ""
-        )
-        closeness = toolkit if full else tuple(-part for part in (*toolkit, 0))
-        preferred_variant = bool(variant.builds), build.variant == constraints.preferred_variant
-        return (
-            *preferred_variant,
-            release_numbers(build.version),
-            toolkit[:1],
-            full,
-            closeness,
-            public_version(build.version).replace(".", "").isdecimal(),
+        driver = host.driver_of(tables.backend_named(build.backend).vendor) or ""
+        toolkit_driver = variant.toolkit_driver.get(host.os, "")
+        is_as_new = release_numbers(driver) >= release_numbers(toolkit_driver)
+        # The newest toolkit that the driver knows, or else the oldest that it does not.
+        nearness = toolkit if is_as_new else tuple(-part for part in (*toolkit, 0))
+        return _Rank(
+            is_in_tables=bool(variant.builds),
+            is_preferred_variant=build.variant == constraints.preferred_variant,
+            version=version_order(build.version),
+            toolkit_major=toolkit[:1],
+            driver_is_as_new_as_toolkit=is_as_new,
+            toolkit_nearness=nearness,
         )
 
     return sorted(builds, key=rank, reverse=True)
@@ -212,8 +232,8 @@ def ranked(
 def confirm(
     version: str, variant_name: str, host: Host, selection: Selection, tables: Tables
 ) -> Build | None:
-    """Judges a wheel that really exists, which the tables need not list."""
-    if not release_in(version, selection.constraints.torch):
+    """Returns the build of a wheel that exists, if it is usable. The tables need not list it."""
+    if not selection.constraints.admits(version):
         return None
     variant = tables.variant_named(variant_name)
     if variant is None:
@@ -229,7 +249,7 @@ def confirm(
         variant,
         row,
         public_version(version),
-        _without_missing_driver(host),
+        _without_missing_drivers(host),
         selection.archs,
         tables,
         published=True,
@@ -238,7 +258,7 @@ def confirm(
 
 
 def default_variant(version: str, host: Host, tables: Tables, prefer: str) -> Variant | None:
-    """What an unlabelled wheel of this version is, on this platform."""
+    """Returns the variant that an unlabelled wheel of this version is, on this platform."""
     found = [
         variant
         for variant in tables.variants

@@ -4,14 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
-from studio_installer.model.arch import normal_arch
-from studio_installer.model.errors import ConflictError, InputError, did_you_mean
+from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import requirement_name
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs, Requirement, Skip, Wanted
 from studio_installer.model.tables import Rule, Tables
-from studio_installer.model.torch import TorchConstraints
-from studio_installer.model.versions import is_range, local_label, public_version
+from studio_installer.model.versions import local_label, public_version
 from studio_installer.policy import rules
 from studio_installer.policy.conditions import Facts, evaluate
 
@@ -59,52 +57,6 @@ def without_vendor_pins(inputs: Inputs, tables: Tables) -> Inputs:
         (local_label(need.specifier) for need in frozen if local_label(need.specifier)), ""
     )
     return inputs._replace(preferred_variant=preferred_variant, warnings=tuple(warnings))
-
-
-def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> TorchConstraints:
-    asked, backend = (
-        (request.torch or "").strip().removeprefix("torch").replace(" ", ""),
-        request.backend,
-    )
-    if local_label(asked) and backend in ("auto", *(row.name for row in tables.backends)):
-        backend = local_label(asked)
-    if asked[:1].isdecimal():
-        # As people say it, "2.8" means any 2.8.x.
-        asked = f"=={public_version(asked)}" + (
-            ".*" if public_version(asked).count(".") < 2 and "*" not in asked else ""
-        )
-    if not is_range(asked):
-        raise InputError(
-            f"--torch '{request.torch}' is no version.", "Write it like 2.11.0 or '>=2.9,<2.12'."
-        )
-    needs = [need for need in inputs.overrides if need.name == "torch"] or [
-        *inputs.requirements,
-        *inputs.constraints,
-        *inputs.no_deps,
-    ]
-    floor = tables.package_named("torch")
-    ranges = [floor.version if floor else "", public_version(asked)]
-    ranges += [need.specifier for need in needs if need.name == "torch"]
-    _require_compatible(
-        [need for need in needs if need.name == "torch"], request.torch and public_version(asked)
-    )
-    archs = tuple(
-        dict.fromkeys(normal_arch(arch) for text in request.gpus for arch in text.split(","))
-    )
-    return TorchConstraints(
-        backend, ",".join(dict.fromkeys(filter(None, ranges))), archs, inputs.preferred_variant
-    )
-
-
-def _require_compatible(needs: list[Requirement], option: str | None) -> None:
-    asks = [(need.specifier, need.origin) for need in needs if need.specifier]
-    asks += [(option, "--torch")] if option else []
-    if len(asks) > 1:
-        from packaging.specifiers import SpecifierSet
-
-        if SpecifierSet(",".join(specifier for specifier, _ in asks)).is_unsatisfiable():
-            clash = " and ".join(f"torch{specifier} ({origin})" for specifier, origin in asks)
-            raise ConflictError(f"These cannot all be met: {clash}.", "Keep one of them.")
 
 
 def want(request: Request, inputs: Inputs, facts: Facts, observed: Facts, tables: Tables) -> Wanted:
@@ -172,7 +124,7 @@ def _rule_need(line: str, rule: Rule) -> Requirement:
 
 def _stack(request: Request, inputs: Inputs, facts: Facts, tables: Tables) -> list[Requirement]:
     groups = {package.group for package in tables.packages if package.group}
-    asked = [group.strip().lower() for text in request.groups for group in text.split(",")]
+    asked = request.group_names
     for group in asked:
         if group not in groups:
             raise InputError(f"Unknown group --with {group}.", did_you_mean(group, groups))

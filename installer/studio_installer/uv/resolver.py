@@ -7,7 +7,7 @@ from pathlib import Path
 from studio_installer.index.access import child_variables
 from studio_installer.index.catalog import Catalog
 from studio_installer.model.credentials import without_credentials
-from studio_installer.model.markers import full_python
+from studio_installer.model.markers import assumed_full_python
 from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.requirements import Requirement, Wanted
@@ -162,7 +162,7 @@ class Resolver:
         if self._foreign:
             arguments += [
                 f"--python-platform={uv_platform(sources.host)}",
-                f"--python-version={full_python(sources.host)}",
+                f"--python-version={assumed_full_python(sources.host)}",
             ]
             if sources.host.os == "macos":
                 variables["MACOSX_DEPLOYMENT_TARGET"] = macos_target(sources.host)
