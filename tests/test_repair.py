@@ -403,7 +403,7 @@ def test_random_damage_is_repaired_to_the_byte(installed):
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
-        (".studio/state.json", '"format":1', '"format":2'),
+        (".studio/state.json", '"format":2', '"format":3'),
         (".studio/files.jsonl", '"format":1', '"format":2'),
         ("pylock.toml", "format = 1", "format = 2"),
         ("pylock.toml", 'lock-version = "1.0"', 'lock-version = "2.0"'),

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from studio_installer.inputs.host_file import read_host
-from studio_installer.inputs.requirements import Reader
+from studio_installer.inputs.requirements import RequirementsReader
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.errors import InputError
 from studio_installer.model.host import Host
@@ -31,8 +31,8 @@ SAVED_AS = {
 def read(tmp_path, content, **others):
     for name, text in {"main": content, **others}.items():
         (tmp_path / f"{name}.txt").write_bytes(text if isinstance(text, bytes) else text.encode())
-    reader = Reader(HOST, {"NAME": "helper"})
-    return [need.line for need in reader.requirements([str(tmp_path / "main.txt")])], reader
+    reader = RequirementsReader(HOST, {"NAME": "helper"})
+    return [need.line for need in reader.read([str(tmp_path / "main.txt")])], reader
 
 
 @pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)

@@ -10,7 +10,7 @@ from studio_installer.formats.bundle import WHEELS, is_bundle, read_bundle, writ
 from studio_installer.formats.lock import write_lock
 from studio_installer.index import fetching
 from studio_installer.index.catalog import Catalog, Limits
-from studio_installer.inputs.tables import files_of
+from studio_installer.inputs.tables import files_to_copy
 from studio_installer.model.errors import ConflictError, InputError
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.request import Request
@@ -138,7 +138,7 @@ def _copy_installer(now: Situation, draft: Path) -> Request:
     for number, location in enumerate(now.asked.rule_folders):
         rules.append(f"rules/{number}")
         (draft / rules[-1]).mkdir(parents=True)
-        for name, path in files_of(Path(location), now.tables).items():
+        for name, path in files_to_copy(Path(location), now.tables).items():
             write_whole(draft / rules[-1] / name, path.read_bytes())
     profile = now.request.profile
     if now.asked.profile is not None and os.path.isabs(profile or ""):
@@ -248,7 +248,7 @@ def _self_contained(planner: Planner, plan: Plan, request: Request) -> Resolutio
             ),
         )
 
-    fields = {
+    fields: dict[str, Any] = {
         name: pinned(getattr(now.inputs, name))
         for name in ("requirements", "constraints", "overrides", "no_deps")
     }
@@ -256,7 +256,9 @@ def _self_contained(planner: Planner, plan: Plan, request: Request) -> Resolutio
         need._replace(origin="--add of the bundle") if need.origin == ADDED else need
         for need in fields["requirements"]
     )
-    inputs = now.inputs._replace(**{**fields, "requirements": added}, index_options=(), warnings=())  # type: ignore[arg-type]
+    inputs = now.inputs._replace(
+        **{**fields, "requirements": added}, index_options=(), warnings=(), files={}
+    )
     inside = Planner(now._replace(inputs=inputs))
     build = plan.build and plan.build._replace(source="")
     return resolution_of(

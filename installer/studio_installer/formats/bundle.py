@@ -5,13 +5,14 @@ from pathlib import Path
 
 from studio_installer.formats.envelope import unwrap, wrap
 from studio_installer.formats.fields import Fields, MalformedError
+from studio_installer.formats.migrations import resolution_from_format_1
 from studio_installer.formats.resolution import dump_resolution, parse_resolution
 from studio_installer.model.errors import InputError
 from studio_installer.model.state import Bundle, Resolution
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.locations import BUNDLE_FILE
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
 WHEELS = "wheels"
 
 
@@ -28,7 +29,10 @@ def read_bundle(folder: Path) -> Bundle:
     path = folder / BUNDLE_FILE
     raw = read_or_empty(path)
     try:
-        resolution = parse_resolution(Fields(unwrap(raw, BUNDLE_FORMAT, path).data))
+        version, data = unwrap(raw, BUNDLE_FORMAT, path)
+        resolution = parse_resolution(
+            Fields(resolution_from_format_1(data) if version == 1 else data)
+        )
     except MalformedError as error:
         raise InputError(f"{path} is damaged.", "Copy the bundle again.") from error
     return Bundle(folder, _located(resolution, folder), zlib.crc32(raw))

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from studio_installer.formats.fields import Fields, MalformedError, checked, without_nulls
-from studio_installer.model.requirements import Inputs, Requirement, Wanted
+from studio_installer.formats.fields import Fields, MalformedError, without_nulls
+from studio_installer.model.requirements import Inputs, Line, Requirement, Wanted
 
 
 def dump_requirement(requirement: Requirement) -> dict[str, Any]:
@@ -74,6 +74,10 @@ def dump_inputs(inputs: Inputs) -> dict[str, Any]:
         "index_options": inputs.index_options,
         "favourite": inputs.preferred_variant,
         "warnings": inputs.warnings,
+        "files": {
+            path: [[line.number, line.text] for line in lines]
+            for path, lines in inputs.files.items()
+        },
     }
 
 
@@ -85,11 +89,22 @@ def parse_inputs(fields: Fields) -> Inputs:
         index_options=tuple(map(_parse_option, fields.items("index_options", list))),
         preferred_variant=fields.text("favourite"),
         warnings=fields.texts("warnings"),
+        files={
+            path: tuple(map(_parse_line, lines))
+            for path, lines in fields.mapping("files", list).items()
+        },
     )
 
 
-def _parse_option(pair: list[object]) -> tuple[str, str]:
-    if len(pair) != 2:
-        raise MalformedError("an index option is a name and a value")
-    option, value = pair
-    return checked(option, str), checked(value, str)
+def _parse_option(pair: object) -> tuple[str, str]:
+    match pair:
+        case [str(option), str(value)]:
+            return option, value
+    raise MalformedError("an index option is a name and a value")
+
+
+def _parse_line(pair: object) -> Line:
+    match pair:
+        case [int(number), str(text)]:
+            return Line(number, text)
+    raise MalformedError("a line is a number and a text")

@@ -5,10 +5,11 @@ from typing import Any
 from studio_installer.formats.envelope import unwrap, wrap
 from studio_installer.formats.fields import Fields, MalformedError, without_nulls
 from studio_installer.formats.manifest import dump_dist, parse_dist
+from studio_installer.formats.migrations import state_from_format_1
 from studio_installer.formats.resolution import dump_resolution, parse_resolution
 from studio_installer.model.state import DisplacedPackage, Generation, State
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
 
 
 def write_state(state: State) -> bytes:
@@ -18,7 +19,8 @@ def write_state(state: State) -> bytes:
 
 def read_state(raw: bytes, where: object) -> State:
     """Reads a state file of any released format. Raises MalformedError if it is damaged."""
-    return _parse_state(Fields(unwrap(raw, STATE_FORMAT, where).data))
+    contents = unwrap(raw, STATE_FORMAT, where)
+    return _parse_state(contents.data, contents.format)
 
 
 def write_generation(generation: Generation) -> bytes:
@@ -35,9 +37,11 @@ def write_generation(generation: Generation) -> bytes:
 
 def read_generation(raw: bytes, where: object) -> Generation:
     """Reads a generation of any released format. Raises MalformedError if it is damaged."""
-    fields = Fields(unwrap(raw, STATE_FORMAT, where).data)
+    contents = unwrap(raw, STATE_FORMAT, where)
+    fields = Fields(contents.data)
+    state = fields.optional("state", dict)
     return Generation(
-        state=_parse_state(fields.table("state")) if fields.has("state") else None,
+        state=_parse_state(state, contents.format) if state else None,
         kept={name: _parse_kept(row) for name, row in fields.mapping("kept", list).items()},
         added=fields.texts("added"),
     )
@@ -69,7 +73,8 @@ def _dump_state(state: State) -> dict[str, Any]:
     )
 
 
-def _parse_state(fields: Fields) -> State:
+def _parse_state(data: dict[str, Any], version: int) -> State:
+    fields = Fields(state_from_format_1(data) if version == 1 else data)
     return State(
         resolution=parse_resolution(fields.table("resolution")),
         prefix=fields.required("prefix", str),

@@ -20,6 +20,8 @@ from studio_installer.model.tables import (
     IndexRoot,
     Mask,
     Package,
+    ProbeStep,
+    ProbeVariables,
     Release,
     Rule,
     Smoke,
@@ -37,7 +39,8 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
 
 _KEYS: schema.Keys = {
     Tables: _keys(
-        "not_installable unaudited",
+        "not_installable unaudited probe_variables",
+        probe_step="probe_steps",
         package="packages",
         smoke="smokes",
         index_root="index_roots",
@@ -52,11 +55,13 @@ _KEYS: schema.Keys = {
     ),
     Package: _keys("name version imports required group companion stays when enabled"),
     Smoke: _keys("id script needs enabled"),
+    ProbeStep: _keys("id title phase when gpu_only facts rests_on options enabled"),
+    ProbeVariables: _keys("id set unset scratch enabled"),
     IndexRoot: _keys("name url mirror_path"),
     Mask: _keys("variables os hide_all fastest_first_unless"),
     Backend: _keys(
         "name title device_type vendor labels minor_compatible masks runtime vendor_only "
-        "serves_unknown needs_driver driver_help libraries",
+        "serves_unknown needs_driver driver_help libraries version_mark also_serves",
         disguises="override_variables",
     ),
     Release: _keys("series versions python glibc free_threaded matches source"),

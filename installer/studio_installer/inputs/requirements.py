@@ -1,28 +1,33 @@
-"""Requirements files as pip reads them, with the file and line of every entry."""
+"""Requirements files as pip reads them, with the file and line of every entry.
+
+pip's own reader is private, and takes longer to import than a healthy rerun may spend.
+"""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement
-from packaging.requirements import Requirement as ParsedRequirement
-
+from studio_installer.inputs.pasted import plain
+from studio_installer.inputs.requirement_line import (
+    EXAMPLE,
+    is_requirement,
+    locate,
+    parse_line,
+    unquoted,
+)
 from studio_installer.model.credentials import escape_userinfo
-from studio_installer.model.errors import InputError
+from studio_installer.model.errors import InputError, MissingFileError
 from studio_installer.model.host import Host
 from studio_installer.model.markers import marker_environment
-from studio_installer.model.names import normalize
-from studio_installer.model.requirements import Requirement
-from studio_installer.model.urls import filename_of, is_url, local_path
-from studio_installer.util.files import absolute
+from studio_installer.model.requirements import FileLines, Line, Requirement
+from studio_installer.model.urls import is_url, local_path
 from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.text import read_text
 
 MAX_INCLUDE_DEPTH = 32
 MAX_LINE = 200_000
-_ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _ALIASES = {
     "-r": "--requirement",
     "-c": "--constraint",
@@ -42,235 +47,175 @@ _WITH_VALUE = (
     "--use-feature",
 )
 _SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
-_EXAMPLE = "Write one requirement on a line, such as peft>=0.17."
 
 
-class Reader:
+class _Include(NamedTuple):
+    """The line by which one file includes another."""
+
+    real_path: str
+    origin: str
+
+
+class RequirementsReader:
     """Collects what a set of files says, for one host."""
 
     def __init__(
         self, host: Host, environ: Mapping[str, str], installed: Iterable[Requirement] = ()
     ) -> None:
-        """The files and folders of `installed` needs may be gone by now."""
-        self._stamps = {need.url: need.stamp for need in installed if need.url}
+        """The local wheels and folders of the `installed` requirements may be gone by now."""
+        self._stamps = {item.url: item.stamp for item in installed if item.url}
         self._markers = marker_environment(host)
         self._environ = environ
-        self._read: set[tuple[str, bool]] = set()
+        self._remembered: FileLines = {}
+        self._seen_requirements: set[str] = set()
+        self._seen_constraints: set[str] = set()
         self.constraints: list[Requirement] = []
         self.index_options: list[tuple[str, str]] = []
+        self.files: dict[str, tuple[Line, ...]] = {}
+        self.gone: list[str] = []
+        """The files for which remembered lines stood in."""
 
-    def requirements(self, paths: Iterable[str]) -> tuple[Requirement, ...]:
-        self._read = {entry for entry in self._read if entry[1]}
-        return tuple(need for path in paths for need in self._file(path, False, ()))
+    def read(
+        self, paths: Iterable[str], remembered: FileLines | None = None
+    ) -> tuple[Requirement, ...]:
+        """Returns the files' requirements. `remembered` stands in for a file that is gone."""
+        self._remembered = remembered or {}
+        self._seen_requirements = set()
+        return tuple(item for path in paths for item in self._file(path, (), constraints=False))
 
-    def read_constraints(self, paths: Iterable[str]) -> None:
+    def read_constraints(self, paths: Iterable[str], remembered: FileLines | None = None) -> None:
+        """Adds the files' lines to `constraints`."""
+        self._remembered = remembered or {}
         for path in paths:
-            self.constraints += list(self._file(path, True, ()))
+            self._add_constraints(path, ())
 
     def line(self, text: str, origin: str, folder: str = "") -> Requirement | None:
-        """None if its marker rules it out."""
-        editable = re.match(r"(?:-e|--editable)[\s=]*", text)
-        text, *options = re.split(
-            r"\s+(?=--[a-z])", text[editable.end() if editable else 0 :].strip()
-        )
-        try:
-            need, marker = _parse(text, origin, folder)
-            if marker is not None and not marker.evaluate(self._markers):
-                return None
-            path = local_path(need.url or "")
-        except (ValueError, KeyError, RecursionError) as error:
-            cause = (
-                "it is nested too deeply"
-                if isinstance(error, RecursionError)
-                else str(error).splitlines()[0]
-            )
-            raise InputError(
-                f"{origin}: cannot read '{text[:200]}': {cause}.", _hint(text)
-            ) from error
-        need = need._replace(hashes=_hashes(options, origin))
-        if path is None:
-            return need
+        """Returns one line's requirement, or None if its marker rules it out."""
+        requirement = parse_line(plain(text), origin, folder, self._markers)
+        if requirement is None or (path := local_path(requirement.url or "")) is None:
+            return requirement
         if os.path.exists(path):
-            return need._replace(editable=bool(editable) and path.is_dir(), stamp=_stamp(path))
-        if need.url in self._stamps:
-            return need._replace(editable=bool(editable), stamp=self._stamps[need.url])
+            editable = requirement.editable and path.is_dir()
+            return requirement._replace(editable=editable, stamp=_stamp(path))
+        if requirement.url in self._stamps:
+            return requirement._replace(stamp=self._stamps[requirement.url])
         fix = "Correct the path. If it is from another machine's freeze, give name==version."
         raise InputError(f"{origin}: {path} does not exist.", fix)
 
+    def _add_constraints(self, path: str, includes: tuple[_Include, ...]) -> None:
+        # Read to the end first: the file may include others, which add to the same list.
+        found = list(self._file(path, includes, constraints=True))
+        self.constraints += found
+
     def _file(
-        self, path: str, constraint: bool, chain: tuple[tuple[str, str], ...]
+        self, location: str, includes: tuple[_Include, ...], *, constraints: bool
     ) -> Iterator[Requirement]:
-        if is_url(path) and local_path(path) is None:
-            where = f"{chain[-1][1]}: " if chain else ""
-            raise InputError(f"{where}{path} is a URL.", "Download that file, and name the copy.")
-        path = str(local_path(path) or path)
-        real = os.path.realpath(path)
-        if real in [seen for seen, _ in chain]:
-            cycle = " -> ".join([*(origin for _, origin in chain), path])
-            raise InputError(
-                f"These files include each other in a cycle: {cycle}.", "Remove one include."
-            )
-        if len(chain) > MAX_INCLUDE_DEPTH:
-            message = (
-                f"{chain[-1][1]}: includes are nested deeper than the limit of {MAX_INCLUDE_DEPTH}."
-            )
-            raise InputError(message, "Flatten them.")
-        if (real, constraint) in self._read:
+        path = _checked_path(location, includes)
+        real_path = os.path.realpath(path)
+        seen = self._seen_constraints if constraints else self._seen_requirements
+        if real_path in seen:
             return
-        self._read.add((real, constraint))
+        seen.add(real_path)
+        folder = os.path.dirname(path)
+        for number, written in self._lines(path, includes):
+            origin = f"{path}, line {number}"
+            text = escape_userinfo(self._expanded(written))
+            if is_requirement(text):
+                if requirement := self.line(text, origin, folder):
+                    yield requirement
+                continue
+            deeper = (*includes, _Include(real_path, origin))
+            for option, value in _split_options(text, origin):
+                if option == "--requirement":
+                    yield from self._file(locate(value, folder), deeper, constraints=constraints)
+                elif option == "--constraint":
+                    self._add_constraints(locate(value, folder), deeper)
+                elif option in _LOCATIONS:
+                    self.index_options.append((option, locate(value, folder)))
+                else:
+                    self.index_options.append((option, value))
+
+    def _lines(self, path: str, includes: tuple[_Include, ...]) -> tuple[Line, ...]:
         try:
             content = read_text(path)
         except InputError as error:
-            error.message = f"{chain[-1][1]}: {error.message}" if chain else error.message
-            raise
-        for number, text in _logical_lines(content, path):
-            origin = f"{path}, line {number}"
-            text = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda m: self._environ.get(m[1]) or m[0], text)
-            text, folder = escape_userinfo(text), os.path.dirname(path)
-            if text.startswith("-") and not re.match(r"-e|--editable", text):
-                yield from self._options(text, folder, constraint, (*chain, (real, origin)))
-            elif need := self.line(text, origin, folder):
-                yield need
+            if isinstance(error, MissingFileError) and path in self._remembered:
+                self.gone.append(path)
+                self.files[path] = self._remembered[path]
+                return self.files[path]
+            raise InputError(_at(includes) + error.message, error.fix) from error
+        self.files[path] = tuple(_logical_lines(plain(content), path))
+        return self.files[path]
 
-    def _options(
-        self, text: str, folder: str, constraint: bool, chain: tuple[tuple[str, str], ...]
-    ) -> Iterator[Requirement]:
-        for option, value in _split_options(text, chain[-1][1]):
-            if option == "--requirement":
-                yield from self._file(_beside(value, folder), constraint, chain)
-            elif option == "--constraint":
-                self.constraints += list(self._file(_beside(value, folder), True, chain))
-            else:
-                self.index_options.append(
-                    (option, _beside(value, folder) if option in _LOCATIONS else value)
-                )
+    def _expanded(self, text: str) -> str:
+        """Replaces each ${NAME} that is set."""
+        return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda m: self._environ.get(m[1]) or m[0], text)
 
 
-def _logical_lines(content: str, path: str) -> Iterator[tuple[int, str]]:
-    start, pending = 0, ""
-    for number, line in enumerate([*content.split("\n"), ""], 1):
-        if len(line) + len(pending) > MAX_LINE:
-            raise InputError(
-                f"{path}, line {number} is longer than the limit of {MAX_LINE} characters.",
-                _EXAMPLE,
-            )
-        start = start if pending else number
-        text = (
-            "" if line.lstrip().startswith("#") else re.split(r"\s#", line, maxsplit=1)[0].rstrip()
+def _at(includes: tuple[_Include, ...]) -> str:
+    """Starts a message with the line that included the file, if one did."""
+    return f"{includes[-1].origin}: " if includes else ""
+
+
+def _checked_path(location: str, includes: tuple[_Include, ...]) -> str:
+    """Returns a file's path, unless it is remote, part of a cycle or nested too deeply."""
+    if is_url(location) and local_path(location) is None:
+        fix = "Download that file, and name the copy."
+        raise InputError(f"{_at(includes)}{location} is a URL.", fix)
+    path = str(local_path(location) or location)
+    if os.path.realpath(path) in [include.real_path for include in includes]:
+        cycle = " -> ".join([*(include.origin for include in includes), path])
+        raise InputError(
+            f"These files include each other in a cycle: {cycle}.", "Remove one include."
         )
-        if text.endswith("\\"):
-            pending += text[:-1]
+    if len(includes) > MAX_INCLUDE_DEPTH:
+        message = f"includes are nested deeper than the limit of {MAX_INCLUDE_DEPTH}."
+        raise InputError(_at(includes) + message, "Flatten them.")
+    return path
+
+
+def _logical_lines(content: str, path: str) -> Iterator[Line]:
+    parts: list[str] = []
+    start = length = 0
+    # The empty line ends a continuation that the file leaves open.
+    for number, line in enumerate([*content.split("\n"), ""], 1):
+        if length + len(line) > MAX_LINE:
+            message = f"{path}, line {number} is longer than the limit of {MAX_LINE} characters."
+            raise InputError(message, EXAMPLE)
+        if not parts:
+            start = number
+        code = re.split(r"(?:^|\s)#", line, maxsplit=1)[0].rstrip()
+        parts.append(code.removesuffix("\\"))
+        length += len(parts[-1])
+        if code.endswith("\\"):
             continue
-        text, pending = (pending + text).strip(), ""
+        text = "".join(parts).strip()
+        parts, length = [], 0
         if "\ufffd" in text:
             raise InputError(f"{path}, line {start} is not UTF-8.", "Save the file as UTF-8.")
         if text:
-            yield start, text
+            yield Line(start, text)
 
 
 def _split_options(text: str, origin: str) -> Iterator[tuple[str, str]]:
-    """Backslashes are kept, and an unquoted path may hold spaces."""
-    for part in re.split(r"\s+(?=-(?:-[a-z]|[rcif]\s))", text):
-        match = re.fullmatch(r"(--[\w-]*|-.?)(?:\s*=)?\s*(.*)", part)
+    """Yields each option with its value. Backslashes stay, and an unquoted path may hold spaces."""
+    for part in re.split(r"\s(?=-(?:-[a-z]|[rcif]\s))", text):
+        match = re.fullmatch(r"(--[\w-]*|-.?)(?:\s*=)?\s*(.*)", part.rstrip())
         assert match is not None
-        option, value = _ALIASES.get(match[1], match[1]), _unquoted(match[2])
+        option, value = _ALIASES.get(match[1], match[1]), unquoted(match[2])
         if option not in (*_WITH_VALUE, *_SWITCHES, "--requirement", "--constraint"):
-            raise InputError(
-                f"{origin}: {option} is not an option of requirements files.", "Remove it."
-            )
-        if bool(value) == (option in _SWITCHES):
-            raise InputError(
-                f"{origin}: {option} takes {'no' if value else 'a'} value.", "Correct that line."
-            )
+            message = f"{origin}: {option} is not an option of requirements files."
+            raise InputError(message, "Remove it.")
+        if option in _SWITCHES and value:
+            raise InputError(f"{origin}: {option} takes no value.", "Correct that line.")
+        if option not in _SWITCHES and not value:
+            raise InputError(f"{origin}: {option} takes a value.", "Correct that line.")
         yield option, value
 
 
-def _unquoted(text: str) -> str:
-    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
-
-
-def _beside(location: str, folder: str) -> str:
-    """Beside the file that names it; failing that, in the working directory, where pip looks."""
-    if is_url(location):
-        return location
-    spellings = (location, location.replace("\\ ", " "), location.replace("\\", "/"))
-    places = [absolute(spelling, base) for base in (folder, "") for spelling in spellings]
-    return next(filter(os.path.exists, places), places[0])
-
-
-def _parse(text: str, origin: str, folder: str) -> tuple[Requirement, Marker | None]:
-    named = re.match(r"[\w.-]+\s*(\[[^\]]*\])?\s*@", text)
-    head, _, marker = re.sub(r"\s+;|;\s+", "\0", text, count=1).partition("\0")
-    bare, extras = re.fullmatch(r"(?s)(.*?)(?:\[([\w\s,.-]*)\])?", _unquoted(head.strip())).groups()  # type: ignore[union-attr]
-    located = (
-        is_url(bare)
-        or bare.startswith((".", "~"))
-        or bare.endswith(_ARCHIVES)
-        or re.match(r"[^;<>=!]*[/\\]", bare)
-    )
-    if named:
-        parsed = ParsedRequirement(named[0].rstrip("@"))
-        url = _as_url(head[named.end() :].strip(), folder)
-        name, wanted_extras = parsed.name, parsed.extras
-    elif located:
-        url, egg = _as_url(bare, folder), re.search(r"[#&]egg=([\w.-]+)(?:\[(.*?)\])?", bare)
-        wheel = filename_of(url).endswith(".whl")
-        name = egg[1] if egg else filename_of(url).partition("-")[0] if wheel else ""
-        wanted_extras = {
-            extra.strip()
-            for extra in (extras or (egg and egg[2]) or "").split(",")
-            if extra.strip()
-        }
-    else:
-        parsed = ParsedRequirement(text)
-        need = Requirement(
-            normalize(parsed.name),
-            origin,
-            str(parsed.specifier),
-            tuple(sorted(parsed.extras)),
-        )
-        return need, parsed.marker
-    if filename_of(url).endswith(".whl") and filename_of(url).count("-") not in (4, 5):
-        raise InvalidRequirement("that is not the name of a wheel")
-    return Requirement(normalize(name), origin, "", tuple(sorted(wanted_extras)), url), Marker(
-        marker
-    ) if marker else None
-
-
-def _as_url(location: str, folder: str) -> str:
-    if location.startswith("file:") and not location.startswith("file:/"):
-        location = location.removeprefix("file:")
-    return (
-        location.replace(" ", "%20")
-        if is_url(location)
-        else Path(_beside(location, folder)).as_uri()
-    )
-
-
 def _stamp(path: Path) -> str:
-    """Changes with an archive, or with what a source tree says of its own dependencies."""
+    """Returns text that changes with an archive, or with what a source tree says that it needs."""
     if path.is_file():
         return f"{path.stat().st_size} {path.stat().st_mtime_ns}"
     files = (path / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))
     return sha256_of_text(b"".join(file.read_bytes() for file in files if file.is_file()))[:16]
-
-
-def _hashes(options: list[str], origin: str) -> tuple[str, ...]:
-    hashes = []
-    for option in options:
-        match = re.fullmatch(
-            r"""--hash[\s=]+["']?(sha(?:256|384|512):[0-9a-fA-F]+)["']?""", option.strip()
-        )
-        if match is None:
-            message = f"{origin}: cannot use '{option[:100]}' after a requirement."
-            raise InputError(message, "Only --hash=sha256:... may stand there.")
-        hashes.append(match[1].lower())
-    return tuple(hashes)
-
-
-def _hint(text: str) -> str:
-    if re.match(r"pip3? install ", text):
-        return "Leave out 'pip install'. " + _EXAMPLE
-    if re.fullmatch(r"[\w.-]+\s*=\s*\d.*", text):
-        return "An exact version takes two equals signs, as in peft==0.17.0."
-    return _EXAMPLE

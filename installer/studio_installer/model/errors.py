@@ -20,9 +20,7 @@ class InputError(InstallError):
 
 
 class MissingFileError(InputError):
-    def __init__(self, message: str, path: object) -> None:
-        super().__init__(message, "Check the path.")
-        self.path = path
+    """An input file does not exist."""
 
 
 class NoTorchError(InstallError):

@@ -1,6 +1,6 @@
 """Requirements, as the user gives them and as the rules leave them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from studio_installer.model.credentials import without_credentials
@@ -38,6 +38,17 @@ class Requirement(NamedTuple):
         return without_credentials(self.line) if self.url else self.name
 
 
+class Line(NamedTuple):
+    """A logical line of a requirements file: continuations joined, and without its comment."""
+
+    number: int
+    text: str
+
+
+FileLines = Mapping[str, tuple[Line, ...]]
+"""What requirements files said, by path."""
+
+
 class Inputs(NamedTuple):
     """The user's files, or a profile's, with markers already applied."""
 
@@ -48,6 +59,7 @@ class Inputs(NamedTuple):
     replaces_stack: bool = False
     index_options: tuple[tuple[str, str], ...] = ()
     preferred_variant: str = ""
+    files: FileLines = {}
     warnings: tuple[str, ...] = ()
 
 

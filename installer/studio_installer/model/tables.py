@@ -1,11 +1,14 @@
-"""The shapes of the constraint files. docs/rules.md and docs/platforms.md describe each key."""
+"""The rows of the constraint files. docs/rules.md and docs/platforms.md describe each key."""
 
-from typing import Any, NamedTuple
+from fnmatch import fnmatchcase
+from typing import Any, Literal, NamedTuple
 
 Condition = dict[str, Any]
 
 
 class Package(NamedTuple):
+    """A package of the default stack or of a `--with` group."""
+
     name: str
     version: str = ""
     imports: tuple[str, ...] | None = None
@@ -18,19 +21,49 @@ class Package(NamedTuple):
 
 
 class Smoke(NamedTuple):
+    """A script that verification runs when all that it `needs` is installed."""
+
     id: str
     script: str = ""
     needs: tuple[str, ...] = ()
     enabled: bool = True
 
 
+class ProbeStep(NamedTuple):
+    """One of the probe script's steps, and when it runs."""
+
+    id: str
+    title: str = ""
+    phase: Literal["first", "last", "slow"] = "last"
+    when: Condition = {}
+    gpu_only: bool = False
+    facts: tuple[str, ...] = ()
+    rests_on: tuple[str, ...] = ()
+    options: dict[str, tuple[str, ...]] = {}
+    enabled: bool = True
+
+
+class ProbeVariables(NamedTuple):
+    """Changes to the environment in which verification runs."""
+
+    id: str
+    set: dict[str, str] = {}
+    unset: tuple[str, ...] = ()
+    scratch: tuple[str, ...] = ()
+    enabled: bool = True
+
+
 class IndexRoot(NamedTuple):
+    """A vendor's server, and where a mirror holds it."""
+
     name: str
     url: str
     mirror_path: str = ""
 
 
 class Mask(NamedTuple):
+    """Variables that choose which GPUs a process sees."""
+
     variables: tuple[str, ...]
     os: str | None = None
     hide_all: str = ""
@@ -38,6 +71,8 @@ class Mask(NamedTuple):
 
 
 class Backend(NamedTuple):
+    """A kind of torch build, such as cuda."""
+
     name: str
     title: str
     device_type: str
@@ -52,9 +87,13 @@ class Backend(NamedTuple):
     driver_help: str = ""
     libraries: str | None = None
     override_variables: tuple[str, ...] = ()
+    version_mark: str | None = None
+    also_serves: str | None = None
 
 
 class Release(NamedTuple):
+    """A series of torch releases, such as 2.11."""
+
     series: str
     versions: tuple[str, ...]
     python: str
@@ -65,6 +104,8 @@ class Release(NamedTuple):
 
 
 class BuildRow(NamedTuple):
+    """The platforms and releases for which a variant is built, with their kernels."""
+
     platforms: tuple[str, ...]
     torch: str
     archs: tuple[str, ...] = ()
@@ -76,6 +117,8 @@ class BuildRow(NamedTuple):
 
 
 class Variant(NamedTuple):
+    """A backend's builds for one toolkit, such as cu130."""
+
     name: str
     backend: str = ""
     index_path: str = ""
@@ -92,6 +135,8 @@ class Variant(NamedTuple):
 
 
 class ArchRow(NamedTuple):
+    """An exception to how kernels and drivers usually fit an architecture."""
+
     name: str
     exact: bool = False
     exact_before_toolkit: str | None = None
@@ -100,6 +145,8 @@ class ArchRow(NamedTuple):
 
 
 class GpuRow(NamedTuple):
+    """The names and PCI ids of the GPUs of one architecture."""
+
     vendor: str
     arch: str
     names: str | None = None
@@ -110,12 +157,16 @@ class GpuRow(NamedTuple):
 
 
 class Case(NamedTuple):
+    """One alternative of a rule."""
+
     when: Condition
     pin: tuple[str, ...] = ()
     override: tuple[str, ...] = ()
 
 
 class Rule(NamedTuple):
+    """A condition, and its effects on what is installed."""
+
     id: str
     reason: str = ""
     when: Condition = {}
@@ -133,6 +184,8 @@ class Rule(NamedTuple):
 
 
 class CompileOption(NamedTuple):
+    """Inductor options for `studio_runtime.compile_options()`."""
+
     id: str
     when: Condition = {}
     options: dict[str, Any] = {}
@@ -140,6 +193,8 @@ class CompileOption(NamedTuple):
 
 
 class Cause(NamedTuple):
+    """Something that the machine can lack, with its fix."""
+
     id: str
     pattern: str
     message: str
@@ -154,6 +209,8 @@ class Tables(NamedTuple):
     not_installable: tuple[str, ...] = ()
     unaudited: tuple[str, ...] = ()
     smokes: tuple[Smoke, ...] = ()
+    probe_steps: tuple[ProbeStep, ...] = ()
+    probe_variables: tuple[ProbeVariables, ...] = ()
     index_roots: tuple[IndexRoot, ...] = ()
     backends: tuple[Backend, ...] = ()
     releases: tuple[Release, ...] = ()
@@ -165,20 +222,37 @@ class Tables(NamedTuple):
     causes: tuple[Cause, ...] = ()
 
     def backend_named(self, name: str) -> Backend:
+        """Returns a backend's row."""
         return next(backend for backend in self.backends if backend.name == name)
 
     def variant_named(self, name: str) -> Variant | None:
+        """Returns a variant's row, if the tables know it."""
         return next((variant for variant in self.variants if variant.name == name), None)
 
     def package_named(self, name: str) -> Package | None:
+        """Returns a package's row, if the tables know it."""
         return next((package for package in self.packages if package.name == name), None)
 
     @property
     def companions(self) -> frozenset[str]:
+        """The packages that are compiled against one torch build, and follow it."""
         return frozenset(package.name for package in self.packages if package.companion)
 
     @property
     def mask_variables(self) -> list[str]:
-        masks = [mask for backend in self.backends for mask in backend.masks]
-        orders = [(mask.fastest_first_unless or "").partition("=")[0] for mask in masks]
-        return sorted({name for mask in masks for name in mask.variables} | set(orders) - {""})
+        """The variables that hide GPUs, or change how they are counted."""
+        names: set[str] = set()
+        for backend in self.backends:
+            for mask in backend.masks:
+                names.update(mask.variables)
+                if mask.fastest_first_unless:
+                    names.add(mask.fastest_first_unless.partition("=")[0])
+        return sorted(names)
+
+    def is_runtime_package(self, name: str) -> bool:
+        """Whether some torch build brings a package of this name along from its vendor."""
+        return any(
+            fnmatchcase(name, pattern)
+            for backend in self.backends
+            for pattern in backend.runtime + backend.vendor_only
+        )

@@ -73,7 +73,7 @@ def adopt(situation: Situation) -> tuple[Build, dict[str, Any]] | None:
         return build, {}
     target = verification.target_for(situation, build, {}, read_only=True)
     findings = run_steps(situation.run, target, verification.TORCH_STEPS)
-    observed = verification.runtime_facts(findings.facts, build, situation.tables)
+    observed = verification.observed_facts(findings.facts, build, situation.tables)
     build = build._replace(backend=observed.get("torch.backend") or build.backend)
     failure = next(iter(findings.failures), None)
     if failure is None:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from studio_installer import profiles
 from studio_installer.host import interpreter
-from studio_installer.model.errors import MissingFileError, NoTorchError
+from studio_installer.model.errors import NoTorchError
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
 from studio_installer.model.layout import RULES_COPY, site_packages
 from studio_installer.model.request import Request, merge
-from studio_installer.model.requirements import Inputs
+from studio_installer.model.requirements import FileLines, Inputs
 from studio_installer.model.state import Resolution, Saved
 from studio_installer.model.tables import Tables
 from studio_installer.policy.wanted import without_vendor_pins
@@ -143,31 +143,30 @@ def _with_files(
     """What was installed from a file stays asked for when that file is gone."""
     if not request.add and not any(getattr(request, option) for option in _FILE_OPTIONS):
         return base
-    from studio_installer.inputs.requirements import Reader
+    from studio_installer.inputs.requirements import RequirementsReader
 
-    reader = Reader(
+    reader = RequirementsReader(
         host, run.environ, earlier.wanted.direct + earlier.wanted.overrides if earlier else ()
     )
-    try:
-        requirements, overrides, no_deps = map(
-            reader.requirements, (request.requirements, request.overrides, request.no_deps)
-        )
-        reader.read_constraints(request.constraints)
-        if request.requirements and not requirements:
-            run.events.warning(f"{request.requirements[0]} asks for no package.")
-        inputs = base._replace(
-            requirements=requirements if request.requirements else base.requirements,
-            constraints=base.constraints + tuple(reader.constraints),
-            overrides=base.overrides + overrides,
-            no_deps=base.no_deps + no_deps,
-            replaces_stack=base.replaces_stack or bool(request.requirements),
-            index_options=tuple(reader.index_options),
-        )
-    except MissingFileError as error:
-        if earlier is None or run.options.given.keys() & _FILE_OPTIONS:
-            raise
-        run.events.warning(f"{error.path} is gone; going by what it said last time.")
-        kept = tuple(need for need in earlier.inputs.requirements if need.origin != ADDED)
-        inputs = earlier.inputs._replace(requirements=kept)
+
+    def remembered(option: str) -> FileLines:
+        return earlier.inputs.files if earlier and option not in run.options.given else {}
+
+    requirements = reader.read(request.requirements, remembered("requirements"))
+    overrides = reader.read(request.overrides, remembered("overrides"))
+    no_deps = reader.read(request.no_deps, remembered("no_deps"))
+    reader.read_constraints(request.constraints, remembered("constraints"))
+    for path in reader.gone:
+        run.events.warning(f"{path} is gone; going by what it said last time.")
+    if request.requirements and not requirements:
+        run.events.warning(f"{request.requirements[0]} asks for no package.")
     added = tuple(filter(None, (reader.line(line, ADDED) for line in request.add)))
-    return inputs._replace(requirements=inputs.requirements + added)
+    return base._replace(
+        requirements=(requirements if request.requirements else base.requirements) + added,
+        constraints=base.constraints + tuple(reader.constraints),
+        overrides=base.overrides + overrides,
+        no_deps=base.no_deps + no_deps,
+        replaces_stack=base.replaces_stack or bool(request.requirements),
+        index_options=tuple(reader.index_options),
+        files=reader.files,
+    )

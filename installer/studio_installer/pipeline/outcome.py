@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from studio_installer.model.facts import RUNTIME_FACTS
 from studio_installer.model.installed import Problem
 from studio_installer.model.requirements import Skip
 from studio_installer.pipeline import findings
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation
-from studio_installer.policy.rules import RUNTIME_FACTS
 from studio_installer.venv import runtime_package
 
 

@@ -9,7 +9,6 @@ from studio_installer.model.requirements import Wanted
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection
 from studio_installer.model.versions import same_version
-from studio_installer.policy.wanted import is_runtime_package
 from studio_installer.venv import runtime_package
 
 
@@ -103,7 +102,7 @@ def _foreign_runtime(
     return {
         name
         for name in dists.keys() - plan.versions.keys()
-        if is_runtime_package(name, tables)
+        if tables.is_runtime_package(name)
         and (
             (torch_moves and "torch" in dists)
             or any(not files.isdisjoint(dists[name].files) for files in locked)

@@ -8,7 +8,8 @@ from pathlib import Path
 from studio_installer.formats.lock import write_lock
 from studio_installer.formats.manifest import write_manifest
 from studio_installer.formats.state import write_state
-from studio_installer.inputs.tables import files_of
+from studio_installer.inputs.tables import files_to_copy
+from studio_installer.model.facts import RUNTIME_FACTS
 from studio_installer.model.installed import Manifest, Problem
 from studio_installer.model.layout import (
     LOCK_FILE,
@@ -58,7 +59,7 @@ def commit(
 ) -> State:
     now, tx = planner.situation, bench.tx
     now.run.events.stage("commit")
-    facts = {name: plan.observed.get(name) for name in rules.RUNTIME_FACTS}
+    facts = {name: plan.observed.get(name) for name in RUNTIME_FACTS}
     options = rules.compile_options(
         now.tables, planner.facts(plan.build, plan.observed), report.accepted_options
     )
@@ -121,7 +122,7 @@ def _rule_copies(now: Situation, resolution: Resolution) -> dict[str, bytes | No
         return {}
     copies: dict[str, bytes | None] = dict.fromkeys(walk(now.venv.root, RULES_COPY))
     for number, folder in enumerate(now.asked.rule_folders):
-        files = files_of(Path(folder), now.tables)
+        files = files_to_copy(Path(folder), now.tables)
         copies |= {
             f"{RULES_COPY}/{number}/{name}": path.read_bytes() for name, path in files.items()
         }

@@ -38,9 +38,9 @@ def open_sources(
 def pip_constraints(sources: Sources, tables: Tables) -> tuple[Requirement, ...]:
     if not sources.settings.constraint_files:
         return ()
-    from studio_installer.inputs.requirements import Reader
+    from studio_installer.inputs.requirements import RequirementsReader
 
-    reader = Reader(sources.host, sources.run.environ)
+    reader = RequirementsReader(sources.host, sources.run.environ)
     reader.read_constraints(
         path for path in sources.settings.constraint_files if path != os.devnull
     )

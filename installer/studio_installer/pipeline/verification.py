@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from studio_installer.model.errors import VerificationError
+from studio_installer.model.facts import RUNTIME_FACTS
 from studio_installer.model.installed import Dist
 from studio_installer.model.tables import Cause, Tables
 from studio_installer.model.torch import Build
 from studio_installer.pipeline.plan import Plan, tries_gpu
 from studio_installer.pipeline.situation import Situation
 from studio_installer.policy.causes import cause_of_doubt, recognise
-from studio_installer.policy.rules import RUNTIME_FACTS
 from studio_installer.probe.runner import ProbeOutput, Step, StepFailure, Target, run_steps
 from studio_installer.util.tasks import Task
 from studio_installer.venv.distributions import top_level_modules
@@ -37,7 +37,7 @@ class Report(NamedTuple):
     summary: str
 
 
-def runtime_facts(facts: Mapping[str, Any], build: Build, tables: Tables) -> dict[str, Any]:
+def observed_facts(facts: Mapping[str, Any], build: Build, tables: Tables) -> dict[str, Any]:
     observed = {name: facts[name] for name in RUNTIME_FACTS if facts.get(name) is not None}
     if "torch.backend" in observed:
         plain = build.stands_in or (build.backend == "cpu" and observed["torch.backend"] == "mps")
@@ -145,7 +145,7 @@ def verify(
 def _observed(facts: Mapping[str, Any], plan: Plan, tables: Tables) -> dict[str, Any]:
     if plan.build is None:
         return {}
-    observed = runtime_facts(facts, plan.build, tables)
+    observed = observed_facts(facts, plan.build, tables)
     # The slow facts are not observed on every run. They hold while nothing that they rest on moves.
     steady = all(
         observed.get(name) == plan.observed.get(name)

@@ -6,17 +6,12 @@ from typing import Any
 
 from studio_installer.model.arch import compute_capability
 from studio_installer.model.errors import InputError
+from studio_installer.model.facts import Fact, Facts
 from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.tables import Rule, Tables
 from studio_installer.model.torch import Build
-from studio_installer.policy.conditions import FACTS, Fact, Facts, evaluate, facts_named
-
-RUNTIME_FACTS = tuple(
-    name
-    for name in FACTS
-    if name.startswith(("torch.", "triton.", "compile.", "inductor.")) and name != "torch.requires"
-)
+from studio_installer.policy.conditions import evaluate, facts_named
 
 
 def facts_for(

@@ -2,25 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
 
 from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.facts import Facts
 from studio_installer.model.names import requirement_name
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs, Requirement, Skip, Wanted
 from studio_installer.model.tables import Rule, Tables
 from studio_installer.model.versions import local_label, public_version
 from studio_installer.policy import rules
-from studio_installer.policy.conditions import Facts, evaluate
-
-
-def is_runtime_package(name: str, tables: Tables) -> bool:
-    """One of those that a torch build brings along from its vendor."""
-    return any(
-        fnmatchcase(name, p)
-        for backend in tables.backends
-        for p in backend.runtime + backend.vendor_only
-    )
+from studio_installer.policy.conditions import evaluate
 
 
 def without_vendor_pins(inputs: Inputs, tables: Tables) -> Inputs:
@@ -35,7 +26,7 @@ def without_vendor_pins(inputs: Inputs, tables: Tables) -> Inputs:
             pinned = need.specifier.startswith("==") and not need.url
             if pinned and need.name in tables.not_installable:
                 continue
-            if pinned and frozen and is_runtime_package(need.name, tables):
+            if pinned and frozen and tables.is_runtime_package(need.name):
                 dropped.append(need.name)
             elif need.name in {"torch", *tables.companions} and local_label(need.specifier):
                 kept.append(need._replace(specifier=public_version(need.specifier), hashes=()))

@@ -76,7 +76,7 @@ class Studio:
         installed: Mapping[str, Dist],
         catalog: "Callable[[], Catalog]",
     ) -> None:
-        from studio_installer.inputs.requirements import Reader
+        from studio_installer.inputs.requirements import RequirementsReader
 
         self.environ, self.platform, self.no_torch = (
             run.environ,
@@ -89,7 +89,7 @@ class Studio:
             installed,
             catalog,
         )
-        self._reader = Reader(host, run.environ)
+        self._reader = RequirementsReader(host, run.environ)
         self._needs: dict[str, list[Requirement]] = {mode: [] for mode in _MODES}
 
     def add(
@@ -101,7 +101,7 @@ class Studio:
     def add_file(
         self, mode: str, path: Path, *, optional: bool = False, verify: bool = False
     ) -> None:
-        needs = self._reader.requirements([str(path)])
+        needs = self._reader.read([str(path)])
         self._needs[mode] += [need._replace(optional=optional, verify=verify) for need in needs]
 
     def version_of(self, name: str, specifier: str = "", *, newest: bool) -> str:

@@ -1,0 +1,52 @@
+"""Turns the data of format 1 into that of format 2, before it is read."""
+
+import re
+from typing import Any
+
+from studio_installer.formats.fields import Fields
+from studio_installer.formats.requirements import parse_requirement
+
+_FILE_OPTIONS = ("requirements", "constraints", "overrides", "no_deps")
+_FILE_AND_LINE = re.compile(r"(?P<path>.+), line (?P<number>\d+)", re.DOTALL)
+
+
+def resolution_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
+    """Returns a resolution of format 1 as format 2 stores it."""
+    old = Fields(data)
+    inputs = old.required("inputs", dict) | {"files": _files(old)}
+    return data | {"inputs": inputs}
+
+
+def state_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
+    """Returns a state of format 1 as format 2 stores it."""
+    old = Fields(data)
+    return data | {"resolution": resolution_from_format_1(old.required("resolution", dict))}
+
+
+def _files(resolution: Fields) -> dict[str, list[list[object]]]:
+    """Writes each requirements file out again, from the requirements that came from it.
+
+    Format 1 does not say which file included which, or held which index option. All of those go to
+    the first file of the request that could have had them.
+    """
+    request, inputs = resolution.table("request"), resolution.table("inputs")
+    named = [path for option in _FILE_OPTIONS for path in request.texts(option)]
+    if not named:
+        return {}
+    files: dict[str, list[list[object]]] = {path: [] for path in named}
+    for option in _FILE_OPTIONS:
+        includer = (*request.texts(option), *named)[0]
+        flag = "-c" if option == "constraints" else "-r"
+        for requirement in map(parse_requirement, inputs.tables(option)):
+            origin = _FILE_AND_LINE.fullmatch(requirement.origin)
+            is_from_request = option == "constraints" or request.texts(option)
+            if origin is None or not is_from_request:
+                continue
+            if origin["path"] not in files:
+                files[origin["path"]] = []
+                files[includer].append([0, f"{flag} {origin['path']}"])
+            hashes = "".join(f" --hash={digest}" for digest in requirement.hashes)
+            files[origin["path"]].append([int(origin["number"]), requirement.line + hashes])
+    options = inputs.items("index_options", list)
+    files[named[0]] += [[0, " ".join(map(str, option)).strip()] for option in options]
+    return files

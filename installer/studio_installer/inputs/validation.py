@@ -1,0 +1,160 @@
+"""Checks a user's constraint file beyond the types of its values."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.facts import FACTS
+from studio_installer.model.markers import SYSTEMS
+from studio_installer.model.names import normalize
+from studio_installer.model.tables import Rule, Tables, Variant
+from studio_installer.model.versions import is_range, release_numbers
+from studio_installer.policy.conditions import as_list, terms
+
+MAX_NESTING = 32
+_NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
+
+
+def validate_tables(layer: Tables, whole: Tables, path: Path) -> None:
+    """Raises for the first mistake in one file. `whole` is all files up to and including it."""
+    for rule in layer.rules:
+        if rule.enabled:
+            _validate_rule(rule, whole, f"{path}: rule '{rule.id}'")
+    for package in layer.packages:
+        where = f"{path}: package '{package.name}'"
+        validate_condition(package.when, whole, where)
+        _validate_requirement(package.name + package.version, where)
+        _require(is_range(package.version), where, f"'{package.version}' is no version range")
+    for option in layer.compile_options:
+        validate_condition(option.when, whole, f"{path}: compile_option '{option.id}'")
+    for step in layer.probe_steps:
+        validate_condition(step.when, whole, f"{path}: probe_step '{step.id}'")
+    for smoke in layer.smokes:
+        found = not smoke.enabled or Path(smoke.script).is_file()
+        _require(found, f"{path}: smoke '{smoke.id}'", f"{smoke.script} is not a file")
+    _validate_patterns(layer, path)
+    _validate_releases(layer, path)
+    for variant in layer.variants:
+        if variant.enabled:
+            _validate_variant(variant, whole, f"{path}: variant '{variant.name}'")
+
+
+def _validate_patterns(layer: Tables, path: Path) -> None:
+    patterns = [
+        *(cause.pattern for cause in layer.causes),
+        *(gpu.names for gpu in layer.gpus),
+        *(backend.labels for backend in layer.backends),
+    ]
+    for pattern in filter(None, patterns):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            _require(False, str(path), f"the pattern '{pattern}' is bad ({error})")
+
+
+def _validate_releases(layer: Tables, path: Path) -> None:
+    for release in layer.releases:
+        where = f"{path}: release '{release.series}'"
+        numbered = all(map(release_numbers, (release.series, *release.versions)))
+        _require(numbered and bool(release.versions), where, "it needs versions, with dots")
+        _validate_ranges((release.python, release.free_threaded), where)
+
+
+def _validate_variant(variant: Variant, whole: Tables, where: str) -> None:
+    _require(variant.backend in [row.name for row in whole.backends], where, "unknown backend")
+    roots = [root.name for root in whole.index_roots]
+    for index in filter(None, (variant.index_path, *(row.index_path for row in variant.builds))):
+        known = index.partition("/")[0] in roots
+        _require(known, where, f"the index '{index}' starts with no index_root's name")
+    for row in variant.builds:
+        _validate_ranges((row.torch, row.python, row.default_index), where)
+
+
+def _validate_ranges(ranges: Iterable[str | None], where: str) -> None:
+    for text in filter(None, ranges):
+        _require(is_range(text), where, f"'{text}' is no version range")
+
+
+def _validate_rule(rule: Rule, whole: Tables, where: str) -> None:
+    _require(bool(rule.reason), where, "it needs a reason, which users will see")
+    effects = (rule.skip, rule.pin, rule.override, rule.swap, rule.env, rule.warn, rule.cases)
+    _require(any(effects), where, "it has none of skip, pin, override, swap, env and warn")
+    for condition in (rule.when, rule.unless or {}, *(case.when for case in rule.cases)):
+        validate_condition(condition, whole, where)
+    for name in (*rule.skip, *rule.swap):
+        _require(bool(re.fullmatch(_NAME, name)), where, f"'{name}' is not a package name")
+        allowed = normalize(name) != "torch" or rule.when.get("no_torch") is True
+        _require(allowed, where, "torch is left out with --no-torch")
+    lines = [*rule.pin, *rule.override, *rule.swap.values()]
+    for line in lines + [line for case in rule.cases for line in case.pin + case.override]:
+        _validate_requirement(line, where)
+    for name, value in rule.env.items():
+        valid = re.fullmatch(r"[A-Za-z_]\w*", name) and "\0" not in value
+        _require(bool(valid), where, f"'{name}' is not a usable environment variable")
+
+
+def _validate_requirement(line: str, where: str) -> None:
+    from packaging.requirements import InvalidRequirement
+    from packaging.requirements import Requirement as ParsedRequirement
+
+    try:
+        _require(
+            ParsedRequirement(line).marker is None, where, f"'{line}' has a marker; use `when`"
+        )
+    except InvalidRequirement:
+        _require(False, where, f"'{line}' is not a requirement")
+
+
+def _require(holds: bool, where: str, complaint: str) -> None:
+    if not holds:
+        raise InputError(
+            f"{where}: {complaint}.", "Correct it; docs/rules.md describes the format."
+        )
+
+
+def validate_condition(condition: object, tables: Tables, where: str, depth: int = 0) -> None:
+    """Raises if a condition names an unknown fact, or a value that the fact cannot have."""
+    if depth > MAX_NESTING:
+        raise InputError(f"{where}: nested deeper than the limit of {MAX_NESTING}.", "Flatten it.")
+    if not isinstance(condition, dict):
+        raise InputError(f"{where}: a condition is a table.", 'Write it like { os = "linux" }.')
+    for key, value in terms(condition):
+        if key in ("not", "any", "all"):
+            takes_list = key != "not"
+            if isinstance(value, list) != takes_list:
+                fix = "`not` takes a table; `any` and `all`, a list."
+                raise InputError(f"{where}: bad '{key}'.", fix)
+            for part in as_list(value):
+                validate_condition(part, tables, where, depth + 1)
+        elif key not in FACTS:
+            raise InputError(f"{where}: unknown fact '{key}'.", did_you_mean(key, FACTS))
+        else:
+            for item in as_list(value):
+                if correction := _correction(key, item, tables):
+                    raise InputError(f"{where}: {key} cannot be {item!r:.60}.", correction)
+
+
+def _correction(fact: str, value: object, tables: Tables) -> str | None:
+    """Returns the fix for a value that a fact cannot have, or None if it can."""
+    if words := _words_for(fact, tables):
+        return None if value in words else did_you_mean(str(value), set(words))
+    if FACTS[fact] == "bool":
+        return None if isinstance(value, bool) else "Use true or false, without quotes."
+    if FACTS[fact] == "version":
+        valid = isinstance(value, str) and is_range(value)
+        return None if valid else 'Use a range such as ">=2.8,<2.9".'
+    return None if isinstance(value, str) else "Use text in quotes."
+
+
+def _words_for(fact: str, tables: Tables) -> list[str]:
+    """Returns all values of a fact that has only a few."""
+    backends = [backend.name for backend in tables.backends]
+    words = {
+        "os": list(SYSTEMS),
+        "arch": ["x86_64", "aarch64"],
+        "backend": backends,
+        "torch.backend": backends,
+        "torch.device_type": [backend.device_type for backend in tables.backends],
+    }
+    return words.get(fact, [])
