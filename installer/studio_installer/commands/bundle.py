@@ -8,8 +8,8 @@ from typing import Any
 from studio_installer import bootstrap
 from studio_installer.formats.bundle import WHEELS, is_bundle, read_bundle, write_bundle
 from studio_installer.formats.lock import write_lock
-from studio_installer.index import fetching
-from studio_installer.index.catalog import Catalog, Limits
+from studio_installer.index import Fetched, download_sizes, fetch_locked
+from studio_installer.index.catalog import Catalog, CatalogLimits
 from studio_installer.inputs.tables import files_to_copy
 from studio_installer.model.errors import ConflictError, InputError
 from studio_installer.model.packages import LockedPackage
@@ -68,9 +68,9 @@ def bundle(run: Run) -> dict[str, Any]:
         planner.sources,
         now.tables,
         planner.offer_of(plan.build),
-        limits=Limits(frozenset(plan.versions)),
+        limits=CatalogLimits(frozenset(plan.versions)),
     )
-    sizes = fetching.download_sizes(plan.packages, planner.sources)
+    sizes = download_sizes(plan.packages, planner.sources, run)
     whole = sum(package.size or sizes.get(package.name, 0) for package in plan.packages)
     space.require_space([(run.cache, sum(sizes.values())), (folder, whole)])
     draft = folder.with_name(f".{folder.name}-{unique_name()}")
@@ -166,7 +166,7 @@ def _copy_tools(now: Situation, catalog: Catalog, folder: Path) -> None:
     def copy(pin: bootstrap.Pin) -> None:
         # A pure wheel serves whichever Python starts install.py.
         names = sorted(
-            (name for name in pin.files if catalog.sources.rank(name) is not None), key=len
+            (name for name in pin.files if catalog.index.rank(name) is not None), key=len
         )
         for name in names:
             path = next(
@@ -178,17 +178,15 @@ def _copy_tools(now: Situation, catalog: Catalog, folder: Path) -> None:
                 None,
             )
             listed = (
-                f
-                for source in catalog.sources.settings.sources
-                for f in catalog.sources.files(source, pin.name)
+                f for source in catalog.index.sources for f in catalog.index.files(source, pin.name)
             )
             if path is None and (file := next((f for f in listed if f.filename == name), None)):
-                path, fetched = catalog.sources.fetch(file._replace(sha256=pin.files[name]))
+                path, fetched = catalog.index.fetch(file._replace(sha256=pin.files[name]))
                 path = path if fetched.sha256 == pin.files[name] else None
             if path is not None:
                 shutil.copyfile(path, folder / name)
                 return
-        down = list(catalog.sources.down.values())
+        down = list(catalog.index.outages.values())
         raise (
             down[0]
             if down
@@ -205,9 +203,9 @@ def _copy_tools(now: Situation, catalog: Catalog, folder: Path) -> None:
 def _copy_wheel(
     package: LockedPackage, plan: Plan, now: Situation, catalog: Catalog, folder: Path
 ) -> LockedPackage:
-    package, path = fetching.fetch(package, catalog, plan.wanted.direct + plan.wanted.constraints)
+    package, path = fetch_locked(package, catalog, plan.wanted.direct + plan.wanted.constraints)
     if path is None or not package.is_wheel:
-        path = build_wheel(package, path, now.python.base, catalog)
+        path = build_wheel(Fetched(package, path), now.python.base, catalog, now.run)
     shutil.copyfile(path, copy := folder / path.name)
     version = path.name.split("-")[1]
     return LockedPackage(

@@ -17,7 +17,7 @@ def this_host(run: Run) -> dict[str, Any]:
     run.events.stage("detect")
     given, python = run.options.given, interpreter.running()
     if "python" in given:
-        from studio_installer.host import pythons
+        from studio_installer.pipeline import pythons
 
         python = pythons.find(given["python"], run)
     tables = load_tables([constraints_folder()], given.get("rules", ()))

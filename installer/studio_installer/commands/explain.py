@@ -3,6 +3,7 @@
 from typing import Any
 
 from studio_installer.model.errors import did_you_mean
+from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import LockedPackage
 from studio_installer.pipeline.plan import Plan
@@ -92,14 +93,13 @@ def _present(package: LockedPackage, plan: Plan, now: Situation) -> list[str]:
 
 
 def _with_limit(parent: str, name: str, now: Situation) -> str:
-    from studio_installer.model.metadata import active_requirements
     from studio_installer.venv.distributions import read_metadata
 
     dist = now.inventory.dists.get(parent)
     metadata = read_metadata(now.venv.root, dist) if dist and now.venv else b""
     limits = [
         str(r.specifier)
-        for r in active_requirements(metadata, now.host)
+        for r in dependencies_of(parent, metadata, now.host)
         if normalize(r.name) == name and r.specifier
     ]
     return f"{parent} ({limits[0]})" if limits else parent

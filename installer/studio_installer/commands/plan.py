@@ -40,9 +40,9 @@ def plan(run: Run) -> dict[str, Any]:
         if names:
             run.events.decision("change", f"{verb}: {', '.join(sorted(names))}")
     if changes.install:
-        from studio_installer.index.fetching import download_sizes
+        from studio_installer.index.locked import download_sizes
 
-        download_sizes(changes.install, planner.sources)
+        download_sizes(changes.install, planner.sources, run)
     return {
         **outcome.fields_for(now, plan, changed=changes.names, problems=problems),
         "resolved": True,

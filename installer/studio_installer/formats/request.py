@@ -1,5 +1,6 @@
 """A request, as the state, the lock, a bundle and `.studio/request.json` store it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from studio_installer.formats.envelope import unwrap, wrap
@@ -8,10 +9,12 @@ from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.request import Request
 
 PENDING_REQUEST_FORMAT = 1
+_EVERY_INDEX = "*"
 
 
 def dump_request(request: Request) -> dict[str, Any]:
     """Returns the stored form of a request, which has no credentials."""
+    mirrors = {**request.vendor_mirrors, _EVERY_INDEX: request.sole_torch_index}
     table = {
         "requirements": request.requirements,
         "constraints": request.constraints,
@@ -29,7 +32,7 @@ def dump_request(request: Request) -> dict[str, Any]:
         "index_url": request.index_url,
         "torch_index_url": request.torch_index_url,
         "profile": request.profile,
-        "index_mirrors": request.index_mirrors,
+        "index_mirrors": [f"{prefix}={url}" for prefix, url in mirrors.items() if url],
     }
     return in_all_text(without_credentials, without_nulls(table))
 
@@ -53,8 +56,15 @@ def parse_request(fields: Fields) -> Request:
         index_url=fields.optional("index_url", str),
         torch_index_url=fields.optional("torch_index_url", str),
         profile=fields.optional("profile", str),
-        index_mirrors=fields.texts("index_mirrors"),
+        **parse_mirrors(fields.texts("index_mirrors")),
     )
+
+
+def parse_mirrors(entries: Iterable[str]) -> dict[str, Any]:
+    """Returns the two fields of a request that `index_mirrors` stands for: a list of PREFIX=URL."""
+    pairs = (entry.partition("=") for entry in entries)
+    mirrors = {prefix: url for prefix, _, url in pairs}
+    return {"sole_torch_index": mirrors.pop(_EVERY_INDEX, None), "vendor_mirrors": mirrors}
 
 
 def write_pending_request(request: Request) -> bytes:

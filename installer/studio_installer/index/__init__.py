@@ -1,1 +1,20 @@
-"""Where packages come from: settings, HTTP, downloads, the store and the catalog."""
+"""Where packages come from: settings, HTTP, downloads, the store and the catalog.
+
+These names are the whole interface. Other folders import nothing else from this one.
+"""
+
+from studio_installer.index.catalog import Catalog, CatalogLimits
+from studio_installer.index.client import Index, open_index
+from studio_installer.index.locked import Fetched, download_sizes, fetch_locked
+from studio_installer.index.pages import package_file
+
+__all__ = [
+    "Catalog",
+    "CatalogLimits",
+    "Fetched",
+    "Index",
+    "download_sizes",
+    "fetch_locked",
+    "open_index",
+    "package_file",
+]

@@ -1,7 +1,6 @@
 """The proxy and the credentials for a URL, for our own requests and for uv's and git's."""
 
 import base64
-import contextlib
 from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes
 
@@ -11,19 +10,19 @@ from studio_installer.model.urls import host_of
 
 
 def normal_proxy(proxy: str) -> str:
-    """Desktop settings write `socks://`, and people leave the scheme out."""
+    """Returns a proxy's full URL. Desktops write `socks://`, and people omit the scheme."""
     proxy = escape_userinfo(proxy if "://" in proxy else f"http://{proxy}")
     return proxy.replace("socks://", "socks5h://", 1)
 
 
-def proxy_for(url: str, settings: Settings) -> str | None:
-    import urllib.request
-
+def proxy_for(origin: str, settings: Settings) -> str | None:
+    """Returns the proxy for a scheme and a host, by pip's rules, or None to go direct."""
     # These read the variables, and failing that the system's settings on Windows and macOS.
-    if urllib.request.proxy_bypass(host_of(url)):
+    from pip._vendor.requests.utils import get_environ_proxies, select_proxy, should_bypass_proxies
+
+    if should_bypass_proxies(origin, no_proxy=None):
         return None
-    proxies = urllib.request.getproxies()
-    proxy = settings.proxy or proxies.get(url.partition(":")[0]) or proxies.get("all")
+    proxy = settings.proxy or select_proxy(origin, get_environ_proxies(origin))
     return normal_proxy(proxy) if proxy else None
 
 
@@ -36,31 +35,41 @@ def _own_authorization(url: str) -> str | None:
     return _basic(unquote_to_bytes(userinfo)) if userinfo else None
 
 
-def authorization(url: str, settings: Settings, environ: Mapping[str, str]) -> str | None:
-    """Credentials go to the host that they were given for, and never from https down to http."""
-    import netrc
+def given_authorization(url: str, settings: Settings) -> str | None:
+    """Returns the Authorization header from the credentials in this URL, or in a configured one.
 
+    Credentials go to the host that they were given for, and never from https down to http.
+    """
+    if own := _own_authorization(url):
+        return own
     same_host = [
         known
-        for known in (url, *settings.secret_urls)
+        for known in settings.secret_urls
         if host_of(known) == host_of(url)
-        and _own_authorization(known)
         and not (known.startswith("https:") and url.startswith("http:"))
     ]
-    if same_host:
-        closest = max(
-            same_host,
-            key=lambda known: url.startswith(without_userinfo(known)),
-        )
-        return _own_authorization(url) or _own_authorization(closest)
-    with contextlib.suppress(OSError, ValueError, netrc.NetrcParseError):
-        if entry := netrc.netrc(environ.get("NETRC")).hosts.get(host_of(url).partition(":")[0]):
-            return _basic(f"{entry[0]}:{entry[2]}".encode())
-    return None
+    if not same_host:
+        return None
+    closest = max(same_host, key=lambda known: url.startswith(without_userinfo(known)))
+    return _own_authorization(closest)
+
+
+def netrc_authorization(origin: str) -> str | None:
+    """Returns the Authorization header that the netrc file has for a host, as pip finds it."""
+    from pip._vendor.requests.utils import get_netrc_auth
+
+    try:
+        found = get_netrc_auth(origin)
+    except ValueError:
+        return None
+    return _basic(":".join(found).encode()) if found else None
 
 
 def child_variables(settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
-    """For what uv fetches itself: git repositories, and URLs that a package depends on."""
+    """Returns the proxy, trust and git settings for what uv fetches itself.
+
+    That is git repositories, and URLs that a package depends on.
+    """
     variables = {}
     for name in ("http_proxy", "https_proxy", "all_proxy"):
         if proxy := settings.proxy or environ.get(name) or environ.get(name.upper()):

@@ -7,25 +7,32 @@ import time
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from studio_installer.index.http import Http, StatusError, TransientError
+from studio_installer.index.errors import StatusError, TransientError
 from studio_installer.index.store import Store
 from studio_installer.model.errors import from_os_error
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of
-from studio_installer.util.files import retry_if_locked
+from studio_installer.util.files import read_or_empty, retry_if_locked
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locks import try_lock
 from studio_installer.util.run import Run
 
+if TYPE_CHECKING:
+    import httpx
+
+    from studio_installer.index.http import Http
+
 Progress = Callable[[int, int | None], None]
+_CONTENT_RANGE = re.compile(r"bytes (?P<start>\d+)-\d+/(?P<total>\d+)")
 _SIGN_IN = "If this network has a sign-in page, open it in a browser. Then run this again."
 
 
 def download(
-    file: PackageFile, http: Http, store: Store, run: Run, progress: Progress
+    file: PackageFile, http: "Http", store: Store, run: Run, progress: Progress
 ) -> PackageFile:
+    """Downloads a file into the store, and returns it with its hash and size."""
     partial = store.partial(file)
     partial.parent.mkdir(parents=True, exist_ok=True)
     with _exclusively(partial.with_suffix(".lock"), run):
@@ -45,7 +52,7 @@ def download(
 
 @contextlib.contextmanager
 def _exclusively(path: Path, run: Run) -> Iterator[None]:
-    """Runs that share a cache wait for each other's download, and do not repeat it."""
+    """Makes runs that share a cache wait for each other's download, and not repeat it."""
     with open(path, "ab") as lock:
         while not try_lock(lock.fileno()):
             run.check_cancelled()
@@ -53,9 +60,26 @@ def _exclusively(path: Path, run: Run) -> Iterator[None]:
         yield
 
 
+class _Version(NamedTuple):
+    """What the server said of the file when the kept part of it arrived."""
+
+    validator: str
+    total: str
+
+
+def _validator(response: "httpx.Response") -> str:
+    """Returns the header that If-Range takes: a strong ETag, or else the time."""
+    tag = response.headers.get("ETag", "")
+    return str(
+        tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified", "")
+    )
+
+
 class _Transfer:
+    """One file's download, over as many tries as it takes."""
+
     def __init__(
-        self, file: PackageFile, path: Path, http: Http, run: Run, progress: Progress
+        self, file: PackageFile, path: Path, http: "Http", run: Run, progress: Progress
     ) -> None:
         self._file, self._path, self._http = file, path, http
         self._run, self._progress = run, progress
@@ -63,9 +87,11 @@ class _Transfer:
         self._subject = f"{self._file.filename} from {host_of(file.url)}"
 
     def kept(self) -> int:
+        """Returns how many bytes are on disk."""
         return self._path.stat().st_size if self._path.exists() else 0
 
     def attempt(self) -> str:
+        """Fetches what is missing, and returns the hash of the whole if it is right."""
         try:
             self._receive()
         except StatusError as error:
@@ -73,74 +99,69 @@ class _Transfer:
             if error.status != 416 or not self.kept():
                 raise
         sha256 = sha256_of(self._path)
-        sound = sha256 == self._file.sha256 if self._file.sha256 else self._looks_whole()
-        if not sound:
-            with open(self._path, "rb") as data:
-                page = data.read(64).lstrip().startswith(b"<")
-            self._path.unlink()
-            if page:
-                raise TransientError(
-                    f"A web page arrived in place of {self._subject}.", _SIGN_IN, retries=2
-                )
-            message = (
-                f"{self._subject} arrived damaged: its hash is {sha256}, not "
-                f"{self._file.sha256 or 'that of an archive'}."
-            )
-            raise TransientError(
-                message,
-                "A proxy or mirror may hold a bad copy. If the file was replaced there, use "
-                "--upgrade.",
-                retries=2,
-            )
-        return sha256
+        if sha256 == self._file.sha256 or (self._file.sha256 is None and self._looks_whole()):
+            return sha256
+        was_web_page = self._is_web_page()
+        self._path.unlink()
+        if was_web_page:
+            raise self._web_page_error()
+        expected = self._file.sha256 or "that of an archive"
+        raise TransientError(
+            f"{self._subject} arrived damaged: its hash is {sha256}, not {expected}.",
+            "A proxy or mirror may hold a bad copy. If the file was replaced there, use --upgrade.",
+            retries=2,
+        )
+
+    def _is_web_page(self) -> bool:
+        with open(self._path, "rb") as data:
+            return data.read(64).lstrip().startswith(b"<")
+
+    def _web_page_error(self) -> TransientError:
+        return TransientError(
+            f"A web page arrived in place of {self._subject}.", _SIGN_IN, retries=2
+        )
 
     def _looks_whole(self) -> bool:
         if self._file.filename.endswith((".whl", ".zip")):
             return zipfile.is_zipfile(self._path)
-        with open(self._path, "rb") as data:
-            return not data.read(64).lstrip().startswith(b"<")
+        return not self._is_web_page()
 
     def _receive(self) -> None:
-        start, headers = self.kept(), {"Accept-Encoding": "identity"}
-        validator, _, earlier_total = (
-            self._tag.read_text("latin-1") if self._tag.exists() else ""
-        ).partition("\n")
+        start, earlier = self.kept(), self._earlier_version()
+        headers = {"Accept-Encoding": "identity"}
         if start:
             headers["Range"] = f"bytes={start}-"
-            if validator:
-                headers["If-Range"] = validator
+        if start and earlier.validator:
+            headers["If-Range"] = earlier.validator
         with self._http.open(self._file.url, headers) as response:
-            length = response.headers.get("Content-Length", "")
-            total = int(length) if length.isdecimal() else self._file.size
-            tag = response.headers.get("ETag", "")
-            tag = (
-                tag
-                if tag and not tag.startswith("W/")
-                else response.headers.get("Last-Modified", "")
-            )
             if response.status_code == 206:
-                span = re.match(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
-                changed = (tag and validator and tag != validator) or (
-                    span and earlier_total not in ("", span[2])
-                )
-                if span is None or int(span[1]) != start or changed:
-                    self._path.unlink(missing_ok=True)
-                    raise TransientError(f"{self._subject} changed during the download.", wait=0)
-                total = int(span[2])
+                total: int | None = self._resumed_total(response, start, earlier)
             elif start and "html" in response.headers.get("Content-Type", ""):
                 # Hotel networks ask for a new sign-in halfway; what we have is still good.
-                raise TransientError(
-                    f"A web page arrived in place of {self._subject}.", _SIGN_IN, retries=2
-                )
+                raise self._web_page_error()
             else:
-                start = 0
-            self._tag.write_text(f"{tag}\n{total or ''}", "latin-1", "replace")
+                length = response.headers.get("Content-Length", "")
+                start, total = 0, int(length) if length.isdecimal() else self._file.size
+            self._tag.write_text(f"{_validator(response)}\n{total or ''}", "latin-1", "replace")
             with open(self._path, "ab" if start else "wb") as output:
                 done = self._copy(response.iter_raw(), output, start, total)
         if total is not None and done < total:
-            raise TransientError(
-                f"The download of {self._subject} was cut at {done} of {total} bytes."
-            )
+            message = f"The download of {self._subject} was cut at {done} of {total} bytes."
+            raise TransientError(message)
+
+    def _earlier_version(self) -> _Version:
+        validator, _, total = read_or_empty(self._tag).decode("latin-1").partition("\n")
+        return _Version(validator.strip(), total.strip())
+
+    def _resumed_total(self, response: "httpx.Response", start: int, earlier: _Version) -> int:
+        """Returns the whole size, if this part continues the very file that we have begun."""
+        span = _CONTENT_RANGE.match(response.headers.get("Content-Range", ""))
+        validators = {earlier.validator, _validator(response)} - {""}
+        continues = span and int(span["start"]) == start and earlier.total in ("", span["total"])
+        if span is None or not continues or len(validators) > 1:
+            self._path.unlink(missing_ok=True)
+            raise TransientError(f"{self._subject} changed during the download.", wait=0)
+        return int(span["total"])
 
     def _copy(self, chunks: Iterator[bytes], output: BinaryIO, done: int, total: int | None) -> int:
         reported = 0.0

@@ -8,13 +8,15 @@ import ssl
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple, TypeVar
 from urllib.parse import urljoin
 
 import httpx
 
 from studio_installer import __version__
-from studio_installer.index.access import authorization, proxy_for
+from studio_installer.index.access import given_authorization, netrc_authorization, proxy_for
+from studio_installer.index.errors import StatusError, TransientError
 from studio_installer.index.settings import Settings
 from studio_installer.model.credentials import without_userinfo
 from studio_installer.model.errors import InputError, NetworkError
@@ -26,55 +28,41 @@ T = TypeVar("T")
 _MAX_REDIRECTS = 10
 _MAX_RETRY_AFTER = 120.0
 _MAX_PAGE_BYTES = 256 * 1024 * 1024
-_RETRY_LATER = "Check the connection and run this again; finished downloads are kept."
-
-
-class TransientError(NetworkError):
-    """Worth `retries` more tries; pip's setting applies where that is None."""
-
-    def __init__(
-        self,
-        message: str,
-        fix: str = _RETRY_LATER,
-        *,
-        retries: int | None = None,
-        wait: float | None = None,
-    ) -> None:
-        super().__init__(message, fix)
-        self.retries = retries
-        self.wait = wait
-
-
-class StatusError(NetworkError):
-    def __init__(self, url: str, status: int) -> None:
-        fixes = {
-            401: (
-                "Give credentials in the URL (https://user:token@host/...) or in ~/.netrc. "
-                "They are never saved, so every run that downloads needs them."
-            ),
-            403: "Check the credentials, and whether this network blocks that host.",
-            407: "Give the proxy's credentials: HTTPS_PROXY=http://user:password@host:port.",
-        }
-        who = "The proxy" if status == 407 else host_of(url)
-        super().__init__(
-            f"{who} answered HTTP {status} for {url}.", fixes.get(status, "Check that address.")
-        )
-        self.status = status
 
 
 class Page(NamedTuple):
+    """A whole response, with the address at which redirects ended."""
+
     url: str
     content_type: str
     body: bytes
 
 
+class Head(NamedTuple):
+    """What a server says of a file without sending it."""
+
+    size: int | None = None
+    offers_ranges: bool = False
+
+
+class _Route(NamedTuple):
+    proxy: str | None
+    verify: bool
+
+
 class Http:
+    """The run's HTTP client."""
+
     def __init__(self, run: Run, settings: Settings) -> None:
         self._run = run
         self._settings = settings
         self._client = Once(self._new_client)
+        self._proxy = Once(partial(proxy_for, settings=settings))
+        self._netrc = Once(netrc_authorization)
 
     def get(self, url: str, accept: str = "*/*") -> Page:
+        """Fetches a small document whole, with retries."""
+
         def attempt() -> Page:
             # A stale listing in a proxy would hide new releases; pip sends the same header.
             with self.open(url, {"Accept": accept, "Cache-Control": "max-age=0"}) as response:
@@ -91,8 +79,25 @@ class Http:
 
         return self.retrying(attempt)
 
+    def head(self, url: str) -> Head:
+        """Asks for a file's size. A server that refuses the question leaves it unknown."""
+
+        def attempt() -> Head:
+            with self.open(url, {"Accept-Encoding": "identity"}, "HEAD") as response:
+                length = response.headers.get("Content-Length", "")
+                offers_ranges = "bytes" in response.headers.get("Accept-Ranges", "")
+                return Head(int(length) if length.isdecimal() else None, offers_ranges)
+
+        try:
+            return self.retrying(attempt)
+        except StatusError:
+            return Head()
+
     def retrying(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
-        """A try that got further than any before it does not count against the limit."""
+        """Repeats an attempt after transient failures.
+
+        A try that got further than any before it, by `progress`, does not count against the limit.
+        """
         failures, furthest = 0, progress()
         while True:
             try:
@@ -114,18 +119,18 @@ class Http:
     def open(
         self, url: str, headers: Mapping[str, str], method: str = "GET"
     ) -> Iterator[httpx.Response]:
-        """One try. We follow redirects, so each host gets its own proxy and credentials."""
+        """Makes one try. We follow redirects, so each host gets its own proxy and credentials."""
         for _ in range(_MAX_REDIRECTS):
             self._run.check_cancelled()
-            proxy, host = proxy_for(url, self._settings), host_of(url)
-            trusted = any(
-                name in self._settings.trusted_hosts for name in (host, host.rpartition(":")[0])
-            )
-            secret = authorization(url, self._settings, self._run.environ)
-            sent = {**headers, **({"Authorization": secret} if secret else {})}
-            url = without_userinfo(url)
-            client = self._client((proxy, not trusted))
+            host = host_of(url)
+            origin = f"{url.partition(':')[0]}://{host}/"
+            proxy = None
             try:
+                proxy = self._proxy(origin)
+                secret = given_authorization(url, self._settings) or self._netrc(origin)
+                sent = {**headers, "Authorization": secret} if secret else headers
+                url = without_userinfo(url)
+                client = self._client(_Route(proxy, verify=not self._is_trusted(host)))
                 with client.stream(method, url, headers=sent) as response:
                     if not response.has_redirect_location:
                         _check_status(url, response)
@@ -139,12 +144,15 @@ class Http:
                 if type(error).__module__.startswith("socksio"):
                     raise diagnosis(httpx.ProxyError(str(error)), host, proxy, 0) from error
                 raise
-        raise NetworkError(
-            f"{host_of(url)} redirects in a loop.", "Sign in to this network, if it asks for that."
-        )
+        fix = "Sign in to this network, if it asks for that."
+        raise NetworkError(f"{host_of(url)} redirects in a loop.", fix)
 
-    def _new_client(self, key: tuple[str | None, bool]) -> httpx.Client:
-        proxy, verify = key
+    def _is_trusted(self, host: str) -> bool:
+        trusted = self._settings.trusted_hosts
+        return host in trusted or host.rpartition(":")[0] in trusted
+
+    def _new_client(self, route: _Route) -> httpx.Client:
+        proxy, verify = route
         try:
             return httpx.Client(
                 proxy=proxy,
@@ -171,7 +179,10 @@ class Http:
 
         for path in (*self._settings.certificates, certifi.where()):
             try:
-                context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path,)))
+                if os.path.isdir(path):
+                    context.load_verify_locations(capath=path)
+                else:
+                    context.load_verify_locations(cafile=path)
             except OSError as error:
                 self._run.events.warning(f"The certificate bundle {path} is not usable: {error}.")
         if client := self._settings.client_certificate:
@@ -209,6 +220,7 @@ def _retry_after(header: str) -> float | None:
 
 
 def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) -> NetworkError:
+    """Returns a failed request as an error that names its cause and the fix."""
     causes: list[BaseException] = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause)
@@ -216,8 +228,7 @@ def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) ->
         return NetworkError(
             f"The TLS certificate of {host} is not trusted: {error}.",
             "If your company inspects TLS, get its root certificate and set SSL_CERT_FILE, or "
-            "pip's "
-            "`cert`, to that file. Otherwise check this computer's clock.",
+            "pip's `cert`, to that file. Otherwise check this computer's clock.",
         )
     unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
     tls = any(isinstance(cause, ssl.SSLError) for cause in causes)
@@ -234,7 +245,7 @@ def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) ->
         )
     if unreachable:
         return TransientError(
-            f"Cannot connect to {host}{' (TLS)' * tls}: {error}.",
+            f"Cannot connect to {host}{' (TLS)' if tls else ''}: {error}.",
             retries=1 if isinstance(error, httpx.ConnectTimeout) else 2,
         )
     if isinstance(error, httpx.TimeoutException):

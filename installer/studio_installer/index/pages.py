@@ -6,34 +6,41 @@ from html.parser import HTMLParser
 from typing import Any
 from urllib.parse import urljoin
 
-from studio_installer.model.names import normalize
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import filename_of, fragment_value
 
-_SDIST = re.compile(r"(.+?)-(\d[^-]*)\.(?:tar\.gz|zip|tar\.bz2|tgz)")
 _SUPPORTED_API = "1"
 
 
 def package_file(url: str, filename: str = "", **fields: Any) -> PackageFile | None:
+    """Returns the file that a link names, or None if it is no wheel and no source archive."""
     filename = filename or filename_of(url)
-    parts = filename.split("-")
+    # The name becomes part of a path in the cache.
     if not re.fullmatch(r"[\w.+!-]+", filename):
         return None
-    if filename.endswith(".whl") and len(parts) in (5, 6):
-        name, version = parts[:2]
-    elif match := _SDIST.fullmatch(filename):
-        name, version = match.groups()
-    else:
+    try:
+        name, version = _name_and_version(filename)
+    except ValueError:
         return None
     digest = (fields.pop("sha256", None) or fragment_value(url, "sha256") or "").lower()
     sha256 = digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None
-    return PackageFile(
-        normalize(name), version, filename, url.partition("#")[0], sha256=sha256, **fields
-    )
+    address = url.partition("#")[0]
+    return PackageFile(name, str(version), filename, address, sha256=sha256, **fields)
+
+
+def _name_and_version(filename: str) -> tuple[str, Version]:
+    if filename.endswith(".whl"):
+        name, version, _, _ = parse_wheel_filename(filename)
+        return name, version
+    # Old releases were also packed in these two ways, which the standard no longer names.
+    return parse_sdist_filename(re.sub(r"\.(tar\.bz2|tgz)$", ".tar.gz", filename))
 
 
 def parse_page(body: bytes, content_type: str, url: str, source: str) -> list[PackageFile]:
-    """Raises ValueError for a page that is not of this API."""
+    """Returns the files on a project's page. Raises ValueError if it is not of this API."""
     if "json" in content_type:
         try:
             return _parse_json(json.loads(body), url, source)

@@ -1,16 +1,17 @@
 """Where packages come from and how to get there: pip's configuration, the files, and our flags."""
 
 import os
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from studio_installer.model.credentials import escape_userinfo, without_userinfo
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize
+from studio_installer.model.packages import Source
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs
-from studio_installer.model.urls import local_path
 from studio_installer.model.wording import is_true
 from studio_installer.util.files import as_url
 
@@ -18,25 +19,16 @@ DEFAULT_INDEX = "https://pypi.org/simple"
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
-class Source(NamedTuple):
-    url: str
-    """Without credentials."""
-    kind: Literal["index", "links"] = "index"
-
-    @property
-    def remote(self) -> bool:
-        return not self.url.startswith("file:")
-
-    def __str__(self) -> str:
-        return str(local_path(self.url) or self.url)
-
-
 class Settings(NamedTuple):
+    """Where to look for packages, and how to get there."""
+
     sources: tuple[Source, ...]
     torch_mirror: str | None
     """The vendors' own indexes if None; no vendor at all if "none"."""
-    index_mirrors: dict[str, str]
+    vendor_mirrors: dict[str, str]
+    sole_torch_index: Source | None
     secret_urls: tuple[str, ...]
+    """Every URL that was given with credentials."""
     constraint_files: tuple[str, ...]
     proxy: str | None
     certificates: tuple[str, ...]
@@ -44,14 +36,17 @@ class Settings(NamedTuple):
     trusted_hosts: tuple[str, ...]
     silence_seconds: float
     retries: int
-    prereleases: dict[str, str]
-    """uv's word, allow or disallow, for a package or for ":all:"."""
+    prereleases: dict[str, bool]
+    """Whether they are allowed, for a package or for ":all:"."""
     only_binary: frozenset[str]
     no_binary: frozenset[str]
 
 
 def pip_configuration() -> dict[str, str]:
-    """What `pip install` would see. The bootstrap pins pip, whose loader has no public name."""
+    """Returns the settings that `pip install` would see.
+
+    The bootstrap pins pip, whose loader has no public name.
+    """
     from pip._internal.configuration import Configuration
     from pip._internal.exceptions import ConfigurationError
 
@@ -78,60 +73,64 @@ def _locations(text: str) -> list[str]:
 def settings_for(
     request: Request, inputs: Inputs, pip: Mapping[str, str], environ: Mapping[str, str]
 ) -> Settings:
-    def from_files(option: str) -> list[str]:
-        return [value for name, value in inputs.index_options if name == f"--{option}"]
+    """Merges the flags, the requirements files' options and pip's configuration, in that order."""
+    in_files: dict[str, list[str]] = defaultdict(list)
+    for option, value in inputs.index_options:
+        in_files[option.removeprefix("--")].append(value)
 
-    def from_both(option: str) -> list[str]:
-        return from_files(option) + _locations(pip.get(option, ""))
+    def in_both(option: str) -> list[str]:
+        return in_files[option] + _locations(pip.get(option, ""))
 
     def names(option: str) -> frozenset[str]:
-        return frozenset(normalize(name) for text in from_files(option) for name in text.split(","))
+        return frozenset(normalize(name) for text in in_files[option] for name in text.split(","))
 
-    mains = [request.index_url, *from_files("index-url")[::-1], pip.get("index-url"), DEFAULT_INDEX]
-    indexes = [next(filter(None, mains)), *from_both("extra-index-url")]
-    if from_files("no-index") or (is_true(pip.get("no-index", "")) and not request.index_url):
+    mains = [request.index_url, *reversed(in_files["index-url"]), pip.get("index-url")]
+    indexes = [next(filter(None, mains), DEFAULT_INDEX), *in_both("extra-index-url")]
+    if in_files["no-index"] or (is_true(pip.get("no-index", "")) and not request.index_url):
         indexes = []
-    links = [*request.find_links, *from_both("find-links")]
-    mirror = request.torch_index_url
-    mirrors = dict(entry.split("=", 1) for entry in request.index_mirrors)
-    every_url = [*filter(None, (mirror, *mains)), *indexes, *links, *mirrors.values()]
+    links = [*request.find_links, *in_both("find-links")]
+    mirror, sole = request.torch_index_url, request.sole_torch_index
+    every_url = [mirror, sole, *mains, *indexes, *links, *request.vendor_mirrors.values()]
     every_url += [
-        requirement.url
-        for requirement in inputs.requirements
-        + inputs.no_deps
-        + inputs.overrides
-        + inputs.constraints
-        if requirement.url
+        item.url
+        for item in inputs.requirements + inputs.no_deps + inputs.overrides + inputs.constraints
     ]
-    sources = [Source(_checked(link), "links") for link in links]
-    sources += [Source(_checked(index).rstrip("/")) for index in indexes]
-    certificates = [pip.get("cert"), *(environ.get(name) for name in _CERTIFICATE_VARIABLES)]
+    certificates = filter(None, [pip.get("cert"), *map(environ.get, _CERTIFICATE_VARIABLES)])
+    prereleases = {":all:": True} if in_files["pre"] else {}
+    prereleases |= dict.fromkeys(names("all-releases") - {":none:"}, True)
+    prereleases |= dict.fromkeys(names("only-final") - {":none:"}, False)
     return Settings(
-        # Of two equal files, the one that needs no network is taken.
-        sources=tuple(sorted(dict.fromkeys(sources), key=lambda source: source.remote)),
-        torch_mirror=mirror if mirror in (None, "none") else _checked(mirror or "").rstrip("/"),
-        index_mirrors={prefix: _checked(url).rstrip("/") for prefix, url in mirrors.items()},
-        secret_urls=tuple(url for url in every_url if without_userinfo(url) != url),
+        sources=_sources(links, indexes),
+        torch_mirror=_index_url(mirror) if mirror and mirror != "none" else mirror,
+        vendor_mirrors={prefix: _index_url(url) for prefix, url in request.vendor_mirrors.items()},
+        sole_torch_index=Source(_index_url(sole)) if sole else None,
+        secret_urls=tuple(url for url in every_url if url and without_userinfo(url) != url),
         constraint_files=tuple(_locations(pip.get("constraint", ""))),
         proxy=pip.get("proxy"),
-        certificates=tuple(
-            dict.fromkeys(os.path.expanduser(path) for path in certificates if path)
-        ),
+        certificates=tuple(dict.fromkeys(map(os.path.expanduser, certificates))),
         client_certificate=pip.get("client-cert"),
-        trusted_hosts=tuple(host.lower() for host in from_both("trusted-host")),
+        trusted_hosts=tuple(host.lower() for host in in_both("trusted-host")),
         silence_seconds=max(_number(pip, "timeout", 20.0), 0.1),
         retries=int(_number(pip, "retries", 5)),
-        prereleases={
-            **({":all:": "allow"} if from_files("pre") else {}),
-            **dict.fromkeys(names("all-releases") - {":none:"}, "allow"),
-            **dict.fromkeys(names("only-final") - {":none:"}, "disallow"),
-        },
+        prereleases=prereleases,
         only_binary=names("only-binary"),
         no_binary=names("no-binary"),
     )
 
 
+def _sources(links: Iterable[str], indexes: Iterable[str]) -> tuple[Source, ...]:
+    """Local sources come first: of two equal files, the one that needs no network is taken."""
+    sources = [Source(_checked(link), "links") for link in links]
+    sources += [Source(_index_url(index)) for index in indexes]
+    return tuple(sorted(dict.fromkeys(sources), key=lambda source: source.remote))
+
+
+def _index_url(location: str) -> str:
+    return _checked(location).rstrip("/")
+
+
 def _checked(location: str) -> str:
+    """Returns a location as a URL without credentials, or raises if it is not usable."""
     url = without_userinfo(as_url(location))
     try:
         parts = urlsplit(url)

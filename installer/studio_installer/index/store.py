@@ -9,32 +9,53 @@ from studio_installer.formats.packages import read_download_note, write_download
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import DiskError
 from studio_installer.model.packages import PackageFile
-from studio_installer.util.files import list_folder, write_whole
+from studio_installer.util.files import list_folder, read_or_empty, write_whole
 from studio_installer.util.hashes import sha256_of, sha256_of_text
 
 _WORTH_A_NOTE = 1 << 20
 
 
 class Store:
+    """The downloads in a cache folder."""
+
     def __init__(self, cache: Path) -> None:
         self._cache = cache
 
     def path(self, sha256: str, filename: str) -> Path:
+        """Returns where a whole download is kept."""
         # Short, for Windows' limit on paths. Every use checks the whole hash.
         return self._cache / "wheels" / sha256[:20] / filename
 
     def partial(self, file: PackageFile) -> Path:
+        """Returns where an unfinished download is kept."""
         return (
             self._cache
             / "partial"
             / (file.sha256 or sha256_of_text(without_credentials(file.url)))[:20]
         )
 
-    def metadata(self, file: PackageFile) -> Path | None:
-        return self._cache / "metadata" / file.sha256[:20] if file.sha256 else None
+    def load_metadata(self, file: PackageFile) -> bytes | None:
+        """Returns a wheel's METADATA if it was saved, and is undamaged."""
+        if file.sha256 is None:
+            return None
+        digest, _, data = read_or_empty(self._metadata_path(file.sha256)).partition(b"\n")
+        return data if digest == sha256_of_text(data).encode() else None
+
+    def save_metadata(self, file: PackageFile, data: bytes) -> None:
+        """Saves a wheel's METADATA, if the wheel has a hash to be found by."""
+        if file.sha256 is not None:
+            write_whole(
+                self._metadata_path(file.sha256), sha256_of_text(data).encode() + b"\n" + data
+            )
+
+    def _metadata_path(self, sha256: str) -> Path:
+        return self._cache / "metadata" / sha256[:20]
 
     def hash_of(self, path: Path) -> str:
-        """Read again unless the file is untouched. On Windows ctime is no witness of that."""
+        """Returns a file's hash, from a note if the file is untouched since that was written.
+
+        On Windows ctime does not show that, so there it is always read again.
+        """
         status = path.stat()
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         note = self._cache / "hashes" / sha256_of_text(str(path))[:20]
@@ -54,7 +75,7 @@ class Store:
         write_whole(note, write_download_note(file))
 
     def files_from(self, source: str) -> list[PackageFile]:
-        """What this source amounts to without a network."""
+        """Returns the downloads from one source, which is what it offers without a network."""
         folder, files = self._notes(source), []
         for name in list_folder(folder):
             with contextlib.suppress(OSError, ValueError):
@@ -64,6 +85,7 @@ class Store:
         return files
 
     def holds(self, file: PackageFile) -> bool:
+        """Whether the file has been downloaded."""
         return file.sha256 is not None and self.path(file.sha256, file.filename).is_file()
 
     def _notes(self, source: str) -> Path:

@@ -14,10 +14,11 @@ _READ_AHEAD = 1 << 16
 
 
 class RangesIgnoredError(Exception):
-    pass
+    """The server sent something other than the range that was asked for."""
 
 
-def from_wheel(wheel: Path | IO[bytes]) -> bytes:
+def metadata_of_wheel(wheel: Path | IO[bytes]) -> bytes:
+    """Returns a wheel's METADATA. Raises BadZipFile if it has none."""
     with zipfile.ZipFile(wheel) as archive:
         names = [
             name
@@ -29,9 +30,10 @@ def from_wheel(wheel: Path | IO[bytes]) -> bytes:
         return archive.read(names[0])
 
 
-def from_local_wheel(path: Path) -> bytes:
+def metadata_of_local_wheel(path: Path) -> bytes:
+    """Returns the METADATA of a wheel on disk, or an error that names the file."""
     try:
-        return from_wheel(path)
+        return metadata_of_wheel(path)
     except zipfile.BadZipFile as error:
         raise InputError(
             f"{path} is not a whole wheel: {error}.", "Copy or download it again."
@@ -50,7 +52,8 @@ class RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        bases = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = max(0, offset + bases[whence])
         return self._position
 
     def read(self, size: int = -1) -> bytes:

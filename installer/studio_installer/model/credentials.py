@@ -6,9 +6,14 @@ from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
-# The second form is a password with a slash or a space in it, told from a port by what follows.
 _USERINFO = re.compile(
-    r"(?<=://)(?!git@)(?:[^/\s]*@|[^/\s:@\[]+:(?!\d+(?:\W|$)|[\s/])[^@\n]{1,200}@(?:[^/\s@]*@)*)"
+    r"""(?<=://)
+    (?! git@ | (?<=ssh://) [^/\s:@]+ @ )  # the account of an ssh login is no secret
+    (?: [^/\s]* @
+      # A password with a slash or a space in it, told from a port by what follows the colon.
+      | [^/\s:@\[]+ : (?! \d+ (?:\W|$) | [\s/] ) [^@\n]{1,200} @ (?: [^/\s@]* @ )*
+    )""",
+    re.VERBOSE,
 )
 _SECRET_PARAMETER = re.compile(
     r"(?i)([?&][\w.-]*(?:token|key|sig|secret|pass|auth|credential)[\w.-]*)=[^&#\s'\"]*"
@@ -16,25 +21,26 @@ _SECRET_PARAMETER = re.compile(
 
 
 def redact(text: str) -> str:
-    """For people: shows that there were credentials."""
+    """Replaces credentials by stars, for people to read."""
     if "://" not in text:
         return text
     return _SECRET_PARAMETER.sub(r"\1=****", _USERINFO.sub("****@", text))
 
 
 def escape_userinfo(text: str) -> str:
-    """People paste tokens into URLs as they are."""
+    """Percent-encodes the credentials in URLs, which people paste as they are."""
     return _USERINFO.sub(
         lambda match: re.sub(r"[/ ?#\[\]]", lambda c: f"%{ord(c[0]):02X}", match[0]), text
     )
 
 
 def without_userinfo(text: str) -> str:
+    """Removes `user:password@` from URLs."""
     return _USERINFO.sub("", text)
 
 
 def without_credentials(text: str) -> str:
-    """For files: URLs stay usable once credentials are supplied again."""
+    """Removes credentials for saving, so that a URL works once they are given again."""
     if "://" not in text:
         return text
     return _SECRET_PARAMETER.sub(r"\1=", without_userinfo(text))

@@ -43,6 +43,26 @@ class ConflictError(InstallError):
     code = "conflict"
 
 
+class UnresolvableError(ConflictError):
+    """A resolution or a build failed, and it is known over which packages."""
+
+    def __init__(
+        self,
+        message: str,
+        fix: str,
+        *,
+        packages: frozenset[str],
+        detail: str,
+        torch_ranges: tuple[str, ...] = (),
+    ) -> None:
+        super().__init__(message, fix)
+        self.packages = packages
+        self.detail = detail
+        """The resolver's own account."""
+        self.torch_ranges = torch_ranges
+        """What the packages in the conflict ask of torch."""
+
+
 class NetworkError(InstallError):
     exit = 5
     code = "network"

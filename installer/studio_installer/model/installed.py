@@ -6,10 +6,29 @@ from typing import Any, NamedTuple
 from studio_installer.model.host import Interpreter
 
 FileRecord = Sequence[Any]
-"""Size, modification time, hash and mode. A RECORD knows no time or mode; None is unknown."""
+"""What is known of a file, at the positions below. None is unknown: a RECORD has no time or mode.
+
+A plain tuple or list, because a healthy rerun loads 26,000 of them.
+"""
+SIZE, MTIME, HASH, MODE = range(4)
 
 
-UNKNOWN_FILE: FileRecord = (None, None, None, None)
+def file_record(
+    size: int | None = None,
+    mtime_ns: int | None = None,
+    digest: str | None = None,
+    mode: int | None = None,
+) -> FileRecord:
+    """Returns a file's record. `digest` is its SHA-256 as a RECORD spells it."""
+    return size, mtime_ns, digest, mode
+
+
+def content_only(record: FileRecord) -> FileRecord:
+    """Returns a record without time and mode, to compare with another copy of the file."""
+    return file_record(size=record[SIZE], digest=record[HASH])
+
+
+UNKNOWN_FILE = file_record()
 
 
 class Dist(NamedTuple):

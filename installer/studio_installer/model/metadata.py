@@ -1,42 +1,46 @@
 """Reads a package's METADATA."""
 
+import contextlib
 import re
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from studio_installer.model.host import Host
 from studio_installer.model.markers import marker_environment
-from studio_installer.model.names import requirement_name
+from studio_installer.model.names import normalize
+from studio_installer.model.requirements import Requirement
 
 if TYPE_CHECKING:
-    from packaging.requirements import Requirement as ParsedRequirement
+    from packaging.metadata import RawMetadata
 
 
-def header_values(metadata: bytes, field: str) -> list[str]:
-    head = re.split(rb"\r?\n\r?\n", metadata, maxsplit=1)[0].decode("utf-8", "replace")
-    return [value.strip() for value in re.findall(rf"(?mi)^{field}:(.*)$", head)]
+def requires_dist(metadata: bytes) -> list[str]:
+    """Returns the Requires-Dist lines."""
+    return _header(metadata).get("requires_dist", [])
 
 
-def requirement_names(metadata: bytes) -> tuple[str, ...]:
-    return tuple(
-        sorted(
-            {
-                requirement_name(line)
-                for line in header_values(metadata, "Requires-Dist")
-                if "extra" not in line.partition(";")[2]
-            }
-        )
-    )
+def has_name(metadata: bytes) -> bool:
+    """Whether this is METADATA at all, and not a web page or a damaged file."""
+    return "name" in _header(metadata)
 
 
-def active_requirements(metadata: bytes, host: Host) -> "Iterator[ParsedRequirement]":
+def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement, ...]:
+    """Returns what a package requires on a host, without extras and unreadable lines."""
     from packaging.requirements import Requirement as ParsedRequirement
 
     environment = marker_environment(host)
-    for line in header_values(metadata, "Requires-Dist"):
-        try:
+    found = []
+    for line in requires_dist(metadata):
+        with contextlib.suppress(ValueError, KeyError):
             parsed = ParsedRequirement(line)
             if parsed.marker is None or parsed.marker.evaluate(environment):
-                yield parsed
-        except (ValueError, KeyError):
-            continue
+                found.append(Requirement(normalize(parsed.name), name, str(parsed.specifier)))
+    return tuple(found)
+
+
+def _header(metadata: bytes) -> "RawMetadata":
+    from packaging.metadata import parse_email
+
+    # The description that follows can be far longer.
+    head, *_ = re.split(rb"\r?\n\r?\n", metadata, maxsplit=1)
+    fields, _ = parse_email(head.decode("utf-8", "replace"))
+    return fields

@@ -1,9 +1,33 @@
-"""The files that sources offer, and the packages of a lock."""
+"""Package sources, the files that they offer, and the packages of a lock."""
 
 from typing import Literal, NamedTuple
 
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.urls import local_path
+
+INSTALLED = "installed"
+"""The source of a metadata-only wheel that stands for a package in the venv."""
+
+
+class Source(NamedTuple):
+    """An index, or a folder or page of links."""
+
+    url: str
+    """Without credentials."""
+    kind: Literal["index", "links"] = "index"
+
+    @property
+    def remote(self) -> bool:
+        """Whether asking it takes a network."""
+        return not self.url.startswith("file:")
+
+    def __str__(self) -> str:
+        return str(local_path(self.url) or self.url)
+
 
 class PackageFile(NamedTuple):
+    """A wheel or a source archive, as a source lists it."""
+
     name: str
     version: str
     filename: str
@@ -14,40 +38,76 @@ class PackageFile(NamedTuple):
     requires_python: str | None = None
     yanked: bool = False
     has_metadata: bool = False
+    """The index serves its METADATA as a file of its own."""
 
     @property
     def is_wheel(self) -> bool:
+        """Whether it installs without a build."""
         return self.filename.endswith(".whl")
 
 
 class LockedPackage(NamedTuple):
+    """A package at the version, and from the place, that a resolution chose."""
+
     name: str
     version: str
+    """Empty for a source tree that has not been built yet."""
     kind: Literal["wheel", "sdist", "archive", "vcs", "directory", "adopted"]
-    """`adopted` was in the venv already, and no source offers it."""
+    """`archive` was named by URL. `adopted` was in the venv already, and no source offers it."""
     url: str = ""
+    # Of a file:
     filename: str = ""
     sha256: str | None = None
     size: int | None = None
     source: str = ""
+    # Of a source tree:
     commit: str | None = None
     subdirectory: str | None = None
     editable: bool = False
     stamp: str = ""
+    # Why it is here:
     needed_by: tuple[str, ...] = ()
     asked_as: str | None = None
-    """The key of the need that named it by URL."""
+    """The key of the requirement that named it by URL."""
 
     @property
     def is_wheel(self) -> bool:
+        """Whether it installs without a build."""
         return self.filename.endswith(".whl")
 
     @property
+    def is_listed(self) -> bool:
+        """Whether it was found by name, in an index or a folder of links."""
+        return self.kind in ("wheel", "sdist")
+
+    @property
+    def is_source_tree(self) -> bool:
+        """Whether it is built from a repository or a folder."""
+        return self.kind in ("vcs", "directory")
+
+    @property
     def tree(self) -> tuple[object, ...]:
-        """What identifies a source tree."""
+        """What tells one source tree from another."""
         return self.url, self.commit, self.subdirectory, self.editable, self.stamp
 
     def as_file(self) -> PackageFile:
+        """Returns its file, as a source would list it."""
         return PackageFile(
             self.name, self.version, self.filename, self.url, self.source, self.sha256, self.size
         )
+
+
+def locked_file(file: PackageFile) -> LockedPackage:
+    """Returns a listed file as an entry of a lock, which holds no credentials."""
+    if file.source == INSTALLED:
+        return LockedPackage(file.name, file.version, "adopted")
+    return LockedPackage(
+        name=file.name,
+        version=file.version,
+        kind="wheel" if file.is_wheel else "sdist",
+        url=without_credentials(file.url),
+        filename=file.filename,
+        sha256=file.sha256,
+        size=file.size,
+        source=without_credentials(file.source),
+    )

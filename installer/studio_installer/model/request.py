@@ -28,8 +28,10 @@ class Request(NamedTuple):
     index_url: str | None = None
     torch_index_url: str | None = None
     profile: str | None = None
-    index_mirrors: tuple[str, ...] = ()
-    """From a profile: PREFIX=URL for the vendor indexes below PREFIX, or *=URL for one index."""
+    vendor_mirrors: dict[str, str] = {}
+    """From a profile: mirrors of single vendor indexes, by the start of their `index_path`."""
+    sole_torch_index: str | None = None
+    """From a profile: the one index that torch may come from."""
 
     @property
     def group_names(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from studio_installer.model.installed import Dist
+from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
 from studio_installer.model.versions import local_label
@@ -26,7 +27,6 @@ def declared(version_file: str, metadata_version: str, tables: Tables) -> tuple[
 
 
 def installed_build(situation: Situation, dist: Dist) -> Build:
-    from studio_installer.model.metadata import requirement_names
 
     assert situation.venv is not None and situation.selection is not None
     root, tables, host = situation.venv.root, situation.tables, situation.host
@@ -54,7 +54,9 @@ def installed_build(situation: Situation, dist: Dist) -> Build:
         extras=tuple(extra for extra in extras if extra in installed),
         on_default_index=default is not None and default.name == name,
         provenance="adopted",
-        requires=requirement_names(read_metadata(root, dist)),
+        requires=tuple(
+            sorted(d.name for d in dependencies_of("torch", read_metadata(root, dist), host))
+        ),
     )
 
 

@@ -13,13 +13,15 @@ from studio_installer.pipeline.findings import users_own
 from studio_installer.pipeline.plan import Changes, Plan, changes_for
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.situation import Situation
+from studio_installer.pipeline.unpack import Unpacked, UnpackJob, fetch_and_unpack
+from studio_installer.uv.unpacking import Unpacker
+from studio_installer.uv.venvs import create_venv
 from studio_installer.venv import generations, runtime_package, scaffold
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.swap import publish
 
 if TYPE_CHECKING:
     from studio_installer.index.catalog import Catalog
-    from studio_installer.pipeline.staging import Staged
 
 
 def pending_changes(
@@ -93,7 +95,7 @@ class Workbench:
             tx.set_aside([path for path in edited if path.endswith(("/activate", "/activate.bat"))])
             edited = []
         old = tx.displace(generated + scripts)
-        scaffold.create(venv, now.python, now.run, system_packages=system_packages)
+        create_venv(venv.root, now.python, now.run, system_packages=system_packages)
         tx.claim(path for part in scaffold.scaffold_files(venv) for path in part)
         tx.displace(edited)
         tx.move([(f"{old}/{path}", path) for path in edited])
@@ -145,18 +147,17 @@ class Workbench:
         self.last = plan._replace(packages=packages)
         return self.last
 
-    def _stage(self, plan: Plan, changes: Changes, folder: str) -> "Staged":
-        from studio_installer.index.catalog import Catalog, Limits
-        from studio_installer.pipeline import staging
+    def _stage(self, plan: Plan, changes: Changes, folder: str) -> Unpacked:
+        from studio_installer.index.catalog import Catalog, CatalogLimits
 
         now = self._now
         if not changes.install and not changes.repair:
-            return staging.Staged({}, {}, {})
+            return Unpacked({}, {}, {})
         catalog = Catalog(
             self._planner.sources,
             now.tables,
             self._planner.offer_of(plan.build),
-            limits=Limits(frozenset(changes.names)),
+            limits=CatalogLimits(frozenset(changes.names)),
         )
         locked = {package.name: package for package in plan.packages}
         wanted = [
@@ -174,7 +175,10 @@ class Workbench:
             )
             if package
         ]
-        job = staging.Job(
+        job = UnpackJob(
+            self.tx.venv.root / folder,
+            now.site,
+            now.python,
             packages,
             plan.wanted.direct + plan.wanted.constraints,
             changes.repair,
@@ -183,9 +187,16 @@ class Workbench:
         # uv cannot read past a start-up hook that prints.
         hooks = now.scaffold.noisy_hooks
         shelf = self.tx.displace(hooks)
-        staged = staging.stage(
-            job, self.tx.venv, self.tx.venv.root / folder, now.python, catalog, now.tables
+        unpacker = Unpacker(
+            job.folder,
+            now.site,
+            self.tx.venv.python,
+            catalog,
+            now.tables,
+            now.run,
+            rebuild_projects=now.run.options.upgrade,
         )
+        staged = fetch_and_unpack(job, unpacker, catalog, now.run)
         self.tx.move(
             [
                 (f"{shelf}/{path}", path)
@@ -199,7 +210,7 @@ class Workbench:
         self, package: LockedPackage, catalog: "Catalog", *, required: bool
     ) -> LockedPackage | None:
         """A package that we did not install can still be mended, if a source has that version."""
-        from studio_installer.uv.resolver import locked_file
+        from studio_installer.model.packages import locked_file
 
         if package.kind != "adopted":
             return package
@@ -216,14 +227,14 @@ class Workbench:
             file = None
         if file is not None and (
             required
-            or (file.is_wheel and (not catalog.sources.offline or catalog.sources.is_here(file)))
+            or (file.is_wheel and (not catalog.index.offline or catalog.index.is_here(file)))
         ):
             return locked_file(file)
         only_launchers = set(self.inventory.damaged.get(package.name, {}).values()) <= {
             "stale-launcher"
         }
         if required and not (dist and dist.version == package.version and only_launchers):
-            error: InstallError | None = next(iter(catalog.sources.down.values()), None)
+            error: InstallError | None = next(iter(catalog.index.outages.values()), None)
             raise error or ConflictError(
                 f"{package.name} {package.version} must be installed again, and no source offers "
                 "it.",
@@ -233,7 +244,7 @@ class Workbench:
         self.unrepaired.add(package.name)
         return None
 
-    def _publish(self, changes: Changes, staged: "Staged", folder: str) -> None:
+    def _publish(self, changes: Changes, staged: Unpacked, folder: str) -> None:
         dists, now = dict(self.inventory.dists), self._now
         # Without a list of its files, a package can only be replaced whole.
         whole = [

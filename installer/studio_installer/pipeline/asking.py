@@ -21,7 +21,7 @@ from studio_installer.policy.wanted import without_vendor_pins
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.locations import bundle_folder
 from studio_installer.util.run import Run
-from studio_installer.venv.distributions import is_metadata_folder, name_and_version
+from studio_installer.venv.distributions import is_metadata_folder, project_of
 from studio_installer.venv.target import Venv, running_venv
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def _triggered_profile(run: Run, venv: Venv | None) -> str | None:
     if venv is None or not same_folder(venv.root, running_venv()):
         return None
     names = list_folder(venv.root / site_packages(interpreter.running().short))
-    installed = {name_and_version(name)[0] for name in names if is_metadata_folder(name)}
+    installed = {project_of(name) for name in names if is_metadata_folder(name)}
     return profiles.triggered(run.environ, venv.root, installed)
 
 

@@ -4,14 +4,13 @@ import re
 import zipfile
 from collections.abc import Mapping
 
-from studio_installer.index.store import Store
+from studio_installer.index import Index
 from studio_installer.model.installed import Dist, Inventory
-from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.packages import INSTALLED, LockedPackage, PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
 from studio_installer.model.versions import local_label
 from studio_installer.pipeline.situation import Situation
-from studio_installer.uv.resolver import INSTALLED
 from studio_installer.venv import runtime_package
 from studio_installer.venv.distributions import read_metadata
 
@@ -21,10 +20,10 @@ def at_hand(
     inventory: Inventory,
     known: Mapping[str, LockedPackage],
     build: Build | None,
-    store: Store,
+    index: Index,
 ) -> list[PackageFile]:
     listed = (package.as_file() for package in known.values() if package.kind in ("wheel", "sdist"))
-    files = {file.name: file for file in listed if store.holds(file)}
+    files = {file.name: file for file in listed if index.stored_path(file)}
     for name, dist in inventory.dists.items():
         drifted = name in files and files[name].version != dist.version
         damage = set(inventory.damaged.get(name, {}).values()) - {"stale-launcher"}

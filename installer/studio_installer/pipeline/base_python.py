@@ -2,10 +2,11 @@
 
 import os
 
-from studio_installer.host import interpreter, pythons
+from studio_installer.host import interpreter
 from studio_installer.model.errors import InputError, NoTorchError
 from studio_installer.model.host import Interpreter
 from studio_installer.model.state import State
+from studio_installer.pipeline import pythons
 from studio_installer.pipeline.asking import Asked
 from studio_installer.util.run import Run
 from studio_installer.venv import scaffold

@@ -79,7 +79,7 @@ def _strays(
             else "unmet-dependency"
         )
         yield (
-            Problem(kind, name, f"it needs {parsed}, and {have}"),
+            Problem(kind, name, f"it needs {parsed.line}, and {have}"),
             None if needed in dists or needed == "torch" else need,
         )
 

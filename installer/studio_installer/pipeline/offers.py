@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from studio_installer.index.settings import Source
-from studio_installer.index.sources import Sources
+from studio_installer.index import Index
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import InstallError, NetworkError, NoTorchError
-from studio_installer.model.packages import PackageFile
+from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection, TorchCandidate
 from studio_installer.model.versions import local_label, release_numbers
@@ -21,7 +20,7 @@ def _as_configured(offers: list[TorchCandidate]) -> list[TorchCandidate]:
 class TorchOffers:
     def __init__(
         self,
-        sources: Sources,
+        sources: Index,
         selection: Selection,
         tables: Tables,
         only: PackageFile | None = None,
@@ -36,11 +35,11 @@ class TorchOffers:
         if self._only:
             yield from _as_configured(self._judged([self._only], unlabelled=True))
             return
-        if "*" in self._sources.settings.index_mirrors:
-            yield from self._judged(self._list(self._sources.mirrored("*")), unlabelled=True)
+        if sole := self._sources.settings.sole_torch_index:
+            yield from self._judged(self._list(sole), unlabelled=True)
             return
-        configured = self._sources.settings.sources
-        listed = in_parallel(self._list, configured, self._sources.run.cancel)
+        configured = self._sources.sources
+        listed = in_parallel(self._list, configured, None)
         files = [file for part in listed for file in part]
         own = _as_configured(self._judged([file for file in files if local_label(file.version)]))
         yield from own
@@ -69,7 +68,7 @@ class TorchOffers:
             if build.index_path:
                 expected.setdefault(build.index_path, build)
         expected = {
-            i: build for i, build in expected.items() if self._sources.mirrored(i)
+            i: build for i, build in expected.items() if self._sources.profile_mirror(i)
         } or expected
         waiting: list[TorchCandidate] = []
         for index, best in expected.items():
@@ -83,7 +82,7 @@ class TorchOffers:
             waiting = self._ranked(
                 [*waiting, *(o._replace(build=o.build._replace(index_path=index)) for o in offers)]
             )
-            if source in self._sources.down:
+            if source in self._sources.outages:
                 # Going on would settle for an older torch because a server had a bad minute.
                 break
         yield from waiting
@@ -93,7 +92,9 @@ class TorchOffers:
         usual = not any(build.index_path for build in self._selection.builds)
         warning = None
         if not usual:
-            down = [self._sources.down[s].message for s in self._asked if s in self._sources.down]
+            down = [
+                self._sources.outages[s].message for s in self._asked if s in self._sources.outages
+            ]
             why = down[-1] if down else "No vendor index offers a build."
             warning = f"{why} The package index's own torch stands in"
         return [
@@ -160,7 +161,7 @@ class TorchOffers:
         """Why there was no offer."""
         sources, title = self._sources, self._tables.backend_named(self._selection.backend).title
         errors = [
-            sources.down.get(source) or sources.refused.get((source, "torch"))
+            sources.outages.get(source) or sources.refusal(source, "torch")
             for source in self._asked
         ]
         if any(errors):

@@ -4,8 +4,14 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from studio_installer.model.errors import ConflictError, InstallError, NeedsPythonError
+from studio_installer.model.errors import (
+    ConflictError,
+    InstallError,
+    NeedsPythonError,
+    UnresolvableError,
+)
 from studio_installer.model.installed import Inventory
+from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.requirements import Requirement, Wanted
 from studio_installer.model.torch import Build, Selection
 from studio_installer.model.versions import local_label, release_in, version_order
@@ -18,7 +24,7 @@ from studio_installer.policy.selection import confirm, select
 from studio_installer.policy.wanted import want
 
 if TYPE_CHECKING:
-    from studio_installer.index.sources import Sources
+    from studio_installer.index import Index
     from studio_installer.model.torch import TorchCandidate
 
 
@@ -30,7 +36,7 @@ class Planner:
         self._offers: dict[str, TorchCandidate] = {}
 
     @cached_property
-    def sources(self) -> "Sources":
+    def sources(self) -> "Index":
         from studio_installer.pipeline.sourcing import open_sources
 
         now = self.situation
@@ -47,7 +53,7 @@ class Planner:
     def pip_constraints(self) -> tuple[Requirement, ...]:
         from studio_installer.pipeline.sourcing import pip_constraints
 
-        return pip_constraints(self.sources, self.situation.tables)
+        return pip_constraints(self.sources, self.situation.tables, self.situation.run)
 
     @cached_property
     def standing(self) -> tuple[Build, dict[str, Any]] | None:
@@ -254,7 +260,6 @@ class Planner:
         self, offers: Iterator["TorchCandidate"], inventory: Inventory, last: Plan | None
     ) -> Plan:
         """If the stack caps torch, the best build under the cap."""
-        from studio_installer.pipeline.resolving import torch_ranges_in
 
         conflict: InstallError | None = None
         ranges: list[str] = []
@@ -271,7 +276,10 @@ class Planner:
             try:
                 plan = self._resolved(offer, observed, inventory, last)
             except ConflictError as error:
-                conflict, ranges = conflict or error, torch_ranges_in(error)
+                conflict, ranges = (
+                    conflict or error,
+                    list(error.torch_ranges if isinstance(error, UnresolvableError) else ()),
+                )
                 if not ranges:
                     raise conflict from None
                 self.report.log(
@@ -292,14 +300,20 @@ class Planner:
         last: Plan | None,
         broken: Mapping[str, str] | None = None,
     ) -> Plan:
-        from studio_installer.model.metadata import requirement_names
         from studio_installer.pipeline.resolving import Resolving
 
         self.report.stage("resolve")
         if offer and offer.file and offer.build.requires is None:
             offer = offer._replace(
                 build=offer.build._replace(
-                    requires=requirement_names(self.sources.metadata(offer.file))
+                    requires=tuple(
+                        sorted(
+                            d.name
+                            for d in dependencies_of(
+                                "torch", self.sources.metadata(offer.file), self.situation.host
+                            )
+                        )
+                    )
                 )
             )
         wanted = self.wanted(offer and offer.build, observed)
@@ -314,9 +328,9 @@ class Planner:
             self.report.decision("rejected", line)
         refusal = selection.refusal
         if isinstance(refusal, NeedsPythonError) and not self.situation.run.options.host:
-            from studio_installer.host.pythons import uv_command
+            from studio_installer.uv.venvs import uv_for_shell
 
-            refusal.fix = refusal.fix.replace("`uv ", f"`{uv_command()} ")
+            refusal.fix = refusal.fix.replace("`uv ", f"`{uv_for_shell()} ")
             if self.situation.scaffold.python:
                 refusal.fix += " A venv keeps its Python, so name a new --venv too."
         raise refusal

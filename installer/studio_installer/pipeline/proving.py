@@ -1,6 +1,6 @@
 """Publishes a plan and verifies it, and answers each failure with the one remedy that fits."""
 
-from studio_installer.model.errors import ConflictError, InputError, NetworkError
+from studio_installer.model.errors import ConflictError, InputError, NetworkError, UnresolvableError
 from studio_installer.model.installed import Manifest, Problem
 from studio_installer.model.torch import Build
 from studio_installer.pipeline import verification
@@ -9,7 +9,6 @@ from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.planner import Planner
 from studio_installer.pipeline.verification import Report
 from studio_installer.probe.runner import StepFailure
-from studio_installer.uv.failures import UnresolvableError, names_in
 from studio_installer.venv import bytecode, scaffold
 from studio_installer.venv.audit import audit
 
@@ -70,9 +69,7 @@ class Proof:
         except UnresolvableError as error:
             optional = {need.key for need in plan.wanted.direct if need.optional}
             unbuilt = [
-                p
-                for p in plan.packages
-                if p.asked_as in optional and p.name in names_in(error.text)
+                p for p in plan.packages if p.asked_as in optional and p.name in error.packages
             ]
             if not unbuilt:
                 raise
@@ -157,7 +154,6 @@ class Proof:
             named = [
                 failure.step.package,
                 *verification.packages_in(failure, self._bench.inventory.dists),
-                *names_in(failure.error),
             ]
             for name in (
                 optional.intersection(named)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from studio_installer.index.catalog import Catalog, Limits
-from studio_installer.index.sources import Sources
-from studio_installer.model.errors import ConflictError, NetworkError
+from studio_installer.index import Index
+from studio_installer.index.catalog import Catalog, CatalogLimits
+from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
 from studio_installer.model.installed import Inventory
-from studio_installer.model.metadata import active_requirements
+from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.requirements import Requirement, Wanted
@@ -20,19 +20,7 @@ from studio_installer.pipeline.at_hand import at_hand
 from studio_installer.pipeline.plan import Plan
 from studio_installer.pipeline.situation import Situation
 from studio_installer.util.tasks import in_parallel
-from studio_installer.uv.failures import UnresolvableError, names_in
 from studio_installer.uv.resolver import Resolver
-
-_TORCH_RANGE = r"torch(?:\[[^\]]*\])?(?:\{[^}]*\})?((?:[<>=!~]=?[\w.*+]*[\w*],?)+)"
-
-
-def torch_ranges_in(error: ConflictError) -> list[str]:
-    """What the packages in a conflict ask of torch."""
-    text = error.text if isinstance(error, UnresolvableError) else ""
-    # uv writes "a depends on b and torch<2.13", or lists several ranges, one to a line.
-    ranges = re.findall(rf"depends? on (?:[^.]*? and )?{_TORCH_RANGE}", text)
-    alternatives = re.findall(rf"(?m)^\s+{_TORCH_RANGE}$", text)
-    return [text.rstrip(",") for text in ranges + alternatives]
 
 
 def _unreachable(need: Requirement, resolver: Resolver) -> str | None:
@@ -50,7 +38,7 @@ class Resolving:
     def __init__(
         self,
         situation: Situation,
-        sources: Sources,
+        sources: Index,
         pip_constraints: tuple[Requirement, ...],
         offer: TorchCandidate | None,
         inventory: Inventory,
@@ -105,11 +93,17 @@ class Resolving:
         asked, lost = self._without_lost_files(asked)
         catalog = self._catalog(asked, unwanted)
         resolver = Resolver(
-            catalog, now.tables, now.python.base, foreign=now.run.options.host is not None
+            catalog, now.tables, now.python.base, now.run, foreign=now.run.options.host is not None
         )
         given_up |= self._without_a_source(asked.without(given_up), catalog, resolver)
         packages = self._resolve(asked, given_up, catalog, resolver)
         self._report_outages()
+        for package in packages:
+            file = catalog.find(package.name, package.version) if package.is_listed else None
+            if file and file.yanked:
+                now.run.events.warning(
+                    f"{file.name}=={file.version} was withdrawn (yanked) by its publisher."
+                )
         unwanted |= given_up.keys() & now.tables.companions
         unwanted -= {package.name for package in packages if package.name not in broken}
         settled = in_parallel(self._settled, packages, now.run.cancel)
@@ -156,7 +150,7 @@ class Resolving:
 
     def _catalog(self, asked: Wanted, unwanted: set[str]) -> Catalog:
         required = {need.name for need in asked.direct if not need.optional}
-        limits = Limits(
+        limits = CatalogLimits(
             requested=frozenset(need.name for need in asked.direct),
             # An extra is not worth hours of compiling, least of all without a compiler.
             wheels_only=frozenset(need.name for need in asked.direct if need.optional) - required,
@@ -166,7 +160,7 @@ class Resolving:
             hashes={need.name: need.hashes for need in asked.direct if need.hashes},
         )
         now, build = self._now, self._offer and self._offer.build
-        files = at_hand(now, self._inventory, self._known, build, self._sources.store)
+        files = at_hand(now, self._inventory, self._known, build, self._sources)
         trusted = [file for file in files if file.name not in unwanted]
         return Catalog(self._sources, now.tables, self._offer, trusted, limits)
 
@@ -184,13 +178,13 @@ class Resolving:
 
     def _absent(self, need: Requirement, catalog: Catalog) -> str | None:
         """Why an optional package cannot be had. A source's outage is no such reason."""
-        host, down = self._now.host, self._sources.down
+        host, down = self._now.host, self._sources.outages
         if catalog.files(need.name) or not need.optional:
             return None
         if self._offer and need.name in self._now.tables.companions:
             outages = [down[s].message for s in catalog.missing.get(need.name, ()) if s in down]
             return " ".join([f"No source has one for torch {self._offer.build.version}.", *outages])
-        if down.keys() & set(self._sources.settings.sources):
+        if down.keys() & set(self._sources.sources):
             return None
         return f"No source has a wheel of it for Python {host.python_release} on {host.platform}."
 
@@ -211,9 +205,11 @@ class Resolving:
         while True:
             current = asked.without(given_up)
             try:
-                packages = resolver.resolve(self._with_devices(current), preferred)
+                packages = resolver.resolve(
+                    self._with_devices(current), [skip.name for skip in current.skips], preferred
+                )
             except UnresolvableError as error:
-                named = names_in(error.text)
+                named = error.packages
                 optional = [
                     n
                     for n in (*current.direct, *current.constraints, *current.overrides)
@@ -221,9 +217,7 @@ class Resolving:
                 ]
                 if not optional:
                     raise
-                given_up[optional[0].key] = " ".join(
-                    error.message.rpartition("In detail:")[2].split()
-                )[:400]
+                given_up[optional[0].key] = " ".join(error.detail.split())[:400]
                 continue
             swapped = [
                 need
@@ -254,17 +248,18 @@ class Resolving:
             )
             metadata = self._sources.metadata(file) if file else b""
             return any(
-                normalize(r.name) == name for r in active_requirements(metadata, self._now.host)
+                normalize(r.name) == name
+                for r in dependencies_of(package.name, metadata, self._now.host)
             )
 
         return any(in_parallel(needs_it, packages, self._now.run.cancel))
 
     def _report_outages(self) -> None:
-        configured = self._sources.settings.sources
+        configured = self._sources.sources
         remote = [source for source in configured if source.remote]
-        if self._upgrade and remote and all(source in self._sources.down for source in remote):
-            raise self._sources.down[remote[0]]
-        for source, error in self._sources.down.items():
+        if self._upgrade and remote and all(source in self._sources.outages for source in remote):
+            raise self._sources.outages[remote[0]]
+        for source, error in self._sources.outages.items():
             if source in configured or self._upgrade:
                 self._now.run.events.warning(f"{error.message} Going on without {source}.")
 

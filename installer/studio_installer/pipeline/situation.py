@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from studio_installer.host import interpreter, pythons
+from studio_installer.host import interpreter
 from studio_installer.host.detect import detect_host, for_python
 from studio_installer.inputs.host_file import read_host
 from studio_installer.inputs.tables import load_tables
@@ -15,7 +15,7 @@ from studio_installer.model.requirements import Inputs
 from studio_installer.model.state import Resolution, Saved, State
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Selection
-from studio_installer.pipeline import base_python
+from studio_installer.pipeline import base_python, pythons
 from studio_installer.pipeline.asking import Asked, asked_of, inputs_for
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.selection import select

@@ -2,8 +2,7 @@
 
 import os
 
-from studio_installer.index.settings import pip_configuration, settings_for
-from studio_installer.index.sources import Sources
+from studio_installer.index import Index, open_index
 from studio_installer.model.errors import InputError
 from studio_installer.model.host import Host
 from studio_installer.model.request import Request
@@ -12,7 +11,6 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.urls import local_path
 from studio_installer.policy.wanted import without_vendor_pins
 from studio_installer.util.files import as_url
-from studio_installer.util.process import stray_variables
 from studio_installer.util.run import Run
 
 
@@ -24,23 +22,22 @@ def open_sources(
     tables: Tables,
     *,
     bundled: bool = False,
-) -> Sources:
-    pip = {"no-index": "1"} if bundled else pip_configuration()
-    settings, given = settings_for(request, inputs, pip, run.environ), run.options.given
-    run.events.log(f"sources: {', '.join(map(str, settings.sources))}")
-    run.events.log(f"not passed to children: {' '.join(stray_variables(run.environ))}")
+) -> Index:
+    given = run.options.given
     for location in filter(None, (*given.get("find_links", ()), given.get("index_url"))):
         if (path := local_path(as_url(location))) and not path.exists():
             raise InputError(f"The package source {path} does not exist.", "Check that path.")
-    return Sources(run, settings, host, tables, offline=run.options.offline or bundled)
+    return open_index(
+        request, inputs, host, tables, run, offline=run.options.offline, bundled=bundled
+    )
 
 
-def pip_constraints(sources: Sources, tables: Tables) -> tuple[Requirement, ...]:
+def pip_constraints(sources: Index, tables: Tables, run: Run) -> tuple[Requirement, ...]:
     if not sources.settings.constraint_files:
         return ()
     from studio_installer.inputs.requirements import RequirementsReader
 
-    reader = RequirementsReader(sources.host, sources.run.environ)
+    reader = RequirementsReader(sources.host, run.environ)
     reader.read_constraints(
         path for path in sources.settings.constraint_files if path != os.devnull
     )

@@ -10,7 +10,8 @@ from studio_installer.model.layout import OURS, PENDING_REQUEST, STATE_FILES
 from studio_installer.pipeline.situation import Situation
 from studio_installer.util.files import list_folder, remove_tree, same_folder, write_whole
 from studio_installer.util.run import Run
-from studio_installer.venv import journal, runlock, scaffold
+from studio_installer.uv.venvs import create_venv
+from studio_installer.venv import journal, runlock
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.saved import load_record, load_saved
 from studio_installer.venv.target import Venv, choose_target
@@ -53,7 +54,7 @@ def transaction(now: Situation) -> Iterator[Transaction]:
         if now.state is None:
             write_whole(venv.root / PENDING_REQUEST, write_pending_request(now.request))
         if new:
-            scaffold.create(venv, now.python, now.run)
+            create_venv(venv.root, now.python, now.run)
         yield tx
     except BaseException:
         if not tx.committed:

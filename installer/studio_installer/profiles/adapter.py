@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from studio_installer.formats import schema
+from studio_installer.formats.request import parse_mirrors
 from studio_installer.model.errors import ConflictError, InputError, did_you_mean
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
@@ -42,8 +43,9 @@ class Profile:
         self, environ: Mapping[str, str], venv: Path | None, host_platform: str
     ) -> dict[str, Any]:
         given = self._adapter["options"](environ, venv, host_platform)
+        mirrors = parse_mirrors(given.pop("index_mirrors")) if "index_mirrors" in given else {}
         checked = schema.load(Request, given, f"the profile in {self.folder}")
-        return {name: getattr(checked, name) for name in given}
+        return {name: getattr(checked, name) for name in given} | mirrors
 
     def inputs(self, studio: "Studio") -> Inputs:
         self._adapter["requirements"](studio)
@@ -119,7 +121,7 @@ class Studio:
                 file.version for file in files if file.is_wheel and not file.yanked
             )
         if not versions:
-            down = list(self._catalog().sources.down.values())
+            down = list(self._catalog().index.outages.values())
             raise (
                 down[0]
                 if down
@@ -171,7 +173,7 @@ class Studio:
             raise ConflictError(
                 f"No source offers a wheel of {name} {version}.", "Check the index."
             )
-        with zipfile.ZipFile(self._catalog().sources.fetch(file)[0]) as wheel:
+        with zipfile.ZipFile(self._catalog().index.fetch(file)[0]) as wheel:
             wheel.extractall(
                 target,
                 [

@@ -1,111 +1,142 @@
 """Turns a failure of uv into an error that names the requirements, or the source, at fault."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
 
-from studio_installer.index.catalog import Catalog
-from studio_installer.model.errors import ConflictError, DiskError, InstallError, NetworkError
-from studio_installer.model.names import normalize
+from studio_installer.index import Catalog
+from studio_installer.model.errors import (
+    DiskError,
+    InputError,
+    InstallError,
+    NetworkError,
+    UnresolvableError,
+)
+from studio_installer.model.packages import Source
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 from studio_installer.policy.causes import recognise
-from studio_installer.uv.command import complaint
+from studio_installer.uv import messages
 
-_NETWORK = (
-    "Git operation failed",
-    "error sending request",
-    "Network connectivity is disabled",
-    "Git executable not found",
-)
 _ORIGINS_SHOWN = 8
 
 
-class UnresolvableError(ConflictError):
-    def __init__(self, message: str, fix: str, text: str) -> None:
-        super().__init__(message, fix)
-        self.text = text
-        """uv's own words."""
-
-
-def names_in(text: str) -> set[str]:
-    return {normalize(word.rstrip(".")) for word in re.findall(r"[A-Za-z0-9][\w.-]*", text)}
-
-
-def explain_failure(
+def resolution_error(
     output: str, catalog: Catalog, requirements: Iterable[Requirement], tables: Tables
 ) -> InstallError:
-    text, sources = complaint(output), catalog.sources
-    named = names_in(output)
-    if any(sign in output for sign in _NETWORK):
+    """Returns the error for a resolution or a build that failed."""
+    detail = messages.complaint(output)
+    if messages.is_network_failure(output):
         return NetworkError(
-            f"A git repository or URL could not be fetched:\n{text}",
+            f"A git repository or URL could not be fetched:\n{detail}",
             "Check that git is installed and that this address can be reached.",
         )
-    missing = {
+    if messages.is_unsolvable(output):
+        return _outage_behind(output, catalog) or _conflict(output, catalog, requirements, tables)
+    if messages.is_refused_access(output):
+        fix = "Check those permissions, or use another --cache-dir."
+        return DiskError(f"uv was refused access:\n{detail}", fix)
+    named = messages.packages_named(output)
+    fix = "Choose a version that has a wheel for this platform, or install what its build needs."
+    return UnresolvableError(
+        "\n".join(
+            ["A package could not be built or read:", detail, *_origins(named, requirements)]
+        ),
+        _known_fix(output, tables) or fix,
+        packages=named,
+        detail=detail,
+    )
+
+
+def unpacking_error(output: str, python: Path, tables: Tables) -> InstallError:
+    """Returns the error for wheels that uv could not install."""
+    detail = messages.complaint(output)
+    if messages.is_noisy_python(output):
+        return noisy_python_error(python)
+    if not messages.is_system_error(output):
+        fix = "Replace that wheel, or choose another version."
+        return InputError(f"A wheel could not be installed:\n{detail}", fix)
+    fix = "Check the permissions there, and whether a virus scanner took the file."
+    return DiskError(f"Unpacking failed:\n{detail}", _known_fix(output, tables) or fix)
+
+
+def noisy_python_error(python: str | Path) -> InputError:
+    """Returns the error for a Python that prints as it starts."""
+    return InputError(
+        f"A start-up hook (sitecustomize or a .pth file) of {python} prints text, which uv cannot "
+        "read past.",
+        "Silence it, or choose another Python with --python.",
+    )
+
+
+def _known_fix(output: str, tables: Tables) -> str | None:
+    cause = recognise(output, tables)
+    return f"{cause.message} {cause.fix}" if cause else None
+
+
+def _not_found(output: str, catalog: Catalog) -> dict[str, list[Source]]:
+    """Returns the packages of a conflict that no source has at all, with where we looked."""
+    named = messages.packages_named(output)
+    return {
         name: asked
         for name, asked in catalog.missing.items()
-        if name in named and name not in sources.other_platforms
+        if name in named and not catalog.index.has_wheels_for_other_platforms(name)
     }
-    refused = [error for (_, name), error in sources.refused.items() if name in missing]
-    down = [
-        error
-        for source, error in sources.down.items()
-        if source in sources.settings.sources
-        or any(source in asked for asked in missing.values())
-        or catalog.is_home_of_torch(source)
-    ]
-    unsolvable = "No solution found" in output
-    if unsolvable and (down or refused):
-        return (down or refused)[0]
-    lines = list(
-        dict.fromkeys(
-            f"  {requirement.line}: from {requirement.origin}"
-            for requirement in requirements
-            if requirement.name in named
-        )
+
+
+def _outage_behind(output: str, catalog: Catalog) -> NetworkError | None:
+    """Returns the failure of a source that might have had what the resolver lacked."""
+    index, not_found = catalog.index, _not_found(output, catalog)
+    for source, error in index.outages.items():
+        was_asked = any(source in asked for asked in not_found.values())
+        if was_asked or source in index.sources or catalog.is_home_of_torch(source):
+            return error
+    refusals = (
+        index.refusal(source, name) for name, asked in not_found.items() for source in asked
     )
-    lines = ["Asked for:", *lines[:_ORIGINS_SHOWN]] if lines else []
-    if not unsolvable:
-        if "Permission denied" in output and "Failed to build" not in output:
-            return DiskError(
-                f"uv was refused access:\n{text}",
-                "Check those permissions, or use another --cache-dir.",
-            )
-        cause = recognise(output, tables)
+    return next(filter(None, refusals), None)
+
+
+def _conflict(
+    output: str, catalog: Catalog, requirements: Iterable[Requirement], tables: Tables
+) -> UnresolvableError:
+    named, detail = messages.packages_named(output), messages.complaint(output)
+    absences = list(_absences(output, catalog, tables))
+    if absences:
+        fix = "Check the spelling, or add a source with --index-url or --find-links."
+    else:
         fix = (
-            f"{cause.message} {cause.fix}"
-            if cause
-            else (
-                "Choose a version that has a wheel for this platform, or install what its build "
-                "needs."
-            )
+            "Loosen one of these requirements, or replace what a package declares with --override. "
+            f"Sources: {', '.join(map(str, catalog.index.sources))}."
         )
-        return UnresolvableError(
-            "\n".join(["A package could not be built or read:", text, *lines]), fix, output
-        )
-    host, absent = sources.host, catalog.missing.keys() & named
-    causes = []
-    for name in sorted(absent):
+    lines = ["The requirements cannot all be met.", *absences, *_origins(named, requirements)]
+    return UnresolvableError(
+        "\n".join([*lines, "In detail:", detail]),
+        fix,
+        packages=named,
+        detail=detail,
+        torch_ranges=messages.torch_ranges(output),
+    )
+
+
+def _absences(output: str, catalog: Catalog, tables: Tables) -> Iterator[str]:
+    """Words why each package of a conflict had no file."""
+    host, not_found = catalog.index.host, _not_found(output, catalog)
+    for name in sorted(catalog.missing.keys() & messages.packages_named(output)):
         places = ", ".join(map(str, catalog.missing[name])) or "any source"
         if name in tables.companions:
-            causes.append(f"No {name} that goes with the chosen torch was found in: {places}.")
-        elif name in missing:
-            causes.append(f"{name} was not found in: {places}.")
+            yield f"No {name} that goes with the chosen torch was found in: {places}."
+        elif name in not_found:
+            yield f"{name} was not found in: {places}."
         else:
-            causes.append(
-                f"{name} has no wheel for Python {host.python_release} on {host.platform}."
-            )
-    if sources.offline and any(source.remote for asked in missing.values() for source in asked):
-        causes.append("Offline, an index has only what is in the cache.")
-    searched = ", ".join(map(str, sources.settings.sources))
-    fix = (
-        "Loosen one of these requirements, or replace what a package declares with --override. "
-        f"Sources: {searched}."
+            yield f"{name} has no wheel for Python {host.python_release} on {host.platform}."
+    asked = chain.from_iterable(not_found.values())
+    if catalog.index.offline and any(source.remote for source in asked):
+        yield "Offline, an index has only what is in the cache."
+
+
+def _origins(named: frozenset[str], requirements: Iterable[Requirement]) -> list[str]:
+    lines = dict.fromkeys(
+        f"  {item.line}: from {item.origin}" for item in requirements if item.name in named
     )
-    if causes:
-        fix = "Check the spelling, or add a source with --index-url or --find-links."
-    return UnresolvableError(
-        "\n".join(["The requirements cannot all be met.", *causes, *lines, "In detail:", text]),
-        fix,
-        output,
-    )
+    return ["Asked for:", *list(lines)[:_ORIGINS_SHOWN]] if lines else []

@@ -11,49 +11,88 @@ import os
 import shutil
 import socketserver
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from studio_installer.index.catalog import Catalog
 from studio_installer.model.packages import PackageFile
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.tables import Tables
+from studio_installer.util.run import Run
+from studio_installer.uv.command import run_uv
+from studio_installer.uv.failures import resolution_error
 
 
 class View(NamedTuple):
-    variables: dict[str, str]
-    arguments: tuple[str, ...]
+    """Where a child finds the catalog: at an index, or else on a page of links."""
+
+    index_url: str | None
+    links_url: str | None
     errors: list[Exception]
+    """Ours, from serving it. They are the real cause of the child's failure."""
 
 
 @contextlib.contextmanager
-def serve(catalog: Catalog) -> Iterator[View]:
+def serve(catalog: Catalog, run: Run) -> Iterator[View]:
+    """Shows a catalog to child processes for as long as the block lasts."""
     if not catalog.needs_network:
-        yield View({"UV_FIND_LINKS": _links_page(catalog)}, ("--no-index",), [])
+        yield View(None, _links_page(catalog, run.new_folder()), [])
         return
     with _Server(catalog) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            # In a variable, the address is hidden from the machine's other users.
-            url = f"http://127.0.0.1:{server.server_address[1]}/{server.token}/"
-            yield View({"UV_DEFAULT_INDEX": url}, (), server.errors)
+            _, port, *_ = server.server_address
+            yield View(f"http://127.0.0.1:{port}/{server.token}/", None, server.errors)
         finally:
             server.shutdown()
 
 
-def _links_page(catalog: Catalog) -> str:
-    store, anchors = catalog.sources.store, []
+def run_with_catalog(
+    arguments: Sequence[str | Path],
+    catalog: Catalog,
+    tables: Tables,
+    run: Run,
+    *,
+    cwd: Path,
+    requirements: Iterable[Requirement] = (),
+    variables: Mapping[str, str] | None = None,
+) -> None:
+    """Runs uv with the catalog as its only index. A failure names the `requirements` at fault."""
+    env = {**catalog.index.child_variables(), **(variables or {})}
+    options = ["--offline"] if catalog.index.offline else []
+    with serve(catalog, run) as view:
+        # In a variable, the address is hidden from the machine's other users.
+        if view.index_url:
+            env["UV_DEFAULT_INDEX"] = view.index_url
+            # One request can be a whole slow download, whose silence we watch ourselves.
+            env.update(UV_HTTP_TIMEOUT="86400", UV_CONCURRENT_DOWNLOADS="12")
+        elif view.links_url:
+            env["UV_FIND_LINKS"] = view.links_url
+            options.append("--no-index")
+        status, output = run_uv(run, [*arguments, *options], cwd=cwd, variables=env)
+    if status != 0:
+        raise (
+            view.errors[0]
+            if view.errors
+            else resolution_error(output, catalog, requirements, tables)
+        )
+
+
+def _links_page(catalog: Catalog, folder: Path) -> str:
+    anchors = []
     for name in sorted(catalog.names()):
         for file in catalog.files(name):
-            url = (
-                store.path(file.sha256 or "", file.filename).as_uri()
-                if store.holds(file)
-                else file.url
-            )
+            stored = catalog.index.stored_path(file)
+            url = stored.as_uri() if stored else file.url
+            yanked = " data-yanked" if file.yanked else ""
             if url.startswith("file:"):
-                anchors.append(f'<a href="{html.escape(url)}"{" data-yanked" * file.yanked}></a>\n')
-    page = catalog.sources.run.new_folder() / "links.html"
+                anchors.append(f'<a href="{html.escape(url)}"{yanked}></a>\n')
+    page = folder / "links.html"
     page.write_text("".join(anchors), "utf-8")
+    # uv splits the variable that holds this address at commas.
     return page.as_uri().replace(",", "%2C")
 
 
@@ -80,32 +119,37 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self) -> None:
-        token, name, filename = (*map(unquote, self.path.strip("/").split("/")), "", "")[:3]
+        token, _, rest = self.path.strip("/").partition("/")
+        name, _, filename = map(unquote, rest.partition("/"))
         if token != self.server.token:
             return self._answer(404)
-        catalog = self.server.catalog
         try:
-            files = catalog.files(name)
-            file = next(
-                (f for f in files if f.filename == filename.removesuffix(".metadata")), None
-            )
-            if file is None:
-                body, path = _project_page(name, files), None
-            elif filename.endswith(".metadata"):
-                body, path = catalog.sources.metadata(file), None
-            else:
-                body, path = b"", catalog.sources.fetch(file)[0]
+            content = self._content(name, filename)
         except Exception as error:
             self.server.errors.append(error)
             # uv does not retry this one, and we have done so already.
             return self._answer(400)
-        if not files or (filename and file is None):
+        if content is None:
             return self._answer(404)
-        if path is None:
-            return self._answer(200, body)
-        self._answer(200, length=path.stat().st_size)
-        with open(path, "rb") as data:
+        if isinstance(content, bytes):
+            return self._answer(200, content)
+        self._answer(200, length=content.stat().st_size)
+        with open(content, "rb") as data:
             return shutil.copyfileobj(data, self.wfile)
+
+    def _content(self, name: str, filename: str) -> bytes | Path | None:
+        """Returns a project's page, a wheel's metadata or a whole file; None if there is none."""
+        catalog = self.server.catalog
+        files = catalog.files(name)
+        if not filename:
+            return _project_page(name, files) if files else None
+        for file in files:
+            if filename == f"{file.filename}.metadata":
+                return catalog.index.metadata(file)
+            if filename == file.filename:
+                path, _ = catalog.index.fetch(file)
+                return path
+        return None
 
     def _answer(self, status: int, body: bytes = b"", length: int | None = None) -> None:
         self.send_response(status)

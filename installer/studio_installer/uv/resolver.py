@@ -1,262 +1,201 @@
-"""One resolution of everything that is wanted, by uv, against a catalog."""
+"""One resolution of all requirements, by uv, against a catalog."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from studio_installer.index.access import child_variables
-from studio_installer.index.catalog import Catalog
+import tomli
+from packaging.pylock import Pylock
+from packaging.utils import parse_wheel_filename
+
+from studio_installer.index import Catalog
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.markers import assumed_full_python
-from studio_installer.model.names import normalize, requirement_name
-from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.requirements import Requirement, Wanted
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import filename_of, fragment_value, local_path
+from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
-from studio_installer.uv import gateway
-from studio_installer.uv.command import run_uv
-from studio_installer.uv.failures import explain_failure
+from studio_installer.uv import messages
+from studio_installer.uv.gateway import run_with_catalog
+from studio_installer.uv.messages import ResolvedLine
 from studio_installer.uv.targets import macos_target, uv_platform
 
-INSTALLED = "installed"
-"""The source of a metadata-only wheel that stands for a package in the venv."""
-
-
-def run_with_catalog(
-    catalog: Catalog,
-    arguments: Sequence[str | Path],
-    folder: Path,
-    tables: Tables,
-    requirements: Iterable[Requirement] = (),
-    variables: Mapping[str, str] | None = None,
-) -> str:
-    """Runs uv with the catalog as its index, and words a failure."""
-    sources = catalog.sources
-    with gateway.serve(catalog) as view:
-        env = {
-            **child_variables(sources.settings, sources.run.environ),
-            **view.variables,
-            **(variables or {}),
-        }
-        offline = ["--offline"] * sources.offline
-        status, output = run_uv(
-            sources.run, [*arguments, *view.arguments, *offline], cwd=folder, variables=env
-        )
-    if status != 0:
-        raise (
-            view.errors[0]
-            if view.errors
-            else explain_failure(output, catalog, requirements, tables)
-        )
-    return output
+_COMPILE = ("pip", "compile", "--no-header", "--no-sources", "--quiet")
 
 
 class Resolver:
-    def __init__(self, catalog: Catalog, tables: Tables, python: str, *, foreign: bool) -> None:
-        """`foreign`: the host is not the machine that `python` runs on."""
-        self._catalog, self._tables, self._python, self._foreign = catalog, tables, python, foreign
-        self._direct: dict[str, LockedPackage] = {}
-        self._fetched: dict[str, LockedPackage] = {}
-        self._by_url: dict[str, Requirement] = {}
-        self.locate = Once(self._located)
+    """Resolves for one torch build. It remembers what each URL turned out to hold."""
 
-    def resolve(self, wanted: Wanted, preferred: Mapping[str, str]) -> tuple[LockedPackage, ...]:
-        requirements, no_deps = self._prepared(wanted.requirements), self._prepared(wanted.no_deps)
-        constraints, overrides = (
-            self._prepared(wanted.constraints),
-            self._prepared(wanted.overrides),
+    def __init__(
+        self, catalog: Catalog, tables: Tables, python: str, run: Run, *, foreign: bool
+    ) -> None:
+        """`foreign` says that the catalog's host is not the machine that `python` runs on."""
+        self._catalog = catalog
+        self._tables = tables
+        self._python = python
+        self._run = run
+        self._foreign = foreign
+        self._source_trees: dict[str, LockedPackage] = {}
+        self._downloads: dict[Path, PackageFile] = {}
+        self._located = Once(self._locate)
+
+    def locate(self, requirement: Requirement) -> Requirement:
+        """Returns a requirement by URL with its real name, and an address that uv can read."""
+        return self._located(requirement) if requirement.url else requirement
+
+    def resolve(
+        self, wanted: Wanted, excluded: Iterable[str], preferred: Mapping[str, str]
+    ) -> tuple[LockedPackage, ...]:
+        """Returns the packages that meet the requirements, at the `preferred` versions if they can.
+
+        The `excluded` are left out even where a package depends on them.
+        """
+        located = wanted._replace(
+            requirements=tuple(map(self.locate, wanted.requirements)),
+            no_deps=tuple(map(self.locate, wanted.no_deps)),
+            constraints=tuple(map(self.locate, wanted.constraints)),
+            overrides=tuple(map(self.locate, wanted.overrides)),
         )
-        overridden = {requirement.name for requirement in overrides}
-        # A package without its dependencies may be a dependency itself, and then must be the same
-        # one.
-        files = {
-            "--constraints": [
-                requirement._replace(extras=(), editable=False)
-                for requirement in constraints
-                + [requirement for requirement in no_deps if requirement.name not in overridden]
-                if not requirement.editable
-            ],
-            "--overrides": overrides,
-            "--excludes": [Requirement(skip.name, skip.rule) for skip in wanted.skips],
+        limits = {
+            "constraints": _constraints(located),
+            "overrides": list(located.overrides),
+            "excludes": [Requirement(name, "a rule") for name in excluded],
         }
-        locked = self._compile(requirements, files, preferred) if requirements else {}
-        if alone := [requirement for requirement in no_deps if requirement.name not in locked]:
-            locked |= self._compile(alone, files, preferred, "--no-deps")
-        for name in self._by_url.keys() & locked.keys():
-            requirement = self._by_url[name]
-            locked[name] = locked[name]._replace(asked_as=requirement.key, stamp=requirement.stamp)
+        locked = self._compile(located.requirements, limits, preferred)
+        alone = [item for item in located.no_deps if item.name not in locked]
+        locked |= self._compile(alone, limits, preferred, "--no-deps")
+        for requirement in wanted.direct + wanted.constraints + wanted.overrides:
+            name = self.locate(requirement).name
+            if requirement.url and name in locked:
+                locked[name] = locked[name]._replace(
+                    asked_as=requirement.key, stamp=requirement.stamp
+                )
         return tuple(locked[name] for name in sorted(locked))
 
-    def _prepared(self, requirements: Iterable[Requirement]) -> list[Requirement]:
-        located = [
-            (requirement, self.locate(requirement) if requirement.url else requirement)
-            for requirement in requirements
-        ]
-        self._by_url.update(
-            {found.name: requirement for requirement, found in located if requirement.url}
-        )
-        return [found for _, found in located]
-
-    def _located(self, requirement: Requirement) -> Requirement:
-        """Fetches a URL with our own client, and learns the name and version of what is there."""
+    def _locate(self, requirement: Requirement) -> Requirement:
         url = requirement.url or ""
         if url.startswith(("http:", "https:")):
-            file = PackageFile(
-                requirement.name or filename_of(url),
-                "",
-                filename_of(url) or "archive.zip",
-                url.partition("#")[0],
-                sha256=fragment_value(url, "sha256"),
-            )
-            path, file = self._catalog.sources.fetch(file)
-            subdirectory = fragment_value(url, "subdirectory")
-            self._fetched[str(path)] = LockedPackage(
-                "",
-                "",
-                "archive",
-                without_credentials(file.url),
-                file.filename,
-                file.sha256,
-                file.size,
-            )
-            url = path.as_uri() + (f"#subdirectory={subdirectory}" if subdirectory else "")
+            url = self._download(requirement.name, url)
         elif url.startswith("git+http"):
             url = without_credentials(url)
         requirement = requirement._replace(url=url)
         if filename_of(url).endswith(".whl"):
             return requirement
-        import tomli
-
-        folder = self._folder({"requirements.in": [requirement._replace(extras=())]})
+        # Only a build can tell the name and version of a source archive or tree.
+        folder = self._input_folder({"requirements.in": [requirement._replace(extras=())]})
         self._uv(
             ["requirements.in", "--no-deps", "--output-file=pylock.toml"], folder, [requirement]
         )
-        [entry] = tomli.loads((folder / "pylock.toml").read_text("utf-8"))["packages"]
-        self._direct[entry["name"]] = self._from_url(entry["name"], url)._replace(
-            version=entry.get("version", ""), editable=requirement.editable
+        [entry] = Pylock.from_dict(
+            tomli.loads((folder / "pylock.toml").read_text("utf-8"))
+        ).packages
+        self._source_trees[entry.name] = self._from_url(entry.name, url)._replace(
+            version=str(entry.version or ""), editable=requirement.editable
         )
-        return requirement._replace(name=entry["name"])
+        return requirement._replace(name=entry.name)
 
-    def _folder(self, files: Mapping[str, Sequence[Requirement]]) -> Path:
-        """uv splits some paths at spaces, so it gets plain names in its working directory."""
-        folder = self._catalog.sources.run.new_folder()
-        for name, requirements in files.items():
-            (folder / name).write_text(
-                "".join(f"{requirement.line}\n" for requirement in requirements), "utf-8"
-            )
-        return folder
-
-    def _uv(self, arguments: list[str], folder: Path, requirements: Sequence[Requirement]) -> None:
-        sources, variables = self._catalog.sources, {}
-        arguments = [
-            "pip",
-            "compile",
-            *arguments,
-            "--python",
-            self._python,
-            "--no-header",
-            "--no-sources",
-            "--quiet",
-        ]
-        if self._foreign:
-            arguments += [
-                f"--python-platform={uv_platform(sources.host)}",
-                f"--python-version={assumed_full_python(sources.host)}",
-            ]
-            if sources.host.os == "macos":
-                variables["MACOSX_DEPLOYMENT_TARGET"] = macos_target(sources.host)
-        for name, mode in sources.settings.prereleases.items():
-            arguments.append(
-                f"--prerelease={mode}" if name == ":all:" else f"--prerelease-package={name}={mode}"
-            )
-        run_with_catalog(self._catalog, arguments, folder, self._tables, requirements, variables)
+    def _download(self, name: str, url: str) -> str:
+        """Fetches a URL with our own client, and returns the address of the copy."""
+        filename = filename_of(url) or "archive.zip"
+        address, sha256 = url.partition("#")[0], fragment_value(url, "sha256")
+        file = PackageFile(name or filename, "", filename, address, sha256=sha256)
+        path, whole = self._catalog.index.fetch(file)
+        self._downloads[path] = whole
+        subdirectory = fragment_value(url, "subdirectory")
+        return f"{path.as_uri()}#subdirectory={subdirectory}" if subdirectory else path.as_uri()
 
     def _compile(
         self,
-        requirements: list[Requirement],
-        files: Mapping[str, list[Requirement]],
+        requirements: Sequence[Requirement],
+        limits: Mapping[str, Sequence[Requirement]],
         preferred: Mapping[str, str],
-        *more: str,
+        *options: str,
     ) -> dict[str, LockedPackage]:
-        named = {f"{option.lstrip('-')}.txt": listed for option, listed in files.items() if listed}
+        if not requirements:
+            return {}
         # uv keeps the versions that its output file already holds, where it can.
         kept = [Requirement(name, "", f"=={version}") for name, version in preferred.items()]
-        folder = self._folder({"requirements.in": requirements, **named, "resolved.txt": kept})
-        options = [f"--{name.removesuffix('.txt')}={name}" for name in named]
-        every_need = [*requirements, *files["--constraints"], *files["--overrides"]]
-        self._uv(
-            [
-                "requirements.in",
-                *options,
-                "--output-file=resolved.txt",
-                "--annotation-style=line",
-                *more,
-            ],
-            folder,
-            every_need,
-        )
-        packages = map(self._parsed, (folder / "resolved.txt").read_text("utf-8").splitlines())
-        return {package.name: package for package in packages if package}
+        files = {"requirements.in": requirements, "resolved.txt": kept}
+        arguments = ["requirements.in", "--output-file=resolved.txt", "--annotation-style=line"]
+        for option, lines in limits.items():
+            if lines:
+                files[f"{option}.txt"] = lines
+                arguments.append(f"--{option}={option}.txt")
+        folder = self._input_folder(files)
+        blamable = [*requirements, *limits["constraints"], *limits["overrides"]]
+        self._uv([*arguments, *options], folder, blamable)
+        resolved = messages.resolved_lines((folder / "resolved.txt").read_text("utf-8"))
+        packages = (self._locked(line)._replace(needed_by=line.needed_by) for line in resolved)
+        return {package.name: package for package in packages}
 
-    def _parsed(self, line: str) -> LockedPackage | None:
-        if line.lstrip().startswith("#") or not line.strip():
-            return None
-        text, _, via = (part.strip() for part in line.partition(" # via "))
-        needed_by = tuple(
-            normalize(word) for word in via.split(", ") if re.fullmatch(r"\w[\w.-]*", word)
+    def _input_folder(self, files: Mapping[str, Sequence[Requirement]]) -> Path:
+        """Writes uv's input. It splits some paths at spaces, so it gets plain names there."""
+        folder = self._run.new_folder()
+        for name, requirements in files.items():
+            (folder / name).write_text("".join(f"{item.line}\n" for item in requirements), "utf-8")
+        return folder
+
+    def _uv(self, arguments: list[str], folder: Path, requirements: Sequence[Requirement]) -> None:
+        index = self._catalog.index
+        arguments = [*_COMPILE, *arguments, "--python", self._python]
+        variables = {}
+        if self._foreign:
+            arguments.append(f"--python-platform={uv_platform(index.host)}")
+            arguments.append(f"--python-version={assumed_full_python(index.host)}")
+            if index.host.os == "macos":
+                variables["MACOSX_DEPLOYMENT_TARGET"] = macos_target(index.host)
+        for name, allowed in index.settings.prereleases.items():
+            mode = "allow" if allowed else "disallow"
+            option = "--prerelease" if name == ":all:" else f"--prerelease-package={name}"
+            arguments.append(f"{option}={mode}")
+        run_with_catalog(
+            arguments,
+            self._catalog,
+            self._tables,
+            self._run,
+            cwd=folder,
+            requirements=requirements,
+            variables=variables,
         )
-        if text.startswith("-e "):
-            path = local_path(text[3:]) or Path(text[3:])
-            own = (p for p in self._direct.values() if p.editable and local_path(p.url) == path)
-            return next(own)._replace(needed_by=needed_by)
-        name = requirement_name(text)
-        if " @ " in text:
-            package = self._from_url(name, text.partition(" @ ")[2])
-            version = package.version or (
-                self._direct[name].version if name in self._direct else ""
-            )
-            return package._replace(version=version, needed_by=needed_by)
-        version = text.partition("==")[2]
-        file = self._catalog.find(name, version)
-        assert file is not None, f"uv chose {text}, which was not on offer"
-        if file.yanked:
-            message = f"{text} was withdrawn (yanked) by its publisher, but is asked for exactly."
-            self._catalog.sources.run.events.warning(message)
-        return locked_file(file)._replace(version=version, needed_by=needed_by)
+
+    def _locked(self, line: ResolvedLine) -> LockedPackage:
+        if line.editable:
+            path = local_path(line.url) or Path(line.url)
+            trees = self._source_trees.values()
+            return next(tree for tree in trees if tree.editable and local_path(tree.url) == path)
+        if line.url:
+            package = self._from_url(line.name, line.url)
+            built = self._source_trees.get(line.name, package)
+            return package._replace(version=package.version or built.version)
+        file = self._catalog.find(line.name, line.version)
+        assert file is not None, f"uv chose {line}, which the catalog does not list"
+        return locked_file(file)._replace(version=line.version)
 
     def _from_url(self, name: str, url: str) -> LockedPackage:
-        subdirectory, address = fragment_value(url, "subdirectory"), url.partition("#")[0]
+        address = url.partition("#")[0]
+        package = LockedPackage(
+            name, "", "archive", subdirectory=fragment_value(url, "subdirectory")
+        )
         if url.startswith("git+"):
             repository, _, commit = address.removeprefix("git+").rpartition("@")
-            return LockedPackage(
-                name,
-                "",
-                "vcs",
-                without_credentials(repository) if repository.startswith("http") else repository,
-                commit=commit,
-                subdirectory=subdirectory,
-            )
+            return package._replace(kind="vcs", url=without_credentials(repository), commit=commit)
         path, filename = local_path(url), filename_of(url)
         if path is not None and path.is_dir():
-            return LockedPackage(name, "", "directory", address, subdirectory=subdirectory)
-        package = self._fetched.get(str(path)) or LockedPackage(
-            "", "", "archive", without_credentials(address), filename
-        )
-        version = filename.split("-")[1] if filename.endswith(".whl") else ""
-        return package._replace(name=name, version=version, subdirectory=subdirectory)
+            return package._replace(kind="directory", url=address)
+        if filename.endswith(".whl"):
+            _, version, _, _ = parse_wheel_filename(filename)
+            package = package._replace(version=str(version))
+        if path is not None and (file := self._downloads.get(path)):
+            address = file.url
+            package = package._replace(sha256=file.sha256, size=file.size)
+        return package._replace(url=without_credentials(address), filename=filename)
 
 
-def locked_file(file: PackageFile) -> LockedPackage:
-    if file.source == INSTALLED:
-        return LockedPackage(file.name, file.version, "adopted")
-    return LockedPackage(
-        file.name,
-        file.version,
-        "wheel" if file.is_wheel else "sdist",
-        without_credentials(file.url),
-        file.filename,
-        file.sha256,
-        file.size,
-        without_credentials(file.source),
-    )
+def _constraints(located: Wanted) -> list[Requirement]:
+    """A package without its dependencies may be a dependency too, and must be the same one."""
+    overridden = {item.name for item in located.overrides}
+    alone = [item for item in located.no_deps if item.name not in overridden]
+    return [
+        item._replace(extras=()) for item in (*located.constraints, *alone) if not item.editable
+    ]

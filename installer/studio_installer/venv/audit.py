@@ -15,7 +15,7 @@ from studio_installer.util.files import list_folder, same_folder
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import (
     is_metadata_folder,
-    name_and_version,
+    project_of,
     read_dist,
     read_metadata,
 )
@@ -169,7 +169,7 @@ def _distributions(
 ) -> tuple[dict[str, Dist], list[Dist]]:
     infos = defaultdict(list)
     for name in filter(is_metadata_folder, names):
-        infos[name_and_version(name)[0]].append(f"{site}/{name}")
+        infos[project_of(name)].append(f"{site}/{name}")
     dists, stale = {}, []
     for name in sorted(infos.keys() | known.keys()):
         own = known.get(name)

@@ -23,6 +23,12 @@ def name_and_version(info_name: str) -> tuple[str, str]:
     return normalize("-".join(parts[:split])), "".join(parts[split : split + 1])
 
 
+def project_of(metadata_folder: str) -> str:
+    """Returns the normalized name in the name of a `.dist-info` or `.egg-info` folder."""
+    name, _ = name_and_version(metadata_folder)
+    return name
+
+
 def is_bytecode(path: str) -> bool:
     return "/__pycache__/" in path
 

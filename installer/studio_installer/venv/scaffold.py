@@ -5,13 +5,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from studio_installer.host import interpreter
-from studio_installer.model.errors import DiskError, InputError
 from studio_installer.model.host import Interpreter
 from studio_installer.model.installed import Problem, Scaffold
 from studio_installer.model.layout import PYTHON, SCRIPTS, WINDOWS, site_packages
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.process import run_process
-from studio_installer.util.run import Run
 from studio_installer.venv.target import Venv
 
 _HOOK_MODULES = ("sitecustomize", "usercustomize")
@@ -118,32 +116,6 @@ def scaffold_files(venv: Venv) -> tuple[list[str], list[str]]:
     return ["pyvenv.cfg", *(f"{SCRIPTS}/{name}" for name in pythons)], [
         f"{SCRIPTS}/{name}" for name in scripts
     ]
-
-
-def create(venv: Venv, python: Interpreter, run: Run, *, system_packages: bool = False) -> None:
-
-    from studio_installer.uv.command import complaint, run_uv
-
-    options = [
-        "--allow-existing",
-        "--no-project",
-        "--quiet",
-        *["--system-site-packages"] * system_packages,
-    ]
-    status, output = run_uv(
-        run, ["venv", *options, "--python", python.base, venv.root], writes_to=venv.root
-    )
-    if status != 0:
-        if "returned an invalid response" in output:
-            message = (
-                f"A start-up hook (sitecustomize or a .pth file) of {python.base} prints text, "
-                "which uv cannot read past."
-            )
-            raise InputError(message, "Silence it, or choose another Python with --python.")
-        raise DiskError(
-            f"Could not create the venv {venv.root}:\n{complaint(output)}",
-            "Check that folder's permissions.",
-        )
 
 
 def recorded_base(venv: Venv, saved: str | None) -> list[str]:

@@ -1,8 +1,6 @@
 """Finds other Pythons on this machine. None is ever downloaded unasked."""
 
-import json
 import os
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,22 +9,13 @@ from studio_installer.model.errors import InputError, NoTorchError
 from studio_installer.model.host import Interpreter
 from studio_installer.model.versions import release_numbers
 from studio_installer.util.run import Run
+from studio_installer.uv.venvs import list_pythons, uv_for_shell
 
 
 def installed(run: Run) -> Iterator[Interpreter]:
     """Newest first."""
 
-    from studio_installer.uv.command import run_uv
-
-    output = run_uv(
-        run, ["python", "list", "--only-installed", "--output-format=json", "--quiet"]
-    ).output
-    try:
-        listed = {
-            entry["path"]: entry["version"] for entry in json.loads(output[output.index("[") :])
-        }
-    except (ValueError, KeyError):
-        listed = {}
+    listed = list_pythons(run)
     # uv sees only the versions whose pyenv shims are switched on.
     pyenv = Path(run.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     listed |= {str(path): path.parent.parent.name for path in pyenv.glob("versions/3*/bin/python3")}
@@ -69,14 +58,6 @@ def find(wish: str, run: Run) -> Interpreter:
     if found is None:
         raise NoTorchError(
             f"Python {wish} is not installed.",
-            f"Get it with `{uv_command()} python install {wish}`, then run this again.",
+            f"Get it with `{uv_for_shell()} python install {wish}`, then run this again.",
         )
     return found
-
-
-def uv_command() -> str:
-
-    from studio_installer.uv.command import executable
-
-    path = executable()
-    return shlex.quote(path) if os.name != "nt" else f'& "{path}"' if " " in path else path

@@ -1,0 +1,232 @@
+"""What the sources of a run offer, for one host."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from studio_installer.index.access import child_variables
+from studio_installer.index.errors import StatusError
+from studio_installer.index.fetcher import Fetcher, OnBytes
+from studio_installer.index.pages import package_file, parse_page
+from studio_installer.index.settings import Settings, pip_configuration, settings_for
+from studio_installer.index.store import Store
+from studio_installer.index.tags import WheelRanks
+from studio_installer.model.errors import InstallError, NetworkError
+from studio_installer.model.host import Host
+from studio_installer.model.packages import PackageFile, Source
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import Inputs
+from studio_installer.model.tables import Tables
+from studio_installer.model.urls import local_path
+from studio_installer.util.files import list_folder
+from studio_installer.util.process import stray_variables
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import Once
+
+if TYPE_CHECKING:
+    from studio_installer.index.http import Http
+
+_ACCEPT = (
+    "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.2, "
+    "text/html; q=0.01"
+)
+
+
+class Index:
+    """Lists and fetches packages from folders, indexes and the cache. Safe across threads.
+
+    Each listing is read once. A source that fails is not asked again, and shows in `outages`.
+    """
+
+    def __init__(
+        self, settings: Settings, host: Host, tables: Tables, run: Run, *, offline: bool
+    ) -> None:
+        self.settings = settings
+        self.host = host
+        self.offline = offline
+        self.rank = WheelRanks(host)
+        self._tables = tables
+        self._run = run
+        self._store = Store(run.cache)
+        self._http = partial(Once(self._new_http), None)
+        self._fetcher = Fetcher(self._store, self._http, run, offline=offline)
+        self._outages: dict[Source, NetworkError] = {}
+        self._refusals: dict[tuple[Source, str], NetworkError] = {}
+        self._for_other_platforms: set[str] = set()
+        self._all_files = Once(self._read_all_files)
+        self._files = Once(self._read_files)
+
+    # Sources
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """Those that the user or pip configured. The vendors' indexes are not among them."""
+        return self.settings.sources
+
+    def vendor(self, index_path: str) -> Source | None:
+        """Returns the source that holds a vendor's index, or None if none may be asked."""
+        if mirror := self.profile_mirror(index_path):
+            return mirror
+        name, _, path = index_path.partition("/")
+        root = next((root for root in self._tables.index_roots if root.name == name), None)
+        torch_mirror = self.settings.torch_mirror
+        if root is None or torch_mirror == "none":
+            return None
+        parts = (torch_mirror, root.mirror_path, path) if torch_mirror else (root.url, path)
+        return Source("/".join(filter(None, parts)))
+
+    def profile_mirror(self, index_path: str) -> Source | None:
+        """Returns the source that a profile named for this very index, if it named one."""
+        for prefix, url in self.settings.vendor_mirrors.items():
+            if index_path.startswith(f"{prefix}/"):
+                return Source(url + index_path.removeprefix(prefix))
+        return self.settings.sole_torch_index
+
+    def needs_network(self, sources: Iterable[Source]) -> bool:
+        """Whether any of these sources would still be asked over a network."""
+        reachable = (source for source in sources if source not in self._outages)
+        return not self.offline and any(source.remote for source in reachable)
+
+    def child_variables(self) -> dict[str, str]:
+        """Returns the variables that give uv, pip and git our proxy, trust and credentials."""
+        return child_variables(self.settings, self._run.environ)
+
+    # Listings
+
+    def files(self, source: Source, name: str) -> list[PackageFile]:
+        """Returns a project's source archives, and those of its wheels that fit the host."""
+        if source in self._outages:
+            return []
+        try:
+            return self._files((source, name))
+        except NetworkError as error:
+            self._outages.setdefault(source, error)
+            self._run.events.log(f"{source} is down: {error.message}")
+            return []
+
+    def names(self, source: Source) -> set[str]:
+        """Returns the projects of a source that needs no network; none for any other."""
+        if source in self._outages or (source.remote and not self.offline):
+            return set()
+        if source.kind == "index" and not source.remote:
+            return set(list_folder(local_path(source.url) or ""))
+        return set(self._all_files(source))
+
+    # What went wrong
+
+    @property
+    def outages(self) -> Mapping[Source, NetworkError]:
+        """The sources that have failed so far."""
+        return dict(self._outages)
+
+    def outage_or(self, error: InstallError) -> InstallError:
+        """Returns the first outage, which may be why something is missing, or else this error."""
+        return next(iter(self._outages.values()), error)
+
+    def refusal(self, source: Source, name: str) -> NetworkError | None:
+        """Returns the 403 for a project, which some indexes answer for one that they lack."""
+        return self._refusals.get((source, name))
+
+    def has_wheels_for_other_platforms(self, name: str) -> bool:
+        """Whether a listing of this project had wheels that do not fit the host."""
+        return name in self._for_other_platforms
+
+    # Files
+
+    def fetch(self, file: PackageFile, on_bytes: OnBytes | None = None) -> tuple[Path, PackageFile]:
+        """Returns the file's path on this machine, and the file with the hash of what is there."""
+        return self._fetcher.fetch(file, on_bytes)
+
+    def metadata(self, file: PackageFile) -> bytes:
+        """Returns a wheel's METADATA, with as little downloading as its server allows."""
+        return self._fetcher.metadata(file)
+
+    def size(self, file: PackageFile) -> int | None:
+        """Returns a file's size, if its listing or its server tells."""
+        return self._fetcher.size(file)
+
+    def is_here(self, file: PackageFile) -> bool:
+        """Whether fetching a file would take no download."""
+        return self._fetcher.is_here(file)
+
+    def stored_path(self, file: PackageFile) -> Path | None:
+        """Returns where the cache holds a download, if it does."""
+        if file.sha256 is None or not self._store.holds(file):
+            return None
+        return self._store.path(file.sha256, file.filename)
+
+    def _new_http(self, _: None) -> "Http":
+        # An install from folders alone never pays for importing httpx.
+        from studio_installer.index.http import Http
+
+        return Http(self._run, self.settings)
+
+    def _read_files(self, project: tuple[Source, str]) -> list[PackageFile]:
+        source, name = project
+        if source.kind == "links" or (source.remote and self.offline):
+            listed = self._all_files(source).get(name, [])
+        else:
+            page = self._page(source, f"{source.url}/{name}/", name)
+            listed = [file for file in page if file.name == name]
+        fitting = [f for f in listed if not f.is_wheel or self.rank(f.filename) is not None]
+        if len(fitting) < len(listed):
+            self._for_other_platforms.add(name)
+        return fitting
+
+    def _read_all_files(self, source: Source) -> dict[str, list[PackageFile]]:
+        if source.remote and self.offline:
+            files = self._store.files_from(source.url)
+        else:
+            files = self._page(source, source.url, name=None)
+        by_name: dict[str, list[PackageFile]] = {}
+        for file in files:
+            by_name.setdefault(file.name, []).append(file)
+        return by_name
+
+    def _page(self, source: Source, url: str, name: str | None) -> list[PackageFile]:
+        """Reads one project's page of an index or, without a name, a page of links."""
+        if path := local_path(url):
+            return _local_page(path, source)
+        try:
+            page = self._http().get(url, _ACCEPT)
+            return parse_page(page.body, page.content_type, page.url, source.url)
+        except StatusError as error:
+            if name is None or error.status not in (403, 404, 410):
+                raise
+            if error.status == 403:
+                self._refusals[source, name] = error
+            return []
+        except ValueError as error:
+            message = f"{url} is not a package index: {error}."
+            raise NetworkError(message, "Check that address.") from error
+
+
+def open_index(
+    request: Request,
+    inputs: Inputs,
+    host: Host,
+    tables: Tables,
+    run: Run,
+    *,
+    offline: bool,
+    bundled: bool = False,
+) -> Index:
+    """Returns the index for a request. A bundle's install uses none of pip's configuration."""
+    pip = {"no-index": "1"} if bundled else pip_configuration()
+    settings = settings_for(request, inputs, pip, run.environ)
+    run.events.log(f"sources: {', '.join(map(str, settings.sources))}")
+    run.events.log(f"not passed to children: {' '.join(stray_variables(run.environ))}")
+    return Index(settings, host, tables, run, offline=offline or bundled)
+
+
+def _local_page(path: Path, source: Source) -> list[PackageFile]:
+    page = path / "index.html" if source.kind == "index" else path
+    if os.path.isfile(page) and page.suffix in (".html", ".htm"):
+        with contextlib.suppress(ValueError):
+            return parse_page(page.read_bytes(), "text/html", page.as_uri(), source.url)
+    paths = [path] if os.path.isfile(path) else [path / name for name in list_folder(path)]
+    files = (package_file(each.as_uri(), each.name, source=source.url) for each in paths)
+    return [file for file in files if file]

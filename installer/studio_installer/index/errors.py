@@ -1,0 +1,41 @@
+"""Network failures that the client tells apart, in a module that need not import httpx."""
+
+from studio_installer.model.errors import NetworkError
+from studio_installer.model.urls import host_of
+
+_RETRY_LATER = "Check the connection and run this again; finished downloads are kept."
+
+
+class TransientError(NetworkError):
+    """A failure that is worth `retries` more tries, or pip's number of them if None."""
+
+    def __init__(
+        self,
+        message: str,
+        fix: str = _RETRY_LATER,
+        *,
+        retries: int | None = None,
+        wait: float | None = None,
+    ) -> None:
+        super().__init__(message, fix)
+        self.retries = retries
+        self.wait = wait
+
+
+class StatusError(NetworkError):
+    """An HTTP status that another try would not change."""
+
+    def __init__(self, url: str, status: int) -> None:
+        fixes = {
+            401: (
+                "Give credentials in the URL (https://user:token@host/...) or in ~/.netrc. "
+                "They are never saved, so every run that downloads needs them."
+            ),
+            403: "Check the credentials, and whether this network blocks that host.",
+            407: "Give the proxy's credentials: HTTPS_PROXY=http://user:password@host:port.",
+        }
+        who = "The proxy" if status == 407 else host_of(url)
+        super().__init__(
+            f"{who} answered HTTP {status} for {url}.", fixes.get(status, "Check that address.")
+        )
+        self.status = status

@@ -1,0 +1,142 @@
+"""Brings listed files, or just their metadata, onto this machine."""
+
+import contextlib
+import threading
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, cast
+
+from studio_installer.index.download import download
+from studio_installer.index.errors import StatusError
+from studio_installer.index.store import Store
+from studio_installer.index.wheel_metadata import (
+    RangesIgnoredError,
+    RemoteFile,
+    metadata_of_local_wheel,
+    metadata_of_wheel,
+)
+from studio_installer.model.errors import DiskError, NetworkError
+from studio_installer.model.metadata import has_name
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.urls import host_of, local_path
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import Once
+
+if TYPE_CHECKING:
+    from studio_installer.index.http import Head, Http
+
+OnBytes = Callable[[PackageFile, int], None]
+"""Told how many bytes of a file have arrived."""
+# Below this, one download costs less than the round trips for its metadata alone.
+_SMALL_WHEEL = 1024 * 1024
+
+
+class Fetcher:
+    """Fetches each file once for a run, from the store if it is there and sound."""
+
+    def __init__(
+        self, store: Store, http: Callable[[], "Http"], run: Run, *, offline: bool
+    ) -> None:
+        self._store = store
+        self._http = http
+        self._run = run
+        self._offline = offline
+        self._fetched: dict[str, PackageFile] = {}
+        self._locks: dict[str, threading.Lock] = {}
+        self._local_hash = Once(store.hash_of)
+        self._head: Once[str, Head] = Once(lambda url: http().head(url))
+        self.metadata = Once(self._read_metadata)
+
+    def fetch(self, file: PackageFile, on_bytes: OnBytes | None = None) -> tuple[Path, PackageFile]:
+        """Returns the file's path on this machine, and the file with the hash of what is there."""
+        if path := local_path(file.url):
+            return path, file._replace(sha256=self._local_hash(path), size=path.stat().st_size)
+        with self._locks.setdefault(file.url, threading.Lock()):
+            whole = self._fetched.get(file.url)
+            if whole is None or file.sha256 not in (None, whole.sha256):
+                whole = self._from_store(file) or self._download(file, on_bytes)
+                self._fetched[file.url] = whole
+        return self._store.path(whole.sha256 or "", whole.filename), whole
+
+    def is_here(self, file: PackageFile) -> bool:
+        """Whether fetching it would take no download."""
+        return file.url.startswith("file:") or file.url in self._fetched or self._store.holds(file)
+
+    def size(self, file: PackageFile) -> int | None:
+        """Returns the size from its listing, or else from its server."""
+        if file.size is not None or self._offline:
+            return file.size
+        return self._head(file.url).size
+
+    def _from_store(self, file: PackageFile) -> PackageFile | None:
+        if file.sha256 is None and (self._offline or file.source):
+            # An index never reuses a file name, so an earlier download is still the right one.
+            earlier = self._store.files_from(file.source or file.url)
+            file = next((other for other in earlier if other.filename == file.filename), file)
+        if file.sha256 is None or not self._store.holds(file):
+            return None
+        path = self._store.path(file.sha256, file.filename)
+        if self._store.hash_of(path) != file.sha256:
+            self._run.events.log(f"evicting the damaged {path}")
+            path.unlink(missing_ok=True)
+            return None
+        file = file._replace(size=path.stat().st_size)
+        with contextlib.suppress(DiskError):
+            self._store.remember(file)
+        return file
+
+    def _download(self, file: PackageFile, on_bytes: OnBytes | None) -> PackageFile:
+        if self._offline:
+            host = host_of(file.url)
+            raise NetworkError(
+                f"{file.filename} is not in the cache, and {host} may not be asked offline.",
+                "Run without --offline, or put that file in a --find-links folder.",
+            )
+
+        def progress(done: int, total: int | None) -> None:
+            if on_bytes is not None:
+                on_bytes(file, done)
+            self._run.events.progress(file.name, done, total)
+
+        self._run.events.log(f"downloading {file.url}")
+        whole = download(file, self._http(), self._store, self._run, progress)
+        size = self._store.path(whole.sha256 or "", whole.filename).stat().st_size
+        progress(size, size)
+        self._store.remember(whole)
+        return whole._replace(size=size)
+
+    def _read_metadata(self, file: PackageFile) -> bytes:
+        if path := local_path(file.url):
+            return metadata_of_local_wheel(path)
+        if saved := self._store.load_metadata(file):
+            return saved
+        metadata = None
+        if not self._offline and not self.is_here(file):
+            metadata = self._metadata_file(file) or self._metadata_by_ranges(file)
+        if metadata is None:
+            path, _ = self.fetch(file)
+            metadata = metadata_of_local_wheel(path)
+        self._store.save_metadata(file, metadata)
+        return metadata
+
+    def _metadata_file(self, file: PackageFile) -> bytes | None:
+        if not file.has_metadata:
+            return None
+        address, mark, query = file.url.partition("?")
+        try:
+            metadata = self._http().get(f"{address}.metadata{mark}{query}").body
+        except StatusError:
+            return None
+        return metadata if has_name(metadata) else None
+
+    def _metadata_by_ranges(self, file: PackageFile) -> bytes | None:
+        if file.size is not None and file.size <= _SMALL_WHEEL:
+            return None
+        size, offers_ranges = self._head(file.url)
+        if not offers_ranges or size is None or size <= _SMALL_WHEEL:
+            return None
+        try:
+            return metadata_of_wheel(cast(IO[bytes], RemoteFile(self._http(), file.url, size)))
+        except (RangesIgnoredError, zipfile.BadZipFile, StatusError):
+            return None

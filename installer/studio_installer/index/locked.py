@@ -1,0 +1,109 @@
+"""Brings locked packages onto this machine, checked against the lock and the user's own hashes."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.index.catalog import Catalog
+from studio_installer.index.client import Index
+from studio_installer.index.fetcher import OnBytes
+from studio_installer.model.errors import InputError, InstallError, NetworkError
+from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.urls import local_path
+from studio_installer.model.wording import human_size
+from studio_installer.util.hashes import digest_of
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import in_parallel
+
+
+class Fetched(NamedTuple):
+    """A locked package that is ready to be unpacked or built."""
+
+    package: LockedPackage
+    """With the hash and size of its file."""
+    path: Path | None
+    """None for a source tree, which uv reads itself."""
+
+
+def fetch_locked(
+    package: LockedPackage,
+    catalog: Catalog,
+    requirements: Iterable[Requirement] = (),
+    on_bytes: OnBytes | None = None,
+) -> Fetched:
+    """Fetches a package. If the lock's address fails, the same file from any source will do."""
+    if package.is_source_tree:
+        return Fetched(package, None)
+    try:
+        path, file = _fetch_checked(package, package.as_file(), catalog.index, on_bytes)
+    except (NetworkError, InputError) as error:
+        other = _same_file_elsewhere(package, catalog)
+        if other is None:
+            raise error from None
+        path, file = _fetch_checked(package, other, catalog.index, on_bytes)
+    for requirement in requirements:
+        if requirement.hashes and requirement.name == package.name:
+            _check_users_hashes(requirement, path, file)
+    return Fetched(package._replace(sha256=file.sha256, size=file.size), path)
+
+
+def download_sizes(packages: Iterable[LockedPackage], index: Index, run: Run) -> dict[str, int]:
+    """Returns the size of each package that must be downloaded, and announces their sum.
+
+    A size that the server does not tell counts as 0.
+    """
+    files = [package.as_file() for package in packages if package.filename]
+    remote = [file for file in files if not index.is_here(file)]
+
+    def size_of(file: PackageFile) -> tuple[str, int]:
+        try:
+            return file.name, index.size(file) or 0
+        except InstallError:
+            return file.name, 0
+
+    sizes = dict(in_parallel(size_of, remote, run.cancel))
+    if sizes and not index.offline:
+        total = sum(sizes.values())
+        count = "1 file" if len(sizes) == 1 else f"{len(sizes)} files"
+        run.events.decision("download", f"To download: {count}, {human_size(total)}.", bytes=total)
+    return sizes
+
+
+def _same_file_elsewhere(package: LockedPackage, catalog: Catalog) -> PackageFile | None:
+    other = catalog.find(package.name, package.version) if package.is_listed else None
+    if other is None or other.filename != package.filename or other.url == package.url:
+        return None
+    return other._replace(sha256=package.sha256 or other.sha256)
+
+
+def _fetch_checked(
+    package: LockedPackage, file: PackageFile, index: Index, on_bytes: OnBytes | None
+) -> tuple[Path, PackageFile]:
+    local = local_path(file.url)
+    if local is not None and not local.is_file():
+        raise InputError(
+            f"{local} is gone, and {package.name} must be installed from it.",
+            "Put it back, or name its new folder with --find-links.",
+        )
+    path, whole = index.fetch(file, on_bytes)
+    if package.sha256 not in (None, whole.sha256):
+        raise InputError(
+            f"{path} is damaged or was replaced: its hash is {whole.sha256}, and the lock has "
+            f"{package.sha256}.",
+            "Copy it again. If it was replaced on purpose, use --upgrade.",
+        )
+    return path, whole
+
+
+def _check_users_hashes(requirement: Requirement, path: Path, file: PackageFile) -> None:
+    algorithms = {text.partition(":")[0] for text in requirement.hashes}
+    found = {f"{name}:{digest_of(path, name).hex()}" for name in algorithms - {"sha256"}}
+    if "sha256" in algorithms:
+        found.add(f"sha256:{file.sha256}")
+    if found.isdisjoint(requirement.hashes):
+        raise InputError(
+            f"{requirement.origin}: the hash of {file.filename} is {min(found)}, which is not "
+            "listed.",
+            "If you trust this file, add its hash there.",
+        )

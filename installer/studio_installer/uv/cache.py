@@ -1,0 +1,66 @@
+"""uv's cache of unpacked wheels. Venvs link to its files, so damage in one can be damage here."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from studio_installer.index import Fetched
+from studio_installer.model.installed import Dist, content_only
+from studio_installer.model.packages import LockedPackage
+from studio_installer.util.files import walk
+from studio_installer.util.hashes import sha256_of
+from studio_installer.util.run import Run
+from studio_installer.uv.command import run_uv
+from studio_installer.venv import integrity
+
+
+def mark_of(package: LockedPackage, run: Run) -> Path:
+    """Returns our note of a wheel. Its time is when uv's copy was last known to be whole."""
+    return run.cache / "unpacked" / (package.sha256 or "none")[:20]
+
+
+def is_unpacked(package: LockedPackage, run: Run) -> bool:
+    """Whether uv has unpacked this very wheel before."""
+    return mark_of(package, run).exists()
+
+
+def cache_key(package: LockedPackage) -> str:
+    """Returns a made-up index for a file. uv files its cache by index, and this one is its hash.
+
+    Two wheels can share a name, but never a hash.
+    """
+    return f"https://{(package.sha256 or '')[:20]}.invalid/"
+
+
+def evict(names: Sequence[str], run: Run) -> None:
+    """Removes some packages from uv's cache."""
+    run.events.log(f"evicting from uv's cache: {list(names)}")
+    run_uv(run, ["cache", "clean", *names])
+
+
+def clear(run: Run) -> None:
+    """Empties uv's cache."""
+    run_uv(run, ["cache", "clean"])
+
+
+def repack(package: LockedPackage, installed: Dist, run: Run) -> Fetched | None:
+    """Makes a wheel from uv's unpacked copy, if that holds the very files that were installed.
+
+    It is a repair's last resort when the wheel itself is gone.
+    """
+    site, _, info = installed.info.rpartition("/")
+    expected = {}
+    for path, record in installed.files.items():
+        member = path.removeprefix(f"{site}/")
+        # An installer writes the other files of the metadata folder itself.
+        is_from_wheel = not member.startswith(info) or member.endswith("/METADATA")
+        if path.startswith(site) and is_from_wheel:
+            expected[member] = content_only(record)
+    for found in (run.cache / "uv").glob(f"archive-v*/*/{info}"):
+        if not integrity.compare(found.parent, expected, deep=True).damaged:
+            wheel = run.new_folder() / package.filename
+            with zipfile.ZipFile(wheel, "w", strict_timestamps=False) as archive:
+                for path in walk(found.parent, "."):
+                    archive.write(found.parent / path, path.removeprefix("./"))
+            return Fetched(package._replace(sha256=sha256_of(wheel), size=None), wheel)
+    return None

@@ -1,0 +1,143 @@
+"""Reads what the pinned uv prints. tests/samples/uv holds a recording of each form."""
+
+import json
+import re
+from typing import NamedTuple
+
+from studio_installer.model.names import normalize, requirement_name
+
+_NO_SPACE = (
+    "No space left on device",
+    "not enough space on the disk",
+    "Disk quota exceeded",
+    "File too large",
+)
+_NETWORK = (
+    "Git operation failed",
+    "error sending request",
+    "Network connectivity is disabled",
+    "Git executable not found",
+)
+_LINES_SHOWN = 16
+_NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
+_EXTRAS_AND_MARKER = r"(?:\[[^\]]*\])?(?:\{[^}]*\})?"
+_TORCH_RANGE = rf"torch{_EXTRAS_AND_MARKER}((?:[<>=!~]=?[\w.*+]*[\w*],?)+)"
+# In a derivation, a package stands before its versions, or in one of a few places in a sentence.
+_BEFORE_VERSIONS = re.compile(rf"(?<!\S)({_NAME}){_EXTRAS_AND_MARKER}(?:[<>]|[=!~]=)")
+_AS_SUBJECT = re.compile(
+    rf"(?<!\S)({_NAME}){_EXTRAS_AND_MARKER} (?:depends on|was not found|cannot be used)"
+)
+_AS_OBJECT = re.compile(rf"\b(?:requires?|depends? on|versions? of) (?!one of:|Python\b)({_NAME})")
+_AS_SECOND_OBJECT = re.compile(
+    rf"\b(?:requires?|depends? on) \S+ and ({_NAME})(?=[\[{{]|[,.](?:\s|$))"
+)
+_FAILED = re.compile(
+    r"(?m)^ {0,2}(?:error|cause): Failed to "
+    rf"(?:[a-z ]+`({_NAME})(?:==| @ )|install: \S+ \(({_NAME})[= ])"
+)
+_INCLUDED_BY = re.compile(r"(?m)^(?:hint|help): .* was included because .*$")
+
+
+class ResolvedLine(NamedTuple):
+    """One line of `uv pip compile --annotation-style=line`."""
+
+    name: str
+    """Empty for an editable."""
+    version: str = ""
+    url: str = ""
+    editable: bool = False
+    needed_by: tuple[str, ...] = ()
+
+
+def complaint(output: str) -> str:
+    """Returns uv's error without its chatter, indented for a message of ours."""
+    lines = [line.strip()[:1500] for line in output.splitlines() if line.strip()]
+    marks = ("error", "\N{MULTIPLICATION SIGN}")
+    start = next((number for number, line in enumerate(lines) if line.startswith(marks)), 0)
+    lines = [line for line in lines[start:] if not line.startswith("hint:")]
+    if len(lines) > _LINES_SHOWN:
+        lines = [*lines[:4], "...", *lines[-(_LINES_SHOWN - 5) :]]
+    return "\n".join(f"  {line.removeprefix('error: ').removeprefix('cause: ')}" for line in lines)
+
+
+def is_unsolvable(output: str) -> bool:
+    """Whether the resolver found that the requirements cannot all be met."""
+    return "No solution found" in output
+
+
+def is_out_of_space(output: str) -> bool:
+    """Whether a disk, a quota or a limit on file size was reached."""
+    return any(sign in output for sign in _NO_SPACE)
+
+
+def is_network_failure(output: str) -> bool:
+    """Whether a git repository or a URL that uv fetches itself was out of reach."""
+    return any(sign in output for sign in _NETWORK)
+
+
+def is_refused_access(output: str) -> bool:
+    """Whether uv itself, and not a build that it ran, lacked a permission."""
+    return "Permission denied" in output and "Failed to build" not in output
+
+
+def is_system_error(output: str) -> bool:
+    """Whether a call to the operating system failed."""
+    return "os error" in output
+
+
+def is_noisy_python(output: str) -> bool:
+    """Whether uv could not read a Python's answer, because a start-up hook printed before it."""
+    return "returned an invalid response" in output
+
+
+def packages_named(output: str) -> frozenset[str]:
+    """Returns the packages that a failure is about.
+
+    They are found by their place in uv's sentences. A word is never taken for a name, least of all
+    one in the output of a build.
+    """
+    if is_unsolvable(output):
+        derivation = re.split(r"(?m)^\s*hint:", output, maxsplit=1)[0]
+        patterns = (_BEFORE_VERSIONS, _AS_SUBJECT, _AS_OBJECT, _AS_SECOND_OBJECT)
+        names = [name for pattern in patterns for name in pattern.findall(derivation)]
+    else:
+        names = [built or installed for built, installed in _FAILED.findall(output)]
+        for chain_of_dependents in _INCLUDED_BY.findall(output):
+            names += re.findall(rf"`({_NAME})", chain_of_dependents)
+    return frozenset(map(normalize, names))
+
+
+def torch_ranges(output: str) -> tuple[str, ...]:
+    """Returns what the packages in a conflict ask of torch."""
+    # uv writes "a depends on b and torch<2.13", or lists several ranges, one to a line.
+    ranges = re.findall(rf"depends? on (?:[^.]*? and )?{_TORCH_RANGE}", output)
+    alternatives = re.findall(rf"(?m)^\s+{_TORCH_RANGE}$", output)
+    return tuple(dict.fromkeys(text.rstrip(",") for text in ranges + alternatives))
+
+
+def resolved_lines(text: str) -> list[ResolvedLine]:
+    """Reads the output file of a resolution."""
+    lines = (line.strip() for line in text.splitlines())
+    return [_resolved_line(line) for line in lines if line and not line.startswith("#")]
+
+
+def installed_pythons(output: str) -> dict[str, str]:
+    """Reads `uv python list` as JSON, and returns each executable's version."""
+    try:
+        entries = json.loads(output[output.index("[") :])
+        return {entry["path"]: entry["version"] for entry in entries}
+    except (ValueError, KeyError):
+        return {}
+
+
+def _resolved_line(line: str) -> ResolvedLine:
+    text, _, via = (part.strip() for part in line.partition(" # via "))
+    # Input files are listed there too, as "-r requirements.in".
+    needed_by = tuple(normalize(word) for word in via.split(", ") if re.fullmatch(_NAME, word))
+    if text.startswith("-e "):
+        return ResolvedLine("", url=text.removeprefix("-e "), editable=True, needed_by=needed_by)
+    if " @ " in text:
+        return ResolvedLine(
+            requirement_name(text), url=text.partition(" @ ")[2], needed_by=needed_by
+        )
+    return ResolvedLine(requirement_name(text), text.partition("==")[2], needed_by=needed_by)
