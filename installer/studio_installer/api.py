@@ -5,61 +5,57 @@ Calls block, and never raise for a failed run: see `Result.error`. Nothing is pr
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, make_dataclass
+from typing import TYPE_CHECKING, Any
 
-from studio_installer.cli import execute as _execute
-from studio_installer.report.events import Sink as _Sink
+from studio_installer import arguments, cli
+from studio_installer.model.errors import InstallError
+from studio_installer.model.request import Request, RunOptions
+from studio_installer.options import OPTIONS, Option
+from studio_installer.report.events import Sink
 
 __all__ = ["Event", "Failure", "Options", "Result", "check", "install", "plan"]
 
 Event = Mapping[str, Any]
 """One event of the --json stream."""
-_Path = str | os.PathLike[str]
-_FLAGS = {
-    "requirements": "requirement",
-    "constraints": "constraint",
-    "overrides": "override",
-    "groups": "with",
-    "gpus": "gpu",
-}
+
+
+def _field(option: Option) -> tuple[str, object, object]:
+    """Returns the name, the type and the default of an option's field."""
+    if option.repeatable:
+        return option.name, Sequence[str | os.PathLike[str]], ()
+    if option.value:
+        return option.name, str | os.PathLike[str] | int | None, None
+    # For a switch that a venv remembers, False switches it off, and None leaves it as it is.
+    return option.name, bool | None, None if option.name in Request._fields else False
+
+
+_OptionFields: Any = make_dataclass(
+    "_OptionFields",
+    [_field(option) for option in OPTIONS.values() if option.in_api],
+    frozen=True,
+    kw_only=True,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """The command line's options. What is left out comes from its variable, then from the venv."""
+class Options(_OptionFields):  # type: ignore[misc]
+    """The command line's options. What is left out comes from its variable, then from the venv.
 
-    venv: _Path | None = None
-    requirements: Sequence[_Path] = ()
-    constraints: Sequence[_Path] = ()
-    overrides: Sequence[_Path] = ()
-    no_deps: Sequence[_Path] = ()
-    add: Sequence[str] = ()
-    remove: Sequence[str] = ()
-    groups: Sequence[str] = ()
-    gpus: Sequence[str] = ()
-    rules: Sequence[_Path] = ()
-    find_links: Sequence[_Path] = ()
-    python: _Path | None = None
-    backend: str | None = None
-    torch: str | None = None
-    no_torch: bool = False
-    index_url: str | None = None
-    torch_index_url: str | None = None
-    profile: str | None = None
-    cache_dir: _Path | None = None
-    probe_timeout: int | None = None
-    reset: bool = False
-    offline: bool = False
-    upgrade: bool = False
-    deep: bool = False
-    host: _Path | None = None
-    no_resolve: bool = False
+    A field is named as its flag, with underscores. The lists `requirements`, `constraints`,
+    `overrides`, `groups` and `gpus` stand for -r, -c, --override, --with and --gpu.
+    """
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **options: object) -> None: ...
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a run failed, and what to do about it."""
+
     code: str
     message: str
     fix: str
@@ -114,7 +110,7 @@ def check(
     return _call("check", options, on_event, cancel)
 
 
-class _Callback(_Sink):
+class _Callback(Sink):
     def __init__(self, on_event: Callable[[Event], None] | None) -> None:
         self._on_event = on_event
 
@@ -123,26 +119,22 @@ class _Callback(_Sink):
             self._on_event(event)
 
 
-class _Follower(threading.Event):
-    """Set with the caller's flag. The run also sets it, which must not set the caller's."""
-
-    def __init__(self, leader: threading.Event | None) -> None:
-        super().__init__()
-        self._leader = leader
-
-    def is_set(self) -> bool:
-        return super().is_set() or (self._leader is not None and self._leader.is_set())
-
-
-def _flags(options: Options) -> Iterator[str]:
+def _given(options: Options) -> arguments.Given:
+    """Returns the fields that were set, as the command line would have given them."""
+    given: arguments.Given = {}
     for field in fields(options):
-        flag = "--" + _FLAGS.get(field.name, field.name).replace("_", "-")
         value = getattr(options, field.name)
-        if value is True:
-            yield flag
-        elif value is not None and value is not False:
-            for item in [value] if isinstance(value, str | int | os.PathLike) else value:
-                yield f"{flag}={item}"
+        if value is None or value is field.default:
+            continue
+        if isinstance(value, bool):
+            given[field.name] = value
+        elif not OPTIONS[field.name].repeatable:
+            given[field.name] = str(value)
+        elif isinstance(value, str | os.PathLike):
+            given[field.name] = [str(value)]
+        elif items := [str(item) for item in value]:
+            given[field.name] = items
+    return given
 
 
 def _call(
@@ -151,9 +143,15 @@ def _call(
     on_event: Callable[[Event], None] | None,
     cancel: threading.Event | None,
 ) -> Result:
-    argv = [command, *_flags(options or Options())]
-    event = _execute(argv, os.environ, lambda _: _Callback(on_event), _Follower(cancel))
+    given, sink = _given(options or Options()), _Callback(on_event)
+    try:
+        parsed = arguments.options_for(command, None, given, os.environ)
+    except InstallError as error:
+        cache_dir = given.get("cache_dir") or os.environ.get(OPTIONS["cache_dir"].variable)
+        event = cli.refuse(error, RunOptions(command, cache_dir=cache_dir), sink, os.environ)
+    else:
+        event = cli.execute(parsed, sink, os.environ, cancel)
     values = {field.name: event[field.name] for field in fields(Result)}
-    if error := values["error"]:
-        values["error"] = Failure(error["code"], error["message"], error["fix"])
+    if failure := values["error"]:
+        values["error"] = Failure(failure["code"], failure["message"], failure["fix"])
     return Result(**values)

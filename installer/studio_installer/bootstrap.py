@@ -6,47 +6,38 @@ They are unpacked into the cache and never into the target: a broken venv must n
 import json
 import os
 import sys
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
+from studio_installer.model.credentials import without_userinfo
 from studio_installer.model.errors import FREE_SPACE, DiskError, InputError, NetworkError
+from studio_installer.model.request import RunOptions
 from studio_installer.model.urls import is_url
 from studio_installer.util.files import list_folder, remove_tree, unique_name, write_whole
 from studio_installer.util.hashes import sha256_of
-from studio_installer.util.locations import PACKAGE, bundle_folder, default_cache
+from studio_installer.util.locations import bundle_folder
+from studio_installer.util.pins import PINS, Pin, read_pins, wheel_folders
 from studio_installer.util.process import run_process
 from studio_installer.util.run import Run
+from studio_installer.util.tasks import in_parallel
 
-PINS = PACKAGE / "bootstrap-pins.json"
 _INVENTORY = "inventory.json"
 _DEFAULT_INDEX = "https://pypi.org/simple"
 
 
-class Pin(NamedTuple):
-    name: str
-    version: str
-    files: dict[str, str]
-    """Each wheel's file name and SHA-256."""
-
-
-def read_pins() -> list[Pin]:
-    return [Pin(**pin) for pin in json.loads(PINS.read_bytes())]
-
-
-def activate_tools(run: Run) -> None:
-    import zlib
-
+def activate_tools(options: RunOptions, run: Run) -> None:
+    """Makes the pinned tools importable, fetching and unpacking them if need be."""
     key = f"{zlib.crc32(PINS.read_bytes()):08x}-{_python_tag()}-{'-'.join(_platform_words())}"
     folder = run.cache / "tools" / key
     if not _is_whole(folder):
         run.events.stage("bootstrap")
-        _unpack(_gather(run, read_pins()), folder, run.new_folder())
+        _unpack(_gather(options, run, read_pins()), folder, run.new_folder())
     sys.path.insert(1, str(folder))
 
 
 def _is_whole(folder: Path) -> bool:
-    """Scanners take uv.exe, and cleaners take old files: our own tools need repair as well."""
+    """Whether the unpacked tools are all there: scanners take uv.exe, and cleaners old files."""
     try:
         sizes = json.loads((folder / _INVENTORY).read_bytes())
         root = f"{folder}{os.sep}"
@@ -61,7 +52,7 @@ def _python_tag() -> str:
 
 
 def _platform_words() -> tuple[str, str]:
-    """What the platform tag of a wheel for this interpreter starts and ends with."""
+    """Returns what the platform tag of a wheel for this interpreter starts and ends with."""
     if sys.platform == "win32":
         return "win", next(
             (word for word in ("amd64", "arm64") if word in sys.version.lower()), "32"
@@ -93,42 +84,33 @@ def _find(pin: Pin, folders: list[Path]) -> Path | None:
     return None
 
 
-def wheel_folders(run: Run) -> list[Path]:
-    """Where our tools may lie already, so that pip need not start."""
-    links = [
-        *run.options.given.get("find_links", ()),
-        *run.environ.get("PIP_FIND_LINKS", "").split(),
-    ]
-    caches = (cache / "tools" / "wheels" for cache in (run.cache, default_cache(run.environ)))
-    return [*caches, *(Path(link) for link in links if not is_url(link))]
-
-
-def _gather(run: Run, pins: list[Pin]) -> list[Path]:
-    store, bundle = run.cache / "tools" / "wheels", bundle_folder()
-    folders = [bundle / "tools"] if bundle else wheel_folders(run)
+def _gather(options: RunOptions, run: Run, pins: list[Pin]) -> list[Path]:
+    """Returns the wheel of each pin, downloading those that are not on this machine."""
+    if bundle := bundle_folder():
+        return [_from_bundle(pin, bundle / "tools") for pin in pins]
+    store, folders = run.cache / "tools" / "wheels", wheel_folders(options, run)
     found = {pin.name: _find(pin, folders) for pin in pins}
-    missing = [pin for pin in pins if found[pin.name] is None]
-    if missing and bundle:
-        raise InputError(
-            f"The bundle's copy of {missing[0].name} in {bundle / 'tools'} is damaged, or is for "
-            "another system.",
-            "Copy the bundle again, or make one for this machine with `bundle DIR --host FILE`.",
-        )
-    if missing:
+    if missing := [pin for pin in pins if found[pin.name] is None]:
         fetched = run.new_folder()
-        complaint = _download(run, missing, fetched)
-        store.mkdir(parents=True, exist_ok=True)
-        for pin in missing:
-            path = _find(pin, [fetched])
-            if path is None:
-                raise _failure(run, missing, complaint)
-            found[pin.name] = path.replace(store / path.name)
+        complaint = _download(options, run, missing, fetched)
+        found |= {pin.name: _find(pin, [fetched]) for pin in missing}
+        if None in found.values():
+            raise _failure(run, missing, complaint)
     wheels = [path for path in found.values() if path is not None]
-    for wheel in () if bundle else wheels:
-        # Kept, so that the tools can be mended, and bundled, without a network.
+    for wheel in wheels:
+        # Kept, so that the tools can be repaired, and bundled, without a network.
         if wheel.parent != store:
             write_whole(store / wheel.name, wheel.read_bytes())
     return wheels
+
+
+def _from_bundle(pin: Pin, folder: Path) -> Path:
+    if wheel := _find(pin, [folder]):
+        return wheel
+    raise InputError(
+        f"The bundle's copy of {pin.name} in {folder} is damaged, or is for another system.",
+        "Copy the bundle again, or make one for this machine with `bundle DIR --host FILE`.",
+    )
 
 
 def _failure(run: Run, missing: list[Pin], complaint: str) -> DiskError | NetworkError:
@@ -147,7 +129,7 @@ def _failure(run: Run, missing: list[Pin], complaint: str) -> DiskError | Networ
     )
 
 
-def _download(run: Run, pins: list[Pin], folder: Path) -> str:
+def _download(options: RunOptions, run: Run, pins: list[Pin], folder: Path) -> str:
     """Returns what pip printed. Its own configuration supplies proxy, mirror and certificates."""
 
     (folder / "pins.txt").write_text(
@@ -157,11 +139,11 @@ def _download(run: Run, pins: list[Pin], folder: Path) -> str:
             for pin in pins
         )
     )
-    options = "download --no-deps --only-binary=:all: --no-input --no-cache-dir -d . -r pins.txt"
+    arguments = "download --no-deps --only-binary=:all: --no-input --no-cache-dir -d . -r pins.txt"
     output = "Error: this Python has no pip, and none could be fetched."
-    for pip in _pips(run, folder):
-        for env in _pip_environments(run, folder):
-            command = [sys.executable, "-I", "-X", "utf8", *pip, *options.split(), "--retries=2"]
+    for pip in _pips(options, run, folder):
+        for env in _pip_environments(options, run, folder):
+            command = [sys.executable, "-I", "-X", "utf8", *pip, *arguments.split(), "--retries=2"]
             status, output = run_process(command, env=env, cwd=folder, cancel=run.cancel)
             run.events.log(output)
             if status == 0:
@@ -171,8 +153,8 @@ def _download(run: Run, pins: list[Pin], folder: Path) -> str:
     return output
 
 
-def _pip_environments(run: Run, folder: Path) -> Iterator[dict[str, str]]:
-    """Our flags travel as variables, which keeps their credentials off the command line."""
+def _pip_environments(options: RunOptions, run: Run, folder: Path) -> Iterator[dict[str, str]]:
+    """Yields the settings to try pip with. As variables, credentials stay off its argv."""
     env = dict(run.child_environment)
     kept = "CONFIG_FILE INDEX_URL EXTRA_INDEX_URL NO_INDEX FIND_LINKS CERT CLIENT_CERT PROXY"
     for name in (*kept.split(), "TRUSTED_HOST", "TIMEOUT", "DEFAULT_TIMEOUT"):
@@ -180,20 +162,24 @@ def _pip_environments(run: Run, folder: Path) -> Iterator[dict[str, str]]:
             env[f"PIP_{name}"] = run.environ[f"PIP_{name}"]
     env.update(PIP_CONSTRAINT=os.devnull, PIP_REQUIRE_VIRTUALENV="0", TMPDIR=str(folder))
     env.update(PIP_DISABLE_PIP_VERSION_CHECK="1")
-    given = run.options.given
+    given = options.given
     links = [url if is_url(url) else Path(url).as_uri() for url in given.get("find_links", ())]
-    if run.options.offline:
+    if options.offline:
         links = [url for url in links if url.startswith("file:")]
         env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=" ".join(links) or folder.as_uri())
     elif links:
         env["PIP_FIND_LINKS"] = " ".join([*links, env.get("PIP_FIND_LINKS", "")])
-    if "index_url" in given and not run.options.offline:
+    if "index_url" in given and not options.offline:
         yield {**env, "PIP_INDEX_URL": given["index_url"]}
+        run.events.warning(
+            f"The installer's own tools could not be fetched from {given['index_url']}; "
+            "trying pip's configured index."
+        )
     yield env
 
 
-def _pips(run: Run, folder: Path) -> Iterator[list[str]]:
-    """Ways to start pip: the installed one, a wheel that Python or Debian ships, a fetched one."""
+def _pips(options: RunOptions, run: Run, folder: Path) -> Iterator[list[str]]:
+    """Yields ways to start pip: the installed one, a wheel that Python ships, a fetched one."""
     yield ["-B", "-m", "pip"]
     for shipped in (
         Path(os.__file__).with_name("ensurepip") / "_bundled",
@@ -202,21 +188,19 @@ def _pips(run: Run, folder: Path) -> Iterator[list[str]]:
         for name in list_folder(shipped):
             if name.startswith("pip-"):
                 yield ["-S", str(shipped / name / "pip")]
-    if not run.options.offline and (wheel := _fetch_pip(run, folder)):
+    if not options.offline and (wheel := _fetch_pip(options, run, folder)):
         yield ["-S", str(wheel / "pip")]
 
 
-def _fetch_pip(run: Run, folder: Path) -> Path | None:
+def _fetch_pip(options: RunOptions, run: Run, folder: Path) -> Path | None:
     import base64
     import re
     import urllib.parse
     import urllib.request
 
-    from studio_installer.model.credentials import without_userinfo
-
     pin = next(pin for pin in read_pins() if pin.name == "pip")
     [name] = pin.files
-    index = run.options.given.get("index_url") or run.environ.get("PIP_INDEX_URL")
+    index = options.given.get("index_url") or run.environ.get("PIP_INDEX_URL")
     home = urllib.parse.urlsplit(index or _DEFAULT_INDEX)
 
     def read(url: str) -> bytes:
@@ -241,8 +225,6 @@ def _fetch_pip(run: Run, folder: Path) -> Path | None:
 
 def _unpack(wheels: list[Path], folder: Path, draft: Path) -> None:
     import zipfile
-
-    from studio_installer.util.tasks import in_parallel
 
     def extract(wheel: Path) -> dict[str, int]:
         with zipfile.ZipFile(wheel) as archive:

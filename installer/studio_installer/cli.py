@@ -1,20 +1,24 @@
 """Arguments in, an exit code out. Imports nothing that the bootstrap has yet to fetch."""
 
-import contextlib
 import gc
 import importlib
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn, cast
 
 from studio_installer import __version__, arguments
+from studio_installer.bootstrap import activate_tools
+from studio_installer.inputs.triggers import implied_output
 from studio_installer.model.errors import InstallError, InterruptedRunError, from_os_error
 from studio_installer.model.request import RunOptions
 from studio_installer.report.events import Event, Reporter, Sink
-from studio_installer.report.sinks import sink_for
+from studio_installer.report.json_lines import JsonLines
+from studio_installer.report.tauri import Tauri
+from studio_installer.report.terminal import Terminal
 from studio_installer.util.locations import cache_in, writable_cache
 from studio_installer.util.run import Run
 
@@ -22,76 +26,96 @@ _ALWAYS_LOGGED = ("install", "rollback", "bundle")
 
 
 def main(*, bootstrap: bool = False) -> NoReturn:
-    argv = sys.argv[1:]
-    text = arguments.information(argv, "python install.py" if bootstrap else "studio-install")
-    if text is not None:
+    """Runs the command line, and exits. install.py asks for the `bootstrap`."""
+    argv, environ = sys.argv[1:], os.environ
+    if text := arguments.information(argv, RunOptions(as_script=bootstrap).program):
         sys.stdout.write(text)
         sys.exit(0)
-    cancel = threading.Event()
+    cancel = _cancel_on_signals()
     # Manifests are hundreds of thousands of objects that live to the end, and hold no cycles.
     gc.set_threshold(50_000, 50, 50)
-    # Stages notice the flag within 0.1 s. No exception lands in the middle of a rename.
-    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
-        number = getattr(signal, name, None)
-        if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
-            signal.signal(number, lambda *_: cancel.set())
-    result = execute(
-        argv, os.environ, lambda options: sink_for(options, os.environ), cancel, bootstrap
-    )
+    try:
+        options = arguments.parse(argv, environ)._replace(as_script=bootstrap)
+    except InstallError as error:
+        options = arguments.output_options(argv, environ)
+        result = refuse(error, options, _sink_for(options, environ), environ)
+    else:
+        result = execute(options, _sink_for(options, environ), environ, cancel)
     # Everything is flushed and closed; tearing the interpreter down would only cost time.
     os._exit(result["exit"])
 
 
 def execute(
-    argv: Sequence[str],
-    environ: Mapping[str, str],
-    make_sink: Callable[[RunOptions], Sink],
-    cancel: threading.Event,
-    bootstrap: bool = False,
+    options: RunOptions, sink: Sink, environ: Mapping[str, str], cancel: threading.Event | None
 ) -> Event:
     """Runs one command, and returns its result event. Every failure becomes that event."""
-    refusal = None
-    try:
-        options = arguments.parse(argv, environ)
-    except InstallError as error:
-        options, refusal = arguments.output_options(argv, environ), error
-    cache = cache_in(options.cache_dir) if options.cache_dir else writable_cache(environ)
-    report = Reporter(make_sink(options), cache / "logs", options.command)
-    report.log(f"studio-installer {__version__}, Python {sys.version.split()[0]}: {list(argv)}")
-    if refusal is not None:
-        return report.finish({}, refusal)
-    run = Run(options, report, environ, cache, cancel, as_script=bootstrap)
+    cache = _cache(options, environ)
+    reporter = _reporter(options, sink, cache)
     if options.command in _ALWAYS_LOGGED:
-        report.open_log()
-    with contextlib.closing(run):
-        fields, failure = _attempt(run, bootstrap)
-    return report.finish(fields, failure)
+        reporter.open_log()
+    with Run(options, reporter, environ, cache, cancel) as run:
+        outcome = _outcome(options, run)
+    return reporter.finish(outcome)
 
 
-def _attempt(run: Run, bootstrap: bool) -> tuple[dict[str, Any], InstallError | None]:
+def refuse(
+    error: InstallError, options: RunOptions, sink: Sink, environ: Mapping[str, str]
+) -> Event:
+    """Reports bad arguments, and returns the result event."""
+    return _reporter(options, sink, _cache(options, environ)).finish(error)
+
+
+def _outcome(options: RunOptions, run: Run) -> dict[str, Any] | InstallError:
     try:
-        if bootstrap:
-            from studio_installer.bootstrap import activate_tools
-
-            activate_tools(run)
-        command = run.options.command
-
-        module = importlib.import_module(f"studio_installer.commands.{command}")
-        return getattr(module, command)(run), None
+        # `clean` takes the cache for itself alone.
+        if options.command != "clean":
+            run.share_cache()
+        if options.as_script:
+            activate_tools(options, run)
+        module = importlib.import_module(f"studio_installer.commands.{options.command}")
+        return cast(dict[str, Any], getattr(module, options.command)(run))
     except InstallError as error:
-        return {}, error
+        return error
     except KeyboardInterrupt:
-        return {}, InterruptedRunError()
+        return InterruptedRunError()
     except Exception as error:
         import traceback
 
         run.events.log(traceback.format_exc())
         if isinstance(error, OSError):
-            return {}, from_os_error(error)
-        return {}, InstallError(
+            return from_os_error(error)
+        return InstallError(
             f"The installer itself failed: {type(error).__name__}: {error}",
-            f"Please send us the output of `{run.program} report`.",
+            f"Please send us the output of `{options.program} report`.",
         )
-    finally:
-        # Stops whatever a failure left running on other threads.
-        run.cancel.set()
+
+
+def _cancel_on_signals() -> threading.Event:
+    """Returns a flag that signals set. Waits poll it, so no exception lands between two renames."""
+    cancel = threading.Event()
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
+        number = getattr(signal, name, None)
+        under_nohup = name == "SIGHUP" and number and signal.getsignal(number) == signal.SIG_IGN
+        if number and not under_nohup:
+            signal.signal(number, lambda *_: cancel.set())
+    return cancel
+
+
+def _sink_for(options: RunOptions, environ: Mapping[str, str]) -> Sink:
+    if options.json:
+        return JsonLines(options.verbose)
+    # A studio's setup script passes no flags, but its profile knows its variables.
+    implied = implied_output(environ)
+    if options.progress == "tauri" or (options.progress == "auto" and implied.under_wizard):
+        return Tauri(steps=not implied.under_wizard)
+    return Terminal(options._replace(verbose=options.verbose or implied.verbose), environ)
+
+
+def _cache(options: RunOptions, environ: Mapping[str, str]) -> Path:
+    return cache_in(options.cache_dir) if options.cache_dir else writable_cache(environ)
+
+
+def _reporter(options: RunOptions, sink: Sink, cache: Path) -> Reporter:
+    reporter = Reporter(sink, cache / "logs", options.command)
+    reporter.log(f"studio-installer {__version__}, Python {sys.version.split()[0]}: {options}")
+    return reporter

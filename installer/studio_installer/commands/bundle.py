@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from studio_installer import bootstrap
 from studio_installer.formats.bundle import WHEELS, is_bundle, read_bundle, write_bundle
 from studio_installer.formats.lock import write_lock
 from studio_installer.index import Fetched, download_sizes, fetch_locked
@@ -34,6 +33,7 @@ from studio_installer.util.files import (
 )
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
+from studio_installer.util.pins import Pin, read_pins, wheel_folders
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
 from studio_installer.uv.building import build_wheel
@@ -161,9 +161,9 @@ def _copy_installer(now: Situation, draft: Path) -> Request:
 
 def _copy_tools(now: Situation, catalog: Catalog, folder: Path) -> None:
     folder.mkdir()
-    cached = bootstrap.wheel_folders(now.run)
+    cached = wheel_folders(now.run.options, now.run)
 
-    def copy(pin: bootstrap.Pin) -> None:
+    def copy(pin: Pin) -> None:
         # A pure wheel serves whichever Python starts install.py.
         names = sorted(
             (name for name in pin.files if catalog.index.rank(name) is not None), key=len
@@ -197,7 +197,7 @@ def _copy_tools(now: Situation, catalog: Catalog, folder: Path) -> None:
             )
         )
 
-    in_parallel(copy, bootstrap.read_pins(), now.run.cancel)
+    in_parallel(copy, read_pins(), now.run.cancel)
 
 
 def _copy_wheel(

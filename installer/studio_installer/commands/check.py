@@ -40,7 +40,9 @@ def check(run: Run) -> dict[str, Any]:
         changed_around = now.inventory.site_listing != now.state.site_listing
         if not problems and (run.options.deep or changed_around):
             problems += _verify(now, plan)
-    repair = f"{run.program} --venv {shlex.quote(str(venv.root))}" + " --deep" * run.options.deep
+    repair = (
+        f"{run.options.program} --venv {shlex.quote(str(venv.root))}" + " --deep" * run.options.deep
+    )
     fields = outcome.fields_for(
         now, plan, changed=(), problems=problems, packages=None if now.state else {}
     )

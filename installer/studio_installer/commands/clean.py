@@ -15,11 +15,11 @@ _CACHES = ("wheels", "partial", "metadata", "hashes", "sources", "bytecode", "un
 
 def clean(run: Run) -> dict[str, Any]:
 
+    run.own_cache()
     with exclusive(run) as venv:
         kept = [venv.ours / name for name in journal.work_folders(venv)]
         freed = unshared_size([*kept, *(run.cache / name for name in (*_CACHES, "uv"))])
         journal.sweep(venv, None)
-    # uv waits for other runs that are using its cache.
     run_uv(run, ["cache", "clean"])
     for name in _CACHES:
         remove_tree(run.cache / name)

@@ -54,9 +54,7 @@ def download(
 def _exclusively(path: Path, run: Run) -> Iterator[None]:
     """Makes runs that share a cache wait for each other's download, and not repeat it."""
     with open(path, "ab") as lock:
-        while not try_lock(lock.fileno()):
-            run.check_cancelled()
-            time.sleep(0.2)
+        run.wait_until(lambda: try_lock(lock.fileno()))
         yield
 
 

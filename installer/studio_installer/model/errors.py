@@ -1,10 +1,12 @@
 """Failures that users can act on. Each kind has its exit code from the interface contract."""
 
 import errno
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class InstallError(Exception):
+    """A failure, with its cause and what to do about it. Raised as it is, it is a bug of ours."""
+
     exit = 1
     code = "internal"
 
@@ -15,6 +17,8 @@ class InstallError(Exception):
 
 
 class InputError(InstallError):
+    """An argument or an input file is wrong."""
+
     exit = 2
     code = "bad-input"
 
@@ -24,6 +28,8 @@ class MissingFileError(InputError):
 
 
 class NoTorchError(InstallError):
+    """No torch build can be used on this machine."""
+
     exit = 3
     code = "no-usable-torch"
 
@@ -39,6 +45,8 @@ class NeedsPythonError(NoTorchError):
 
 
 class ConflictError(InstallError):
+    """The requirements cannot be met, or a package cannot be built."""
+
     exit = 4
     code = "conflict"
 
@@ -64,26 +72,36 @@ class UnresolvableError(ConflictError):
 
 
 class NetworkError(InstallError):
+    """A source could not be reached, or did not answer properly."""
+
     exit = 5
     code = "network"
 
 
 class DiskError(InstallError):
+    """Space, a permission, or a file in use stopped the run."""
+
     exit = 6
     code = "disk"
 
 
 class VerificationError(InstallError):
+    """The environment was installed, did not work, and was rolled back."""
+
     exit = 7
     code = "verification-failed"
 
 
 class BusyError(InstallError):
+    """Another run holds the venv or the cache."""
+
     exit = 8
     code = "busy"
 
 
 class InterruptedRunError(InstallError):
+    """The user cancelled the run."""
+
     exit = 130
     code = "interrupted"
 
@@ -95,6 +113,7 @@ FREE_SPACE = "Free some space there, or choose another disk with --venv or --cac
 
 
 def from_os_error(error: OSError, path: object = None) -> DiskError:
+    """Returns a failed file operation as an error that names the path and a fix."""
     where = error.filename or path or "a file"
     if error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)):
         return DiskError(f"No space is left for {where} ({error.strerror}).", FREE_SPACE)
@@ -104,9 +123,14 @@ def from_os_error(error: OSError, path: object = None) -> DiskError:
     )
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
+def closest(word: str, known: Iterable[str]) -> str | None:
+    """Returns the known word that this one is probably a misspelling of."""
     import difflib
 
-    choices = sorted(known)
-    close = difflib.get_close_matches(word, choices, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Use one of: {', '.join(choices)}."
+    return next(iter(difflib.get_close_matches(word, sorted(known), n=1)), None)
+
+
+def did_you_mean(word: str, known: Collection[str]) -> str:
+    """Returns the fix for an unknown word: the nearest known one, or else all of them."""
+    guess = closest(word, known)
+    return f"Did you mean '{guess}'?" if guess else f"Use one of: {', '.join(sorted(known))}."

@@ -1,12 +1,14 @@
-"""Package names and versions, where importing `packaging` would cost more than the work."""
+"""Package names, where importing `packaging` would cost more than the work."""
 
 import re
 
 
 def normalize(name: str) -> str:
+    """Returns a name as the packaging standards compare it."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def requirement_name(line: str) -> str:
+    """Returns the normalized name at the start of a valid requirement."""
     match = re.match(r"[A-Za-z0-9][A-Za-z0-9._-]*", line)
     return normalize(match[0]) if match else ""

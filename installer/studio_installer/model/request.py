@@ -1,6 +1,7 @@
 """What the user asked for: the options of one run, and the part of them that a venv remembers."""
 
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from studio_installer.model.arch import normal_arch
@@ -47,14 +48,17 @@ class Request(NamedTuple):
 
 
 class RunOptions(NamedTuple):
+    """What the flags and variables of one run say. `options.py` describes each."""
+
     command: str = "install"
     operand: str | None = None
     given: dict[str, Any] = {}
-    """The fields of Request that a flag or a variable set."""
+    """The fields of `Request` that were set in this run."""
+    remove: tuple[str, ...] = ()
+    reset: bool = False
     venv: str | None = None
     host: str | None = None
     cache_dir: str | None = None
-    reset: bool = False
     no_resolve: bool = False
     offline: bool = False
     upgrade: bool = False
@@ -64,24 +68,30 @@ class RunOptions(NamedTuple):
     progress: str = "auto"
     verbose: bool = False
     quiet: bool = False
+    as_script: bool = False
+    """Started as install.py, so the tools must be fetched, and the running venv is the target."""
+
+    @property
+    def program(self) -> str:
+        """How the user starts us."""
+        return "python install.py" if self.as_script else "studio-install"
 
 
-def merge(saved: Request, given: dict[str, Any]) -> Request:
-    """What was given replaces what was saved, except `add`, which extends it."""
+def merge_request(saved: Request, given: Mapping[str, Any], remove: Iterable[str] = ()) -> Request:
+    """Returns the saved request with what was given in its place. `--add` extends it instead."""
     added = tuple(given.get("add", ()))
-    removed = set(map(_subject, given.get("remove", ())))
+    removed = set(map(_subject, remove))
     if strangers := removed - set(map(_subject, saved.add)):
         message = f"--remove takes back an --add, and {min(strangers)} was not added that way."
         raise InputError(message, "`explain NAME` says why a package is there.")
+    # Adding `x==2` after `x==1` is a change of mind, not a conflict.
     gone = removed | set(map(_subject, added))
     kept = tuple(line for line in saved.add if _subject(line) not in gone)
-    fields = {name: value for name, value in given.items() if name != "remove"}
-    return saved._replace(**{**fields, "add": kept + added})
+    return saved._replace(**{**given, "add": kept + added})
 
 
 def _subject(line: str) -> str:
-    """Adding `x==2` after `x==1` is a change of mind, not a conflict."""
-    match = re.search(r"([\w.]+)-\d[^/\\]*\.whl$", line) or re.match(
-        r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line
-    )
+    """Returns the package that an `--add` is about, or the whole line if that is not plain."""
+    wheel = re.search(r"([\w.]+)-\d[^/\\]*\.whl$", line)
+    match = wheel or re.match(r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line)
     return normalize(match[1]) if match else without_credentials(line)

@@ -6,6 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 
 def local_path(url: str) -> Path | None:
+    """Returns the path of a file: URL, and None for any other."""
     if not url.startswith("file:"):
         return None
     parts = urlsplit(url)
@@ -16,20 +17,23 @@ def local_path(url: str) -> Path | None:
 
 
 def filename_of(url: str) -> str:
+    """Returns the last part of a URL's path."""
     path = url.partition("#")[0].partition("?")[0]
     return unquote(path.rpartition("/")[2]).replace("\\", "/").rpartition("/")[2]
 
 
 def fragment_value(url: str, key: str) -> str | None:
+    """Returns one value of a URL's fragment, such as `#sha256=...`."""
     pairs = (part.partition("=") for part in url.partition("#")[2].split("&"))
     return next((unquote(value) for name, _, value in pairs if name == key), None)
 
 
 def host_of(url: str) -> str:
-    """With its port, and without credentials."""
+    """Returns a URL's host with its port, and without credentials."""
     return url.partition("://")[2].partition("/")[0].rpartition("@")[2].lower()
 
 
 def is_url(text: str) -> bool:
+    """Whether the text is a URL, and not a path such as C:/wheels."""
     scheme, separator, _ = text.partition(":")
     return bool(separator) and ("://" in text or scheme == "file") and len(scheme) > 1

@@ -2,10 +2,12 @@
 
 
 def human_size(size: float) -> str:
+    """Returns a number of bytes in kB, MB or GB."""
     if size >= 1e9:
         return f"{size / 1e9:.1f} GB"
     return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
 def is_true(text: str) -> bool:
+    """Whether a variable or a setting says yes."""
     return text.strip().lower() in ("1", "true", "yes", "on")

@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from studio_installer import profiles
 from studio_installer.host import interpreter
+from studio_installer.inputs.triggers import triggered_profile
 from studio_installer.model.errors import NoTorchError
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
 from studio_installer.model.layout import RULES_COPY, site_packages
-from studio_installer.model.request import Request, merge
+from studio_installer.model.request import Request, merge_request
 from studio_installer.model.requirements import FileLines, Inputs
 from studio_installer.model.state import Resolution, Saved
 from studio_installer.model.tables import Tables
@@ -63,7 +63,7 @@ def asked_of(run: Run, venv: Venv | None, saved: Saved) -> Asked:
         platform, root = f"{system}-{interpreter.running().arch}", venv.root if venv else None
         implied = {} if bundle else profile.options(run.environ, root, platform)
         given = {**implied, **given, "profile": name}
-    request = merge(base, given)
+    request = merge_request(base, given, run.options.remove)
     return Asked(request, _rule_folders(run, request, venv), carried, bundle, profile)
 
 
@@ -82,7 +82,7 @@ def _triggered_profile(run: Run, venv: Venv | None) -> str | None:
         return None
     names = list_folder(venv.root / site_packages(interpreter.running().short))
     installed = {project_of(name) for name in names if is_metadata_folder(name)}
-    return profiles.triggered(run.environ, venv.root, installed)
+    return triggered_profile(run.environ, venv.root.name, installed)
 
 
 def _rule_folders(run: Run, request: Request, venv: Venv | None) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ from studio_installer.venv.target import Venv, choose_target
 
 def target(run: Run) -> Venv:
     """Reached by another path to the same folder, a venv keeps the one that its launchers have."""
-    venv = choose_target(run.options.venv, run.environ, as_script=run.as_script)
+    venv = choose_target(run.options.venv, run.environ, as_script=run.options.as_script)
     state = load_record(read_state, venv.root / STATE_FILES[0])
     prefix = state.prefix if state else None
     return (
@@ -58,7 +58,7 @@ def transaction(now: Situation) -> Iterator[Transaction]:
         yield tx
     except BaseException:
         if not tx.committed:
-            now.run.cancel.set()
+            now.run.cancel.stop_work()
             journal.undo(venv)
             journal.sweep(venv, now.state and now.state.previous)
             for name in set(list_folder(venv.root)) - before if new else ():

@@ -81,14 +81,19 @@ class Reporter:
             self._emit("warning", message=message)
 
     def log(self, text: str) -> None:
+        """Adds a line to the log, and shows it under -v."""
         line = f"{time.monotonic() - self._started:7.2f} {redact(text.rstrip())}\n"
-        with self._lock, contextlib.suppress(OSError, ValueError):
+        with self._lock:
             self._sink.detail(line)
-            if self._log is None:
-                self._unlogged.append(line)
-            else:
-                self._log.write(line)
-                self._log.flush()
+            self._write_to_log(line)
+
+    def _write_to_log(self, line: str) -> None:
+        if self._log is None:
+            self._unlogged.append(line)
+            return
+        with contextlib.suppress(OSError, ValueError):
+            self._log.write(line)
+            self._log.flush()
 
     def open_log(self) -> None:
         """A log that cannot be written never stops a run."""
@@ -101,7 +106,8 @@ class Reporter:
                 for name in list_folder(folder)[:-_LOGS_KEPT]:
                     os.unlink(folder / name)
 
-    def finish(self, fields: dict[str, Any], error: InstallError | None) -> Event:
+    def finish(self, outcome: dict[str, Any] | InstallError) -> Event:
+        error, fields = (outcome, {}) if isinstance(outcome, InstallError) else (None, outcome)
         result: Event = {"ok": True, "exit": 0, "command": self._command, "error": None}
         result.update(backend=None, variant=None, torch=None, serves=[], packages={})
         result.update(skipped=[], changed=[], problems=[], runtime={})
@@ -139,7 +145,7 @@ class Reporter:
                     self._sink.event(event)
                 except Exception as error:
                     # A listener that has gone away must not leave the venv half done.
-                    self._unlogged.append(f"an event was not delivered: {error!r}\n")
+                    self._write_to_log(redact(f"an event was not delivered: {error!r}\n"))
             return event
 
     def _heartbeat(self) -> None:

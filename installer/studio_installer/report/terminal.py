@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from studio_installer.model.request import RunOptions
 from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event, Sink
-from studio_installer.report.sinks import write
+from studio_installer.report.streams import write
 from studio_installer.report.summary import summary
 
 if TYPE_CHECKING:

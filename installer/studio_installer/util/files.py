@@ -14,11 +14,12 @@ from studio_installer.model.urls import is_url
 
 
 def unique_name() -> str:
+    """Returns a short random name."""
     return os.urandom(4).hex()
 
 
 def write_whole(path: Path, data: bytes | Iterable[bytes], *, durable: bool = False) -> None:
-    """Readers see the old file or the new one, and a hard link to the old one stays as it was."""
+    """Replaces a file in one step. A hard link to the old one keeps the old content."""
     temporary = path.with_name(f".{unique_name()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +36,7 @@ def write_whole(path: Path, data: bytes | Iterable[bytes], *, durable: bool = Fa
 
 
 def retry_if_locked(action: Callable[[], None], seconds: float = 5.0) -> None:
-    """Scanners and sync tools hold files for a moment."""
+    """Retries an action on PermissionError: scanners and sync tools hold files briefly."""
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -47,6 +48,7 @@ def retry_if_locked(action: Callable[[], None], seconds: float = 5.0) -> None:
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Hard-links a file, or copies it where that fails. Makes the target's folders."""
     try:
         try:
             os.link(source, target)
@@ -61,7 +63,7 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 def remove_tree(path: Path) -> None:
-    """Best effort: what is still in use goes on a later run."""
+    """Removes a file or a folder as far as it can. What is in use goes on a later run."""
     import shutil
 
     if path.is_symlink() or path.is_file():
@@ -80,17 +82,21 @@ def remove_tree(path: Path) -> None:
 
 
 def unshared_size(folders: Iterable[Path]) -> int:
-    """What removing them would free: not the files that have a link elsewhere."""
-    links: Counter[tuple[int, int]] = Counter()
+    """Returns what removing these folders would free: not files with a link elsewhere."""
+    links_seen: Counter[tuple[int, int]] = Counter()
     size = 0
-    for folder, _, names in (level for top in folders for level in os.walk(top)):
-        for status in (os.lstat(os.path.join(folder, name)) for name in names):
-            links[status.st_dev, status.st_ino] += 1
-            size += status.st_size * (links[status.st_dev, status.st_ino] == status.st_nlink)
+    for folder in folders:
+        for path in walk(folder, "."):
+            status = os.lstat(folder / path)
+            file = status.st_dev, status.st_ino
+            links_seen[file] += 1
+            if links_seen[file] == status.st_nlink:
+                size += status.st_size
     return size
 
 
 def list_folder(folder: str | Path) -> list[str]:
+    """Returns the sorted names in a folder, or none if it cannot be read."""
     try:
         return sorted(os.listdir(folder))
     except OSError:
@@ -98,17 +104,19 @@ def list_folder(folder: str | Path) -> list[str]:
 
 
 def absolute(location: str, base: str | Path = "") -> str:
-    """A path that means the same from any working directory; URLs pass through."""
+    """Returns a path that means the same from any working directory. A URL passes through."""
     if is_url(location):
         return location
     return os.path.abspath(os.path.join(base, os.path.expanduser(location)))
 
 
 def as_url(location: str) -> str:
+    """Returns a path as a file: URL. A URL passes through."""
     return location if is_url(location) else Path(os.path.expanduser(location)).absolute().as_uri()
 
 
 def same_folder(first: str | Path, second: str | Path | None) -> bool:
+    """Whether two paths lead to one folder."""
     try:
         return second is not None and os.path.samefile(first, second)
     except OSError:
@@ -116,7 +124,7 @@ def same_folder(first: str | Path, second: str | Path | None) -> bool:
 
 
 def walk(root: Path, folder: str) -> list[str]:
-    """Every file and link below a folder."""
+    """Returns every file and link below a folder, relative to `root`."""
     found: list[str] = []
     pending = [folder]
     while pending:
@@ -124,9 +132,11 @@ def walk(root: Path, folder: str) -> list[str]:
         try:
             with os.scandir(f"{root}/{current}") as entries:
                 for entry in entries:
-                    (pending if entry.is_dir(follow_symlinks=False) else found).append(
-                        f"{current}/{entry.name}"
-                    )
+                    path = f"{current}/{entry.name}"
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(path)
+                    else:
+                        found.append(path)
         except OSError:
             continue
     return found

@@ -1,15 +1,17 @@
 """Hashes of files and of text."""
 
+import base64
+import hashlib
 from pathlib import Path
 
 
 def sha256_of(path: str | Path) -> str:
+    """Returns a file's SHA-256 in hex."""
     return digest_of(path, "sha256").hex()
 
 
 def digest_of(path: str | Path, algorithm: str) -> bytes:
-    import hashlib
-
+    """Returns a file's hash by any algorithm of hashlib."""
     digest = hashlib.new(algorithm)
     with open(path, "rb", buffering=0) as file:
         while chunk := file.read(1 << 18):
@@ -18,13 +20,11 @@ def digest_of(path: str | Path, algorithm: str) -> bytes:
 
 
 def sha256_of_text(data: str | bytes) -> str:
-    import hashlib
-
+    """Returns the SHA-256 of text or bytes in hex."""
     raw = data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
     return hashlib.sha256(raw).hexdigest()
 
 
 def record_hash(path: str | Path) -> str:
-    import base64
-
+    """Returns a file's SHA-256 as a RECORD spells it."""
     return base64.urlsafe_b64encode(digest_of(path, "sha256")).rstrip(b"=").decode()

@@ -11,17 +11,18 @@ BUNDLE_FILE = "bundle.json"
 
 
 def constraints_folder() -> Path:
+    """Returns the folder of the shipped constraint files."""
     packaged = PACKAGE / "constraints"
     return packaged if packaged.is_dir() else ROOT / "constraints"
 
 
 def bundle_folder() -> Path | None:
-    """The bundle that this copy of the installer is part of."""
+    """Returns the bundle that this copy of the installer is part of, if any."""
     return ROOT if (ROOT / BUNDLE_FILE).is_file() else None
 
 
 def default_cache(environ: Mapping[str, str]) -> Path:
-    """By hand, because the bootstrap needs it before any library is there."""
+    """Returns the platform's place for our cache. The bootstrap needs it before any library."""
     home = Path(os.path.expanduser("~"))
     if sys.platform == "win32":
         base = Path(environ.get("LOCALAPPDATA") or home / "AppData" / "Local")
@@ -33,13 +34,13 @@ def default_cache(environ: Mapping[str, str]) -> Path:
 
 
 def cache_in(folder: str) -> Path:
-    """Our own folder inside it: we prune and clean, and theirs may hold other things."""
+    """Returns our own folder inside --cache-dir, which may hold other things."""
     path = Path(os.path.abspath(folder))
     return path if path.name == "studio-installer" else path / "studio-installer"
 
 
 def writable_cache(environ: Mapping[str, str]) -> Path:
-    """Cluster nodes often have a read-only home."""
+    """Returns the default cache or, as cluster homes are often read-only, a temporary one."""
     cache = default_cache(environ)
     existing = next((path for path in (cache, *cache.parents) if os.path.exists(path)), cache)
     if cache.is_absolute() and existing.is_dir() and os.access(existing, os.W_OK):

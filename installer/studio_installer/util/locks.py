@@ -1,19 +1,26 @@
-"""File locks that end with the process that holds them."""
+"""File locks that end with the process that holds them. (`filelock` takes 50 ms to import.)"""
 
+import os
 import sys
 
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
-def try_lock(descriptor: int) -> bool:
-    """An exclusive lock that dies with the process. (`filelock` takes 60 ms to import.)"""
+# msvcrt has no shared locks. Each sharer takes one byte of this range, and an owner all of it.
+_BYTES = 1 << 30
+
+
+def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+    """Takes a lock if it is free. It ends when the file is closed."""
     try:
         if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+            offset = int.from_bytes(os.urandom(4), "big") % _BYTES if shared else 0
+            os.lseek(descriptor, offset, os.SEEK_SET)
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1 if shared else _BYTES)
         else:
-            import fcntl
-
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except OSError as error:
         # Some cluster file systems have no locks at all; that is no reason to refuse them.
         return sys.platform != "win32" and not isinstance(error, BlockingIOError | PermissionError)

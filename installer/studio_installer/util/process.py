@@ -12,6 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.errors import InterruptedRunError
+from studio_installer.util.tasks import Cancel
+
+if sys.platform == "win32":
+    from studio_installer.util.windows_job import kill_on_close
 
 _STRAY_PREFIXES = ("UV_", "PIP_", "PYTHON", "CONDA", "_CONDA")
 _STRAY_NAMES = ("VIRTUAL_ENV", "__PYVENV_LAUNCHER__", "FORCE_COLOR", "CLICOLOR_FORCE")
@@ -22,12 +26,15 @@ _LIFELINE = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exe
 
 
 class Finished(NamedTuple):
+    """How a child ended, with its standard output and error together."""
+
     status: int | None
     """None if it ran out of time; negative for a signal."""
     output: str
 
 
 def stray_variables(environ: Mapping[str, str]) -> list[str]:
+    """Returns the variables that could send uv, pip or Python to the wrong place."""
     return sorted(
         name
         for name in environ
@@ -36,6 +43,7 @@ def stray_variables(environ: Mapping[str, str]) -> list[str]:
 
 
 def clean_environment(environ: Mapping[str, str]) -> dict[str, str]:
+    """Returns the environment without its stray variables."""
     stray = stray_variables(environ)
     return {name: value for name, value in environ.items() if name not in stray}
 
@@ -45,7 +53,7 @@ def run_process(
     *,
     env: Mapping[str, str],
     cwd: Path | None = None,
-    cancel: threading.Event | None = None,
+    cancel: Cancel | None = None,
     timeout: float | None = None,
     overdue: Callable[[], bool] | None = None,
 ) -> Finished:
@@ -78,6 +86,7 @@ def _drain(child: "subprocess.Popen[bytes]", chunks: list[bytes]) -> None:
     with child.stdout as output:
         while chunk := os.read(output.fileno(), 1 << 16):
             chunks.append(chunk)
+            # Of endless output, the start and the end are kept.
             del chunks[100:-2000]
 
 
@@ -85,8 +94,6 @@ def _start(
     command: list[str], env: Mapping[str, str], cwd: Path | None, stack: contextlib.ExitStack
 ) -> "subprocess.Popen[bytes]":
     if sys.platform == "win32":
-        from studio_installer.util.windows_job import kill_on_close
-
         child = subprocess.Popen(
             command,
             env=env,
@@ -120,6 +127,7 @@ def _start(
 
 
 def describe_exit(status: int) -> str:
+    """Words an exit status, naming the signal if there was one."""
     if status < 0:
         with contextlib.suppress(ValueError):
             return f"signal {signal.Signals(-status).name}"

@@ -1,68 +1,98 @@
-"""What every stage of one run shares."""
+"""What the stages of one run share: its events, its cancel flag and the cache."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
-from studio_installer.model.errors import InterruptedRunError
+from studio_installer.model.errors import BusyError, InterruptedRunError
 from studio_installer.model.request import RunOptions
 from studio_installer.report.events import Reporter
 from studio_installer.util.files import list_folder, remove_tree, unique_name
+from studio_installer.util.locks import try_lock
+from studio_installer.util.process import clean_environment
+from studio_installer.util.tasks import Cancel, Once
 
 _ABANDONED_SECONDS = 2 * 24 * 3600
+_CACHE_LOCK = "in-use.lock"
 
 
 class Run:
+    """One run's connection to the outside. It holds no options, and no results of stages.
+
+    Leaving its `with` block stops whatever is still running on other threads.
+    """
+
     def __init__(
         self,
         options: RunOptions,
         events: Reporter,
         environ: Mapping[str, str],
         cache: Path,
-        cancel: threading.Event,
-        *,
-        as_script: bool,
+        cancel: threading.Event | None = None,
     ) -> None:
         self.options = options
         self.events = events
         self.environ = environ
+        self.child_environment = clean_environment(environ)
         self.cache = cache
-        self.cancel = cancel
-        self.as_script = as_script
-        """Started as install.py, so that the running Python's venv is the default target."""
-        self.program = "python install.py" if as_script else "studio-install"
+        self.cancel = Cancel(cancel)
+        self._cleanup = contextlib.ExitStack()
+        self._scratch = Once(self._make_scratch)
 
-    @cached_property
-    def child_environment(self) -> dict[str, str]:
-        from studio_installer.util.process import clean_environment
+    def __enter__(self) -> "Run":
+        return self
 
-        return clean_environment(self.environ)
-
-    @cached_property
-    def _scratch(self) -> Path:
-        folder = self.cache / "tmp"
-        for name in list_folder(folder):
-            try:
-                if time.time() - (folder / name).stat().st_mtime > _ABANDONED_SECONDS:
-                    remove_tree(folder / name)
-            except OSError:
-                continue
-        ours = folder / unique_name()
-        ours.mkdir(mode=0o700, parents=True)
-        return ours
-
-    def new_folder(self) -> Path:
-        """Empty, private, and gone when the run ends."""
-        folder = self._scratch / unique_name()
-        folder.mkdir()
-        return folder
+    def __exit__(self, *_: object) -> None:
+        self.cancel.stop_work()
+        self._cleanup.close()
 
     def check_cancelled(self) -> None:
+        """Raises if the run should stop."""
         if self.cancel.is_set():
             raise InterruptedRunError
 
-    def close(self) -> None:
-        if "_scratch" in self.__dict__:
-            remove_tree(self._scratch)
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        """Waits, unless the run is cancelled."""
+        while not condition():
+            self.check_cancelled()
+            time.sleep(0.05)
+
+    def new_folder(self) -> Path:
+        """Makes an empty, private folder that is removed when the run ends."""
+        folder = self._scratch(None) / unique_name()
+        folder.mkdir()
+        return folder
+
+    def share_cache(self) -> None:
+        """Keeps `clean` away from the cache until the run ends, after waiting for one at work."""
+        if lock := self._open_cache_lock():
+            self.wait_until(lambda: try_lock(lock.fileno(), shared=True))
+
+    def own_cache(self) -> None:
+        """Keeps every other run away from the cache until this one ends."""
+        lock = self._open_cache_lock()
+        if lock and not try_lock(lock.fileno()):
+            message = f"Another run is using the cache in {self.cache}."
+            raise BusyError(message, "Wait for it to end, then run this again.")
+
+    def _open_cache_lock(self) -> BinaryIO | None:
+        """Returns None for a cache that cannot be written, which `clean` cannot change either."""
+        try:
+            self.cache.mkdir(parents=True, exist_ok=True)
+            return self._cleanup.enter_context(open(self.cache / _CACHE_LOCK, "a+b"))
+        except OSError:
+            return None
+
+    def _make_scratch(self, _: None) -> Path:
+        folder = self.cache / "tmp"
+        for name in list_folder(folder):
+            with contextlib.suppress(OSError):
+                if time.time() - (folder / name).stat().st_mtime > _ABANDONED_SECONDS:
+                    remove_tree(folder / name)
+        scratch = folder / unique_name()
+        scratch.mkdir(mode=0o700, parents=True)
+        self._cleanup.callback(remove_tree, scratch)
+        return scratch

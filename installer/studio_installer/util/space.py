@@ -14,10 +14,12 @@ def _existing(path: Path) -> Path:
 
 
 def same_volume(first: Path, second: Path) -> bool:
+    """Whether two paths, which need not exist yet, are on one file system."""
     return os.stat(_existing(first)).st_dev == os.stat(_existing(second)).st_dev
 
 
 def require_space(needs: Iterable[tuple[Path, int]]) -> None:
+    """Raises unless each volume has room for all that its paths need."""
     volumes: dict[int, tuple[Path, int]] = {}
     for path, size in needs:
         device = os.stat(_existing(path)).st_dev

@@ -10,7 +10,25 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class Cancel:
+    """Tells work to stop: because the user cancelled, or because the run has failed or ended."""
+
+    def __init__(self, by_user: threading.Event | None = None) -> None:
+        self._by_user = by_user or threading.Event()
+        self._stopped = False
+
+    def stop_work(self) -> None:
+        """Stops the run's own threads and children. The user's flag stays as it is."""
+        self._stopped = True
+
+    def is_set(self) -> bool:
+        """Whether work should stop."""
+        return self._stopped or self._by_user.is_set()
+
+
 class Task(Generic[R]):
+    """Work that starts at once, on a thread of its own."""
+
     def __init__(self, work: Callable[[], R]) -> None:
         self._value: R
         self._error: BaseException | None = None
@@ -24,9 +42,11 @@ class Task(Generic[R]):
             self._error = error
 
     def done(self) -> bool:
+        """Whether the work has ended."""
         return not self._thread.is_alive()
 
-    def result(self, cancel: threading.Event | None = None) -> R:
+    def result(self, cancel: Cancel | None = None) -> R:
+        """Waits for the work, and returns its value or raises its error."""
         while not self.done():
             self._thread.join(0.1)
             if cancel is not None and cancel.is_set():
@@ -37,9 +57,12 @@ class Task(Generic[R]):
 
 
 def in_parallel(
-    work: Callable[[T], R], items: Iterable[T], cancel: threading.Event | None, workers: int = 8
+    work: Callable[[T], R], items: Iterable[T], cancel: Cancel | None, workers: int = 8
 ) -> list[R]:
-    """Results in order. The first failure is raised at once, and no further item starts."""
+    """Does the work for each item, and returns the results in order.
+
+    The first failure is raised at once, and no further item starts.
+    """
     pending = list(enumerate(items))[::-1]
     results: dict[int, R] = {}
     errors: list[BaseException] = []
@@ -70,7 +93,7 @@ def in_parallel(
 
 
 class Once(Generic[T, R]):
-    """Remembers a result or a failure for each key; callers with the same key share the work."""
+    """Does the work once for each key, and remembers its result or its failure."""
 
     def __init__(self, work: Callable[[T], R]) -> None:
         self._work = work

@@ -15,6 +15,7 @@ _SET_QUOTA_AND_TERMINATE = 0x0101
 
 @contextlib.contextmanager
 def kill_on_close(pid: int) -> Iterator[None]:
+    """Kills a process and all that it starts when the block ends, or when we die."""
     kernel = ctypes.WinDLL("kernel32")
     kernel.CreateJobObjectW.restype = kernel.OpenProcess.restype = ctypes.c_void_p
     job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))

@@ -1,57 +1,20 @@
-"""Chooses how events are shown, and holds the two renderings meant for programs."""
+"""Events as the `[TAURI:TAG] text` lines of a desktop wizard: `--progress tauri`."""
 
-import json
 import sys
 import time
-from collections.abc import Mapping
-from typing import TextIO
 
-from studio_installer.model.request import RunOptions
 from studio_installer.model.wording import human_size
-from studio_installer.profiles import switched_on
 from studio_installer.report.events import Event, Sink
+from studio_installer.report.streams import write
 
 _LARGE_DOWNLOAD = 50 * 1024 * 1024
+
+
 _MAX_ERROR_BYTES = 1000
 
 
-def sink_for(options: RunOptions, environ: Mapping[str, str]) -> Sink:
-    if options.json:
-        return JsonLines(options.verbose)
-    parent_draws_steps = switched_on("wizard_variables", environ)
-    if options.progress == "tauri" or (options.progress == "auto" and parent_draws_steps):
-        return Tauri(steps=not parent_draws_steps)
-    from studio_installer.report.terminal import Terminal
-
-    verbose = options.verbose or switched_on("verbose_variables", environ)
-    return Terminal(options._replace(verbose=verbose), environ)
-
-
-def write(stream: TextIO | None, text: str, encoding: str | None = None) -> None:
-    """Flushed at once. Neither a narrow console nor a closed pipe is an error."""
-    if stream is None:
-        return
-    try:
-        stream.buffer.write(text.encode(encoding or stream.encoding, "backslashreplace"))
-        stream.buffer.flush()
-    except (OSError, ValueError):
-        return
-
-
-class JsonLines(Sink):
-    def __init__(self, verbose: bool) -> None:
-        self._verbose = verbose
-
-    def event(self, event: Event) -> None:
-        write(sys.stdout, json.dumps(event) + "\n", "ascii")
-
-    def detail(self, line: str) -> None:
-        if self._verbose:
-            write(sys.stderr, line)
-
-
 class Tauri(Sink):
-    """The `[TAURI:TAG] text` lines of a desktop wizard.
+    """Prints the wizard's lines.
 
     Each new STEP advances the wizard's counter, so there is one, or none under a setup script that
     sends its own. NEED_SUDO is never sent: with exit 2 it would ask for elevation.
@@ -108,7 +71,7 @@ class Tauri(Sink):
         self._line(f"[TAURI:{tag}] {text}")
 
     def _line(self, text: str) -> None:
-        """Always one line, so that a user's text can never start a tag."""
+        """Prints exactly one line, so that a user's text can never start a tag."""
         self._last_line = time.monotonic()
         write(sys.stdout, " ".join(text.split()) + "\n", "utf-8")
 

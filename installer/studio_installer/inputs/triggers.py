@@ -1,0 +1,53 @@
+"""Reads `triggers.json`, by which a shipped profile switches itself on. Needs no bootstrap."""
+
+import json
+from collections.abc import Mapping, Set
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.util.files import list_folder
+from studio_installer.util.locations import constraints_folder
+
+
+class ImpliedOutput(NamedTuple):
+    """What a studio's own variables say of how to show the run."""
+
+    under_wizard: bool
+    verbose: bool
+
+
+def shipped_profiles() -> dict[str, Path]:
+    """Returns the folder of each profile that comes with the installer."""
+    folder = constraints_folder() / "profiles"
+    return {name: folder / name for name in list_folder(folder)}
+
+
+def implied_output(environ: Mapping[str, str]) -> ImpliedOutput:
+    """Returns what the variables of any shipped profile ask for."""
+    profiles = _triggers().values()
+
+    def any_set(key: str) -> bool:
+        names = (name for triggers in profiles for name in triggers.get(key, ()))
+        return any(environ.get(name, "").lower() in ("1", "true") for name in names)
+
+    return ImpliedOutput(any_set("wizard_variables"), any_set("verbose_variables"))
+
+
+def triggered_profile(
+    environ: Mapping[str, str], venv_name: str, installed: Set[str]
+) -> str | None:
+    """Returns the profile that recognises these variables, this venv's name or its packages."""
+    for name, triggers in _triggers().items():
+        variables = triggers["variables"] + triggers["wizard_variables"]
+        if (
+            any(map(environ.get, variables))
+            or venv_name in triggers["venv_names"]
+            or not installed.isdisjoint(triggers["packages"])
+        ):
+            return name
+    return None
+
+
+def _triggers() -> dict[str, dict[str, list[str]]]:
+    files = {name: folder / "triggers.json" for name, folder in shipped_profiles().items()}
+    return {name: json.loads(path.read_bytes()) for name, path in files.items() if path.is_file()}

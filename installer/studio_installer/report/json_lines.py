@@ -1,0 +1,21 @@
+"""Events for programs: `--json`."""
+
+import json
+import sys
+
+from studio_installer.report.events import Event, Sink
+from studio_installer.report.streams import write
+
+
+class JsonLines(Sink):
+    """Prints each event as a line of JSON, and the log on stderr under -v."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._verbose = verbose
+
+    def event(self, event: Event) -> None:
+        write(sys.stdout, json.dumps(event) + "\n", "ascii")
+
+    def detail(self, line: str) -> None:
+        if self._verbose:
+            write(sys.stderr, line)
