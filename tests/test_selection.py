@@ -245,6 +245,7 @@ HOSTS = st.builds(
     emulated=st.just(False),
     drivers=st.integers(440, 620).map(lambda branch: {"nvidia": f"{branch}.90"}),
     markers=st.just({}),
+    loader_variables=st.just(()),
     env=st.just({}),
     gpus=st.lists(
         st.sampled_from([Gpu(v, arch=a) for v, archs in ARCHS.items() for a in archs]), max_size=3

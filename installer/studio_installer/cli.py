@@ -8,13 +8,14 @@ import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import NoReturn
 
 from studio_installer import __version__, arguments
 from studio_installer.bootstrap import activate_tools
 from studio_installer.inputs.triggers import implied_output
 from studio_installer.model.errors import InstallError, InterruptedRunError, from_os_error
 from studio_installer.model.request import RunOptions
+from studio_installer.model.results import CommandResult
 from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.json_lines import JsonLines
 from studio_installer.report.tauri import Tauri
@@ -53,7 +54,7 @@ def execute(
     reporter = _reporter(options, sink, cache)
     if options.command in _ALWAYS_LOGGED:
         reporter.open_log()
-    with Run(options, reporter, environ, cache, cancel) as run:
+    with Run(reporter, environ, cache, cancel) as run:
         outcome = _outcome(options, run)
     return reporter.finish(outcome)
 
@@ -65,7 +66,7 @@ def refuse(
     return _reporter(options, sink, _cache(options, environ)).finish(error)
 
 
-def _outcome(options: RunOptions, run: Run) -> dict[str, Any] | InstallError:
+def _outcome(options: RunOptions, run: Run) -> CommandResult | InstallError:
     try:
         # `clean` takes the cache for itself alone.
         if options.command != "clean":
@@ -73,7 +74,8 @@ def _outcome(options: RunOptions, run: Run) -> dict[str, Any] | InstallError:
         if options.as_script:
             activate_tools(options, run)
         module = importlib.import_module(f"studio_installer.commands.{options.command}")
-        return cast(dict[str, Any], getattr(module, options.command)(run))
+        result: CommandResult = getattr(module, options.command)(options, run)
+        return result
     except InstallError as error:
         return error
     except KeyboardInterrupt:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from studio_installer.profiles.adapter import Studio
+from studio_installer.profiles.adapter import InstalledVenv, Studio
 
 RECORD = "unsloth_install_manifest.json"
 NO_TORCH_MARK = ".unsloth-no-torch"
@@ -29,7 +29,7 @@ Environ = Mapping[str, str]
 
 
 def options(environ: Environ, venv: Path | None, platform: str) -> dict[str, Any]:
-    """The installer's options that the studio's variables stand for."""
+    """Returns the installer's options that the studio's variables stand for."""
     chosen: dict[str, Any] = {}
     if mode := environ.get("UNSLOTH_NO_TORCH", "").strip().lower():
         chosen["no_torch"] = mode in ("1", "true", "yes", "on")
@@ -57,6 +57,7 @@ def options(environ: Environ, venv: Path | None, platform: str) -> dict[str, Any
 
 
 def requirements(studio: Studio) -> None:
+    """Adds the studio's packages and files. rules.toml has those that it does not list."""
     root = _core(studio)
     folder, environ = root / REQUIREMENTS, studio.environ
 
@@ -71,16 +72,11 @@ def requirements(studio: Studio) -> None:
         studio.add_file("overrides", Path(environ["UV_OVERRIDE"]))
     elif studio.platform == "macos-aarch64":
         add("overrides", "single-env/overrides-darwin-arm64.txt")
-    for name in ("mlx", "mlx-metal", "mlx-lm", "mlx-vlm") * (studio.platform == "macos-aarch64"):
-        studio.add("requirements", name, optional=True)
     if studio.no_torch:
         studio.add("requirements", "pydantic")
         add("no_deps", "no-torch-runtime.txt")
-    else:
-        for name in ("torchvision", "torchaudio", "torchao"):
-            studio.add("requirements", name, optional=True)
-        if environ.get("UNSLOTH_STUDIO_SKIP_FLASHATTN_INSTALL") != "1":
-            studio.add("requirements", "flash-attn", optional=True)
+    if environ.get("UNSLOTH_STUDIO_SKIP_FLASHATTN_INSTALL") != "1":
+        studio.flag("flash-attn")
     for name in (
         "base.txt",
         "extras.txt",
@@ -116,22 +112,16 @@ def _core(studio: Studio) -> Path:
     return studio.files_of(name, version, (REQUIREMENTS, PLUGINS))
 
 
-def records(
-    environ: Environ,
-    venv: Path,
-    site: Path,
-    no_torch: bool,
-    versions: Mapping[str, str],
-    python: str,
-) -> dict[str, bytes | None]:
-    """What `unsloth studio verify-install` reads. Files that are right already are left alone."""
-    folder = Path(environ.get("STUDIO_LOCAL_REPO") or site) / REQUIREMENTS
+def completion_files(installed: InstalledVenv) -> dict[str, bytes | None]:
+    """Returns what `unsloth studio verify-install` reads, less the files that are right already."""
+    environ, venv, no_torch = installed.environ, installed.root, installed.no_torch
+    folder = Path(environ.get("STUDIO_LOCAL_REPO") or installed.site) / REQUIREMENTS
     name = _package(environ)
     facts = {
         "schema": 1,
         "package": name,
-        "package_version": versions.get(re.sub(r"[-_.]+", "-", name).lower()),
-        "python": python,
+        "package_version": installed.versions.get(re.sub(r"[-_.]+", "-", name).lower()),
+        "python": installed.python,
         "platform": sys.platform,
         "prefix": str(venv),
         "steps_total": 1,

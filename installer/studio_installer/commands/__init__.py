@@ -1,1 +1,1 @@
-"""One module for each command. Its `run` returns the fields of the result event."""
+"""One module for each command. Its function of that name picks stages and returns a result."""

@@ -1,59 +1,76 @@
-"""Audits the environment, and changes nothing."""
+"""`check`: audits the environment, and changes nothing."""
 
 import shlex
-from typing import Any
 
+from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.installed import Problem
-from studio_installer.pipeline import outcome
-from studio_installer.pipeline.plan import Plan
-from studio_installer.pipeline.planner import Planner
-from studio_installer.pipeline.situation import Situation, gather
-from studio_installer.pipeline.transaction import target
+from studio_installer.model.layout import Venv
+from studio_installer.model.plan import Plan
+from studio_installer.model.request import RunOptions
+from studio_installer.model.results import Checked
+from studio_installer.pipeline.config import read_config
+from studio_installer.pipeline.goal import read_goal
+from studio_installer.pipeline.locking import lock_for_reading
+from studio_installer.pipeline.observe import observe
+from studio_installer.pipeline.outcome import conclude
+from studio_installer.pipeline.verify import verify
+from studio_installer.policy.diff import as_found
+from studio_installer.policy.notices import summarize, tolerated_notices
+from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
-from studio_installer.venv import runlock
 from studio_installer.venv.journal import journal_path
+from studio_installer.venv.saved import load_saved
+from studio_installer.venv.target import venv_exists
 
 
-def check(run: Run) -> dict[str, Any]:
-    venv = target(run)
-    runlock.require_idle(venv)
-    now = gather(run, venv)
-    planner = Planner(now)
-    problems, tolerated = outcome.problems_of(planner)
-    outcome.tolerate(now, tolerated)
+def check(options: RunOptions, run: Run) -> Checked:
+    """Returns the problems that `install` would repair. It verifies if `install` would."""
+    with lock_for_reading(options, run) as venv:
+        saved = load_saved(venv)
+        config = read_config(options, venv, saved, run)
+        found = observe(venv, saved, config, run)
+        goal = read_goal(config, found, run, use_index=False)
+        work = work_needed(goal, found)
+        plan = saved.state.resolution.plan if saved.state else Plan()
+        problems = _problems(work, found, venv)
+        if not problems and work.verify:
+            problems = _failures(work.locked or plan, goal, found, run)
+
+    run.events.notify(tolerated_notices(work.tolerated))
+    for warning in goal.inputs.warnings:
+        run.events.warning(warning)
+    summary = summarize(plan, goal, found, changed=(), problems=problems)
+    if saved.state is None:
+        summary = summary._replace(packages={})
+    command = f"{options.program} --venv {shlex.quote(str(venv.root))}"
+    return Checked(
+        conclude(summary, plan, goal, found, run), f"{command} --deep" if options.deep else command
+    )
+
+
+def _problems(work: Work, found: Observed, venv: Venv) -> list[Problem]:
+    """Returns the work's problems, and the rest of the work in the form of problems."""
+    problems = list(work.problems)
+    is_explained = any(problem.kind in ("wrong-build", "python-changed") for problem in problems)
     if journal_path(venv).exists():
         problems.insert(0, Problem("interrupted", None, "an earlier run was interrupted"))
-    if now.state is None:
-        detail = "this installer has not completed it" if venv.exists() else "it does not exist"
+    if found.saved.state is None:
+        detail = "this installer has not completed it" if venv_exists(venv) else "it does not exist"
         problems.append(Problem("not-installed", None, detail))
-        plan = Plan(None, planner.wanted(None, {})._replace(skips=()), (), {}, {})
-    else:
-        saved = now.state.resolution
-        plan = Plan(saved.build, saved.wanted, saved.packages, saved.given_up, now.state.observed)
-        if (
-            not any(problem.kind in ("wrong-build", "python-changed") for problem in problems)
-            and planner.unchanged() is None
-        ):
-            problems.append(
-                Problem("outdated", None, "the request, its files or the rules have changed")
-            )
-        changed_around = now.inventory.site_listing != now.state.site_listing
-        if not problems and (run.options.deep or changed_around):
-            problems += _verify(now, plan)
-    repair = (
-        f"{run.options.program} --venv {shlex.quote(str(venv.root))}" + " --deep" * run.options.deep
-    )
-    fields = outcome.fields_for(
-        now, plan, changed=(), problems=problems, packages=None if now.state else {}
-    )
-    return {**fields, "exit": 1 if problems else 0, "repair": repair}
+    elif work.locked is None and not is_explained:
+        problems.append(
+            Problem("outdated", None, "the request, its files or the rules have changed")
+        )
+    return problems
 
 
-def _verify(now: Situation, plan: Plan) -> list[Problem]:
-    from studio_installer.pipeline.verification import verify
-
-    failures = verify(now, plan, now.inventory.dists, read_only=True).failures
+def _failures(plan: Plan, goal: Goal, found: Observed, run: Run) -> list[Problem]:
+    evidence = verify(plan, as_found(found), goal, found, run, read_only=True)
     return [
-        Problem("verification-failed", f.step.package, f"{f.step.title}: {f.error[:300]}")
-        for f in failures
+        Problem(
+            "verification-failed",
+            failure.step.package,
+            f"{failure.step.title}: {failure.error[:300]}",
+        )
+        for failure in evidence.failures
     ]

@@ -1,129 +1,130 @@
-"""Says why a package is there, at that version, from that source, or why it is not."""
+"""`explain NAME`: why a package is there, at that version, from that source, or why it is not."""
 
-from typing import Any
+from collections.abc import Iterator
 
-from studio_installer.model.errors import did_you_mean
-from studio_installer.model.metadata import dependencies_of
+from studio_installer.model.errors import closest
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.host import Host
+from studio_installer.model.installed import Inventory
+from studio_installer.model.layout import RUNTIME_PACKAGE, Venv
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import LockedPackage
-from studio_installer.pipeline.plan import Plan
-from studio_installer.pipeline.planner import Planner
-from studio_installer.pipeline.situation import Situation, gather
-from studio_installer.pipeline.transaction import target
+from studio_installer.model.plan import Plan
+from studio_installer.model.request import RunOptions
+from studio_installer.model.results import Printed, Summary
+from studio_installer.model.torch import Build
+from studio_installer.pipeline.config import read_config
+from studio_installer.pipeline.goal import read_goal
+from studio_installer.pipeline.locking import lock_for_reading
+from studio_installer.pipeline.observe import observe
+from studio_installer.pipeline.plan import first_plan
+from studio_installer.pipeline.sources import index_for
 from studio_installer.policy import advice
+from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
-from studio_installer.venv import runlock, runtime_package
+from studio_installer.venv.distributions import read_dependencies
+from studio_installer.venv.saved import load_saved
 
 
-def explain(run: Run) -> dict[str, Any]:
-    venv = target(run)
-    runlock.require_idle(venv)
-    now, name = gather(run, venv), normalize(run.options.operand or "")
-    if now.state is None:
-        plan = Planner(now).first()
-    else:
-        saved = now.state.resolution
-        plan = Plan(saved.build, saved.wanted, saved.packages, saved.given_up, now.state.observed)
-    package = next((package for package in plan.packages if package.name == name), None)
-    lines = _present(package, plan, now) if package else _absent(name, plan, now)
-    skipped = [
-        {"name": s.name, "rule": s.rule, "reason": s.reason}
-        for s in plan.wanted.skips
-        if s.name == name
-    ]
-    return {
-        "text": "\n  ".join(lines),
-        "packages": {name: package.version} if package else {},
-        "skipped": skipped,
-    }
-
-
-def _present(package: LockedPackage, plan: Plan, now: Situation) -> list[str]:
-    name, wanted = package.name, plan.wanted.without(plan.given_up)
-    lines = [f"{name} {package.version}" + ("" if now.state else " would be installed")]
-    if name == "torch" and plan.build and now.selection:
-        backend = now.tables.backend_named(plan.build.backend)
-        lines.append(
-            advice.choice(
-                plan.build,
-                now.selection.gpus,
-                now.host,
-                backend,
-                kept=plan.build.provenance == "adopted",
-            )
+def explain(options: RunOptions, run: Run) -> Printed:
+    """Answers from the venv's saved plan or, without one, from what an install would do."""
+    name = normalize(options.operand or "")
+    with lock_for_reading(options, run) as venv:
+        saved = load_saved(venv)
+        config = read_config(options, venv, saved, run)
+        found = observe(venv, saved, config, run)
+        goal = read_goal(config, found, run, use_index=saved.state is None)
+        if saved.state is not None:
+            plan = saved.state.resolution.plan
+        else:
+            plan = first_plan(goal, found, work_needed(goal, found), index_for(goal, run), run)
+        package = next((package for package in plan.packages if package.name == name), None)
+        if package is None:
+            skipped = (plan.skipped[name],) if name in plan.skipped else ()
+            return Printed("\n  ".join(_absent(name, plan, goal, found)), Summary(skipped=skipped))
+        heading = (
+            f"{name} {package.version}"
+            if saved.state
+            else f"{name} {package.version} would be installed"
         )
-        lines += advice.rejections(now.selection.rejected, plan.build, now.tables)
-        asked = [*now.inputs.requirements, *now.inputs.constraints]
-        lines += [
-            f"Limited to {n.specifier} by {n.origin}."
-            for n in asked
-            if n.name == name and n.specifier
+        lines = [
+            heading,
+            *(_about_torch(plan.build, goal) if name == "torch" and plan.build else ()),
+            *_asked_for(package, plan),
+            *_needed_by(package, venv, found.inventory, goal.host),
+            *_limits(name, plan),
+            _source(package),
         ]
-    lines += [
-        f"Asked for as {n.line} by {n.origin}."
-        for n in wanted.direct
-        if n.name == name or n.key == package.asked_as
+    return Printed("\n  ".join(lines), Summary(packages={name: package.version}))
+
+
+def _about_torch(build: Build, goal: Goal) -> Iterator[str]:
+    if goal.selection is None:
+        return
+    backend, was_adopted = goal.tables.backend_named(build.backend), build.provenance == "adopted"
+    yield advice.choice(build, goal.selection.gpus, goal.host, backend, kept=was_adopted)
+    yield from advice.rejections(goal.selection.rejected, build, goal.tables)
+    for item in goal.inputs.requirements.all:
+        if item.name == "torch" and item.specifier:
+            yield f"Limited to {item.specifier} by {item.origin}."
+
+
+def _asked_for(package: LockedPackage, plan: Plan) -> Iterator[str]:
+    for item in plan.active_requirements.direct:
+        if item.name == package.name or item.key == package.asked_as:
+            yield f"Asked for as {item.line} by {item.origin}."
+    for swapped, substitute in plan.swaps.items():
+        if substitute.name == package.name:
+            yield f"Stands in for {swapped}, by {substitute.origin}."
+
+
+def _needed_by(
+    package: LockedPackage, venv: Venv, inventory: Inventory, host: Host
+) -> Iterator[str]:
+    installed = (inventory.dists[name] for name in package.needed_by if name in inventory.dists)
+    specifiers = {
+        parent: item.specifier
+        for parent, dependencies in read_dependencies(venv.root, installed, host).items()
+        for item in dependencies
+        if item.name == package.name and item.specifier
+    }
+    parents = [
+        f"{name} ({specifiers[name]})" if name in specifiers else name for name in package.needed_by
     ]
-    lines += [
-        f"Stands in for {old}, by {need.origin}."
-        for old, need in wanted.swaps.items()
-        if need.name == name
-    ]
-    if package.needed_by:
-        lines.append(
-            "Needed by "
-            f"{', '.join(_with_limit(parent, name, now) for parent in package.needed_by)}."
-        )
-    lines += [
-        f"Limited to {n.specifier or n.url} by {n.origin}."
-        for n in wanted.constraints
-        if n.name == name
-    ]
-    lines += [
-        f"Overridden to {n.specifier or n.url} by {n.origin}."
-        for n in wanted.overrides
-        if n.name == name
-    ]
+    if parents:
+        yield f"Needed by {', '.join(parents)}."
+
+
+def _limits(name: str, plan: Plan) -> Iterator[str]:
+    about = plan.active_requirements.only(lambda item: item.name == name)
+    for verb, items in (("Limited", about.constraints), ("Overridden", about.overrides)):
+        for item in items:
+            yield f"{verb} to {item.specifier or item.url} by {item.origin}."
+
+
+def _source(package: LockedPackage) -> str:
     if package.kind == "adopted":
-        return [*lines, "It was in the venv already, and no source offered it."]
-    return [
-        *lines,
-        f"Source: {package.url}" + (f" at commit {package.commit}" if package.commit else ""),
-    ]
+        return "It was in the venv already, and no source offered it."
+    commit = f" at commit {package.commit}" if package.commit else ""
+    return f"Source: {package.url}{commit}"
 
 
-def _with_limit(parent: str, name: str, now: Situation) -> str:
-    from studio_installer.venv.distributions import read_metadata
-
-    dist = now.inventory.dists.get(parent)
-    metadata = read_metadata(now.venv.root, dist) if dist and now.venv else b""
-    limits = [
-        str(r.specifier)
-        for r in dependencies_of(parent, metadata, now.host)
-        if normalize(r.name) == name and r.specifier
-    ]
-    return f"{parent} ({limits[0]})" if limits else parent
-
-
-def _absent(name: str, plan: Plan, now: Situation) -> list[str]:
-    for skip in plan.wanted.skips:
-        if skip.name == name:
-            return [
-                f"{name} is left out by rule '{skip.rule}'.",
-                skip.reason,
-                f"Because: {skip.evidence or 'the rule always applies'}.",
-            ]
-    if name in plan.given_up:
-        return [f"{name} is optional, and is left out.", plan.given_up[name]]
-    if name == runtime_package.NAME:
+def _absent(name: str, plan: Plan, goal: Goal, found: Observed) -> list[str]:
+    if exclusion := plan.skipped.get(name):
+        because = f"Because: {exclusion.evidence or 'the rule always applies'}."
+        return [f"{name} is left out by rule '{exclusion.rule}'.", exclusion.reason, because]
+    for exclusion in plan.given_up:
+        if exclusion.name == name and exclusion.cause != "unmet-pin":
+            return [f"{name} is optional, and is left out.", exclusion.reason]
+    if name == RUNTIME_PACKAGE:
         return [f"{name} is made by the installer.", "It holds the facts that the probe observed."]
-    if name in now.inventory.dists:
+    if dist := found.inventory.dists.get(name):
         return [
-            f"{name} {now.inventory.dists[name].version} was added by something else.",
+            f"{name} {dist.version} was added by something else.",
             "It is not in the lock, and it stays.",
         ]
-    known = now.tables.package_named(name)
-    if known is None and (guess := did_you_mean(name, plan.versions)).endswith("?"):
-        return [f"{name} is not installed.", guess]
-    how = f"--with {known.group}" if known and known.group else f"--add {name}"
-    return [f"{name} is not installed: nothing asks for it.", f"To get it: {how}"]
+    row = goal.tables.package_named(name)
+    if row is None and (guess := closest(name, plan.versions)):
+        return [f"{name} is not installed.", f"Did you mean '{guess}'?"]
+    option = f"--with {row.group}" if row and row.group else f"--add {name}"
+    return [f"{name} is not installed: nothing asks for it.", f"To get it: {option}"]

@@ -1,49 +1,49 @@
-"""What `install` would do, and why. Changes nothing."""
+"""`plan`: what `install` would do, and why. Changes nothing."""
 
-from typing import Any
+import contextlib
 
-from studio_installer.commands.install import needs_resolution
-from studio_installer.pipeline import outcome
-from studio_installer.pipeline.planner import Planner
-from studio_installer.pipeline.situation import gather
-from studio_installer.pipeline.transaction import target
-from studio_installer.policy.wanted import specifiers
+from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.request import RunOptions
+from studio_installer.model.results import Planned
+from studio_installer.pipeline.config import read_config
+from studio_installer.pipeline.goal import read_goal
+from studio_installer.pipeline.locking import lock_for_reading
+from studio_installer.pipeline.observe import observe
+from studio_installer.pipeline.outcome import announce_plan, conclude, require_usable_torch
+from studio_installer.policy.drafting import draft_plan, requested_specifiers
+from studio_installer.policy.notices import summarize
+from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
-from studio_installer.venv import runlock
+from studio_installer.venv.saved import load_saved
 
 
-def plan(run: Run) -> dict[str, Any]:
-    venv = None if run.options.host else target(run)
-    if venv is not None:
-        runlock.require_idle(venv)
-    now = gather(run, venv)
-    planner = Planner(now)
-    problems, _ = outcome.problems_of(planner)
-    if run.options.no_resolve:
-        plan = planner.unresolved()
-        packages = {
-            **({"torch": f"=={plan.build.version}"} if plan.build else {}),
-            **specifiers(plan.wanted),
-        }
-        return {
-            **outcome.fields_for(now, plan, changed=(), problems=problems, packages=packages),
-            "resolved": False,
-        }
-    from studio_installer.pipeline.applying import origins_of, pending_changes
+def plan(options: RunOptions, run: Run) -> Planned:
+    """Returns the packages that an install would end with, and those that it would change."""
+    with contextlib.nullcontext() if options.host else lock_for_reading(options, run) as venv:
+        saved = load_saved(venv)
+        config = read_config(options, venv, saved, run)
+        found = observe(venv, saved, config, run)
+        goal = read_goal(config, found, run, use_index=not options.no_resolve)
+        work = work_needed(goal, found)
+        if options.no_resolve:
+            return _by_the_tables(goal, found, work, run)
 
-    plan = planner.first(resolve=needs_resolution(planner, problems))
-    changes = pending_changes(now, plan, now.inventory, origins_of(now))
-    dists = now.inventory.dists
-    if added := [f"{p.name} {p.version}".strip() for p in changes.install if p.name not in dists]:
-        run.events.decision("change", f"Install: {', '.join(added)}")
-    for verb, names in (("Mend", changes.repair), ("Remove", changes.remove)):
-        if names:
-            run.events.decision("change", f"{verb}: {', '.join(sorted(names))}")
-    if changes.install:
-        from studio_installer.index.locked import download_sizes
+        # Imported here, so that --no-resolve loads no index or uv.
+        from studio_installer.pipeline.preview import preview
 
-        download_sizes(changes.install, planner.sources, run)
-    return {
-        **outcome.fields_for(now, plan, changed=changes.names, problems=problems),
-        "resolved": True,
-    }
+        return preview(goal, found, work, run)
+
+
+def _by_the_tables(goal: Goal, found: Observed, work: Work, run: Run) -> Planned:
+    """Stops after selection and rules, and assumes that the vendors have the best build."""
+    if goal.selection is None:
+        draft = draft_plan(goal, None, {})
+    elif goal.kept_torch is not None and not goal.config.options.upgrade:
+        draft = draft_plan(goal, goal.kept_torch.build, goal.kept_torch.facts)
+    else:
+        require_usable_torch(goal.selection, goal, found, run)
+        draft = draft_plan(goal, goal.selection.builds[0], {})
+    announce_plan(draft, goal, found, run)
+    summary = summarize(draft, goal, found, changed=(), problems=work.problems)
+    summary = summary._replace(packages=requested_specifiers(draft))
+    return Planned(conclude(summary, draft, goal, found, run), resolved=False)

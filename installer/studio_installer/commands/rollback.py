@@ -1,74 +1,115 @@
-"""Returns to the environment as it was before the last change of versions."""
+"""`rollback`: returns to the environment as it was before the last change of versions."""
 
-from typing import Any
-
+from studio_installer.host.detect import for_python
+from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
+from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.layout import LOCK_FILE, MANIFEST_FILE, STATE_FILES
 from studio_installer.model.packages import LockedPackage
-from studio_installer.model.requirements import Wanted
-from studio_installer.model.state import Generation
-from studio_installer.pipeline import outcome, saving, verification
-from studio_installer.pipeline.applying import Workbench, pending_changes
-from studio_installer.pipeline.plan import Changes, Plan
-from studio_installer.pipeline.planner import Planner
-from studio_installer.pipeline.proving import Proof
-from studio_installer.pipeline.situation import gather
-from studio_installer.pipeline.transaction import exclusive, transaction
+from studio_installer.model.plan import Changes, Plan
+from studio_installer.model.request import RunOptions
+from studio_installer.model.requirements import Inputs
+from studio_installer.model.results import Installed
+from studio_installer.model.state import Generation, State
+from studio_installer.model.tables import Tables
+from studio_installer.pipeline.commit import Committed, commit
+from studio_installer.pipeline.config import read_config
+from studio_installer.pipeline.locking import lock_and_recover, transaction
+from studio_installer.pipeline.observe import observe
+from studio_installer.pipeline.outcome import conclude
+from studio_installer.pipeline.prepare import prepare_venv
+from studio_installer.pipeline.publish import publish, publish_runtime_package
+from studio_installer.pipeline.pythons import python_for_new_venv
+from studio_installer.pipeline.sources import index_for
+from studio_installer.pipeline.stage import stage
+from studio_installer.pipeline.verify import verify
+from studio_installer.policy.blame import verification_error
+from studio_installer.policy.diff import diff
+from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
+from studio_installer.policy.notices import summarize
 from studio_installer.util.run import Run
 from studio_installer.venv import generations, journal
+from studio_installer.venv.journal import Transaction
+from studio_installer.venv.saved import load_saved
 
 
-def rollback(run: Run) -> dict[str, Any]:
-    with exclusive(run) as venv:
-        now = gather(run, venv)
-        previous = generations.load(venv, now.state and now.state.previous)
-        if previous is None:
-            message = f"{venv.root} has no earlier versions to go back to."
+def rollback(options: RunOptions, run: Run) -> Installed:
+    """Restores the previous generation. It reads none of the user's files, which may be broken."""
+    with lock_and_recover(options, run) as venv:
+        saved = load_saved(venv)
+        generation = generations.load(venv, saved.state.previous if saved.state else None)
+        if generation is None:
             raise InputError(
-                message, "They are kept from one change of versions to the next, or until `clean`."
+                f"{venv.root} has no earlier versions to go back to.",
+                "They are kept from one change of versions to the next, or until `clean`.",
             )
-        if previous.state and previous.state.resolution.python != now.python.short:
-            raise InputError(
-                "The earlier versions were for another Python.", "Make a new venv with --python."
-            )
-        planner = Planner(now)
-        with transaction(now) as tx:
-            bench = Workbench(planner, tx)
-            bench.clear_the_way()
-            plan, verified = _restore(planner, bench, previous)
-        return {
-            **outcome.fields_for(now, plan, changed=bench.touched, problems=()),
-            "verified": verified,
-        }
+        config = read_config(options, venv, saved, run, saved_rules=True)
+        found = observe(venv, saved, config, run)
+        goal = _earlier_goal(generation.state, config, found, run)
+        # The sources are today's, in case a displaced package is damaged.
+        index = index_for(goal._replace(config=config), run)
+        plan = generation.state.resolution.plan if generation.state else Plan()
+
+        with transaction(found, run) as tx:
+            applied = prepare_venv(goal, found, tx, run)
+            changes = _changes(generation, plan, applied, goal.tables)
+            staged = stage(changes, plan, applied, goal, index, tx, run, generation.displaced)
+            applied = publish(staged, applied, goal.site, tx, run)
+            if generation.state is None:
+                applied = _remove_our_records(applied, goal, found, tx)
+                verified = "it is as it was before this installer first ran, and unverified"
+            else:
+                state, applied = _verify_and_commit(staged.plan, applied, goal, found, tx, run)
+                plan, verified = state.resolution.plan, state.verified
+
+    summary = summarize(plan, goal, found, applied.changed, problems=())
+    return Installed(conclude(summary, plan, goal, found, run), verified, rolled_back=True)
 
 
-def _restore(planner: Planner, bench: Workbench, previous: Generation) -> tuple[Plan, str]:
-    now, state = planner.situation, previous.state
-    locked = {package.name for package in state.resolution.packages} if state else set()
-    # What the change removed of the user's own goes back too.
-    theirs = tuple(
-        LockedPackage(name, kept.dist.version, "adopted")
-        for name, kept in previous.kept.items()
-        if name not in locked and (state is None or name not in now.inventory.dists)
-    )
+def _earlier_goal(state: State | None, config: Config, found: Observed, run: Run) -> Goal:
+    """Returns the goal that the generation was installed for, on today's machine."""
+    python = found.existing_python or python_for_new_venv(config, run)
+    host = for_python(found.machine, python)
     if state is None:
-        plan = Plan(None, Wanted(), (), {}, {})
-        bench.apply(
-            plan,
-            Changes(theirs, {}, tuple(set(previous.added) & now.inventory.dists.keys())),
-            previous.kept,
+        return Goal(config, Inputs(), python, host)
+    earlier = state.resolution
+    if not earlier.is_for_python(host):
+        raise InputError(
+            "The earlier versions were for another Python.", "Make a new venv with --python."
         )
-        bench.install_runtime(None)
-        bench.tx.displace([LOCK_FILE, MANIFEST_FILE, *STATE_FILES])
-        bench.tx.commit()
-        journal.sweep(bench.tx.venv, None)
-        return plan, "it is as it was before this installer first ran, and unverified"
-    saved = state.resolution
-    plan = Plan(saved.build, saved.wanted, saved.packages, saved.given_up, state.observed)
-    changes = pending_changes(now, plan, bench.inventory, bench.origins)
-    plan = bench.apply(plan, changes._replace(install=changes.install + theirs), previous.kept)
-    report = Proof(planner, bench).verify(plan)
-    if report.failures:
-        raise verification.error_for(list(report.failures), now, bench.inventory.dists)
-    plan = plan._replace(observed=report.observed)
-    return plan, saving.commit(planner, bench, plan, report, saved).verified
+    config = config._replace(request=earlier.request, carried=earlier.carried)
+    goal = with_selection(Goal(config, earlier.inputs, python, host, baseline=earlier))
+    return with_existing_torch(goal, baseline_torch(goal, state))
+
+
+def _changes(generation: Generation, plan: Plan, applied: Applied, tables: Tables) -> Changes:
+    installed = applied.inventory.dists
+    displaced = [
+        LockedPackage(name, package.dist.version, "adopted")
+        for name, package in generation.displaced.items()
+    ]
+    if generation.state is None:
+        added = tuple(name for name in generation.added if name in installed)
+        return Changes(install=tuple(displaced), remove=added)
+    # What the change removed of the user's own goes back too.
+    theirs = [package for package in displaced if package.name not in (*plan.versions, *installed)]
+    changes = diff(plan, applied, tables)
+    return changes._replace(install=(*changes.install, *theirs))
+
+
+def _verify_and_commit(
+    plan: Plan, applied: Applied, goal: Goal, found: Observed, tx: Transaction, run: Run
+) -> Committed:
+    evidence = verify(plan, applied, goal, found, run)
+    if evidence.failures:
+        raise verification_error(evidence.failures, applied.inventory.dists, goal.host, goal.tables)
+    return commit(plan._replace(facts=evidence.facts), evidence, applied, goal, found, tx, run)
+
+
+def _remove_our_records(applied: Applied, goal: Goal, found: Observed, tx: Transaction) -> Applied:
+    """Commits a venv that we had adopted, without any trace of ours."""
+    applied = publish_runtime_package({}, applied, found, goal.site, tx)
+    tx.displace([LOCK_FILE, MANIFEST_FILE, *STATE_FILES])
+    tx.commit()
+    journal.sweep(tx.venv, keep=None)
+    return applied

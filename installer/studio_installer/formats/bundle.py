@@ -3,7 +3,7 @@
 import zlib
 from pathlib import Path
 
-from studio_installer.formats.envelope import unwrap, wrap
+from studio_installer.formats.envelope import is_whole, unwrap, wrap
 from studio_installer.formats.fields import Fields, MalformedError
 from studio_installer.formats.migrations import resolution_from_format_1
 from studio_installer.formats.resolution import dump_resolution, parse_resolution
@@ -35,30 +35,25 @@ def read_bundle(folder: Path) -> Bundle:
         )
     except MalformedError as error:
         raise InputError(f"{path} is damaged.", "Copy the bundle again.") from error
-    return Bundle(folder, _located(resolution, folder), zlib.crc32(raw))
+    return Bundle(_located(resolution, folder), zlib.crc32(raw))
 
 
 def is_bundle(folder: Path) -> bool:
-    """Whether the folder holds a whole description of a bundle."""
-    path = folder / BUNDLE_FILE
-    try:
-        unwrap(read_or_empty(path), BUNDLE_FORMAT, path)
-    except MalformedError:
-        return False
-    return True
+    """Whether the folder holds an undamaged description of a bundle."""
+    return is_whole(read_or_empty(folder / BUNDLE_FILE), BUNDLE_FORMAT, folder / BUNDLE_FILE)
 
 
 def _located(resolution: Resolution, folder: Path) -> Resolution:
-    wheels = folder / WHEELS
+    wheels, plan = folder / WHEELS, resolution.plan
     packages = tuple(
         package._replace(url=(wheels / package.filename).as_uri(), source=wheels.as_uri())
-        for package in resolution.packages
+        for package in plan.packages
+    )
+    build = (
+        plan.build._replace(provenance="configured", source=wheels.as_uri()) if plan.build else None
     )
     request = resolution.request._replace(
         rules=tuple(str(folder / rules) for rules in resolution.request.rules),
         find_links=(str(wheels),),
     )
-    build = resolution.build
-    if build is not None:
-        build = build._replace(provenance="configured", source=wheels.as_uri())
-    return resolution._replace(packages=packages, request=request, build=build)
+    return resolution._replace(request=request, plan=plan._replace(packages=packages, build=build))

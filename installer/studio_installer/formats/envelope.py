@@ -32,3 +32,12 @@ def unwrap(raw: bytes, supported: int, where: object) -> Contents:
     if fields.required("checksum", int) != zlib.crc32(body):
         raise MalformedError("its checksum is wrong")
     return Contents(fields.required("format", int), fields.required("data", dict))
+
+
+def is_whole(raw: bytes, supported: int, where: object) -> bool:
+    """Whether a file's checksum is right."""
+    try:
+        unwrap(raw, supported, where)
+    except MalformedError:
+        return False
+    return True

@@ -17,6 +17,7 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.request import Request
 from studio_installer.model.state import Resolution
 from studio_installer.model.urls import local_path
+from studio_installer.model.versions import major_minor
 
 TOOL = "studio-installer"
 LOCK_VERSION = Version("1.0")
@@ -34,7 +35,7 @@ def write_lock(resolution: Resolution, wheel_folder: str | None = None) -> bytes
     """Returns the lock of a resolution. A bundle's lock names its files in `wheel_folder`."""
     entries = []
     adopted = {}
-    for package in resolution.packages:
+    for package in resolution.plan.packages:
         if package.kind == "adopted":
             # The standard has no entry for a package without a source.
             adopted[package.name] = package.version
@@ -115,5 +116,5 @@ def lock_entry(package: LockedPackage, path: str | None = None) -> pylock.Packag
 
 def _environment(resolution: Resolution) -> Marker:
     system = SYSTEMS[resolution.platform.partition("-")[0]]
-    python = resolution.python.rstrip("t")
+    python = "{}.{}".format(*major_minor(resolution.python))
     return Marker(f"sys_platform == '{system.sys_platform}' and python_version == '{python}'")

@@ -13,14 +13,37 @@ _FILE_AND_LINE = re.compile(r"(?P<path>.+), line (?P<number>\d+)", re.DOTALL)
 def resolution_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
     """Returns a resolution of format 1 as format 2 stores it."""
     old = Fields(data)
-    inputs = old.required("inputs", dict) | {"files": _files(old)}
-    return data | {"inputs": inputs}
+    skips = [skip | {"cause": "rule"} for skip in old.table("wanted").items("skips", dict)]
+    given_up = [_exclusion(key, reason) for key, reason in old.mapping("given_up", str).items()]
+    return {
+        **data,
+        **old.required("wanted", dict),
+        "inputs": old.required("inputs", dict) | {"files": _files(old)},
+        "exclusions": skips + given_up,
+    }
 
 
 def state_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
-    """Returns a state of format 1 as format 2 stores it."""
+    """Returns a state of format 1 as format 2 stores it.
+
+    Format 1 does not say which scripts were run, so it gets no digest, and is verified once more.
+    """
     old = Fields(data)
-    return data | {"resolution": resolution_from_format_1(old.required("resolution", dict))}
+    resolution = resolution_from_format_1(old.required("resolution", dict))
+    return data | {"resolution": resolution | {"facts": old.mapping("observed", object)}}
+
+
+def _exclusion(key: str, reason: str) -> dict[str, str]:
+    """Takes apart a key of `given_up`: a rule, a requirement by URL, or a name."""
+    if key.startswith("rule "):
+        return {
+            "name": "",
+            "cause": "unmet-pin",
+            "reason": reason,
+            "rule": key.removeprefix("rule "),
+        }
+    exclusion = {"name": key.partition(" @ ")[0], "cause": "unavailable", "reason": reason}
+    return exclusion | {"key": key} if ":" in key else exclusion
 
 
 def _files(resolution: Fields) -> dict[str, list[list[object]]]:

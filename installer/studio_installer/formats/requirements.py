@@ -3,7 +3,7 @@
 from typing import Any
 
 from studio_installer.formats.fields import Fields, MalformedError, without_nulls
-from studio_installer.model.requirements import Inputs, Line, Requirement, Wanted
+from studio_installer.model.requirements import Inputs, Line, Requirement, Requirements
 
 
 def dump_requirement(requirement: Requirement) -> dict[str, Any]:
@@ -42,37 +42,38 @@ def parse_requirement(fields: Fields) -> Requirement:
     )
 
 
-def dump_requirements(groups: Inputs | Wanted) -> dict[str, Any]:
-    """Returns the stored form of the four groups of requirements."""
+def dump_requirements(requirements: Requirements) -> dict[str, Any]:
+    """Returns the stored form of the four kinds of requirement."""
     return {
-        "requirements": [dump_requirement(item) for item in groups.requirements],
-        "constraints": [dump_requirement(item) for item in groups.constraints],
-        "overrides": [dump_requirement(item) for item in groups.overrides],
-        "no_deps": [dump_requirement(item) for item in groups.no_deps],
+        "requirements": [dump_requirement(item) for item in requirements.install],
+        "constraints": [dump_requirement(item) for item in requirements.constraints],
+        "overrides": [dump_requirement(item) for item in requirements.overrides],
+        "no_deps": [dump_requirement(item) for item in requirements.no_deps],
     }
 
 
-def parse_requirements(fields: Fields) -> dict[str, Any]:
-    """Reads the four stored groups of requirements."""
+def parse_requirements(fields: Fields) -> Requirements:
+    """Reads the four stored kinds of requirement."""
 
-    def group(key: str) -> tuple[Requirement, ...]:
+    def kind(key: str) -> tuple[Requirement, ...]:
         return tuple(map(parse_requirement, fields.tables(key)))
 
-    return {
-        "requirements": group("requirements"),
-        "constraints": group("constraints"),
-        "overrides": group("overrides"),
-        "no_deps": group("no_deps"),
-    }
+    return Requirements(
+        install=kind("requirements"),
+        constraints=kind("constraints"),
+        overrides=kind("overrides"),
+        no_deps=kind("no_deps"),
+    )
 
 
 def dump_inputs(inputs: Inputs) -> dict[str, Any]:
     """Returns the stored form of what the user's files said."""
     return {
-        **dump_requirements(inputs),
+        **dump_requirements(inputs.requirements),
         "replaces_stack": inputs.replaces_stack,
         "index_options": inputs.index_options,
         "favourite": inputs.preferred_variant,
+        "profile_flags": inputs.profile_flags,
         "warnings": inputs.warnings,
         "files": {
             path: [[line.number, line.text] for line in lines]
@@ -84,10 +85,11 @@ def dump_inputs(inputs: Inputs) -> dict[str, Any]:
 def parse_inputs(fields: Fields) -> Inputs:
     """Reads what `dump_inputs` stored."""
     return Inputs(
-        **parse_requirements(fields),
+        requirements=parse_requirements(fields),
         replaces_stack=fields.flag("replaces_stack"),
         index_options=tuple(map(_parse_option, fields.items("index_options", list))),
         preferred_variant=fields.text("favourite"),
+        profile_flags=fields.texts("profile_flags"),
         warnings=fields.texts("warnings"),
         files={
             path: tuple(map(_parse_line, lines))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from studio_installer.formats.fields import Fields, without_nulls
+from studio_installer.formats.fields import Fields, checked, without_nulls
 from studio_installer.formats.packages import dump_build, dump_package, parse_build, parse_package
 from studio_installer.formats.request import dump_request, parse_request
 from studio_installer.formats.requirements import (
@@ -14,59 +14,80 @@ from studio_installer.formats.requirements import (
     parse_requirements,
 )
 from studio_installer.model.credentials import in_all_text, without_credentials
-from studio_installer.model.requirements import Skip, Wanted
+from studio_installer.model.facts import Fact
+from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.state import Resolution
 
 
 def dump_resolution(resolution: Resolution) -> dict[str, Any]:
-    """Returns the stored form of a resolution."""
-    wanted = resolution.wanted
+    """Returns the stored form of a resolution, without the credentials in its URLs."""
+    plan = resolution.plan
     table = {
         "request": dump_request(resolution.request),
         "inputs": dump_inputs(resolution.inputs),
-        "wanted": {
-            **dump_requirements(wanted),
-            "skips": [
-                {"name": s.name, "rule": s.rule, "reason": s.reason, "evidence": s.evidence}
-                for s in wanted.skips
-            ],
-            "swaps": {name: dump_requirement(swap) for name, swap in wanted.swaps.items()},
-            "env": wanted.env,
-            "warnings": wanted.warnings,
-        },
-        "packages": [dump_package(package) for package in resolution.packages],
+        "carried": dump_inputs(resolution.carried) if resolution.carried else None,
         "python": resolution.python,
         "platform": resolution.platform,
-        "build": dump_build(resolution.build) if resolution.build else None,
-        "archs": resolution.archs,
-        "given_up": resolution.given_up,
-        "carried": dump_inputs(resolution.carried) if resolution.carried else None,
+        "build": dump_build(plan.build) if plan.build else None,
+        "archs": plan.archs,
+        "facts": dict(plan.facts),
+        **dump_requirements(plan.requirements),
+        "exclusions": [_dump_exclusion(exclusion) for exclusion in plan.exclusions],
+        "swaps": {name: dump_requirement(swap) for name, swap in plan.swaps.items()},
+        "warnings": plan.warnings,
+        "packages": [dump_package(package) for package in plan.packages],
     }
-    return in_all_text(without_credentials, without_nulls(table))
+    # A rule's variables stay whole: `rollback` sets them again, and they are in the venv anyway.
+    return in_all_text(without_credentials, without_nulls(table)) | {"env": plan.env}
 
 
 def parse_resolution(fields: Fields) -> Resolution:
     """Reads a stored resolution."""
-    wanted = fields.table("wanted")
-    swaps = wanted.mapping("swaps", dict)
+    swaps = fields.mapping("swaps", dict)
+    plan = Plan(
+        build=parse_build(fields.table("build")) if fields.has("build") else None,
+        archs=fields.texts("archs"),
+        facts={name: _parse_fact(value) for name, value in fields.mapping("facts", object).items()},
+        requirements=parse_requirements(fields),
+        exclusions=tuple(map(_parse_exclusion, fields.tables("exclusions"))),
+        swaps={name: parse_requirement(Fields(swap)) for name, swap in swaps.items()},
+        env=fields.mapping("env", str),
+        warnings=fields.texts("warnings"),
+        packages=tuple(map(parse_package, fields.tables("packages"))),
+    )
     return Resolution(
         request=parse_request(fields.table("request")),
         inputs=parse_inputs(fields.table("inputs")),
-        wanted=Wanted(
-            **parse_requirements(wanted),
-            skips=tuple(
-                Skip(s.text("name"), s.text("rule"), s.text("reason"), s.text("evidence"))
-                for s in wanted.tables("skips")
-            ),
-            swaps={name: parse_requirement(Fields(swap)) for name, swap in swaps.items()},
-            env=wanted.mapping("env", str),
-            warnings=wanted.texts("warnings"),
-        ),
-        packages=tuple(map(parse_package, fields.tables("packages"))),
+        plan=plan,
         python=fields.required("python", str),
         platform=fields.required("platform", str),
-        build=parse_build(fields.table("build")) if fields.has("build") else None,
-        archs=fields.texts("archs"),
-        given_up=fields.mapping("given_up", str),
         carried=parse_inputs(fields.table("carried")) if fields.has("carried") else None,
+    )
+
+
+def _parse_fact(value: object) -> Fact:
+    return value if isinstance(value, bool) else checked(value, str)
+
+
+def _dump_exclusion(exclusion: Exclusion) -> dict[str, Any]:
+    return without_nulls(
+        {
+            "name": exclusion.name,
+            "cause": exclusion.cause,
+            "reason": exclusion.reason,
+            "rule": exclusion.rule,
+            "evidence": exclusion.evidence,
+            "key": exclusion.key,
+        }
+    )
+
+
+def _parse_exclusion(fields: Fields) -> Exclusion:
+    return Exclusion(
+        name=fields.required("name", str),
+        cause=fields.word("cause", "rule", "unavailable", "failed", "unmet-pin"),
+        reason=fields.required("reason", str),
+        rule=fields.optional("rule", str),
+        evidence=fields.text("evidence"),
+        key=fields.optional("key", str),
     )

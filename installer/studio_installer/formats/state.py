@@ -28,7 +28,7 @@ def write_generation(generation: Generation) -> bytes:
     table = {
         "state": _dump_state(generation.state) if generation.state else None,
         "kept": {
-            name: [kept.folder, dump_dist(kept.dist)] for name, kept in generation.kept.items()
+            name: [kept.folder, dump_dist(kept.dist)] for name, kept in generation.displaced.items()
         },
         "added": generation.added,
     }
@@ -42,7 +42,7 @@ def read_generation(raw: bytes, where: object) -> Generation:
     state = fields.optional("state", dict)
     return Generation(
         state=_parse_state(state, contents.format) if state else None,
-        kept={name: _parse_kept(row) for name, row in fields.mapping("kept", list).items()},
+        displaced={name: _parse_kept(row) for name, row in fields.mapping("kept", list).items()},
         added=fields.texts("added"),
     )
 
@@ -60,12 +60,11 @@ def _dump_state(state: State) -> dict[str, Any]:
             "resolution": dump_resolution(state.resolution),
             "prefix": state.prefix,
             "interpreter": state.interpreter,
-            "observed": state.observed,
             "verified": state.verified,
             "verified_archs": state.verified_archs,
             "theirs": state.theirs,
             "tolerated": state.tolerated,
-            "surroundings": state.site_listing,
+            "verified_digest": state.verified_digest,
             "lock_checksum": state.lock_checksum,
             "previous": state.previous,
             "bundle": state.bundle,
@@ -79,12 +78,11 @@ def _parse_state(data: dict[str, Any], version: int) -> State:
         resolution=parse_resolution(fields.table("resolution")),
         prefix=fields.required("prefix", str),
         interpreter=fields.text("interpreter"),
-        observed=fields.mapping("observed", object),
         verified=fields.text("verified"),
         verified_archs=fields.texts("verified_archs") if fields.has("verified_archs") else None,
         theirs=fields.texts("theirs"),
         tolerated=fields.texts("tolerated"),
-        site_listing=fields.text("surroundings"),
+        verified_digest=fields.text("verified_digest"),
         lock_checksum=fields.optional("lock_checksum", int) or 0,
         previous=fields.optional("previous", str),
         bundle=fields.optional("bundle", int),

@@ -74,7 +74,7 @@ _KEYS: schema.Keys = {
     GpuRow: _keys("vendor arch names pci integrated dated source"),
     Case: _keys("when pin override"),
     Rule: _keys(
-        "id reason when unless skip pin override swap env warn cases best_effort source enabled"
+        "id reason when unless skip add pin override swap env warn cases best_effort source enabled"
     ),
     CompileOption: _keys("id when options enabled"),
     Cause: _keys("id pattern message fix unverified"),

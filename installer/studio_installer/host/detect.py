@@ -8,6 +8,8 @@ from studio_installer.host import amd, nvidia, pci, windows
 from studio_installer.host.machine import Detected, Machine
 from studio_installer.model.host import Doubt, Gpu, Host, Interpreter
 
+_LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
+
 
 def detect_host(environ: Mapping[str, str], python: Interpreter, variables: Sequence[str]) -> Host:
     """Returns this machine. `variables` names those that can hide a GPU."""
@@ -24,7 +26,8 @@ def detect_host(environ: Mapping[str, str], python: Interpreter, variables: Sequ
         musl = None if python.glibc else "1.2"
         host = _with_gpus(Host("linux", "", "", wsl=wsl, musl=musl), found)
     env = {name: environ[name] for name in variables if name in environ}
-    return for_python(host._replace(env=env), python)
+    loader_variables = tuple(filter(environ.get, _LOADER_VARIABLES))
+    return for_python(host._replace(env=env, loader_variables=loader_variables), python)
 
 
 def _with_gpus(host: Host, found: Detected) -> Host:

@@ -91,10 +91,7 @@ def settings_for(
     links = [*request.find_links, *in_both("find-links")]
     mirror, sole = request.torch_index_url, request.sole_torch_index
     every_url = [mirror, sole, *mains, *indexes, *links, *request.vendor_mirrors.values()]
-    every_url += [
-        item.url
-        for item in inputs.requirements + inputs.no_deps + inputs.overrides + inputs.constraints
-    ]
+    every_url += [item.url for item in inputs.requirements.all]
     certificates = filter(None, [pip.get("cert"), *map(environ.get, _CERTIFICATE_VARIABLES)])
     prereleases = {":all:": True} if in_files["pre"] else {}
     prereleases |= dict.fromkeys(names("all-releases") - {":none:"}, True)

@@ -10,8 +10,9 @@ from studio_installer.formats.tables import key_of_table, parse_tables
 from studio_installer.inputs.pasted import is_plain, plain, plain_between_strings
 from studio_installer.inputs.validation import MAX_NESTING, validate_tables
 from studio_installer.model.errors import InputError, did_you_mean
-from studio_installer.model.tables import Backend, Tables
-from studio_installer.util.files import list_folder
+from studio_installer.model.tables import Backend, Smoke, Tables
+from studio_installer.util.files import list_folder, read_or_empty
+from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.text import read_text
 
 # Their values are a path or the user's own text, in which an odd space may be meant.
@@ -66,7 +67,16 @@ def _read(path: Path) -> Tables:
     except RecursionError as error:
         message = f"{path}: nested deeper than the limit of {MAX_NESTING}."
         raise InputError(message, "Flatten it.") from error
-    return parse_tables(data, path)
+    tables = parse_tables(data, path)
+    return tables._replace(smokes=tuple(map(_with_digest, tables.smokes)))
+
+
+def _with_digest(smoke: Smoke) -> Smoke:
+    return (
+        smoke._replace(digest=sha256_of_text(read_or_empty(Path(smoke.script))))
+        if smoke.enabled
+        else smoke
+    )
 
 
 def _plain_values(value: Any) -> Any:

@@ -78,15 +78,24 @@ def _validate_ranges(ranges: Iterable[str | None], where: str) -> None:
 
 def _validate_rule(rule: Rule, whole: Tables, where: str) -> None:
     _require(bool(rule.reason), where, "it needs a reason, which users will see")
-    effects = (rule.skip, rule.pin, rule.override, rule.swap, rule.env, rule.warn, rule.cases)
-    _require(any(effects), where, "it has none of skip, pin, override, swap, env and warn")
+    effects = (
+        rule.skip,
+        rule.add,
+        rule.pin,
+        rule.override,
+        rule.swap,
+        rule.env,
+        rule.warn,
+        rule.cases,
+    )
+    _require(any(effects), where, "it has none of skip, add, pin, override, swap, env and warn")
     for condition in (rule.when, rule.unless or {}, *(case.when for case in rule.cases)):
         validate_condition(condition, whole, where)
     for name in (*rule.skip, *rule.swap):
         _require(bool(re.fullmatch(_NAME, name)), where, f"'{name}' is not a package name")
         allowed = normalize(name) != "torch" or rule.when.get("no_torch") is True
         _require(allowed, where, "torch is left out with --no-torch")
-    lines = [*rule.pin, *rule.override, *rule.swap.values()]
+    lines = [*rule.add, *rule.pin, *rule.override, *rule.swap.values()]
     for line in lines + [line for case in rule.cases for line in case.pin + case.override]:
         _validate_requirement(line, where)
     for name, value in rule.env.items():

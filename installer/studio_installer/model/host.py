@@ -47,6 +47,8 @@ class Host(NamedTuple):
     """The variables that hide GPUs."""
     gpus: tuple[Gpu, ...] = ()
     doubts: tuple[Doubt, ...] = ()
+    loader_variables: tuple[str, ...] = ()
+    """Those that are set, and can make torch load another library than its own."""
     markers: dict[str, str] = {}
     """The Python's own values of environment markers. Empty for a host file."""
 

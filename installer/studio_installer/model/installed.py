@@ -1,9 +1,10 @@
 """What is in a venv, and what is wrong with it."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from studio_installer.model.host import Interpreter
+from studio_installer.model.requirements import Requirement
 
 FileRecord = Sequence[Any]
 """What is known of a file, at the positions below. None is unknown: a RECORD has no time or mode.
@@ -30,59 +31,125 @@ def content_only(record: FileRecord) -> FileRecord:
 
 UNKNOWN_FILE = file_record()
 
-
-class Dist(NamedTuple):
-    name: str
-    version: str
-    info: str
-    files: dict[str, FileRecord]
-
-    @property
-    def has_record(self) -> bool:
-        return any(entry[2] for entry in self.files.values())
+FileDamage = Literal[
+    "missing-file",
+    "truncated-file",
+    "modified-file",
+    "unreadable-file",
+    "wrong-permissions",
+    "stale-launcher",
+    "broken-metadata",
+]
+ProblemKind = (
+    FileDamage
+    | Literal[
+        "missing-package",
+        "drift",
+        "duplicate",
+        "leftover",
+        "stray-file",
+        "damaged-bytecode",
+        "fatal-startup-hook",
+        "broken-interpreter",
+        "broken-venv",
+        "moved",
+        "python-changed",
+        "damaged-state",
+        "unwanted-package",
+        "mismatched-package",
+        "unmet-dependency",
+        "wrong-build",
+        "outdated",
+        "interrupted",
+        "not-installed",
+        "verification-failed",
+    ]
+)
+"""docs/repair.md says what a rerun does about each."""
 
 
 class Problem(NamedTuple):
-    kind: str
+    """One thing that is wrong with a venv."""
+
+    kind: ProblemKind
     package: str | None
     detail: str
 
     @property
     def key(self) -> str:
+        """What the state remembers of a problem that could not be repaired."""
         return f"{self.kind} {self.package}"
 
 
-class Inventory(NamedTuple):
-    """What is in the venv, and what must give way or be mended."""
+class Dist(NamedTuple):
+    """An installed distribution. Its paths are relative to the venv."""
 
-    dists: dict[str, Dist] = {}
-    damaged: dict[str, dict[str, str]] = {}
-    contested: dict[str, set[str]] = {}
-    """Shared paths that hold another owner's content."""
-    stale: tuple[Dist, ...] = ()
-    to_delete: tuple[str, ...] = ()
-    """Worthless: pip's leftovers and bad bytecode."""
-    to_set_aside: tuple[str, ...] = ()
-    """Harmful, but not ours to delete."""
-    problems: tuple[Problem, ...] = ()
-    site_listing: str = ""
-    touched: bool = False
-    folders: tuple[str, ...] = ()
+    name: str
+    version: str
+    info: str
+    """Its `.dist-info` or `.egg-info` folder."""
+    files: dict[str, FileRecord]
+
+    @property
+    def site(self) -> str:
+        """The site-packages folder that it is in."""
+        return self.info.rpartition("/")[0]
+
+    @property
+    def has_record(self) -> bool:
+        """Whether there is a list of its files, with hashes."""
+        return any(record[HASH] for record in self.files.values())
 
 
 class Manifest(NamedTuple):
-    """Each file as it was at commit: a better witness than a RECORD that may itself be damaged."""
+    """Each file as it was at commit. Audits go by this, as a RECORD can itself be damaged."""
 
     dists: dict[str, Dist]
     bytecode: dict[str, FileRecord]
     written_ns: int
 
 
+class Inventory(NamedTuple):
+    """What an audit found in site-packages."""
+
+    dists: dict[str, Dist] = {}
+    in_manifest: frozenset[str] = frozenset()
+    """The distributions that are described by the manifest, and not by their own RECORD."""
+    damaged: dict[str, dict[str, FileDamage]] = {}
+    """For each package, its damaged files."""
+    contested: dict[str, set[str]] = {}
+    """For each package, the paths that it shares with another and that hold that one's content."""
+    stale: tuple[Dist, ...] = ()
+    """Second copies, and those of another Python version. They are removed."""
+    to_delete: tuple[str, ...] = ()
+    """pip's leftovers and damaged bytecode."""
+    to_set_aside: tuple[str, ...] = ()
+    """Harmful, but not ours to delete."""
+    hooks: tuple[str, ...] = ()
+    """The files that Python runs at start-up."""
+    dependencies: dict[str, tuple[Requirement, ...]] = {}
+    """What packages require, for those of which the lock does not say."""
+    problems: tuple[Problem, ...] = ()
+    site_listing: str = ""
+    """A checksum of the names in site-packages, which changes when anything else adds one."""
+    times_moved: bool = False
+    """Some file has a new time and its old content, as after a copy or a restore."""
+    folders: tuple[str, ...] = ()
+    """Those that hold the manifest's files."""
+
+
 class Scaffold(NamedTuple):
-    python: Interpreter | None
+    """The venv apart from its packages: its Python, pyvenv.cfg, activation and start-up."""
+
+    python: Interpreter | None = None
     """None if the venv has no Python that starts."""
     problems: tuple[Problem, ...] = ()
-    rebuild: bool = False
+    needs_rebuild: bool = False
     fatal_hooks: tuple[str, ...] = ()
     noisy_hooks: tuple[str, ...] = ()
     """They print at start-up, which uv cannot read past."""
+
+
+def owner_of(path: str, dists: Mapping[str, Dist]) -> str | None:
+    """Returns the name of the distribution that has this file, if one does."""
+    return next((name for name, dist in dists.items() if path in dist.files), None)

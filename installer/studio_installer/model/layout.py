@@ -1,33 +1,52 @@
 """Where things are inside a venv. Paths are relative to its root, with forward slashes."""
 
+import shlex
 import sys
+from pathlib import Path
+from typing import NamedTuple
 
 WINDOWS = sys.platform == "win32"
-
-
 SCRIPTS = "Scripts" if WINDOWS else "bin"
-
-
 PYTHON = f"{SCRIPTS}/python.exe" if WINDOWS else f"{SCRIPTS}/python"
-
-
 OURS = ".studio"
-
-
 LOCK_FILE = "pylock.toml"
+STATE_FILES = (f"{OURS}/state.json", f"{OURS}/state-copy.json")
+MANIFEST_FILE = f"{OURS}/files.jsonl"
+RULES_COPY = f"{OURS}/rules"
+PENDING_REQUEST = f"{OURS}/request.json"
+RUN_LOCK = f"{OURS}/run.lock"
+JOURNAL = f"{OURS}/journal"
+SET_ASIDE = f"{OURS}/set-aside"
+RUNTIME_PACKAGE = "studio-runtime"
+RUNTIME_VERSION = "1"
 
 
 def site_packages(python: str) -> str:
+    """Returns the folder of packages for a Python such as 3.12."""
     return "Lib/site-packages" if WINDOWS else f"lib/python{python}/site-packages"
 
 
-STATE_FILES = (f"{OURS}/state.json", f"{OURS}/state-copy.json")
+class Venv(NamedTuple):
+    """The place of a venv, which need not exist."""
 
+    root: Path
 
-MANIFEST_FILE = f"{OURS}/files.jsonl"
+    @property
+    def python(self) -> Path:
+        """Its interpreter."""
+        return self.root / PYTHON
 
+    @property
+    def ours(self) -> Path:
+        """The folder of our records."""
+        return self.root / OURS
 
-RULES_COPY = f"{OURS}/rules"
-
-
-PENDING_REQUEST = f"{OURS}/request.json"
+    @property
+    def activation(self) -> str:
+        """The command that activates it."""
+        if not WINDOWS:
+            return f"source {shlex.quote(f'{self.root}/bin/activate')}"
+        script = f"{self.root}\\Scripts\\activate"
+        if all(letter.isalnum() or letter in "\\:._-" for letter in script):
+            return script
+        return "& '" + script.replace("'", "''") + ".ps1'"

@@ -37,6 +37,11 @@ def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement
     return tuple(found)
 
 
+def dependency_names(metadata: bytes, host: Host) -> tuple[str, ...]:
+    """Returns the sorted names of what a package requires on a host."""
+    return tuple(sorted({item.name for item in dependencies_of("", metadata, host)}))
+
+
 def _header(metadata: bytes) -> "RawMetadata":
     from packaging.metadata import parse_email
 

@@ -1,41 +1,91 @@
-"""Requirements, as the user gives them and as the rules leave them."""
+"""Requirements, and what else the user's files say."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from studio_installer.model.credentials import without_credentials
 
+ADDED = "--add"
+"""The origin of a requirement from that option."""
+
 
 class Requirement(NamedTuple):
+    """One requirement, after its marker has been applied."""
+
     name: str
     """Normalized; empty for a URL or folder whose name only a build can tell."""
     origin: str
+    """Who asks for it, for messages: a file and line, a rule, the stack or a package."""
     specifier: str = ""
     extras: tuple[str, ...] = ()
     url: str | None = None
     editable: bool = False
     hashes: tuple[str, ...] = ()
     optional: bool = False
+    """It is given up, with a warning, if it cannot be met."""
     rule: str | None = None
+    """The rule whose pin or override it is."""
     verify: bool = True
+    """Verification imports it."""
     stamp: str = ""
     """Of a local file or folder, to notice that it has changed."""
 
     @property
     def line(self) -> str:
+        """It as a line of a requirements file, without hashes."""
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         if self.url is None:
             return f"{self.name}{extras}{self.specifier}"
-        if self.editable or not self.name:
-            return f"{'-e ' * self.editable}{self.url}{extras}"
-        return f"{self.name}{extras} @ {self.url}"
+        if self.editable:
+            return f"-e {self.url}{extras}"
+        return f"{self.name}{extras} @ {self.url}" if self.name else f"{self.url}{extras}"
 
     @property
     def key(self) -> str:
-        """What is remembered when an optional need has been given up."""
-        if self.rule:
-            return f"rule {self.rule}"
+        """What a lock or an exclusion knows it by: its name, or its whole line if it has a URL."""
         return without_credentials(self.line) if self.url else self.name
+
+    def pinned_to(self, name: str, version: str) -> "Requirement":
+        """Returns a requirement by URL as one for the package that was found there."""
+        return self._replace(
+            name=name, specifier=f"=={version}", url=None, editable=False, stamp=""
+        )
+
+
+class Requirements(NamedTuple):
+    """The four kinds of requirement, as pip and uv know them."""
+
+    install: tuple[Requirement, ...] = ()
+    constraints: tuple[Requirement, ...] = ()
+    overrides: tuple[Requirement, ...] = ()
+    no_deps: tuple[Requirement, ...] = ()
+
+    @property
+    def direct(self) -> tuple[Requirement, ...]:
+        """Those that ask for a package, with or without its dependencies."""
+        return self.install + self.no_deps
+
+    @property
+    def limits(self) -> tuple[Requirement, ...]:
+        """Those that only say which version a package must have, if it is installed."""
+        return self.constraints + self.overrides
+
+    @property
+    def all(self) -> tuple[Requirement, ...]:
+        """Those of every kind."""
+        return self.direct + self.limits
+
+    def changed(self, change: Callable[[Requirement], Requirement | None]) -> "Requirements":
+        """Returns them with each changed, or left out where `change` returns None."""
+        return Requirements(*(tuple(filter(None, map(change, group))) for group in self))
+
+    def only(self, keep: Callable[[Requirement], bool]) -> "Requirements":
+        """Returns those that pass a test."""
+        return Requirements(*(tuple(filter(keep, group)) for group in self))
+
+    def plus(self, more: "Requirements") -> "Requirements":
+        """Returns them followed by others of each kind."""
+        return Requirements(*(ours + theirs for ours, theirs in zip(self, more, strict=True)))
 
 
 class Line(NamedTuple):
@@ -50,65 +100,14 @@ FileLines = Mapping[str, tuple[Line, ...]]
 
 
 class Inputs(NamedTuple):
-    """The user's files, or a profile's, with markers already applied."""
+    """All that the user's files, `--add` and a profile ask for."""
 
-    requirements: tuple[Requirement, ...] = ()
-    constraints: tuple[Requirement, ...] = ()
-    overrides: tuple[Requirement, ...] = ()
-    no_deps: tuple[Requirement, ...] = ()
+    requirements: Requirements = Requirements()
     replaces_stack: bool = False
     index_options: tuple[tuple[str, str], ...] = ()
     preferred_variant: str = ""
+    """The label of torch in a freeze."""
+    profile_flags: tuple[str, ...] = ()
     files: FileLines = {}
+    """Kept, so that a file which is deleted later still holds."""
     warnings: tuple[str, ...] = ()
-
-
-class Skip(NamedTuple):
-    name: str
-    rule: str
-    reason: str
-    evidence: str = ""
-
-
-class Wanted(NamedTuple):
-    requirements: tuple[Requirement, ...] = ()
-    constraints: tuple[Requirement, ...] = ()
-    overrides: tuple[Requirement, ...] = ()
-    no_deps: tuple[Requirement, ...] = ()
-    skips: tuple[Skip, ...] = ()
-    swaps: dict[str, Requirement] = {}
-    env: dict[str, str] = {}
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def direct(self) -> tuple[Requirement, ...]:
-        return self.requirements + self.no_deps
-
-    def fingerprint(self) -> tuple[str, ...]:
-        """All that a resolution depends on. While it stays the same, so does the lock."""
-        groups = {
-            "r": self.requirements,
-            "c": self.constraints,
-            "o": self.overrides,
-            "n": self.no_deps,
-        }
-        lines = {
-            f"{kind} {without_credentials(need.line)} {' '.join(need.hashes)} {need.stamp}"
-            for kind, needs in groups.items()
-            for need in needs
-        }
-        return tuple(sorted(lines | {f"x {skip.name}" for skip in self.skips}))
-
-    def without(self, keys: Iterable[str]) -> "Wanted":
-        gone = set(keys)
-
-        def kept(needs: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
-            return tuple(need for need in needs if not (need.optional and need.key in gone))
-
-        return self._replace(
-            requirements=kept(self.requirements),
-            constraints=kept(self.constraints),
-            overrides=kept(self.overrides),
-            no_deps=kept(self.no_deps),
-            swaps={name: need for name, need in self.swaps.items() if kept((need,))},
-        )

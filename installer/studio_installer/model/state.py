@@ -1,13 +1,12 @@
 """What a venv or a bundle remembers between runs."""
 
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
-from studio_installer.model.packages import LockedPackage
+from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs, Wanted
-from studio_installer.model.torch import Build
+from studio_installer.model.requirements import Inputs
 
 
 class Resolution(NamedTuple):
@@ -15,55 +14,69 @@ class Resolution(NamedTuple):
 
     request: Request
     inputs: Inputs
-    wanted: Wanted
-    packages: tuple[LockedPackage, ...]
+    plan: Plan
     python: str
     platform: str
-    build: Build | None = None
-    archs: tuple[str, ...] = ()
-    given_up: dict[str, str] = {}
-    """Optional needs that could not be met, with the reason."""
     carried: Inputs | None = None
+    """What a bundle's requirements said. They outlive the bundle in a venv made from it."""
+
+    def is_for_python(self, host: Host) -> bool:
+        """Whether its packages run on the host's Python."""
+        return host._replace(python=self.python).python_abi == host.python_abi
 
 
 class State(NamedTuple):
+    """What a venv saved at its last commit."""
+
     resolution: Resolution
     prefix: str
+    """Where the venv was."""
     interpreter: str = ""
-    observed: dict[str, Any] = {}
     verified: str = ""
+    """What verification did, in words."""
+    verified_digest: str = ""
+    """Of all that this verification depended on."""
     verified_archs: tuple[str, ...] | None = None
     """None if no GPU was tried."""
     theirs: tuple[str, ...] = ()
     """Locked packages that were here before us, and so are never removed as unneeded."""
     tolerated: tuple[str, ...] = ()
-    """Problems of the user's own packages that a repair could not mend."""
-    site_listing: str = ""
+    """The keys of problems in the user's own packages that could not be repaired."""
     lock_checksum: int = 0
     previous: str | None = None
+    """The work folder that holds the generation before this one."""
     bundle: int | None = None
+    """The identity of the bundle that it was installed from."""
 
 
 class Saved(NamedTuple):
-    state: State | None
-    request: Request | None
-    versions: dict[str, str]
-    damaged: tuple[str, ...]
+    """The best that a venv's records say. The request and versions can outlive a lost state."""
+
+    state: State | None = None
+    request: Request | None = None
+    versions: dict[str, str] = {}
+    damaged: tuple[str, ...] = ()
+    """The records that are missing or damaged."""
 
 
 class DisplacedPackage(NamedTuple):
+    """A package that a change replaced or removed, and the folder that now holds its files."""
+
     folder: str
     dist: Dist
 
 
 class Generation(NamedTuple):
+    """What `rollback` returns to."""
+
     state: State | None
     """None for the venv as we found it, before we adopted it."""
-    kept: dict[str, DisplacedPackage]
+    displaced: dict[str, DisplacedPackage]
     added: tuple[str, ...]
 
 
 class Bundle(NamedTuple):
-    folder: Path
+    """The bundle that this copy of the installer is part of."""
+
     resolution: Resolution
     identity: int

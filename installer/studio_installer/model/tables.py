@@ -27,6 +27,8 @@ class Smoke(NamedTuple):
     script: str = ""
     needs: tuple[str, ...] = ()
     enabled: bool = True
+    digest: str = ""
+    """Of the script. It is no key of the file: the loader fills it in."""
 
 
 class ProbeStep(NamedTuple):
@@ -172,6 +174,7 @@ class Rule(NamedTuple):
     when: Condition = {}
     unless: Condition | None = None
     skip: tuple[str, ...] = ()
+    add: tuple[str, ...] = ()
     pin: tuple[str, ...] = ()
     override: tuple[str, ...] = ()
     swap: dict[str, str] = {}

@@ -1,1 +1,1 @@
-"""The stages of an install. `commands.install` puts them in order."""
+"""The stages, one module each. `commands/install.py` and `reconcile` put them in order."""

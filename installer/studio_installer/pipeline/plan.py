@@ -1,125 +1,200 @@
-"""A plan as a value, and its difference from what is installed. Pure."""
+"""The plan stage: the torch build and the packages that the venv is to have."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
 
-from studio_installer.model.installed import Dist, Inventory
-from studio_installer.model.packages import LockedPackage
-from studio_installer.model.requirements import Wanted
-from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build, Selection
-from studio_installer.model.versions import same_version
-from studio_installer.venv import runtime_package
-
-
-class Plan(NamedTuple):
-    build: Build | None
-    wanted: Wanted
-    packages: tuple[LockedPackage, ...]
-    given_up: dict[str, str]
-    observed: dict[str, Any]
-    unwanted: frozenset[str] = frozenset()
-    """Installed packages that proved broken, whoever put them there."""
-
-    @property
-    def versions(self) -> dict[str, str]:
-        return {package.name: package.version for package in self.packages}
-
-
-class Changes(NamedTuple):
-    install: tuple[LockedPackage, ...]
-    repair: dict[str, set[str]]
-    remove: tuple[str, ...]
-
-    @property
-    def names(self) -> list[str]:
-        return sorted({*(package.name for package in self.install), *self.repair, *self.remove})
+from studio_installer.index import Index, package_file
+from studio_installer.model.attempt import Applied, Attempt
+from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
+from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.installed import Inventory
+from studio_installer.model.metadata import dependency_names
+from studio_installer.model.plan import Plan, give_up
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.torch import Selection, TorchCandidate
+from studio_installer.model.versions import release_in
+from studio_installer.pipeline.outcome import announce_plan, require_usable_torch
+from studio_installer.pipeline.resolve import resolve
+from studio_installer.pipeline.sources import pip_constraints
+from studio_installer.pipeline.torch_search import TorchSearch
+from studio_installer.policy.candidates import alternatives, is_upgrade
+from studio_installer.policy.digests import resolution_digest
+from studio_installer.policy.drafting import draft_plan
+from studio_installer.policy.goals import torch_url
+from studio_installer.policy.next_step import failure_of
+from studio_installer.policy.selection import select
+from studio_installer.util.run import Run
 
 
-def tries_gpu(build: Build | None, selection: Selection | None) -> bool:
-    if build is None or selection is None:
-        return False
-    return (
-        build.backend == selection.backend != "cpu"
-        and not selection.unverified
-        and not selection.refusal
-    )
+def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) -> Plan:
+    """Returns the locked plan if it stands, and otherwise resolves for the best build."""
+    if work.locked is not None and not work.resolve:
+        plan = work.locked
+    elif goal.selection is None:
+        plan = resolve(
+            draft_plan(goal, None, {}), goal, found, found.inventory, Attempt(), index, run
+        )
+    else:
+        candidates = _candidates(goal, goal.selection, found, index, run)
+        plan = _first_that_resolves(candidates, goal, found, found.inventory, Attempt(), index, run)
+    announce_plan(plan, goal, found, run)
+    return plan
 
 
-def changes_for(
-    plan: Plan,
+def next_plan(
+    goal: Goal, found: Observed, applied: Applied, attempt: Attempt, index: Index, run: Run
+) -> Plan:
+    """Returns a plan for another build if the last one's failed, and otherwise revises that."""
+    previous = attempt.plan
+    assert previous is not None
+    if previous.build in attempt.failed_builds:
+        plan = _with_another_build(previous, goal, found, applied, attempt, index, run)
+    else:
+        plan = _revised(previous, goal, found, applied.inventory, attempt, index, run)
+    announce_plan(plan, goal, found, run)
+    return plan
+
+
+def _revised(
+    previous: Plan,
+    goal: Goal,
+    found: Observed,
     inventory: Inventory,
-    origins: Mapping[str, LockedPackage],
-    disposable: Iterable[str],
-    tables: Tables,
-    *,
-    rebuild: bool = False,
-) -> Changes:
-    """`origins`: where installed packages came from. `disposable`: ours, and nobody's need."""
-    dists = inventory.dists
-    install = tuple(
-        p for p in plan.packages if _differs(p, dists.get(p.name), origins.get(p.name), rebuild)
+    attempt: Attempt,
+    index: Index,
+    run: Run,
+) -> Plan:
+    """Returns the same build under the observed facts, less what proved broken."""
+    facts = attempt.evidence.facts if attempt.evidence else previous.facts
+    draft = (
+        draft_plan(goal, previous.build, facts).answered_by(previous).excluding(attempt.exclusions)
     )
-    replaced = {package.name for package in install}
-    unwanted = {skip.name for skip in plan.wanted.skips} | set(disposable) | plan.unwanted
-    unwanted |= _foreign_runtime(plan, dists, "torch" in replaced, tables)
-    remove = (unwanted & dists.keys()) - plan.versions.keys() - {runtime_package.NAME}
-    going = [*(dists[name] for name in (remove | replaced) & dists.keys()), *inventory.stale]
-    staying = dists.keys() - remove - replaced - {runtime_package.NAME}
-    locked = staying & plan.versions.keys()
-    repair = {
-        name: set(inventory.damaged.get(name, ()))
-        | (_overwritten(name, locked, going, inventory) if name in locked else set())
-        for name in staying
-    }
-    return Changes(
-        install, {name: paths for name, paths in repair.items() if paths}, tuple(sorted(remove))
+    has_same_requirements = resolution_digest(draft) == resolution_digest(previous)
+    has_new_culprits = (
+        draft.given_up != previous.given_up or not attempt.distrusted <= previous.evict
     )
-
-
-def _differs(
-    package: LockedPackage, dist: Dist | None, origin: LockedPackage | None, rebuild: bool
-) -> bool:
-    if dist is None or (package.version and not same_version(dist.version, package.version)):
-        return True
-    if package.kind in ("vcs", "directory"):
-        return (
-            origin is None
-            or origin.tree != package.tree
-            or (rebuild and package.kind == "directory")
+    if has_same_requirements and not has_new_culprits:
+        return draft
+    try:
+        return resolve(draft, goal, found, inventory, attempt, index, run)
+    except (ConflictError, NetworkError) as error:
+        allowed_now = previous.skipped.keys() - draft.skipped.keys()
+        if attempt.evidence is None or attempt.evidence.failures or not allowed_now:
+            raise
+        # The runtime is better than predicted, and what works already is worth keeping.
+        return draft.excluding(
+            give_up(Requirement(name, ""), "unavailable", error.message) for name in allowed_now
         )
-    if origin and origin.sha256 and package.sha256:
-        return origin.sha256 != package.sha256
-    was_a_tree = origin is not None and origin.kind in ("vcs", "directory")
-    return package.kind == "archive" or (was_a_tree and package.kind != "adopted")
 
 
-def _foreign_runtime(
-    plan: Plan, dists: Mapping[str, Dist], torch_moves: bool, tables: Tables
-) -> set[str]:
-    """Another build's runtime is dead weight at best, and often overwrites this one's files."""
-    locked = [dists[name].files.keys() for name in plan.versions if name in dists]
-    return {
-        name
-        for name in dists.keys() - plan.versions.keys()
-        if tables.is_runtime_package(name)
-        and (
-            (torch_moves and "torch" in dists)
-            or any(not files.isdisjoint(dists[name].files) for files in locked)
-        )
-    }
-
-
-def _overwritten(name: str, locked: set[str], going: list[Dist], inventory: Inventory) -> set[str]:
-    """Shared files that hold, or may hold, the content of a package outside the lock."""
-    dists, contested = inventory.dists, inventory.contested
-    paths = {
-        path
-        for path in contested.get(name, ())
-        if not any(
-            path in dists[other].files and path not in contested.get(other, ()) for other in locked
-        )
-    }
-    return paths.union(
-        *(d.files.keys() & dists[name].files.keys() for d in going if d.name != name)
+def _with_another_build(
+    previous: Plan,
+    goal: Goal,
+    found: Observed,
+    applied: Applied,
+    attempt: Attempt,
+    index: Index,
+    run: Run,
+) -> Plan:
+    """Returns a plan for the next build. If none is left, the verification's failure is raised."""
+    assert goal.selection and previous.build and attempt.evidence
+    # Where detection could not name the GPUs, torch has done so by now.
+    seen = goal.selection._replace(archs=goal.selection.archs or attempt.evidence.device_archs)
+    candidates = _candidates(goal, goal.selection, found, index, run)
+    left = alternatives(candidates, attempt.failed_builds, goal.host, seen, goal.tables)
+    if not left:
+        raise failure_of(attempt, applied, goal)
+    try:
+        plan = _first_that_resolves(left, goal, found, applied.inventory, attempt, index, run)
+    except ConflictError as error:
+        raise failure_of(attempt, applied, goal) from error
+    assert plan.build is not None
+    failure = attempt.evidence.failures[0]
+    run.events.warning(
+        f"torch {previous.build.version} failed {failure.step.title} ({failure.headline}); "
+        f"trying {plan.build.version}."
     )
+    return plan
+
+
+def _first_that_resolves(
+    candidates: Iterable[TorchCandidate],
+    goal: Goal,
+    found: Observed,
+    inventory: Inventory,
+    attempt: Attempt,
+    index: Index,
+    run: Run,
+) -> Plan:
+    """Resolves for the first candidate or, if the stack caps torch, the first under the cap."""
+    conflicts: list[UnresolvableError] = []
+    for candidate in candidates:
+        version = candidate.build.version
+        if conflicts and not any(release_in(version, cap) for cap in conflicts[-1].torch_ranges):
+            continue
+        try:
+            plan = resolve(
+                _draft_for(candidate, goal, index), goal, found, inventory, attempt, index, run
+            )
+        except UnresolvableError as error:
+            conflicts.append(error)
+            if not error.torch_ranges:
+                break
+            run.events.log(f"torch {version} is outside {error.torch_ranges}; trying another build")
+            continue
+        if candidate.warning:
+            run.events.warning(candidate.warning)
+        return plan
+    raise conflicts[0]
+
+
+def _draft_for(candidate: TorchCandidate, goal: Goal, index: Index) -> Plan:
+    build, kept = candidate.build, goal.kept_torch
+    if candidate.file is not None and build.requires is None:
+        build = build._replace(requires=dependency_names(index.metadata(candidate.file), goal.host))
+    facts = kept.facts if kept and kept.build.version == build.version else {}
+    return draft_plan(goal, build, facts)._replace(torch_file=candidate.file)
+
+
+def _candidates(
+    goal: Goal, selection: Selection, found: Observed, index: Index, run: Run
+) -> Iterator[TorchCandidate]:
+    """Yields at least one build to try. The kept one leads, unless --upgrade finds newer."""
+    kept = TorchCandidate(goal.kept_torch.build) if goal.kept_torch else None
+    if kept is not None and not goal.config.options.upgrade:
+        yield kept
+        if kept.build.backend != selection.backend:
+            return
+        kept = None
+    selection = _under_pips_constraints(selection, goal, index, run)
+    if goal.kept_torch is None:
+        require_usable_torch(selection, goal, found, run)
+    search = TorchSearch(index, selection, goal.tables, run)
+    url = torch_url(goal)
+    has_any = goal.kept_torch is not None
+    for candidate in (
+        () if selection.refusal else search.candidates(package_file(url) if url else None)
+    ):
+        if kept is not None and not is_upgrade(candidate.build, kept.build):
+            yield kept
+            kept = None
+        has_any = True
+        yield candidate
+    if kept is not None:
+        yield kept
+    if not has_any:
+        raise search.failure()
+
+
+def _under_pips_constraints(selection: Selection, goal: Goal, index: Index, run: Run) -> Selection:
+    """Selects again if pip's configuration limits torch, which is known only once it is read."""
+    caps = [
+        item
+        for item in pip_constraints(index, goal.tables, run)
+        if item.name == "torch" and item.specifier
+    ]
+    if not caps:
+        return selection
+    run.events.log(f"torch{caps[0].specifier} is from {caps[0].origin}")
+    specifiers = filter(None, [selection.constraints.specifier, *(cap.specifier for cap in caps)])
+    constraints = selection.constraints._replace(specifier=",".join(specifiers))
+    return select(goal.host, constraints, goal.tables)

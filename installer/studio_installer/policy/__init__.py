@@ -1,1 +1,1 @@
-"""Pure decisions from the constraint files: the torch build, the rules, what is wanted."""
+"""Decisions, as pure functions of the model's values. They touch no file, process or event."""

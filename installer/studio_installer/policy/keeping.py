@@ -1,11 +1,15 @@
-"""Whether an installed torch stays. Only a request, or evidence against it, replaces it."""
+"""What an installed torch is, and whether it stays. Only a request or evidence replaces it."""
+
+import re
+from collections.abc import Collection
 
 from studio_installer.model.host import Host
-from studio_installer.model.tables import Tables
+from studio_installer.model.tables import BuildRow, Tables, Variant
 from studio_installer.model.torch import Build, Selection
 from studio_installer.model.versions import local_label
+from studio_installer.policy.builds import backend_of_label, nearest_row
 from studio_installer.policy.gpus import lacks_driver
-from studio_installer.policy.selection import confirm
+from studio_installer.policy.selection import confirm, default_variant
 
 
 def still_suits(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
@@ -52,3 +56,46 @@ def _serves(build: Build, host: Host, selection: Selection, tables: Tables) -> b
         not (selection.archs and build.index_path) or judged.index_path == build.index_path
     )
     return same_family and (has_all or set(judged.extras) <= set(build.extras))
+
+
+def declared_build(
+    version: str,
+    version_file: str,
+    installed: Collection[str],
+    host: Host,
+    likeliest_backend: str,
+    tables: Tables,
+) -> Build:
+    """Returns the build that an installed torch says it is, in its label and `torch/version.py`."""
+    literals = dict(re.findall(r"""(?m)^(\w+)\b[^=\n]*=\s*['"]([^'"]+)['"]""", version_file))
+    name = local_label(version) or local_label(literals.get("__version__", ""))
+    marked = (row.name for row in tables.backends if row.version_mark in literals)
+    backend = next(marked, None) or backend_of_label(name, tables)
+    default = default_variant(version, host, tables, backend or likeliest_backend)
+    if not name and default and backend in (None, default.backend):
+        backend, name = default.backend, default.name
+    build = Build(
+        backend=backend or "cpu",
+        variant=name or backend or "cpu",
+        version=version,
+        on_default_index=default is not None and default.name == name,
+        provenance="adopted",
+    )
+    variant = tables.variant_named(name)
+    if variant is None:
+        return build
+    index_path = "" if variant.families else variant.index_path
+    extras = _installed_extras(
+        variant, nearest_row(variant, version, host.platform, tables), installed
+    )
+    return build._replace(index_path=index_path, extras=extras)
+
+
+def _installed_extras(
+    variant: Variant, row: BuildRow | None, installed: Collection[str]
+) -> tuple[str, ...]:
+    """A build that is split by architecture has the kernels whose packages are installed."""
+    if row is None or variant.device_extra is None:
+        return ()
+    extras = (variant.device_extra.format(arch=arch) for arch in row.archs)
+    return tuple(extra for extra in extras if any(extra in name for name in installed))

@@ -1,6 +1,8 @@
-"""Which rules fire on a set of facts, and what they ask for. Pure."""
+"""Which rules fire on a set of facts. `drafting` applies their effects."""
 
-from collections.abc import Iterable
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -8,16 +10,22 @@ from studio_installer.model.arch import compute_capability
 from studio_installer.model.errors import InputError
 from studio_installer.model.facts import Fact, Facts
 from studio_installer.model.host import NO_DRIVER, Host
-from studio_installer.model.names import normalize, requirement_name
+from studio_installer.model.names import normalize
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Rule, Tables
 from studio_installer.model.torch import Build
+from studio_installer.model.versions import is_satisfiable
 from studio_installer.policy.conditions import evaluate, facts_named
+
+_VALID_LINE = re.compile(
+    r"(?P<name>[\w.-]+)\s*(?:\[(?P<extras>.*?)\])?\s*(?:@\s*(?P<url>\S+)|(?P<specifier>.*))"
+)
 
 
 def facts_for(
-    host: Host, build: Build | None, archs: Iterable[str], observed: Facts, tables: Tables
+    host: Host, build: Build | None, archs: Sequence[str], observed: Facts, tables: Tables
 ) -> dict[str, Fact]:
-    """Predictions from the host and the build, outranked by whatever was observed."""
+    """Returns what the host and the build predict, outranked by whatever was observed."""
     driver = host.driver_of("nvidia")
     facts: dict[str, Fact] = {
         "os": host.os,
@@ -31,12 +39,12 @@ def facts_for(
     }
     if build is None:
         return facts
-    variant, archs = tables.variant_named(build.variant), tuple(archs)
+    variant = tables.variant_named(build.variant)
     weakest = min(filter(None, map(compute_capability, archs)), default=None)
     facts |= {
         "variant": build.variant,
         "toolkit": variant.toolkit if variant else None,
-        "gpu.archs": archs,
+        "gpu.archs": tuple(archs),
         "gpu.capability": f"{weakest.major}.{weakest.minor}" if weakest else None,
         "torch.requires": build.requires,
         "torch.version": build.version,
@@ -49,76 +57,102 @@ def facts_for(
 
 
 def fire(tables: Tables, facts: Facts) -> list[Rule]:
-    """A rule fires when `when` is true and `unless` is not. Its first true case joins it."""
-    fired = []
-    for rule in tables.rules:
-        if evaluate(rule.when, facts) and not (rule.unless and evaluate(rule.unless, facts)):
-            cases = tuple(case for case in rule.cases if evaluate(case.when, facts))[:1]
-            fired.append(
-                rule._replace(
-                    skip=tuple(map(normalize, rule.skip)),
-                    swap={normalize(name): line for name, line in rule.swap.items()},
-                    pin=rule.pin + tuple(line for case in cases for line in case.pin),
-                    override=rule.override
-                    + tuple(line for case in cases for line in case.override),
-                    cases=cases,
-                )
-            )
-    for first, second in combinations(fired, 2):
-        if subject := _contradiction(first, second):
-            raise InputError(
-                f"The rules '{first.id}' and '{second.id}' contradict each other about {subject}.",
-                "Change one, or switch it off with `enabled = false` in a --rules file.",
-            )
+    """Returns the rules whose `when` is true and whose `unless` is not. Raises if two clash."""
+    fired = [
+        _with_first_true_case(rule, facts)
+        for rule in tables.rules
+        if evaluate(rule.when, facts) and not (rule.unless and evaluate(rule.unless, facts))
+    ]
+    _require_same_settings(fired)
+    _require_compatible_versions(fired)
     return fired
 
 
-def _contradiction(first: Rule, second: Rule) -> str | None:
+def _with_first_true_case(rule: Rule, facts: Facts) -> Rule:
+    """Returns a rule with normalized names, and that case's effects added to its own."""
+    rule = rule._replace(
+        skip=tuple(map(normalize, rule.skip)),
+        swap={normalize(name): line for name, line in rule.swap.items()},
+    )
+    for case in rule.cases:
+        if evaluate(case.when, facts):
+            return rule._replace(
+                pin=rule.pin + case.pin, override=rule.override + case.override, cases=(case,)
+            )
+    return rule._replace(cases=())
+
+
+def _require_same_settings(fired: Sequence[Rule]) -> None:
+    variables: dict[str, Rule] = {}
+    swaps: dict[str, Rule] = {}
+    for rule in fired:
+        for name, value in rule.env.items():
+            if variables.setdefault(name, rule).env[name] != value:
+                raise _contradiction(variables[name], rule, name)
+        for name, line in rule.swap.items():
+            if swaps.setdefault(name, rule).swap[name] != line:
+                raise _contradiction(swaps[name], rule, name)
+
+
+def _require_compatible_versions(fired: Sequence[Rule]) -> None:
     """A skip is no contradiction of a version: it settles that there is none to choose."""
-    for ours, theirs in ((first.env, second.env), (first.swap, second.swap)):
-        for key in ours.keys() & theirs.keys():
-            if ours[key] != theirs[key]:
-                return key
-    if first.best_effort or second.best_effort:
-        return None
-    for line in first.pin + first.override:
-        for other in second.pin + second.override:
-            if (
-                requirement_name(line) == requirement_name(other)
-                and line != other
-                and _disjoint(line, other)
-            ):
-                return requirement_name(line)
-    return None
+    limits: dict[str, dict[str, Rule]] = defaultdict(dict)
+    for rule in fired:
+        for line in () if rule.best_effort else rule.pin + rule.override:
+            requirement = rule_requirement(line, rule)
+            limits[requirement.name].setdefault(requirement.specifier, rule)
+    for name, rule_of in limits.items():
+        if len(rule_of) < 2 or is_satisfiable(",".join(filter(None, rule_of))):
+            continue
+        for first, second in combinations(rule_of, 2):
+            if rule_of[first] != rule_of[second] and not is_satisfiable(f"{first},{second}"):
+                raise _contradiction(rule_of[first], rule_of[second], name)
 
 
-def _disjoint(first: str, second: str) -> bool:
-    from packaging.requirements import Requirement as ParsedRequirement
+def _contradiction(first: Rule, second: Rule, subject: str) -> InputError:
+    return InputError(
+        f"The rules '{first.id}' and '{second.id}' contradict each other about {subject}.",
+        "Change one, or switch it off with `enabled = false` in a --rules file.",
+    )
 
-    return (
-        ParsedRequirement(first).specifier & ParsedRequirement(second).specifier
-    ).is_unsatisfiable()
+
+def rule_requirement(line: str, rule: Rule) -> Requirement:
+    """Returns one of a rule's lines as a requirement.
+
+    The line was validated with `packaging`, whose parser a healthy rerun has no time to import.
+    """
+    match = _VALID_LINE.fullmatch(line.strip())
+    assert match is not None
+    return Requirement(
+        name=normalize(match["name"]),
+        origin=f"rule '{rule.id}' ({rule.reason.rstrip('.')})",
+        specifier=re.sub(r"[\s()]", "", match["specifier"] or ""),
+        extras=tuple(re.findall(r"[\w.-]+", match["extras"] or "")),
+        url=match["url"],
+        optional=rule.best_effort,
+        rule=rule.id,
+    )
 
 
 def evidence(rule: Rule, facts: Facts, observed: Facts) -> str:
-    """The facts that a rule fired on."""
+    """Words the facts that a rule fired on."""
     conditions = [rule.when, rule.unless or {}, *(case.when for case in rule.cases)]
     words = []
     for name in dict.fromkeys(name for part in conditions for name in facts_named(part)):
-        value = facts.get(name)
-        seen = observed.get("torch.backend" if name == "backend" else name) is not None
-        text = (
-            "unknown"
-            if value is None
-            else ", ".join(value)
-            if isinstance(value, tuple)
-            else str(value).lower()
-        )
-        words.append(f"{name} is {text}" + (" (observed)" if seen else ""))
+        was_observed = observed.get("torch.backend" if name == "backend" else name) is not None
+        suffix = " (observed)" if was_observed else ""
+        words.append(f"{name} is {_spelled(facts.get(name))}{suffix}")
     return "; ".join(words)
 
 
+def _spelled(value: Fact) -> str:
+    if value is None:
+        return "unknown"
+    return ", ".join(value) if isinstance(value, tuple) else str(value).lower()
+
+
 def compile_options(tables: Tables, facts: Facts, accepted: Iterable[str]) -> dict[str, Any]:
+    """Returns the Inductor options whose condition holds, and that this torch accepts."""
     listed = set(accepted)
     rows = [row for row in tables.compile_options if evaluate(row.when, facts)]
     return {name: value for row in rows for name, value in row.options.items() if name in listed}

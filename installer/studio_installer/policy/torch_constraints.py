@@ -42,11 +42,10 @@ def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> Torch
     )
 
 
-def _lines_about_torch(inputs: Inputs) -> list[Requirement]:
+def _lines_about_torch(inputs: Inputs) -> tuple[Requirement, ...]:
     """An override of torch replaces every other line about it."""
-    overrides = [item for item in inputs.overrides if item.name == "torch"]
-    others = (*inputs.requirements, *inputs.constraints, *inputs.no_deps)
-    return overrides or [item for item in others if item.name == "torch"]
+    lines = inputs.requirements.only(lambda requirement: requirement.name == "torch")
+    return lines.overrides or lines.all
 
 
 def _option_specifier(option: str) -> str:

@@ -3,149 +3,102 @@
 import contextlib
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from studio_installer.util import process
-from studio_installer.util.process import run_process
+from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, StepFailure
+from studio_installer.util.process import Finished, describe_exit, run_process
 from studio_installer.util.run import Run
 
 _SCRIPT = Path(__file__).with_name("script.py")
-_QUIET = {
-    **dict.fromkeys(
-        ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK"), "1"
-    ),
-    "WANDB_MODE": "disabled",
-    "TORCHINDUCTOR_COMPILE_THREADS": "1",
-}
-# Under a launcher such as torchrun, srun or mpirun, the trainer would wait for its peers.
-_LAUNCHER_VARIABLES = (
-    "RANK",
-    "LOCAL_RANK",
-    "WORLD_SIZE",
-    "LOCAL_WORLD_SIZE",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "PMI_SIZE",
-    "OMPI_COMM_WORLD_SIZE",
-    "MV2_COMM_WORLD_SIZE",
-)
-_SLOW_STEPS = ("compile", "amd_kernel", "smoke")
-_NEED_TORCH = ("device", "inductor", "triton", "compile", "amd_kernel")
-
-
-class Step(NamedTuple):
-    kind: str
-    argument: str = ""
-    package: str | None = None
-    title: str = ""
-
-
-class StepFailure(NamedTuple):
-    step: Step
-    error: str
-    trace: str = ""
-    timed_out: bool = False
-
-
-class ProbeOutput(NamedTuple):
-    facts: dict[str, Any]
-    failures: list[StepFailure]
-
-
-class Target(NamedTuple):
-    python: Path
-    device: str
-    archs: tuple[str, ...] = ()
-    inside: Path | None = None
-    """The folder that torch must come from."""
-    env: Mapping[str, str] = {}
-    unset: tuple[str, ...] = ()
-    isolate: Callable[[int], Mapping[str, str]] = lambda index: {}
-    """The variables under which only that device shows."""
-    read_only: bool = False
+_SLOW_FACTOR = 3
+_WITHOUT_TORCH = ("torch", "import", "smoke")
+"""The steps that do not use the torch which the first step imported."""
 
 
 def run_steps(
-    run: Run,
-    target: Target,
     steps: Sequence[Step],
+    target: ProbeTarget,
+    run: Run,
     on_step: Callable[[Step], None] = lambda step: None,
 ) -> ProbeOutput:
-    findings, pending = ProbeOutput({}, []), list(steps)
+    """Runs the steps in one process, and after a failure the rest in a new one."""
+    output = ProbeOutput({}, [])
+    pending = list(steps)
     while pending:
         # A fresh process has to import torch again before it can go on with it.
-        resumed = pending[0].kind != "torch" and any(step.kind in _NEED_TORCH for step in pending)
-        batch = [steps[0], *pending] if resumed else pending
-        done, failure = _run_process(run, target, batch, findings.facts, on_step)
-        pending = batch[max(done, resumed + 1) :]
+        needs_torch = any(step.kind not in _WITHOUT_TORCH for step in pending)
+        again = steps[:1] if needs_torch and pending[0].kind != "torch" else []
+        batch = [*again, *pending]
+        started, facts, failure = _run_process(batch, target, run, on_step)
+        pending = batch[max(started, len(again) + 1) :]
+        if (index := facts.pop("device.isolate", None)) is not None:
+            target = _only_device(index, target)
+        output.facts.update(facts)
         if failure is not None:
-            findings.failures.append(failure)
-            if failure.step.kind in ("torch", "device"):
+            output.failures.append(failure)
+            if failure.step.package == "torch":
                 break
-        if (index := findings.facts.pop("device.isolate", None)) is not None:
-            target = target._replace(env={**target.env, **target.isolate(index)})
-    return findings
+    return output
+
+
+def _only_device(index: int, target: ProbeTarget) -> ProbeTarget:
+    """Returns the target with every GPU hidden but one of those that showed."""
+    if target.mask_variable is None:
+        return target
+    entry = target.mask_entries[index] if index < len(target.mask_entries) else str(index)
+    return target._replace(env={**target.env, target.mask_variable: entry})
 
 
 def _run_process(
-    run: Run,
-    target: Target,
-    steps: Sequence[Step],
-    facts: dict[str, Any],
-    on_step: Callable[[Step], None],
-) -> tuple[int, StepFailure | None]:
-    """Returns how many steps were started."""
+    steps: Sequence[Step], target: ProbeTarget, run: Run, on_step: Callable[[Step], None]
+) -> tuple[int, dict[str, Any], StepFailure | None]:
+    """Returns how many steps were started, the facts learned, and the last step's failure."""
     folder = run.new_folder()
     results = folder / "results"
     results.touch()
     spec = {
         "results": str(results),
-        "steps": [step[:2] for step in steps],
-        "inside": target.inside and str(target.inside),
-        **{key: getattr(target, key) for key in ("device", "archs", "unset")},
+        "steps": [(step.kind, step.argument) for step in steps],
+        "inside": str(target.torch_inside or ""),
+        "device": target.device,
+        "archs": target.archs,
+        "option_facts": dict(target.option_facts),
+        # The script applies these after the venv's start-up hooks have set their own.
+        "unset": target.unset,
         "env": dict(target.env),
     }
     (folder / "spec.json").write_text(json.dumps(spec), "utf-8")
-    env = {k: v for k, v in run.child_environment.items() if k not in _LAUNCHER_VARIABLES}
-    scratch = ("TMPDIR", "TEMP", "TMP", "HF_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
-    env |= {**_QUIET, **dict.fromkeys(scratch, str(folder))}
-    watch = _Watch(results, steps, run.options.probe_timeout, on_step)
-    command: list[str | Path] = [
-        target.python,
-        "-I",
-        *["-B"] * target.read_only,
-        "-X",
-        "faulthandler",
-        _SCRIPT,
-        "spec.json",
-    ]
-    status, output = run_process(
-        command, env=env, cwd=folder, cancel=run.cancel, overdue=watch.overdue
-    )
+    env = {name: value for name, value in run.child_environment.items() if name not in target.unset}
+    env |= dict.fromkeys(target.scratch, str(folder))
+    flags = ["-I", "-B"] if target.read_only else ["-I"]
+    command: list[str | Path] = [target.python, *flags, "-X", "faulthandler", _SCRIPT, "spec.json"]
+    watch = _Watch(results, steps, target.timeout, on_step)
+    finished = run_process(command, env=env, cwd=folder, cancel=run.cancel, overdue=watch.overdue)
     watch.read()
-    run.events.log(
-        f"probe: {[step.title or step.kind for step in steps[: watch.current + 1]]}\n"
-        f"{output[-20000:]}"
-    )
-    facts.update({record["fact"]: record["value"] for record in watch.records if "fact" in record})
-    step = steps[watch.current]
-    ended = next((record for record in watch.records if record.get("end") == watch.current), None)
-    failure = None
-    if ended is None and status is None:
-        failure = StepFailure(
-            step, f"timed out: no sign of life for {watch.limit():g} seconds", timed_out=True
-        )
-    elif ended is None:
-        failure = StepFailure(
-            step, f"Python crashed with {process.describe_exit(status or 0)}", output[-4000:]
-        )
-    elif "error" in ended:
-        failure = StepFailure(step, ended["error"].strip()[:2000], ended["trace"] + output[-4000:])
+    titles = [step.title for step in steps[: watch.current + 1]]
+    run.events.log(f"probe: {titles}\n{finished.output[-20000:]}")
+    failure = _failure(steps[watch.current], watch, finished)
     if failure is not None:
-        run.events.log(f"{step.title or step.kind}: {failure.error}\n{failure.trace}")
-    return watch.current + 1, failure
+        run.events.log(f"{failure.step.title}: {failure.error}\n{failure.trace}")
+    facts = {record["fact"]: record["value"] for record in watch.records if "fact" in record}
+    return watch.current + 1, facts, failure
+
+
+def _failure(step: Step, watch: "_Watch", finished: Finished) -> StepFailure | None:
+    end = next((record for record in watch.records if record.get("end") == watch.current), None)
+    last_output = finished.output[-4000:]
+    if end is None and finished.status is None:
+        error = f"timed out: no sign of life for {watch.limit():g} seconds"
+        return StepFailure(step, error, timed_out=True)
+    if end is None:
+        error = f"Python crashed with {describe_exit(finished.status or 0)}"
+        return StepFailure(step, error, last_output)
+    if "error" not in end:
+        return None
+    error = end["error"].strip()[:2000]
+    return StepFailure(step, error, end["trace"] + last_output, tuple(end["modules"]))
 
 
 class _Watch:
@@ -161,7 +114,7 @@ class _Watch:
         self.current = 0
 
     def limit(self) -> float:
-        return self._seconds * (3 if self._steps[self.current].kind in _SLOW_STEPS else 1)
+        return self._seconds * (_SLOW_FACTOR if self._steps[self.current].slow else 1)
 
     def read(self) -> None:
         with open(self._path, "rb") as file:

@@ -19,8 +19,6 @@ import time
 import traceback
 from typing import Any
 
-_COMPILE_SWITCHES = ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE", "TORCHDYNAMO_SUPPRESS_ERRORS")
-_CUTLASS = ("cuda.cutlass_epilogue_fusion_enabled", "cuda.cutlass_tma_only")
 _AMD_KERNEL = """
 import torch, triton, triton.language as tl
 
@@ -39,7 +37,23 @@ def doubled(values):
 """
 
 
+def modules_named_by(error: BaseException | None) -> list[str]:
+    """Returns the modules that an error, or those that led to it, failed to import or to use."""
+    names, seen = [], []
+    while error is not None and error not in seen:
+        seen.append(error)
+        subject = getattr(error, "obj", None)
+        if isinstance(error, ImportError) and isinstance(error.name, str):
+            names.append(error.name)
+        elif isinstance(error, AttributeError) and isinstance(subject, type(sys)):
+            names.append(subject.__name__)
+        error = error.__cause__ or error.__context__
+    return names
+
+
 class Probe:
+    """Runs the steps of a spec. Each `step_` method is one kind of step."""
+
     def __init__(self, spec: dict[str, Any]) -> None:
         self.spec = spec
         self.device: str = spec["device"]
@@ -49,22 +63,25 @@ class Probe:
         self._last_sign = 0.0
 
     def say(self, **record: Any) -> None:
+        """Appends a record to the results file, unless this is a forked child."""
         if os.getpid() == self._pid:
             os.write(self._results, json.dumps(record).encode() + b"\n")
 
     def fact(self, name: str, value: Any) -> None:
+        """Reports a fact."""
         self.say(fact=name, value=value)
 
     def find_spec(self, *_: Any, **__: Any) -> None:
-        """As an import hook that finds nothing: a sign of life, so a slow disk is not a hang."""
+        """Gives a sign of life on each import, so that a slow disk is not taken for a hang."""
         if time.monotonic() - self._last_sign > 0.5:
             self._last_sign = time.monotonic()
             self.say()
 
     def run(self) -> None:
-        for name in self.spec["unset"] + list(_COMPILE_SWITCHES):
+        """Runs the steps in order, up to the first that fails."""
+        for name in self.spec["unset"]:
             os.environ.pop(name, None)
-        os.environ.update({k: v for k, v in self.spec["env"].items() if k not in _COMPILE_SWITCHES})
+        os.environ.update(self.spec["env"])
         sys.meta_path.insert(0, self)
         for index, (kind, argument) in enumerate(self.spec["steps"]):
             self.say(begin=index)
@@ -76,6 +93,7 @@ class Probe:
                         end=index,
                         error=f"{type(error).__name__}: {error}",
                         trace=traceback.format_exc(),
+                        modules=modules_named_by(error),
                     )
                     # A failed import leaves half a module behind; the rest gets a clean process.
                     return
@@ -84,6 +102,7 @@ class Probe:
                 return
 
     def step_torch(self, _: str) -> None:
+        """Imports torch, and reports its version, backend and collectives."""
         self.torch = torch = importlib.import_module("torch")
         place = os.path.realpath(torch.__file__ or "")
         if self.spec["inside"] and not place.startswith(
@@ -116,7 +135,7 @@ class Probe:
             return False
 
     def step_device(self, _: str) -> None:
-        """`is_available()` is true without kernels too, so every GPU meant for use must compute."""
+        """Computes on each GPU meant for use: `is_available()` is true without kernels too."""
         if self.device == "cpu":
             return self._multiply("cpu")
         api = self.torch.backends.mps if self.device == "mps" else getattr(self.torch, self.device)
@@ -130,18 +149,9 @@ class Probe:
         chosen = [index for index in range(count) if archs[index] in self.spec["archs"]] or list(
             range(count)
         )
-        if self.device == "xpu":
+        if self.device == "xpu" and count > 1:
             # Intel's driver names no architecture; the card with most memory is the discrete one.
-            chosen = (
-                [
-                    max(
-                        chosen,
-                        key=lambda i: getattr(api.get_device_properties(i), "total_memory", 0),
-                    )
-                ]
-                if count > 1
-                else chosen
-            )
+            chosen = [max(chosen, key=lambda index: self._memory_of(api, index))]
         for index in chosen:
             self._multiply(self.device if count == 1 else f"{self.device}:{index}")
         if count > 1:
@@ -149,6 +159,9 @@ class Probe:
             self.device = f"{self.device}:{chosen[0]}"
             self.fact("device.isolate", chosen[0])
         return None
+
+    def _memory_of(self, api: Any, index: int) -> int:
+        return int(getattr(api.get_device_properties(index), "total_memory", 0))
 
     def _arch_of(self, api: Any, index: int) -> str | None:
         with contextlib.suppress(Exception):
@@ -165,21 +178,26 @@ class Probe:
             raise RuntimeError(f"a matrix product on {device} gave {total}, not 64")
 
     def step_import(self, module: str) -> None:
+        """Imports a module."""
         importlib.import_module(module)
 
     def step_smoke(self, script: str) -> None:
+        """Runs a smoke script, with the device as its argument."""
         sys.argv = [script, self.device]
         runpy.run_path(script, run_name="__main__")
 
     def step_inductor(self, _: str) -> None:
+        """Reports the options that Inductor accepts."""
         try:
             options = list(importlib.import_module("torch._inductor").list_options())
         except (ImportError, AttributeError):
             options = []
         self.fact("inductor.options", options)
-        self.fact("inductor.cutlass_options", all(name in options for name in _CUTLASS))
+        for fact, names in self.spec["option_facts"].items():
+            self.fact(fact, all(name in options for name in names))
 
     def step_triton(self, _: str) -> None:
+        """Reports Triton's version, and whether this torch can get its key."""
         spec = importlib.util.find_spec("triton")
         self.fact("triton.installed", bool(spec and spec.origin))
         try:
@@ -201,6 +219,7 @@ class Probe:
             self.fact("compile.triton_key", True)
 
     def step_compile(self, _: str) -> None:
+        """Compiles and runs a small function."""
         try:
             values = self.torch.ones(8, device=self.device)
             total = self.torch.compile(lambda x: x * 2 + 1, fullgraph=True)(values).sum().item()
@@ -210,7 +229,7 @@ class Probe:
         self.fact("compile.works", total == 24)
 
     def step_amd_kernel(self, _: str) -> None:
-        """When torch mishandles these arguments it only warns, so the log is part of the answer."""
+        """Compiles a kernel with AMD's arguments. torch only logs it if it mishandles them."""
         complaints: list[str] = []
 
         class Listener(logging.Handler):

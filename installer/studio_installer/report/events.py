@@ -4,42 +4,65 @@ import contextlib
 import os
 import threading
 import time
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from studio_installer.model.credentials import in_all_text, redact
 from studio_installer.model.errors import InstallError
+from studio_installer.model.installed import Problem
+from studio_installer.model.results import CommandResult, Notice, StageName, Summary
+from studio_installer.model.torch import Build
+from studio_installer.report.results import failure_fields, result_fields
 from studio_installer.util.files import list_folder, unique_name
 
 Event = dict[str, Any]
 
-# Each stage's title, and its share of a first install, as the range that it covers.
-STAGES = {
-    "bootstrap": ("Fetching the installer's tools", 0.0, 0.04),
-    "recover": ("Undoing an interrupted run", 0.04, 0.05),
-    "detect": ("Looking at this machine", 0.05, 0.06),
-    "inspect": ("Checking the environment", 0.06, 0.08),
-    "select": ("Choosing torch", 0.08, 0.10),
-    "resolve": ("Resolving packages", 0.10, 0.15),
-    "stage": ("Fetching and unpacking", 0.15, 0.80),
-    "publish": ("Moving packages into place", 0.80, 0.82),
-    "probe": ("Probing torch", 0.82, 0.86),
-    "verify": ("Verifying that it trains", 0.86, 0.98),
-    "commit": ("Saving", 0.98, 0.99),
+
+class _Stage(NamedTuple):
+    """A stage's title, and the part of a first install's progress that it covers."""
+
+    title: str
+    start: float
+    end: float
+
+
+_STAGES = {
+    "bootstrap": _Stage("Fetching the installer's tools", 0.0, 0.04),
+    "recover": _Stage("Undoing an interrupted run", 0.04, 0.05),
+    "detect": _Stage("Looking at this machine", 0.05, 0.06),
+    "inspect": _Stage("Checking the environment", 0.06, 0.08),
+    "select": _Stage("Choosing torch", 0.08, 0.10),
+    "resolve": _Stage("Resolving packages", 0.10, 0.15),
+    "stage": _Stage("Fetching and unpacking", 0.15, 0.80),
+    "publish": _Stage("Moving packages into place", 0.80, 0.82),
+    "probe": _Stage("Probing torch", 0.82, 0.86),
+    "verify": _Stage("Verifying that it trains", 0.86, 0.98),
+    "commit": _Stage("Saving", 0.98, 0.99),
 }
 _HEARTBEAT_SECONDS = 1.0
 _LOGS_KEPT = 40
 
 
 class Sink:
+    """Shows events in one way."""
+
     def event(self, event: Event) -> None:
+        """Shows one event."""
         raise NotImplementedError
 
+    def result(self, event: Event, outcome: CommandResult | InstallError) -> None:
+        """Shows the last event. `outcome` is what it was made from, and is not redacted."""
+        self.event(event)
+
     def detail(self, line: str) -> None:
-        """A line of the log, for -v."""
+        """Shows a line of the log, if asked to be verbose."""
 
 
 class Reporter:
+    """Turns what stages say into events. It can be used from any thread."""
+
     def __init__(self, sink: Sink, log_folder: Path, command: str) -> None:
         self._sink = sink
         self._command = command
@@ -52,33 +75,54 @@ class Reporter:
         self._last_event = self._started = time.monotonic()
         self._said: set[str] = set()
         self._finished = threading.Event()
-        self.known: dict[str, Any] = {}
-        """Fields of the result so far, so that a failure reports them too."""
+        self._known = Summary()
         threading.Thread(target=self._heartbeat, daemon=True).start()
 
-    def stage(self, name: str) -> None:
-        title, start, _ = STAGES[name]
+    def stage(self, name: StageName) -> None:
+        """Says that a stage begins, unless it is the current one."""
+        title, start, _ = _STAGES[name]
         if name != self._stage:
             self._stage = name
             self.log(f"== {title}")
             self._emit("stage", start, name=name, message=title)
 
     def progress(self, name: str, done: int, total: int | None, unit: str = "bytes") -> None:
+        """Says how far a download is."""
         self._emit("progress", name=name, done=done, total=total, unit=unit)
 
     def advance(self, fraction: float) -> None:
-        """How far the current stage is. The next event carries it."""
-        _, start, end = STAGES[self._stage]
+        """Notes how far the current stage is. The next event carries it."""
+        _, start, end = _STAGES[self._stage]
         with self._lock:
             self._overall = max(self._overall, start + (end - start) * min(fraction, 1.0))
 
-    def decision(self, topic: str, message: str, **fields: Any) -> None:
+    def decision(self, topic: str, message: str, **fields: object) -> None:
+        """Says what was decided, once."""
         if self._first_time(f"{topic}: {message}"):
             self._emit("decision", topic=topic, message=message, **fields)
 
     def warning(self, message: str) -> None:
+        """Warns, once."""
         if self._first_time(f"warning: {message}"):
             self._emit("warning", message=message)
+
+    def notify(self, notices: Iterable[Notice]) -> None:
+        """Sends each notice as a warning or a decision."""
+        for topic, message, rule in notices:
+            if topic == "warning":
+                self.warning(message)
+            elif rule is None:
+                self.decision(topic, message)
+            else:
+                self.decision(topic, message, rule=rule)
+
+    def note_build(self, build: Build | None) -> None:
+        """Remembers the chosen build, so that the result of a failure names it too."""
+        self._known = self._known._replace(build=build)
+
+    def note_problems(self, problems: Iterable[Problem]) -> None:
+        """Remembers what was found wrong, so that the result of a failure names it too."""
+        self._known = self._known._replace(problems=tuple(problems))
 
     def log(self, text: str) -> None:
         """Adds a line to the log, and shows it under -v."""
@@ -96,7 +140,7 @@ class Reporter:
             self._log.flush()
 
     def open_log(self) -> None:
-        """A log that cannot be written never stops a run."""
+        """Starts the log file, and prunes old ones. One that cannot be written stops no run."""
         with self._lock, contextlib.suppress(OSError):
             if self._log is None:
                 folder = self._log_path.parent
@@ -106,20 +150,19 @@ class Reporter:
                 for name in list_folder(folder)[:-_LOGS_KEPT]:
                     os.unlink(folder / name)
 
-    def finish(self, outcome: dict[str, Any] | InstallError) -> Event:
-        error, fields = (outcome, {}) if isinstance(outcome, InstallError) else (None, outcome)
-        result: Event = {"ok": True, "exit": 0, "command": self._command, "error": None}
-        result.update(backend=None, variant=None, torch=None, serves=[], packages={})
-        result.update(skipped=[], changed=[], problems=[], runtime={})
-        result.update({**self.known, **fields})
-        if error is not None:
+    def finish(self, outcome: CommandResult | InstallError) -> Event:
+        """Sends the result event, after which there is no other, and returns it."""
+        if isinstance(outcome, InstallError):
             self.open_log()
-            self.log(f"error (exit {error.exit}): {error.message}\n{error.fix}")
-            failure = {"code": error.code, "message": error.message, "fix": error.fix}
-            result.update(exit=error.exit, error=failure)
-        result.update(ok=result["exit"] == 0, log=str(self._log_path) if self._log else None)
+            self.log(f"error (exit {outcome.exit}): {outcome.message}\n{outcome.fix}")
+            fields, reached = failure_fields(outcome, self._known), 0.0
+        else:
+            fields, reached = result_fields(outcome), 1.0
+        log = str(self._log_path) if self._log else None
+        fields = {"ok": fields["exit"] == 0, "command": self._command, **fields, "log": log}
         with self._lock:
-            event = self._emit("result", 1.0 if error is None else 0.0, **result)
+            event = self._event("result", reached, fields)
+            self._deliver(partial(self._sink.result, event, outcome))
             self._finished.set()
             if self._log is not None:
                 with contextlib.suppress(OSError):
@@ -134,19 +177,24 @@ class Reporter:
         self.log(text)
         return True
 
-    def _emit(self, kind: str, reached: float = 0.0, /, **fields: Any) -> Event:
+    def _emit(self, kind: str, reached: float = 0.0, /, **fields: Any) -> None:
         with self._lock:
-            self._overall = max(self._overall, reached)
-            event = {"v": 1, "event": kind, **in_all_text(redact, fields)}
-            event["overall"] = round(self._overall, 4)
-            self._last_event = time.monotonic()
             if not self._finished.is_set():
-                try:
-                    self._sink.event(event)
-                except Exception as error:
-                    # A listener that has gone away must not leave the venv half done.
-                    self._write_to_log(redact(f"an event was not delivered: {error!r}\n"))
-            return event
+                self._deliver(partial(self._sink.event, self._event(kind, reached, fields)))
+
+    def _event(self, kind: str, reached: float, fields: dict[str, Any]) -> Event:
+        self._overall = max(self._overall, reached)
+        self._last_event = time.monotonic()
+        overall = round(self._overall, 4)
+        return {"v": 1, "event": kind, **in_all_text(redact, fields), "overall": overall}
+
+    def _deliver(self, show: Callable[[], None]) -> None:
+        try:
+            show()
+        except Exception as error:
+            # A listener that has gone away must not leave the venv half done.
+            self.open_log()
+            self._write_to_log(redact(f"an event was not delivered: {error!r}\n"))
 
     def _heartbeat(self) -> None:
         while not self._finished.wait(0.25):

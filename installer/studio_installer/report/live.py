@@ -9,6 +9,8 @@ from studio_installer.report.events import Event
 
 
 class LiveProgress:
+    """The bars, drawn by rich on stderr."""
+
     def __init__(self) -> None:
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
@@ -26,6 +28,7 @@ class LiveProgress:
         self._progress.start()
 
     def show(self, event: Event) -> None:
+        """Moves the bars on, by a stage or progress event."""
         overall, name = event["overall"], event["name"]
         self._progress.update(self._run, completed=overall, amount=f"{overall:.0%}")
         if event["event"] == "stage":
@@ -40,7 +43,9 @@ class LiveProgress:
                 self._progress.remove_task(self._downloads.pop(name))
 
     def print(self, text: str) -> None:
+        """Prints a line above the bars."""
         self._progress.console.print(Text.from_ansi(text), soft_wrap=True)
 
     def stop(self) -> None:
+        """Takes the bars off the screen."""
         self._progress.stop()

@@ -1,40 +1,103 @@
 """The few lines that end a run in a terminal."""
 
 import sys
+from collections.abc import Sequence
 
+from studio_installer.model.installed import Problem
+from studio_installer.model.results import Checked, CommandResult, Installed, Planned, Printed
 from studio_installer.report.events import Event
 
-_LISTS = ("  Install:", "  Replace:", "  Remove:", "  Packages:")
+_LISTS = ("  Install:", "  Replace:", "  Repair:", "  Remove:", "  Packages:")
 _NAMES_SHOWN = 8
 _PROBLEMS_SHOWN = 20
 
 
-def summary(result: Event, decisions: list[Event]) -> list[str]:
-    command = result["command"]
-    if command == "check":
-        return _check(result)
-    # After a fallback, only the last choice of torch is the one that holds.
-    shown = [event for event in decisions if event["topic"] == "torch"][-1:]
-    if command == "plan":
-        shown += [event for event in decisions if event["topic"] == "rejected"]
-    if result["changed"] or command == "plan":
-        shown += [event for event in decisions if event["topic"] in ("rule", "change")]
-    lines = [_headline(result), *(f"  {event['message']}" for event in shown)]
-    if result["problems"]:
-        lines += ["  Found:" if command == "plan" else "  Repaired:", *_problems(result, "    ")]
-    if command == "plan":
-        if not result["resolved"]:
-            wanted = ", ".join(name + spec for name, spec in result["packages"].items())
-            lines.append(f"  Packages: {wanted}")
+def closing_text(result: CommandResult, decisions: Sequence[Event]) -> str:
+    """Returns what to print for a result, with the decisions that led to it."""
+    match result:
+        case Printed(text=text):
+            return text
+        case Checked():
+            lines = _checked(result)
+        case Planned():
+            lines = _planned(result, decisions)
+        case Installed():
+            lines = _installed(result, decisions)
+    return "\n".join(map(_wrapped, lines))
+
+
+def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
+    summary = result.summary
+    assert summary.venv is not None
+    if summary.changed or summary.problems:
+        verb = "is rolled back" if result.rolled_back else "is ready"
+        lines = [f"{summary.venv.root} {verb}: {result.verified}."]
     else:
-        if result["changed"]:
-            lines.append(f"  Changed: {_some(result['changed'])}")
-        lines += ["To use it:", f"  {result['activate']}"]
-    return [_wrapped(line) for line in lines]
+        lines = [f"{summary.venv.root} is healthy; nothing changed."]
+    lines += _torch(decisions)
+    if summary.changed:
+        lines += _said(decisions, "rule", "change")
+    if summary.problems:
+        lines += ["  Repaired:", *_problems(summary.problems, "    ")]
+    if summary.changed:
+        few = len(summary.changed) <= _NAMES_SHOWN
+        names = ", ".join(summary.changed) if few else f"{len(summary.changed)} packages"
+        lines.append(f"  Changed: {names}")
+    return [*lines, "To use it:", f"  {summary.venv.activation}"]
+
+
+def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:
+    summary = result.summary
+    if not result.resolved:
+        headline = "Plan (no index was asked):"
+    elif summary.changed or summary.problems:
+        headline = f"Plan: packages to change: {len(summary.changed)}."
+    else:
+        headline = "Plan: nothing to do."
+    lines = [headline, *_torch(decisions), *_said(decisions, "rejected")]
+    lines += _said(decisions, "rule", "change")
+    if summary.problems:
+        lines += ["  Found:", *_problems(summary.problems, "    ")]
+    if not result.resolved:
+        requested = (name + specifier for name, specifier in summary.packages.items())
+        lines.append(f"  Packages: {', '.join(requested)}")
+    return lines
+
+
+def _checked(result: Checked) -> list[str]:
+    summary = result.summary
+    assert summary.venv is not None
+    if summary.problems:
+        problems = _problems(summary.problems, "  ")
+        return [
+            f"{summary.venv.root} has problems:",
+            *problems,
+            f"To repair: {result.repair_command}",
+        ]
+    torch = f", torch {summary.build.version}" if summary.build else ""
+    return [f"{summary.venv.root} is healthy: {len(summary.packages)} packages{torch}."]
+
+
+def _torch(decisions: Sequence[Event]) -> list[str]:
+    """After a fallback, only the last choice of torch is the one that holds."""
+    return _said(decisions, "torch")[-1:]
+
+
+def _said(decisions: Sequence[Event], *topics: str) -> list[str]:
+    return [f"  {event['message']}" for event in decisions if event["topic"] in topics]
+
+
+def _problems(problems: Sequence[Problem], indent: str) -> list[str]:
+    lines = [
+        f"{problem.package or 'venv'}: {problem.detail}" for problem in problems[:_PROBLEMS_SHOWN]
+    ]
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f"and {len(problems) - _PROBLEMS_SHOWN} more")
+    return [indent + line for line in lines]
 
 
 def _wrapped(line: str) -> str:
-    """Only lists of packages: commands and paths must stay whole for copying."""
+    """Wraps a list of packages. Commands and paths must stay whole for copying."""
     if not line.startswith(_LISTS) or not (sys.stdout and sys.stdout.isatty()):
         return line
     import shutil
@@ -44,42 +107,3 @@ def _wrapped(line: str) -> str:
     return textwrap.fill(
         line, width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
     )
-
-
-def _headline(result: Event) -> str:
-    if result["command"] == "plan":
-        if not result["resolved"]:
-            return "Plan (no index was asked):"
-        if not result["changed"] and not result["problems"]:
-            return "Plan: nothing to do."
-        return f"Plan: packages to change: {len(result['changed'])}."
-    if not result["changed"] and not result["problems"]:
-        return f"{result['venv']} is healthy; nothing changed."
-    verb = "is rolled back" if result["command"] == "rollback" else "is ready"
-    return f"{result['venv']} {verb}: {result['verified']}."
-
-
-def _check(result: Event) -> list[str]:
-    if result["ok"]:
-        torch = f", torch {result['torch']}" if result["torch"] else ""
-        return [f"{result['venv']} is healthy: {len(result['packages'])} packages{torch}."]
-    return [
-        f"{result['venv']} has problems:",
-        *_problems(result, "  "),
-        f"To repair: {result['repair']}",
-    ]
-
-
-def _problems(result: Event, indent: str) -> list[str]:
-    problems = result["problems"]
-    lines = [
-        f"{indent}{problem['package'] or 'venv'}: {problem['detail']}"
-        for problem in problems[:_PROBLEMS_SHOWN]
-    ]
-    if len(problems) > _PROBLEMS_SHOWN:
-        lines.append(f"{indent}and {len(problems) - _PROBLEMS_SHOWN} more")
-    return lines
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names) if len(names) <= _NAMES_SHOWN else f"{len(names)} packages"

@@ -5,11 +5,14 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from studio_installer.model.credentials import redact
+from studio_installer.model.errors import InstallError
 from studio_installer.model.request import RunOptions
+from studio_installer.model.results import CommandResult, Printed
 from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event, Sink
 from studio_installer.report.streams import write
-from studio_installer.report.summary import summary
+from studio_installer.report.summary import closing_text
 
 if TYPE_CHECKING:
     from studio_installer.report.live import LiveProgress
@@ -20,6 +23,8 @@ _PLAIN_PROGRESS_SECONDS = 5.0
 
 
 class Terminal(Sink):
+    """Shows a run to a person, with progress bars where the terminal can draw them."""
+
     def __init__(self, options: RunOptions, environ: Mapping[str, str]) -> None:
         self._options = options
         capable = sys.stderr is not None and sys.stderr.isatty() and environ.get("TERM") != "dumb"
@@ -37,9 +42,7 @@ class Terminal(Sink):
 
     def event(self, event: Event) -> None:
         kind = event["event"]
-        if kind == "result":
-            self._result(event)
-        elif kind == "warning":
+        if kind == "warning":
             if not self._options.verbose:
                 self._note(self._labelled("warning", event["message"]))
         elif kind == "decision":
@@ -66,19 +69,17 @@ class Terminal(Sink):
             total = f" of {human_size(event['total'])}" if event["total"] else ""
             self._note(f"  {event['name']}: {human_size(event['done'])}{total}")
 
-    def _result(self, event: Event) -> None:
+    def result(self, event: Event, outcome: CommandResult | InstallError) -> None:
         if self._live is not None:
             self._live.stop()
             self._live = None
-        if error := event["error"]:
-            self._note(self._labelled("error", error["message"]))
-            self._note(self._labelled("fix", error["fix"]))
+        if isinstance(outcome, InstallError):
+            self._note(self._labelled("error", redact(outcome.message)))
+            self._note(self._labelled("fix", redact(outcome.fix)))
             if event["log"]:
                 self._note(f"log: {event['log']}")
-        elif "text" in event:
-            write(sys.stdout, event["text"] + "\n")
-        elif not (self._options.quiet and event["ok"]):
-            write(sys.stdout, "\n".join(summary(event, self._decisions)) + "\n")
+        elif isinstance(outcome, Printed) or not (self._options.quiet and event["ok"]):
+            write(sys.stdout, redact(closing_text(outcome, self._decisions)) + "\n")
 
     def _labelled(self, label: str, text: str) -> str:
         head = f"\x1b[{_COLOURS[label]}m{label}:\x1b[0m" if self._colour else f"{label}:"

@@ -12,6 +12,9 @@ from pathlib import Path
 from studio_installer.model.errors import from_os_error
 from studio_installer.model.urls import is_url
 
+SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+"""What a system leaves in folders that are empty to their user."""
+
 
 def unique_name() -> str:
     """Returns a short random name."""

@@ -3,13 +3,14 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from studio_installer.model.errors import BusyError, InterruptedRunError
-from studio_installer.model.request import RunOptions
-from studio_installer.report.events import Reporter
+from studio_installer.model.installed import Problem
+from studio_installer.model.results import Notice, StageName
+from studio_installer.model.torch import Build
 from studio_installer.util.files import list_folder, remove_tree, unique_name
 from studio_installer.util.locks import try_lock
 from studio_installer.util.process import clean_environment
@@ -17,6 +18,20 @@ from studio_installer.util.tasks import Cancel, Once
 
 _ABANDONED_SECONDS = 2 * 24 * 3600
 _CACHE_LOCK = "in-use.lock"
+
+
+class Events(Protocol):
+    """Where stages say what they do. They never print. `report.events.Reporter` describes each."""
+
+    def stage(self, name: StageName) -> None: ...
+    def advance(self, fraction: float) -> None: ...
+    def progress(self, name: str, done: int, total: int | None) -> None: ...
+    def decision(self, topic: str, message: str, **fields: object) -> None: ...
+    def warning(self, message: str) -> None: ...
+    def notify(self, notices: Iterable[Notice]) -> None: ...
+    def log(self, text: str) -> None: ...
+    def note_build(self, build: Build | None) -> None: ...
+    def note_problems(self, problems: Iterable[Problem]) -> None: ...
 
 
 class Run:
@@ -27,13 +42,11 @@ class Run:
 
     def __init__(
         self,
-        options: RunOptions,
-        events: Reporter,
+        events: Events,
         environ: Mapping[str, str],
         cache: Path,
         cancel: threading.Event | None = None,
     ) -> None:
-        self.options = options
         self.events = events
         self.environ = environ
         self.child_environment = clean_environment(environ)

@@ -38,7 +38,7 @@ def evict(names: Sequence[str], run: Run) -> None:
     run_uv(run, ["cache", "clean", *names])
 
 
-def clear(run: Run) -> None:
+def clear_uv_cache(run: Run) -> None:
     """Empties uv's cache."""
     run_uv(run, ["cache", "clean"])
 

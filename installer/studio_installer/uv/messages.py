@@ -121,7 +121,7 @@ def resolved_lines(text: str) -> list[ResolvedLine]:
     return [_resolved_line(line) for line in lines if line and not line.startswith("#")]
 
 
-def installed_pythons(output: str) -> dict[str, str]:
+def python_versions(output: str) -> dict[str, str]:
     """Reads `uv python list` as JSON, and returns each executable's version."""
     try:
         entries = json.loads(output[output.index("[") :])

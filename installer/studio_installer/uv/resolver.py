@@ -11,7 +11,7 @@ from studio_installer.index import Catalog
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.markers import assumed_full_python
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
-from studio_installer.model.requirements import Requirement, Wanted
+from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import filename_of, fragment_value, local_path
 from studio_installer.util.run import Run
@@ -45,27 +45,22 @@ class Resolver:
         return self._located(requirement) if requirement.url else requirement
 
     def resolve(
-        self, wanted: Wanted, excluded: Iterable[str], preferred: Mapping[str, str]
+        self, wanted: Requirements, excluded: Iterable[str], preferred: Mapping[str, str]
     ) -> tuple[LockedPackage, ...]:
         """Returns the packages that meet the requirements, at the `preferred` versions if they can.
 
         The `excluded` are left out even where a package depends on them.
         """
-        located = wanted._replace(
-            requirements=tuple(map(self.locate, wanted.requirements)),
-            no_deps=tuple(map(self.locate, wanted.no_deps)),
-            constraints=tuple(map(self.locate, wanted.constraints)),
-            overrides=tuple(map(self.locate, wanted.overrides)),
-        )
+        located = wanted.changed(self.locate)
         limits = {
             "constraints": _constraints(located),
             "overrides": list(located.overrides),
             "excludes": [Requirement(name, "a rule") for name in excluded],
         }
-        locked = self._compile(located.requirements, limits, preferred)
+        locked = self._compile(located.install, limits, preferred)
         alone = [item for item in located.no_deps if item.name not in locked]
         locked |= self._compile(alone, limits, preferred, "--no-deps")
-        for requirement in wanted.direct + wanted.constraints + wanted.overrides:
+        for requirement in wanted.all:
             name = self.locate(requirement).name
             if requirement.url and name in locked:
                 locked[name] = locked[name]._replace(
@@ -192,7 +187,7 @@ class Resolver:
         return package._replace(url=without_credentials(address), filename=filename)
 
 
-def _constraints(located: Wanted) -> list[Requirement]:
+def _constraints(located: Requirements) -> list[Requirement]:
     """A package without its dependencies may be a dependency too, and must be the same one."""
     overridden = {item.name for item in located.overrides}
     alone = [item for item in located.no_deps if item.name not in overridden]

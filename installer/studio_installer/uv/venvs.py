@@ -31,7 +31,7 @@ def create_venv(
 def list_pythons(run: Run) -> dict[str, str]:
     """Returns the path and version of each installed Python that uv knows of."""
     arguments = ["python", "list", "--only-installed", "--output-format=json", "--quiet"]
-    return messages.installed_pythons(run_uv(run, arguments).output)
+    return messages.python_versions(run_uv(run, arguments).output)
 
 
 def uv_for_shell() -> str:

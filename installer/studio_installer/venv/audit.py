@@ -1,25 +1,35 @@
-"""The venv's packages against what was saved at commit. Reads only."""
+"""Compares the venv's packages with what was saved at commit. Reads only."""
 
+import contextlib
 import os
 import re
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from studio_installer.model.installed import Dist, FileRecord, Inventory, Manifest, Problem
+from studio_installer.model.installed import (
+    HASH,
+    SIZE,
+    UNKNOWN_FILE,
+    Dist,
+    FileDamage,
+    FileRecord,
+    Inventory,
+    Manifest,
+    Problem,
+    owner_of,
+)
 from studio_installer.model.layout import SCRIPTS
-from studio_installer.model.versions import release_numbers, same_version
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.venv import integrity
-from studio_installer.venv.distributions import (
-    is_metadata_folder,
-    project_of,
-    read_dist,
-    read_metadata,
-)
+from studio_installer.venv.copies import find_copies
+from studio_installer.venv.distributions import read_dist, read_metadata
+from studio_installer.venv.scaffold import is_hook
 
+Damage = dict[str, dict[str, FileDamage]]
+"""For each package, its damaged files."""
 _WORDS = {
     "missing-file": "missing",
     "truncated-file": "cut short",
@@ -32,17 +42,6 @@ _WORDS = {
 _LARGEST_LAUNCHER = 1 << 20
 
 
-def site_listing(root: Path, site: str) -> str:
-    """Changes when something else adds to site-packages, which calls for a new verification."""
-    marks = []
-    for name in list_folder(root / site):
-        if name.endswith((".pth", "customize.py")) and os.path.isfile(path := root / site / name):
-            marks.append(f"{name} {os.path.getsize(path)}")
-        elif name != "__pycache__" and not name.startswith("."):
-            marks.append(name)
-    return f"{zlib.crc32(ascii(marks).encode()):08x}"
-
-
 def audit(
     root: Path,
     site: str,
@@ -53,229 +52,210 @@ def audit(
     deep: bool,
     unaudited: Sequence[str] = (),
 ) -> Inventory:
-    """`old_prefix` is where the venv was at commit, if it ever had one."""
-    names, known = list_folder(root / site), manifest.dists if manifest else {}
-    problems: list[Problem] = []
-    dists, stale = _distributions(root, site, names, known, locked, problems)
-    ours = {name: dist for name, dist in dists.items() if known.get(name) is dist}
-    owned: dict[str, FileRecord] = {}
-    for dist in ours.values():
-        owned.update(dist.files)
-    found, touched = integrity.compare(root, owned, deep=deep)
+    """Returns what is in site-packages, and what is wrong with it.
+
+    `locked` has the lock's versions, `old_prefix` is where the venv was at commit, and `unaudited`
+    matches files that packages rewrite themselves.
+    """
+    names = list_folder(root / site)
+    copies = find_copies(root, site, names, manifest.dists if manifest else {}, locked)
+    ours = [dist for name, dist in copies.dists.items() if name in copies.in_manifest]
+    others = [dist for name, dist in copies.dists.items() if name not in copies.in_manifest]
+
+    our_files = _files_of(ours)
+    found, times_moved = integrity.compare(root, our_files, deep=deep)
     links = _linked_folders(root, site, found)
-    found |= {
-        path: "missing-file" for link in links for path in owned if path.startswith(f"{link}/")
+    found |= _behind_links(links, our_files)
+    damage: Damage = {
+        dist.name: {path: found[path] for path in dist.files.keys() & found.keys()} for dist in ours
     }
-    damaged = {
-        name: {p: found[p] for p in dist.files.keys() & found.keys()} for name, dist in ours.items()
-    }
-    others = {name: dist for name, dist in dists.items() if name not in ours}
-    for name, dist in others.items():
-        own = {path: entry for path, entry in dist.files.items() if path not in owned}
-        differing = integrity.compare(root, own, deep=deep).damaged
-        damaged[name] = {
-            p: kind
-            for p, kind in differing.items()
-            if name in locked or not _is_patch(root, p, own[p])
-        }
-        damaged[name] |= _dead_metadata(root, dist)
-    contested = _contested(others, damaged)
+    for dist in others:
+        damage[dist.name] = _damage_by_record(
+            root, dist, our_files, deep=deep, is_locked=dist.name in locked
+        )
+    contested = _contested(others, damage)
     if old_prefix is None or not same_folder(old_prefix, root):
-        for name, dist in dists.items():
-            damaged[name] |= dict.fromkeys(
+        for dist in copies.dists.values():
+            damage[dist.name] |= dict.fromkeys(
                 _stale_launchers(root, dist, old_prefix), "stale-launcher"
             )
-    damaged = _without(damaged, [f"{site}/{pattern}" for pattern in unaudited])
-    stale += [_overlaid(root, ours[name]) for name in ours if f"{ours[name].info}/RECORD" in found]
-    problems += [p for name in sorted(damaged) for p in _problems(dists[name], damaged[name], site)]
+    damage = _that_counts(damage, contested, [f"{site}/{pattern}" for pattern in unaudited])
 
-    folders = {path[: path.rfind("/")] for path in owned if path.startswith(site)}
+    owned = our_files | _files_of(others) if others else our_files
     since = 0 if deep or manifest is None else manifest.written_ns
-    for dist in others.values():
-        owned.update(dist.files)
-    shadows = integrity.shadows(root, integrity.folders_changed_since(root, folders, since), owned)
-    for path, module in shadows.items():
-        owner = next(name for name, dist in dists.items() if module in dist.files)
-        problems.append(Problem("stray-file", owner, f"{path} is imported in place of {module}"))
-    to_delete = [
-        f"{site}/{name}"
-        for name in names
-        if name[0] == "~" and _is_leftover(root, site, name, owned)
-    ]
-    problems += [
-        Problem("leftover", None, f"{path} was left by an interrupted pip") for path in to_delete
-    ]
+    folders = {path.rpartition("/")[0] for path in our_files if path.startswith(site)}
+    changed_folders = integrity.folders_changed_since(root, folders, since)
+    shadows = integrity.shadows(root, changed_folders, owned)
+    leftovers = [f"{site}/{name}" for name in names if _is_leftover(root, site, name, owned)]
+    overlaid = [_overlay_on(root, dist) for dist in ours if f"{dist.info}/RECORD" in found]
     return Inventory(
-        dists,
-        damaged,
-        contested,
-        stale=tuple(stale),
-        to_delete=tuple(to_delete),
+        dists=copies.dists,
+        in_manifest=copies.in_manifest,
+        damaged=damage,
+        contested=contested,
+        stale=(*copies.stale, *overlaid),
+        to_delete=tuple(leftovers),
         to_set_aside=(*shadows, *links),
-        problems=tuple(problems),
+        hooks=tuple(f"{site}/{name}" for name in filter(is_hook, names)),
+        problems=(*copies.problems, *_problems(copies.dists, damage, shadows, leftovers)),
         site_listing=site_listing(root, site),
-        touched=touched,
+        times_moved=times_moved,
         folders=tuple(folders),
     )
 
 
-def _without(
-    damaged: Mapping[str, dict[str, str]], patterns: list[str]
-) -> dict[str, dict[str, str]]:
-    kept = {
-        name: {
-            p: kind
-            for p, kind in paths.items()
-            if not any(fnmatchcase(p, glob) for glob in patterns)
-        }
-        for name, paths in damaged.items()
-    }
-    return {name: paths for name, paths in kept.items() if paths}
+def site_listing(root: Path, site: str) -> str:
+    """Returns a checksum of the names in site-packages, and of its start-up hooks' sizes."""
+    marks = []
+    for name in list_folder(root / site):
+        if is_hook(name) and os.path.isfile(path := root / site / name):
+            marks.append(f"{name} {os.path.getsize(path)}")
+        elif name != "__pycache__" and not name.startswith("."):
+            marks.append(name)
+    return f"{zlib.crc32(ascii(marks).encode()):08x}"
+
+
+def _files_of(dists: Iterable[Dist]) -> dict[str, FileRecord]:
+    files: dict[str, FileRecord] = {}
+    for dist in dists:
+        files.update(dist.files)
+    return files
 
 
 def _linked_folders(root: Path, site: str, damaged: Iterable[str]) -> set[str]:
-    """A package swapped for a link to somebody's checkout, which we must not write into."""
-    tops = {
-        path[: path.find("/", len(site) + 1)]
-        for path in damaged
-        if path.count("/") > site.count("/") + 1 and path.startswith(site)
-    }
+    """Returns packages that were swapped for a link to a checkout, which we must not write into."""
+    inside = (path.removeprefix(f"{site}/") for path in damaged if path.startswith(f"{site}/"))
+    tops = {f"{site}/{path.partition('/')[0]}" for path in inside if "/" in path}
     return {top for top in tops if (root / top).is_symlink()}
 
 
-def _overlaid(root: Path, own: Dist) -> Dist:
-    """What a copy of the same version, installed by hand over ours, brought along."""
-    files = read_dist(root, own.info).files
-    listed = {path: entry for path, entry in files.items() if path not in own.files and entry[2]}
-    return own._replace(files=listed)
+def _behind_links(links: Set[str], files: Iterable[str]) -> dict[str, FileDamage]:
+    """Counts all files behind a link as missing, since the link will be set aside."""
+    prefixes = tuple(f"{link}/" for link in links)
+    return {path: "missing-file" for path in files if path.startswith(prefixes)} if links else {}
 
 
-def _is_leftover(root: Path, site: str, name: str, owned: Iterable[str]) -> bool:
-    """pip overwrites the start of a name to set it aside. Not every tilde is its work."""
-    if name.endswith((".dist-info", ".egg-info")) or (root / site / name / "__init__.py").exists():
-        return len(name) > 1
-    tail = name.lstrip("~-.=%0123456789")
-    tops = {path[len(site) + 1 :].partition("/")[0] for path in owned}
-    return bool(tail) and any(len(top) == len(name) and top.endswith(tail) for top in tops)
+def _damage_by_record(
+    root: Path, dist: Dist, our_files: Mapping[str, FileRecord], *, deep: bool, is_locked: bool
+) -> dict[str, FileDamage]:
+    """Audits a distribution that the manifest lacks, by its own RECORD."""
+    files = {path: record for path, record in dist.files.items() if path not in our_files}
+    damage = integrity.compare(root, files, deep=deep).damaged
+    if not is_locked:
+        damage = {
+            path: kind for path, kind in damage.items() if not _is_patch(root, path, files[path])
+        }
+    if broken := _broken_metadata(root, dist):
+        damage[broken] = "broken-metadata"
+    return damage
 
 
-def _distributions(
-    root: Path,
-    site: str,
-    names: list[str],
-    known: Mapping[str, Dist],
-    locked: Mapping[str, str],
-    problems: list[Problem],
-) -> tuple[dict[str, Dist], list[Dist]]:
-    infos = defaultdict(list)
-    for name in filter(is_metadata_folder, names):
-        infos[project_of(name)].append(f"{site}/{name}")
-    dists, stale = {}, []
-    for name in sorted(infos.keys() | known.keys()):
-        own = known.get(name)
-        if own is not None and not own.info.startswith(f"{site}/"):
-            stale.append(own)
-            own = None
-        copies = [
-            own if own and own.info == info else read_dist(root, info) for info in infos[name]
-        ]
-        if own is not None and own.info not in infos[name]:
-            (stale if copies else copies).append(own)
-        if len(copies) > 1:
-            copies.sort(
-                key=lambda dist: (
-                    dist is own,
-                    dist.version == locked.get(name),
-                    *_soundness(root, dist),
-                ),
-                reverse=True,
-            )
-            listed = " and ".join(dist.info.rpartition("/")[2] for dist in copies)
-            problems.append(Problem("duplicate", name, f"it is installed twice: {listed}"))
-        if copies:
-            dists[name] = copies[0]
-            stale += copies[1:]
-    for name, version in locked.items():
-        if name not in dists:
-            problems.append(Problem("missing-package", name, f"{version} is not installed"))
-        elif not same_version(dists[name].version, version):
-            problems.append(
-                Problem(
-                    "drift", name, f"{dists[name].version} is installed, but the lock has {version}"
-                )
-            )
-    return dists, stale
-
-
-def _soundness(root: Path, dist: Dist) -> tuple[object, ...]:
-    return (
-        dist.has_record,
-        -len(integrity.compare(root, dist.files, deep=True).damaged),
-        release_numbers(dist.version),
-    )
-
-
-def _is_patch(root: Path, path: str, entry: FileRecord) -> bool:
-    """In a package that we never witnessed, a module that grew and still parses is no accident."""
+def _is_patch(root: Path, path: str, record: FileRecord) -> bool:
+    """Whether a module was edited on purpose: it grew, and still parses."""
     import ast
 
     try:
         source = (root / path).read_bytes() if path.endswith(".py") else b""
-        return len(source) > (entry[0] or 0) and bool(ast.parse(source))
+        return len(source) > (record[SIZE] or 0) and bool(ast.parse(source))
     except (OSError, SyntaxError, ValueError):
         return False
 
 
-def _dead_metadata(root: Path, dist: Dist) -> dict[str, str]:
+def _broken_metadata(root: Path, dist: Dist) -> str | None:
     if dist.info.endswith(".egg-info"):
-        return {}
-    # A whole RECORD lists the METADATA beside it; one that was cut short may not.
-    listed = dist.files.get(f"{dist.info}/METADATA")
+        return None
     if b"Name:" not in read_metadata(root, dist):
-        return {f"{dist.info}/METADATA": "broken-metadata"}
-    return {} if listed and listed[2] else {f"{dist.info}/RECORD": "broken-metadata"}
+        return f"{dist.info}/METADATA"
+    # A whole RECORD lists the METADATA beside it; one that was cut short may not.
+    is_listed = dist.files.get(f"{dist.info}/METADATA", UNKNOWN_FILE)[HASH]
+    return None if is_listed else f"{dist.info}/RECORD"
 
 
-def _contested(
-    dists: Mapping[str, Dist], damaged: dict[str, dict[str, str]]
-) -> dict[str, set[str]]:
-    """Takes out of `damaged` the shared files that are whole for some other owner."""
-    contested: dict[str, set[str]] = defaultdict(set)
-    for name in dists:
-        for path in list(damaged[name]):
-            if any(
-                path in other.files
-                and path not in damaged[key]
-                and path not in contested.get(key, ())
-                for key, other in dists.items()
-            ):
-                contested[name].add(path)
-                del damaged[name][path]
-    return dict(contested)
+def _contested(dists: Sequence[Dist], damage: Damage) -> dict[str, set[str]]:
+    """Returns the files that differ for one owner only because they are whole for another."""
+    contested = {}
+    for dist in dists:
+        paths = {
+            path
+            for path in damage[dist.name]
+            if any(path in other.files and path not in damage[other.name] for other in dists)
+        }
+        if paths:
+            contested[dist.name] = paths
+    return contested
 
 
-def _stale_launchers(root: Path, dist: Dist, old_prefix: str | None) -> Iterable[str]:
-    for path in (path for path in dist.files if path.startswith(f"{SCRIPTS}/")):
-        try:
-            with open(root / path, "rb") as file:
-                data = file.read(_LARGEST_LAUNCHER)
-        except OSError:
+def _that_counts(
+    damage: Damage, contested: Mapping[str, Set[str]], unaudited: Sequence[str]
+) -> Damage:
+    counted: Damage = {}
+    for name, files in damage.items():
+        for path, kind in files.items():
+            is_unaudited = any(fnmatchcase(path, pattern) for pattern in unaudited)
+            if not is_unaudited and path not in contested.get(name, ()):
+                counted.setdefault(name, {})[path] = kind
+    return counted
+
+
+def _stale_launchers(root: Path, dist: Dist, old_prefix: str | None) -> Iterator[str]:
+    """Yields the distribution's commands that still name another place's Python."""
+    for path in dist.files:
+        if not path.startswith(f"{SCRIPTS}/"):
             continue
-        if old_prefix is not None:
-            if os.fsencode(os.path.join(old_prefix, SCRIPTS)) in data:
-                yield path
-        elif match := re.match(rb"#!(?:/bin/sh\n'''exec' ['\"]?)?(/.+)/bin/python", data):
-            place = os.fsdecode(match[1])
-            if not same_folder(place, root) and not place.startswith("/usr"):
+        with contextlib.suppress(OSError), open(root / path, "rb") as file:
+            if _names_other_venv(file.read(_LARGEST_LAUNCHER), root, old_prefix):
                 yield path
 
 
-def _problems(dist: Dist, damaged: Mapping[str, str], site: str) -> Iterable[Problem]:
-    name = dist.name
+def _names_other_venv(launcher: bytes, root: Path, old_prefix: str | None) -> bool:
+    if old_prefix is not None:
+        return os.fsencode(os.path.join(old_prefix, SCRIPTS)) in launcher
+    shebang = re.match(rb"#!(?:/bin/sh\n'''exec' ['\"]?)?(/.+)/bin/python", launcher)
+    if shebang is None:
+        return False
+    place = os.fsdecode(shebang[1])
+    return not same_folder(place, root) and not place.startswith("/usr")
+
+
+def _is_leftover(root: Path, site: str, name: str, owned: Iterable[str]) -> bool:
+    """Whether pip left this: it overwrites the start of a name with a tilde to move it away."""
+    if not name.startswith("~") or name == "~":
+        return False
+    if name.endswith((".dist-info", ".egg-info")) or (root / site / name / "__init__.py").exists():
+        return True
+    tail = name.lstrip("~-.=%0123456789")
+    tops = {path.removeprefix(f"{site}/").partition("/")[0] for path in owned}
+    return bool(tail) and any(len(top) == len(name) and top.endswith(tail) for top in tops)
+
+
+def _overlay_on(root: Path, ours: Dist) -> Dist:
+    """Returns the files that a copy of the same version, installed over ours, brought along."""
+    files = read_dist(root, ours.info).files
+    extra = {
+        path: record for path, record in files.items() if path not in ours.files and record[HASH]
+    }
+    return ours._replace(files=extra)
+
+
+def _problems(
+    dists: Mapping[str, Dist], damage: Damage, shadows: Mapping[str, str], leftovers: Iterable[str]
+) -> Iterator[Problem]:
+    for name in sorted(damage):
+        yield from _file_problems(dists[name], damage[name])
+    for path, module in shadows.items():
+        yield Problem(
+            "stray-file", owner_of(module, dists), f"{path} is imported in place of {module}"
+        )
+    for path in leftovers:
+        yield Problem("leftover", None, f"{path} was left by an interrupted pip")
+
+
+def _file_problems(dist: Dist, damaged: Mapping[str, FileDamage]) -> Iterator[Problem]:
+    """Yields one problem for each kind of damage in a package."""
     if len(damaged) == len(dist.files) and set(damaged.values()) == {"missing-file"}:
-        yield Problem("missing-package", name, f"{dist.version} is not installed")
+        yield Problem("missing-package", dist.name, f"{dist.version} is not installed")
         return
     for kind, count in Counter(damaged.values()).items():
-        first = min(path for path in damaged if damaged[path] == kind).removeprefix(f"{site}/")
+        first = min(path for path in damaged if damaged[path] == kind).removeprefix(f"{dist.site}/")
         more = f" (and {count - 1} more)" if count > 1 else ""
-        yield Problem(kind, name, f"{first} is {_WORDS[kind]}{more}")
+        yield Problem(kind, dist.name, f"{first} is {_WORDS[kind]}{more}")

@@ -5,29 +5,31 @@ Without it the first job spends two thirds of its time compiling.
 
 import contextlib
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
-from studio_installer.model.installed import Dist, FileRecord, Manifest
-from studio_installer.util import process
+from studio_installer.model.installed import MTIME, SIZE, Dist, FileRecord, Manifest
 from studio_installer.util.files import link_or_copy, list_folder, remove_tree, unique_name
 from studio_installer.util.hashes import record_hash
 from studio_installer.util.locations import constraints_folder
-from studio_installer.util.process import run_process
+from studio_installer.util.process import Finished, run_process
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
 from studio_installer.venv import integrity
+from studio_installer.venv.distributions import record_of
 
 _WORKER = Path(__file__).with_name("compile_worker.py")
 _MODULES_FOR_A_WORKER = 100
+_MAX_WORKERS = 12
 
 
 @cache
 def warm_modules() -> tuple[str, ...]:
-    """Relative to site-packages, in the order of import."""
+    """Returns the modules to compile ahead, relative to site-packages, in order of import."""
     with contextlib.suppress(OSError):
         lines = (constraints_folder() / "warm-modules.txt").read_text("utf-8").splitlines()
         rows = (line.split() for line in lines if line and not line.startswith("#"))
@@ -38,17 +40,17 @@ def warm_modules() -> tuple[str, ...]:
 
 
 def source_of(compiled: str) -> str:
+    """Returns the source file of a `.pyc`."""
     folder, _, name = compiled.partition("/__pycache__/")
     return f"{folder}/{name.partition('.')[0]}.py"
 
 
 def usable_cores() -> int:
+    """Returns how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _run_worker(
-    run: Run, python: str, action: str, paths: Sequence[str], *more: Path
-) -> process.Finished:
+def _run_worker(run: Run, python: str, action: str, paths: Sequence[str], *more: Path) -> Finished:
     work = run.new_folder() / "paths"
     work.write_bytes("\0".join(paths).encode("utf-8", "surrogatepass"))
     command: list[str | Path] = [python, "-I", "-S", "-B", _WORKER, action, work, *more]
@@ -61,17 +63,17 @@ class Compilers:
     def __init__(self, run: Run, python: str) -> None:
         self._run, self._python = run, python
         self._stop = run.new_folder() / "stop"
-        self._tasks: list[Task[process.Finished]] = []
+        self._tasks: list[Task[Finished]] = []
 
     def start(self, root: Path, site: str, dists: Iterable[Dist], cores: int) -> None:
-        """Last import first: verification starts from the other end, and they meet in between."""
+        """Starts compiling. It goes from the last import back, and meets verification halfway."""
         owned = {path for dist in dists for path in dist.files}
         sources = [
             f"{root}/{path}"
             for name in reversed(warm_modules())
             if (path := f"{site}/{name}") in owned
         ]
-        count = min(cores, -(-len(sources) // _MODULES_FOR_A_WORKER), 12)
+        count = min(cores, math.ceil(len(sources) / _MODULES_FOR_A_WORKER), _MAX_WORKERS)
         for share in (sources[index::count] for index in range(count)):
             work = partial(_run_worker, self._run, self._python, "compile", share, self._stop)
             self._tasks.append(Task(work))
@@ -89,6 +91,7 @@ class Compilers:
 def present(
     root: Path, dists: Iterable[Dist], earlier: Mapping[str, FileRecord]
 ) -> dict[str, FileRecord]:
+    """Returns a record of the distributions' bytecode, reusing those of unchanged files."""
     folders = {
         path.rpartition("/")[0] for dist in dists for path in dist.files if path.endswith(".py")
     }
@@ -98,13 +101,11 @@ def present(
             path = f"{folder}/__pycache__/{name}"
             with contextlib.suppress(OSError):
                 status, known = os.stat(f"{root}/{path}"), earlier.get(path)
-                if known is None or (known[0], known[1]) != (status.st_size, status.st_mtime_ns):
-                    known = (
-                        status.st_size,
-                        status.st_mtime_ns,
-                        record_hash(f"{root}/{path}"),
-                        status.st_mode & 0o777,
-                    )
+                if known is None or (known[SIZE], known[MTIME]) != (
+                    status.st_size,
+                    status.st_mtime_ns,
+                ):
+                    known = record_of(status, record_hash(f"{root}/{path}"))
                 entries[path] = known
     return entries
 
@@ -113,16 +114,16 @@ def harmful(
     run: Run,
     python: str,
     root: Path,
-    manifest: Manifest | None,
+    manifest: Manifest,
     folders: Iterable[str],
     *,
     deep: bool,
 ) -> list[str]:
-    """Bytecode that Python would trust, and should not."""
-    known = manifest.bytecode if manifest else {}
+    """Returns the bytecode that Python would trust, and should not."""
+    known = manifest.bytecode
     found = integrity.compare(root, known, deep=deep).damaged
     changed = [path for path, kind in found.items() if kind != "missing-file"]
-    since = manifest.written_ns if manifest and not deep else 0
+    since = 0 if deep else manifest.written_ns
     caches = integrity.folders_changed_since(
         root, (f"{folder}/__pycache__" for folder in folders), since
     )
@@ -143,12 +144,16 @@ def harmful(
 
 
 class BytecodeCache:
-    """Each wheel's verified bytecode, for the next venv. uv's links keep the sources' times."""
+    """Keeps each wheel's verified bytecode for the next venv.
+
+    It stays valid there because uv's links keep the sources' times.
+    """
 
     def __init__(self, cache: Path, python: str) -> None:
         self._folder = cache / "bytecode" / python
 
     def restore(self, sha256: str, stage: Path) -> dict[str, FileRecord]:
+        """Links a wheel's bytecode into a staging folder, if it is there and undamaged."""
         folder = self._folder / sha256[:12]
         try:
             entries: dict[str, FileRecord] = json.loads((folder / "index.json").read_bytes())
@@ -163,6 +168,7 @@ class BytecodeCache:
         return entries
 
     def keep(self, sha256: str, root: Path, entries: Mapping[str, FileRecord]) -> None:
+        """Adds a wheel's bytecode from a venv, unless the cache has it."""
         folder, draft = self._folder / sha256[:12], self._folder / f"draft-{unique_name()}"
         if entries and not folder.exists():
             with contextlib.suppress(OSError):

@@ -8,6 +8,7 @@ import warnings
 
 
 def header_for(source: str) -> bytes:
+    """Returns the 16 bytes by which Python knows bytecode to be that of a source."""
     status = os.stat(source)
     stamp = (int(status.st_mtime), status.st_size)
     return (
@@ -18,11 +19,13 @@ def header_for(source: str) -> bytes:
 
 
 def code_of(source: str) -> object:
+    """Compiles a source."""
     with open(source, "rb") as file:
         return compile(file.read(), source, "exec", dont_inherit=True)
 
 
 def compile_one(source: str) -> None:
+    """Writes a source's bytecode, unless it is there and fresh."""
     target, header = importlib.util.cache_from_source(source), header_for(source)
     if os.path.exists(target):
         with open(target, "rb") as file:
@@ -37,7 +40,7 @@ def compile_one(source: str) -> None:
 
 
 def is_harmful(target: str, thorough: bool) -> bool:
-    """Python ignores bytecode whose header is stale, and trusts all that follows a fresh one."""
+    """Whether bytecode is damaged behind a fresh header, all after which Python trusts."""
     try:
         source = importlib.util.source_from_cache(target)
         with open(target, "rb") as file:
@@ -56,6 +59,7 @@ def is_harmful(target: str, thorough: bool) -> bool:
 
 
 def main(action: str, listing: str, stop: str = "") -> None:
+    """Does `compile`, `load` or `compare` for each listed path, until the `stop` file appears."""
     import gc
 
     gc.disable()

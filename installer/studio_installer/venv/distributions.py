@@ -1,26 +1,30 @@
 """Installed distributions and the files that they own."""
 
+import contextlib
 import os
 import posixpath
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from studio_installer.model.installed import UNKNOWN_FILE, Dist, FileRecord
+from studio_installer.model.host import Host
+from studio_installer.model.installed import UNKNOWN_FILE, Dist, FileRecord, file_record
+from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.names import normalize
+from studio_installer.model.requirements import Requirement
 from studio_installer.util.files import walk
 from studio_installer.util.hashes import record_hash
 
 
 def is_metadata_folder(name: str) -> bool:
+    """Whether a name in site-packages is a distribution's, and not pip's leftover of one."""
     return name.endswith((".dist-info", ".egg-info")) and not name.startswith("~")
 
 
-def name_and_version(info_name: str) -> tuple[str, str]:
-    stem = info_name.rpartition(".")[0]
-    parts = stem.split("-")
-    split = next(
-        (index for index, part in enumerate(parts) if index and part[:1].isdecimal()), len(parts)
-    )
-    return normalize("-".join(parts[:split])), "".join(parts[split : split + 1])
+def name_and_version(metadata_folder: str) -> tuple[str, str]:
+    """Reads the name of a `.dist-info` or `.egg-info` folder. Old ones have hyphens in the name."""
+    name, *rest = re.split(r"-(?=\d)", metadata_folder.rpartition(".")[0], maxsplit=1)
+    return normalize(name), "".join(rest).partition("-")[0]
 
 
 def project_of(metadata_folder: str) -> str:
@@ -30,39 +34,49 @@ def project_of(metadata_folder: str) -> str:
 
 
 def is_bytecode(path: str) -> bool:
+    """Whether a path lies in a `__pycache__` folder."""
     return "/__pycache__/" in path
 
 
 def read_dist(root: Path, info: str) -> Dist:
-    """From its RECORD. Rows that are damaged, or that point outside the venv, are passed over."""
-    import csv
-
+    """Reads a distribution from its RECORD, less damaged rows and those that leave the venv."""
     site, _, folder = info.rpartition("/")
-    files: dict[str, FileRecord] = dict.fromkeys(
-        walk(root, info) or ([info] if (root / info).is_file() else []), UNKNOWN_FILE
-    )
-    try:
-        with open(root / info / "RECORD", encoding="utf-8", errors="replace", newline="") as record:
-            rows = [row for row in csv.reader(record) if len(row) == 3 and "\0" not in row[0]]
-    except (OSError, csv.Error):
-        rows = []
-    for name, digest, size in rows:
-        path = f"{site}/{name}"
-        if ".." in path or "\\" in path or "/./" in path:
-            path = posixpath.normpath(path.replace("\\", "/"))
-        if not (
-            path.startswith("..")
-            or name[:1] in "/"
-            or name[1:2] == ":"
-            or name[-1] == "/"
-            or is_bytecode(path)
-        ):
-            known = digest[7:].rstrip("=") if digest.startswith("sha256=") else None
-            files[path] = (int(size) if size.isdecimal() else None, None, known, None)
+    own_files = [info] if (root / info).is_file() else walk(root, info)
+    files = dict.fromkeys(own_files, UNKNOWN_FILE)
+    for name, digest, size in _record_rows(root / info / "RECORD"):
+        if path := _path_in_venv(site, name):
+            files[path] = file_record(
+                size=int(size) if re.fullmatch(r"[0-9]{1,18}", size) else None,
+                digest=digest.removeprefix("sha256=").rstrip("=")
+                if digest.startswith("sha256=")
+                else None,
+            )
     return Dist(*name_and_version(folder), info, files)
 
 
+def _record_rows(path: Path) -> list[list[str]]:
+    import csv
+
+    try:
+        with open(path, encoding="utf-8", errors="replace", newline="") as record:
+            return [row for row in csv.reader(record) if len(row) == 3]
+    except (OSError, csv.Error):
+        return []
+
+
+def _path_in_venv(site: str, name: str) -> str | None:
+    """Returns a RECORD's path relative to the venv, unless it is outside, or is bytecode."""
+    is_absolute = name.startswith("/") or name[1:2] == ":"
+    if not name or is_absolute or name.endswith("/") or "\0" in name:
+        return None
+    path = f"{site}/{name}"
+    if ".." in path or "\\" in path or "/./" in path:
+        path = posixpath.normpath(path.replace("\\", "/"))
+    return None if path.startswith("..") or is_bytecode(path) else path
+
+
 def read_metadata(root: Path, dist: Dist) -> bytes:
+    """Returns a distribution's METADATA, or nothing if it cannot be read."""
     for name in ("METADATA", "PKG-INFO"):
         try:
             return (root / dist.info / name).read_bytes()
@@ -72,39 +86,26 @@ def read_metadata(root: Path, dist: Dist) -> bytes:
 
 
 def with_current_stats(root: Path, dist: Dist) -> Dist:
-    """With each file's present size, time and mode, for the next audit to compare."""
+    """Records each file's present size, time and mode, for the next audit to compare with."""
     files: dict[str, FileRecord] = {}
     for path, (size, _, digest, _) in dist.files.items():
-        try:
-            status = os.stat(full := f"{root}/{path}")
-            digest = digest if digest and size == status.st_size else record_hash(full)
-        except OSError:
-            continue
-        files[path] = (status.st_size, status.st_mtime_ns, digest, status.st_mode & 0o777)
+        with contextlib.suppress(OSError):
+            status = os.stat(f"{root}/{path}")
+            if not digest or size != status.st_size:
+                digest = record_hash(f"{root}/{path}")
+            files[path] = record_of(status, digest)
     return dist._replace(files=files)
 
 
-def top_level_modules(dist: Dist) -> list[str]:
-    """The one named like the distribution if there is one; otherwise all that look public."""
-    site = dist.info.rpartition("/")[0] + "/"
-    tops = set()
-    for path in dist.files:
-        if path.startswith(site) and path.endswith((".py", ".so", ".pyd")):
-            top, slash, rest = path[len(site) :].partition("/")
-            if not slash or rest == "__init__.py":
-                tops.add(top.partition(".")[0])
-    public = sorted(top for top in tops if top.isidentifier() and not top.startswith("_"))
-    stray = (
-        "test",
-        "tests",
-        "docs",
-        "examples",
-        "benchmarks",
-        "scripts",
-        "setup",
-        "conftest",
-        "tools",
-    )
-    return [top for top in public if normalize(top) == dist.name] or [
-        top for top in public if top not in stray
-    ]
+def record_of(status: os.stat_result, digest: str) -> FileRecord:
+    """Returns the whole record of a file."""
+    return file_record(status.st_size, status.st_mtime_ns, digest, status.st_mode & 0o777)
+
+
+def read_dependencies(
+    root: Path, dists: Iterable[Dist], host: Host
+) -> dict[str, tuple[Requirement, ...]]:
+    """Returns what each of these distributions requires."""
+    return {
+        dist.name: dependencies_of(dist.name, read_metadata(root, dist), host) for dist in dists
+    }

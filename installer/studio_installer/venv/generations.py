@@ -5,13 +5,13 @@ from pathlib import Path
 
 from studio_installer.formats.state import read_generation, write_generation
 from studio_installer.model.installed import Dist
+from studio_installer.model.layout import Venv
 from studio_installer.model.state import DisplacedPackage, Generation
 from studio_installer.util.files import link_or_copy, list_folder, remove_tree, write_whole
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import with_current_stats
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.saved import load_record
-from studio_installer.venv.target import Venv
 
 _FILE = "previous.json"
 
@@ -22,7 +22,7 @@ def save(tx: Transaction, generation: Generation) -> None:
 
 
 def trim(tx: Transaction, kept: Mapping[str, DisplacedPackage]) -> None:
-    """After commit, only the displaced packages are worth their space."""
+    """Removes all from a committed transaction's folder but the displaced packages."""
     needed = {_FILE, *(item.folder.rpartition("/")[2] for item in kept.values())}
     for name in set(list_folder(tx.venv.root / tx.work)) - needed:
         remove_tree(tx.venv.root / tx.work / name)
@@ -34,7 +34,7 @@ def load(venv: Venv, name: str | None) -> Generation | None:
 
 
 def restage(venv: Venv, kept: DisplacedPackage, stage: Path) -> Dist | None:
-    """Links a kept package into a staging folder, if it is still whole."""
+    """Links a displaced package into a staging folder. Returns None if it is damaged."""
     source = venv.root / kept.folder
     if integrity.compare(source, kept.dist.files).damaged:
         return None

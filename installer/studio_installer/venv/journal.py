@@ -11,7 +11,7 @@ from pathlib import Path
 
 from studio_installer.formats.journal import Move, read_moves, write_batch
 from studio_installer.model.errors import DiskError, from_os_error
-from studio_installer.model.layout import OURS
+from studio_installer.model.layout import JOURNAL, OURS, SET_ASIDE, Venv
 from studio_installer.util.files import (
     list_folder,
     remove_tree,
@@ -20,17 +20,18 @@ from studio_installer.util.files import (
     walk,
     write_whole,
 )
-from studio_installer.venv.target import Venv
 
 _WORK = "tx-"
-SET_ASIDE = f"{OURS}/set-aside"
 
 
 def journal_path(venv: Venv) -> Path:
-    return venv.ours / "journal"
+    """Returns the file whose presence means that a transaction has not ended."""
+    return venv.root / JOURNAL
 
 
 class Transaction:
+    """Changes a venv by journaled renames. All paths are relative to the venv."""
+
     def __init__(self, venv: Venv) -> None:
         self.venv = venv
         self.name = _WORK + unique_name()[:6]
@@ -41,13 +42,14 @@ class Transaction:
         self._folders = 0
 
     def new_folder(self) -> str:
-        """On the venv's own file system, and short, for Windows' limit on paths."""
+        """Makes a work folder on the venv's file system, with a short path for Windows."""
         self._folders += 1
         folder = f"{self.work}/{self._folders}"
         (self.venv.root / folder).mkdir(parents=True)
         return folder
 
     def move(self, moves: Sequence[Move]) -> None:
+        """Writes renames to the journal, and then makes them."""
         self._record(moves)
         for source, target in moves:
             _rename(self.venv.root, source, target)
@@ -66,13 +68,13 @@ class Transaction:
         _sync_folder(self.venv.ours)
 
     def displace(self, paths: Iterable[str]) -> str:
-        """Out of the way until commit. Returns the folder that holds them."""
+        """Moves paths out of the way until commit, and returns the folder that holds them."""
         folder = self.new_folder()
         self.move([(path, f"{folder}/{path}") for path in self._present(paths)])
         return folder
 
     def set_aside(self, paths: Sequence[str]) -> None:
-        """Out of the way for good, but never deleted."""
+        """Moves paths out of the way for good. They are never deleted."""
         folder = self.aside_folder
         if any(os.path.lexists(self.venv.root / folder / path) for path in paths):
             folder += f"-{unique_name()}"
@@ -81,7 +83,7 @@ class Transaction:
         self.set_aside_paths += moves
 
     def put(self, files: Mapping[str, bytes | Iterable[bytes] | None]) -> None:
-        """None removes a file."""
+        """Writes small files, or removes those given as None."""
         folder = self.new_folder()
         written = {path: data for path, data in files.items() if data is not None}
         for path, data in written.items():
@@ -90,11 +92,12 @@ class Transaction:
         self.move([(f"{folder}/{path}", path) for path in written])
 
     def claim(self, paths: Iterable[str]) -> None:
-        """Files that a tool made in place, which undoing must take away again."""
+        """Records files that a tool made in place, so that undoing takes them away."""
         folder = self.new_folder()
         self._record([(f"{folder}/{path}", path) for path in paths])
 
     def commit(self) -> None:
+        """Makes all changes final."""
         _sync_folder(self.venv.root)
         _sync_folder(self.venv.ours)
         retry_if_locked(lambda: journal_path(self.venv).unlink(missing_ok=True))
@@ -102,19 +105,20 @@ class Transaction:
         _sync_folder(self.venv.ours)
 
     def _present(self, paths: Iterable[str]) -> list[str]:
-        """Those that exist, less those that go along with a folder."""
+        """Returns the paths that exist, less those that go along with a folder."""
         chosen = {path for path in paths if os.path.lexists(f"{self.venv.root}/{path}")}
         return sorted(path for path in chosen if not chosen.intersection(ancestors(path)))
 
 
 def ancestors(path: str) -> Iterable[str]:
-    """Nearest first."""
+    """Yields the folders above a path, nearest first."""
     while (cut := path.rfind("/")) > 0:
         path = path[:cut]
         yield path
 
 
 def undo(venv: Venv) -> None:
+    """Reverses the journal's renames, and removes it."""
     root = venv.root
     for source, target in reversed(_recorded_moves(venv)):
         if not os.path.lexists(root / target):
@@ -143,13 +147,14 @@ def _recorded_moves(venv: Venv) -> list[Move]:
 
 
 def work_folders(venv: Venv) -> list[str]:
+    """Returns the names of all transactions' folders, and of half-written files."""
     return [
         name for name in list_folder(venv.ours) if name.startswith(_WORK) or name.endswith(".tmp")
     ]
 
 
 def sweep(venv: Venv, keep: str | None) -> None:
-    """Only once the journal is gone."""
+    """Removes the work folders but one. The journal must be gone."""
     for name in work_folders(venv):
         if name != keep:
             remove_tree(venv.ours / name)

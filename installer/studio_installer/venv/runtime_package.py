@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from studio_installer.model.installed import Dist
+from studio_installer.model.layout import RUNTIME_PACKAGE, RUNTIME_VERSION
+from studio_installer.util.files import read_or_empty
 from studio_installer.util.hashes import record_hash
 from studio_installer.venv.distributions import read_dist, with_current_stats
 
-NAME = "studio-runtime"
-VERSION = "1"
-_INFO = f"studio_runtime-{VERSION}.dist-info"
+_INFO = f"studio_runtime-{RUNTIME_VERSION}.dist-info"
+_METADATA = f"Metadata-Version: 2.1\nName: {RUNTIME_PACKAGE}\nVersion: {RUNTIME_VERSION}\n"
 _MODULE = '''\
 """What the installer observed of this environment. Importing this does not import torch."""
 
@@ -27,9 +28,10 @@ def compile_options():
 def contents(
     facts: Mapping[str, Any], options: Mapping[str, Any], env: Mapping[str, str]
 ) -> dict[str, bytes]:
+    """Returns the package's files, by their path in site-packages."""
     files = {
         "studio_runtime.py": _MODULE.format(facts=dict(facts), options=dict(options)),
-        f"{_INFO}/METADATA": f"Metadata-Version: 2.1\nName: {NAME}\nVersion: {VERSION}\n",
+        f"{_INFO}/METADATA": _METADATA,
         f"{_INFO}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{_INFO}/INSTALLER": "studio-installer\n",
     }
@@ -42,17 +44,15 @@ def contents(
     return {path: text.encode() for path, text in files.items()}
 
 
-def is_installed(root: Path, site: str, dist: Dist | None, files: Mapping[str, bytes]) -> bool:
-    try:
-        same_paths = dist is not None and len(dist.files) == len(files) + 1
-        return same_paths and all(
-            (root / site / path).read_bytes() == data for path, data in files.items()
-        )
-    except OSError:
+def has_exactly(files: Mapping[str, bytes], dist: Dist, root: Path) -> bool:
+    """Whether the installed package has these files, and beside them only its RECORD."""
+    if len(dist.files) != len(files) + 1:
         return False
+    return all(read_or_empty(root / dist.site / path) == data for path, data in files.items())
 
 
 def build(stage: Path, site: str, files: Mapping[str, bytes]) -> Dist:
+    """Writes the package, with its RECORD, into a staging folder."""
     folder = stage / site
     (folder / _INFO).mkdir(parents=True)
     rows = []

@@ -10,15 +10,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from studio_installer.formats.envelope import is_whole
 from studio_installer.formats.fields import MalformedError
-from studio_installer.formats.manifest import read_manifest
+from studio_installer.formats.manifest import read_manifest, write_manifest
 from studio_installer.formats.request import read_pending_request
-from studio_installer.formats.state import read_state
+from studio_installer.formats.state import STATE_FORMAT, read_state
 from studio_installer.model.installed import Manifest
-from studio_installer.model.layout import LOCK_FILE, MANIFEST_FILE, PENDING_REQUEST, STATE_FILES
-from studio_installer.model.state import Saved
-from studio_installer.util.files import read_or_empty
-from studio_installer.venv.target import Venv
+from studio_installer.model.layout import (
+    LOCK_FILE,
+    MANIFEST_FILE,
+    PENDING_REQUEST,
+    STATE_FILES,
+    Venv,
+)
+from studio_installer.model.state import Saved, State
+from studio_installer.util.files import read_or_empty, write_whole
+from studio_installer.venv.distributions import with_current_stats
 
 if TYPE_CHECKING:
     from studio_installer.formats.lock import LockContents
@@ -26,20 +33,30 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def load_saved(venv: Venv) -> Saved:
+def load_saved(venv: Venv | None) -> Saved:
     """Returns the best that the venv's records say, and names those that are damaged."""
-    copies = {name: load_record(read_state, venv.root / name) for name in STATE_FILES}
-    state = next(filter(None, copies.values()), None)
+    if venv is None:
+        return Saved()
+    state = load_state(venv)
     lock = read_or_empty(venv.root / LOCK_FILE)
     if state is None:
         return _without_state(venv, lock)
-    damaged = [name for name, copy in copies.items() if copy is None]
+    damaged = [
+        name
+        for name in STATE_FILES
+        if not is_whole(read_or_empty(venv.root / name), STATE_FORMAT, venv.root / name)
+    ]
     if zlib.crc32(lock) != state.lock_checksum:
         # Read only so that a newer installer's lock is refused, and not replaced.
         _read_lock(venv, lock)
         damaged.append(LOCK_FILE)
-    versions = {package.name: package.version for package in state.resolution.packages}
-    return Saved(state, state.resolution.request, versions, tuple(damaged))
+    return Saved(state, state.resolution.request, state.resolution.plan.versions, tuple(damaged))
+
+
+def load_state(venv: Venv) -> State | None:
+    """Returns the first copy of the state that is undamaged."""
+    copies = (load_record(read_state, venv.root / name) for name in STATE_FILES)
+    return next(filter(None, copies), None)
 
 
 def load_manifest(venv: Venv) -> Manifest | None:
@@ -48,6 +65,14 @@ def load_manifest(venv: Venv) -> Manifest | None:
     with contextlib.suppress(OSError, MalformedError), open(path, "rb") as lines:
         return read_manifest(lines, path)
     return None
+
+
+def refresh_manifest(venv: Venv, manifest: Manifest) -> None:
+    """Records the files' new times after a copy or a restore, to spare audits the hashing."""
+    dists = {name: with_current_stats(venv.root, dist) for name, dist in manifest.dists.items()}
+    write_whole(
+        venv.root / MANIFEST_FILE, write_manifest(manifest._replace(dists=dists)), durable=True
+    )
 
 
 def load_record(read: Callable[[bytes, Path], T], path: Path) -> T | None:

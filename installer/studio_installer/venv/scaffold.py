@@ -1,16 +1,18 @@
 """The venv apart from its packages: Python, pyvenv.cfg, activation and start-up hooks."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from studio_installer.host import interpreter
 from studio_installer.model.host import Interpreter
 from studio_installer.model.installed import Problem, Scaffold
-from studio_installer.model.layout import PYTHON, SCRIPTS, WINDOWS, site_packages
-from studio_installer.util.files import list_folder, same_folder
-from studio_installer.util.process import run_process
-from studio_installer.venv.target import Venv
+from studio_installer.model.layout import PYTHON, SCRIPTS, WINDOWS, Venv, site_packages
+from studio_installer.util.files import list_folder, read_or_empty, same_folder
+from studio_installer.util.process import Finished, run_process
+from studio_installer.util.tasks import in_parallel
 
 _HOOK_MODULES = ("sitecustomize", "usercustomize")
 # As `site` does it: an exception in a hook module is reported, and start-up goes on.
@@ -30,68 +32,72 @@ print("hook-survived", end="")
 
 
 def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Scaffold:
+    """Starts the venv's Python, and checks the files that make the folder a venv."""
     python, noise = interpreter.ask(venv.python, env, site=True)
     hooks_suspected = python is None or bool(noise)
     if python is None:
         python = interpreter.ask(venv.python, env).interpreter
     if python is None:
-        cause = "does not start" if venv.python.exists() else "is gone"
-        home = venv.configuration().get("home")
-        detail = f"{venv.python} {cause}" + (
-            f" (it was made from the Python in {home})" if home else ""
-        )
-        return Scaffold(None, (Problem("broken-interpreter", None, detail),), rebuild=True)
-    problems = list(_frame_problems(venv, old_prefix))
+        return Scaffold(None, (_no_interpreter(venv),), needs_rebuild=True)
+    problems = list(_damaged_files(venv, old_prefix))
     if not problems and not hooks_suspected and not same_folder(python.prefix, venv.root):
         problems.append(Problem("broken-venv", None, f"{venv.python} does not know its venv"))
-    rebuild = bool(problems)
+    needs_rebuild = bool(problems)
     fatal, noisy = _bad_hooks(venv, python, env) if hooks_suspected else ([], [])
     problems += [
         Problem("fatal-startup-hook", None, f"{path} stops Python from starting") for path in fatal
     ]
-    return Scaffold(python, tuple(problems), rebuild, tuple(fatal), tuple(noisy))
+    return Scaffold(python, tuple(problems), needs_rebuild, tuple(fatal), tuple(noisy))
 
 
-def _frame_problems(venv: Venv, old_prefix: str | None) -> Iterator[Problem]:
+def configuration(venv: Venv) -> dict[str, str]:
+    """Returns the settings in pyvenv.cfg."""
+    lines = read_or_empty(venv.root / "pyvenv.cfg").decode("utf-8", "replace").splitlines()
+    pairs = (line.partition("=") for line in lines)
+    return {key.strip().lower(): value.strip() for key, _, value in pairs if value}
+
+
+def _no_interpreter(venv: Venv) -> Problem:
+    detail = f"{venv.python} {'does not start' if venv.python.exists() else 'is gone'}"
+    if home := configuration(venv).get("home"):
+        detail += f" (it was made from the Python in {home})"
+    return Problem("broken-interpreter", None, detail)
+
+
+def _damaged_files(venv: Venv, old_prefix: str | None) -> Iterator[Problem]:
     # Without the second key, Python lets the system's packages in.
-    if not {"home", "include-system-site-packages"} <= venv.configuration().keys():
+    if not {"home", "include-system-site-packages"} <= configuration(venv).keys():
         yield Problem("broken-venv", None, "pyvenv.cfg is missing or damaged")
     if old_prefix is None:
         return
     if not same_folder(old_prefix, venv.root):
         yield Problem("moved", None, f"the venv was moved or copied from {old_prefix}")
-    if not is_whole_script(
-        venv.root / SCRIPTS / ("activate.bat" if WINDOWS else "activate")
-    ) or not is_whole_script(venv.root / SCRIPTS / "activate"):
+    activation = ("activate", "activate.bat") if WINDOWS else ("activate",)
+    if not all(is_whole_script(venv.root / SCRIPTS / name) for name in activation):
         yield Problem("broken-venv", None, f"{SCRIPTS}/activate is missing or damaged")
     if not WINDOWS and not (venv.root / SCRIPTS / "python3").exists():
         yield Problem("broken-venv", None, f"{SCRIPTS}/python3 is missing")
 
 
 def is_whole_script(path: Path) -> bool:
-    """People edit these, so only what no edit does counts as damage."""
+    """Whether a script is undamaged. People edit these, so only what no edit does counts."""
     data = path.read_bytes() if path.is_file() else b""
     return bool(data) and b"\0" not in data
 
 
-def hooks_in(site: Path) -> list[str]:
-    return [
-        name
-        for name in list_folder(site)
-        if name.endswith(".pth") or name.removesuffix(".py") in _HOOK_MODULES
-    ]
+def is_hook(name: str) -> bool:
+    """Whether Python runs the file of this name in site-packages whenever it starts."""
+    return name.endswith(".pth") or name.removesuffix(".py") in _HOOK_MODULES
 
 
 def _bad_hooks(
     venv: Venv, python: Interpreter, env: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:
-    from studio_installer.util import process
-    from studio_installer.util.tasks import in_parallel
-
+    """Tries each start-up hook alone. Returns those that stop Python, and those that print."""
     site = site_packages(python.short)
-    hooks = hooks_in(venv.root / site)
+    hooks = list(filter(is_hook, list_folder(venv.root / site)))
 
-    def attempt(name: str) -> process.Finished:
+    def attempt(name: str) -> Finished:
         command = [str(venv.python), "-I", "-B", "-S", "-c", _TRY_HOOK, str(venv.root / site), name]
         return run_process(command, env=env, timeout=interpreter.START_SECONDS)
 
@@ -104,23 +110,26 @@ def _bad_hooks(
     return fatal, noisy
 
 
-def scaffold_files(venv: Venv) -> tuple[list[str], list[str]]:
-    """Those that a rebuild replaces: the ones that people never edit, and the ones that they do."""
+class ScaffoldFiles(NamedTuple):
+    """The files that a rebuild replaces, apart from pyvenv.cfg."""
+
+    pythons: list[str]
+    activation: list[str]
+
+
+def scaffold_files(venv: Venv) -> ScaffoldFiles:
+    """Lists the venv's interpreters and activation scripts."""
     names = list_folder(venv.root / SCRIPTS)
-    pythons = [
-        name
-        for name in names
-        if name.removesuffix(".exe").rstrip("0123456789.t") in ("python", "pythonw")
-    ]
-    scripts = [name for name in names if name.lower().startswith(("activate", "deactivate."))]
-    return ["pyvenv.cfg", *(f"{SCRIPTS}/{name}" for name in pythons)], [
-        f"{SCRIPTS}/{name}" for name in scripts
-    ]
+    pythons = (name for name in names if re.fullmatch(r"pythonw?[\d.t]*(\.exe)?", name))
+    scripts = (name for name in names if name.lower().startswith(("activate", "deactivate.")))
+    return ScaffoldFiles(
+        [f"{SCRIPTS}/{name}" for name in pythons], [f"{SCRIPTS}/{name}" for name in scripts]
+    )
 
 
 def recorded_base(venv: Venv, saved: str | None) -> list[str]:
-    """Where the venv's base Python was, as far as anything remembers."""
-    home = venv.configuration().get("home")
+    """Returns where the venv's base Python was, as far as anything remembers."""
+    home = configuration(venv).get("home")
     names = ("python.exe",) if WINDOWS else ("python3", "python")
     places = [saved, *(os.path.join(home, name) for name in names if home)]
     return [

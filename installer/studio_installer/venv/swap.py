@@ -5,8 +5,9 @@ import os
 import stat
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from studio_installer.model.installed import Dist, FileRecord
+from studio_installer.model.installed import MODE, Dist, FileRecord, content_only
 from studio_installer.util.files import list_folder, walk
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import is_bytecode
@@ -16,65 +17,75 @@ from studio_installer.venv.journal import Transaction, ancestors
 _LARGEST_EDIT = 1 << 20
 
 
-def publish(
-    tx: Transaction,
-    site: str,
-    stage: str,
-    *,
-    staying: Iterable[Dist],
-    leaving: Sequence[Dist],
-    arriving: Sequence[Dist],
-    patches: Mapping[str, FileRecord | None],
-    edited: Iterable[str] = (),
-) -> str:
-    """`patches` are single files to replace, or remove (None). Returns where the old went."""
+class Swap(NamedTuple):
+    """One exchange of packages in a venv."""
+
+    staying: Sequence[Dist]
+    leaving: Sequence[Dist]
+    arriving: Sequence[Dist]
+    patches: Mapping[str, FileRecord | None] = {}
+    """Single files of staying packages to replace, or to remove (None)."""
+    edited: Sequence[str] = ()
+    """Files about to go whose content has changed since they were installed."""
+
+
+def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
+    """Moves the leaving out and the staged in. Returns the folder that now holds what left."""
     root = tx.venv.root
-    owned = {path for dist in staying for path in dist.files}
-    held = {site, *ancestors(site)}
-    for folder in {path.rpartition("/")[0] for path in owned}:
-        held.update((folder, *ancestors(folder)))
-    old = {path for dist in leaving for path in dist.files} - owned
-    new = {path: entry for dist in arriving for path, entry in dist.files.items()}
-    units = (
-        _units([*old, *new, *(dist.info for dist in leaving)], held) - (owned - new.keys()) - held
+    owned = {path for dist in swap.staying for path in dist.files}
+    occupied = _folders(owned) | {site, *ancestors(site)}
+    old = {path for dist in swap.leaving for path in dist.files} - owned
+    new = {path: record for dist in swap.arriving for path, record in dist.files.items()}
+    affected = [*old, *new, *(dist.info for dist in swap.leaving)]
+    units = _units(affected, occupied) - (owned - new.keys()) - occupied
+    placed = [*new, *(path for path, record in swap.patches.items() if record)]
+
+    _make_reachable(root, swap.patches)
+    tx.set_aside(
+        [
+            *(path for path in swap.edited if 0 < _size(root / path) <= _LARGEST_EDIT),
+            *_foreign(root, units, old | owned, new),
+            *(path for path in swap.patches if (root / path).is_dir()),
+            *(folder for folder in _folders(placed) & occupied if _is_not_a_folder(root / folder)),
+        ]
     )
-    placed = [*new, *(path for path, entry in patches.items() if entry)]
-    _make_reachable(root, patches)
-    aside = [path for path in edited if 0 < _size(root / path) <= _LARGEST_EDIT]
-    aside += _foreign(root, units, old | owned, new)
-    aside += [path for path in patches if (root / path).is_dir()]
-    aside += [
-        folder
-        for folder in _folders(placed) & held
-        if os.path.lexists(root / folder) and not (root / folder).is_dir()
-    ]
-    tx.set_aside(aside)
-    singles = [path for path in (*units, *patches) if path.endswith(".py")]
-    kept = tx.displace(
-        [*units, *patches, *(pyc for path in singles for pyc in bytecode_of(root, path))]
-    )
-    placed += [pyc for path in singles if path in new for pyc in bytecode_of(root / stage, path)]
-    for path, entry in patches.items():
-        if entry and entry[3] and os.stat(root / stage / path).st_mode & 0o777 != entry[3]:
-            os.chmod(root / stage / path, entry[3])
-    tx.move([(f"{stage}/{path}", path) for path in sorted(_topmost_missing(root, placed))])
-    return kept
+    # A module that moves alone takes its bytecode along.
+    modules = [path for path in (*units, *swap.patches) if path.endswith(".py")]
+    displaced = tx.displace([*units, *swap.patches, *_bytecode_of(root, modules)])
+    placed += _bytecode_of(root / staging, [path for path in modules if path in new])
+    _restore_modes(root / staging, swap.patches)
+    tx.move([(f"{staging}/{path}", path) for path in sorted(_topmost_missing(root, placed))])
+    return displaced
+
+
+def _is_not_a_folder(path: Path) -> bool:
+    return os.path.lexists(path) and not path.is_dir()
+
+
+def _restore_modes(staging: Path, patches: Mapping[str, FileRecord | None]) -> None:
+    for path, record in patches.items():
+        mode = record[MODE] if record else None
+        if mode and os.stat(staging / path).st_mode & 0o777 != mode:
+            os.chmod(staging / path, mode)
 
 
 def _folders(paths: Iterable[str]) -> set[str]:
+    """Returns every folder above these paths."""
     parents = {path.rpartition("/")[0] for path in paths} - {""}
     return parents.union(*map(ancestors, parents))
 
 
-def _units(paths: Iterable[str], held: set[str]) -> set[str]:
-    """In site-packages a folder moves whole if no other package has files in it."""
+def _units(paths: Iterable[str], occupied: set[str]) -> set[str]:
+    """Returns what to rename: in site-packages, a whole folder if no other package is in it."""
     tops: dict[str, str | None] = {}
     units = set()
     for path in paths:
         folder = path.rpartition("/")[0]
         if folder not in tops:
             free = [
-                f for f in (folder, *ancestors(folder)) if f not in held and "/site-packages/" in f
+                f
+                for f in (folder, *ancestors(folder))
+                if f not in occupied and "/site-packages/" in f
             ]
             tops[folder] = free[-1] if free else None
         units.add(tops[folder] or path)
@@ -84,23 +95,21 @@ def _units(paths: Iterable[str], held: set[str]) -> set[str]:
 def _foreign(
     root: Path, units: Iterable[str], accounted: set[str], new: Mapping[str, FileRecord]
 ) -> list[str]:
-    """What lies in the way and belongs to no package, unless it equals what replaces it."""
+    """Returns what lies in the way and belongs to no package, unless it equals what replaces it."""
     present = []
     for unit in units:
-        if os.path.lexists(root / unit):
-            present += (
-                walk(root, unit)
-                if (root / unit).is_dir() and not (root / unit).is_symlink()
-                else [unit]
-            )
+        if (root / unit).is_dir() and not (root / unit).is_symlink():
+            present += walk(root, unit)
+        elif os.path.lexists(root / unit):
+            present.append(unit)
     unowned = [path for path in present if path not in accounted and not is_bytecode(path)]
-    rivals = {path: (new[path][0], None, new[path][2], None) for path in unowned if path in new}
-    differing = integrity.compare(root, rivals, deep=True).damaged
+    replaced = {path: content_only(new[path]) for path in unowned if path in new}
+    differing = integrity.compare(root, replaced, deep=True).damaged
     return [path for path in unowned if path not in new or path in differing]
 
 
 def _topmost_missing(root: Path, paths: Iterable[str]) -> set[str]:
-    """So that undoing leaves no empty folder behind."""
+    """Returns the highest folders to rename in, so that undoing leaves no empty one."""
     tops: dict[str, str | None] = {"": None}
 
     def top_of(folder: str) -> str | None:
@@ -112,10 +121,14 @@ def _topmost_missing(root: Path, paths: Iterable[str]) -> set[str]:
     return {top_of(path.rpartition("/")[0]) or path for path in paths}
 
 
-def bytecode_of(root: Path, source: str) -> list[str]:
-    folder, _, name = source.rpartition("/")
-    names = list_folder(root / folder / "__pycache__")
-    return [f"{folder}/__pycache__/{pyc}" for pyc in names if pyc.startswith(name[:-2] + "cpython")]
+def _bytecode_of(root: Path, modules: Iterable[str]) -> list[str]:
+    found = []
+    for module in modules:
+        folder, _, name = module.rpartition("/")
+        prefix = f"{name.removesuffix('.py')}.cpython"
+        cached = list_folder(root / folder / "__pycache__")
+        found += [f"{folder}/__pycache__/{pyc}" for pyc in cached if pyc.startswith(prefix)]
+    return found
 
 
 def _size(path: Path) -> int:
@@ -123,7 +136,7 @@ def _size(path: Path) -> int:
 
 
 def _make_reachable(root: Path, paths: Iterable[str]) -> None:
-    """A folder that cannot be entered hides files that may be perfectly whole."""
+    """Opens folders that cannot be entered, which hide files that may be whole."""
     for folder in sorted(_folders(paths)):
         with contextlib.suppress(OSError):
             mode = os.stat(root / folder).st_mode

@@ -1,4 +1,4 @@
-"""Which folder is the target, whether we may touch it, and where things are inside it."""
+"""Which folder is the target, and whether we may touch it."""
 
 import os
 import sys
@@ -6,50 +6,36 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from studio_installer.model.errors import InputError
-from studio_installer.model.layout import LOCK_FILE, OURS, PYTHON, SCRIPTS, WINDOWS
-from studio_installer.util.files import list_folder, same_folder
+from studio_installer.model.layout import (
+    LOCK_FILE,
+    OURS,
+    PENDING_REQUEST,
+    RUN_LOCK,
+    SCRIPTS,
+    STATE_FILES,
+    Venv,
+)
+from studio_installer.util.files import SYSTEM_FILES, list_folder, same_folder
 
 _DEFAULT = "studio-env"
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
-class Venv:
-    """Paths inside a venv are relative to its root and use forward slashes, so it can move."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.python = root / PYTHON
-        self.ours = root / OURS
-
-    def exists(self) -> bool:
-        return bool(set(list_folder(self.root)) - _LITTER - {OURS})
-
-    def configuration(self) -> dict[str, str]:
-        try:
-            lines = (self.root / "pyvenv.cfg").read_text("utf-8", "replace").splitlines()
-        except OSError:
-            return {}
-        pairs = (line.partition("=") for line in lines)
-        return {key.strip().lower(): value.strip() for key, _, value in pairs if value}
-
-    def activation(self) -> str:
-        import shlex
-
-        if WINDOWS:
-            script = f"{self.root}\\Scripts\\activate"
-            if all(letter.isalnum() or letter in "\\:._-" for letter in script):
-                return script
-            return "& '" + script.replace("'", "''") + ".ps1'"
-        return f"source {shlex.quote(f'{self.root}/bin/activate')}"
+def venv_exists(venv: Venv) -> bool:
+    """Whether the folder holds anything but our records and what a system leaves everywhere."""
+    return bool(set(list_folder(venv.root)) - SYSTEM_FILES - {OURS})
 
 
 def running_venv() -> Path | None:
-    """Not sys.prefix, which names the base Python under -S or without a pyvenv.cfg."""
+    """Returns the venv whose Python runs us, if any.
+
+    That is not sys.prefix, which names the base Python under -S or without a pyvenv.cfg.
+    """
     root = Path(os.path.abspath(sys.executable)).parent.parent
     return root if (root / "pyvenv.cfg").is_file() or (root / OURS).is_dir() else None
 
 
 def choose_target(given: str | None, environ: Mapping[str, str], *, as_script: bool) -> Venv:
+    """Returns the venv to work on, or raises if that folder is not ours to touch."""
     own = running_venv()
     if as_script:
         root = Path(given or own or _DEFAULT)
@@ -60,28 +46,23 @@ def choose_target(given: str | None, environ: Mapping[str, str], *, as_script: b
             message = f"{root} is the environment that studio-install itself runs from."
             raise InputError(message, "Name another folder with --venv.")
     venv = Venv(Path(os.path.abspath(root)))
-    _guard(venv)
+    _require_venv_or_empty(venv)
     return venv
 
 
-def _guard(venv: Venv) -> None:
+def _require_venv_or_empty(venv: Venv) -> None:
     root, fix = venv.root, "Name a new folder, or an existing venv, with --venv."
     if os.path.lexists(root) and not root.is_dir():
         raise InputError(f"{root} is not a folder.", fix)
-    if not venv.exists() or (root / "pyvenv.cfg").is_file():
+    if not venv_exists(venv) or (root / "pyvenv.cfg").is_file():
         return
-    if (
-        (root / "conda-meta").is_dir()
-        or (root / "Lib/os.py").exists()
-        or any(root.glob("lib*/python3*/os.py"))
-    ):
+    if _holds_any(root, "conda-meta", "Lib/os.py", "lib*/python3*/os.py"):
         raise InputError(f"{root} is a system or conda Python, not a venv.", fix)
-    has_packages = (root / "Lib/site-packages").is_dir() or any(
-        root.glob("lib/python3*/site-packages")
-    )
-    traces = (f"{SCRIPTS}/activate", f"{OURS}/run.lock", f"{OURS}/state.json", LOCK_FILE)
-    if (
-        not (has_packages and any((root / trace).exists() for trace in traces))
-        and not (venv.ours / "request.json").exists()
-    ):
+    has_packages = _holds_any(root, "Lib/site-packages", "lib/python3*/site-packages")
+    has_traces = _holds_any(root, f"{SCRIPTS}/activate", RUN_LOCK, STATE_FILES[0], LOCK_FILE)
+    if not (has_packages and has_traces) and not _holds_any(root, PENDING_REQUEST):
         raise InputError(f"{root} is not empty, and is not a venv.", fix)
+
+
+def _holds_any(root: Path, *patterns: str) -> bool:
+    return any(any(root.glob(pattern)) for pattern in patterns)

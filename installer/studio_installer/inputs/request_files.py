@@ -1,0 +1,48 @@
+"""Reads the files and the `--add` lines that a request names."""
+
+from collections.abc import Collection, Mapping
+
+from studio_installer.inputs.requirements import RequirementsReader
+from studio_installer.model.host import Host
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import ADDED, FileLines, Inputs, Requirements
+from studio_installer.model.state import Resolution
+
+
+def with_request_files(
+    base: Inputs,
+    request: Request,
+    given: Collection[str],
+    saved: Resolution | None,
+    host: Host,
+    environ: Mapping[str, str],
+) -> Inputs:
+    """Returns a bundle's or a profile's inputs with the request's own, or `-r` in their place.
+
+    A file that is gone still holds as it was `saved`, unless its option is `given` in this run.
+    """
+    reader = RequirementsReader(host, environ, saved.plan.requirements.all if saved else ())
+
+    def remembered(option: str) -> FileLines:
+        return saved.inputs.files if saved and option not in given else {}
+
+    install = reader.read(request.requirements, remembered("requirements"))
+    overrides = reader.read(request.overrides, remembered("overrides"))
+    no_deps = reader.read(request.no_deps, remembered("no_deps"))
+    reader.read_constraints(request.constraints, remembered("constraints"))
+    added = tuple(filter(None, (reader.line(line, ADDED) for line in request.add)))
+
+    warnings = [f"{path} is gone; going by what it said last time." for path in reader.gone]
+    if request.requirements and not install:
+        warnings.append(f"{request.requirements[0]} asks for no package.")
+    inherited = (
+        base.requirements._replace(install=()) if request.requirements else base.requirements
+    )
+    own = Requirements(install + added, tuple(reader.constraints), overrides, no_deps)
+    return base._replace(
+        requirements=inherited.plus(own),
+        replaces_stack=base.replaces_stack or bool(request.requirements),
+        index_options=tuple(reader.index_options),
+        files=reader.files,
+        warnings=(*base.warnings, *warnings),
+    )

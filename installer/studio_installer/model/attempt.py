@@ -1,0 +1,86 @@
+"""The state of the loop that installs, verifies and tries again."""
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
+from studio_installer.model.errors import InstallError
+from studio_installer.model.evidence import Evidence, StepFailure
+from studio_installer.model.installed import FileRecord, Inventory, Problem
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.plan import Exclusion, Plan
+from studio_installer.model.state import DisplacedPackage
+from studio_installer.model.torch import Build
+
+
+class Applied(NamedTuple):
+    """The venv in the middle of a transaction. Each stage that changes it returns a new one."""
+
+    inventory: Inventory = Inventory()
+    locked_as: dict[str, LockedPackage] = {}
+    """Where installed packages came from, as far as we know."""
+    users_packages: frozenset[str] = frozenset()
+    needs: Mapping[str, Set[str]] = {}
+    """The names that each package depended on when the run began."""
+    bytecode: dict[str, FileRecord] = {}
+    noisy_hooks: tuple[str, ...] = ()
+    # What this run has done:
+    revision: int = 0
+    """Counts the changes, so that an unchanged venv is not verified twice."""
+    changed: frozenset[str] = frozenset()
+    fresh: frozenset[str] = frozenset()
+    """Installed whole."""
+    displaced: dict[str, DisplacedPackage] = {}
+    unrepaired: frozenset[str] = frozenset()
+    """The user's damaged packages, for which there is no source."""
+    problems: tuple[Problem, ...] = ()
+    """Found only after a verification had failed."""
+
+
+class Attempt(NamedTuple):
+    """All that earlier rounds have taught."""
+
+    plan: Plan | None = None
+    """The last round's; None before the first."""
+    evidence: Evidence | None = None
+    failures: tuple[StepFailure, ...] = ()
+    """Of every round since damage was last found, latest first."""
+    replans: int = 0
+    """How often observed facts have called for a new plan."""
+    failed_builds: tuple[Build, ...] = ()
+    exclusions: tuple[Exclusion, ...] = ()
+    """Optional packages that failed beside this build."""
+    distrusted: frozenset[str] = frozenset()
+    """Packages whose installed copy failed, and is not to be used."""
+    has_hashed: bool = False
+
+
+class Done(NamedTuple):
+    """The venv is proven: commit."""
+
+
+class Replan(NamedTuple):
+    """Make a new plan from what was learned."""
+
+    attempt: Attempt
+
+
+class HashFiles(NamedTuple):
+    """Hash every file, as damage can hide behind the right size and time."""
+
+    attempt: Attempt
+
+
+class SetHooksAside(NamedTuple):
+    """Try without these start-up hooks, which belong to no package."""
+
+    attempt: Attempt
+    hooks: tuple[str, ...]
+
+
+class Fail(NamedTuple):
+    """Nothing is left to try: roll back."""
+
+    error: InstallError
+
+
+NextStep = Done | Replan | HashFiles | SetHooksAside | Fail

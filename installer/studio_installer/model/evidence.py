@@ -1,0 +1,81 @@
+"""What verification tries in a venv, and what came of it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from studio_installer.model.facts import Facts
+
+
+class Step(NamedTuple):
+    """One thing for the probe script to do."""
+
+    kind: str
+    """`import`, `smoke`, or the id of a `[[probe_step]]`."""
+    title: str
+    argument: str = ""
+    """The module to import, or the script to run."""
+    package: str | None = None
+    required: bool = True
+    """If not, it only learns facts, and its failure is a warning."""
+    slow: bool = False
+    """It may be silent for longer."""
+
+
+class StepFailure(NamedTuple):
+    """A step that raised, crashed or hung."""
+
+    step: Step
+    error: str
+    trace: str = ""
+    modules: tuple[str, ...] = ()
+    """Those that an ImportError or an AttributeError was about."""
+    timed_out: bool = False
+
+    @property
+    def headline(self) -> str:
+        """The start of the error, for a message of one line."""
+        return self.error.partition("\n")[0][:300]
+
+
+class ProbeTarget(NamedTuple):
+    """Where, and on which device, the probe script runs."""
+
+    python: Path
+    device: str
+    timeout: float
+    archs: tuple[str, ...] = ()
+    torch_inside: Path | None = None
+    """The folder that torch must come from."""
+    env: Mapping[str, str] = {}
+    unset: tuple[str, ...] = ()
+    scratch: tuple[str, ...] = ()
+    """Variables to point at a temporary folder."""
+    mask_variable: str | None = None
+    """The variable by which one of several GPUs is singled out."""
+    mask_entries: tuple[str, ...] = ()
+    """The GPUs that the user's own mask shows."""
+    option_facts: Mapping[str, tuple[str, ...]] = {}
+    read_only: bool = False
+
+
+class ProbeOutput(NamedTuple):
+    """All that the probe script reported."""
+
+    facts: dict[str, Any]
+    failures: list[StepFailure]
+
+
+class Evidence(NamedTuple):
+    """What one verification showed."""
+
+    facts: Facts = {}
+    failures: tuple[StepFailure, ...] = ()
+    """Those that keep the run from succeeding."""
+    warnings: tuple[str, ...] = ()
+    inductor_options: tuple[str, ...] = ()
+    device_archs: tuple[str, ...] = ()
+    summary: str = ""
+    # What was verified:
+    revision: int = 0
+    env: Mapping[str, str] = {}

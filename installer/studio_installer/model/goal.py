@@ -1,0 +1,112 @@
+"""What the first stages hand on: the configuration, what is there, and what should be."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.model.facts import Facts
+from studio_installer.model.host import Host, Interpreter
+from studio_installer.model.installed import Inventory, Manifest, Problem, Scaffold
+from studio_installer.model.layout import RUNTIME_PACKAGE, Venv, site_packages
+from studio_installer.model.plan import Plan
+from studio_installer.model.request import Request, RunOptions
+from studio_installer.model.requirements import Inputs
+from studio_installer.model.state import Bundle, Resolution, Saved
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build, Selection
+
+
+class Config(NamedTuple):
+    """The request of this run, with the tables that it names."""
+
+    options: RunOptions
+    request: Request
+    tables: Tables
+    rule_folders: tuple[str, ...] = ()
+    """Those of the request, or the venv's copy of one that is gone."""
+    profile: Path | None = None
+    bundle: Bundle | None = None
+    carried: Inputs | None = None
+    """A bundle's requirements, which take the place of a profile's."""
+
+
+class Observed(NamedTuple):
+    """What is there before anything is decided."""
+
+    machine: Host
+    """The goal's `host` is this, as the venv's Python sees it."""
+    venv: Venv | None = None
+    """None when planning for a host file or a bundle."""
+    saved: Saved = Saved()
+    existing_python: Interpreter | None = None
+    """The venv's Python or, if that is broken, its replacement. None if there is no venv yet."""
+    scaffold: Scaffold = Scaffold()
+    manifest: Manifest | None = None
+    inventory: Inventory = Inventory()
+
+    @property
+    def users_packages(self) -> frozenset[str]:
+        """The installed packages that we did not put there."""
+        state = self.saved.state
+        ours = self.saved.versions.keys() - set(state.theirs) if state else set()
+        return frozenset(self.inventory.dists.keys() - ours - {RUNTIME_PACKAGE})
+
+
+class ExistingTorch(NamedTuple):
+    """The build that a venv or a bundle has, with what has been observed of it."""
+
+    build: Build
+    facts: Facts = {}
+
+
+class Goal(NamedTuple):
+    """The environment that this machine should have, short of a resolution."""
+
+    config: Config
+    inputs: Inputs
+    python: Interpreter
+    host: Host
+    selection: Selection | None = None
+    """None without torch."""
+    kept_torch: ExistingTorch | None = None
+    """The existing torch, if it still suits."""
+    archs: tuple[str, ...] = ()
+    """The architectures that the venv is for. They outlast a run that cannot see them."""
+    baseline: Resolution | None = None
+    """The venv's or the bundle's resolution, which stands unless something has changed."""
+    records_outdated: bool = False
+    """The files by which a profile's studio knows of the install need writing."""
+
+    @property
+    def request(self) -> Request:
+        """What to install, and from where."""
+        return self.config.request
+
+    @property
+    def tables(self) -> Tables:
+        """The constraint files."""
+        return self.config.tables
+
+    @property
+    def site(self) -> str:
+        """The venv's site-packages."""
+        return site_packages(self.python.short)
+
+
+class Work(NamedTuple):
+    """The answer to "is there anything to do?"."""
+
+    problems: tuple[Problem, ...] = ()
+    tolerated: tuple[Problem, ...] = ()
+    """Problems that an earlier run found that it cannot repair. They are no work."""
+    locked: Plan | None = None
+    """The baseline as a plan, if it still answers the goal."""
+    resolve: bool = False
+    verify: bool = False
+    """The last verification no longer speaks for the venv."""
+    save: bool = False
+    """The packages may be right, but our records or the profile's are behind."""
+
+    @property
+    def is_needed(self) -> bool:
+        """False for a healthy venv."""
+        return bool(self.problems) or self.resolve or self.verify or self.save

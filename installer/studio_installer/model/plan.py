@@ -1,0 +1,122 @@
+"""The environment that a venv should have, and its difference from the one that it has."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from studio_installer.model.facts import Facts
+from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.torch import Build, TorchCandidate
+
+
+class Exclusion(NamedTuple):
+    """Why a package is left out."""
+
+    name: str
+    cause: Literal["rule", "unavailable", "failed", "unmet-pin"]
+    """A `rule` skips it, even as a dependency. The others give up an optional requirement: it is
+    `unavailable` from the sources, it `failed` to build or to work, or it is a rule's `unmet-pin`.
+    """
+    reason: str
+    rule: str | None = None
+    evidence: str = ""
+    """The facts on which the rule fired."""
+    key: str | None = None
+    """The requirement's key, if it named a URL. The package may be had in another way."""
+
+    def gives_up(self, requirement: Requirement) -> bool:
+        """Whether this is why an optional requirement is not met."""
+        if not requirement.optional or self.cause == "rule":
+            return False
+        if requirement.rule or self.rule:
+            return requirement.rule == self.rule
+        return requirement.key == (self.key or self.name)
+
+
+def give_up(
+    requirement: Requirement, cause: Literal["unavailable", "failed"], reason: str
+) -> Exclusion:
+    """Returns the exclusion of an optional requirement, with its reason on one short line."""
+    reason = " ".join(reason.split())[:400]
+    if requirement.rule:
+        return Exclusion(requirement.name, "unmet-pin", reason, rule=requirement.rule)
+    key = requirement.key if requirement.url else None
+    return Exclusion(requirement.name or requirement.key, cause, reason, key=key)
+
+
+class Plan(NamedTuple):
+    """One torch build, what is required beside it under the rules, and the packages that meet that.
+
+    A draft has no packages yet.
+    """
+
+    build: Build | None = None
+    archs: tuple[str, ...] = ()
+    """The architectures that the venv is for."""
+    facts: Facts = {}
+    """What the probe has observed of this build."""
+    requirements: Requirements = Requirements()
+    exclusions: tuple[Exclusion, ...] = ()
+    swaps: dict[str, Requirement] = {}
+    """What to install wherever a skipped package would have been needed."""
+    env: dict[str, str] = {}
+    warnings: tuple[str, ...] = ()
+    packages: tuple[LockedPackage, ...] = ()
+    # These two hold for one run, and are not saved.
+    torch_file: PackageFile | None = None
+    evict: frozenset[str] = frozenset()
+    """Installed packages that go unless they are planned, whoever installed them."""
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The version of each package."""
+        return {package.name: package.version for package in self.packages}
+
+    @property
+    def skipped(self) -> dict[str, Exclusion]:
+        """The packages that rules leave out."""
+        return {item.name: item for item in self.exclusions if item.cause == "rule"}
+
+    @property
+    def given_up(self) -> tuple[Exclusion, ...]:
+        """The optional requirements that could not be met."""
+        return tuple(item for item in self.exclusions if item.cause != "rule")
+
+    @property
+    def active_requirements(self) -> Requirements:
+        """The requirements that have not been given up."""
+        return self.requirements.only(lambda requirement: not self.has_given_up(requirement))
+
+    @property
+    def torch(self) -> TorchCandidate | None:
+        """The build with its wheel, as a catalog takes it."""
+        return TorchCandidate(self.build, self.torch_file) if self.build else None
+
+    def has_given_up(self, requirement: Requirement) -> bool:
+        """Whether an optional requirement could not be met."""
+        return requirement.optional and any(item.gives_up(requirement) for item in self.exclusions)
+
+    def excluding(self, exclusions: Iterable[Exclusion]) -> "Plan":
+        """Returns the plan with more left out. It must then be resolved again."""
+        return self._replace(exclusions=tuple(dict.fromkeys((*self.exclusions, *exclusions))))
+
+    def answered_by(self, resolved: "Plan") -> "Plan":
+        """Returns this draft with the packages of a plan that had the same requirements."""
+        answer = self._replace(
+            packages=resolved.packages, torch_file=resolved.torch_file, evict=resolved.evict
+        )
+        return answer.excluding(resolved.given_up)
+
+
+class Changes(NamedTuple):
+    """What must happen to the packages of a venv."""
+
+    install: tuple[LockedPackage, ...] = ()
+    repair: dict[str, set[str]] = {}
+    """For each package that stays, the files to put back."""
+    remove: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """Every package that changes."""
+        return sorted({*(package.name for package in self.install), *self.repair, *self.remove})

@@ -1,0 +1,77 @@
+"""What commands return, and what they say on the way."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from studio_installer.model.facts import Facts
+from studio_installer.model.installed import Problem
+from studio_installer.model.layout import Venv
+from studio_installer.model.plan import Exclusion
+from studio_installer.model.torch import Build
+
+StageName = Literal[
+    "bootstrap",
+    "recover",
+    "detect",
+    "inspect",
+    "select",
+    "resolve",
+    "stage",
+    "publish",
+    "probe",
+    "verify",
+    "commit",
+]
+
+
+class Notice(NamedTuple):
+    """A warning, or a decision on some topic."""
+
+    topic: Literal["warning", "torch", "rejected", "rule", "change"]
+    message: str
+    rule: str | None = None
+
+
+class Summary(NamedTuple):
+    """The fields that every result event has."""
+
+    build: Build | None = None
+    packages: Mapping[str, str] = {}
+    skipped: tuple[Exclusion, ...] = ()
+    changed: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    runtime: Facts = {}
+    venv: Venv | None = None
+
+
+class Installed(NamedTuple):
+    """The result of `install` and `rollback`."""
+
+    summary: Summary
+    verified: str
+    rolled_back: bool = False
+
+
+class Planned(NamedTuple):
+    """The result of `plan`."""
+
+    summary: Summary
+    resolved: bool
+
+
+class Checked(NamedTuple):
+    """The result of `check`."""
+
+    summary: Summary
+    repair_command: str
+
+
+class Printed(NamedTuple):
+    """The result of a command that answers in text."""
+
+    text: str
+    summary: Summary = Summary()
+    host_file: Mapping[str, object] | None = None
+
+
+CommandResult = Installed | Planned | Checked | Printed

@@ -1,0 +1,239 @@
+"""Writes a bundle: the installer, its tools, a lock and every wheel."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from packaging.utils import parse_wheel_filename
+
+from studio_installer.formats.bundle import WHEELS, is_bundle, read_bundle, write_bundle
+from studio_installer.formats.lock import write_lock
+from studio_installer.index import Catalog, CatalogLimits, Index, download_sizes, fetch_locked
+from studio_installer.inputs.tables import files_to_copy
+from studio_installer.inputs.triggers import shipped_profiles
+from studio_installer.model.errors import ConflictError, InputError
+from studio_installer.model.goal import Config, Goal
+from studio_installer.model.host import Interpreter
+from studio_installer.model.layout import LOCK_FILE
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.plan import Plan
+from studio_installer.model.request import Request, RunOptions
+from studio_installer.model.requirements import ADDED, Requirement
+from studio_installer.model.state import Resolution
+from studio_installer.pipeline.commit import resolution_of
+from studio_installer.policy.drafting import draft_plan
+from studio_installer.util.files import (
+    SYSTEM_FILES,
+    link_or_copy,
+    list_folder,
+    remove_tree,
+    unique_name,
+    write_whole,
+)
+from studio_installer.util.hashes import sha256_of
+from studio_installer.util.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
+from studio_installer.util.pins import Pin, read_pins, wheel_folders
+from studio_installer.util.run import Run
+from studio_installer.util.space import require_space
+from studio_installer.util.tasks import in_parallel
+from studio_installer.uv.building import build_wheel
+
+# The description comes last, so that a folder is never a bundle before all its parts are there.
+_PARTS = (
+    WHEELS,
+    "rules",
+    "tools",
+    "constraints",
+    "installer",
+    LOCK_FILE,
+    "install.py",
+    BUNDLE_FILE,
+)
+_DRAFT = ".bundle-draft-"
+_BUILD_LANES = 4
+
+
+def require_place_for_bundle(folder: Path) -> None:
+    """Raises unless the folder is new, empty, or another bundle than the one that is running."""
+    contents = [
+        name
+        for name in list_folder(folder)
+        if not name.startswith(_DRAFT) and name not in SYSTEM_FILES
+    ]
+    is_file = os.path.lexists(folder) and not folder.is_dir()
+    if is_file or folder == ROOT or (contents and not is_bundle(folder)):
+        raise InputError(
+            f"{folder} is not empty, and is not another bundle to replace.", "Name a new folder."
+        )
+
+
+def make_bundle(folder: Path, plan: Plan, goal: Goal, index: Index, run: Run) -> Plan:
+    """Writes the bundle in place of any old one, and returns the plan with its wheels."""
+    run.events.stage("stage")
+    catalog = Catalog(
+        index, goal.tables, plan.torch, limits=CatalogLimits(frozenset(plan.versions))
+    )
+    downloads = download_sizes(plan.packages, index, run)
+    size = sum(package.size or downloads.get(package.name, 0) for package in plan.packages)
+    require_space([(run.cache, sum(downloads.values())), (folder, size)])
+
+    is_new = not folder.exists()
+    # Inside the folder, which may be a mount point: a rename cannot leave its file system.
+    draft = folder / f"{_DRAFT}{unique_name()}"
+    try:
+        (draft / WHEELS).mkdir(parents=True)
+        _copy_tools(draft / "tools", goal.config.options, index, run)
+        copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, goal.python, catalog, run)
+        plan = plan._replace(
+            packages=tuple(in_parallel(copy_wheel, plan.packages, run.cancel, _BUILD_LANES))
+        )
+        resolution = _self_contained(plan, goal, _copy_installer(draft, goal.config))
+        write_whole(draft / LOCK_FILE, write_lock(resolution, WHEELS))
+        write_whole(draft / BUNDLE_FILE, write_bundle(resolution))
+        _put_in_place(draft, folder)
+    finally:
+        remove_tree(draft)
+        if is_new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+    return plan
+
+
+def _put_in_place(draft: Path, folder: Path) -> None:
+    """Replaces a bundle's own parts, all or none. Whatever else its folder holds stays."""
+    if is_bundle(folder):
+        ours = {package.filename for package in read_bundle(folder).resolution.plan.packages}
+        for name in set(list_folder(folder / WHEELS)) - ours - set(list_folder(draft / WHEELS)):
+            link_or_copy(folder / WHEELS / name, draft / WHEELS / name)
+    (draft / "old").mkdir()
+    moves = [(folder / name, draft / "old" / name) for name in reversed(_PARTS)]
+    moves += [(draft / name, folder / name) for name in _PARTS]
+    with contextlib.ExitStack() as undo:
+        for source, target in moves:
+            if os.path.lexists(source):
+                source.rename(target)
+                undo.callback(target.rename, source)
+        undo.pop_all()
+
+
+def _copy_installer(draft: Path, config: Config) -> Request:
+    """Copies our code and all constraint files. Returns the request as it reads from in there."""
+    launcher = PACKAGE / "launcher" / "install.py"
+    shutil.copyfile(launcher if launcher.exists() else ROOT / "install.py", draft / "install.py")
+    _copy_tree(PACKAGE, draft / "installer" / PACKAGE.name, "constraints", "launcher")
+    _copy_tree(constraints_folder(), draft / "constraints")
+    rules = tuple(f"rules/{number}" for number in range(len(config.rule_folders)))
+    for copy, location in zip(rules, config.rule_folders, strict=True):
+        (draft / copy).mkdir(parents=True)
+        for name, path in files_to_copy(Path(location), config.tables).items():
+            write_whole(draft / copy / name, path.read_bytes())
+    request = config.request
+    profile = request.profile
+    if config.profile is not None and profile not in shipped_profiles():
+        profile = "bundled"
+        _copy_tree(config.profile, draft / "constraints" / "profiles" / profile)
+    return Request(
+        groups=request.groups,
+        gpus=request.gpus,
+        rules=rules,
+        no_torch=request.no_torch,
+        profile=profile,
+    )
+
+
+def _copy_tree(source: Path, target: Path, *left_out: str) -> None:
+    """Copies without modes, since the source may be read-only."""
+    ignore = shutil.ignore_patterns("__pycache__", ".*", *left_out)
+    shutil.copytree(
+        source, target, ignore=ignore, copy_function=shutil.copyfile, dirs_exist_ok=True
+    )
+    for folder, _, _ in os.walk(target):
+        os.chmod(folder, 0o755)
+
+
+def _copy_tools(folder: Path, options: RunOptions, index: Index, run: Run) -> None:
+    folder.mkdir()
+    find = partial(_tool_wheel, folders=wheel_folders(options, run), index=index)
+    for wheel in in_parallel(find, read_pins(), run.cancel):
+        shutil.copyfile(wheel, folder / wheel.name)
+
+
+def _tool_wheel(pin: Pin, folders: Sequence[Path], index: Index) -> Path:
+    # A pure wheel has the shortest name, and serves whichever Python starts install.py.
+    for name in sorted((name for name in pin.files if index.rank(name) is not None), key=len):
+        sha256 = pin.files[name]
+        for path in (folder / name for folder in folders):
+            if path.is_file() and sha256_of(path) == sha256:
+                return path
+        listed = (file for source in index.sources for file in index.files(source, pin.name))
+        if file := next((file for file in listed if file.filename == name), None):
+            path, fetched = index.fetch(file._replace(sha256=sha256))
+            if fetched.sha256 == sha256:
+                return path
+    raise index.outage_or(
+        ConflictError(
+            f"No source has the installer's own tool {pin.name}=={pin.version} for "
+            f"{index.host.platform}.",
+            "Add a source that has it, with --find-links or --index-url.",
+        )
+    )
+
+
+def _copy_wheel(
+    folder: Path,
+    plan: Plan,
+    python: Interpreter,
+    catalog: Catalog,
+    run: Run,
+    package: LockedPackage,
+) -> LockedPackage:
+    """Copies a package's wheel, building it first if need be, and returns its new lock entry."""
+    fetched = fetch_locked(
+        package, catalog, plan.requirements.direct + plan.requirements.constraints
+    )
+    wheel = fetched.path
+    if wheel is None or not package.is_wheel:
+        wheel = build_wheel(fetched, python.base, catalog, run)
+    copy = folder / wheel.name
+    shutil.copyfile(wheel, copy)
+    _, version, _, _ = parse_wheel_filename(wheel.name)
+    return LockedPackage(
+        name=package.name,
+        version=str(version),
+        kind="wheel",
+        filename=wheel.name,
+        sha256=sha256_of(copy),
+        size=copy.stat().st_size,
+        needed_by=package.needed_by,
+        asked_as=package.asked_as,
+    )
+
+
+def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
+    """Returns the resolution with URLs and folders replaced by the wheels made of them."""
+    by_key = {package.asked_as: package for package in plan.packages}
+
+    def bundled(requirement: Requirement) -> Requirement | None:
+        # A built wheel has another hash than its source, and the lock has them all.
+        requirement = requirement._replace(hashes=())
+        if requirement.origin == ADDED:
+            requirement = requirement._replace(origin="--add of the bundle")
+        if requirement.url is None:
+            return requirement
+        package = by_key.get(requirement.key)
+        return requirement.pinned_to(package.name, package.version) if package else None
+
+    inputs = goal.inputs._replace(
+        requirements=goal.inputs.requirements.changed(bundled),
+        index_options=(),
+        files={},
+        warnings=(),
+    )
+    goal = goal._replace(inputs=inputs)
+    build = plan.build._replace(source="") if plan.build else None
+    return resolution_of(draft_plan(goal, build, {}).answered_by(plan), goal)._replace(
+        request=request
+    )

@@ -1,0 +1,208 @@
+"""The commit stage: saves the runtime's facts, the lock and the state, and ends the transaction."""
+
+import time
+import zlib
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.formats.lock import write_lock
+from studio_installer.formats.manifest import write_manifest
+from studio_installer.formats.state import write_state
+from studio_installer.inputs.tables import files_to_copy
+from studio_installer.model.attempt import Applied
+from studio_installer.model.evidence import Evidence
+from studio_installer.model.facts import runtime_facts
+from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.installed import UNKNOWN_FILE, Manifest, Problem
+from studio_installer.model.layout import (
+    LOCK_FILE,
+    MANIFEST_FILE,
+    PENDING_REQUEST,
+    RULES_COPY,
+    RUNTIME_PACKAGE,
+    STATE_FILES,
+    Venv,
+)
+from studio_installer.model.plan import Plan
+from studio_installer.model.state import Generation, Resolution, State
+from studio_installer.pipeline.goal import completion_files
+from studio_installer.pipeline.observe import with_stray_dependencies
+from studio_installer.pipeline.publish import publish_runtime_package
+from studio_installer.policy.digests import verification_digest
+from studio_installer.policy.drafting import facts_of
+from studio_installer.policy.goals import tries_gpu
+from studio_installer.policy.notices import tolerated_notices
+from studio_installer.policy.rules import compile_options
+from studio_installer.policy.strays import stray_problems
+from studio_installer.util.files import walk
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import Task
+from studio_installer.venv import bytecode, generations, journal, runtime_package
+from studio_installer.venv.audit import site_listing
+from studio_installer.venv.bytecode import BytecodeCache
+from studio_installer.venv.distributions import with_current_stats
+from studio_installer.venv.journal import Transaction
+
+
+class Committed(NamedTuple):
+    """A venv as it was made final."""
+
+    state: State
+    applied: Applied
+
+
+def commit(
+    plan: Plan,
+    evidence: Evidence,
+    applied: Applied,
+    goal: Goal,
+    found: Observed,
+    tx: Transaction,
+    run: Run,
+) -> Committed:
+    """Makes a proven venv final."""
+    run.events.stage("commit")
+    applied = publish_runtime_package(
+        _runtime_files(plan, evidence, goal), applied, found, goal.site, tx
+    )
+    remaining = _remaining_problems(plan, applied, goal, found, tx.venv)
+    manifest = _manifest(plan, applied, found, tx.venv.root)
+    resolution = resolution_of(plan, goal)
+    lock = write_lock(resolution)
+    old = found.saved.state or State(resolution, prefix="")
+    is_new_generation = _has_moved(plan, applied, found)
+    state = State(
+        resolution=resolution,
+        prefix=str(tx.venv.root),
+        interpreter=goal.python.base,
+        verified=evidence.summary,
+        verified_digest=verification_digest(
+            plan, site_listing(tx.venv.root, goal.site), goal.tables
+        ),
+        verified_archs=_verified_archs(plan, applied, goal, old),
+        theirs=_theirs(plan, found),
+        tolerated=tuple(sorted({problem.key for problem in remaining})),
+        lock_checksum=zlib.crc32(lock),
+        previous=tx.name if is_new_generation else old.previous,
+        bundle=_bundle_identity(goal.config, old),
+    )
+
+    if is_new_generation:
+        added = tuple(sorted(applied.fresh - found.inventory.dists.keys()))
+        generations.save(tx, Generation(found.saved.state, applied.displaced, added))
+    # A lock that we did not write, or that has changed since, may be somebody's work.
+    if LOCK_FILE in found.saved.damaged or not found.saved.versions:
+        tx.set_aside([LOCK_FILE])
+    tx.put(
+        {
+            **completion_files(goal, found, plan.versions, run),
+            **_rule_copies(goal.config, tx.venv),
+            PENDING_REQUEST: None,
+            LOCK_FILE: lock,
+            MANIFEST_FILE: write_manifest(manifest),
+            **dict.fromkeys(STATE_FILES, write_state(state)),
+        }
+    )
+    run.check_cancelled()
+    tx.commit()
+
+    if is_new_generation:
+        generations.trim(tx, applied.displaced)
+    journal.sweep(tx.venv, keep=state.previous)
+    _cache_bytecode(
+        plan, applied, manifest, BytecodeCache(run.cache, goal.python.short), tx.venv.root
+    )
+    run.events.notify(tolerated_notices(remaining))
+    return Committed(state, applied)
+
+
+def resolution_of(plan: Plan, goal: Goal) -> Resolution:
+    """Returns a goal and its plan, as a venv or a bundle stores them."""
+    host = goal.host
+    return Resolution(
+        goal.request, goal.inputs, plan, host.python_abi, host.platform, goal.config.carried
+    )
+
+
+def _runtime_files(plan: Plan, evidence: Evidence, goal: Goal) -> dict[str, bytes]:
+    facts = facts_of(goal, plan.build, plan.facts)
+    options = compile_options(goal.tables, facts, evidence.inductor_options)
+    return runtime_package.contents(runtime_facts(plan.facts), options, plan.env)
+
+
+def _remaining_problems(
+    plan: Plan, applied: Applied, goal: Goal, found: Observed, venv: Venv
+) -> list[Problem]:
+    """Returns the problems of the user's own packages that this run could not repair."""
+    unrepaired = [
+        problem for problem in found.inventory.problems if problem.package in applied.unrepaired
+    ]
+    inventory = with_stray_dependencies(applied.inventory, venv, plan, plan.versions, goal.host)
+    return unrepaired + stray_problems(plan, inventory, plan.versions, goal.tables)
+
+
+def _manifest(plan: Plan, applied: Applied, found: Observed, root: Path) -> Manifest:
+    dists = {name: applied.inventory.dists[name] for name in (*plan.versions, RUNTIME_PACKAGE)}
+    compiled = Task(partial(bytecode.present, root, list(dists.values()), applied.bytecode))
+    before = found.inventory
+    untouched = frozenset() if before.times_moved else before.in_manifest - applied.changed
+    # A RECORD's hash is wrong for a shared file that holds another package's content.
+    shared = {path for paths in before.contested.values() for path in paths}
+    for name in dists.keys() - applied.fresh - untouched:
+        files = dists[name].files | dict.fromkeys(shared & dists[name].files.keys(), UNKNOWN_FILE)
+        dists[name] = with_current_stats(root, dists[name]._replace(files=files))
+    return Manifest(dists, compiled.result(), time.time_ns())
+
+
+def _has_moved(plan: Plan, applied: Applied, found: Observed) -> bool:
+    """Whether `rollback` should return to the venv as it was found: a repair is no such change."""
+    if found.saved.state is None:
+        return bool(applied.displaced)
+    saved = found.saved.state.resolution.plan
+    if plan.versions != saved.versions:
+        return True
+    # One version can be another commit, or another build of a wheel.
+    contents = {(package.name, package.sha256, package.tree) for package in saved.packages}
+    replaced = (package for package in plan.packages if package.name in applied.displaced)
+    return any((package.name, package.sha256, package.tree) not in contents for package in replaced)
+
+
+def _verified_archs(plan: Plan, applied: Applied, goal: Goal, old: State) -> tuple[str, ...] | None:
+    if tries_gpu(plan.build, goal.selection):
+        return goal.archs
+    return None if "torch" in applied.fresh else old.verified_archs
+
+
+def _theirs(plan: Plan, found: Observed) -> tuple[str, ...]:
+    theirs = found.users_packages & plan.versions.keys()
+    if found.saved.state is None:
+        # After our state was lost, the lock alone says which packages were ours.
+        theirs -= found.saved.versions.keys()
+    return tuple(sorted(theirs))
+
+
+def _bundle_identity(config: Config, old: State) -> int | None:
+    if config.bundle is not None:
+        return config.bundle.identity
+    return old.bundle if config.carried else None
+
+
+def _rule_copies(config: Config, venv: Venv) -> dict[str, bytes | None]:
+    """Returns the files by which the user's rules still hold when their folder is gone."""
+    copies: dict[str, bytes | None] = dict.fromkeys(walk(venv.root, RULES_COPY))
+    for number, folder in enumerate(config.rule_folders):
+        for name, path in files_to_copy(Path(folder), config.tables).items():
+            copies[f"{RULES_COPY}/{number}/{name}"] = path.read_bytes()
+    return copies
+
+
+def _cache_bytecode(
+    plan: Plan, applied: Applied, manifest: Manifest, cache: BytecodeCache, root: Path
+) -> None:
+    compiled_of = {bytecode.source_of(path): path for path in manifest.bytecode}
+    for package in plan.packages:
+        if package.name in applied.fresh and package.sha256:
+            sources = compiled_of.keys() & manifest.dists[package.name].files.keys()
+            paths = (compiled_of[source] for source in sources)
+            cache.keep(package.sha256, root, {path: manifest.bytecode[path] for path in paths})

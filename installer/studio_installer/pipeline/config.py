@@ -1,0 +1,119 @@
+"""The config stage: settles the request, and loads the tables that it names.
+
+A flag beats its variable, then a profile's option, then what the venv or the bundle saved.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from studio_installer.formats.bundle import read_bundle
+from studio_installer.host import interpreter
+from studio_installer.inputs.profiles import ProfileAdapter, profile_folder
+from studio_installer.inputs.tables import load_tables
+from studio_installer.inputs.triggers import shipped_profiles, triggered_profile
+from studio_installer.model.goal import Config
+from studio_installer.model.layout import RULES_COPY, Venv, site_packages
+from studio_installer.model.request import Request, RunOptions, merge_request
+from studio_installer.model.requirements import Inputs
+from studio_installer.model.state import Bundle, Saved, State
+from studio_installer.model.tables import Tables
+from studio_installer.util.files import list_folder, same_folder
+from studio_installer.util.locations import bundle_folder, constraints_folder
+from studio_installer.util.run import Run
+from studio_installer.venv.distributions import is_metadata_folder, project_of
+from studio_installer.venv.target import running_venv
+
+
+def read_config(
+    options: RunOptions, venv: Venv | None, saved: Saved, run: Run, *, saved_rules: bool = False
+) -> Config:
+    """Returns this run's request and tables. `saved_rules` reads the venv's copy of the rules."""
+    bundle = read_bundle(folder) if (folder := bundle_folder()) else None
+    state = None if options.reset else saved.state
+    base = _base_request(options, saved, bundle)
+    given = dict(options.given)
+    if bundle is not None:
+        given["find_links"] = bundle.resolution.request.find_links + given.get("find_links", ())
+
+    profile = None
+    name = given.get("profile", base.profile)
+    if name is None and saved.request is None and bundle is None and "requirements" not in given:
+        name = _triggered_profile(venv, run)
+    if name not in (None, "none"):
+        profile = profile_folder(name)
+        implied = {} if bundle else _profile_options(profile, venv, run)
+        given = {**implied, **given, "profile": name}
+
+    request = merge_request(base, given, options.remove)
+    run.events.log(f"request: {request}")
+    rule_folders = _rule_folders(request, options, venv, run, saved_rules=saved_rules)
+    return Config(
+        options=options,
+        request=request,
+        tables=_tables(profile, rule_folders),
+        rule_folders=rule_folders,
+        profile=profile,
+        bundle=bundle,
+        carried=_carried(options, state, bundle),
+    )
+
+
+def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> Request:
+    """Returns the request that a bare run would repeat."""
+    remembered = None if options.reset else saved.request
+    if bundle is None:
+        return remembered or Request()
+    bundled = bundle.resolution.request
+    if remembered and saved.state and saved.state.bundle == bundle.identity:
+        # The bundle may have moved since.
+        return remembered._replace(rules=bundled.rules)
+    return bundled
+
+
+def _carried(options: RunOptions, state: State | None, bundle: Bundle | None) -> Inputs | None:
+    if bundle is not None:
+        return bundle.resolution.inputs
+    return state.resolution.carried if state and "requirements" not in options.given else None
+
+
+def _triggered_profile(venv: Venv | None, run: Run) -> str | None:
+    """Returns the profile that switches itself on, if a studio's own Python runs us."""
+    if venv is None or not same_folder(venv.root, running_venv()):
+        return None
+    names = list_folder(venv.root / site_packages(interpreter.running().short))
+    installed = {project_of(name) for name in names if is_metadata_folder(name)}
+    return triggered_profile(run.environ, venv.root.name, installed)
+
+
+def _profile_options(profile: Path, venv: Venv | None, run: Run) -> dict[str, Any]:
+    system = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+    platform = f"{system}-{interpreter.running().arch}"
+    return ProfileAdapter(profile).options(run.environ, venv.root if venv else None, platform)
+
+
+def _rule_folders(
+    request: Request, options: RunOptions, venv: Venv | None, run: Run, *, saved_rules: bool
+) -> tuple[str, ...]:
+    """Returns the request's rule folders, with the venv's copy in place of one that is gone."""
+    if venv is None or "rules" in options.given:
+        return request.rules
+    folders = []
+    for number, folder in enumerate(request.rules):
+        copy = venv.root / RULES_COPY / str(number)
+        is_gone = not os.path.exists(folder)
+        if copy.is_dir() and is_gone:
+            run.events.warning(f"{folder} is gone; going by what it said last time.")
+        folders.append(str(copy) if copy.is_dir() and (is_gone or saved_rules) else folder)
+    return tuple(folders)
+
+
+def _tables(profile: Path | None, rule_folders: Sequence[str]) -> Tables:
+    shipped, users = [constraints_folder()], list(rule_folders)
+    if profile is not None and profile in shipped_profiles().values():
+        shipped.append(profile)
+    elif profile is not None:
+        users.insert(0, str(profile))
+    return load_tables(shipped, users)

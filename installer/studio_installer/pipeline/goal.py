@@ -1,0 +1,127 @@
+"""The goal stage: reads the requirements, and selects the torch builds that suit."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from studio_installer.host.detect import for_python
+from studio_installer.inputs.profiles import InstalledVenv, ProfileAdapter
+from studio_installer.model.errors import NeedsPythonError, NoTorchError
+from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.host import Host, Interpreter
+from studio_installer.model.requirements import Inputs
+from studio_installer.model.state import Resolution
+from studio_installer.pipeline.adoption import adopt_torch
+from studio_installer.pipeline.pythons import installed_pythons, python_for_new_venv
+from studio_installer.policy.freezes import without_vendor_pins
+from studio_installer.policy.goals import (
+    baseline_of,
+    baseline_torch,
+    with_existing_torch,
+    with_selection,
+)
+from studio_installer.util.run import Run
+
+
+def read_goal(config: Config, found: Observed, run: Run, *, use_index: bool = True) -> Goal:
+    """Returns the environment that this machine should have.
+
+    Only a profile asks an index here, and only with `use_index`. A torch that something else
+    installed is probed, to see whether it can stay.
+    """
+    run.events.stage("select")
+    goal_for = partial(_goal_for, config=config, found=found, run=run, use_index=use_index)
+    goal = goal_for(found.existing_python or python_for_new_venv(config, run))
+    if _should_try_other_pythons(goal, found):
+        goal = _first_with_torch(goal, map(goal_for, installed_pythons(run)), run)
+    existing = baseline_torch(goal, found.saved.state)
+    if existing is None and goal.selection and "torch" in found.inventory.dists:
+        existing = adopt_torch(goal, found, run)
+    goal = with_existing_torch(goal, existing)
+    if found.saved.state and completion_files(goal, found, found.saved.versions, run):
+        return goal._replace(records_outdated=True)
+    return goal
+
+
+def completion_files(
+    goal: Goal, found: Observed, versions: Mapping[str, str], run: Run
+) -> dict[str, bytes | None]:
+    """Returns the files that a profile wants changed, for a venv with these versions."""
+    if goal.config.profile is None or found.venv is None:
+        return {}
+    root = found.venv.root
+    venv = InstalledVenv(
+        run.environ, root, root / goal.site, goal.request.no_torch, versions, goal.python.version
+    )
+    return ProfileAdapter(goal.config.profile).completion_files(venv)
+
+
+def _goal_for(
+    python: Interpreter, *, config: Config, found: Observed, run: Run, use_index: bool
+) -> Goal:
+    """Returns the goal under one Python, which markers and wheels depend on."""
+    host = found.machine if config.options.host else for_python(found.machine, python)
+    if config.bundle is not None:
+        _require_bundle_fits(config.bundle.resolution, host)
+    inputs = _read_inputs(config, found, host, run, use_index=use_index)
+    baseline = baseline_of(config, found.saved.state)
+    return with_selection(Goal(config, inputs, python, host, baseline=baseline))
+
+
+def _read_inputs(
+    config: Config, found: Observed, host: Host, run: Run, *, use_index: bool
+) -> Inputs:
+    saved = found.saved.state.resolution if found.saved.state else None
+    inputs = config.carried or Inputs()
+    if config.carried is None and config.profile is not None:
+        from studio_installer.pipeline.profile_inputs import IndexNeededError, profile_inputs
+
+        try:
+            inputs = profile_inputs(config.profile, config, found, host, run, use_index=use_index)
+        except IndexNeededError as error:
+            if saved is not None:
+                return saved.inputs
+            inputs = Inputs(replaces_stack=True, warnings=(str(error),))
+    request = config.request
+    if any(
+        (request.requirements, request.constraints, request.overrides, request.no_deps, request.add)
+    ):
+        # The parser of requirements is slow to import, and the default stack does not need it.
+        from studio_installer.inputs.request_files import with_request_files
+
+        inputs = with_request_files(
+            inputs, request, config.options.given.keys(), saved, host, run.environ
+        )
+    return without_vendor_pins(inputs, config.tables)
+
+
+def _require_bundle_fits(bundled: Resolution, host: Host) -> None:
+    if bundled.platform != host.platform or not bundled.is_for_python(host):
+        raise NoTorchError(
+            f"This bundle is for Python {bundled.python} on {bundled.platform}, and the venv has "
+            f"Python {host.python} on {host.platform}.",
+            "Name a new folder with --venv, or make a bundle for this machine with --host.",
+        )
+
+
+def _should_try_other_pythons(goal: Goal, found: Observed) -> bool:
+    is_fixed = (
+        found.scaffold.python
+        or goal.request.python
+        or goal.config.options.host
+        or goal.config.bundle
+    )
+    refusal = goal.selection.refusal if goal.selection else None
+    return not is_fixed and isinstance(refusal, NeedsPythonError)
+
+
+def _first_with_torch(goal: Goal, others: Iterable[Goal], run: Run) -> Goal:
+    assert goal.selection is not None
+    for other in others:
+        selection = other.selection
+        if selection and selection.builds and selection.backend == goal.selection.backend:
+            run.events.warning(
+                f"Python {goal.python.version} has no usable torch, so the venv gets Python "
+                f"{other.python.version} ({other.python.base})."
+            )
+            return other
+    return goal

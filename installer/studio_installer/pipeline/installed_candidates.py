@@ -1,0 +1,50 @@
+"""The versions that a resolution may keep whatever the sources say: the installed and the locked.
+
+That is how an adopted venv keeps a torch that no index has.
+"""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from studio_installer.index import Index, package_file
+from studio_installer.model.installed import Dist, Inventory
+from studio_installer.model.layout import RUNTIME_PACKAGE, Venv
+from studio_installer.model.packages import INSTALLED, LockedPackage, PackageFile
+from studio_installer.util.run import Run
+from studio_installer.venv.distributions import read_metadata
+
+
+def installed_candidates(
+    venv: Venv | None,
+    inventory: Inventory,
+    known: Mapping[str, LockedPackage],
+    index: Index,
+    run: Run,
+) -> list[PackageFile]:
+    """Returns a file for each package: a wheel of its metadata alone, or its cached download."""
+    locked = (package.as_file() for package in known.values() if package.is_listed)
+    files = {file.name: file for file in locked if index.stored_path(file)}
+    if venv is None:
+        return list(files.values())
+    folder = run.new_folder()
+    for name, dist in inventory.dists.items():
+        has_drifted = name in files and files[name].version != dist.version
+        is_damaged = set(inventory.damaged.get(name, {}).values()) - {"stale-launcher"}
+        # A damaged package can be repaired only if we know where it came from.
+        if has_drifted or (is_damaged and name not in known) or name == RUNTIME_PACKAGE:
+            continue
+        if stub := _metadata_wheel(dist, read_metadata(venv.root, dist), folder):
+            files[name] = stub
+    return list(files.values())
+
+
+def _metadata_wheel(dist: Dist, metadata: bytes, folder: Path) -> PackageFile | None:
+    """Writes a wheel of metadata alone, which is all that the resolver reads."""
+    stem = f"{dist.name.replace('-', '_')}-{dist.version}"
+    path = folder / f"{stem}-py3-none-any.whl"
+    if b"Name:" not in metadata or package_file(path.as_uri(), path.name) is None:
+        return None
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+    return PackageFile(dist.name, dist.version, path.name, path.as_uri(), INSTALLED)

@@ -1,0 +1,135 @@
+"""The observe stage: the machine, the venv's Python, and its files against the saved state.
+
+It changes nothing, and imports nothing from the venv.
+"""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+
+from studio_installer.host import interpreter
+from studio_installer.host.detect import detect_host, for_python
+from studio_installer.inputs.host_file import read_host
+from studio_installer.model.goal import Config, Observed
+from studio_installer.model.host import Host, Interpreter
+from studio_installer.model.installed import Inventory, Manifest, Problem, owner_of
+from studio_installer.model.layout import MANIFEST_FILE, RUNTIME_PACKAGE, Venv, site_packages
+from studio_installer.model.plan import Plan
+from studio_installer.model.state import Saved
+from studio_installer.pipeline.pythons import python_for_broken_venv, require_python_as_named
+from studio_installer.policy.gpus import identify
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import Task
+from studio_installer.venv import bytecode
+from studio_installer.venv.audit import audit
+from studio_installer.venv.distributions import read_dependencies
+from studio_installer.venv.saved import load_manifest
+from studio_installer.venv.scaffold import examine
+from studio_installer.venv.target import venv_exists
+
+_BYTECODE_NAMED = 5
+
+
+def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observed:
+    """Returns what is there."""
+    run.events.stage("detect")
+    # Detection and the start of the venv's Python mostly wait for a child process.
+    detecting = Task(partial(observe_machine, config, run))
+    if venv is None or not venv_exists(venv):
+        return Observed(detecting.result(run.cancel), venv, saved)
+    old_prefix = saved.state.prefix if saved.state else None
+    examining = Task(partial(examine, venv, old_prefix, run.child_environment))
+    manifest = load_manifest(venv)
+    scaffold = examining.result(run.cancel)
+    python = scaffold.python or python_for_broken_venv(venv, saved.state, config, run)
+    require_python_as_named(venv, python, config.options, run)
+
+    run.events.stage("inspect")
+    options = config.options
+    inventory = audit(
+        venv.root,
+        site_packages(python.short),
+        manifest,
+        saved.versions if saved.state else {},
+        old_prefix,
+        # Without a manifest there are no times to go by, so only hashes can tell.
+        deep=options.deep or (manifest is None and not options.no_resolve),
+        unaudited=config.tables.unaudited,
+    )
+    if manifest is not None:
+        inventory = with_bytecode_audited(inventory, venv, manifest, python, run, deep=options.deep)
+    machine = detecting.result(run.cancel)
+    inventory = inventory._replace(
+        problems=(
+            *scaffold.problems,
+            *_record_problems(saved, manifest, python),
+            *inventory.problems,
+        ),
+        to_set_aside=inventory.to_set_aside + scaffold.fatal_hooks,
+    )
+    locked = saved.state.resolution.plan if saved.state else Plan()
+    inventory = with_stray_dependencies(
+        inventory, venv, locked, saved.versions, for_python(machine, python)
+    )
+    return Observed(machine, venv, saved, python, scaffold, manifest, inventory)
+
+
+def observe_machine(config: Config, run: Run) -> Host:
+    """Returns this machine, or the one in the --host file, with its GPUs identified."""
+    if config.options.host is None:
+        host = detect_host(run.environ, interpreter.running(), config.tables.mask_variables)
+    else:
+        host = read_host(config.options.host)
+        if (python := config.request.python) and python.startswith("3."):
+            host = host._replace(python=python)
+    return identify(host, config.tables)
+
+
+def with_bytecode_audited(
+    inventory: Inventory,
+    venv: Venv,
+    manifest: Manifest,
+    python: Interpreter,
+    run: Run,
+    *,
+    deep: bool,
+) -> Inventory:
+    """Returns the inventory with its damaged bytecode to be deleted."""
+    harmful = bytecode.harmful(run, python.base, venv.root, manifest, inventory.folders, deep=deep)
+    problems = [
+        Problem(
+            "damaged-bytecode",
+            owner_of(bytecode.source_of(path), inventory.dists),
+            f"{path} is damaged",
+        )
+        for path in harmful[:_BYTECODE_NAMED]
+    ]
+    return inventory._replace(
+        problems=(*problems, *inventory.problems), to_delete=(*inventory.to_delete, *harmful)
+    )
+
+
+def with_stray_dependencies(
+    inventory: Inventory, venv: Venv, plan: Plan, locked: Collection[str], host: Host
+) -> Inventory:
+    """Returns the inventory with the dependencies of the packages that are not `locked`."""
+    names = inventory.dists.keys() - {*locked, RUNTIME_PACKAGE}
+    if not names:
+        return inventory
+    # They may need a package that was locked without its dependencies, and so those too.
+    names |= {item.name for item in plan.requirements.no_deps} & inventory.dists.keys()
+    dists = (inventory.dists[name] for name in names)
+    return inventory._replace(dependencies=read_dependencies(venv.root, dists, host))
+
+
+def _record_problems(
+    saved: Saved, manifest: Manifest | None, python: Interpreter
+) -> Iterator[Problem]:
+    for name in saved.damaged:
+        yield Problem("damaged-state", None, f"{name} is missing or damaged")
+    if saved.state is None:
+        return
+    if manifest is None:
+        yield Problem("damaged-state", None, f"{MANIFEST_FILE} is missing or damaged")
+    if (made_with := saved.state.resolution.python) != python.short:
+        detail = f"it was made with Python {made_with}, and moves to {python.short}"
+        yield Problem("python-changed", None, detail)

@@ -1,0 +1,22 @@
+"""The first round of `reconcile`, up to the point at which it would change something."""
+
+from studio_installer.index import download_sizes
+from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.results import Planned
+from studio_installer.pipeline.outcome import conclude
+from studio_installer.pipeline.plan import first_plan
+from studio_installer.pipeline.sources import index_for
+from studio_installer.policy.diff import as_found, diff
+from studio_installer.policy.notices import change_notices, summarize
+from studio_installer.util.run import Run
+
+
+def preview(goal: Goal, found: Observed, work: Work, run: Run) -> Planned:
+    """Returns the plan with what it would change, and says how much there is to download."""
+    index = index_for(goal, run)
+    plan = first_plan(goal, found, work, index, run)
+    changes = diff(plan, as_found(found), goal.tables, rebuild_projects=goal.config.options.upgrade)
+    run.events.notify(change_notices(changes, found.inventory.dists))
+    download_sizes(changes.install, index, run)
+    summary = summarize(plan, goal, found, changes.names, work.problems)
+    return Planned(conclude(summary, plan, goal, found, run), resolved=True)

@@ -1,0 +1,137 @@
+"""The publish stage: renames what was staged into the venv, and what it replaces out."""
+
+from collections.abc import Mapping, Set
+
+from studio_installer.model.attempt import Applied
+from studio_installer.model.goal import Observed
+from studio_installer.model.installed import (
+    HASH,
+    MODE,
+    MTIME,
+    SIZE,
+    Dist,
+    FileRecord,
+    Inventory,
+    file_record,
+)
+from studio_installer.model.layout import RUNTIME_PACKAGE
+from studio_installer.model.state import DisplacedPackage
+from studio_installer.pipeline.stage import Staged
+from studio_installer.util.run import Run
+from studio_installer.venv import runtime_package
+from studio_installer.venv.journal import Transaction
+from studio_installer.venv.swap import Swap, swap_in
+
+
+def publish(staged: Staged, applied: Applied, site: str, tx: Transaction, run: Run) -> Applied:
+    """Returns the venv as it is after the staged changes."""
+    locked_as = applied.locked_as | {package.name: package for package in staged.plan.packages}
+    if not staged.folder:
+        return applied._replace(locked_as=locked_as)
+    run.events.stage("publish")
+    before = applied.inventory
+    whole = {
+        name: dist for name, dist in staged.dists.items() if not _can_patch(dist, staged, before)
+    }
+    going = {*whole, *staged.changes.remove}
+    leaving = [dist for name, dist in before.dists.items() if name in going]
+    staying = {name: dist for name, dist in before.dists.items() if name not in going}
+    patches: dict[str, FileRecord | None] = {}
+    for name in staged.dists.keys() - whole.keys():
+        staying[name], own = _patched(
+            staying[name], staged.dists[name], staged.changes.repair[name]
+        )
+        patches |= own
+
+    swap = Swap(
+        staying=list(staying.values()),
+        leaving=[*leaving, *before.stale],
+        arriving=list(whole.values()),
+        patches=patches,
+        edited=_edited(before, {*patches, *(path for dist in leaving for path in dist.files)}),
+    )
+    folder = swap_in(swap, staged.folder, site, tx)
+
+    # A rollback returns to the copy that was there before this run, and not to one of its rounds.
+    displaced = {
+        dist.name: DisplacedPackage(folder, dist)
+        for dist in leaving
+        if dist.name not in applied.fresh
+    }
+    unrepaired = applied.unrepaired | staged.unrepaired
+    inventory = Inventory(
+        dists=staying | whole,
+        damaged={name: files for name, files in before.damaged.items() if name in unrepaired},
+        hooks=tuple(path for path in before.hooks if (tx.venv.root / path).exists()),
+    )
+    return applied._replace(
+        inventory=inventory,
+        locked_as={name: package for name, package in locked_as.items() if name in inventory.dists},
+        bytecode=applied.bytecode | staged.bytecode,
+        revision=applied.revision + 1,
+        changed=applied.changed.union(staged.dists, going, (dist.name for dist in before.stale)),
+        fresh=applied.fresh.union(whole),
+        displaced=displaced | applied.displaced,
+        unrepaired=unrepaired,
+    )
+
+
+def publish_runtime_package(
+    files: Mapping[str, bytes], applied: Applied, found: Observed, site: str, tx: Transaction
+) -> Applied:
+    """Makes `studio-runtime` hold these files, or removes it if there are none."""
+    others = dict(applied.inventory.dists)
+    old = others.pop(RUNTIME_PACKAGE, None)
+    is_whole = old is not None and RUNTIME_PACKAGE not in found.inventory.damaged
+    if old is None and not files:
+        return applied
+    if old and is_whole and runtime_package.has_exactly(files, old, tx.venv.root):
+        return applied
+    folder = tx.new_folder()
+    new = [runtime_package.build(tx.venv.root / folder, site, files)] if files else []
+    swap_in(Swap(list(others.values()), [old] if old else [], new), folder, site, tx)
+    # New facts alone are no change of packages; a repair, or a new variable, is.
+    only_new_facts = old and is_whole and any(dist.files.keys() == old.files.keys() for dist in new)
+    return applied._replace(
+        inventory=applied.inventory._replace(dists=others | {dist.name: dist for dist in new}),
+        changed=applied.changed if only_new_facts else applied.changed | {RUNTIME_PACKAGE},
+    )
+
+
+def _can_patch(new: Dist, staged: Staged, inventory: Inventory) -> bool:
+    """Whether a repair can put back single files. Without a list of them, all must be replaced."""
+    if new.name not in staged.changes.repair:
+        return False
+    installed = inventory.dists[new.name]
+    return installed.has_record and installed.info == new.info
+
+
+def _patched(
+    installed: Dist, staged: Dist, damaged: Set[str]
+) -> tuple[Dist, dict[str, FileRecord | None]]:
+    """Returns the repaired package, and the files to replace or remove (None) to get it."""
+    files: dict[str, FileRecord] = {}
+    patches: dict[str, FileRecord | None] = {}
+    for path, new in staged.files.items():
+        old = installed.files.get(path)
+        if old is not None and path not in damaged and old[HASH] == new[HASH]:
+            files[path] = old
+            continue
+        # The cache's copy shares its mode with the damaged file, so the recorded one counts.
+        recorded_mode = old[MODE] if old else None
+        files[path] = file_record(new[SIZE], new[MTIME], new[HASH], recorded_mode or new[MODE])
+        patches[path] = files[path]
+    patches |= dict.fromkeys(installed.files.keys() - staged.files.keys())
+    return staged._replace(files=files), patches
+
+
+def _edited(inventory: Inventory, going: Set[str]) -> list[str]:
+    """Returns the files about to go that someone may have edited."""
+    return [
+        path
+        for files in inventory.damaged.values()
+        for path, kind in files.items()
+        if path in going
+        and kind in ("modified-file", "truncated-file")
+        and ".dist-info/" not in path
+    ]

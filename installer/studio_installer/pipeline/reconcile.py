@@ -1,0 +1,77 @@
+"""Closes the difference between a venv and its goal, in one transaction."""
+
+from studio_installer.model.attempt import (
+    Attempt,
+    Done,
+    Fail,
+    HashFiles,
+    NextStep,
+    Replan,
+    SetHooksAside,
+)
+from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.results import Installed
+from studio_installer.pipeline.commit import Committed, commit
+from studio_installer.pipeline.locking import transaction
+from studio_installer.pipeline.outcome import conclude, healthy
+from studio_installer.pipeline.plan import first_plan, next_plan
+from studio_installer.pipeline.prepare import prepare_venv
+from studio_installer.pipeline.publish import publish
+from studio_installer.pipeline.remedies import find_hidden_damage, set_hooks_aside
+from studio_installer.pipeline.sources import index_for
+from studio_installer.pipeline.stage import stage
+from studio_installer.pipeline.verify import verify
+from studio_installer.policy.diff import diff
+from studio_installer.policy.next_step import after_failed_build, next_step
+from studio_installer.policy.notices import summarize
+from studio_installer.policy.work import changes_nothing
+from studio_installer.util.run import Run
+
+
+def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
+    """Installs, verifies and tries again, until the venv is proven or all is undone."""
+    index = index_for(goal, run)
+    plan = first_plan(goal, found, work, index, run)
+    if changes_nothing(plan, work, goal):
+        return healthy(goal, found, work, run)
+
+    with transaction(found, run) as tx:
+        applied, attempt = prepare_venv(goal, found, tx, run), Attempt()
+        while True:
+            changes = diff(plan, applied, goal.tables, rebuild_projects=goal.config.options.upgrade)
+            try:
+                staged = stage(changes, plan, applied, goal, index, tx, run)
+            except UnresolvableError as error:
+                step: NextStep = after_failed_build(error, plan, attempt)
+            else:
+                plan, applied = staged.plan, publish(staged, applied, goal.site, tx, run)
+                evidence = verify(plan, applied, goal, found, run, earlier=attempt.evidence)
+                step = next_step(plan, evidence, applied, attempt, goal)
+
+            match step:
+                case Done():
+                    committed = commit(plan, evidence, applied, goal, found, tx, run)
+                    return _result(committed, work, goal, found, run)
+                case Replan(attempt):
+                    plan = next_plan(goal, found, applied, attempt, index, run)
+                case HashFiles(attempt):
+                    applied = find_hidden_damage(applied, goal, tx, run)
+                case SetHooksAside(attempt, hooks):
+                    applied = set_hooks_aside(hooks, applied, tx)
+                case Fail(failure):
+                    raise failure
+
+
+def _result(committed: Committed, work: Work, goal: Goal, found: Observed, run: Run) -> Installed:
+    state, applied = committed
+    plan = state.resolution.plan
+    repaired = [
+        problem
+        for problem in work.problems + applied.problems
+        if problem.key not in state.tolerated
+    ]
+    # A package that one round added and a later one removed has not changed.
+    changed = applied.changed - (applied.fresh - {*applied.inventory.dists, *found.inventory.dists})
+    summary = summarize(plan, goal, found, changed, repaired)
+    return Installed(conclude(summary, plan, goal, found, run), state.verified)

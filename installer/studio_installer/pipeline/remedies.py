@@ -1,0 +1,46 @@
+"""The remedies for a failed verification that change the venv, and not the plan."""
+
+from collections.abc import Sequence
+
+from studio_installer.model.attempt import Applied
+from studio_installer.model.goal import Goal
+from studio_installer.model.installed import Manifest, Problem
+from studio_installer.pipeline.observe import with_bytecode_audited
+from studio_installer.pipeline.prepare import clear_the_way
+from studio_installer.util.run import Run
+from studio_installer.venv.audit import audit
+from studio_installer.venv.journal import Transaction
+
+
+def find_hidden_damage(applied: Applied, goal: Goal, tx: Transaction, run: Run) -> Applied:
+    """Hashes every file. What differs is marked as damaged, for the next round to repair."""
+    root = tx.venv.root
+    sound = {
+        name: dist
+        for name, dist in applied.inventory.dists.items()
+        if name not in applied.unrepaired
+    }
+    manifest = Manifest(sound, applied.bytecode, written_ns=0)
+    audited = audit(
+        root, goal.site, manifest, {}, str(root), deep=True, unaudited=goal.tables.unaudited
+    )
+    damaged = {name: files for name, files in audited.damaged.items() if name in sound}
+    problems = tuple(problem for problem in audited.problems if problem.package in damaged)
+    audited = with_bytecode_audited(audited, tx.venv, manifest, goal.python, run, deep=True)
+    inventory = applied.inventory._replace(
+        damaged=damaged, to_delete=audited.to_delete, to_set_aside=audited.to_set_aside
+    )
+    return clear_the_way(
+        applied._replace(inventory=inventory, problems=applied.problems + problems), tx
+    )
+
+
+def set_hooks_aside(hooks: Sequence[str], applied: Applied, tx: Transaction) -> Applied:
+    """Takes start-up hooks out of the venv. If that does not help, undoing restores them."""
+    problems = tuple(
+        Problem("fatal-startup-hook", None, f"{path} made verification fail") for path in hooks
+    )
+    inventory = applied.inventory._replace(to_set_aside=tuple(hooks))
+    return clear_the_way(
+        applied._replace(inventory=inventory, problems=applied.problems + problems), tx
+    )

@@ -1,0 +1,42 @@
+"""Opens the package sources of a goal. A healthy rerun never gets here."""
+
+import os
+
+from studio_installer.index import Index, open_index
+from studio_installer.inputs.requirements import RequirementsReader
+from studio_installer.model.errors import InputError
+from studio_installer.model.goal import Goal
+from studio_installer.model.requirements import Inputs, Requirement, Requirements
+from studio_installer.model.tables import Tables
+from studio_installer.model.urls import local_path
+from studio_installer.policy.freezes import without_vendor_pins
+from studio_installer.util.files import as_url
+from studio_installer.util.run import Run
+
+
+def index_for(goal: Goal, run: Run) -> Index:
+    """Returns the index. A local source that was named in this run must exist."""
+    given = goal.config.options.given
+    for location in filter(None, (*given.get("find_links", ()), given.get("index_url"))):
+        if (path := local_path(as_url(location))) and not path.exists():
+            raise InputError(f"The package source {path} does not exist.", "Check that path.")
+    return open_index(
+        goal.request,
+        goal.inputs,
+        goal.host,
+        goal.tables,
+        run,
+        offline=goal.config.options.offline,
+        bundled=goal.config.bundle is not None,
+    )
+
+
+def pip_constraints(index: Index, tables: Tables, run: Run) -> tuple[Requirement, ...]:
+    """Returns the constraints in the files that pip's configuration names."""
+    reader = RequirementsReader(index.host, run.environ)
+    reader.read_constraints(path for path in index.settings.constraint_files if path != os.devnull)
+    constraints = tuple(
+        item._replace(origin=f"pip's configuration ({item.origin})") for item in reader.constraints
+    )
+    inputs = without_vendor_pins(Inputs(Requirements(constraints=constraints)), tables)
+    return inputs.requirements.constraints

@@ -1,0 +1,193 @@
+"""Staging: fetches and unpacks all that changes, in a folder outside site-packages."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.direct_url import DirectUrl, DirectUrlValidationError
+
+from studio_installer.index import Catalog, CatalogLimits, Index
+from studio_installer.model.attempt import Applied
+from studio_installer.model.errors import ConflictError
+from studio_installer.model.goal import Goal
+from studio_installer.model.installed import Dist, FileRecord, Inventory
+from studio_installer.model.layout import Venv
+from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
+from studio_installer.model.plan import Changes, Plan
+from studio_installer.model.state import DisplacedPackage
+from studio_installer.model.urls import filename_of
+from studio_installer.model.versions import same_version
+from studio_installer.pipeline.unpack import UnpackJob, fetch_and_unpack
+from studio_installer.util.files import read_or_empty
+from studio_installer.util.run import Run
+from studio_installer.uv.unpacking import Unpacker
+from studio_installer.venv import generations
+from studio_installer.venv.journal import Transaction
+
+
+class Staged(NamedTuple):
+    """Changes that are ready to be published."""
+
+    changes: Changes
+    plan: Plan
+    """With the hashes and versions that only fetching or building could tell."""
+    folder: str = ""
+    """Relative to the venv."""
+    dists: dict[str, Dist] = {}
+    bytecode: dict[str, FileRecord] = {}
+    unrepaired: frozenset[str] = frozenset()
+
+
+def stage(
+    changes: Changes,
+    plan: Plan,
+    applied: Applied,
+    goal: Goal,
+    index: Index,
+    tx: Transaction,
+    run: Run,
+    displaced: Mapping[str, DisplacedPackage] | None = None,
+) -> Staged:
+    """Stages whatever is installed or repaired. A rollback has the `displaced` packages at hand."""
+    if not changes.names and not applied.inventory.stale:
+        return Staged(changes, plan)
+    run.events.stage("stage")
+    folder = tx.new_folder()
+    restored = _restage(changes.install, displaced or {}, tx.venv, tx.venv.root / folder)
+    catalog = Catalog(
+        index, goal.tables, plan.torch, limits=CatalogLimits(frozenset(changes.names))
+    )
+    wanted = [
+        package
+        for package in _wanted(changes, plan, applied.inventory)
+        if package.name not in restored
+    ]
+    packages = list(
+        filter(
+            None,
+            (
+                _with_source(package, plan, applied.inventory, catalog, tx.venv)
+                for package in wanted
+            ),
+        )
+    )
+
+    job = UnpackJob(
+        folder=tx.venv.root / folder,
+        site=goal.site,
+        python=goal.python,
+        packages=packages,
+        requirements=plan.requirements.direct + plan.requirements.constraints,
+        repairs=changes.repair,
+        installed=applied.inventory.dists,
+    )
+    unpacker = Unpacker(
+        job.folder,
+        job.site,
+        tx.venv.python,
+        catalog,
+        goal.tables,
+        run,
+        rebuild_projects=goal.config.options.upgrade,
+    )
+    with _out_of_the_way(applied.noisy_hooks, tx):
+        unpacked = fetch_and_unpack(job, unpacker, catalog, run)
+    run.check_cancelled()
+    completed = tuple(
+        _completed(package, unpacked.packages.get(package.name)) for package in plan.packages
+    )
+    return Staged(
+        changes=changes,
+        plan=plan._replace(packages=completed),
+        folder=folder,
+        dists=unpacked.dists | restored,
+        bytecode=unpacked.bytecode,
+        unrepaired=frozenset(
+            package.name for package in wanted if package.name not in unpacked.dists
+        ),
+    )
+
+
+def _restage(
+    packages: Iterable[LockedPackage],
+    displaced: Mapping[str, DisplacedPackage],
+    venv: Venv,
+    folder: Path,
+) -> dict[str, Dist]:
+    """Stages those packages from the previous generation that are still whole there."""
+    restored = {}
+    for package in packages:
+        old = displaced.get(package.name)
+        is_that_version = old is not None and same_version(old.dist.version, package.version)
+        if old and is_that_version and (dist := generations.restage(venv, old, folder)):
+            restored[package.name] = dist
+    return restored
+
+
+def _wanted(changes: Changes, plan: Plan, inventory: Inventory) -> Iterator[LockedPackage]:
+    yield from changes.install
+    planned = {package.name: package for package in plan.packages}
+    for name in changes.repair:
+        yield planned.get(name) or LockedPackage(name, inventory.dists[name].version, "adopted")
+
+
+def _with_source(
+    package: LockedPackage, plan: Plan, inventory: Inventory, catalog: Catalog, venv: Venv
+) -> LockedPackage | None:
+    """Finds a file for a package that we did not install. Returns None if it must stay as it is."""
+    if package.kind != "adopted":
+        return package
+    dist = inventory.dists.get(package.name)
+    file = catalog.find(package.name, package.version)
+    if package.name not in plan.versions:
+        is_safe = file is not None and _may_repair_with(file, dist, venv, catalog.index)
+        return locked_file(file) if file and is_safe else None
+    if file is not None:
+        return locked_file(file)
+    damage = set(inventory.damaged.get(package.name, {}).values())
+    if dist and dist.version == package.version and damage <= {"stale-launcher"}:
+        return None
+    raise catalog.index.outage_or(
+        ConflictError(
+            f"{package.name} {package.version} must be installed again, and no source offers it.",
+            "Name a folder that has it with --find-links, or move to another version with "
+            "--upgrade.",
+        )
+    )
+
+
+def _may_repair_with(file: PackageFile, dist: Dist | None, venv: Venv, index: Index) -> bool:
+    """Whether one of the user's own packages can be repaired from this file, without a build."""
+    if not file.is_wheel or (index.offline and not index.is_here(file)):
+        return False
+    origin = read_or_empty(venv.root / dist.info / "direct_url.json") if dist else b""
+    if not origin:
+        return True
+    # What came from a URL or a folder may be a fork, unless it is that very wheel.
+    try:
+        return filename_of(DirectUrl.from_dict(json.loads(origin)).url) == file.filename
+    except (ValueError, AttributeError, DirectUrlValidationError):
+        return False
+
+
+@contextlib.contextmanager
+def _out_of_the_way(paths: Sequence[str], tx: Transaction) -> Iterator[None]:
+    """Takes files out of the venv for a while: uv cannot read past a start-up hook that prints."""
+    present = [path for path in paths if (tx.venv.root / path).exists()]
+    shelf = tx.displace(present)
+    try:
+        yield
+    finally:
+        tx.move([(f"{shelf}/{path}", path) for path in present])
+
+
+def _completed(planned: LockedPackage, staged: LockedPackage | None) -> LockedPackage:
+    if staged is None or planned.kind == "adopted":
+        return planned
+    return planned._replace(
+        version=staged.version,
+        sha256=planned.sha256 or staged.sha256,
+        size=planned.size or staged.size,
+    )

@@ -1,0 +1,56 @@
+"""The verify stage: has the probe import, compute and train in the venv."""
+
+from functools import partial
+
+from studio_installer.model.attempt import Applied
+from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.plan import Plan
+from studio_installer.policy.verification import Steps, evidence_from, probe_target, steps_for
+from studio_installer.probe.runner import run_steps
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import Task
+from studio_installer.venv.bytecode import Compilers, usable_cores
+
+
+def verify(
+    plan: Plan,
+    applied: Applied,
+    goal: Goal,
+    found: Observed,
+    run: Run,
+    *,
+    earlier: Evidence | None = None,
+    read_only: bool = False,
+) -> Evidence:
+    """Returns what trying the venv shows. `earlier` evidence stands if nothing has changed."""
+    if earlier is not None and (earlier.revision, earlier.env) == (applied.revision, plan.env):
+        return earlier
+    assert found.venv is not None
+    dists = applied.inventory.dists
+    steps = steps_for(plan, dists, goal)
+    target = probe_target(plan, goal, found, run.environ, read_only=read_only)
+    if plan.build is not None:
+        run.events.stage("probe")
+    with Compilers(run, goal.python.base) as compilers:
+        fresh = [dists[name] for name in applied.fresh & dists.keys()]
+        compilers.start(found.venv.root, goal.site, fresh, usable_cores() - 1)
+        output = _probe(steps, target, run)
+    evidence = evidence_from(output, steps, plan, goal)
+    for warning in evidence.warnings:
+        run.events.warning(warning)
+    return evidence._replace(revision=applied.revision)
+
+
+def _probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
+    def announce(step: Step) -> None:
+        if step.package != "torch":
+            run.events.stage("verify")
+            run.events.advance(steps.main.index(step) / len(steps.main))
+
+    beside = Task(partial(run_steps, steps.slow, target, run))
+    main = run_steps(steps.main, target, run, announce)
+    slow = beside.result(run.cancel)
+    # Both processes import torch, and one report of its failure is enough.
+    failures = main.failures + [failure for failure in slow.failures if failure.step.slow]
+    return ProbeOutput(slow.facts | main.facts, failures)

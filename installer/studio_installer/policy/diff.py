@@ -1,0 +1,124 @@
+"""The difference between a plan and what is installed."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
+
+from studio_installer.model.attempt import Applied
+from studio_installer.model.goal import Observed
+from studio_installer.model.installed import Dist, Inventory
+from studio_installer.model.layout import RUNTIME_PACKAGE
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.plan import Changes, Plan
+from studio_installer.model.tables import Tables
+from studio_installer.model.versions import same_version
+
+
+def as_found(found: Observed) -> Applied:
+    """Returns the venv before this run has changed anything."""
+    locked = found.saved.state.resolution.plan.packages if found.saved.state else ()
+    needs: dict[str, set[str]] = defaultdict(set)
+    for package in locked:
+        for dependent in package.needed_by:
+            needs[dependent].add(package.name)
+    for name, dependencies in found.inventory.dependencies.items():
+        needs[name].update(dependency.name for dependency in dependencies)
+    return Applied(
+        inventory=found.inventory,
+        locked_as={package.name: package for package in locked},
+        users_packages=found.users_packages,
+        needs=dict(needs),
+        noisy_hooks=found.scaffold.noisy_hooks,
+        bytecode=found.manifest.bytecode if found.manifest else {},
+    )
+
+
+def diff(
+    plan: Plan, applied: Applied, tables: Tables, *, rebuild_projects: bool = False
+) -> Changes:
+    """Returns what to install, repair and remove. Local projects are rebuilt once if asked."""
+    dists = applied.inventory.dists
+    install = tuple(
+        package
+        for package in plan.packages
+        if _differs(package, dists.get(package.name), applied.locked_as.get(package.name))
+        or (rebuild_projects and package.kind == "directory" and package.name not in applied.fresh)
+    )
+    replaced = {package.name for package in install}
+    unplanned = dists.keys() - plan.versions.keys() - {RUNTIME_PACKAGE}
+    remove = unplanned & {
+        *plan.skipped,
+        *plan.evict,
+        *_unneeded(unplanned, applied, tables),
+        *_foreign_runtime(plan, dists, tables, torch_moves="torch" in replaced),
+    }
+    repair = _repairs(applied, plan.versions.keys(), going=replaced | remove)
+    return Changes(install, repair, tuple(sorted(remove)))
+
+
+def _differs(package: LockedPackage, dist: Dist | None, locked_as: LockedPackage | None) -> bool:
+    if dist is None or (package.version and not same_version(dist.version, package.version)):
+        return True
+    if package.is_source_tree:
+        return locked_as is None or locked_as.tree != package.tree
+    if locked_as and locked_as.sha256 and package.sha256:
+        return locked_as.sha256 != package.sha256
+    was_a_tree = locked_as is not None and locked_as.is_source_tree
+    return package.kind == "archive" or (was_a_tree and package.kind != "adopted")
+
+
+def _unneeded(unplanned: Set[str], applied: Applied, tables: Tables) -> set[str]:
+    """Returns the packages that we installed, and that neither the plan nor the user's own need."""
+    needed = {name for name in unplanned if name in applied.users_packages}
+    pending = list(needed)
+    while pending:
+        dependencies = applied.needs.get(pending.pop(), set()) - needed
+        needed.update(dependencies)
+        pending += dependencies
+    return set(unplanned) - needed - {package.name for package in tables.packages if package.stays}
+
+
+def _foreign_runtime(
+    plan: Plan, dists: Mapping[str, Dist], tables: Tables, *, torch_moves: bool
+) -> set[str]:
+    """Returns another build's runtime: dead weight at best, and often in this one's way."""
+    runtime = {
+        name for name in dists.keys() - plan.versions.keys() if tables.is_runtime_package(name)
+    }
+    if torch_moves and "torch" in dists:
+        return runtime
+    planned = [dists[name].files.keys() for name in plan.versions if name in dists]
+    return {
+        name
+        for name in runtime
+        if any(not files.isdisjoint(dists[name].files) for files in planned)
+    }
+
+
+def _repairs(applied: Applied, planned: Set[str], going: Set[str]) -> dict[str, set[str]]:
+    inventory = applied.inventory
+    staying = inventory.dists.keys() - going - applied.unrepaired - {RUNTIME_PACKAGE}
+    leaving = [*(dist for name, dist in inventory.dists.items() if name in going), *inventory.stale]
+    repairs = {name: set(inventory.damaged.get(name, ())) for name in staying}
+    for name in staying & planned:
+        repairs[name] |= _overwritten(name, staying & planned, leaving, inventory)
+    return {name: paths for name, paths in repairs.items() if paths}
+
+
+def _overwritten(
+    name: str, planned: Set[str], leaving: Sequence[Dist], inventory: Inventory
+) -> set[str]:
+    """Returns a package's shared files that hold, or may hold, an unplanned package's content."""
+    dists, contested = inventory.dists, inventory.contested
+
+    def is_whole_for(other: str, path: str) -> bool:
+        return path in dists[other].files and path not in contested.get(other, ())
+
+    paths = {
+        path
+        for path in contested.get(name, ())
+        if not any(is_whole_for(other, path) for other in planned)
+    }
+    for dist in leaving:
+        if dist.name != name:
+            paths |= dist.files.keys() & dists[name].files.keys()
+    return paths

@@ -1,0 +1,47 @@
+"""What a resolution and a verification depend on. While a digest stays the same, so do they."""
+
+import hashlib
+import json
+
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.tables import Tables
+
+
+def resolution_digest(plan: Plan) -> str:
+    """Returns a digest of all that a plan's packages were resolved from.
+
+    It is computed from the saved plan, and not saved itself, so that a release can change it
+    without making every venv resolve again.
+    """
+    groups = [sorted(set(map(_described, group))) for group in plan.requirements]
+    swaps = sorted((name, _described(swap)) for name, swap in plan.swaps.items())
+    return _digest(plan.build.version if plan.build else None, groups, sorted(plan.skipped), swaps)
+
+
+def verification_digest(plan: Plan, site_listing: str, tables: Tables) -> str:
+    """Returns a digest of all that a verification depends on, apart from the files and the GPUs.
+
+    The audit watches the files, and the GPUs may be out of sight without any harm.
+    """
+    return _digest(
+        site_listing,
+        sorted(plan.versions.items()),
+        sorted(plan.env.items()),
+        sorted({item.key for item in plan.requirements.direct if item.verify}),
+        [(package.name, package.imports) for package in tables.packages],
+        [(smoke.id, smoke.needs, smoke.digest) for smoke in tables.smokes],
+        tables.probe_steps,
+        tables.probe_variables,
+        tables.compile_options,
+    )
+
+
+def _described(requirement: Requirement) -> str:
+    line = without_credentials(requirement.line)
+    return f"{line} {sorted(requirement.hashes)} {requirement.stamp} {requirement.optional}"
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()

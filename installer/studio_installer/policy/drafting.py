@@ -1,0 +1,137 @@
+"""Drafts a plan: the stack or the user's files beside one torch build, under the rules' effects."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.facts import Facts
+from studio_installer.model.goal import Goal
+from studio_installer.model.plan import Exclusion, Plan
+from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.tables import Package, Rule
+from studio_installer.model.torch import Build
+from studio_installer.policy import rules
+from studio_installer.policy.conditions import evaluate
+
+
+def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
+    """Returns what must be resolved for a build, by its predicted and its observed facts."""
+    facts = facts_of(goal, build, observed)
+    fired = rules.fire(goal.tables, facts)
+    exclusions = _exclusions(fired, facts, observed)
+    asked = Requirements(install=_stack(goal, facts)).plus(goal.inputs.requirements)
+    asked = asked.plus(_added_by(fired))
+    swaps = _swaps(fired, exclusions)
+    names = {requirement.name for requirement in asked.direct}
+    asked = asked.plus(Requirements(install=tuple(swaps[name] for name in swaps if name in names)))
+    return Plan(
+        build=build,
+        archs=goal.archs,
+        facts=observed,
+        # torch itself is settled by selection, and joins at the resolution.
+        requirements=asked.only(lambda item: item.name not in exclusions and item.name != "torch"),
+        exclusions=tuple(exclusions.values()),
+        swaps=swaps,
+        env={name: value for rule in fired for name, value in rule.env.items()},
+        warnings=tuple(_warnings(goal, fired)),
+    )
+
+
+def facts_of(goal: Goal, build: Build | None, observed: Facts) -> Facts:
+    """Returns every fact that a condition can test."""
+    facts = rules.facts_for(goal.host, build, goal.archs, observed, goal.tables)
+    return facts | {"profile.flags": goal.inputs.profile_flags}
+
+
+def requested_specifiers(plan: Plan) -> dict[str, str]:
+    """Returns each requested package with all that limits its version."""
+    requirements = plan.requirements
+    limits: dict[str, list[str]] = {item.name or item.line: [] for item in requirements.direct}
+    for item in requirements.direct + requirements.constraints:
+        if item.name in limits and item.specifier:
+            limits[item.name].append(item.specifier)
+    for item in requirements.overrides:
+        if item.name in limits:
+            limits[item.name] = [item.specifier]
+    torch = {"torch": f"=={plan.build.version}"} if plan.build else {}
+    return torch | {name: ",".join(dict.fromkeys(parts)) for name, parts in limits.items()}
+
+
+def _stack(goal: Goal, facts: Facts) -> tuple[Requirement, ...]:
+    """Returns the packages of the default stack, and of the groups that were asked for."""
+    groups = {package.group for package in goal.tables.packages if package.group}
+    for group in goal.request.group_names:
+        if group not in groups:
+            raise InputError(f"Unknown group --with {group}.", did_you_mean(group, groups))
+    # A user who names a package has said which version and source they want.
+    own = {item.name for item in goal.inputs.requirements.direct if item.specifier or item.url}
+    return tuple(
+        Requirement(
+            package.name,
+            f"--with {package.group}" if package.group else "the default stack",
+            package.version,
+            optional=not package.required,
+        )
+        for package in goal.tables.packages
+        if is_asked_for(package, goal) and package.name not in own and evaluate(package.when, facts)
+    )
+
+
+def is_asked_for(package: Package, goal: Goal) -> bool:
+    """Whether a row of the stack is part of the request, if its condition holds."""
+    if package.group:
+        return package.group in goal.request.group_names
+    return not goal.inputs.replaces_stack
+
+
+def _exclusions(fired: Sequence[Rule], facts: Facts, observed: Facts) -> dict[str, Exclusion]:
+    """Returns what `skip` and `swap` leave out. Where both do, the skip gives the reason."""
+    exclusions: dict[str, Exclusion] = {}
+    for rule in sorted(fired, key=lambda rule: not rule.skip):
+        for name in (*rule.skip, *rule.swap):
+            evidence = rules.evidence(rule, facts, observed)
+            exclusions.setdefault(name, Exclusion(name, "rule", rule.reason, rule.id, evidence))
+    return exclusions
+
+
+def _added_by(fired: Sequence[Rule]) -> Requirements:
+    """Returns the effects `add`, `pin` and `override`."""
+    return Requirements(
+        # Each added package is given up on its own, where a rule's versions go together.
+        install=tuple(
+            rules.rule_requirement(line, rule)._replace(rule=None)
+            for rule in fired
+            for line in rule.add
+        ),
+        constraints=tuple(
+            rules.rule_requirement(line, rule) for rule in fired for line in rule.pin
+        ),
+        overrides=tuple(
+            rules.rule_requirement(line, rule) for rule in fired for line in rule.override
+        ),
+    )
+
+
+def _swaps(fired: Sequence[Rule], exclusions: Mapping[str, Exclusion]) -> dict[str, Requirement]:
+    """Returns each swapped package's substitute, unless a rule skips either of them."""
+    skipped = {name for rule in fired for name in rule.skip}
+    swaps = {}
+    for rule in fired:
+        for name, line in rule.swap.items():
+            substitute = rules.rule_requirement(line, rule)._replace(rule=None, optional=True)
+            if name not in skipped and substitute.name not in exclusions:
+                swaps[name] = substitute
+    return swaps
+
+
+def _warnings(goal: Goal, fired: Sequence[Rule]) -> Iterator[str]:
+    """Yields the effect `warn`, and a warning for each skip of what the user named."""
+    for rule in fired:
+        if rule.warn:
+            yield f"{rule.reason} {rule.warn}"
+    if goal.request.no_torch:
+        return
+    skipped_by = {name: rule for rule in reversed(fired) for name in rule.skip}
+    for item in goal.inputs.requirements.direct:
+        if item.name in skipped_by and not item.optional:
+            reason = skipped_by[item.name].reason
+            yield f"{item.name} is left out although {item.origin} asks for it. {reason}"

@@ -1,0 +1,151 @@
+"""What to do after a verification: commit, try one remedy, or give up.
+
+Each remedy can be used only so often, so the loop that asks here comes to an end.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from studio_installer.model.attempt import (
+    Applied,
+    Attempt,
+    Done,
+    Fail,
+    HashFiles,
+    NextStep,
+    Replan,
+    SetHooksAside,
+)
+from studio_installer.model.errors import InputError, UnresolvableError, VerificationError
+from studio_installer.model.evidence import Evidence, StepFailure
+from studio_installer.model.goal import Goal
+from studio_installer.model.installed import Inventory, owner_of
+from studio_installer.model.plan import Exclusion, Plan, give_up
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build
+from studio_installer.policy.blame import blame, machine_fault, verification_error
+
+# Each is gigabytes; after this many, the fault is not in the build.
+MAX_BUILDS = 3
+MAX_REPLANS = 12
+
+
+def next_step(
+    plan: Plan, evidence: Evidence, applied: Applied, attempt: Attempt, goal: Goal
+) -> NextStep:
+    """Returns the first of these that applies, with what this round has taught."""
+    failures = _latest_of_each_step(evidence.failures, attempt.failures)
+    attempt = attempt._replace(plan=plan, evidence=evidence, failures=failures)
+
+    # Rules were applied to predictions. What was observed may call for other packages.
+    if evidence.facts != plan.facts:
+        if attempt.replans >= MAX_REPLANS:
+            return Fail(_unsettled_rules())
+        return Replan(attempt._replace(replans=attempt.replans + 1))
+    if not evidence.failures:
+        return Done()
+
+    culprits = _dispensable_culprits(plan, evidence, applied, attempt, goal.tables)
+    # Neither a missing system library nor a timeout is damage, or the fault of a build.
+    vital = [failure for failure in evidence.failures if failure.step.package not in culprits]
+    if any(f.timed_out or machine_fault(f, goal.host, goal.tables) for f in vital):
+        return Fail(failure_of(attempt, applied, goal))
+    if not attempt.has_hashed:
+        return HashFiles(attempt._replace(has_hashed=True, failures=()))
+    if plan.build and _is_fault_of_build(evidence.failures[0], plan.build):
+        failed_builds = (*attempt.failed_builds, plan.build)
+        if len(failed_builds) < MAX_BUILDS:
+            return Replan(attempt._replace(failed_builds=failed_builds, exclusions=()))
+    if culprits:
+        return Replan(_without(culprits, applied, attempt, goal.tables))
+    if hooks := _unowned_hooks(applied.inventory):
+        return SetHooksAside(attempt, hooks)
+    return Fail(failure_of(attempt, applied, goal))
+
+
+def after_failed_build(error: UnresolvableError, plan: Plan, attempt: Attempt) -> Replan | Fail:
+    """Returns a new attempt without the optional source packages that could not be built."""
+    unbuilt = {package.asked_as for package in plan.packages if package.name in error.packages}
+    exclusions = tuple(
+        give_up(requirement, "failed", "It could not be built.")
+        for requirement in plan.active_requirements.direct
+        if requirement.optional and requirement.key in unbuilt
+    )
+    if not exclusions:
+        return Fail(error)
+    return Replan(
+        attempt._replace(plan=plan, evidence=None, exclusions=attempt.exclusions + exclusions)
+    )
+
+
+def failure_of(attempt: Attempt, applied: Applied, goal: Goal) -> VerificationError:
+    """Returns the error that ends a run whose failures nothing could remedy."""
+    displaced = {name: package.dist for name, package in applied.displaced.items()}
+    dists = displaced | applied.inventory.dists
+    return verification_error(attempt.failures, dists, goal.host, goal.tables)
+
+
+def _latest_of_each_step(
+    new: Sequence[StepFailure], old: Sequence[StepFailure]
+) -> tuple[StepFailure, ...]:
+    steps = {failure.step for failure in new}
+    return (*new, *(failure for failure in old if failure.step not in steps))
+
+
+def _is_fault_of_build(failure: StepFailure, build: Build) -> bool:
+    """A kernel that fails is the build's fault, and so is an import of a torch that we found."""
+    if failure.step.kind == "torch":
+        return build.provenance == "adopted"
+    return failure.step.kind == "device"
+
+
+def _dispensable_culprits(
+    plan: Plan, evidence: Evidence, applied: Applied, attempt: Attempt, tables: Tables
+) -> dict[str, StepFailure]:
+    """Returns, for each failure, one blamed package that can be left out or fetched anew."""
+    direct = plan.requirements.direct
+    required = {item.name for item in direct if not item.optional}
+    optional = ({item.name for item in direct} | tables.companions) - required
+    given_up = {
+        exclusion.name for exclusion in (*plan.given_up, *attempt.exclusions) if not exclusion.rule
+    }
+    dispensable = (optional - given_up) | _refetchable(applied, attempt, tables)
+    failing_alone = {failure.step.package for failure in evidence.failures}
+    culprits: dict[str, StepFailure] = {}
+    for failure in evidence.failures:
+        if failure.step.kind not in ("import", "smoke"):
+            continue
+        blamed = [name for name in blame(failure, applied.inventory.dists) if name in dispensable]
+        # A package that imports well by itself is more likely a bystander.
+        blamed.sort(key=lambda name: name not in failing_alone)
+        if blamed:
+            culprits.setdefault(blamed[0], failure)
+    return culprits
+
+
+def _refetchable(applied: Applied, attempt: Attempt, tables: Tables) -> frozenset[str]:
+    """A companion that was there before gets one more chance, from torch's own source."""
+    return tables.companions - applied.fresh - attempt.distrusted
+
+
+def _without(
+    culprits: Mapping[str, StepFailure], applied: Applied, attempt: Attempt, tables: Tables
+) -> Attempt:
+    exclusions = tuple(
+        Exclusion(name, "failed", f"It failed at {failure.step.title}: {failure.headline}")
+        for name, failure in culprits.items()
+        if name not in _refetchable(applied, attempt, tables)
+    )
+    return attempt._replace(
+        exclusions=attempt.exclusions + exclusions, distrusted=attempt.distrusted.union(culprits)
+    )
+
+
+def _unowned_hooks(inventory: Inventory) -> tuple[str, ...]:
+    return tuple(path for path in inventory.hooks if owner_of(path, inventory.dists) is None)
+
+
+def _unsettled_rules() -> InputError:
+    return InputError(
+        "The rules do not settle: each round's outcome changes the facts that they fire on.",
+        "Look for a rule whose effect undoes its own condition; the log shows each round.",
+    )

@@ -1,0 +1,95 @@
+"""What goes into a resolution, and how its answer is reconciled with what is installed."""
+
+from collections.abc import Sequence
+
+from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.installed import Dist
+from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.plan import Exclusion, Plan, give_up
+from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build
+from studio_installer.model.versions import local_label, parse_version, same_version
+
+
+def requirements_to_resolve(
+    draft: Plan,
+    for_strays: Sequence[Requirement],
+    pip_constraints: Sequence[Requirement],
+    tables: Tables,
+) -> Requirements:
+    """Returns a draft's requirements with torch, the user's own packages and pip's constraints."""
+    caps = tuple(item for item in pip_constraints if item.name != "torch")
+    requirements = draft.requirements.plus(Requirements(tuple(for_strays), caps))
+    if draft.build is None:
+        return requirements
+    extras = draft.build.extras
+    torch = Requirement(
+        "torch", "the build chosen for this machine", f"=={draft.build.version}", extras
+    )
+    # Where torch is split by architecture, so are its companions.
+    install = [
+        item._replace(extras=item.extras + extras)
+        if item.name in tables.companions and not item.url
+        else item
+        for item in requirements.install
+    ]
+    return requirements._replace(install=(torch, *install))
+
+
+def known_packages(goal: Goal, found: Observed, previous: Plan | None) -> dict[str, LockedPackage]:
+    """Returns the lock entries that a resolution can reuse, by name. The latest counts."""
+    plans = []
+    if goal.baseline and goal.baseline.is_for_python(goal.host):
+        state = found.saved.state
+        plans = [state.resolution.plan, goal.baseline.plan] if state else [goal.baseline.plan]
+    if previous is not None:
+        plans.append(previous)
+    return {package.name: package for plan in plans for package in plan.packages}
+
+
+def preferred_versions(goal: Goal, found: Observed) -> dict[str, str]:
+    """Returns the versions that a resolution keeps if it can: the locked, else the installed."""
+    if goal.config.options.upgrade:
+        return {}
+    installed = {name: dist.version for name, dist in found.inventory.dists.items()}
+    versions = installed | found.saved.versions
+    return {name: version for name, version in versions.items() if parse_version(version)}
+
+
+def optional_to_give_up(error: UnresolvableError, requirements: Requirements) -> Exclusion | None:
+    """Returns the exclusion of the first optional requirement that takes part in a conflict."""
+    for requirement in requirements.all:
+        if requirement.optional and requirement.name in error.packages:
+            return give_up(requirement, "unavailable", error.detail)
+    return None
+
+
+def with_known_entry(
+    package: LockedPackage, known: LockedPackage | None, dist: Dist | None, *, upgrade: bool
+) -> LockedPackage:
+    """Returns a resolved package with the entry that it was installed by, if it stays installed."""
+    if known is None:
+        return package
+    if package.is_source_tree and not package.version:
+        is_same_tree = (known.url, known.commit) == (package.url, package.commit)
+        return package._replace(version=known.version) if is_same_tree else package
+    stays_listed = package.is_listed and known.is_listed and dist is not None and not upgrade
+    if same_version(known.version, package.version) and (stays_listed or package.kind == "adopted"):
+        return known._replace(needed_by=package.needed_by, asked_as=package.asked_as)
+    return package
+
+
+def goes_with(build: Build | None, file: PackageFile, torch: Dist | None, tables: Tables) -> bool:
+    """Whether an installed or locked file may stay beside a build. `torch` is the installed one."""
+    if build is None or file.name not in {"torch", *tables.companions}:
+        return True
+    if file.name == "torch":
+        return file.version == build.version
+    variant = local_label(file.version)
+    if variant and variant in (local_label(build.version), build.variant):
+        return True
+    # Beside the torch that it came with, a companion of unknown make is judged by its import.
+    torch_stays = torch is not None and torch.version == build.version
+    return torch_stays and tables.variant_named(variant) is None

@@ -1,0 +1,103 @@
+"""Packages that are installed but not in the lock: how they clash with it, and what they need."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from studio_installer.model.goal import Observed
+from studio_installer.model.installed import Dist, Inventory, Problem, ProblemKind
+from studio_installer.model.layout import RUNTIME_PACKAGE
+from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.tables import Tables
+from studio_installer.model.versions import local_label, satisfies
+
+_THE_VENV = "the venv"
+
+
+def stray_problems(
+    plan: Plan, inventory: Inventory, locked: Collection[str], tables: Tables
+) -> list[Problem]:
+    """Returns what is installed against a rule, does not fit torch, or lacks a dependency."""
+    strays = _strays(plan, inventory, locked)
+    problems = [
+        Problem(
+            "unwanted-package", name, f"rule '{exclusion.rule}' leaves it out: {exclusion.reason}"
+        )
+        for name, exclusion in sorted(plan.skipped.items())
+        if name in inventory.dists
+    ]
+    for pin in _broken_pins(plan, strays):
+        detail = f"{strays[pin.name].version} is outside {pin.specifier}, by {pin.origin}"
+        problems.append(Problem("mismatched-package", pin.name, detail))
+    problems += _mismatched_companions(strays, inventory, tables)
+    problems += (
+        _unmet_problem(item, inventory, tables) for item in _unmet(plan, inventory, strays)
+    )
+    return problems
+
+
+def stray_requirements(plan: Plan, found: Observed, tables: Tables) -> tuple[Requirement, ...]:
+    """Returns the optional requirements that keep the user's own packages usable.
+
+    Their companions follow torch, rules' pins hold for them, and what they lack is installed.
+    """
+    inventory = found.inventory
+    strays = _strays(plan, inventory, found.saved.versions)
+    companions = sorted(found.users_packages & tables.companions)
+    to_refit = [*companions, *(pin.name for pin in _broken_pins(plan, strays))]
+    requirements = [Requirement(name, _THE_VENV) for name in to_refit]
+    requirements += [
+        item
+        for item in _unmet(plan, inventory, strays)
+        if item.name not in (*inventory.dists, "torch")
+    ]
+    settled = {item.name for item in plan.requirements.direct} | plan.skipped.keys()
+    return tuple(
+        item._replace(optional=True)
+        for item in dict.fromkeys(requirements)
+        if item.name not in settled
+    )
+
+
+def _strays(plan: Plan, inventory: Inventory, locked: Collection[str]) -> dict[str, Dist]:
+    names = inventory.dists.keys() - {*locked, *plan.skipped, RUNTIME_PACKAGE}
+    return {name: inventory.dists[name] for name in sorted(names)}
+
+
+def _broken_pins(plan: Plan, strays: Mapping[str, Dist]) -> Iterator[Requirement]:
+    for pin in plan.requirements.limits:
+        if (
+            pin.rule
+            and pin.name in strays
+            and not satisfies(strays[pin.name].version, pin.specifier)
+        ):
+            yield pin
+
+
+def _mismatched_companions(
+    strays: Mapping[str, Dist], inventory: Inventory, tables: Tables
+) -> Iterator[Problem]:
+    torch = inventory.dists["torch"].version if "torch" in inventory.dists else ""
+    for name in sorted(strays.keys() & tables.companions):
+        version = strays[name].version
+        variant = local_label(version)
+        if tables.variant_named(variant) and local_label(torch) not in ("", variant):
+            yield Problem("mismatched-package", name, f"{version} is not built for torch {torch}")
+
+
+def _unmet(plan: Plan, inventory: Inventory, strays: Iterable[str]) -> Iterator[Requirement]:
+    """Yields the dependencies that are not met. The origin of each is the package that has it."""
+    skipped = plan.skipped
+    for name in strays:
+        for dependency in inventory.dependencies.get(name, ()):
+            dist = inventory.dists.get(dependency.name)
+            is_met = dist is not None and satisfies(dist.version, dependency.specifier)
+            if not is_met and dependency.name not in skipped:
+                yield dependency
+
+
+def _unmet_problem(dependency: Requirement, inventory: Inventory, tables: Tables) -> Problem:
+    package, dist = dependency.origin, inventory.dists.get(dependency.name)
+    have = f"{dist.version} is installed" if dist else "it is not installed"
+    is_for_other_torch = package in tables.companions and dependency.name == "torch"
+    kind: ProblemKind = "mismatched-package" if is_for_other_torch else "unmet-dependency"
+    return Problem(kind, package, f"it needs {dependency.line}, and {have}")

@@ -1,0 +1,195 @@
+"""What verification tries in a venv, and what the probe's output means."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
+from studio_installer.model.facts import RUNTIME_FACTS, Fact, Facts
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.installed import Dist, Inventory
+from studio_installer.model.plan import Plan
+from studio_installer.model.tables import Mask, Smoke, Tables
+from studio_installer.model.torch import Build
+from studio_installer.policy.blame import machine_fault
+from studio_installer.policy.conditions import evaluate
+from studio_installer.policy.drafting import facts_of
+from studio_installer.policy.goals import tries_gpu
+from studio_installer.policy.modules import top_level_modules
+
+
+class Steps(NamedTuple):
+    """The steps of one verification, for two processes that run side by side."""
+
+    main: list[Step]
+    slow: list[Step]
+
+
+def torch_steps(tables: Tables) -> list[Step]:
+    """Returns the steps that show that torch imports and computes."""
+    return [
+        Step(row.id, row.title, package="torch")
+        for row in tables.probe_steps
+        if row.phase == "first"
+    ]
+
+
+def steps_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Steps:
+    """Returns the imports and smoke scripts to run, between the probe's own steps."""
+    tables = goal.tables
+    smokes = [
+        Step("smoke", smoke.id, smoke.script, slow=True) for smoke in _smokes(plan, dists, tables)
+    ]
+    own = [*_imports(plan, dists, tables), *smokes]
+    if plan.build is None:
+        return Steps(own, [])
+    on_gpu = tries_gpu(plan.build, goal.selection)
+    # A condition here is about the build, whatever an earlier probe saw.
+    facts = facts_of(goal, plan.build, {})
+    rows = [
+        row
+        for row in tables.probe_steps
+        if evaluate(row.when, facts) and (on_gpu or not row.gpu_only)
+    ]
+    last = [Step(row.id, row.title, required=False) for row in rows if row.phase == "last"]
+    slow_rows = [row for row in rows if row.phase == "slow"]
+    lacks_facts = any(fact not in plan.facts for row in slow_rows for fact in row.facts)
+    main = [*torch_steps(tables), *own, *last]
+    if not goal.config.options.deep and not (on_gpu and lacks_facts):
+        return Steps(main, [])
+    slow = [Step(row.id, row.title, required=False, slow=True) for row in slow_rows]
+    return Steps(main, [*torch_steps(tables), *slow])
+
+
+def probe_target(
+    plan: Plan, goal: Goal, found: Observed, environ: Mapping[str, str], *, read_only: bool = False
+) -> ProbeTarget:
+    """Returns where the probe runs, and with which variables."""
+    assert found.venv is not None
+    tables, build = goal.tables, plan.build
+    backend = tables.backend_named(build.backend if build else "cpu")
+    on_gpu = tries_gpu(build, goal.selection)
+    groups = tables.probe_variables
+    unset = [name for group in groups for name in group.unset]
+    env = {name: value for group in groups for name, value in group.set.items()}
+    # As in the venv, a rule's variable gives way to the user's own.
+    env |= {
+        name: value for name, value in plan.env.items() if name not in environ and name not in unset
+    }
+    if found.saved.state is not None:
+        # Until commit, the venv's start-up hook still sets the variables of the saved plan.
+        unset += [name for name in found.saved.state.resolution.plan.env if name not in environ]
+    mask = backend.masks[-1] if backend.masks else Mask(())
+    mask_variable = next(iter(mask.variables), None)
+    if not on_gpu and mask_variable and mask.hide_all:
+        # A driver that is wedged, or a card that this build is not for, must not be touched.
+        env[mask_variable] = mask.hide_all
+    users_mask = next((environ[name].split(",") for name in mask.variables if name in environ), [])
+    return ProbeTarget(
+        python=found.venv.python,
+        device=backend.device_type if on_gpu else "cpu",
+        timeout=goal.config.options.probe_timeout,
+        archs=goal.selection.archs if goal.selection else (),
+        torch_inside=None if _is_torch_a_checkout(build, found.inventory) else found.venv.root,
+        env=env,
+        unset=tuple(unset),
+        scratch=tuple(name for group in groups for name in group.scratch),
+        mask_variable=mask_variable,
+        mask_entries=tuple(users_mask),
+        option_facts={
+            fact: names for row in tables.probe_steps for fact, names in row.options.items()
+        },
+        read_only=read_only,
+    )
+
+
+def evidence_from(output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal) -> Evidence:
+    """Sorts the probe's failures into those that count and warnings, and settles the facts."""
+    failures, warnings = [], []
+    for failure in output.failures:
+        if not failure.step.required:
+            cause = machine_fault(failure, goal.host, goal.tables)
+            detail = f"{cause.message} {cause.fix}" if cause else failure.headline
+            warnings.append(
+                f"{failure.step.title} failed; training does not depend on it. {detail}"
+            )
+        elif _is_for_want_of_torch(failure, plan):
+            continue
+        elif failure.step.kind == "import" and not _is_asked_for(failure.step, plan, goal.tables):
+            warnings.append(
+                f"{failure.step.package} is installed but fails at import: {failure.headline}"
+            )
+        else:
+            failures.append(failure)
+    smokes = ", ".join(step.title for step in steps.main if step.kind == "smoke")
+    device = "the GPU" if tries_gpu(plan.build, goal.selection) else "the CPU"
+    return Evidence(
+        facts=_with_slow_facts(output.facts, plan, goal.tables),
+        failures=tuple(failures),
+        warnings=tuple(warnings),
+        inductor_options=tuple(output.facts.get("inductor.options", ())),
+        device_archs=tuple(filter(None, output.facts.get("device.archs", ()))),
+        summary=f"test training ran on {device} ({smokes})" if smokes else "its packages import",
+        env=plan.env,
+    )
+
+
+def observed_facts(reported: Mapping[str, Any], build: Build, tables: Tables) -> dict[str, Fact]:
+    """Returns the runtime facts among all that the probe reported, with the device to train on."""
+    facts = {name: reported[name] for name in RUNTIME_FACTS if reported.get(name) is not None}
+    if "torch.backend" in facts:
+        backend = tables.backend_named(facts["torch.backend"])
+        if build.stands_in or backend.also_serves == build.backend:
+            backend = tables.backend_named(build.backend)
+        facts["torch.device_type"] = backend.device_type
+    return facts
+
+
+def _smokes(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> list[Smoke]:
+    usable = dists.keys() if plan.build else dists.keys() - {"torch"}
+    return [smoke for smoke in tables.smokes if usable >= set(smoke.needs)]
+
+
+def _imports(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> Iterator[Step]:
+    """Yields what was asked for, and whatever else in the venv the tables know how to import."""
+    keys = {item.key for item in plan.requirements.direct if item.verify}
+    asked = [package.name for package in plan.packages if {package.name, package.asked_as} & keys]
+    known = {package.name: package.imports for package in tables.packages}
+    for name in dict.fromkeys([*known, *asked]):
+        if name in dists and name != "torch":
+            modules = known.get(name)
+            for module in top_level_modules(dists[name]) if modules is None else modules:
+                yield Step("import", f"importing {module}", module, name)
+
+
+def _is_torch_a_checkout(build: Build | None, inventory: Inventory) -> bool:
+    """Whether an adopted torch is an editable, whose code lies outside the venv."""
+    dist = inventory.dists.get("torch")
+    if build is None or build.provenance != "adopted" or dist is None:
+        return False
+    return f"{dist.site}/torch/__init__.py" not in dist.files
+
+
+def _is_for_want_of_torch(failure: StepFailure, plan: Plan) -> bool:
+    """Whether an import failed only because torch was left out on purpose."""
+    if plan.build is not None or failure.step.kind != "import":
+        return False
+    return re.search(r"No module named 'torch|PyTorch", failure.error) is not None
+
+
+def _is_asked_for(step: Step, plan: Plan, tables: Tables) -> bool:
+    if step.package in tables.companions:
+        return True
+    keys = {item.key for item in plan.active_requirements.install}
+    return any(p.name == step.package and {p.name, p.asked_as} & keys for p in plan.packages)
+
+
+def _with_slow_facts(reported: Mapping[str, Any], plan: Plan, tables: Tables) -> Facts:
+    """Returns the new facts, with the earlier ones while nothing that they rest on has moved."""
+    if plan.build is None:
+        return {}
+    facts = observed_facts(reported, plan.build, tables)
+    bases = {fact for row in tables.probe_steps for fact in row.rests_on}
+    is_steady = all(facts.get(name) == plan.facts.get(name) for name in bases)
+    torch_did_not_import = "torch.version" not in facts
+    return {**plan.facts, **facts} if is_steady or torch_did_not_import else facts

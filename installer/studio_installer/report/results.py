@@ -1,0 +1,60 @@
+"""A command's result as the fields of the result event, which the interface contract fixes."""
+
+from typing import Any
+
+from studio_installer.model.errors import InstallError
+from studio_installer.model.results import (
+    Checked,
+    CommandResult,
+    Installed,
+    Planned,
+    Printed,
+    Summary,
+)
+
+
+def result_fields(result: CommandResult) -> dict[str, Any]:
+    """Returns the fields for a command that ran to its end."""
+    fields = summary_fields(result.summary) | {"exit": 0}
+    match result:
+        case Installed(verified=verified):
+            fields["verified"] = verified
+        case Planned(resolved=resolved):
+            fields["resolved"] = resolved
+        case Checked(summary, repair_command):
+            fields |= {"repair": repair_command, "exit": 1 if summary.problems else 0}
+        case Printed(text=text, host_file=host_file):
+            fields |= {"text": text, "host": host_file} if host_file else {"text": text}
+    return fields
+
+
+def failure_fields(error: InstallError, known: Summary) -> dict[str, Any]:
+    """Returns the fields for a failure, with what was `known` by then."""
+    failure = {"code": error.code, "message": error.message, "fix": error.fix}
+    return summary_fields(known) | {"exit": error.exit, "error": failure}
+
+
+def summary_fields(summary: Summary) -> dict[str, Any]:
+    """Returns the fields that every result has."""
+    build = summary.build
+    fields = {
+        "backend": build.backend if build else None,
+        "variant": build.shown_variant if build else None,
+        "torch": build.version if build else None,
+        "serves": sorted(build.serves) if build else [],
+        "packages": dict(summary.packages),
+        "skipped": [
+            {"name": item.name, "rule": item.rule or "optional", "reason": item.reason}
+            for item in summary.skipped
+        ],
+        "changed": list(summary.changed),
+        "problems": [
+            {"kind": problem.kind, "package": problem.package, "detail": problem.detail}
+            for problem in summary.problems
+        ],
+        "runtime": dict(summary.runtime),
+        "error": None,
+    }
+    if summary.venv is None:
+        return fields
+    return fields | {"venv": str(summary.venv.root), "activate": summary.venv.activation}
