@@ -148,9 +148,9 @@ def _call(
         parsed = arguments.options_for(command, None, given, os.environ)
     except InstallError as error:
         cache_dir = given.get("cache_dir") or os.environ.get(OPTIONS["cache_dir"].variable)
-        event = cli.refuse(error, RunOptions(command, cache_dir=cache_dir), sink, os.environ)
+        event = cli.refuse(error, RunOptions(command, cache_dir=cache_dir), sink)
     else:
-        event = cli.execute(parsed, sink, os.environ, cancel)
+        event = cli.execute(parsed, sink, cancel)
     values = {field.name: event[field.name] for field in fields(Result)}
     if failure := values["error"]:
         values["error"] = Failure(failure["code"], failure["message"], failure["fix"])

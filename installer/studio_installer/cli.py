@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -28,42 +28,47 @@ _ALWAYS_LOGGED = ("install", "rollback", "bundle")
 
 def main(*, bootstrap: bool = False) -> NoReturn:
     """Runs the command line, and exits. install.py asks for the `bootstrap`."""
-    argv, environ = sys.argv[1:], os.environ
+    argv = sys.argv[1:]
     if text := arguments.information(argv, RunOptions(as_script=bootstrap).program):
         sys.stdout.write(text)
         sys.exit(0)
-    cancel = _cancel_on_signals()
     # Manifests are hundreds of thousands of objects that live to the end, and hold no cycles.
     gc.set_threshold(50_000, 50, 50)
-    try:
-        options = arguments.parse(argv, environ)._replace(as_script=bootstrap)
-    except InstallError as error:
-        options = arguments.output_options(argv, environ)
-        result = refuse(error, options, _sink_for(options, environ), environ)
-    else:
-        result = execute(options, _sink_for(options, environ), environ, cancel)
+    result = run_command_line(argv, _sink_for, _cancel_on_signals(), as_script=bootstrap)
     # Everything is flushed and closed; tearing the interpreter down would only cost time.
     os._exit(result["exit"])
 
 
-def execute(
-    options: RunOptions, sink: Sink, environ: Mapping[str, str], cancel: threading.Event | None
+def run_command_line(
+    argv: Sequence[str],
+    sink_for: Callable[[RunOptions], Sink],
+    cancel: threading.Event | None = None,
+    *,
+    as_script: bool = False,
 ) -> Event:
+    """Parses arguments and runs their command. Returns the result event."""
+    try:
+        options = arguments.parse(argv, os.environ)._replace(as_script=as_script)
+    except InstallError as error:
+        options = arguments.output_options(argv, os.environ)
+        return refuse(error, options, sink_for(options))
+    return execute(options, sink_for(options), cancel)
+
+
+def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> Event:
     """Runs one command, and returns its result event. Every failure becomes that event."""
-    cache = _cache(options, environ)
+    cache = _cache(options)
     reporter = _reporter(options, sink, cache)
     if options.command in _ALWAYS_LOGGED:
         reporter.open_log()
-    with Run(reporter, environ, cache, cancel) as run:
+    with Run(reporter, os.environ, cache, cancel) as run:
         outcome = _outcome(options, run)
     return reporter.finish(outcome)
 
 
-def refuse(
-    error: InstallError, options: RunOptions, sink: Sink, environ: Mapping[str, str]
-) -> Event:
+def refuse(error: InstallError, options: RunOptions, sink: Sink) -> Event:
     """Reports bad arguments, and returns the result event."""
-    return _reporter(options, sink, _cache(options, environ)).finish(error)
+    return _reporter(options, sink, _cache(options)).finish(error)
 
 
 def _outcome(options: RunOptions, run: Run) -> CommandResult | InstallError:
@@ -103,18 +108,18 @@ def _cancel_on_signals() -> threading.Event:
     return cancel
 
 
-def _sink_for(options: RunOptions, environ: Mapping[str, str]) -> Sink:
+def _sink_for(options: RunOptions) -> Sink:
     if options.json:
         return JsonLines(options.verbose)
     # A studio's setup script passes no flags, but its profile knows its variables.
-    implied = implied_output(environ)
+    implied = implied_output(os.environ)
     if options.progress == "tauri" or (options.progress == "auto" and implied.under_wizard):
         return Tauri(steps=not implied.under_wizard)
-    return Terminal(options._replace(verbose=options.verbose or implied.verbose), environ)
+    return Terminal(options._replace(verbose=options.verbose or implied.verbose), os.environ)
 
 
-def _cache(options: RunOptions, environ: Mapping[str, str]) -> Path:
-    return cache_in(options.cache_dir) if options.cache_dir else writable_cache(environ)
+def _cache(options: RunOptions) -> Path:
+    return cache_in(options.cache_dir) if options.cache_dir else writable_cache(os.environ)
 
 
 def _reporter(options: RunOptions, sink: Sink, cache: Path) -> Reporter:

@@ -3,7 +3,6 @@
 import json
 
 from studio_installer.formats.host import dump_host
-from studio_installer.host import interpreter
 from studio_installer.host.detect import detect_host
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.request import RunOptions
@@ -11,6 +10,7 @@ from studio_installer.model.results import Printed
 from studio_installer.pipeline.pythons import find_python
 from studio_installer.policy import advice
 from studio_installer.policy.gpus import identify
+from studio_installer.util import interpreter
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.run import Run
 

@@ -16,7 +16,8 @@ TOOL_SECONDS = 8.0
 class Machine:
     """This machine's files and tools, or a captured copy below STUDIO_INSTALL_SYSROOT."""
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(self, environ: Mapping[str, str], tool_seconds: float = TOOL_SECONDS) -> None:
+        self._tool_seconds = tool_seconds
         self.environ = environ
         self._root = environ.get("STUDIO_INSTALL_SYSROOT", "")
 
@@ -52,7 +53,7 @@ class Machine:
         name: str,
         arguments: Sequence[str],
         also_in: Sequence[str] = (),
-        seconds: float = TOOL_SECONDS,
+        seconds: float | None = None,
     ) -> Finished | None:
         """Runs a tool from PATH or the `also_in` folders. Returns None if it is not installed."""
         folders = list(filter(None, self.environ.get("PATH", "").split(os.pathsep)))
@@ -64,9 +65,9 @@ class Machine:
                 return self.run([path, *arguments], seconds)
         return None
 
-    def run(self, command: Sequence[str], seconds: float = TOOL_SECONDS) -> Finished:
+    def run(self, command: Sequence[str], seconds: float | None = None) -> Finished:
         """Runs a command under a deadline."""
-        return run_process(command, env=self.environ, timeout=seconds)
+        return run_process(command, env=self.environ, timeout=seconds or self._tool_seconds)
 
 
 class Detected(NamedTuple):

@@ -1,6 +1,6 @@
 """URLs and the paths that they stand for."""
 
-import os
+import sys
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -13,7 +13,7 @@ def local_path(url: str) -> Path | None:
     path = unquote(parts.path, errors="surrogateescape")
     if parts.netloc not in ("", "localhost"):
         return Path(f"//{parts.netloc}{path}")
-    return Path(path[1:] if os.name == "nt" and path[2:3] == ":" else path)
+    return Path(path[1:] if sys.platform == "win32" and path[2:3] == ":" else path)
 
 
 def filename_of(url: str) -> str:

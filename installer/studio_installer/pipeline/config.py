@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from studio_installer.formats.bundle import read_bundle
-from studio_installer.host import interpreter
 from studio_installer.inputs.profiles import ProfileAdapter, profile_folder
 from studio_installer.inputs.tables import load_tables
 from studio_installer.inputs.triggers import shipped_profiles, triggered_profile
@@ -20,6 +19,7 @@ from studio_installer.model.request import Request, RunOptions, merge_request
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.state import Bundle, Saved, State
 from studio_installer.model.tables import Tables
+from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.locations import bundle_folder, constraints_folder
 from studio_installer.util.run import Run

@@ -6,7 +6,6 @@ It changes nothing, and imports nothing from the venv.
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from studio_installer.host import interpreter
 from studio_installer.host.detect import detect_host, for_python
 from studio_installer.inputs.host_file import read_host
 from studio_installer.model.goal import Config, Observed
@@ -17,6 +16,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
 from studio_installer.pipeline.pythons import python_for_broken_venv, require_python_as_named
 from studio_installer.policy.gpus import identify
+from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
 from studio_installer.venv import bytecode

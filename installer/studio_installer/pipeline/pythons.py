@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from studio_installer.host import interpreter
 from studio_installer.model.errors import InputError, NoTorchError
 from studio_installer.model.goal import Config
 from studio_installer.model.host import Interpreter
@@ -13,6 +12,7 @@ from studio_installer.model.layout import Venv
 from studio_installer.model.request import RunOptions
 from studio_installer.model.state import State
 from studio_installer.model.versions import release_numbers
+from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 from studio_installer.venv import scaffold
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from studio_installer.index.catalog import Catalog
+from studio_installer.index import Catalog
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables

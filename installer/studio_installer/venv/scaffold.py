@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.host import interpreter
 from studio_installer.model.host import Interpreter
 from studio_installer.model.installed import Problem, Scaffold
 from studio_installer.model.layout import PYTHON, SCRIPTS, WINDOWS, Venv, site_packages
+from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, read_or_empty, same_folder
 from studio_installer.util.process import Finished, run_process
 from studio_installer.util.tasks import in_parallel

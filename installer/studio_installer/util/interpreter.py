@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from studio_installer.host import whoami
 from studio_installer.model.host import Interpreter
+from studio_installer.util import whoami
 from studio_installer.util.process import run_process
 
 START_SECONDS = 30
