@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from studio_installer.inputs.tables import load_tables
 from studio_installer.util.locations import constraints_folder
+from support.samples import SAMPLES
 from support.world import BASE_PYTHON, INSTALL, ROOT, World
 
 settings.register_profile(
@@ -52,3 +53,9 @@ def installed(world):
 @pytest.fixture(scope="session")
 def tables():
     return load_tables([constraints_folder()])
+
+
+@pytest.fixture(scope="session")
+def frozen_tables():
+    """The first release's, for tests of exact versions, which a new torch must not break."""
+    return load_tables([SAMPLES / "constraints"])

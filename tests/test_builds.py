@@ -51,7 +51,7 @@ def test_only_torch_and_its_own_come_from_the_vendor(gpu):
     assert not any(path.startswith("/whl/cu126/filelock") for _, path in gpu.server.requests)
 
 
-def test_f11_a_later_package_cannot_replace_the_build(gpu):
+def test_a_later_package_cannot_replace_the_build(gpu):
     wheels.wheel(gpu.general, "eager", "1.0", requires=["torch>=2.14"])
     wheels.wheel(gpu.general, "eager", "2.0", requires=["torch>=2.15"])
     assert gpu.run(*gpu.asking("eager"))["packages"].items() >= {("eager", "1.0"), ("torch", CUDA)}
@@ -68,14 +68,14 @@ def test_a_cap_in_the_stack_takes_the_best_build_under_it(gpu, cap):
 
 
 @pytest.mark.parametrize("asked", [("torchvision",), ()])
-def test_f12_the_odd_companion_alone_is_replaced(gpu, asked):
+def test_the_odd_companion_alone_is_replaced(gpu, asked):
     gpu.run(*gpu.asking(*asked))
     gpu.by_hand("install", wheels.torchvision(gpu.root, "0.29.0+cpu", "2.14.0"))
     assert_repairs(gpu, "drift" if asked else "mismatched-package", changed=["torchvision"])
     assert gpu.installed()["torchvision"] == "0.29.0+cu126"
 
 
-def test_f12_an_unlabelled_companion_is_judged_by_its_import(gpu):
+def test_an_unlabelled_companion_is_judged_by_its_import(gpu):
     gpu.make_venv()
     gpu.by_hand(
         "install",
@@ -87,7 +87,7 @@ def test_f12_an_unlabelled_companion_is_judged_by_its_import(gpu):
 
 
 @pytest.mark.parametrize("start", ["cpu", pytest.param("rocm7.2", marks=linux_only)])
-def test_f15_new_hardware_switches_the_whole_set(world, start):
+def test_new_hardware_switches_the_whole_set(world, start):
     world.serve()
     for variant, gpus in ((start, ["gfx1100"]), ("cu130", ["sm_120"])):
         runtime = (
@@ -118,7 +118,7 @@ def test_f15_new_hardware_switches_the_whole_set(world, start):
     }
 
 
-def test_f15_a_pinned_variant_stays(gpu):
+def test_a_pinned_variant_stays(gpu):
     gpu.run(*gpu.asking(), "--backend", "cu126")
     gpu.nvidia("12.0")
     run = gpu.run()
@@ -129,7 +129,7 @@ def test_f15_a_pinned_variant_stays(gpu):
     "tool",
     ["raise SystemExit(6)", "print('Driver/library version mismatch')\nraise SystemExit(18)"],
 )
-def test_f34_a_gpu_venv_survives_a_machine_that_shows_no_gpu(gpu, tool):
+def test_a_gpu_venv_survives_a_machine_that_shows_no_gpu(gpu, tool):
     wheels.torch(gpu.vendor / "cpu", "2.16.0+cpu")
     gpu.run(*gpu.asking())
     gpu.tool("nvidia-smi", tool)
@@ -143,7 +143,7 @@ def test_a_hidden_gpu_gets_its_build_and_is_verified_once_it_shows(gpu):
     assert "GPU" in gpu.run()["verified"]
 
 
-def test_f16_what_has_no_wheel_is_found_before_the_large_download(gpu):
+def test_what_has_no_wheel_is_found_before_the_large_download(gpu):
     wheels.wheel(gpu.general, "xformers", "0.0.35", tag="py3-none-linux_s390x")
     wheels.sdist(
         gpu.general,
@@ -161,7 +161,7 @@ def test_f16_what_has_no_wheel_is_found_before_the_large_download(gpu):
     assert "resolve" not in gpu.run().stages
 
 
-def test_f40_a_build_that_cannot_compute_gives_way_to_the_next(gpu):
+def test_a_build_that_cannot_compute_gives_way_to_the_next(gpu):
     wheels.torch(gpu.vendor / "cu126", CUDA, gpus=["sm_86"], kernels=[])
     assert "no kernel image" in gpu.run(*gpu.asking(), exit=7).error
     wheels.torch(gpu.vendor / "cu128", "2.11.0+cu128", gpus=["sm_86"])
@@ -170,10 +170,11 @@ def test_f40_a_build_that_cannot_compute_gives_way_to_the_next(gpu):
     assert gpu.run()["changed"] == []
 
 
-def test_f40_every_gpu_meant_for_use_must_compute(gpu):
+def test_every_gpu_meant_for_use_must_compute(gpu):
     gpu.nvidia("8.6", "6.1", driver="560.35.05")
     wheels.torch(gpu.vendor / "cu126", CUDA, gpus=["sm_86", "sm_61"], kernels=["sm_86"])
-    gpu.run(*gpu.asking(), exit=7)
+    error = gpu.run(*gpu.asking(), exit=7).error
+    assert f"running a kernel (torch {CUDA})" in error and "no kernel image" in error
 
 
 def test_a_card_that_is_left_out_is_not_tried(gpu):
@@ -276,10 +277,10 @@ def test_python_names_the_interpreter_of_a_new_venv_only(world):
 
 def test_the_lag_report_names_what_the_tables_lack(world):
     server = world.serve()
-    wheels.torch(world.vendor / "cu132", "2.17.0+cu132")
+    wheels.torch(world.vendor / "cu132", "2.99.0+cu132")
     listing = world.write(
         "saved.html",
-        '<a href="torch-2.16.0%2Bcu135-cp312-cp312-win_amd64.whl"></a><a '
+        '<a href="torch-2.16.0%2Bcu199-cp312-cp312-win_amd64.whl"></a><a '
         'href="torch-2.11.0%2Bcu128-cp312-cp312-win_amd64.whl"></a>',
     )
     command = [
@@ -291,8 +292,8 @@ def test_the_lag_report_names_what_the_tables_lack(world):
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 1
     assert [line.split(":")[0] for line in run.stdout.splitlines()] == [
-        "release 2.17.0",
-        "variant cu135",
+        "release 2.99.0",
+        "variant cu199",
     ]
 
 

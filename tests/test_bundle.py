@@ -1,13 +1,14 @@
 """A bundle installs with no network and no cache."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from studio_installer.formats.bundle import read_bundle, write_bundle
 from support import wheels
+from support.scenarios import every_kind
 from support.world import damage, not_macos
-from test_user_files import every_kind
 
 
 def bundled(world, *options):
@@ -92,3 +93,22 @@ def test_a_bundle_is_replaced_and_keeps_what_was_put_beside_it(world):
     assert private.exists() and [path.name[:10] for path in private.parent.glob("helper*")] == [
         "helper-2.0"
     ]
+
+
+def test_a_bundle_that_cannot_be_replaced_stays_as_it_was(world, monkeypatch):
+    options = ["bundle", "made", *world.small_stack(), "-f", world.tools / "wheels"]
+    world.run(*options)
+    folder, rename = world.root / "made", Path.rename
+
+    def contents():
+        return {path: path.stat().st_ino for path in folder.rglob("*")}
+
+    def busy_wheels(source, target):
+        if source == folder / "wheels":
+            raise PermissionError(13, "in use", str(source))
+        return rename(source, target)
+
+    before = contents()
+    monkeypatch.setattr(Path, "rename", busy_wheels)
+    assert "in use" in world.run(*options, exit=6).error
+    assert contents() == before

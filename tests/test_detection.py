@@ -5,7 +5,11 @@ import json
 import pytest
 
 from studio_installer.host import amd, detect, nvidia, windows
-from studio_installer.model.host import Gpu
+from studio_installer.host.machine import Machine
+from studio_installer.model.host import Doubt, Gpu, Host
+from studio_installer.model.torch import TorchConstraints
+from studio_installer.policy.gpus import identify
+from studio_installer.policy.selection import select
 from studio_installer.util.process import Finished
 from support.world import linux_only, not_macos
 
@@ -16,7 +20,7 @@ def archs(run):
     return [gpu.get("arch") for gpu in run["host"]["gpus"]]
 
 
-def test_f35_every_row_is_read_and_markers_are_unknown():
+def test_every_row_is_read_and_markers_are_unknown():
     text = (
         "WARNING: infoROM is corrupted\n0, GPU-a, NVIDIA H200, 9.0, 580.178.04, 143771, "
         "0x233510DE\n1, GPU-b, NVIDIA GB10, [N/A], ERR!, [N/A], [N/A]\n"
@@ -30,7 +34,7 @@ def test_f35_every_row_is_read_and_markers_are_unknown():
 
 
 @not_macos
-def test_f35_an_unreadable_capability_comes_from_the_name(world):
+def test_an_unreadable_capability_comes_from_the_name(world):
     banner, row = (
         "KMD Version: 610.47  CUDA UMD Version: ERR!",
         "0, GPU-a, NVIDIA GeForce GTX 1080 Ti, [N/A], 610.47, 11264, [N/A]",
@@ -51,18 +55,32 @@ def test_an_old_driver_is_asked_without_the_capability(world):
 
 
 @linux_only
-def test_f33_a_hanging_tool_leaves_the_gpu_unknown_not_absent(world):
+def test_a_hanging_tool_leaves_the_gpu_unknown_not_absent(world, tables):
     world.tool(
         "nvidia-smi",
         "import signal, subprocess, time\nsignal.signal(15, signal.SIG_IGN)\n"
         "subprocess.Popen(['sleep', '600'])\ntime.sleep(600)",
     )
-    run = world.run("plan", "--no-resolve")
-    assert run["backend"] == "cuda" and "did not answer" in run.said("warning")
+    found = detect.linux(Machine(world.env, tool_seconds=0.5))
+    host = identify(Host("linux", "x86_64", "3.12", gpus=found.gpus, doubts=found.doubts), tables)
+    selection = select(host, TorchConstraints(), tables)
+    assert selection.backend == "cuda" and "did not answer" in selection.unverified
+
+
+def test_a_doubt_is_known_by_its_cause_however_it_is_worded(tables):
+    def unverified(doubt):
+        gpus = (Gpu("nvidia", arch="sm_89"),)
+        host = Host("linux", "x86_64", "3.12", gpus=gpus, doubts=(doubt,))
+        return select(host, TorchConstraints(), tables).unverified
+
+    assert unverified(Doubt("nvidia", "new words", "nvidia-reboot")) == "new words"
+    assert unverified(Doubt("nvidia", "new words")) is None
+    # As in a host file of the first release.
+    assert unverified(Doubt("nvidia", "the NVIDIA driver did not answer in time"))
 
 
 @linux_only
-def test_f34_a_mismatch_advises_a_reboot(world):
+def test_a_mismatch_advises_a_reboot(world):
     world.pci(1, "10de", "2684")
     world.tool(
         "nvidia-smi",
@@ -73,7 +91,7 @@ def test_f34_a_mismatch_advises_a_reboot(world):
 
 
 @linux_only
-def test_f34_wsl_keeps_the_tool_off_the_path(world):
+def test_wsl_keeps_the_tool_off_the_path(world):
     world.nvidia("8.6", "8.6", driver="572.60")
     world.write("sysroot/proc/version", "Linux version 6.6.87.2-microsoft-standard-WSL2")
     world.write("sysroot/dev/dxg", "")
@@ -112,7 +130,7 @@ def test_tools_without_hardware_mean_no_gpu():
     ("targets", "vendor", "serves"),
     [((100306, 120000), 4098, ["gfx1200"]), ((110000,), 4318, []), ((120001,), 4098, ["gfx1201"])],
 )
-def test_f36_the_right_amd_card_is_believed(world, targets, vendor, serves):
+def test_the_right_amd_card_is_believed(world, targets, vendor, serves):
     world.kfd(*targets, vendor=vendor)
     assert world.run("plan", "--no-resolve")["serves"] == serves
 
@@ -129,13 +147,13 @@ def test_the_pci_bus_names_cards_and_ignores_what_is_no_gpu(world):
 @pytest.mark.parametrize(
     ("target", "arch"), [(90010, "gfx90a"), (90402, "gfx942"), (110501, "gfx1151")]
 )
-def test_kfd_targets(target, arch):
+def test_a_kfd_target_names_its_architecture(target, arch):
     assert (
         amd.gpu_of({"simd_count": 1, "vendor_id": 4098, "gfx_target_version": target}).arch == arch
     )
 
 
-def test_windows_adapters():
+def test_windows_names_its_adapters_and_the_nvidia_driver():
     rows = [
         {"Name": "Remote Display", "PNPDeviceID": "SWD\\REMOTE", "DriverVersion": None},
         {

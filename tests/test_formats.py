@@ -1,12 +1,26 @@
 """What users stored opens, whole, in every later release. Never change these samples."""
 
 import shutil
+import typing
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 from studio_installer.formats.bundle import read_bundle
+from studio_installer.formats.state import (
+    read_generation,
+    read_state,
+    write_generation,
+    write_state,
+)
 from studio_installer.inputs.host_file import read_host
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.layout import Venv
+from studio_installer.model.plan import Plan
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import Inputs, Requirement, Requirements
+from studio_installer.model.state import Generation, Resolution, State
+from studio_installer.util.locations import constraints_folder
 from studio_installer.venv import generations, journal
 from studio_installer.venv.saved import load_manifest, load_saved
 
@@ -47,3 +61,59 @@ def test_a_bundle_a_host_file_and_a_rules_file():
     assert [package.name for package in resolution.plan.packages] == ["helper", "torch", "trainer"]
     assert read_host(str(SAMPLES / "host.json")).gpus[0].arch == "sm_90"
     assert load_tables([], [str(SAMPLES / "venv/.studio/rules/0")]).rules[0].pin == ("helper<2",)
+
+
+def test_every_key_of_the_released_constraint_files_is_still_read():
+    profile = SAMPLES / "constraints/profiles/unsloth"
+    tables = load_tables([], [str(SAMPLES / "constraints"), str(profile)])
+    assert tables.backend_named("rocm").override_variables == ("HSA_OVERRIDE_GFX_VERSION",)
+
+
+def test_a_released_file_that_replaces_a_backend_keeps_the_keys_that_it_could_not_know():
+    tables = load_tables([constraints_folder()], [str(SAMPLES / "constraints/backends.toml")])
+    assert tables.backend_named("rocm").version_mark == "hip"
+
+
+def filled(kind):
+    """A value of a type in which no field has its default, so that a lost field shows."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Plan:
+        return Plan(*map(filled, typing.get_type_hints(kind).values()))._replace(
+            torch_file=None, evict=frozenset()
+        )
+    if hasattr(kind, "_fields"):
+        hints = typing.get_type_hints(kind)
+        return kind(
+            *(
+                not kind._field_defaults.get(name) if hint is bool else filled(hint)
+                for name, hint in hints.items()
+            )
+        )
+    if origin is Literal:
+        return arguments[-1]
+    if origin in (dict, Mapping):
+        return {"key": filled(arguments[1])}
+    if origin is tuple:
+        return tuple(filled(argument) for argument in arguments if argument is not ...)
+    if origin is Sequence:
+        return [1, 2, "hash", 3]
+    return filled(arguments[0]) if arguments else {str: "text", int: 7}[kind]
+
+
+def test_every_field_of_a_state_and_of_a_generation_is_saved():
+    state, generation = filled(State), filled(Generation)
+    assert read_state(write_state(state), "here") == state
+    assert read_generation(write_generation(generation), "here") == generation
+
+
+def test_credentials_are_not_saved_but_an_ssh_account_and_a_rules_variables_are():
+    urls = ("git+https://token@host/a", "git+ssh://deploy@host/b", "git+ssh://me:token@host/c")
+    requirements = Requirements(tuple(Requirement("", "test", url=url) for url in urls))
+    plan = Plan(requirements=requirements, env={"DB": "postgresql://me@localhost/runs"})
+    state = State(
+        Resolution(Request(add=urls), Inputs(requirements), plan, "3.12", "linux-x86_64"), "/env"
+    )
+    assert b"token" not in write_state(state)
+    saved = read_state(write_state(state), "here").resolution
+    assert saved.request.add == ("git+https://host/a", urls[1], "git+ssh://host/c")
+    assert saved.plan.env == plan.env

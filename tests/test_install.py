@@ -15,6 +15,7 @@ from support.world import INSTALL, ROOT, posix_only
 
 
 def test_install_verifies_and_saves_a_standard_lock(world):
+    world.as_script = True
     run = world.run(*world.small_stack(), "--offline")
     assert (run["backend"], run["variant"], run["torch"]) == ("cpu", "cpu", "2.13.0+cpu")
     assert run["changed"] == ["helper", "studio-runtime", "torch", "trainer"]
@@ -223,11 +224,12 @@ def test_help_and_version_need_no_bootstrap(world):
 
 
 def test_a_failed_bootstrap_still_ends_with_a_result(world):
+    world.as_script = True
     run = world.run("--offline", "--cache-dir", world.root / "cold", exit=5)
     assert "uv==" in run.error
 
 
-def test_a_python_without_pip_bootstraps_from_a_mirror_and_mends_its_tools(world):
+def test_a_python_without_pip_bootstraps_from_a_mirror_and_repairs_its_tools(world):
     server = world.serve()
     shutil.copytree(world.tools / "wheels", world.general)
     world.make_venv()
@@ -282,3 +284,21 @@ def test_a_large_local_wheel_unpacks_beside_the_others(world):
     assert (world.site / "torch/lib/large.so").stat().st_size == 110_000_000
     assert not list((world.cache / "tmp").iterdir())
     world.run("check", "--deep")
+
+
+def test_a_smoke_script_that_is_added_or_edited_later_is_run(installed):
+    installed.run(*installed.rules(""))
+    installed.write("rules/step.py", "")
+    installed.rules('[[smoke]]\nid = "mine"\nscript = "step.py"')
+    assert "mine" in installed.run()["verified"]
+    installed.write("rules/step.py", "raise SystemExit('the loss is nan')")
+    assert installed.run("check", exit=1).kinds == {"verification-failed"}
+    installed.run(exit=7)
+
+
+def test_the_bootstrap_says_when_it_turns_to_pips_own_index(world):
+    server = world.serve()
+    shutil.copytree(world.tools / "wheels", world.general)
+    world.as_script = True
+    run = world.run("detect", "--cache-dir", world.root / "cold", "-i", f"{server.url}/empty")
+    assert f"{server.url}/empty" in run.said("warning")

@@ -46,7 +46,7 @@ def times(count, fault):
     return sometimes
 
 
-def test_f21_every_request_takes_the_proxy(world, server):
+def test_every_request_takes_the_proxy(world, server):
     """A proxy is sent whole URLs, so the index can play both parts."""
     server.fault = lambda request: not request.path.startswith("http://") and request.answer(403)
     assert "403" in world.run(*world.options, exit=5).error
@@ -58,12 +58,14 @@ def test_f21_every_request_takes_the_proxy(world, server):
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks"])
-def test_f21_a_dead_proxy_is_blamed_without_its_password(world, server, scheme):
+def test_a_dead_proxy_is_blamed_without_its_password(world, server, scheme):
     run = world.run(*world.options, env={"ALL_PROXY": f"{scheme}://me:hunter2@{DEAD}"}, exit=5)
     assert "proxy" in run["error"]["message"] and DEAD in run.error and "hunter2" not in run.text
 
 
-def test_f21_socks(world, server):
+def test_a_socks_proxy_carries_every_request(world, server):
+    world.as_script = True
+
     class Socks(socketserver.BaseRequestHandler):
         def handle(self):
             self.request.recv(9), self.request.sendall(b"\5\0"), self.request.recv(99)
@@ -80,7 +82,8 @@ def test_f21_socks(world, server):
         proxy.shutdown()
 
 
-def test_f22_a_private_authority_is_trusted_only_when_configured(world):
+def test_a_private_authority_is_trusted_only_when_configured(world):
+    world.as_script = True
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     server, options = world.serve(context), world.small_stack(world.general)
@@ -106,7 +109,7 @@ def test_a_name_that_does_not_resolve_is_called_dns():
     )
 
 
-def test_f23_silence_times_out(world, server):
+def test_silence_times_out(world, server):
     def stall(request):
         return (
             request.is_download
@@ -121,7 +124,7 @@ def test_f23_silence_times_out(world, server):
     )
 
 
-def test_f23_slowness_does_not_and_shows_progress(world, server):
+def test_a_slow_download_does_not_time_out_and_shows_progress(world, server):
     size = big_wheel(world, 1_500_000).stat().st_size
     server.delay = 0.1
     run = world.run(*world.options, "--add", "big", env={"PIP_TIMEOUT": "1"})
@@ -135,7 +138,7 @@ def test_f23_slowness_does_not_and_shows_progress(world, server):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-def test_f24_a_cut_download_is_resumed_or_begun_again(world, server, ranges):
+def test_a_cut_download_is_resumed_or_begun_again(world, server, ranges):
     data = big_wheel(world, 2_000_000).read_bytes()
     server.ranges = ranges
     cut = times(
@@ -151,9 +154,7 @@ def test_f24_a_cut_download_is_resumed_or_begun_again(world, server, ranges):
 
 
 @pytest.mark.parametrize("hashes", [True, False])
-def test_f24_a_web_page_in_place_of_a_wheel_is_a_network_fault_and_is_not_kept(
-    world, server, hashes
-):
+def test_a_web_page_in_place_of_a_wheel_is_a_network_fault_and_is_not_kept(world, server, hashes):
     server.hashes = hashes
     server.fault = lambda request: (
         request.is_download and request.answer(200, b"<html>Sign in</html>")
@@ -190,7 +191,7 @@ def test_a_large_wheel_over_a_line_that_keeps_dropping_and_a_kill(world, server)
     assert size < server.sent < 1.1 * size
 
 
-def test_f25_429_is_waited_out(world, server):
+def test_too_many_requests_is_waited_out(world, server):
     seen = []
 
     def throttle(request):
@@ -206,7 +207,7 @@ def test_f25_429_is_waited_out(world, server):
 
 @not_macos
 @pytest.mark.parametrize("status", [503, 403])
-def test_f25_a_vendor_outage_never_means_cpu_torch(world, server, status):
+def test_a_vendor_outage_never_means_cpu_torch(world, server, status):
     world.nvidia("8.6")
     server.fault = lambda request: request.path.startswith("/whl") and request.answer(status)
     assert (
@@ -214,14 +215,14 @@ def test_f25_a_vendor_outage_never_means_cpu_torch(world, server, status):
     )
 
 
-def test_f25_a_failing_index_is_not_an_absent_package(world, server):
+def test_a_failing_index_is_not_an_absent_package(world, server):
     wheels.torch(world.links)
     server.fault = lambda request: request.answer(503)
     assert "HTTP 503" in world.run(*world.options, env=FEW, exit=5).error
 
 
 @not_macos
-def test_f25_403_for_names_that_the_vendor_lacks_is_no_failure(world, server):
+def test_a_403_for_a_name_that_the_vendor_lacks_is_no_failure(world, server):
     world.nvidia("8.6")
     wheels.torch(
         world.vendor / "cu126", "2.14.0+cu126", gpus=["sm_86"], requires=["nvidia-cublas-cu12"]
@@ -233,7 +234,7 @@ def test_f25_403_for_names_that_the_vendor_lacks_is_no_failure(world, server):
     assert world.run(*world.options)["variant"] == "cu126"
 
 
-def test_f26_pips_files_are_honoured_and_extra_indexes_merge(world, server):
+def test_pips_files_are_honoured_and_extra_indexes_merge(world, server):
     for version in ("2.0", "3.0"):
         wheels.wheel(world.served / "extra", "helper", version)
     caps = world.write("caps.txt", "helper<3")
@@ -295,6 +296,7 @@ def test_offline_uses_what_was_downloaded_from_the_same_index(world, server):
 
 
 def test_credentials_work_and_reach_no_file_or_event(world, server):
+    world.as_script = True
     secret = "Basic " + base64.b64encode(b"me:hunter2@x").decode()
     server.fault = lambda request: (
         request.headers.get("Authorization") != secret and request.answer(401)
@@ -339,7 +341,8 @@ def test_credentials_do_not_follow_a_redirect_to_another_host(world, server):
     assert set(seen) == {None}
 
 
-def test_f28_f29_stray_settings_change_neither_build_nor_destination(world, server):
+def test_stray_settings_change_neither_build_nor_destination(world, server):
+    world.as_script = True
     decoy = world.root / "decoy"
     world.write("decoy/torch/__init__.py", "raise SystemExit('the decoy')")
     world.write("uv.toml", f'[pip]\ntarget = "decoy"\nindex-url = "http://{DEAD}"')

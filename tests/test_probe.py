@@ -11,13 +11,14 @@ QUICK = ("--probe-timeout", "2")
 @pytest.mark.parametrize(
     "name", ["torch.py", "torch/__init__.py", "pip.py", "json.py", "packaging/__init__.py"]
 )
-def test_f30_the_working_directory_is_never_imported(world, name):
+def test_the_working_directory_is_never_imported(world, name):
+    world.as_script = True
     world.write(name, f"open({str(world.root / 'marker')!r}, 'w')")
     world.run(*world.small_stack(), env={"PYTHONPATH": "."})
     assert not (world.root / "marker").exists()
 
 
-def test_f30_torch_must_come_from_the_venv(installed):
+def test_torch_must_come_from_the_venv(installed):
     wheels_own = installed.site / "torch"
     installed.write("elsewhere/torch/__init__.py", (wheels_own / "__init__.py").read_text())
     installed.write("elsewhere/torch/version.py", (wheels_own / "version.py").read_text())
@@ -28,7 +29,7 @@ def test_f30_torch_must_come_from_the_venv(installed):
     assert "a.pth was set aside" in installed.run().said("warning")
 
 
-def test_f37_noise_changes_nothing(world):
+def test_noise_changes_nothing(world):
     noise = (
         "import os, atexit; say = lambda: os.write(1, b'hello\\n{\"ok\": false}\\n\\xff\\xfe'); "
         "say(); atexit.register(say)"
@@ -48,7 +49,7 @@ def test_f37_noise_changes_nothing(world):
 @pytest.mark.parametrize(
     ("moment", "stage"), [("on_import", "importing torch"), ("on_device", "running a kernel")]
 )
-def test_f38_a_hang_names_its_stage_and_is_no_damage(world, moment, stage):
+def test_a_hang_names_its_stage_and_is_no_damage(world, moment, stage):
     world.nvidia("8.6")
     wheels.torch(
         world.links, "2.13.0+cu130", gpus=["sm_86"], **{moment: "import time; time.sleep(600)"}
@@ -59,7 +60,7 @@ def test_f38_a_hang_names_its_stage_and_is_no_damage(world, moment, stage):
     assert run.stages.count("stage") == 1
 
 
-def test_f38_a_hang_at_exit_or_after_the_answer_costs_nothing(world):
+def test_a_hang_at_exit_or_after_the_answer_costs_nothing(world):
     hang = (
         "import atexit, threading, time; atexit.register(time.sleep, 600); "
         "threading.Thread(target=time.sleep, args=[600]).start()"
@@ -69,7 +70,7 @@ def test_f38_a_hang_at_exit_or_after_the_answer_costs_nothing(world):
     assert (runtime["torch.collectives"], runtime["compile.works"]) == (True, None)
 
 
-def test_f38_slow_imports_are_no_hang(world):
+def test_slow_imports_are_no_hang(world):
     files = {f"slow{n}.py": "import time; time.sleep(0.7)" for n in range(5)}
     wheels.torch(world.links, on_import="import slow0, slow1, slow2, slow3, slow4", files=files)
     assert world.run(*world.asking(), *QUICK)["runtime"]["torch.version"] == "2.13.0+cpu"
@@ -80,7 +81,7 @@ def test_f38_slow_imports_are_no_hang(world):
 @pytest.mark.parametrize(
     ("moment", "stage"), [("on_import", "importing torch"), ("on_device", "running a kernel")]
 )
-def test_f39_a_crash_names_signal_stage_and_package(world, moment, stage):
+def test_a_crash_names_signal_stage_and_package(world, moment, stage):
     world.nvidia("8.6")
     wheels.torch(
         world.links, "2.13.0+cu130", gpus=["sm_86"], **{moment: "os.kill(os.getpid(), 11)"}
@@ -89,7 +90,7 @@ def test_f39_a_crash_names_signal_stage_and_package(world, moment, stage):
     assert f"{stage} (torch 2.13.0+cu130): Python crashed with signal SIGSEGV" in run.error
 
 
-def test_f39_an_optional_package_that_aborts_is_left_out(world):
+def test_an_optional_package_that_aborts_is_left_out(world):
     world.small_stack()
     wheels.wheel(world.links, "fragile", files={"fragile.py": "import os; os.abort()"})
     group = world.rules('[[package]]\nname = "fragile"\ngroup = "mine"\nrequired = false')
@@ -102,7 +103,7 @@ def test_f39_an_optional_package_that_aborts_is_left_out(world):
 
 
 @not_macos
-def test_f39_rules_still_follow_from_the_metadata_of_a_torch_that_crashes(world):
+def test_rules_still_follow_from_the_metadata_of_a_torch_that_crashes(world):
     world.make_venv()
     world.by_hand("install", wheels.torch(world.root, "2.11.0", hip="7.13", on_import="os.abort()"))
     mine = world.rules(
@@ -125,7 +126,7 @@ def test_f39_rules_still_follow_from_the_metadata_of_a_torch_that_crashes(world)
         ("on_device", "Unable to open /dev/kfd read-write: Permission denied", "usermod"),
     ],
 )
-def test_f41_a_missing_prerequisite_gets_its_fix_and_no_other_build(world, moment, error, fix):
+def test_a_missing_prerequisite_gets_its_fix_and_no_other_build(world, moment, error, fix):
     world.nvidia("8.6")
     wheels.torch(
         world.links, "2.13.0+cu130", gpus=["sm_86"], **{moment: f"raise OSError({error!r})"}
@@ -136,7 +137,7 @@ def test_f41_a_missing_prerequisite_gets_its_fix_and_no_other_build(world, momen
 
 
 @linux_only
-def test_f41_a_closed_device_node_is_the_cause(world):
+def test_a_closed_device_node_is_the_cause(world):
     world.kfd(110000, usable=False)
     wheels.torch(world.links, "2.13.0+rocm7.2")
     assert "usermod -aG render" in world.run(*world.asking(), exit=7)["error"]["fix"]
@@ -149,7 +150,34 @@ def test_f41_a_closed_device_node_is_the_cause(world):
         ("fatal error: Python.h: No such file", "python3-dev"),
     ],
 )
-def test_f41_what_only_compile_needs_is_a_warning(world, error, fix):
+def test_what_only_compile_needs_is_a_warning(world, error, fix):
     wheels.torch(world.links, on_compile=f"raise RuntimeError({error!r})")
     run = world.run(*world.asking(), "--deep")
     assert run["runtime"]["compile.works"] is False and fix in run.said("warning")
+
+
+def test_a_package_that_an_error_only_mentions_is_not_blamed(world):
+    world.small_stack(), wheels.wheel(world.links, "pip", "26.0")
+    advice = "raise RuntimeError('Try: pip install other')"
+    wheels.wheel(world.links, "fragile", files={"fragile.py": advice})
+    rows = (
+        f'[[package]]\nname = "{n}"\ngroup = "mine"\nrequired = false\n' for n in ("fragile", "pip")
+    )
+    run = world.run(*world.asking("trainer"), *world.rules("".join(rows)), "--with", "mine")
+    assert run.skipped == {"fragile": "optional"} and "pip" in world.installed()
+
+
+def test_the_module_that_an_error_is_about_is_named(world):
+    world.small_stack()
+    wheels.wheel(
+        world.links, "trainer", requires=["helper"], files={"trainer.py": "from helper import gone"}
+    )
+    assert "(trainer 1.0, helper 1.0)" in world.run(*world.asking("trainer"), exit=7).error
+
+
+def test_a_launchers_variables_do_not_reach_verification(world):
+    options = world.small_stack()
+    wheels.torch(
+        world.links, on_import="assert 'RANK' not in os.environ and os.environ['HF_HUB_OFFLINE']"
+    )
+    assert world.run(*options, env={"RANK": "3"})["ok"]

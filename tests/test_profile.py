@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import shutil
 
 import pytest
 
 from support import wheels
+from support.samples import SAMPLES
 from support.world import not_macos
 
 FILES = {
@@ -114,7 +116,7 @@ def test_an_update_moves_the_core_alone_and_a_first_install_does_not(studio):
         ),
     ],
 )
-def test_the_torch_variables(studio, variables, folder, version):
+def test_the_studios_variables_choose_torch_and_its_index(studio, variables, folder, version):
     server = studio.serve()
     studio.env["STUDIO_INSTALL_TORCH_INDEX_URL"] = None
     wheels.torch(studio.served / folder, version)
@@ -144,3 +146,70 @@ def test_another_studio_can_bring_its_own_profile(world):
         set(world.installed()) == {"trainer", "helper"}
         and (world.venv / "done").read_text() == "1.0"
     )
+
+
+def test_an_adapter_of_the_first_release_still_works(studio):
+    profile = shutil.copytree(SAMPLES / "constraints/profiles/unsloth", studio.root / "old")
+    run = studio.run("--profile", profile, "--venv", studio.venv, env={"UNSLOTH_NO_TORCH": "1"})
+    assert {"unsloth", "light"} <= run["packages"].keys() and studio.record()["no_torch"]
+
+
+def test_a_users_profile_has_its_rules_validated(world):
+    world.write("mine/adapter.py", "def options(*_): return {}")
+    world.write(
+        "mine/rules.toml", '[[rule]]\nid = "a"\nreason = "r"\nwhen = { oss = "linux" }\nwarn = "w"'
+    )
+    assert "Did you mean 'os'?" in world.run("--profile", "./mine", exit=2).error
+
+
+def test_check_and_an_unresolved_plan_ask_no_index_for_a_profile(world):
+    server = world.serve()
+    world.small_stack(world.general)
+    adapter = (
+        "def options(*_): return {'no_torch': True}\n"
+        "def requirements(studio):\n"
+        "    studio.add('requirements', 'helper==' + studio.version_of('helper', newest=True))\n"
+    )
+    profile = ["--profile", world.write("mine/adapter.py", adapter).parent]
+    assert "only an index" in world.run("plan", "--no-resolve", *profile).said("warning")
+    assert server.requests == []
+    world.run(*profile)
+    server.requests.clear()
+    assert world.run("plan", "--no-resolve")["packages"] == {"helper": "==1.0"}
+    world.run("check")
+    assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("system", "skip", "expected"),
+    [
+        (
+            {"os": "linux", "arch": "x86_64", "gpus": [{"vendor": "nvidia", "arch": "sm_89"}]},
+            "0",
+            {"flash-attn"},
+        ),
+        (
+            {"os": "linux", "arch": "x86_64", "gpus": [{"vendor": "nvidia", "arch": "sm_89"}]},
+            "1",
+            set(),
+        ),
+        (
+            {"os": "macos", "arch": "aarch64", "gpus": [{"vendor": "apple"}]},
+            "0",
+            {"mlx", "mlx-vlm"},
+        ),
+    ],
+)
+def test_the_profiles_rules_add_the_packages_that_depend_on_hardware(world, system, skip, expected):
+    for name, text in studio_files("1").items():
+        world.write(f"checkout/{name}", text)
+    host = world.write("host.json", json.dumps({"python": "3.12", **system}))
+    env = {
+        "STUDIO_LOCAL_REPO": world.root / "checkout",
+        "UNSLOTH_STUDIO_SKIP_FLASHATTN_INSTALL": skip,
+    }
+    packages = world.run("plan", "--no-resolve", "--profile", "unsloth", "--host", host, env=env)[
+        "packages"
+    ]
+    assert packages.keys() & {"flash-attn", "mlx", "mlx-vlm"} == expected
+    assert {"torchvision", "torchaudio", "torchao"} <= packages.keys()

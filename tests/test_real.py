@@ -1,5 +1,6 @@
 """Real torch and the real stack, from this machine's own package sources."""
 
+import json
 import os
 import subprocess
 import sys
@@ -16,13 +17,22 @@ def machine(world):
     """With this machine's pip settings, and no route to a vendor."""
     ours = {name: value for name, value in world.env.items() if name.startswith("STUDIO_")}
     world.env = {**os.environ, **ours}
+    world.as_script = True
     return world
 
 
+def is_cpu_torch_on_offer():
+    """Asks pip, so that no fault of ours can turn the proof of training into a skip."""
+    if sys.platform != "linux":
+        return True
+    command = [sys.executable, "-m", "pip", "index", "versions", "torch", "--json"]
+    versions = json.loads(subprocess.check_output(command))["versions"]
+    return any(version.endswith("+cpu") for version in versions)
+
+
 def test_the_default_stack_trains_and_is_repaired(machine):
-    plan = machine.finish(machine.start("plan", "--json", "--backend", "cpu"))
-    if plan.exit != 0 or (sys.platform == "linux" and not plan["torch"].endswith("+cpu")):
-        pytest.skip(f"this machine's package sources offer no CPU build of torch: {plan['torch']}")
+    if not is_cpu_torch_on_offer():
+        pytest.skip("this machine's package sources offer no CPU build of torch")
     run = machine.run("--backend", "cpu")
     assert "lora-step" in run["verified"] and run["runtime"]["torch.version"].startswith(
         run["torch"]

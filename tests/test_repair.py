@@ -26,20 +26,24 @@ def replace_with_file(path):
 
 
 DAMAGE = {
-    "F01 file": (lambda w: (w.site / "torch/lib/libtorch.so").unlink(), "missing-file", ["torch"]),
-    "F01 folder": (lambda w: shutil.rmtree(w.site / "helper"), "missing-file", ["helper"]),
-    "F02 empty": (
+    "deleted file": (
+        lambda w: (w.site / "torch/lib/libtorch.so").unlink(),
+        "missing-file",
+        ["torch"],
+    ),
+    "deleted folder": (lambda w: shutil.rmtree(w.site / "helper"), "missing-file", ["helper"]),
+    "emptied file": (
         lambda w: damage(w.site / "trainer/__init__.py", b""),
         "truncated-file",
         ["trainer"],
     ),
-    "F02 half": (
+    "half a file": (
         lambda w: damage(w.site / "torch/lib/libtorch.so", bytes(2048)),
         "truncated-file",
         ["torch"],
     ),
-    "F04 record": (lambda w: (info(w, "torch") / "RECORD").unlink(), "missing-file", ["torch"]),
-    "F04 empty": (
+    "deleted RECORD": (lambda w: (info(w, "torch") / "RECORD").unlink(), "missing-file", ["torch"]),
+    "emptied dist-info": (
         lambda w: [p.unlink() for p in info(w, "torch").iterdir()],
         "missing-file",
         ["torch"],
@@ -115,7 +119,7 @@ def zero_keeping_time(path):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def test_f03_hidden_damage_is_found_by_deep(installed):
+def test_hidden_damage_is_found_by_deep(installed):
     installed.run("--deep")
     whole = installed.tree()
     zero_keeping_time(installed.site / "trainer/loop.py")
@@ -123,7 +127,7 @@ def test_f03_hidden_damage_is_found_by_deep(installed):
     assert installed.tree() == whole
 
 
-def test_f03_hidden_damage_is_found_when_verification_fails(installed):
+def test_hidden_damage_is_found_when_verification_fails(installed):
     wheels.wheel(installed.links, "one")
     zero_keeping_time(installed.site / "trainer/loop.py")
     shutil.rmtree(installed.site / "trainer/__pycache__")
@@ -146,7 +150,7 @@ def test_cleared_bytecode_and_moved_times_are_no_damage(installed):
 
 
 @pytest.mark.parametrize("adopted", [False, True])
-def test_f05_a_duplicate_goes(world, adopted):
+def test_a_duplicate_goes(world, adopted):
     options = world.small_stack()
     old = wheels.wheel(
         world.root, "helper", "0.9", files={"helper/__init__.py": "", "helper/old.py": ""}
@@ -163,7 +167,7 @@ def test_f05_a_duplicate_goes(world, adopted):
     assert world.evaluate("import helper; print(helper.VERSION)") == "1.0"
 
 
-def test_f04_an_adopted_package_without_a_record_is_replaced_and_its_orphans_go(world):
+def test_an_adopted_package_without_a_record_is_replaced_and_its_orphans_go(world):
     options = world.small_stack()
     world.make_venv()
     world.by_hand("install", *world.links.iterdir())
@@ -174,7 +178,7 @@ def test_f04_an_adopted_package_without_a_record_is_replaced_and_its_orphans_go(
 
 
 @pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
-def test_f06_pips_leftovers_go(installed, move):
+def test_pips_leftovers_go(installed, move):
     whole = installed.tree()
     move(installed.site / "torch", installed.site / "~orch")
     move(info(installed, "torch"), installed.site / "~orch-2.13.0+cpu.dist-info")
@@ -191,7 +195,7 @@ def test_f06_pips_leftovers_go(installed, move):
         ("sitecustomize.py", b"import os; os.abort()"),
     ],
 )
-def test_f07_a_fatal_hook_is_set_aside(installed, name, content):
+def test_a_fatal_hook_is_set_aside(installed, name, content):
     (installed.site / name).write_bytes(content)
     (installed.site / "fine.pth").write_text("import os")
     assert name in assert_repairs(installed, "fatal-startup-hook").said("warning")
@@ -200,7 +204,7 @@ def test_f07_a_fatal_hook_is_set_aside(installed, name, content):
 
 
 @pytest.mark.parametrize("target", ["trainer/loop.py", "trainer-1.0.dist-info/METADATA"])
-def test_f08_damage_that_reached_the_cache_is_evicted(installed, target):
+def test_damage_that_reached_the_cache_is_evicted(installed, target):
     whole = installed.tree()
     with open(installed.site / target, "r+b") as file:
         file.write(b"raise")
@@ -208,7 +212,7 @@ def test_f08_damage_that_reached_the_cache_is_evicted(installed, target):
     assert installed.tree() == whole
 
 
-def test_f08_a_new_venv_does_not_inherit_damage(installed):
+def test_a_new_venv_does_not_inherit_damage(installed):
     with open(installed.site / "trainer/data/__init__.py", "r+b") as file:
         file.write(b"#")
     installed.venv = installed.root / "second"
@@ -217,7 +221,7 @@ def test_f08_a_new_venv_does_not_inherit_damage(installed):
 
 
 @posix_only
-def test_f09_a_lost_interpreter_is_replaced(installed):
+def test_a_lost_interpreter_is_replaced(installed):
     for link in installed.python.parent.glob("python*"):
         link.unlink()
         link.symlink_to(installed.root / "gone/python")
@@ -230,7 +234,7 @@ def test_f09_a_lost_interpreter_is_replaced(installed):
 
 
 @pytest.mark.parametrize("copy", [False, True])
-def test_f10_a_moved_or_copied_venv_gets_its_launchers_back(installed, copy):
+def test_a_moved_or_copied_venv_gets_its_launchers_back(installed, copy):
     old, before = installed.venv, installed.tree(ours=True)
     new = installed.root / "new place"
     shutil.copytree(old, new, symlinks=True) if copy else old.rename(new)
@@ -254,7 +258,7 @@ def rivals(world):
     ]
 
 
-def test_f13_removing_one_owner_restores_the_other(world):
+def test_removing_one_owner_restores_the_other(world):
     world.small_stack(), rivals(world)
     world.run(*world.asking("lib-cu12", "lib-cu13"))
     assert world.run()["changed"] == []
@@ -264,7 +268,7 @@ def test_f13_removing_one_owner_restores_the_other(world):
         assert f"lib_{other}" not in world.installed()
 
 
-def test_f13_a_rival_installed_and_removed_by_hand(world):
+def test_a_shared_file_is_restored_after_a_rival_comes_or_goes(world):
     world.small_stack()
     rival = rivals(world)[0]
     world.run(*world.asking("lib-cu13"))
@@ -294,7 +298,7 @@ def test_the_users_packages_stay_with_what_they_need(installed):
     assert set(installed.installed()) == {"helper", "mine", "torch"}
 
 
-def test_the_users_packages_are_mended_where_a_source_has_them(installed):
+def test_the_users_packages_are_repaired_where_a_source_has_them(installed):
     wheels.wheel(installed.links, "needed")
     wheels.wheel(installed.links, "mine", requires=["needed"])
     installed.by_hand("install", "mine", "--find-links", installed.links)
@@ -314,7 +318,7 @@ def test_a_patch_made_before_we_came_stays(world):
     assert world.evaluate("import helper; print(helper.PATCHED)") == "True"
 
 
-def test_what_cannot_be_mended_of_the_users_is_a_warning(installed):
+def test_what_cannot_be_repaired_of_the_users_is_a_warning(installed):
     installed.by_hand("install", wheels.wheel(installed.root, "mine", requires=["nonesuch"]))
     (installed.site / "mine/__init__.py").unlink()
     installed.run()
@@ -347,7 +351,7 @@ def test_lost_permissions_come_back(installed):
     assert os.access(installed.venv / "bin/train", os.X_OK)
 
 
-def test_f27_repair_needs_no_network_while_the_cache_has_it(world):
+def test_repair_needs_no_network_while_the_cache_has_it(world):
     server = world.serve()
     world.run(*world.small_stack(world.general))
     server.stop()

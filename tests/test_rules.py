@@ -71,7 +71,7 @@ def test_torchao_and_the_trainer_follow_collectives(tables, os, backend, observe
         (Build("xpu", "xpu", "2.14.0"), (), "-xformers"),
     ],
 )
-def test_platform_rules(tables, build, archs, effect):
+def test_a_rule_fires_only_for_its_build(tables, build, archs, effect):
     assert effect in effects(tables, "linux", build, archs=archs)
     assert effect not in effects(
         tables, "linux", Build("cuda", "cu126", "2.14.0", requires=("triton",)), archs=("sm_86",)
@@ -138,7 +138,7 @@ def test_rules_that_undo_their_own_condition_are_refused(world):
     assert "do not settle" in world.run(*world.asking("triton"), *world.rules(mine), exit=2).error
 
 
-def test_every_effect(world):
+def test_every_effect_of_a_rule_reaches_the_venv(world):
     world.small_stack()
     for name in ("skipped", "pinned", "overridden", "swapped", "substitute"):
         wheels.wheel(world.links, name), wheels.wheel(world.links, name, "2.0")
@@ -178,7 +178,7 @@ def no_collectives(world):
     return world
 
 
-def test_f14_torchao_goes_and_no_dependency_brings_it_back(no_collectives):
+def test_torchao_goes_and_no_dependency_brings_it_back(no_collectives):
     world = no_collectives
     run = world.run(*world.asking("quantizer"))
     assert (
@@ -189,7 +189,7 @@ def test_f14_torchao_goes_and_no_dependency_brings_it_back(no_collectives):
     assert_repairs(world, "unwanted-package", changed=["torchao"])
 
 
-def test_f14_an_adopted_torch_is_kept_and_its_rules_follow_from_the_probe(no_collectives):
+def test_an_adopted_torch_is_kept_and_its_rules_follow_from_the_probe(no_collectives):
     world = no_collectives
     world.make_venv()
     world.by_hand("install", *world.links.iterdir())
@@ -329,3 +329,19 @@ class TestCompile:
         run = world.run(*world.asking())
         assert run["runtime"]["inductor.cutlass_options"] == (version == "2.8.0")
         assert len(eval(world.evaluate(OPTIONS))) == count
+
+
+def test_a_rule_adds_packages_and_gives_up_each_that_it_cannot_have(world):
+    world.small_stack(), wheels.wheel(world.links, "one")
+    mine = world.rules(
+        '[[rule]]\nid = "mine"\nreason = "r"\nadd = ["one", "absent"]\nbest_effort = true'
+    )
+    run = world.run(*world.asking(), *mine)
+    assert "one" in world.installed() and run.skipped == {"absent": "optional"}
+
+
+def test_a_users_own_backend_can_be_named_in_a_rule(world):
+    mine = '[[backend]]\nname = "npu"\ntitle = "NPU"\ndevice_type = "npu"\n'
+    mine += '[[rule]]\nid = "mine"\nreason = "r"\n'
+    mine += 'when = { not = { backend = "npu" } }\nwarn = "No NPU."'
+    assert "No NPU." in world.run("plan", "--no-resolve", *world.rules(mine)).said("warning")

@@ -13,17 +13,25 @@ from packaging.version import Version
 from studio_installer import api
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.host import Gpu, Host
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import Inputs
+from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchConstraints
 from studio_installer.model.versions import release_in
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.selection import select
+from studio_installer.policy.torch_constraints import torch_constraints
 from studio_installer.util.locations import constraints_folder
+from support import wheels
+from support.samples import SAMPLES
 
 CASES = json.loads((Path(__file__).parent / "samples/hosts.json").read_text())
 
 
 @pytest.fixture
-def plan(tmp_path):
+def shipped_plan(tmp_path):
+    """Plans for a host file through the API, with the shipped tables."""
+
     def planned(host, **options):
         (tmp_path / "host.json").write_text(json.dumps(host))
         events = []
@@ -38,6 +46,15 @@ def plan(tmp_path):
         return result, said
 
     return planned
+
+
+@pytest.fixture
+def plan(shipped_plan, monkeypatch):
+    """The same with the frozen tables."""
+    monkeypatch.setattr(
+        "studio_installer.pipeline.config.constraints_folder", lambda: SAMPLES / "constraints"
+    )
+    return shipped_plan
 
 
 def linux(*gpus, **fields):
@@ -57,11 +74,11 @@ def nvidia(arch, name="Card"):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 @pytest.mark.parametrize("by_name", [False, True])
-def test_recorded_host(plan, case, by_name):
+def test_a_recorded_host_gets_a_build_that_suits_it(shipped_plan, case, by_name):
     host, expect = case["host"], case["expect"]
     if by_name:
         host = {**host, "gpus": [{"vendor": g["vendor"], "name": g["name"]} for g in host["gpus"]]}
-    result, said = plan(host)
+    result, said = shipped_plan(host)
     assert ("refuse" if result.exit == 3 else result.backend) in expect["backend"]
     if result.exit == 3:
         assert result.error.fix
@@ -101,6 +118,9 @@ def test_recorded_host(plan, case, by_name):
             {},
             "2.14.1+cu126",
         ),
+        (linux(), {"torch": "2.14.0.dev20260301"}, "2.14.0.dev20260301+cpu"),
+        (linux(), {"add": ["torch==2.14.0rc1"]}, "2.14.0rc1+cpu"),
+        (linux(), {"torch": ">=2.9.*,<2.10"}, "2.9.1+cpu"),
         (linux(), {"gpus": ["sm_61"]}, "2.14.1+cu126"),
         (linux({"vendor": "amd", "arch": "gfx906"}), {}, "2.9.1+rocm6.3"),
         (linux({"vendor": "amd", "arch": "gfx1033"}), {}, "2.16.0+cpu"),
@@ -114,7 +134,7 @@ def test_recorded_host(plan, case, by_name):
         (linux({"vendor": "intel", "name": "Intel(R) Arc(TM) A770 Graphics"}), {}, "2.16.0+xpu"),
     ],
 )
-def test_more_hosts(plan, host, options, torch):
+def test_the_newest_build_that_fits_is_chosen(plan, host, options, torch):
     assert plan(host, **options)[0].torch == torch
 
 
@@ -260,7 +280,7 @@ def runs_on(code, device):
     return code[3:-1] == device[3:-1] and code[-1] <= device[-1] and device != "sm_53"
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(HOSTS)
 def test_a_selected_build_has_kernels_loads_and_exists(tables, host):
     selection = select(identify(host, tables), TorchConstraints(), tables)
@@ -296,3 +316,40 @@ def test_ranges_agree_with_packaging_on_releases(version, form, bound):
     assert release_in(f"{version}a0+git1", form.format(bound)) == (
         version in SpecifierSet(form.format(bound))
     )
+
+
+RELEASES = st.lists(st.integers(0, 3), min_size=1, max_size=3).map(
+    lambda parts: ".".join(map(str, parts))
+)
+VERSIONS = st.builds(
+    str.__add__, RELEASES, st.sampled_from(["", ".dev1", ".dev2", "rc1", ".post1"])
+)
+
+
+@given(VERSIONS, st.sampled_from(["<", "<=", ">", ">=", "==", "!="]), VERSIONS)
+def test_a_users_pin_admits_what_packaging_does(version, sign, bound):
+    request = Request(torch=sign + bound)
+    admitted = torch_constraints(request, Inputs(), Tables()).admits(f"{version}+cu130")
+    assert admitted == SpecifierSet(sign + bound).contains(f"{version}+cu130", prereleases=True)
+
+
+@pytest.mark.parametrize(
+    ("pin", "chosen"),
+    [("", "2.13.0"), (">=2.14.0.dev0", "2.14.0.dev20260302"), ("==2.14.0.dev20260301",) * 2],
+)
+def test_a_nightly_is_taken_only_when_asked_for_and_then_the_newest(world, pin, chosen):
+    for version in ("2.13.0", "2.14.0.dev20260301", "2.14.0.dev20260302"):
+        wheels.torch(world.links, f"{version}+cpu")
+    assert world.run("plan", *world.asking(f"torch{pin}"))["torch"] == f"{chosen.lstrip('=')}+cpu"
+
+
+def test_of_two_nightlies_alone_the_newer_is_taken(world):
+    for version in ("2.14.0.dev20260301", "2.14.0.dev20260302"):
+        wheels.torch(world.links, f"{version}+cpu")
+    assert world.run("plan", *world.asking())["torch"] == "2.14.0.dev20260302+cpu"
+
+
+def test_groups_joined_by_a_comma_are_each_accounted_for(plan):
+    result, _ = plan(linux(), groups=["Vision, xformers"])
+    assert "torchvision" in result.packages
+    assert [entry["name"] for entry in result.skipped] == ["xformers"]

@@ -1,6 +1,6 @@
 """No failure leaves the venv worse: kills, signals, full disks, rivals and files in use."""
 
-import itertools
+import ctypes
 import os
 import shutil
 import signal
@@ -10,6 +10,7 @@ import threading
 import pytest
 
 from support import wheels
+from support.scenarios import newer_stack
 from support.world import BASE_PYTHON, INSTALL, WINDOWS, linux_only, posix_only, wait_until
 
 # Starts the real install.py, and kills it outright before its Nth change to the venv.
@@ -46,73 +47,24 @@ def killed(world, step, *arguments):
     return process.returncode != 0
 
 
-def snapshot(world):
-    copy = shutil.copytree(world.venv, world.root / "snapshot", symlinks=True)
-
-    def restore():
-        shutil.rmtree(world.venv)
-        shutil.copytree(copy, world.venv, symlinks=True)
-
-    return restore
-
-
-def newer_stack(world):
-    wheels.wheel(world.links, "trainer", "2.0", requires=["other"], script="train")
-    wheels.wheel(world.links, "other", files={"other.py": ""})
-
-
-def test_f17_an_install_killed_at_any_step_is_finished_by_a_bare_rerun(world):
-    wheels.torch(world.links)
-    options = world.asking()
-    world.run(*options)
-    whole = world.tree()
-    for step in itertools.count(1):
-        shutil.rmtree(world.venv)
-        if not killed(world, step, *options):
-            break
-        world.run()
-        assert world.tree() == whole, step
-    assert step > 10
-
-
-@pytest.mark.parametrize("command", ["--upgrade", "rollback"])
-def test_f17_killed_at_any_step_it_ends_exactly_old(installed, command):
-    """The journal's removal is the last step, so every kill comes before the commit."""
+@pytest.mark.parametrize("step", ["3", "12", "commit"])
+def test_an_upgrade_that_is_really_killed_ends_exactly_old(installed, step):
+    """tests/test_kills.py tries every step."""
     newer_stack(installed)
-    if command == "rollback":
-        installed.run("--upgrade")
     old = installed.tree()
-    for step in itertools.count(1):
-        if not killed(installed, step, command):
-            break
-        assert installed.run()["changed"] == []
-        assert installed.tree() == old, step
-    assert step > 15 and installed.tree() != old
-    assert installed.run("check")["problems"] == []
+    assert killed(installed, step, "--upgrade")
+    assert "interrupted" in installed.run("check", exit=1).kinds
+    assert installed.run()["changed"] == []
+    assert installed.tree() == old
 
 
-def test_f17_killed_just_after_the_commit_it_ends_exactly_new(installed):
+def test_killed_just_after_the_commit_it_ends_exactly_new(installed):
     newer_stack(installed)
     old = installed.tree()
     assert killed(installed, "cleanup", "--upgrade")
     assert installed.run()["changed"] == [] and installed.installed()["trainer"] == "2.0"
     installed.run("rollback")
     assert installed.tree() == old
-
-
-def test_f17_recovery_can_be_killed_at_any_step_too(installed):
-    newer_stack(installed)
-    old = installed.tree()
-    assert killed(installed, "commit", "--upgrade")
-    assert "interrupted" in installed.run("check", exit=1).kinds
-    restore = snapshot(installed)
-    for step in itertools.count(1):
-        restore()
-        if not killed(installed, step):
-            break
-        installed.run()
-        assert installed.tree() == old, step
-    assert step > 10
 
 
 def blocked_in_verification(world):
@@ -138,7 +90,7 @@ def assert_stops(pulse):
 
 @posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_f17_a_signal_rolls_back_and_stops_the_children(installed, number):
+def test_a_signal_rolls_back_and_stops_the_children(installed, number):
     before = installed.tree(ours=True)
     process, pulse = blocked_in_verification(installed)
     process.send_signal(number)
@@ -147,7 +99,7 @@ def test_f17_a_signal_rolls_back_and_stops_the_children(installed, number):
     assert_stops(pulse)
 
 
-def test_f19_a_second_run_is_refused_until_the_first_is_dead(installed):
+def test_a_second_run_is_refused_until_the_first_is_dead(installed):
     before = installed.tree()
     process, pulse = blocked_in_verification(installed)
     other = installed.venv
@@ -162,7 +114,7 @@ def test_f19_a_second_run_is_refused_until_the_first_is_dead(installed):
     assert installed.tree() == before
 
 
-def test_f17_a_kill_while_unpacking_many_files(installed):
+def test_a_kill_while_unpacking_leaves_nothing_behind(installed):
     wheels.wheel(installed.links, "many", files={f"many/m{n}.py": "" for n in range(4000)})
     process = installed.start("--add", "many")
     wait_until(
@@ -191,7 +143,7 @@ def small_disk(tmp_path):
 
 @linux_only
 @pytest.mark.parametrize("volume", ["venv", "cache", "temp"])
-def test_f18_a_full_disk_is_named_before_the_download(world, small_disk, volume):
+def test_a_full_disk_is_named_before_the_download(world, small_disk, volume):
     server = world.serve()
     if volume == "cache":
         (small_disk / "studio-installer").mkdir()
@@ -216,7 +168,7 @@ def test_f18_a_full_disk_is_named_before_the_download(world, small_disk, volume)
 
 @posix_only
 @pytest.mark.parametrize("remote", [False, True])
-def test_f18_a_write_that_fails_midway_is_a_disk_error(installed, remote):
+def test_a_write_that_fails_midway_is_a_disk_error(installed, remote):
     import resource
 
     before = installed.tree()
@@ -234,7 +186,7 @@ def test_f18_a_write_that_fails_midway_is_a_disk_error(installed, remote):
 
 
 @linux_only
-def test_f20_a_protected_folder_is_waited_for_and_then_named(installed):
+def test_a_protected_folder_is_waited_for_and_then_named(installed):
     # Without these capabilities root obeys permissions like anyone else.
     caps = "-dac_override,-dac_read_search,-fowner"
     plain = ["setpriv", f"--bounding-set={caps}", f"--inh-caps={caps}"] if os.geteuid() == 0 else []
@@ -251,7 +203,7 @@ def test_f20_a_protected_folder_is_waited_for_and_then_named(installed):
 
 
 @pytest.mark.skipif(not WINDOWS, reason="only Windows locks a loaded library")
-def test_f20_a_loaded_library_is_replaced_or_named(world):
+def test_a_loaded_library_is_replaced_or_named(world):
     import _bz2
 
     with open(_bz2.__file__, "rb") as library:
@@ -269,12 +221,11 @@ def test_f20_a_loaded_library_is_replaced_or_named(world):
         assert studio.stdout.readline()
         wheels.torch(world.links, "2.14.0+cpu", files=files)
         run = world.finish(world.start("--upgrade", "--json"))
-        # Windows refuses to rename a folder that is in use; Wine allows it.
-        assert (
-            run["torch"] == "2.14.0+cpu"
-            if run.exit == 0
-            else ("native.dll" in run.expect(6).error and world.tree() == before)
-        )
+        if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version"):
+            # Wine lets a folder that is in use be renamed.
+            assert run.expect(0)["torch"] == "2.14.0+cpu"
+        else:
+            assert "native.dll" in run.expect(6).error and world.tree() == before
         studio.stdin.write(b"\n")
     assert world.run("--upgrade")["torch"] == "2.14.0+cpu"
 
@@ -309,3 +260,61 @@ def test_an_upgrade_with_nothing_new_changes_nothing(installed):
     before = installed.tree(ours=True)
     assert installed.run("--upgrade")["changed"] == []
     assert installed.tree(ours=True) == before
+
+
+def paused_check(world):
+    """Starts a deep check that waits in verification until the returned file appears."""
+    gate, waiting = world.root / "gate", world.root / "waiting"
+    wait = f"open({str(waiting)!r}, 'w')\nwhile not os.path.exists({str(gate)!r}): time.sleep(0.02)"
+    world.write("rules/wait.py", f"import os, time\n{wait}")
+    rules = world.rules('[[smoke]]\nid = "wait"\nscript = "wait.py"')
+    process = world.start("check", "--deep", "--json", *rules)
+    wait_until(waiting.exists)
+    return process, gate
+
+
+def test_a_change_waits_for_a_check_and_another_check_does_not(installed):
+    wheels.wheel(installed.links, "one")
+    check, gate = paused_check(installed)
+    installed.run("check")
+    change = installed.start("--add", "one", "--json")
+    with pytest.raises(subprocess.TimeoutExpired):
+        change.wait(1.5)
+    assert "one" not in installed.installed()
+    gate.touch()
+    installed.finish(check).expect(0)
+    assert installed.finish(change).expect(0)["changed"] == ["one"]
+
+
+def test_clean_leaves_a_cache_alone_that_another_venvs_run_is_using(installed):
+    check, gate = paused_check(installed)
+    refused = installed.run("clean", "--venv", installed.root / "other", exit=8)
+    assert "using the cache" in refused.error and any((installed.cache / "uv").iterdir())
+    gate.touch()
+    installed.finish(check).expect(0)
+    installed.run("clean")
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_another_commit_of_the_same_version_is_a_generation(installed):
+    tree = wheels.project(installed.root / "tree", "app")
+
+    def install_commit(name):
+        (tree / "app.py").write_text(f"COMMIT = {name!r}")
+        git = ["git", "-C", tree, "-c", "user.name=t", "-c", "user.email=t@example.com"]
+        for words in (["init", "-q"], ["add", "."], ["commit", "-qm", name], ["tag", name]):
+            subprocess.run([*git, *words], check=True)
+        installed.run("--add", f"app @ git+{tree.as_uri()}@{name}")
+
+    install_commit("first")
+    install_commit("second")
+    installed.run("rollback")
+    assert installed.evaluate("import app; print(app.COMMIT)") == "first"
+
+
+def test_rollback_reads_none_of_the_users_files(installed):
+    newer_stack(installed)
+    installed.run("--upgrade", *installed.rules('[[rule]]\nid = "a"\nreason = "r"\nwarn = "w"'))
+    installed.asking("trainer=1.0")
+    installed.rules("[[rule")
+    assert installed.run("rollback")["packages"]["trainer"] == "1.0"

@@ -2,17 +2,23 @@
 
 import hashlib
 import json
+import os
+import platform
 import shutil
 import subprocess
+import sys
 
 import pytest
+from packaging.markers import default_environment
 
 from studio_installer.inputs.host_file import read_host
 from studio_installer.inputs.requirements import RequirementsReader
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.errors import InputError
 from studio_installer.model.host import Host
+from studio_installer.util import interpreter
 from support import wheels
+from support.scenarios import every_kind
 from support.world import INSTALL, ROOT, WINDOWS, assert_repairs
 
 HOST = Host("linux", "x86_64", "3.12")
@@ -36,7 +42,7 @@ def read(tmp_path, content, **others):
 
 
 @pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)
-def test_encodings(tmp_path, saved):
+def test_every_input_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     assert read(tmp_path, saved(CLEAN))[0] == ["my-trainer[a,b]>=1.0", "helper==2.0"]
     (tmp_path / "host.json").write_bytes(
         saved('{"os": "linux",\n "arch": "x86_64", "python": "3.12"}')
@@ -97,7 +103,7 @@ def test_include_depth_is_limited(tmp_path):
         read(tmp_path, "-r 0.txt", **{str(n): f"-r {n + 1}.txt" for n in range(40)})
 
 
-def test_a_hand_written_host_file(tmp_path):
+def test_a_hand_written_host_file_is_respelled(tmp_path):
     text = (
         '{"os": "Windows", "arch": "AMD64", "python": 3.10, "nvidia_driver": 580, "rocm": '
         'null, "gpus": [{"vendor": "NVIDIA", "arch": 8.6}]}'
@@ -123,7 +129,7 @@ def test_a_hand_written_host_file(tmp_path):
         ({"gpus": [{"vendor": "amd", "arch": "sm_86"}]}, "sm_86"),
     ],
 )
-def test_a_wrong_host_file(tmp_path, change, words):
+def test_a_wrong_host_file_names_its_mistake(tmp_path, change, words):
     (tmp_path / "host.json").write_text(
         json.dumps({"os": "linux", "arch": "x86_64", "python": "3.12", **change})
     )
@@ -132,7 +138,7 @@ def test_a_wrong_host_file(tmp_path, change, words):
     assert words in caught.value.message + caught.value.fix
 
 
-def test_a_freeze_from_another_machine(world):
+def test_a_freeze_from_another_machine_keeps_its_releases_and_not_its_build(world):
     world.small_stack()
     wheels.torch(world.links, "2.11.0+cpu"), wheels.torchvision(world.links, "0.26.0+cpu", "2.11.0")
     lines = [
@@ -204,37 +210,6 @@ def test_overrides_constraints_extras_and_no_deps(world):
     world.run("check")
 
 
-def every_kind(world):
-    server = world.serve()
-    wheels.torch(world.links)
-    (
-        wheels.project(world.root / "my folder", "folder"),
-        wheels.project(world.root / "editable", "editable"),
-    )
-    wheels.sdist(world.general, world.root / "scratch", "source-only")
-    archive = wheels.sdist(world.served / "files", world.root / "scratch", "archive")
-    lines = [
-        "./my folder",
-        "-e ./editable",
-        "source-only",
-        f"{server.url}/files/{archive.name}",
-        str(wheels.wheel(world.root / "loose", "loose")),
-    ]
-    lines.append(
-        f"remote @ {server.url}/files/{wheels.wheel(world.served / 'files', 'remote').name}"
-    )
-    if shutil.which("git"):
-        repository = wheels.project(world.root / "repository/sub", "from-git").parent
-        for command in (
-            "init -q",
-            "add .",
-            "-c user.name=t -c user.email=t@example.com commit -qm t",
-        ):
-            subprocess.run(["git", *command.split()], cwd=repository, check=True)
-        lines.append(f"git+{repository.as_uri()}#subdirectory=sub")
-    return world.asking(*lines), len(lines)
-
-
 def test_urls_git_folders_editables_and_source_packages(world):
     from packaging.pylock import Pylock
     from tomli import loads
@@ -251,7 +226,7 @@ def test_urls_git_folders_editables_and_source_packages(world):
     assert_repairs(world, "missing-file", changed=["archive", "folder", "remote", "source-only"])
 
 
-def test_f31_f32_awkward_paths_on_a_narrow_console(world):
+def test_awkward_paths_work_on_a_narrow_console(world):
     world.write("a", "a file where a split path would lead")
     odd = world.root / ("a b/é测试 $(x);&'#%20," if not WINDOWS else "a b/é测试 &'#%20,")
     for part in ("installer", "constraints"):
@@ -318,3 +293,55 @@ def test_a_changed_local_wheel_or_project_is_followed(installed):
 def test_two_pins_of_torch_are_a_conflict(world):
     error = world.run(*world.asking("torch==2.13.0+cpu", "torch==2.12.0"), exit=4).error
     assert "line 1" in error and "line 2" in error
+
+
+def test_odd_spaces_are_cleaned_everywhere_but_in_paths_and_variables(tmp_path):
+    (tmp_path / "my\xa0step.py").touch()
+    (tmp_path / "a.toml").write_text(
+        '\ufeff[[rule]]\u200b\nid\xa0=\xa0"mine\u200b"\nreason = "r"\npin = ["a\xa0<\xa02"]\n'
+        "env = { A = 'x\xa0y' }\xa0# it's\n"
+        '[[smoke]]\nid = "s"\nscript\xa0= "my\xa0step.py"\n\x1a',
+        "utf-8",
+    )
+    tables = load_tables([], [str(tmp_path)])
+    [rule], [smoke] = tables.rules, tables.smokes
+    assert (rule.id, rule.pin, rule.env) == ("mine", ("a < 2",), {"A": "x\xa0y"})
+    assert smoke.script == str(tmp_path / "my\xa0step.py")
+    lines, _ = read(
+        tmp_path, "-r\xa0my\u202fpart.txt\r\r\n\ufefftwo\x1a", **{"my\u202fpart": "one"}
+    )
+    assert lines == ["one", "two"]
+
+
+def test_markers_see_the_whole_version_of_the_venvs_python(world):
+    world.small_stack(), wheels.wheel(world.links, "exact"), wheels.wheel(world.links, "later")
+    version = platform.python_version()
+    lines = (
+        f'exact; python_full_version == "{version}"',
+        f'later; python_full_version > "{version}"',
+    )
+    assert world.run("plan", *world.asking(*lines))["packages"].keys() & {"exact", "later"} == {
+        "exact"
+    }
+
+
+def test_a_pythons_own_markers_are_those_that_packaging_finds():
+    asked = interpreter.ask(sys.executable, os.environ).interpreter
+    assert asked == interpreter.running()._replace(prefix=asked.prefix)
+    assert asked.markers.items() <= default_environment().items()
+
+
+def test_a_mistyped_include_is_an_error_and_hides_no_edit(installed):
+    installed.asking("trainer", "one", "-r extars.txt")
+    for command in ("install", "check"):
+        assert "line 3: Cannot read" in installed.run(command, exit=2).error
+
+
+def test_one_lost_file_does_not_freeze_the_others(installed):
+    wheels.wheel(installed.links, "one"), wheels.wheel(installed.links, "one", "2.0")
+    installed.run("-c", caps := installed.write("caps.txt", "one<2"))
+    caps.unlink()
+    installed.asking("trainer", "one")
+    run = installed.run()
+    assert run["packages"]["one"] == "1.0" and "caps.txt is gone" in run.said("warning")
+    installed.run("-c", caps, exit=2)

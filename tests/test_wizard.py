@@ -88,7 +88,7 @@ def test_the_example_wizard_installs_and_cancels(world):
     assert "Ready: torch 2.13.0+cpu" in world.text(*world.small_stack(), script=wizard)
 
 
-def test_the_python_api(world, monkeypatch, capfd):
+def test_the_python_api_plans_installs_cancels_and_checks_silently(world, monkeypatch, capfd):
     for name, value in world.env.items():
         monkeypatch.setenv(name, value)
     for name in ("PIP_FIND_LINKS", "PIP_INDEX_URL"):

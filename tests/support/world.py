@@ -1,5 +1,6 @@
-"""A throwaway machine for one test: folders, a cache, a venv, and the real install.py."""
+"""A throwaway machine for one test: folders, a cache and a venv, on which commands really run."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -9,10 +10,13 @@ import sys
 import time
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import jsonschema
 import pytest
 
+from studio_installer import cli
+from studio_installer.report.events import Sink
 from support import wheels
 from support.server import Index
 
@@ -80,6 +84,14 @@ class Run:
         return {entry["name"]: entry["rule"] for entry in self["skipped"]}
 
 
+class _Recorder(Sink):
+    def __init__(self):
+        self.lines = []
+
+    def event(self, event):
+        self.lines.append(json.dumps(event) + "\n")
+
+
 class World:
     def __init__(self, root, tools_cache):
         self.root, self.venv, self.cache = root, root / "env", root / "cache/studio-installer"
@@ -95,6 +107,8 @@ class World:
         except (OSError, AssertionError):
             shutil.copytree(self.tools, self.cache / "tools", dirs_exist_ok=True)
         self.servers = []
+        self.as_script = False
+        """Whether `run` starts the real install.py."""
         self.env = {name: os.environ[name] for name in _KEPT if name in os.environ}
         self.env |= dict.fromkeys(
             ("HOME", "USERPROFILE", "LOCALAPPDATA", "APPDATA"), str(root / "home")
@@ -168,14 +182,9 @@ class World:
             "cwd": self.root,
             **options,
         }
-        environment = {
-            key: str(value)
-            for key, value in {**self.env, **(env or {})}.items()
-            if value is not None
-        }
         return subprocess.Popen(
             [str(part) for part in command],
-            env=environment,
+            env=self.variables(env),
             encoding="utf-8",
             errors="replace",
             **pipes,
@@ -185,8 +194,26 @@ class World:
         stdout, stderr = process.communicate(timeout=590)
         return Run(process.returncode, stdout, stderr)
 
-    def run(self, *arguments, exit=0, **options):
-        return self.finish(self.start(*arguments, "--json", **options)).expect(exit)
+    def run(self, *arguments, exit=0, env=None, **options):
+        """Runs a command in this process, or as install.py if `options` say how to start it."""
+        if options or self.as_script:
+            return self.finish(self.start(*arguments, "--json", env=env, **options)).expect(exit)
+        with self.entered(env):
+            sink = _Recorder()
+            result = cli.run_command_line([*map(str, arguments), "--json"], lambda _: sink)
+        return Run(result["exit"], "".join(sink.lines), "").expect(exit)
+
+    @contextlib.contextmanager
+    def entered(self, env=None):
+        """Gives this process the machine's variables and working folder."""
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self.root)
+            with mock.patch.dict(os.environ, self.variables(env), clear=True):
+                yield
+
+    def variables(self, env=None):
+        merged = {**self.env, **(env or {})}
+        return {key: str(value) for key, value in merged.items() if value is not None}
 
     def text(self, *arguments, exit=0, **options):
         process = self.start(*arguments, **options)

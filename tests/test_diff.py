@@ -1,0 +1,113 @@
+"""`diff`: what to install, repair and remove."""
+
+import pytest
+
+from studio_installer.model.attempt import Applied
+from studio_installer.model.layout import RUNTIME_PACKAGE
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.plan import Exclusion, Plan
+from studio_installer.policy.diff import diff
+from support.values import SITE, dist, inventory, shipped_tables, wheel
+
+TREE = LockedPackage("app", "1.0", "vcs", "https://example.com/app", commit="first")
+PROJECT = LockedPackage("app", "1.0", "directory", "file:///app")
+FILE = f"{SITE}/a/__init__.py"
+SHARED = f"{SITE}/nvidia/lib.so"
+
+
+def changes(
+    planned, *installed, locked=(), theirs=(), needs=None, found=None, rebuild=False, **plan
+):
+    applied = Applied(
+        inventory(*installed, **(found or {})),
+        locked_as={package.name: package for package in locked},
+        users_packages=frozenset(theirs),
+        needs=needs or {},
+    )
+    result = diff(
+        Plan(packages=tuple(planned), **plan), applied, shipped_tables(), rebuild_projects=rebuild
+    )
+    return [package.name for package in result.install], result.repair, list(result.remove)
+
+
+NOTHING = [], {}, []
+CASES = {
+    "the same": (changes([wheel("a")], dist("a"), locked=[wheel("a")]), NOTHING),
+    "the same, spelled otherwise": (changes([wheel("a", "1.0.0")], dist("a")), NOTHING),
+    "absent": (changes([wheel("a")]), (["a"], {}, [])),
+    "another version": (changes([wheel("a", "2.0")], dist("a")), (["a"], {}, [])),
+    "another wheel of that version": (
+        changes([wheel("a", sha256="new")], dist("a"), locked=[wheel("a")]),
+        (["a"], {}, []),
+    ),
+    "the same commit": (changes([TREE], dist("app"), locked=[TREE]), NOTHING),
+    "another commit": (
+        changes([TREE._replace(commit="second")], dist("app"), locked=[TREE]),
+        (["app"], {}, []),
+    ),
+    "a wheel in place of a checkout": (
+        changes([wheel("app")], dist("app"), locked=[TREE]),
+        (["app"], {}, []),
+    ),
+    "a project": (changes([PROJECT], dist("app"), locked=[PROJECT]), NOTHING),
+    "a project, on upgrade": (
+        changes([PROJECT], dist("app"), locked=[PROJECT], rebuild=True),
+        (["app"], {}, []),
+    ),
+    "damaged": (
+        changes([wheel("a")], dist("a"), found={"damaged": {"a": {FILE: "missing-file"}}}),
+        ([], {"a": {FILE}}, []),
+    ),
+    "damaged, and replaced anyway": (
+        changes([wheel("a", "2.0")], dist("a"), found={"damaged": {"a": {FILE: "missing-file"}}}),
+        (["a"], {}, []),
+    ),
+    "ours, and unneeded": (changes([], dist("a")), ([], {}, ["a"])),
+    "the user's": (changes([], dist("a"), theirs=["a"]), NOTHING),
+    "ours, but the user's needs it through another": (
+        changes(
+            [],
+            dist("a"),
+            dist("b"),
+            dist("c"),
+            dist("d"),
+            theirs=["a"],
+            needs={"a": {"b"}, "b": {"c", "a"}},
+        ),
+        ([], {}, ["d"]),
+    ),
+    "pip, which stays": (changes([], dist("pip")), NOTHING),
+    "our runtime package": (changes([], dist(RUNTIME_PACKAGE)), NOTHING),
+    "the user's, but a rule skips it": (
+        changes([], dist("a"), theirs=["a"], exclusions=(Exclusion("a", "rule", "r", "id"),)),
+        ([], {}, ["a"]),
+    ),
+    "the user's, and optional to us": (
+        changes([], dist("a"), theirs=["a"], exclusions=(Exclusion("a", "unavailable", "r"),)),
+        NOTHING,
+    ),
+    "the user's, and proved broken": (
+        changes([], dist("a"), theirs=["a"], evict=frozenset("a")),
+        ([], {}, ["a"]),
+    ),
+    "another torch's runtime, when torch moves": (
+        changes(
+            [wheel("torch", "2.0")], dist("torch"), dist("nvidia-cublas"), theirs=["nvidia-cublas"]
+        ),
+        (["torch"], {}, ["nvidia-cublas"]),
+    ),
+    "the same, when torch stays": (
+        changes([wheel("torch")], dist("torch"), dist("nvidia-cublas"), theirs=["nvidia-cublas"]),
+        NOTHING,
+    ),
+    "one of two owners of a file goes": (
+        changes([wheel("a")], dist("a", "1.0", "nvidia/lib.so"), dist("b", "1.0", "nvidia/lib.so")),
+        ([], {"a": {SHARED}}, ["b"]),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_difference_between_a_plan_and_a_venv(case):
+    found, expected = CASES[case]
+    assert found == expected

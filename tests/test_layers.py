@@ -1,0 +1,187 @@
+"""Imports go down only, and a healthy rerun loads only what it needs. See docs/architecture.md."""
+
+import ast
+import graphlib
+from collections import defaultdict
+from typing import NamedTuple
+
+from support.world import INSTALL, ROOT
+
+PACKAGE = ROOT / "installer/studio_installer"
+LAYERS = [
+    {"model"},
+    {"util"},
+    {"formats", "policy"},
+    {"index", "venv", "inputs", "host", "probe", "report"},
+    {"uv", "profiles"},
+    {"pipeline"},
+    {"commands"},
+    {"options", "bootstrap"},
+    {"arguments"},
+    {"cli"},
+    {"api", "__main__"},
+]
+LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+# What the pure layers may import. Of `pathlib`, they use paths as values only.
+PURE_MODULES = {
+    *(
+        "collections",
+        "contextlib",
+        "difflib",
+        "errno",
+        "fnmatch",
+        "functools",
+        "hashlib",
+        "itertools",
+    ),
+    *("json", "operator", "packaging", "pathlib", "re", "shlex", "sys", "typing", "urllib.parse"),
+}
+EFFECTS = {
+    *(
+        "open",
+        "print",
+        "input",
+        "exists",
+        "is_dir",
+        "is_file",
+        "is_symlink",
+        "stat",
+        "glob",
+        "iterdir",
+    ),
+    *(
+        "read_text",
+        "read_bytes",
+        "write_text",
+        "write_bytes",
+        "mkdir",
+        "unlink",
+        "rename",
+        "resolve",
+    ),
+    *("absolute", "expanduser", "exit", "stdout", "stderr"),
+}
+
+
+class Import(NamedTuple):
+    importer: str
+    module: str
+    is_in_function: bool
+
+
+def modules():
+    for path in sorted(PACKAGE.rglob("*.py")):
+        yield (
+            ".".join(path.relative_to(PACKAGE).with_suffix("").parts),
+            ast.parse(path.read_bytes()),
+        )
+
+
+def imports():
+    for name, tree in modules():
+        functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+        nested = {node for function in functions for node in ast.walk(function)}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                yield from (Import(name, alias.name, node in nested) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{name} has a relative import"
+                whole = node.module == "studio_installer"
+                targets = (
+                    [f"{node.module}.{alias.name}" for alias in node.names]
+                    if whole
+                    else [node.module]
+                )
+                yield from (Import(name, target, node in nested) for target in targets)
+
+
+def our_imports():
+    return [
+        item._replace(module=item.module.removeprefix("studio_installer."))
+        for item in imports()
+        if item.module.startswith("studio_installer.") and not item.module.endswith("__version__")
+    ]
+
+
+def part(module):
+    return module.partition(".")[0]
+
+
+def test_imports_go_down_only():
+    wrong = [
+        item
+        for item in our_imports()
+        if part(item.module) != part(item.importer)
+        and LEVEL[part(item.module)] >= LEVEL[part(item.importer)]
+    ]
+    assert wrong == []
+
+
+def test_no_modules_import_each_other():
+    graph = defaultdict(set)
+    for item in our_imports():
+        graph[item.importer].add(item.module)
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= graph.keys()
+
+
+def test_the_model_and_the_policy_can_do_no_input_or_output():
+    pure = ("model", "policy")
+    reached = {item.module for item in imports() if part(item.importer) in pure}
+    outside = {
+        module
+        for module in reached
+        if not module.startswith(("studio_installer.model", "studio_installer.policy"))
+    }
+    assert {
+        module for module in outside if {module, part(module)}.isdisjoint(PURE_MODULES)
+    } == set()
+    for name, tree in modules():
+        if part(name) in pure:
+            called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+            names = {
+                getattr(function, "attr", None) or getattr(function, "id", None)
+                for function in called
+            }
+            assert names.isdisjoint(EFFECTS), name
+
+
+def test_the_index_is_used_through_its_interface():
+    inner = [item for item in our_imports() if item.module.startswith("index.")]
+    assert {part(item.importer) for item in inner} == {"index"}
+
+
+def test_few_of_our_modules_are_imported_inside_functions():
+    seams = [item for item in our_imports() if item.is_in_function]
+    assert len(seams) <= 15, seams
+
+
+LISTER = """
+import os, runpy, sys
+def leave(status, exit=os._exit):
+    print(*sys.modules, file=sys.stderr, flush=True)
+    exit(status)
+os._exit = leave
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+NEVER_ON_A_HEALTHY_RERUN = (
+    *("httpx", "pip", "rich", "uv", "ssl", "packaging.pylock", "torch"),
+    *("studio_installer.index", "studio_installer.uv", "studio_installer.formats.lock"),
+    *(
+        f"studio_installer.pipeline.{stage}"
+        for stage in ("reconcile", "plan", "stage", "publish", "verify", "commit")
+    ),
+)
+
+
+def loaded_by_a_healthy_rerun(world):
+    process = world.start(INSTALL, script=world.write("lister.py", LISTER))
+    stdout, stderr = process.communicate()
+    assert "is healthy" in stdout
+    return set(stderr.split())
+
+
+def test_a_healthy_rerun_loads_nothing_that_changes_a_venv(installed):
+    loaded = loaded_by_a_healthy_rerun(installed)
+    assert "studio_installer.policy.work" in loaded
+    assert loaded & set(NEVER_ON_A_HEALTHY_RERUN) == set()

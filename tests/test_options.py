@@ -1,0 +1,69 @@
+"""One table gives every option its flag, its variable, its line of help and its API field."""
+
+import dataclasses
+from pathlib import Path
+
+import pytest
+
+from studio_installer import api, arguments
+from studio_installer.model.request import Request
+from studio_installer.options import OPTIONS
+
+EXAMPLES = {"probe_timeout": "7", "progress": "plain"}
+RELEASED_API_FIELDS = """
+venv requirements constraints overrides no_deps add remove groups gpus rules find_links python
+backend torch no_torch index_url torch_index_url profile cache_dir probe_timeout reset offline
+upgrade deep host no_resolve
+"""
+every_option = pytest.mark.parametrize("option", OPTIONS.values(), ids=OPTIONS)
+
+
+def by_flag(option):
+    value = [EXAMPLES.get(option.name, "value")] if option.value else []
+    return arguments.parse(["plan", option.flag, *value], {})
+
+
+@every_option
+def test_a_flag_sets_its_field_and_is_in_the_help(option):
+    parsed = by_flag(option)
+    value = (
+        parsed.given[option.name]
+        if option.name in Request._fields
+        else getattr(parsed, option.name)
+    )
+    assert value and parsed != arguments.parse(["plan"], {})
+    assert f"{option.flag} " in arguments.help_text("install")
+
+
+@every_option
+def test_a_variable_does_what_its_flag_does(option):
+    variables = {option.variable: EXAMPLES.get(option.name, "value" if option.value else "1")}
+    expected = by_flag(option) if option.has_variable else arguments.parse(["plan"], {})
+    assert arguments.parse(["plan"], variables) == expected
+
+
+def test_the_api_keeps_its_released_fields_and_stays_a_frozen_dataclass():
+    options = dataclasses.replace(api.Options(venv="a"), deep=True)
+    assert {field.name for field in dataclasses.fields(options)} >= set(RELEASED_API_FIELDS.split())
+    assert (options.venv, options.deep, options.add, options.offline) == ("a", True, (), False)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        options.venv = "b"
+
+
+def test_the_api_can_end_no_torch_mode(world):
+    world.run(*world.small_stack(), "--no-torch")
+    with world.entered():
+        assert api.install(api.Options()).torch is None
+        assert api.install(api.Options(no_torch=False)).torch == "2.13.0+cpu"
+
+
+def test_a_bad_option_of_the_api_is_a_result(world):
+    with world.entered():
+        result = api.plan(api.Options(probe_timeout=0))
+    assert (result.exit, result.error.code) == (2, "bad-input")
+
+
+def test_a_listeners_exception_reaches_the_log_and_not_the_run(installed):
+    with installed.entered():
+        result = api.install(on_event=lambda event: 1 / 0)
+    assert result.ok and "ZeroDivisionError" in Path(result.log).read_text()
