@@ -11,6 +11,8 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
+from studio_installer.index.pages import listed_file
+
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "installer"))
 
 from studio_installer.index.pages import parse_page
@@ -28,7 +30,8 @@ def listed(page: str) -> list[PackageFile]:
     url = page if "://" in page else Path(page).absolute().as_uri()
     with urllib.request.urlopen(url, timeout=60) as response:
         body = response.read()
-    return parse_page(body, "json" if body.lstrip().startswith(b"{") else "html", url, url)
+    links = parse_page(body, "json" if body.lstrip().startswith(b"{") else "html", url)
+    return list(filter(None, map(listed_file, links)))
 
 
 def lags(file: PackageFile, tables: Tables) -> Iterator[str]:

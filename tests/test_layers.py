@@ -3,6 +3,7 @@
 import ast
 import graphlib
 from collections import defaultdict
+from functools import cache
 from typing import NamedTuple
 
 from support.world import INSTALL, ROOT
@@ -31,7 +32,7 @@ PURE_MODULES = {
         "errno",
         "fnmatch",
         "functools",
-        "hashlib",
+        "zlib",
         "itertools",
     ),
     *("json", "operator", "packaging", "pathlib", "re", "shlex", "sys", "typing", "urllib.parse"),
@@ -69,15 +70,19 @@ class Import(NamedTuple):
     is_in_function: bool
 
 
+@cache
 def modules():
-    for path in sorted(PACKAGE.rglob("*.py")):
-        yield (
-            ".".join(path.relative_to(PACKAGE).with_suffix("").parts),
-            ast.parse(path.read_bytes()),
-        )
+    paths = sorted(PACKAGE.rglob("*.py"))
+    names = (".".join(path.relative_to(PACKAGE).with_suffix("").parts) for path in paths)
+    return [(name, ast.parse(path.read_bytes())) for name, path in zip(names, paths, strict=True)]
 
 
+@cache
 def imports():
+    return list(_imports())
+
+
+def _imports():
     for name, tree in modules():
         functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
         nested = {node for function in functions for node in ast.walk(function)}

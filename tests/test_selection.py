@@ -17,7 +17,7 @@ from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchConstraints
-from studio_installer.model.versions import release_in
+from studio_installer.model.versions import release_in, version_order
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.selection import select
 from studio_installer.policy.torch_constraints import torch_constraints
@@ -353,3 +353,9 @@ def test_groups_joined_by_a_comma_are_each_accounted_for(plan):
     result, _ = plan(linux(), groups=["Vision, xformers"])
     assert "torchvision" in result.packages
     assert [entry["name"] for entry in result.skipped] == ["xformers"]
+
+
+@given(st.lists(VERSIONS, max_size=6))
+def test_versions_sort_as_packaging_sorts_them(versions):
+    ours = sorted(versions, key=lambda version: version_order(f"{version}+cpu"))
+    assert list(map(Version, ours)) == sorted(map(Version, versions))

@@ -23,6 +23,11 @@ def read_state(raw: bytes, where: object) -> State:
     return _parse_state(contents.data, contents.format)
 
 
+def read_prefix(raw: bytes, where: object) -> str:
+    """Reads from a state file only where its venv was."""
+    return Fields(unwrap(raw, STATE_FORMAT, where).data).required("prefix", str)
+
+
 def write_generation(generation: Generation) -> bytes:
     """Returns the file that `rollback` goes by."""
     table = {

@@ -56,11 +56,11 @@ class Catalog:
 
     def files(self, name: str) -> list[PackageFile]:
         """Returns the best file of each version of a project."""
-        return self._files(name)
+        return list(self._files(name).values())
 
     def find(self, name: str, version: str) -> PackageFile | None:
         """Returns the file of one version, if there is one."""
-        return next((f for f in self.files(name) if same_version(f.version, version)), None)
+        return self._files(name).get(parse_version(version))
 
     def names(self) -> set[str]:
         """Returns the projects that can be listed without a network."""
@@ -101,7 +101,7 @@ class Catalog:
             files += self.index.files(source, name)
         return files
 
-    def _read_files(self, name: str) -> list[PackageFile]:
+    def _read_files(self, name: str) -> dict[Version | None, PackageFile]:
         if self._torch is None:
             files = self._listed(name, self.index.sources)
         elif name == "torch":
@@ -117,7 +117,7 @@ class Catalog:
             best.setdefault(parse_version(installed.version), installed)
         if not best:
             self._missing.add(name)
-        return list(best.values())
+        return best
 
     def _torch_files(self, torch: TorchCandidate) -> list[PackageFile]:
         if torch.file is not None:
@@ -201,7 +201,8 @@ class Catalog:
 
 
 def _build_tag(file: PackageFile) -> tuple[object, ...]:
-    if not file.is_wheel:
+    has_one = file.is_wheel and file.filename.count("-") == 5
+    if not has_one:
         return ()
     _, _, build_tag, _ = parse_wheel_filename(file.filename)
     return build_tag

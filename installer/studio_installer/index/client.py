@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from studio_installer.index.access import child_variables
 from studio_installer.index.errors import StatusError
 from studio_installer.index.fetcher import Fetcher, OnBytes
-from studio_installer.index.pages import package_file, parse_page
+from studio_installer.index.pages import Link, listed_file, parse_page
 from studio_installer.index.settings import Settings, pip_configuration, settings_for
 from studio_installer.index.store import Store
 from studio_installer.index.tags import WheelRanks
@@ -168,31 +168,37 @@ class Index:
         source, name = project
         if source.kind == "links" or (source.remote and self.offline):
             listed = self._all_files(source).get(name, [])
+            files = [file for file in listed if self._fits(file.filename)]
+            has_others = len(files) < len(listed)
         else:
-            page = self._page(source, f"{source.url}/{name}/", name)
-            listed = [file for file in page if file.name == name]
-        fitting = [f for f in listed if not f.is_wheel or self.rank(f.filename) is not None]
-        if len(fitting) < len(listed):
+            links = self._page(source, f"{source.url}/{name}/", name)
+            fitting = [link for link in links if self._fits(link.filename)]
+            files = [file for file in _files_of(fitting, source) if file.name == name]
+            has_others = len(fitting) < len(links)
+        if has_others:
             self._for_other_platforms.add(name)
-        return fitting
+        return files
+
+    def _fits(self, filename: str) -> bool:
+        return not filename.endswith(".whl") or self.rank(filename) is not None
 
     def _read_all_files(self, source: Source) -> dict[str, list[PackageFile]]:
         if source.remote and self.offline:
             files = self._store.files_from(source.url)
         else:
-            files = self._page(source, source.url, name=None)
+            files = _files_of(self._page(source, source.url, name=None), source)
         by_name: dict[str, list[PackageFile]] = {}
         for file in files:
             by_name.setdefault(file.name, []).append(file)
         return by_name
 
-    def _page(self, source: Source, url: str, name: str | None) -> list[PackageFile]:
+    def _page(self, source: Source, url: str, name: str | None) -> list[Link]:
         """Reads one project's page of an index or, without a name, a page of links."""
         if path := local_path(url):
             return _local_page(path, source)
         try:
             page = self._http().get(url, _ACCEPT)
-            return parse_page(page.body, page.content_type, page.url, source.url)
+            return parse_page(page.body, page.content_type, page.url)
         except StatusError as error:
             if name is None or error.status not in (403, 404, 410):
                 raise
@@ -222,11 +228,14 @@ def open_index(
     return Index(settings, host, tables, run, offline=offline or bundled)
 
 
-def _local_page(path: Path, source: Source) -> list[PackageFile]:
+def _files_of(links: Iterable[Link], source: Source) -> list[PackageFile]:
+    return list(filter(None, (listed_file(link, source.url) for link in links)))
+
+
+def _local_page(path: Path, source: Source) -> list[Link]:
     page = path / "index.html" if source.kind == "index" else path
     if os.path.isfile(page) and page.suffix in (".html", ".htm"):
         with contextlib.suppress(ValueError):
-            return parse_page(page.read_bytes(), "text/html", page.as_uri(), source.url)
+            return parse_page(page.read_bytes(), "text/html", page.as_uri())
     paths = [path] if os.path.isfile(path) else [path / name for name in list_folder(path)]
-    files = (package_file(each.as_uri(), each.name, source=source.url) for each in paths)
-    return [file for file in files if file]
+    return [Link(each.as_uri(), each.name) for each in paths]

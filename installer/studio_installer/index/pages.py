@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections.abc import Mapping
 from html.parser import HTMLParser
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
@@ -15,20 +16,58 @@ from studio_installer.model.urls import filename_of, fragment_value
 _SUPPORTED_API = "1"
 
 
-def package_file(url: str, filename: str = "", **fields: Any) -> PackageFile | None:
+class Link(NamedTuple):
+    """A file as a page lists it. Most are for other platforms, so its name is not yet parsed."""
+
+    url: str
+    filename: str
+    sha256: str | None = None
+    size: int | None = None
+    requires_python: str | None = None
+    yanked: bool = False
+    has_metadata: bool = False
+
+
+def parse_page(body: bytes, content_type: str, url: str) -> list[Link]:
+    """Returns the links on a page. Raises ValueError if it is not of this API."""
+    if "json" in content_type:
+        try:
+            return _parse_json(json.loads(body), url)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"its JSON lacks {error}") from error
+    parser = _Anchors(url)
+    parser.feed(body.decode("utf-8", "replace"))
+    _check_api(parser.api_version)
+    return [_link_of(anchor, parser.base) for anchor in parser.anchors]
+
+
+def listed_file(link: Link, source: str = "") -> PackageFile | None:
     """Returns the file that a link names, or None if it is no wheel and no source archive."""
-    filename = filename or filename_of(url)
     # The name becomes part of a path in the cache.
-    if not re.fullmatch(r"[\w.+!-]+", filename):
+    if not link.url or not re.fullmatch(r"[\w.+!-]+", link.filename):
         return None
     try:
-        name, version = _name_and_version(filename)
+        name, version = _name_and_version(link.filename)
     except ValueError:
         return None
-    digest = (fields.pop("sha256", None) or fragment_value(url, "sha256") or "").lower()
-    sha256 = digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None
-    address = url.partition("#")[0]
-    return PackageFile(name, str(version), filename, address, sha256=sha256, **fields)
+    digest = (link.sha256 or fragment_value(link.url, "sha256") or "").lower()
+    return PackageFile(
+        name=name,
+        version=str(version),
+        filename=link.filename,
+        url=link.url.partition("#")[0],
+        source=source,
+        sha256=digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None,
+        size=link.size,
+        requires_python=link.requires_python,
+        yanked=link.yanked,
+        has_metadata=link.has_metadata,
+    )
+
+
+def package_file(url: str) -> PackageFile | None:
+    """Returns the file at a URL, or None if it is no wheel and no source archive."""
+    return listed_file(Link(url, filename_of(url)))
 
 
 def _name_and_version(filename: str) -> tuple[str, Version]:
@@ -39,39 +78,24 @@ def _name_and_version(filename: str) -> tuple[str, Version]:
     return parse_sdist_filename(re.sub(r"\.(tar\.bz2|tgz)$", ".tar.gz", filename))
 
 
-def parse_page(body: bytes, content_type: str, url: str, source: str) -> list[PackageFile]:
-    """Returns the files on a project's page. Raises ValueError if it is not of this API."""
-    if "json" in content_type:
-        try:
-            return _parse_json(json.loads(body), url, source)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise ValueError(f"its JSON lacks {error}") from error
-    parser = _Anchors(url)
-    parser.feed(body.decode("utf-8", "replace"))
-    _check_api(parser.api_version)
-    files = (
-        package_file(
-            _joined(parser.base, anchor["href"] or ""),
-            source=source,
-            requires_python=anchor.get("data-requires-python"),
-            yanked="data-yanked" in anchor,
-            has_metadata=anchor.get(
-                "data-core-metadata", anchor.get("data-dist-info-metadata", "false")
-            )
-            != "false",
-        )
-        for anchor in parser.anchors
+def _link_of(anchor: Mapping[str, str | None], base: str) -> Link:
+    url = _joined(base, anchor["href"] or "")
+    metadata = anchor.get("data-core-metadata", anchor.get("data-dist-info-metadata", "false"))
+    return Link(
+        url,
+        filename_of(url),
+        requires_python=anchor.get("data-requires-python"),
+        yanked="data-yanked" in anchor,
+        has_metadata=metadata != "false",
     )
-    return [file for file in files if file]
 
 
-def _parse_json(page: dict[str, Any], url: str, source: str) -> list[PackageFile]:
+def _parse_json(page: dict[str, Any], url: str) -> list[Link]:
     _check_api(page.get("meta", {}).get("api-version", _SUPPORTED_API))
-    files = (
-        package_file(
+    return [
+        Link(
             _joined(url, entry["url"]),
             entry["filename"],
-            source=source,
             sha256=entry.get("hashes", {}).get("sha256"),
             size=entry.get("size"),
             requires_python=entry.get("requires-python"),
@@ -79,8 +103,7 @@ def _parse_json(page: dict[str, Any], url: str, source: str) -> list[PackageFile
             has_metadata=bool(entry.get("core-metadata", entry.get("dist-info-metadata"))),
         )
         for entry in page["files"]
-    )
-    return [file for file in files if file]
+    ]
 
 
 def _check_api(version: str) -> None:

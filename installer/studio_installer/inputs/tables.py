@@ -1,5 +1,6 @@
 """Reads the constraint files, and lays later ones over earlier ones."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from studio_installer.inputs.validation import MAX_NESTING, validate_tables
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.tables import Backend, Smoke, Tables
 from studio_installer.util.files import list_folder, read_or_empty
-from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.text import read_text
 
 # Their values are a path or the user's own text, in which an odd space may be meant.
@@ -72,11 +72,9 @@ def _read(path: Path) -> Tables:
 
 
 def _with_digest(smoke: Smoke) -> Smoke:
-    return (
-        smoke._replace(digest=sha256_of_text(read_or_empty(Path(smoke.script))))
-        if smoke.enabled
-        else smoke
-    )
+    if not smoke.enabled:
+        return smoke
+    return smoke._replace(digest=f"{zlib.crc32(read_or_empty(Path(smoke.script))):08x}")
 
 
 def _plain_values(value: Any) -> Any:

@@ -135,7 +135,7 @@ class Inventory(NamedTuple):
     times_moved: bool = False
     """Some file has a new time and its old content, as after a copy or a restore."""
     folders: tuple[str, ...] = ()
-    """Those that hold the manifest's files."""
+    """Those that hold the manifest's modules."""
 
 
 class Scaffold(NamedTuple):

@@ -47,6 +47,7 @@ def major_minor(version: str) -> tuple[int, int]:
     return major, minor
 
 
+@lru_cache(maxsize=4096)
 def parse_version(text: str) -> "Version | None":
     """Returns a PEP 440 version, or None if the text is none."""
     from packaging.version import Version
@@ -57,11 +58,24 @@ def parse_version(text: str) -> "Version | None":
         return None
 
 
-def version_order(version: str) -> "Version":
-    """Returns a key that sorts by PEP 440, whatever the label. An invalid version sorts first."""
-    from packaging.version import Version
+def version_order(version: str) -> tuple[object, ...]:
+    """Returns a key that sorts by PEP 440, whatever the label."""
+    release = release_numbers(version)
+    parsed = None if _is_plain(version) else parse_version(public_version(version))
+    if parsed is None:
+        return release, 0
+    follows_its_release = parsed.is_postrelease and parsed.pre is None
+    return release, 1 if follows_its_release else -1, parsed
 
-    return parse_version(public_version(version)) or Version("0.dev0")
+
+def is_prerelease(version: str) -> bool:
+    """Whether a version is a nightly, an alpha, a beta or a release candidate."""
+    parsed = None if _is_plain(version) else parse_version(version)
+    return parsed is not None and parsed.is_prerelease
+
+
+def _is_plain(version: str) -> bool:
+    return public_version(version).replace(".", "").isdecimal()
 
 
 def same_version(first: str, second: str) -> bool:

@@ -10,7 +10,6 @@ from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.state import Resolution
-from studio_installer.pipeline.adoption import adopt_torch
 from studio_installer.pipeline.pythons import installed_pythons, python_for_new_venv
 from studio_installer.policy.freezes import without_vendor_pins
 from studio_installer.policy.goals import (
@@ -35,6 +34,9 @@ def read_goal(config: Config, found: Observed, run: Run, *, use_index: bool = Tr
         goal = _first_with_torch(goal, map(goal_for, installed_pythons(run)), run)
     existing = baseline_torch(goal, found.saved.state)
     if existing is None and goal.selection and "torch" in found.inventory.dists:
+        # Imported here, as a venv of ours never needs the probe to know its torch.
+        from studio_installer.pipeline.adoption import adopt_torch
+
         existing = adopt_torch(goal, found, run)
     goal = with_existing_torch(goal, existing)
     if found.saved.state and completion_files(goal, found, found.saved.versions, run):

@@ -43,7 +43,7 @@ def _metadata_wheel(dist: Dist, metadata: bytes, folder: Path) -> PackageFile | 
     """Writes a wheel of metadata alone, which is all that the resolver reads."""
     stem = f"{dist.name.replace('-', '_')}-{dist.version}"
     path = folder / f"{stem}-py3-none-any.whl"
-    if b"Name:" not in metadata or package_file(path.as_uri(), path.name) is None:
+    if b"Name:" not in metadata or package_file(path.as_uri()) is None:
         return None
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr(f"{stem}.dist-info/METADATA", metadata)

@@ -4,14 +4,15 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from studio_installer.formats.state import read_prefix
 from studio_installer.model.goal import Observed
-from studio_installer.model.layout import OURS, PENDING_REQUEST, Venv
+from studio_installer.model.layout import OURS, PENDING_REQUEST, STATE_FILES, Venv
 from studio_installer.model.request import RunOptions
 from studio_installer.util.files import list_folder, remove_tree, same_folder
 from studio_installer.util.run import Run
 from studio_installer.venv import journal, runlock
 from studio_installer.venv.journal import Transaction
-from studio_installer.venv.saved import load_state
+from studio_installer.venv.saved import load_record, load_state
 from studio_installer.venv.target import choose_target
 
 _SET_ASIDE_SHOWN = 10
@@ -67,5 +68,5 @@ def transaction(found: Observed, run: Run) -> Iterator[Transaction]:
 def _target(options: RunOptions, run: Run) -> Venv:
     """Returns the venv, by the path that its launchers have if another one leads to it too."""
     venv = choose_target(options.venv, run.environ, as_script=options.as_script)
-    state = load_state(venv)
-    return Venv(Path(state.prefix)) if state and same_folder(state.prefix, venv.root) else venv
+    prefix = load_record(read_prefix, venv.root / STATE_FILES[0])
+    return Venv(Path(prefix)) if prefix and same_folder(prefix, venv.root) else venv

@@ -7,7 +7,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection, TorchCandidate
-from studio_installer.model.versions import local_label, version_order
+from studio_installer.model.versions import is_prerelease, local_label, version_order
 from studio_installer.policy.selection import confirm, default_variant, ranked
 
 
@@ -32,7 +32,7 @@ def best_first(
     """Sorts candidates as their builds rank, with every pre-release after the releases."""
     by_build = {candidate.build: candidate for candidate in candidates}
     builds = ranked(list(by_build), host, selection.constraints, tables)
-    builds.sort(key=lambda build: version_order(build.version).is_prerelease)
+    builds.sort(key=lambda build: is_prerelease(build.version))
     return [by_build[build] for build in builds]
 
 

@@ -1,7 +1,7 @@
 """What a resolution and a verification depend on. While a digest stays the same, so do they."""
 
-import hashlib
 import json
+import zlib
 
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.plan import Plan
@@ -44,4 +44,5 @@ def _described(requirement: Requirement) -> str:
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+    """A checksum tells a change as well as a hash would, and needs no slow import."""
+    return f"{zlib.crc32(json.dumps(parts, default=str).encode()):08x}"

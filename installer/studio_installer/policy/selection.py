@@ -1,7 +1,7 @@
 """Which torch builds suit a host, best first, and why not the others."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from studio_installer.model.arch import parse_arch
 from studio_installer.model.errors import InputError, NoTorchError, did_you_mean
@@ -18,9 +18,6 @@ from studio_installer.model.versions import (
 )
 from studio_installer.policy import advice, gpus
 from studio_installer.policy.builds import backend_of_label, judge, nearest_row, row_for
-
-if TYPE_CHECKING:
-    from packaging.version import Version
 
 
 def select(host: Host, constraints: TorchConstraints, tables: Tables) -> Selection:
@@ -198,7 +195,7 @@ class _Rank(NamedTuple):
 
     is_in_tables: bool
     is_preferred_variant: bool
-    version: "Version"
+    version: tuple[object, ...]
     toolkit_major: ReleaseNumbers
     driver_is_as_new_as_toolkit: bool
     toolkit_nearness: ReleaseNumbers

@@ -1,7 +1,5 @@
-"""Hashes of files and of text."""
+"""Hashes of files and of text. `hashlib` is slow to import, and a healthy rerun needs none."""
 
-import base64
-import hashlib
 from pathlib import Path
 
 
@@ -12,6 +10,8 @@ def sha256_of(path: str | Path) -> str:
 
 def digest_of(path: str | Path, algorithm: str) -> bytes:
     """Returns a file's hash by any algorithm of hashlib."""
+    import hashlib
+
     digest = hashlib.new(algorithm)
     with open(path, "rb", buffering=0) as file:
         while chunk := file.read(1 << 18):
@@ -21,10 +21,14 @@ def digest_of(path: str | Path, algorithm: str) -> bytes:
 
 def sha256_of_text(data: str | bytes) -> str:
     """Returns the SHA-256 of text or bytes in hex."""
+    import hashlib
+
     raw = data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
     return hashlib.sha256(raw).hexdigest()
 
 
 def record_hash(path: str | Path) -> str:
     """Returns a file's SHA-256 as a RECORD spells it."""
+    import base64
+
     return base64.urlsafe_b64encode(digest_of(path, "sha256")).rstrip(b"=").decode()

@@ -83,7 +83,8 @@ def audit(
 
     owned = our_files | _files_of(others) if others else our_files
     since = 0 if deep or manifest is None else manifest.written_ns
-    folders = {path.rpartition("/")[0] for path in our_files if path.startswith(site)}
+    folders = {path.rpartition("/")[0] for path in our_files if path.endswith(".py")}
+    folders = {folder for folder in folders if folder.startswith(site)}
     changed_folders = integrity.folders_changed_since(root, folders, since)
     shadows = integrity.shadows(root, changed_folders, owned)
     leftovers = [f"{site}/{name}" for name in names if _is_leftover(root, site, name, owned)]

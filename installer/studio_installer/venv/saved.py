@@ -10,11 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from studio_installer.formats.envelope import is_whole
 from studio_installer.formats.fields import MalformedError
 from studio_installer.formats.manifest import read_manifest, write_manifest
 from studio_installer.formats.request import read_pending_request
-from studio_installer.formats.state import STATE_FORMAT, read_state
+from studio_installer.formats.state import read_state
 from studio_installer.model.installed import Manifest
 from studio_installer.model.layout import (
     LOCK_FILE,
@@ -41,11 +40,7 @@ def load_saved(venv: Venv | None) -> Saved:
     lock = read_or_empty(venv.root / LOCK_FILE)
     if state is None:
         return _without_state(venv, lock)
-    damaged = [
-        name
-        for name in STATE_FILES
-        if not is_whole(read_or_empty(venv.root / name), STATE_FORMAT, venv.root / name)
-    ]
+    damaged = _damaged_copies(venv)
     if zlib.crc32(lock) != state.lock_checksum:
         # Read only so that a newer installer's lock is refused, and not replaced.
         _read_lock(venv, lock)
@@ -81,6 +76,13 @@ def load_record(read: Callable[[bytes, Path], T], path: Path) -> T | None:
         return read(read_or_empty(path), path)
     except MalformedError:
         return None
+
+
+def _damaged_copies(venv: Venv) -> list[str]:
+    """Returns the copies of the state that are lost, given that one of them is not."""
+    if len({read_or_empty(venv.root / name) for name in STATE_FILES}) == 1:
+        return []
+    return [name for name in STATE_FILES if load_record(read_state, venv.root / name) is None]
 
 
 def _without_state(venv: Venv, lock: bytes) -> Saved:
