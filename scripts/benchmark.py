@@ -140,7 +140,7 @@ class Bench:
         ]
 
     def fresh(self, tool: str, venv: str, source: Sequence[str], *, cold: bool) -> Sample:
-        for name in (venv, *[f"{tool}-cache"] * cold):
+        for name in (venv, f"{tool}-cache") if cold else (venv,):
             shutil.rmtree(self.work / name, ignore_errors=True)
         if cold and tool == "ours":
             # Every tool is at hand before the clock starts, as uv and pip are.
@@ -172,7 +172,7 @@ class Bench:
     def repair(self, tool: str) -> Sample:
         next((self.work / self.ready(tool)).glob("lib/*/site-packages/peft/config.py")).unlink()
         return self.timed(
-            self.install(tool, tool, self.local, *["--reinstall"] * (tool == "uv"))[0],
+            self.install(tool, tool, self.local, *(["--reinstall"] if tool == "uv" else []))[0],
             self.job(tool),
         )
 
@@ -290,7 +290,7 @@ def main() -> None:
                     ""
                     if tool == "ours"
                     else f"{medians['ours'] / medians[tool]:.2f}"
-                    + f" (target {target:g})" * (tool == peer)
+                    + (f" (target {target:g})" if tool == peer else "")
                 )
                 memory = f"{peak:.0f}" if peak else ""
                 print(

@@ -40,18 +40,23 @@ class Fields:
         self._data: dict[str, Any] = checked(data, dict)
 
     def has(self, key: str) -> bool:
+        """Whether the key is there, and not null."""
         return self._data.get(key) is not None
 
     def required(self, key: str, kind: type[T]) -> T:
+        """A value that must be there."""
         return checked(self._data.get(key), kind)
 
     def optional(self, key: str, kind: type[T]) -> T | None:
+        """A value that may be absent or null."""
         return self.required(key, kind) if self.has(key) else None
 
     def text(self, key: str, default: str = "") -> str:
+        """A string, or the default."""
         return checked(self._data.get(key, default), str)
 
     def flag(self, key: str, *, default: bool = False) -> bool:
+        """A boolean, or the default."""
         return checked(self._data.get(key, default), bool)
 
     def word(self, key: str, *allowed: str) -> Any:
@@ -65,6 +70,7 @@ class Fields:
         return tuple(checked(item, kind) for item in checked(self._data.get(key, []), list))
 
     def texts(self, key: str) -> tuple[str, ...]:
+        """A list of strings; empty if the key is absent."""
         return self.items(key, str)
 
     def mapping(self, key: str, kind: type[T]) -> dict[str, T]:
@@ -73,7 +79,9 @@ class Fields:
         return {name: checked(value, kind) for name, value in table.items()}
 
     def table(self, key: str) -> "Fields":
+        """A table that must be there."""
         return Fields(self._data.get(key))
 
     def tables(self, key: str) -> list["Fields"]:
+        """A list of tables; empty if the key is absent."""
         return [Fields(item) for item in self.items(key, dict)]

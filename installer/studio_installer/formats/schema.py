@@ -36,8 +36,10 @@ def _load(kind: Any, data: Any, where: str, keys: Keys) -> Any:
             raise InputError(message, did_you_mean(str(data), arguments))
         return data
     if origin is dict:
-        return _load_table(arguments[1], data, where, keys)
-    return _load_list(arguments[0], data, where, keys)
+        _, value_kind = arguments
+        return _load_table(value_kind, data, where, keys)
+    item_kind, _ = arguments
+    return _load_list(item_kind, data, where, keys)
 
 
 def _load_table(kind: Any, data: object, where: str, keys: Keys) -> dict[str, Any]:

@@ -221,24 +221,21 @@ def _retry_after(header: str) -> float | None:
 
 def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) -> NetworkError:
     """Returns a failed request as an error that names its cause and the fix."""
-    causes: list[BaseException] = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
-    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+    if _is_caused_by(error, ssl.SSLCertVerificationError):
         return NetworkError(
             f"The TLS certificate of {host} is not trusted: {error}.",
             "If your company inspects TLS, get its root certificate and set SSL_CERT_FILE, or "
             "pip's `cert`, to that file. Otherwise check this computer's clock.",
         )
     unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-    tls = any(isinstance(cause, ssl.SSLError) for cause in causes)
+    tls = _is_caused_by(error, ssl.SSLError)
     if isinstance(error, httpx.ProxyError) or (proxy and unreachable and not tls):
         return TransientError(
             f"The proxy {proxy} did not connect us to {host}: {error}.",
             "Check HTTPS_PROXY, HTTP_PROXY, ALL_PROXY, NO_PROXY and pip's `proxy` setting.",
             retries=1,
         )
-    if any(isinstance(cause, socket.gaierror) for cause in causes):
+    if _is_caused_by(error, socket.gaierror):
         fix = "Check the connection and the address. Behind a proxy, set HTTPS_PROXY."
         return TransientError(
             f"The name {host} could not be looked up (DNS).", fix, retries=1, wait=0.05
@@ -256,3 +253,10 @@ def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) ->
         return NetworkError(f"An address at {host} is not usable: {error}.", "Check the index.")
     via = f" (through the proxy {proxy})" if proxy else ""
     return TransientError(f"The connection to {host}{via} was cut: {error}.")
+
+
+def _is_caused_by(error: BaseException, kind: type[BaseException]) -> bool:
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    return any(isinstance(cause, kind) for cause in causes)

@@ -49,14 +49,17 @@ class RemoteFile(io.RawIOBase):
         self._held = b""
 
     def seekable(self) -> bool:
+        """Says that zipfile may seek."""
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
+        """Moves the position, and fetches nothing."""
         bases = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
         self._position = max(0, offset + bases[whence])
         return self._position
 
     def read(self, size: int = -1) -> bytes:
+        """Returns bytes from the last range fetched, or from a new one."""
         end = self._size if size < 0 else min(self._position + size, self._size)
         if not self._start <= self._position <= end <= self._start + len(self._held):
             self._start = max(0, min(self._position, self._size - _READ_AHEAD))

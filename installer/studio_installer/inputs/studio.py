@@ -16,9 +16,11 @@ _MODES = ("requirements", "constraints", "overrides", "no_deps")
 class StudioPackages(Protocol):
     """Looks into a studio's own packages, installed or not."""
 
-    def version_of(self, name: str, specifier: str, *, newest: bool) -> str: ...
+    def version_of(self, name: str, specifier: str, *, newest: bool) -> str:
+        """Answers `Studio.version_of`."""
 
-    def files_of(self, name: str, version: str, folders: tuple[str, ...]) -> Path: ...
+    def files_of(self, name: str, version: str, folders: tuple[str, ...]) -> Path:
+        """Answers `Studio.files_of`."""
 
 
 class Studio:

@@ -30,47 +30,26 @@ def publish(staged: Staged, applied: Applied, site: str, tx: Transaction, run: R
         return applied._replace(locked_as=locked_as)
     run.events.stage("publish")
     before = applied.inventory
-    whole = {
-        name: dist for name, dist in staged.dists.items() if not _can_patch(dist, staged, before)
-    }
-    going = {*whole, *staged.changes.remove}
-    leaving = [dist for name, dist in before.dists.items() if name in going]
-    staying = {name: dist for name, dist in before.dists.items() if name not in going}
-    patches: dict[str, FileRecord | None] = {}
-    for name in staged.dists.keys() - whole.keys():
-        staying[name], own = _patched(
-            staying[name], staged.dists[name], staged.changes.repair[name]
-        )
-        patches |= own
-
-    swap = Swap(
-        staying=list(staying.values()),
-        leaving=[*leaving, *before.stale],
-        arriving=list(whole.values()),
-        patches=patches,
-        edited=_edited(before, {*patches, *(path for dist in leaving for path in dist.files)}),
-    )
+    swap = _swap_for(staged, before)
     folder = swap_in(swap, staged.folder, site, tx)
 
-    # A rollback returns to the copy that was there before this run, and not to one of its rounds.
-    displaced = {
-        dist.name: DisplacedPackage(folder, dist)
-        for dist in leaving
-        if dist.name not in applied.fresh
-    }
     unrepaired = applied.unrepaired | staged.unrepaired
-    inventory = Inventory(
-        dists=staying | whole,
+    after = Inventory(
+        dists={dist.name: dist for dist in (*swap.staying, *swap.arriving)},
         damaged={name: files for name, files in before.damaged.items() if name in unrepaired},
         hooks=tuple(path for path in before.hooks if (tx.venv.root / path).exists()),
     )
+    arrived = {dist.name for dist in swap.arriving}
+    # A rollback returns to the copy that was there before this run, and not to one of its rounds.
+    gone = (arrived.union(staged.changes.remove) & before.dists.keys()) - applied.fresh
+    displaced = {name: DisplacedPackage(folder, before.dists[name]) for name in gone}
     return applied._replace(
-        inventory=inventory,
-        locked_as={name: package for name, package in locked_as.items() if name in inventory.dists},
+        inventory=after,
+        locked_as={name: locked_as[name] for name in locked_as.keys() & after.dists.keys()},
         bytecode=applied.bytecode | staged.bytecode,
         revision=applied.revision + 1,
-        changed=applied.changed.union(staged.dists, going, (dist.name for dist in before.stale)),
-        fresh=applied.fresh.union(whole),
+        changed=applied.changed.union(staged.dists, (dist.name for dist in swap.leaving)),
+        fresh=applied.fresh | arrived,
         displaced=displaced | applied.displaced,
         unrepaired=unrepaired,
     )
@@ -96,6 +75,28 @@ def publish_runtime_package(
         inventory=applied.inventory._replace(dists=others | {dist.name: dist for dist in new}),
         changed=applied.changed if only_new_facts else applied.changed | {RUNTIME_PACKAGE},
     )
+
+
+def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
+    """Sorts the packages into those that stay, perhaps patched, and those that leave or arrive."""
+    arriving = {
+        name: dist for name, dist in staged.dists.items() if not _can_patch(dist, staged, inventory)
+    }
+    staying, leaving = [], []
+    patches: dict[str, FileRecord | None] = {}
+    for name, dist in inventory.dists.items():
+        if name in arriving or name in staged.changes.remove:
+            leaving.append(dist)
+        elif name in staged.dists:
+            patched, own_patches = _patched(dist, staged.dists[name], staged.changes.repair[name])
+            staying.append(patched)
+            patches |= own_patches
+        else:
+            staying.append(dist)
+    edited = _edited(
+        inventory, going={*patches, *(path for dist in leaving for path in dist.files)}
+    )
+    return Swap(staying, [*leaving, *inventory.stale], list(arriving.values()), patches, edited)
 
 
 def _can_patch(new: Dist, staged: Staged, inventory: Inventory) -> bool:

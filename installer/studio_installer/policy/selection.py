@@ -109,22 +109,30 @@ def _for_backend(
 
     served: list[str] = []
     for arch in archs:
-        verdicts = _verdicts(backend, host, constraints, [*served, arch], tables)
-        if _usable(verdicts):
+        attempt = _for_archs([*served, arch], start, backend, host, tables)
+        if attempt.builds:
             served.append(arch)
-        elif not served or constraints.archs:
-            refusal = _refusal(backend, host, constraints, [*served, arch], wanted, tables)
-            if refusal or constraints.archs or arch == archs[-1]:
-                return start._replace(archs=tuple(archs), rejected=tuple(verdicts), refusal=refusal)
+            continue
+        # A weaker GPU is left out, and so is the strongest if nothing could ever make it work.
+        is_hopeless = attempt.refusal is None and arch != archs[-1]
+        if constraints.archs or not (served or is_hopeless):
+            return attempt._replace(archs=tuple(archs))
+    in_use = tuple(gpu for gpu in wanted if gpu.arch in served or not served)
+    return _for_archs(served, start, backend, host, tables)._replace(gpus=in_use)
 
-    verdicts = _verdicts(backend, host, constraints, served, tables)
+
+def _for_archs(
+    archs: Sequence[str], start: Selection, backend: Backend, host: Host, tables: Tables
+) -> Selection:
+    """Fills in a selection with the builds that serve all of these architectures."""
+    constraints = start.constraints
+    verdicts = _verdicts(backend, host, constraints, archs, tables)
     builds = ranked(_usable(verdicts), host, constraints, tables)
     return start._replace(
-        archs=tuple(served),
-        gpus=tuple(gpu for gpu in wanted if gpu.arch in served or not served),
+        archs=tuple(archs),
         builds=tuple(builds),
         rejected=tuple(verdict for verdict in verdicts if verdict.obstacles),
-        refusal=None if builds else _refusal(backend, host, constraints, served, wanted, tables),
+        refusal=None if builds else _refusal(backend, host, constraints, archs, start.gpus, tables),
     )
 
 

@@ -1,7 +1,7 @@
 """What verification tries in a venv, and what the probe's output means."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
@@ -9,7 +9,7 @@ from studio_installer.model.facts import RUNTIME_FACTS, Fact, Facts
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.plan import Plan
-from studio_installer.model.tables import Mask, Smoke, Tables
+from studio_installer.model.tables import Mask, ProbeVariables, Smoke, Tables
 from studio_installer.model.torch import Build
 from studio_installer.policy.blame import machine_fault
 from studio_installer.policy.conditions import evaluate
@@ -68,39 +68,20 @@ def probe_target(
     assert found.venv is not None
     tables, build = goal.tables, plan.build
     backend = tables.backend_named(build.backend if build else "cpu")
-    on_gpu = tries_gpu(build, goal.selection)
-    groups = tables.probe_variables
-    unset = [name for group in groups for name in group.unset]
-    env = {name: value for group in groups for name, value in group.set.items()}
-    # As in the venv, a rule's variable gives way to the user's own.
-    env |= {
-        name: value for name, value in plan.env.items() if name not in environ and name not in unset
-    }
-    if found.saved.state is not None:
-        # Until commit, the venv's start-up hook still sets the variables of the saved plan.
-        unset += [name for name in found.saved.state.resolution.plan.env if name not in environ]
-    mask = backend.masks[-1] if backend.masks else Mask(())
-    mask_variable = next(iter(mask.variables), None)
-    if not on_gpu and mask_variable and mask.hide_all:
-        # A driver that is wedged, or a card that this build is not for, must not be touched.
-        env[mask_variable] = mask.hide_all
-    users_mask = next((environ[name].split(",") for name in mask.variables if name in environ), [])
-    return ProbeTarget(
+    target = ProbeTarget(
         python=found.venv.python,
-        device=backend.device_type if on_gpu else "cpu",
+        device=backend.device_type if tries_gpu(build, goal.selection) else "cpu",
         timeout=goal.config.options.probe_timeout,
         archs=goal.selection.archs if goal.selection else (),
         torch_inside=None if _is_torch_a_checkout(build, found.inventory) else found.venv.root,
-        env=env,
-        unset=tuple(unset),
-        scratch=tuple(name for group in groups for name in group.scratch),
-        mask_variable=mask_variable,
-        mask_entries=tuple(users_mask),
         option_facts={
             fact: names for row in tables.probe_steps for fact, names in row.options.items()
         },
         read_only=read_only,
     )
+    saved_env = found.saved.state.resolution.plan.env if found.saved.state else {}
+    target = _with_variables(target, tables.probe_variables, plan.env, saved_env, environ)
+    return _with_mask(target, backend.masks[-1], environ) if backend.masks else target
 
 
 def evidence_from(output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal) -> Evidence:
@@ -143,6 +124,38 @@ def observed_facts(reported: Mapping[str, Any], build: Build, tables: Tables) ->
             backend = tables.backend_named(build.backend)
         facts["torch.device_type"] = backend.device_type
     return facts
+
+
+def _with_variables(
+    target: ProbeTarget,
+    groups: Sequence[ProbeVariables],
+    by_rules: Mapping[str, str],
+    by_saved_rules: Iterable[str],
+    environ: Mapping[str, str],
+) -> ProbeTarget:
+    env: dict[str, str] = {}
+    unset: list[str] = []
+    scratch: list[str] = []
+    for group in groups:
+        env |= group.set
+        unset += group.unset
+        scratch += group.scratch
+    # As in the venv, a rule's variable gives way to the user's own.
+    env |= {name: value for name, value in by_rules.items() if name not in (*environ, *unset)}
+    # Until commit, the venv's start-up hook still sets the variables of the saved plan.
+    unset += [name for name in by_saved_rules if name not in environ]
+    return target._replace(env=env, unset=tuple(unset), scratch=tuple(scratch))
+
+
+def _with_mask(target: ProbeTarget, mask: Mask, environ: Mapping[str, str]) -> ProbeTarget:
+    if not mask.variables:
+        return target
+    variable, *_ = mask.variables
+    if target.device == "cpu" and mask.hide_all:
+        # A driver that is wedged, or a card that this build is not for, must not be touched.
+        return target._replace(env={**target.env, variable: mask.hide_all})
+    users_mask = next((environ[name].split(",") for name in mask.variables if name in environ), [])
+    return target._replace(mask_variable=variable, mask_entries=tuple(users_mask))
 
 
 def _smokes(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> list[Smoke]:

@@ -14,8 +14,10 @@ class JsonLines(Sink):
         self._verbose = verbose
 
     def event(self, event: Event) -> None:
+        """Prints one line."""
         write(sys.stdout, json.dumps(event) + "\n", "ascii")
 
     def detail(self, line: str) -> None:
+        """Prints a line of the log under -v."""
         if self._verbose:
             write(sys.stderr, line)

@@ -27,6 +27,7 @@ class Tauri(Sink):
         self._last_line = 0.0
 
     def event(self, event: Event) -> None:
+        """Prints the lines, if any, that an event stands for."""
         if self._step_pending:
             self._step_pending = False
             self._send("STEP", "Installing the training environment")

@@ -37,10 +37,12 @@ class Terminal(Sink):
         self._last_line = time.monotonic()
 
     def detail(self, line: str) -> None:
+        """Prints a line of the log under -v."""
         if self._options.verbose:
             write(sys.stderr, line)
 
     def event(self, event: Event) -> None:
+        """Shows progress and warnings at once, and keeps decisions for the end."""
         kind = event["event"]
         if kind == "warning":
             if not self._options.verbose:
@@ -70,6 +72,7 @@ class Terminal(Sink):
             self._note(f"  {event['name']}: {human_size(event['done'])}{total}")
 
     def result(self, event: Event, outcome: CommandResult | InstallError) -> None:
+        """Prints the outcome, or the error with its fix."""
         if self._live is not None:
             self._live.stop()
             self._live = None

@@ -21,17 +21,34 @@ _CACHE_LOCK = "in-use.lock"
 
 
 class Events(Protocol):
-    """Where stages say what they do. They never print. `report.events.Reporter` describes each."""
+    """Where stages say what they do. They never print."""
 
-    def stage(self, name: StageName) -> None: ...
-    def advance(self, fraction: float) -> None: ...
-    def progress(self, name: str, done: int, total: int | None) -> None: ...
-    def decision(self, topic: str, message: str, **fields: object) -> None: ...
-    def warning(self, message: str) -> None: ...
-    def notify(self, notices: Iterable[Notice]) -> None: ...
-    def log(self, text: str) -> None: ...
-    def note_build(self, build: Build | None) -> None: ...
-    def note_problems(self, problems: Iterable[Problem]) -> None: ...
+    def stage(self, name: StageName) -> None:
+        """Says that a stage begins."""
+
+    def advance(self, fraction: float) -> None:
+        """Notes how far the current stage is."""
+
+    def progress(self, name: str, done: int, total: int | None) -> None:
+        """Says how far a download is."""
+
+    def decision(self, topic: str, message: str, **fields: object) -> None:
+        """Says what was decided."""
+
+    def warning(self, message: str) -> None:
+        """Warns."""
+
+    def notify(self, notices: Iterable[Notice]) -> None:
+        """Says what a pure function had to say."""
+
+    def log(self, text: str) -> None:
+        """Adds to the log."""
+
+    def note_build(self, build: Build | None) -> None:
+        """Notes the chosen build, for the result of a failure."""
+
+    def note_problems(self, problems: Iterable[Problem]) -> None:
+        """Notes what was found wrong, for the result of a failure."""
 
 
 class Run:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -63,32 +63,25 @@ def audit(
     others = [dist for name, dist in copies.dists.items() if name not in copies.in_manifest]
 
     our_files = _files_of(ours)
-    found, times_moved = integrity.compare(root, our_files, deep=deep)
-    links = _linked_folders(root, site, found)
-    found |= _behind_links(links, our_files)
-    damage: Damage = {
-        dist.name: {path: found[path] for path in dist.files.keys() & found.keys()} for dist in ours
-    }
+    differing, times_moved = integrity.compare(root, our_files, deep=deep)
+    links = _linked_folders(root, site, differing)
+    differing |= _behind_links(links, our_files)
+    damage = _by_owner(differing, ours)
     for dist in others:
         damage[dist.name] = _damage_by_record(
             root, dist, our_files, deep=deep, is_locked=dist.name in locked
         )
     contested = _contested(others, damage)
-    if old_prefix is None or not same_folder(old_prefix, root):
-        for dist in copies.dists.values():
-            damage[dist.name] |= dict.fromkeys(
-                _stale_launchers(root, dist, old_prefix), "stale-launcher"
-            )
+    for name, launchers in _stale_launchers(root, copies.dists, old_prefix).items():
+        damage[name] |= dict.fromkeys(launchers, "stale-launcher")
     damage = _that_counts(damage, contested, [f"{site}/{pattern}" for pattern in unaudited])
 
     owned = our_files | _files_of(others) if others else our_files
+    folders = _module_folders(our_files, site)
     since = 0 if deep or manifest is None else manifest.written_ns
-    folders = {path.rpartition("/")[0] for path in our_files if path.endswith(".py")}
-    folders = {folder for folder in folders if folder.startswith(site)}
-    changed_folders = integrity.folders_changed_since(root, folders, since)
-    shadows = integrity.shadows(root, changed_folders, owned)
+    shadows = integrity.shadows(root, integrity.folders_changed_since(root, folders, since), owned)
     leftovers = [f"{site}/{name}" for name in names if _is_leftover(root, site, name, owned)]
-    overlaid = [_overlay_on(root, dist) for dist in ours if f"{dist.info}/RECORD" in found]
+    overlaid = [_overlay_on(root, dist) for dist in ours if f"{dist.info}/RECORD" in differing]
     return Inventory(
         dists=copies.dists,
         in_manifest=copies.in_manifest,
@@ -101,7 +94,7 @@ def audit(
         problems=(*copies.problems, *_problems(copies.dists, damage, shadows, leftovers)),
         site_listing=site_listing(root, site),
         times_moved=times_moved,
-        folders=tuple(folders),
+        folders=folders,
     )
 
 
@@ -121,6 +114,18 @@ def _files_of(dists: Iterable[Dist]) -> dict[str, FileRecord]:
     for dist in dists:
         files.update(dist.files)
     return files
+
+
+def _by_owner(files: Mapping[str, FileDamage], dists: Iterable[Dist]) -> Damage:
+    return {
+        dist.name: {path: files[path] for path in dist.files.keys() & files.keys()}
+        for dist in dists
+    }
+
+
+def _module_folders(files: Iterable[str], site: str) -> tuple[str, ...]:
+    folders = {path.rpartition("/")[0] for path in files if path.endswith(".py")}
+    return tuple(folder for folder in folders if folder.startswith(site))
 
 
 def _linked_folders(root: Path, site: str, damaged: Iterable[str]) -> set[str]:
@@ -198,14 +203,19 @@ def _that_counts(
     return counted
 
 
-def _stale_launchers(root: Path, dist: Dist, old_prefix: str | None) -> Iterator[str]:
-    """Yields the distribution's commands that still name another place's Python."""
-    for path in dist.files:
-        if not path.startswith(f"{SCRIPTS}/"):
-            continue
-        with contextlib.suppress(OSError), open(root / path, "rb") as file:
-            if _names_other_venv(file.read(_LARGEST_LAUNCHER), root, old_prefix):
-                yield path
+def _stale_launchers(
+    root: Path, dists: Mapping[str, Dist], old_prefix: str | None
+) -> dict[str, list[str]]:
+    """Returns each package's commands that name another place's Python, if the venv has moved."""
+    stale = defaultdict(list)
+    if old_prefix is not None and same_folder(old_prefix, root):
+        return {}
+    for name, dist in dists.items():
+        for path in (path for path in dist.files if path.startswith(f"{SCRIPTS}/")):
+            with contextlib.suppress(OSError), open(root / path, "rb") as file:
+                if _names_other_venv(file.read(_LARGEST_LAUNCHER), root, old_prefix):
+                    stale[name].append(path)
+    return stale
 
 
 def _names_other_venv(launcher: bytes, root: Path, old_prefix: str | None) -> bool:

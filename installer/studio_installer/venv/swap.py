@@ -43,10 +43,8 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
     _make_reachable(root, swap.patches)
     tx.set_aside(
         [
-            *(path for path in swap.edited if 0 < _size(root / path) <= _LARGEST_EDIT),
             *_foreign(root, units, old | owned, new),
-            *(path for path in swap.patches if (root / path).is_dir()),
-            *(folder for folder in _folders(placed) & occupied if _is_not_a_folder(root / folder)),
+            *_worth_keeping(root, swap, _folders(placed) & occupied),
         ]
     )
     # A module that moves alone takes its bytecode along.
@@ -58,8 +56,12 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
     return displaced
 
 
-def _is_not_a_folder(path: Path) -> bool:
-    return os.path.lexists(path) and not path.is_dir()
+def _worth_keeping(root: Path, swap: Swap, folders: Iterable[str]) -> list[str]:
+    """Returns edited files, folders where a file belongs, and files where a folder belongs."""
+    edits = [path for path in swap.edited if 0 < _size(root / path) <= _LARGEST_EDIT]
+    not_files = [path for path in swap.patches if (root / path).is_dir()]
+    present = (folder for folder in folders if os.path.lexists(root / folder))
+    return [*edits, *not_files, *(folder for folder in present if not (root / folder).is_dir())]
 
 
 def _restore_modes(staging: Path, patches: Mapping[str, FileRecord | None]) -> None:
