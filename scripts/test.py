@@ -13,32 +13,40 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / ".tools" / f"{sys.platform}-{sys.version_info.major}.{sys.version_info.minor}"
 PYTHON = TOOLS / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+OTHER_PLATFORM = "linux" if sys.platform == "win32" else "win32"
+# One more than the cores, as many tests wait for a timeout or a slow server.
+WORKERS = min((os.cpu_count() or 1) + 1, 8)
 
 
-def run(*arguments: str) -> None:
-    print("+", *arguments, flush=True)
-    if status := subprocess.call([PYTHON, "-m", *arguments], cwd=ROOT):
-        sys.exit(status)
+def run(*commands: list[str]) -> None:
+    """Runs tools side by side, and exits if one fails."""
+    # The tools are installed without bytecode, and compile only what they import.
+    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    processes = []
+    for command in commands:
+        print("+", *command, flush=True)
+        processes.append(subprocess.Popen([PYTHON, "-m", *command], cwd=ROOT, env=env))
+    statuses = [process.wait() for process in processes]
+    if any(statuses):
+        sys.exit(next(filter(None, statuses)))
 
 
 def prepare() -> None:
+    """Makes the tool environment, unless it is from this pyproject.toml."""
     stamp, wanted = TOOLS / "pyproject.toml", (ROOT / "pyproject.toml").read_bytes()
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
     venv.create(TOOLS, with_pip=True, clear=True, symlinks=sys.platform != "win32")
+    install = ["pip", "install", "--quiet", "--no-compile"]
     # Dependency groups need pip 25.1.
-    run("pip", "install", "--quiet", "pip>=25.1")
-    run("pip", "install", "--quiet", "--editable", ".", "--group", "dev")
+    run([*install, "pip>=25.1"])
+    run([*install, "--editable", ".", "--group", "dev"])
     stamp.write_bytes(wanted)
 
 
 if __name__ == "__main__":
     prepare()
     if not sys.argv[1:]:
-        run("ruff", "check")
-        run("ruff", "format", "--check")
-        run("mypy")
-        run("mypy", "--platform", "win32" if sys.platform != "win32" else "linux")
-    run(
-        "pytest", "-q", "-rs", f"-n{min(os.cpu_count() or 1, 8)}", "--dist=worksteal", *sys.argv[1:]
-    )
+        run(["ruff", "check"], ["ruff", "format", "--check"])
+        run(["mypy"], ["mypy", f"--platform={OTHER_PLATFORM}", "--cache-dir=.mypy_cache/other"])
+    run(["pytest", "-q", "-rs", f"-n{WORKERS}", "--dist=worksteal", *sys.argv[1:]])

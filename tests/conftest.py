@@ -7,8 +7,9 @@ from hypothesis import HealthCheck, settings
 
 from studio_installer.inputs.tables import load_tables
 from studio_installer.util.locations import constraints_folder
+from support.head_start import HeadStart
 from support.samples import SAMPLES
-from support.world import BASE_PYTHON, INSTALL, ROOT, World
+from support.world import BASE_PYTHON, INSTALL, ROOT
 
 settings.register_profile(
     "seeded",
@@ -37,15 +38,27 @@ def tools_cache():
     return cache
 
 
-@pytest.fixture
-def world(tmp_path, tools_cache):
-    made = World(tmp_path, tools_cache)
-    yield made
-    made.close()
+@pytest.fixture(scope="session")
+def head_start(tmp_path_factory, tools_cache):
+    return HeadStart(tmp_path_factory.getbasetemp(), tools_cache)
 
 
 @pytest.fixture
-def installed(world):
+def world(tmp_path, head_start):
+    with head_start.world(keep_in=tmp_path) as made:
+        yield made
+
+
+@pytest.fixture
+def installed(world, head_start):
+    """A world with the small stack. It is a copy, so the venv shares no file with the cache."""
+    head_start.install_small_stack(world)
+    return world
+
+
+@pytest.fixture
+def linked(world):
+    """As `installed`, but installed just now: damage in place reaches the cache."""
     world.run(*world.small_stack())
     return world
 

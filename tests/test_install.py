@@ -197,11 +197,11 @@ def test_no_torch_leaves_it_out_even_as_a_dependency(world):
 
 
 @posix_only
-def test_bytecode_is_compiled_once_for_all_venvs(installed):
-    first = next(installed.site.glob("trainer/__pycache__/loop.*"))
-    installed.venv = installed.root / "second"
-    installed.run(*installed.asking("trainer"), "--venv", installed.venv)
-    assert next(installed.site.glob("trainer/__pycache__/loop.*")).samefile(first)
+def test_bytecode_is_compiled_once_for_all_venvs(linked):
+    first = next(linked.site.glob("trainer/__pycache__/loop.*"))
+    linked.venv = linked.root / "second"
+    linked.run(*linked.asking("trainer"), "--venv", linked.venv)
+    assert next(linked.site.glob("trainer/__pycache__/loop.*")).samefile(first)
 
 
 def test_the_terminal_says_what_was_chosen_and_how_to_use_it(world):

@@ -204,20 +204,20 @@ def test_a_fatal_hook_is_set_aside(installed, name, content):
 
 
 @pytest.mark.parametrize("target", ["trainer/loop.py", "trainer-1.0.dist-info/METADATA"])
-def test_damage_that_reached_the_cache_is_evicted(installed, target):
-    whole = installed.tree()
-    with open(installed.site / target, "r+b") as file:
+def test_damage_that_reached_the_cache_is_evicted(linked, target):
+    whole = linked.tree()
+    with open(linked.site / target, "r+b") as file:
         file.write(b"raise")
-    assert_repairs(installed, "modified-file", changed=["trainer"])
-    assert installed.tree() == whole
+    assert_repairs(linked, "modified-file", changed=["trainer"])
+    assert linked.tree() == whole
 
 
-def test_a_new_venv_does_not_inherit_damage(installed):
-    with open(installed.site / "trainer/data/__init__.py", "r+b") as file:
+def test_a_new_venv_does_not_inherit_damage(linked):
+    with open(linked.site / "trainer/data/__init__.py", "r+b") as file:
         file.write(b"#")
-    installed.venv = installed.root / "second"
-    installed.run(*installed.asking("trainer"), "--venv", installed.venv)
-    assert installed.evaluate("import trainer.data as d; print(d.NAME)") == "data/__init__"
+    linked.venv = linked.root / "second"
+    linked.run(*linked.asking("trainer"), "--venv", linked.venv)
+    assert linked.evaluate("import trainer.data as d; print(d.NAME)") == "data/__init__"
 
 
 @posix_only
@@ -381,14 +381,14 @@ def test_repair_survives_the_loss_of_the_wheel_folder(installed):
     assert installed.tree() == whole
 
 
-def test_random_damage_is_repaired_to_the_byte(installed):
-    whole, chance = installed.tree(), random.Random(5)
+def test_random_damage_is_repaired_to_the_byte(linked):
+    whole, chance = linked.tree(), random.Random(5)
     harms = [
         lambda path: path.unlink(),
         lambda path: damage(path, path.read_bytes()[: chance.randrange(path.stat().st_size + 1)]),
         lambda path: damage(path, chance.randbytes(path.stat().st_size)),
         lambda path: path.write_bytes(path.read_bytes() + b"\nedited in place"),
-        lambda path: shutil.rmtree(path.parent) if installed.site in path.parent.parents else None,
+        lambda path: shutil.rmtree(path.parent) if linked.site in path.parent.parents else None,
         replace_with_folder,
     ]
     targets = sorted(
@@ -398,10 +398,10 @@ def test_random_damage_is_repaired_to_the_byte(installed):
     )
     for _ in range(12):
         for name in chance.sample([*targets, ".studio/state.json"], chance.randint(1, 6)):
-            if (installed.venv / name).is_file():
-                chance.choice(harms)(installed.venv / name)
-        installed.run()
-        assert installed.tree() == whole
+            if (linked.venv / name).is_file():
+                chance.choice(harms)(linked.venv / name)
+        linked.run()
+        assert linked.tree() == whole
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,14 @@ class World:
         for server in self.servers:
             server.stop()
 
+    def forget_tools(self):
+        """Empties the cache of the installer's own tools, and leaves the shared ones alone."""
+        tools = self.cache / "tools"
+        if tools.is_symlink():
+            tools.unlink()
+        else:
+            shutil.rmtree(tools)
+
     def serve(self, tls=None):
         """Makes `general` the package index and `vendor` the mirror of the torch indexes."""
         server = Index(self.served, tls)
