@@ -25,7 +25,7 @@ def work(found=VENV, names=("trainer",), **changes):
 
 
 def needs(answer):
-    flags = {name for name in ("resolve", "verify", "save") if getattr(answer, name)}
+    flags = {name for name in ("resolve", "unproven", "save") if getattr(answer, name)}
     return flags | {problem.kind for problem in answer.problems}
 
 
@@ -53,7 +53,7 @@ SECRET_RULE = with_rows(rules=Rule("db", "r", env={"DB": "postgresql://me@localh
 SECRET_INDEX = Request(index_url="https://me:secret@example.com/simple")
 CASES = {
     "healthy": (lambda: work(), set()),
-    "never installed": (lambda: work(Observed(VENV.machine)), {"resolve", "verify", "save"}),
+    "never installed": (lambda: work(Observed(VENV.machine)), {"resolve", "unproven", "save"}),
     "a damaged file": (lambda: work(with_inventory(problems=(MISSING_FILE,))), {"missing-file"}),
     "damage that cannot be repaired": (
         lambda: work(
@@ -61,9 +61,9 @@ CASES = {
         ),
         set(),
     ),
-    "one more requirement": (lambda: work(names=("trainer", "one")), {"resolve", "verify"}),
+    "one more requirement": (lambda: work(names=("trainer", "one")), {"resolve", "unproven"}),
     "--upgrade": (lambda: work(upgrade=True), {"resolve"}),
-    "--deep": (lambda: work(deep=True), {"verify"}),
+    "--deep": (lambda: work(deep=True), {"unproven"}),
     "another index": (lambda: work(request=Request(index_url="https://example.com")), {"save"}),
     "another index, after giving something up": (
         lambda: work(GAVE_UP, request=Request(index_url="https://example.com")),
@@ -78,27 +78,27 @@ CASES = {
         lambda: work(healthy("trainer", tables=SECRET_RULE), tables=SECRET_RULE),
         set(),
     ),
-    "a new variable": (lambda: work(tables=SECRET_RULE), {"verify"}),
+    "a new variable": (lambda: work(tables=SECRET_RULE), {"unproven"}),
     "a new smoke script": (
         lambda: work(tables=with_rows(smokes=Smoke("mine", "a.py"))),
-        {"verify"},
+        {"unproven"},
     ),
     "an edited smoke script": (
         lambda: work(
             healthy("trainer", tables=with_rows(smokes=Smoke("mine", digest="old"))),
             tables=with_rows(smokes=Smoke("mine", digest="new")),
         ),
-        {"verify"},
+        {"unproven"},
     ),
     "a new pin": (
         lambda: work(tables=with_rows(rules=Rule("pin", "r", pin=("trainer<9",)))),
-        {"resolve", "verify"},
+        {"resolve", "unproven"},
     ),
     "a new warning": (lambda: work(tables=with_rows(rules=Rule("warn", "r", warn="w"))), set()),
-    "a state without a digest": (lambda: work(with_state(verified_digest="")), {"verify"}),
+    "a state without a digest": (lambda: work(with_state(verified_digest="")), {"unproven"}),
     "something added to site-packages": (
         lambda: work(with_inventory(site_listing="other")),
-        {"verify"},
+        {"unproven"},
     ),
     "a stray package that is content": (lambda: work(with_stray("mine", "trainer")), set()),
     "a stray package that lacks another": (
@@ -109,20 +109,20 @@ CASES = {
         lambda: work(with_stray("xformers")),
         {"unwanted-package"},
     ),
-    "a GPU was added": (lambda: work(host=GPU_HOST), {"wrong-build", "resolve", "verify"}),
+    "a GPU was added": (lambda: work(host=GPU_HOST), {"wrong-build", "resolve", "unproven"}),
     "the GPU is away": (lambda: work(GPU_VENV, host=VENV.machine), set()),
     "the GPU is hidden": (lambda: work(GPU_VENV, host=HIDDEN_GPU), set()),
     "the GPU shows for the first time": (
         lambda: work(healthy("trainer", host=HIDDEN_GPU, build=GPU_BUILD), host=GPU_HOST),
-        {"verify"},
+        {"unproven"},
     ),
     "another backend is asked for": (
         lambda: work(GPU_VENV, request=Request(backend="cpu")),
-        {"resolve", "verify", "save"},
+        {"resolve", "unproven", "save"},
     ),
     "another Python": (
         lambda: work(host=VENV.machine._replace(python="3.13")),
-        {"wrong-build", "resolve", "verify"},
+        {"wrong-build", "resolve", "unproven"},
     ),
 }
 
@@ -139,7 +139,7 @@ def test_an_upgrade_changes_nothing_only_if_it_finds_the_same_packages():
     assert changes_nothing(answer.locked, answer, upgrading)
     newer = answer.locked._replace(packages=(wheel("trainer", "2.0"),))
     assert not changes_nothing(newer, answer, upgrading)
-    assert not changes_nothing(answer.locked, answer._replace(verify=True), upgrading)
+    assert not changes_nothing(answer.locked, answer._replace(unproven=True), upgrading)
 
 
 def test_the_account_of_an_ssh_url_is_part_of_what_was_resolved():

@@ -33,7 +33,7 @@ def check(options: RunOptions, run: Run) -> Checked:
         work = work_needed(goal, found)
         plan = saved.state.resolution.plan if saved.state else Plan()
         problems = _problems(work, found, venv)
-        if not problems and work.verify:
+        if not problems and work.unproven:
             problems = _failures(work.locked or plan, goal, found, run)
 
     run.events.notify(tolerated_notices(work.tolerated))

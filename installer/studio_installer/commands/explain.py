@@ -111,7 +111,7 @@ def _source(package: LockedPackage) -> str:
 
 def _absent(name: str, plan: Plan, goal: Goal, found: Observed) -> list[str]:
     if exclusion := plan.skipped.get(name):
-        because = f"Because: {exclusion.evidence or 'the rule always applies'}."
+        because = f"Because: {exclusion.grounds or 'the rule always applies'}."
         return [f"{name} is left out by rule '{exclusion.rule}'.", exclusion.reason, because]
     for exclusion in plan.given_up:
         if exclusion.name == name and exclusion.cause != "unmet-pin":

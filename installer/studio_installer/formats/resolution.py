@@ -76,7 +76,7 @@ def _dump_exclusion(exclusion: Exclusion) -> dict[str, Any]:
             "cause": exclusion.cause,
             "reason": exclusion.reason,
             "rule": exclusion.rule,
-            "evidence": exclusion.evidence,
+            "evidence": exclusion.grounds,
             "key": exclusion.key,
         }
     )
@@ -88,6 +88,6 @@ def _parse_exclusion(fields: Fields) -> Exclusion:
         cause=fields.word("cause", "rule", "unavailable", "failed", "unmet-pin"),
         reason=fields.required("reason", str),
         rule=fields.optional("rule", str),
-        evidence=fields.text("evidence"),
+        grounds=fields.text("evidence"),
         key=fields.optional("key", str),
     )

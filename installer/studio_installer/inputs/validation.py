@@ -15,6 +15,9 @@ from studio_installer.policy.conditions import as_list, terms
 MAX_NESTING = 32
 _NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
 
+_NO_EFFECTS = ("id", "reason", "when", "unless", "best_effort", "source", "enabled")
+_EFFECTS = tuple(field for field in Rule._fields if field not in _NO_EFFECTS)
+
 
 def validate_tables(layer: Tables, whole: Tables, path: Path) -> None:
     """Raises for the first mistake in one file. `whole` is all files up to and including it."""
@@ -78,17 +81,8 @@ def _validate_ranges(ranges: Iterable[str | None], where: str) -> None:
 
 def _validate_rule(rule: Rule, whole: Tables, where: str) -> None:
     _require(bool(rule.reason), where, "it needs a reason, which users will see")
-    effects = (
-        rule.skip,
-        rule.add,
-        rule.pin,
-        rule.override,
-        rule.swap,
-        rule.env,
-        rule.warn,
-        rule.cases,
-    )
-    _require(any(effects), where, "it has none of skip, add, pin, override, swap, env and warn")
+    has_effect = any(getattr(rule, effect) for effect in _EFFECTS)
+    _require(has_effect, where, f"it has none of {', '.join(_EFFECTS)}")
     for condition in (rule.when, rule.unless or {}, *(case.when for case in rule.cases)):
         validate_condition(condition, whole, where)
     for name in (*rule.skip, *rule.swap):

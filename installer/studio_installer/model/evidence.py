@@ -76,6 +76,5 @@ class Evidence(NamedTuple):
     inductor_options: tuple[str, ...] = ()
     device_archs: tuple[str, ...] = ()
     summary: str = ""
-    # What was verified:
-    revision: int = 0
-    env: Mapping[str, str] = {}
+    digest: str = ""
+    """Of what was verified."""

@@ -101,12 +101,12 @@ class Work(NamedTuple):
     locked: Plan | None = None
     """The baseline as a plan, if it still answers the goal."""
     resolve: bool = False
-    verify: bool = False
-    """The last verification no longer speaks for the venv."""
+    unproven: bool = False
+    """The last verification no longer speaks for the venv. Any other work is verified too."""
     save: bool = False
     """The packages may be right, but our records or the profile's are behind."""
 
     @property
     def is_needed(self) -> bool:
         """False for a healthy venv."""
-        return bool(self.problems) or self.resolve or self.verify or self.save
+        return bool(self.problems) or self.resolve or self.unproven or self.save

@@ -19,7 +19,7 @@ class Exclusion(NamedTuple):
     """
     reason: str
     rule: str | None = None
-    evidence: str = ""
+    grounds: str = ""
     """The facts on which the rule fired."""
     key: str | None = None
     """The requirement's key, if it named a URL. The package may be had in another way."""

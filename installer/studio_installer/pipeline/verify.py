@@ -6,6 +6,7 @@ from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.plan import Plan
+from studio_installer.policy.digests import verification_digest
 from studio_installer.policy.verification import Steps, evidence_from, probe_target, steps_for
 from studio_installer.probe.runner import run_steps
 from studio_installer.util.run import Run
@@ -24,7 +25,8 @@ def verify(
     read_only: bool = False,
 ) -> Evidence:
     """Returns what trying the venv shows. `earlier` evidence stands if nothing has changed."""
-    if earlier is not None and (earlier.revision, earlier.env) == (applied.revision, plan.env):
+    digest = verification_digest(plan, f"revision {applied.revision}", goal.tables)
+    if earlier is not None and earlier.digest == digest:
         return earlier
     assert found.venv is not None
     dists = applied.inventory.dists
@@ -39,7 +41,7 @@ def verify(
     evidence = evidence_from(output, steps, plan, goal)
     for warning in evidence.warnings:
         run.events.warning(warning)
-    return evidence._replace(revision=applied.revision)
+    return evidence._replace(digest=digest)
 
 
 def _probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:

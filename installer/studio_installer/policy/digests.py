@@ -8,6 +8,12 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 
+# Every other field of a plan counts for verification, so that a new one cannot be forgotten.
+_NOT_VERIFIED_WHOLE = (
+    *("build", "archs", "facts", "requirements", "exclusions", "swaps", "warnings", "packages"),
+    *("torch_file", "evict"),
+)
+
 
 def resolution_digest(plan: Plan) -> str:
     """Returns a digest of all that a plan's packages were resolved from.
@@ -20,16 +26,17 @@ def resolution_digest(plan: Plan) -> str:
     return _digest(plan.build.version if plan.build else None, groups, sorted(plan.skipped), swaps)
 
 
-def verification_digest(plan: Plan, site_listing: str, tables: Tables) -> str:
-    """Returns a digest of all that a verification depends on, apart from the files and the GPUs.
+def verification_digest(plan: Plan, contents: str, tables: Tables) -> str:
+    """Returns a digest of all that a verification depends on, apart from the GPUs.
 
-    The audit watches the files, and the GPUs may be out of sight without any harm.
+    It alone says whether a verification still stands, between rounds and between runs. `contents`
+    is a text that changes with what is installed.
     """
     return _digest(
-        site_listing,
+        contents,
         sorted(plan.versions.items()),
-        sorted(plan.env.items()),
         sorted({item.key for item in plan.requirements.direct if item.verify}),
+        {name: value for name, value in plan._asdict().items() if name not in _NOT_VERIFIED_WHOLE},
         [(package.name, package.imports) for package in tables.packages],
         [(smoke.id, smoke.needs, smoke.digest) for smoke in tables.smokes],
         tables.probe_steps,
@@ -45,4 +52,4 @@ def _described(requirement: Requirement) -> str:
 
 def _digest(*parts: object) -> str:
     """A checksum tells a change as well as a hash would, and needs no slow import."""
-    return f"{zlib.crc32(json.dumps(parts, default=str).encode()):08x}"
+    return f"{zlib.crc32(json.dumps(parts, default=str, sort_keys=True).encode()):08x}"

@@ -88,8 +88,8 @@ def _exclusions(fired: Sequence[Rule], facts: Facts, observed: Facts) -> dict[st
     exclusions: dict[str, Exclusion] = {}
     for rule in sorted(fired, key=lambda rule: not rule.skip):
         for name in (*rule.skip, *rule.swap):
-            evidence = rules.evidence(rule, facts, observed)
-            exclusions.setdefault(name, Exclusion(name, "rule", rule.reason, rule.id, evidence))
+            grounds = rules.grounds(rule, facts, observed)
+            exclusions.setdefault(name, Exclusion(name, "rule", rule.reason, rule.id, grounds))
     return exclusions
 
 

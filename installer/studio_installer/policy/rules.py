@@ -134,7 +134,7 @@ def rule_requirement(line: str, rule: Rule) -> Requirement:
     )
 
 
-def evidence(rule: Rule, facts: Facts, observed: Facts) -> str:
+def grounds(rule: Rule, facts: Facts, observed: Facts) -> str:
     """Words the facts that a rule fired on."""
     conditions = [rule.when, rule.unless or {}, *(case.when for case in rule.cases)]
     words = []

@@ -96,7 +96,7 @@ def evidence_from(output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal) -> 
             )
         elif _is_for_want_of_torch(failure, plan):
             continue
-        elif failure.step.kind == "import" and not _is_asked_for(failure.step, plan, goal.tables):
+        elif failure.step.kind == "import" and not _must_import(failure.step, plan, goal.tables):
             warnings.append(
                 f"{failure.step.package} is installed but fails at import: {failure.headline}"
             )
@@ -111,7 +111,6 @@ def evidence_from(output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal) -> 
         inductor_options=tuple(output.facts.get("inductor.options", ())),
         device_archs=tuple(filter(None, output.facts.get("device.archs", ()))),
         summary=f"test training ran on {device} ({smokes})" if smokes else "its packages import",
-        env=plan.env,
     )
 
 
@@ -190,7 +189,7 @@ def _is_for_want_of_torch(failure: StepFailure, plan: Plan) -> bool:
     return re.search(r"No module named 'torch|PyTorch", failure.error) is not None
 
 
-def _is_asked_for(step: Step, plan: Plan, tables: Tables) -> bool:
+def _must_import(step: Step, plan: Plan, tables: Tables) -> bool:
     if step.package in tables.companions:
         return True
     keys = {item.key for item in plan.active_requirements.install}

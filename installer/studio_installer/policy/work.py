@@ -29,7 +29,7 @@ def work_needed(goal: Goal, found: Observed) -> Work:
         tolerated=tuple(problem for problem in every_problem if problem.key in known),
         locked=locked,
         resolve=locked is None or _calls_for_resolution(goal, state, problems),
-        verify=locked is None or not _is_proven(locked, goal, found),
+        unproven=locked is None or not _is_proven(locked, goal, found),
         save=state is None or _records_are_behind(goal, state),
     )
 
