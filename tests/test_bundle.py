@@ -1,5 +1,7 @@
 """A bundle installs with no network and no cache."""
 
+import errno
+import os
 import shutil
 from pathlib import Path
 
@@ -64,7 +66,7 @@ def test_a_gpu_bundle_follows_what_the_probe_sees(world):
 def test_a_bundle_for_another_system_says_so(world):
     script = bundled(world, *world.small_stack())
     resolution = read_bundle(script.parent).resolution._replace(platform="linux-s390x")
-    (script.parent / "bundle.json").write_bytes(write_bundle(resolution))
+    (script.parent / "bundle.json").write_bytes(write_bundle(resolution, {}))
     assert "linux-s390x" in world.run(script=script, exit=3).error
 
 
@@ -98,17 +100,17 @@ def test_a_bundle_is_replaced_and_keeps_what_was_put_beside_it(world):
 def test_a_bundle_that_cannot_be_replaced_stays_as_it_was(world, monkeypatch):
     options = ["bundle", "made", *world.small_stack(), "-f", world.tools / "wheels"]
     world.run(*options)
-    folder, rename = world.root / "made", Path.rename
+    folder, rename = world.root / "made", os.rename
 
     def contents():
         return {path: path.stat().st_ino for path in folder.rglob("*")}
 
     def busy_wheels(source, target):
-        if source == folder / "wheels":
-            raise PermissionError(13, "in use", str(source))
+        if Path(source).parent == folder / "wheels":
+            raise OSError(errno.EBUSY, "in use", source)
         return rename(source, target)
 
     before = contents()
-    monkeypatch.setattr(Path, "rename", busy_wheels)
+    monkeypatch.setattr(os, "rename", busy_wheels)
     assert "in use" in world.run(*options, exit=6).error
     assert contents() == before

@@ -25,7 +25,7 @@ def watch(event, arguments):
     writes = event != "open" or "a" in (arguments[1] or "")
     moves = event == "os.rename" and str(arguments[1]).startswith(venv)
     moves = moves and not str(arguments[0]).endswith(".tmp")
-    if step == "cleanup" and event == "shutil.rmtree" and str(arguments[0]).startswith(venv):
+    if step == "cleanup" and event == "os.rmdir" and str(arguments[0]).startswith(venv):
         os.kill(os.getpid(), 9)
     if (journal and writes) or moves:
         countdown -= 1

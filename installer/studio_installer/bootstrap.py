@@ -14,7 +14,8 @@ from studio_installer.model.credentials import without_userinfo
 from studio_installer.model.errors import FREE_SPACE, DiskError, InputError, NetworkError
 from studio_installer.model.request import RunOptions
 from studio_installer.model.urls import is_url
-from studio_installer.util.files import list_folder, remove_tree, unique_name, write_whole
+from studio_installer.util.cache import discard_cached
+from studio_installer.util.files import list_folder, write_whole
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locations import bundle_folder
 from studio_installer.util.pins import PINS, Pin, read_pins, wheel_folders
@@ -243,8 +244,7 @@ def _unpack(wheels: list[Path], folder: Path, draft: Path) -> None:
     if _is_whole(folder):
         return
     try:
-        if folder.exists():
-            remove_tree(folder.rename(folder.with_name(f"broken-{unique_name()}")))
+        discard_cached(folder.parent.parent, folder)
         draft.rename(folder)
     except OSError:
         # Another run got there first.

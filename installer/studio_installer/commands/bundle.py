@@ -16,7 +16,7 @@ from studio_installer.pipeline.plan import first_plan
 from studio_installer.pipeline.sources import index_for
 from studio_installer.policy.notices import summarize
 from studio_installer.policy.work import work_needed
-from studio_installer.util.files import unshared_size
+from studio_installer.util.files import files_below, unshared_size
 from studio_installer.util.run import Run
 
 
@@ -31,7 +31,7 @@ def bundle(options: RunOptions, run: Run) -> Printed:
     plan = first_plan(goal, found, work_needed(goal, found), index, run)
     plan = make_bundle(folder, plan, goal, index, run)
 
-    size = human_size(unshared_size([folder]))
+    size = human_size(unshared_size(files_below(folder)))
     text = (
         f"{folder} holds {len(plan.packages)} packages ({size}) for Python {goal.host.python} on "
         f"{goal.host.platform}.\nTo install from it:\n  python {folder / 'install.py'}"

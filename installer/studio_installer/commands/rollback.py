@@ -4,7 +4,7 @@ from studio_installer.host.detect import for_python
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Config, Goal, Observed
-from studio_installer.model.layout import LOCK_FILE, MANIFEST_FILE, STATE_FILES
+from studio_installer.model.layout import LOCK_FILE, RECORDS
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.request import RunOptions
@@ -28,7 +28,7 @@ from studio_installer.policy.diff import diff
 from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
 from studio_installer.policy.notices import summarize
 from studio_installer.util.run import Run
-from studio_installer.venv import generations, journal
+from studio_installer.venv import generations
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.saved import load_saved
 
@@ -109,7 +109,8 @@ def _verify_and_commit(
 def _remove_our_records(applied: Applied, goal: Goal, found: Observed, tx: Transaction) -> Applied:
     """Commits a venv that we had adopted, without any trace of ours."""
     applied = publish_runtime_package({}, applied, found, goal.site, tx)
-    tx.displace([LOCK_FILE, MANIFEST_FILE, *STATE_FILES])
+    if LOCK_FILE in found.saved.damaged:
+        tx.set_aside([LOCK_FILE])
+    tx.discard([LOCK_FILE, *RECORDS])
     tx.commit()
-    journal.sweep(tx.venv, keep=None)
     return applied

@@ -1,6 +1,7 @@
 """`bundle.json`: a resolution whose wheels lie beside it."""
 
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from studio_installer.formats.envelope import is_whole, unwrap, wrap
@@ -16,9 +17,9 @@ BUNDLE_FORMAT = 2
 WHEELS = "wheels"
 
 
-def write_bundle(resolution: Resolution) -> bytes:
-    """Returns a bundle's description."""
-    return wrap(dump_resolution(resolution), BUNDLE_FORMAT)
+def write_bundle(resolution: Resolution, files: Mapping[str, str]) -> bytes:
+    """Returns a bundle's description. `files` has the hashes of all but its wheels."""
+    return wrap(dump_resolution(resolution) | {"files": dict(files)}, BUNDLE_FORMAT)
 
 
 def read_bundle(folder: Path) -> Bundle:
@@ -33,9 +34,10 @@ def read_bundle(folder: Path) -> Bundle:
         resolution = parse_resolution(
             Fields(resolution_from_format_1(data) if version == 1 else data)
         )
+        files = Fields(data).mapping("files", str)
     except MalformedError as error:
         raise InputError(f"{path} is damaged.", "Copy the bundle again.") from error
-    return Bundle(_located(resolution, folder), zlib.crc32(raw))
+    return Bundle(_located(resolution, folder), zlib.crc32(raw), files)
 
 
 def is_bundle(folder: Path) -> bool:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 
 from studio_installer.formats.fields import Fields, MalformedError, check_format
-from studio_installer.model.installed import Dist, Manifest
+from studio_installer.model.installed import Dist, FileRecord, Manifest
 
 MANIFEST_FORMAT = 1
 
@@ -25,6 +25,18 @@ def parse_dist(row: object) -> Dist:
         case [str(name), str(version), str(info), dict(files)]:
             return Dist(name, version, info, files)
     raise MalformedError("a distribution is a name, a version, a folder and files")
+
+
+def parse_file_records(files: dict[str, object]) -> dict[str, FileRecord]:
+    """Checks the shape of each record, for a file that has no checksum."""
+    records: dict[str, FileRecord] = {}
+    for path, record in files.items():
+        match record:
+            case [int() | None, int() | None, str() | None, int() | None]:
+                records[path] = record
+            case _:
+                raise MalformedError("a file is a size, a time, a hash and a mode")
+    return records
 
 
 def write_manifest(manifest: Manifest) -> Iterator[bytes]:

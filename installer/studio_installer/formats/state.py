@@ -71,6 +71,7 @@ def _dump_state(state: State) -> dict[str, Any]:
             "tolerated": state.tolerated,
             "verified_digest": state.verified_digest,
             "lock_checksum": state.lock_checksum,
+            "written": state.written,
             "previous": state.previous,
             "bundle": state.bundle,
         }
@@ -89,6 +90,7 @@ def _parse_state(data: dict[str, Any], version: int) -> State:
         tolerated=fields.texts("tolerated"),
         verified_digest=fields.text("verified_digest"),
         lock_checksum=fields.optional("lock_checksum", int) or 0,
+        written=fields.mapping("written", str),
         previous=fields.optional("previous", str),
         bundle=fields.optional("bundle", int),
     )

@@ -14,6 +14,8 @@ from studio_installer.index.store import Store
 from studio_installer.model.errors import from_os_error
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of
+from studio_installer.util.cache import discard_cached
+from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import read_or_empty, retry_if_locked
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locks import try_lock
@@ -46,7 +48,7 @@ def download(
         target = store.path(sha256, file.filename)
         target.parent.mkdir(parents=True, exist_ok=True)
         retry_if_locked(lambda: os.replace(partial, target))
-        partial.with_suffix(".tag").unlink(missing_ok=True)
+        discard_cached(run.cache, partial.with_suffix(".tag"))
     return file._replace(sha256=sha256, size=target.stat().st_size)
 
 
@@ -100,7 +102,7 @@ class _Transfer:
         if sha256 == self._file.sha256 or (self._file.sha256 is None and self._looks_whole()):
             return sha256
         was_web_page = self._is_web_page()
-        self._path.unlink()
+        delete_record(self._path)
         if was_web_page:
             raise self._web_page_error()
         expected = self._file.sha256 or "that of an archive"
@@ -157,7 +159,7 @@ class _Transfer:
         validators = {earlier.validator, _validator(response)} - {""}
         continues = span and int(span["start"]) == start and earlier.total in ("", span["total"])
         if span is None or not continues or len(validators) > 1:
-            self._path.unlink(missing_ok=True)
+            delete_record(self._path)
             raise TransientError(f"{self._subject} changed during the download.", wait=0)
         return int(span["total"])
 

@@ -20,6 +20,7 @@ from studio_installer.model.errors import DiskError, NetworkError
 from studio_installer.model.metadata import has_name
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of, local_path
+from studio_installer.util.cache import discard_cached
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
 
@@ -79,7 +80,7 @@ class Fetcher:
         path = self._store.path(file.sha256, file.filename)
         if self._store.hash_of(path) != file.sha256:
             self._run.events.log(f"evicting the damaged {path}")
-            path.unlink(missing_ok=True)
+            discard_cached(self._run.cache, path)
             return None
         file = file._replace(size=path.stat().st_size)
         with contextlib.suppress(DiskError):

@@ -23,6 +23,8 @@ class Applied(NamedTuple):
     """The names that each package depended on when the run began."""
     bytecode: dict[str, FileRecord] = {}
     noisy_hooks: tuple[str, ...] = ()
+    written: dict[str, str] = {}
+    """As in `State`."""
     # What this run has done:
     revision: int = 0
     """Counts the changes, so that an unchanged venv is not verified twice."""

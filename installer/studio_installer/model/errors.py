@@ -3,6 +3,19 @@
 import errno
 from collections.abc import Collection, Iterable
 
+MEMORY, OPEN_FILES, PROCESSES = "memory", "open files", "processes or threads"
+_REMEDIES = {
+    MEMORY: "Close other programs, or raise `ulimit -v`, Docker's --memory or Slurm's --mem.",
+    OPEN_FILES: "Raise the limit with `ulimit -n 4096`, then run this again.",
+    PROCESSES: "Close other programs, or raise `ulimit -u`, `ulimit -v` or Docker's --pids-limit.",
+}
+_SHORTAGES = {
+    errno.ENOMEM: MEMORY,
+    errno.EMFILE: OPEN_FILES,
+    errno.ENFILE: OPEN_FILES,
+    errno.EAGAIN: PROCESSES,
+}
+
 
 class InstallError(Exception):
     """A failure, with its cause and what to do about it. Raised as it is, it is a bug of ours."""
@@ -85,6 +98,15 @@ class DiskError(InstallError):
     code = "disk"
 
 
+class ShortageError(DiskError):
+    """The machine has run out of memory, of open files or of processes. No package is to blame."""
+
+    code = "shortage"
+
+    def __init__(self, resource: str, detail: str) -> None:
+        super().__init__(f"This machine has run out of {resource} ({detail}).", _REMEDIES[resource])
+
+
 class VerificationError(InstallError):
     """The environment was installed, did not work, and was rolled back."""
 
@@ -112,8 +134,16 @@ class InterruptedRunError(InstallError):
 FREE_SPACE = "Free some space there, or choose another disk with --venv or --cache-dir."
 
 
+def raise_if_shortage(error: OSError) -> None:
+    """Raises for an error that says nothing of the file, and must not pass for damage."""
+    if error.errno in _SHORTAGES:
+        raise from_os_error(error) from error
+
+
 def from_os_error(error: OSError, path: object = None) -> DiskError:
     """Returns a failed file operation as an error that names the path and a fix."""
+    if error.errno is not None and error.errno in _SHORTAGES:
+        return ShortageError(_SHORTAGES[error.errno], str(error.strerror))
     where = error.filename or path or "a file"
     if error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)):
         return DiskError(f"No space is left for {where} ({error.strerror}).", FREE_SPACE)

@@ -1,6 +1,6 @@
 """What is in a venv, and what is wrong with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from studio_installer.model.host import Interpreter
@@ -153,3 +153,11 @@ class Scaffold(NamedTuple):
 def owner_of(path: str, dists: Mapping[str, Dist]) -> str | None:
     """Returns the name of the distribution that has this file, if one does."""
     return next((name for name, dist in dists.items() if path in dist.files), None)
+
+
+def files_of(dists: Iterable[Dist]) -> dict[str, FileRecord]:
+    """Returns the files of some distributions together."""
+    files: dict[str, FileRecord] = {}
+    for dist in dists:
+        files.update(dist.files)
+    return files

@@ -17,6 +17,10 @@ PENDING_REQUEST = f"{OURS}/request.json"
 RUN_LOCK = f"{OURS}/run.lock"
 JOURNAL = f"{OURS}/journal"
 SET_ASIDE = f"{OURS}/set-aside"
+UNFINISHED = f"{OURS}/unfinished"
+"""Marks a folder in which only the user's files outlived a first install."""
+RECORDS = (*STATE_FILES, MANIFEST_FILE, PENDING_REQUEST, UNFINISHED)
+"""These are ours by their names."""
 RUNTIME_PACKAGE = "studio-runtime"
 RUNTIME_VERSION = "1"
 

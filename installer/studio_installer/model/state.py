@@ -43,6 +43,8 @@ class State(NamedTuple):
     tolerated: tuple[str, ...] = ()
     """The keys of problems in the user's own packages that could not be repaired."""
     lock_checksum: int = 0
+    written: dict[str, str] = {}
+    """The hash of each file that we wrote and no package owns, such as an activation script."""
     previous: str | None = None
     """The work folder that holds the generation before this one."""
     bundle: int | None = None
@@ -80,3 +82,5 @@ class Bundle(NamedTuple):
 
     resolution: Resolution
     identity: int
+    files: dict[str, str] = {}
+    """The hash of each file of its own, apart from the wheels."""

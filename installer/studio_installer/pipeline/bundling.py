@@ -1,6 +1,5 @@
 """Writes a bundle: the installer, its tools, a lock and every wheel."""
 
-import contextlib
 import os
 import shutil
 from collections.abc import Sequence
@@ -17,54 +16,45 @@ from studio_installer.inputs.triggers import shipped_profiles
 from studio_installer.model.errors import ConflictError, InputError
 from studio_installer.model.goal import Config, Goal
 from studio_installer.model.host import Interpreter
-from studio_installer.model.layout import LOCK_FILE
+from studio_installer.model.installed import FileRecord, file_record
+from studio_installer.model.layout import JOURNAL, LOCK_FILE, OURS, RECORDS, Venv
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.requirements import ADDED, Requirement
 from studio_installer.model.state import Resolution
 from studio_installer.pipeline.commit import resolution_of
+from studio_installer.pipeline.locking import changing, hold_and_recover
 from studio_installer.policy.drafting import draft_plan
 from studio_installer.util.files import (
     SYSTEM_FILES,
-    link_or_copy,
     list_folder,
-    remove_tree,
-    unique_name,
+    same_folder,
+    walk,
     write_whole,
 )
-from studio_installer.util.hashes import sha256_of
+from studio_installer.util.hashes import as_in_record, record_hash, sha256_of
 from studio_installer.util.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
 from studio_installer.util.pins import Pin, read_pins, wheel_folders
 from studio_installer.util.run import Run
 from studio_installer.util.space import require_space
 from studio_installer.util.tasks import in_parallel
 from studio_installer.uv.building import build_wheel
+from studio_installer.venv.journal import Transaction
 
-# The description comes last, so that a folder is never a bundle before all its parts are there.
-_PARTS = (
-    WHEELS,
-    "rules",
-    "tools",
-    "constraints",
-    "installer",
-    LOCK_FILE,
-    "install.py",
-    BUNDLE_FILE,
-)
-_DRAFT = ".bundle-draft-"
+# A file that an old bundle left in one of these would change what the new one does.
+_REPLACED_WHOLE = ("rules", "constraints", "installer")
 _BUILD_LANES = 4
 
 
 def require_place_for_bundle(folder: Path) -> None:
     """Raises unless the folder is new, empty, or another bundle than the one that is running."""
-    contents = [
-        name
-        for name in list_folder(folder)
-        if not name.startswith(_DRAFT) and name not in SYSTEM_FILES
-    ]
+    contents = set(list_folder(folder)) - SYSTEM_FILES - {OURS}
+    is_venv = (folder / "pyvenv.cfg").exists() or any((folder / path).exists() for path in RECORDS)
+    was_interrupted = (folder / JOURNAL).exists()
+    is_ours = not contents or is_bundle(folder) or was_interrupted
     is_file = os.path.lexists(folder) and not folder.is_dir()
-    if is_file or folder == ROOT or (contents and not is_bundle(folder)):
+    if is_file or is_venv or same_folder(folder, ROOT) or not is_ours:
         raise InputError(
             f"{folder} is not empty, and is not another bundle to replace.", "Name a new folder."
         )
@@ -80,11 +70,10 @@ def make_bundle(folder: Path, plan: Plan, goal: Goal, index: Index, run: Run) ->
     size = sum(package.size or downloads.get(package.name, 0) for package in plan.packages)
     require_space([(run.cache, sum(downloads.values())), (folder, size)])
 
-    is_new = not folder.exists()
-    # Inside the folder, which may be a mount point: a rename cannot leave its file system.
-    draft = folder / f"{_DRAFT}{unique_name()}"
-    try:
-        (draft / WHEELS).mkdir(parents=True)
+    with hold_and_recover(Venv(folder), run), changing(Venv(folder), run) as tx:
+        staging = tx.new_staging()
+        draft = folder / staging
+        (draft / WHEELS).mkdir()
         _copy_tools(draft / "tools", goal.config.options, index, run)
         copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, goal.python, catalog, run)
         plan = plan._replace(
@@ -92,31 +81,34 @@ def make_bundle(folder: Path, plan: Plan, goal: Goal, index: Index, run: Run) ->
         )
         resolution = _self_contained(plan, goal, _copy_installer(draft, goal.config))
         write_whole(draft / LOCK_FILE, write_lock(resolution, WHEELS))
-        write_whole(draft / BUNDLE_FILE, write_bundle(resolution))
-        _put_in_place(draft, folder)
-    finally:
-        remove_tree(draft)
-        if is_new:
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+        others = (path for path in walk(draft) if not path.startswith(f"{WHEELS}/"))
+        files = {path: record_hash(draft / path) for path in others}
+        write_whole(draft / BUNDLE_FILE, write_bundle(resolution, files))
+        _put_in_place(staging, tx)
     return plan
 
 
-def _put_in_place(draft: Path, folder: Path) -> None:
+def _put_in_place(staging: str, tx: Transaction) -> None:
     """Replaces a bundle's own parts, all or none. Whatever else its folder holds stays."""
-    if is_bundle(folder):
-        ours = {package.filename for package in read_bundle(folder).resolution.plan.packages}
-        for name in set(list_folder(folder / WHEELS)) - ours - set(list_folder(draft / WHEELS)):
-            link_or_copy(folder / WHEELS / name, draft / WHEELS / name)
-    (draft / "old").mkdir()
-    moves = [(folder / name, draft / "old" / name) for name in reversed(_PARTS)]
-    moves += [(draft / name, folder / name) for name in _PARTS]
-    with contextlib.ExitStack() as undo:
-        for source, target in moves:
-            if os.path.lexists(source):
-                source.rename(target)
-                undo.callback(target.rename, source)
-        undo.pop_all()
+    folder = tx.venv.root
+    new, old = _own_files(folder / staging), _own_files(folder) if is_bundle(folder) else {}
+    tx.vouch(new, staging)
+    # The description goes first and comes last, so that a folder is a bundle only when it is whole.
+    tx.displace([BUNDLE_FILE], old)
+    tx.displace([*_REPLACED_WHOLE, *old, *new], old)
+    places = {top if (top := path.partition("/")[0]) in _REPLACED_WHOLE else path for path in new}
+    in_order = sorted(places, key=lambda path: path == BUNDLE_FILE)
+    tx.move([(f"{staging}/{path}", path) for path in in_order])
+    tx.commit()
+
+
+def _own_files(folder: Path) -> dict[str, FileRecord]:
+    """Returns the files that a bundle's description names, and that description."""
+    bundle = read_bundle(folder)
+    hashes = bundle.files | {BUNDLE_FILE: record_hash(folder / BUNDLE_FILE)}
+    for package in bundle.resolution.plan.packages:
+        hashes[f"{WHEELS}/{package.filename}"] = as_in_record(bytes.fromhex(package.sha256 or ""))
+    return {path: file_record(digest=digest) for path, digest in hashes.items()}
 
 
 def _copy_installer(draft: Path, config: Config) -> Request:

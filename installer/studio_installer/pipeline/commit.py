@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from studio_installer.model.installed import UNKNOWN_FILE, Manifest, Problem
 from studio_installer.model.layout import (
     LOCK_FILE,
     MANIFEST_FILE,
-    PENDING_REQUEST,
+    RECORDS,
     RULES_COPY,
     RUNTIME_PACKAGE,
     STATE_FILES,
@@ -36,9 +37,10 @@ from studio_installer.policy.notices import tolerated_notices
 from studio_installer.policy.rules import compile_options
 from studio_installer.policy.strays import stray_problems
 from studio_installer.util.files import walk
+from studio_installer.util.hashes import record_hash_of
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
-from studio_installer.venv import bytecode, generations, journal, runtime_package
+from studio_installer.venv import bytecode, generations, runtime_package
 from studio_installer.venv.audit import site_listing
 from studio_installer.venv.bytecode import BytecodeCache
 from studio_installer.venv.distributions import with_current_stats
@@ -72,6 +74,8 @@ def commit(
     lock = write_lock(resolution)
     old = found.saved.state or State(resolution, prefix="")
     is_new_generation = _has_moved(plan, applied, found)
+    side_files = completion_files(goal, found, plan.versions, run)
+    side_files |= _rule_copies(goal.config, tx.venv)
     state = State(
         resolution=resolution,
         prefix=str(tx.venv.root),
@@ -84,6 +88,7 @@ def commit(
         theirs=_theirs(plan, found),
         tolerated=tuple(sorted({problem.key for problem in remaining})),
         lock_checksum=zlib.crc32(lock),
+        written=_written(applied, side_files),
         previous=tx.name if is_new_generation else old.previous,
         bundle=_bundle_identity(goal.config, old),
     )
@@ -92,24 +97,18 @@ def commit(
         added = tuple(sorted(applied.fresh - found.inventory.dists.keys()))
         generations.save(tx, Generation(found.saved.state, applied.displaced, added))
     # A lock that we did not write, or that has changed since, may be somebody's work.
-    if LOCK_FILE in found.saved.damaged or not found.saved.versions:
-        tx.set_aside([LOCK_FILE])
+    is_our_lock = found.saved.state and LOCK_FILE not in found.saved.damaged
+    tx.discard([*RECORDS, LOCK_FILE] if is_our_lock else RECORDS)
     tx.put(
         {
-            **completion_files(goal, found, plan.versions, run),
-            **_rule_copies(goal.config, tx.venv),
-            PENDING_REQUEST: None,
+            **side_files,
             LOCK_FILE: lock,
             MANIFEST_FILE: write_manifest(manifest),
             **dict.fromkeys(STATE_FILES, write_state(state)),
         }
     )
     run.check_cancelled()
-    tx.commit()
-
-    if is_new_generation:
-        generations.trim(tx, applied.displaced)
-    journal.sweep(tx.venv, keep=state.previous)
+    tx.commit(state.previous, kept=(package.folder for package in applied.displaced.values()))
     _cache_bytecode(
         plan, applied, manifest, BytecodeCache(run.cache, goal.python.short), tx.venv.root
     )
@@ -186,6 +185,13 @@ def _bundle_identity(config: Config, old: State) -> int | None:
     if config.bundle is not None:
         return config.bundle.identity
     return old.bundle if config.carried else None
+
+
+def _written(applied: Applied, files: Mapping[str, bytes | None]) -> dict[str, str]:
+    earlier = {path: digest for path, digest in applied.written.items() if path not in files}
+    return earlier | {
+        path: record_hash_of(data) for path, data in files.items() if data is not None
+    }
 
 
 def _rule_copies(config: Config, venv: Venv) -> dict[str, bytes | None]:

@@ -1,19 +1,30 @@
 """Takes hold of the venv for a run, and undoes what a killed or a failed run left."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from studio_installer.formats.journal import Move
 from studio_installer.formats.state import read_prefix
 from studio_installer.model.goal import Observed
-from studio_installer.model.layout import OURS, PENDING_REQUEST, STATE_FILES, Venv
+from studio_installer.model.layout import (
+    PENDING_REQUEST,
+    RUN_LOCK,
+    SET_ASIDE,
+    STATE_FILES,
+    UNFINISHED,
+    Venv,
+)
 from studio_installer.model.request import RunOptions
-from studio_installer.util.files import list_folder, remove_tree, same_folder
+from studio_installer.util.deleting import delete_record
+from studio_installer.util.files import same_folder, write_whole
 from studio_installer.util.run import Run
 from studio_installer.venv import journal, runlock
 from studio_installer.venv.journal import Transaction
+from studio_installer.venv.renaming import require_inside
 from studio_installer.venv.saved import load_record, load_state
-from studio_installer.venv.target import choose_target
+from studio_installer.venv.sweeping import sweep, work_folders
+from studio_installer.venv.target import choose_target, is_usable_as_venv
 
 _SET_ASIDE_SHOWN = 10
 
@@ -22,15 +33,23 @@ _SET_ASIDE_SHOWN = 10
 def lock_and_recover(options: RunOptions, run: Run) -> Iterator[Venv]:
     """Holds the target venv for a change, after undoing any transaction that was killed."""
     venv = _target(options, run)
+    with hold_and_recover(venv, run):
+        yield venv
+
+
+@contextlib.contextmanager
+def hold_and_recover(venv: Venv, run: Run) -> Iterator[None]:
+    """Does as `lock_and_recover` for any folder that transactions change, such as a bundle's."""
+    require_inside(venv.root, [RUN_LOCK])
     with runlock.for_changing(venv, run):
         if journal.journal_path(venv).exists():
             run.events.stage("recover")
             journal.undo(venv)
             run.events.warning("An earlier run was interrupted; its changes are undone.")
-        if journal.work_folders(venv):
+        if work_folders(venv):
             state = load_state(venv)
-            journal.sweep(venv, keep=state.previous if state else None)
-        yield venv
+            name_set_aside(sweep(venv, keep=state.previous if state else None), venv, run)
+        yield
 
 
 @contextlib.contextmanager
@@ -46,23 +65,37 @@ def transaction(found: Observed, run: Run) -> Iterator[Transaction]:
     """Undoes all that the block did unless it committed. A venv that it made goes again."""
     venv, state = found.venv, found.saved.state
     assert venv is not None
+    try:
+        with changing(venv, run, previous=state.previous if state else None) as tx:
+            yield tx
+    finally:
+        if not journal.journal_path(venv).exists():
+            delete_record(venv.root / PENDING_REQUEST)
+            if not is_usable_as_venv(venv):
+                write_whole(venv.root / UNFINISHED, b"")
+
+
+@contextlib.contextmanager
+def changing(venv: Venv, run: Run, previous: str | None = None) -> Iterator[Transaction]:
+    """Gives a transaction that is undone unless it commits, and names what it sets aside."""
     tx = Transaction(venv)
-    before = {*list_folder(venv.root), OURS}
     try:
         yield tx
     finally:
         if not tx.committed:
             run.cancel.stop_work()
-            journal.undo(venv)
-            journal.sweep(venv, keep=state.previous if state else None)
-            if found.existing_python is None:
-                for name in set(list_folder(venv.root)) - before:
-                    remove_tree(venv.root / name)
-            remove_tree(venv.root / PENDING_REQUEST)
-    for path, place in tx.set_aside_paths[:_SET_ASIDE_SHOWN]:
-        run.events.warning(f"{path} was set aside as {venv.root / place}")
-    if (more := len(tx.set_aside_paths) - _SET_ASIDE_SHOWN) > 0:
-        run.events.warning(f"{more} more files were set aside in {venv.root / tx.aside_folder}")
+            tx.abort(previous)
+        name_set_aside(tx.set_aside_paths, venv, run)
+
+
+def name_set_aside(moves: Sequence[Move], venv: Venv, run: Run) -> None:
+    """Tells the user where their files are now. The log has them all."""
+    lines = [f"{path} was set aside as {venv.root / place}" for path, place in moves]
+    for line in lines[:_SET_ASIDE_SHOWN]:
+        run.events.warning(line)
+    if more := lines[_SET_ASIDE_SHOWN:]:
+        run.events.log("\n".join(more))
+        run.events.warning(f"{len(more)} more files were set aside in {venv.root / SET_ASIDE}")
 
 
 def _target(options: RunOptions, run: Run) -> Venv:

@@ -1,28 +1,34 @@
 """Makes a venv fit to install into: a Python that starts, and nothing harmful in the way."""
 
+import os
+
 from studio_installer.formats.request import write_pending_request
 from studio_installer.model.attempt import Applied
 from studio_installer.model.goal import Goal, Observed
-from studio_installer.model.host import Interpreter
-from studio_installer.model.layout import PENDING_REQUEST
+from studio_installer.model.installed import HASH, file_record
+from studio_installer.model.layout import PENDING_REQUEST, PYTHON, SCRIPTS
 from studio_installer.policy.diff import as_found
-from studio_installer.util.files import write_whole
+from studio_installer.util.files import ancestors, is_link, write_whole
 from studio_installer.util.run import Run
 from studio_installer.uv.venvs import create_venv
 from studio_installer.venv import scaffold
+from studio_installer.venv.distributions import hashed_records
 from studio_installer.venv.journal import Transaction
+from studio_installer.venv.renaming import require_inside
+from studio_installer.venv.sweeping import as_they_are
 
 
 def prepare_venv(goal: Goal, found: Observed, tx: Transaction, run: Run) -> Applied:
     """Creates the venv or repairs its scaffold. That comes first: uv starts the venv's Python."""
+    applied = as_found(found)
     if found.saved.state is None:
         write_whole(tx.venv.root / PENDING_REQUEST, write_pending_request(goal.request))
-    if found.existing_python is None:
-        create_venv(tx.venv.root, goal.python, run)
-    applied = clear_the_way(as_found(found), tx)
-    if found.scaffold.needs_rebuild:
+    tx.vouch({path: file_record(digest=digest) for path, digest in applied.written.items()})
+    applied = clear_the_way(applied, tx)
+    if found.existing_python is None or found.scaffold.needs_rebuild:
         was_moved = any(problem.kind == "moved" for problem in found.scaffold.problems)
-        _rebuild_scaffold(goal.python, tx, run, was_moved=was_moved)
+        written = _write_scaffold(goal, tx, run, was_moved=was_moved)
+        applied = applied._replace(written=applied.written | written)
     return applied
 
 
@@ -32,31 +38,38 @@ def clear_the_way(applied: Applied, tx: Transaction) -> Applied:
     if not inventory.to_set_aside and not inventory.to_delete:
         return applied
     tx.set_aside(inventory.to_set_aside)
-    tx.displace(inventory.to_delete)
+    tx.discard(inventory.to_delete)
     hooks = tuple(path for path in inventory.hooks if path not in inventory.to_set_aside)
     cleared = inventory._replace(to_set_aside=(), to_delete=(), hooks=hooks)
     return applied._replace(inventory=cleared, revision=applied.revision + 1)
 
 
-def _rebuild_scaffold(python: Interpreter, tx: Transaction, run: Run, *, was_moved: bool) -> None:
-    root = tx.venv.root
+def _write_scaffold(goal: Goal, tx: Transaction, run: Run, *, was_moved: bool) -> dict[str, str]:
+    """Has uv write the scaffold in place of any old one. Returns the hashes of the new files."""
+    root, site = tx.venv.root, goal.site
+    require_inside(root, (PYTHON, f"{site}/"))
     system_packages = scaffold.configuration(tx.venv).get("include-system-site-packages") == "true"
-    pythons, activation = scaffold.scaffold_files(tx.venv)
-    # People wrap the interpreter, and keep their own settings in the activation scripts.
-    wrappers = [
+    old = scaffold.scaffold_files(tx.venv, site)
+    # After a move, the activation scripts name the old place, and cannot stay.
+    to_keep = [
         path
-        for path in pythons
-        if not (root / path).is_symlink() and scaffold.is_whole_script(root / path)
+        for path in old.editable
+        if scaffold.is_whole_script(root / path) and not (was_moved and path.startswith(SCRIPTS))
     ]
-    to_keep = [path for path in activation if scaffold.is_whole_script(root / path)]
-    tx.set_aside(wrappers)
-    if was_moved:
-        # They name the old place, so they cannot stay.
-        tx.set_aside([path for path in to_keep if path.endswith(("/activate", "/activate.bat"))])
-        to_keep = []
-    displaced = tx.displace(["pyvenv.cfg", *pythons, *activation])
-    create_venv(root, python, run, system_packages=system_packages)
-    new = scaffold.scaffold_files(tx.venv)
-    tx.claim(["pyvenv.cfg", *new.pythons, *new.activation])
+    # A python that is no link may be somebody's wrapper.
+    version = scaffold.recorded_version(tx.venv) or goal.python.short
+    standard = {PYTHON, f"{PYTHON}3", f"{PYTHON}{version}"}
+    links = [path for path in old.pythons if path in standard and is_link(root / path)]
+    displaced = tx.displace(old.all, as_they_are(root, links))
+    folders = (SCRIPTS, "lib64", site, *ancestors(site))
+    missing = {folder for folder in folders if not os.path.lexists(root / folder)}
+    try:
+        create_venv(root, goal.python, run, system_packages=system_packages)
+    finally:
+        new = scaffold.scaffold_files(tx.venv, site).all
+        tx.claim([path for path in (*new, *missing) if missing.isdisjoint(ancestors(path))])
+    files = hashed_records(root, (path for path in new if not is_link(root / path)))
+    tx.vouch(files)
     tx.displace(to_keep)
     tx.move([(f"{displaced}/{path}", path) for path in to_keep])
+    return {path: record[HASH] for path, record in files.items() if path not in to_keep}

@@ -16,7 +16,9 @@ from studio_installer.model.goal import Config, Observed
 from studio_installer.model.host import Host
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.versions import satisfies, version_order
-from studio_installer.util.files import list_folder, remove_tree, unique_name
+from studio_installer.util.cache import discard_cached
+from studio_installer.util.files import list_folder
+from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.run import Run
 from studio_installer.venv import integrity
 
@@ -70,7 +72,7 @@ class _StudioPackages:
         return max(versions, key=version_order)
 
     def files_of(self, name: str, version: str, folders: tuple[str, ...]) -> Path:
-        copy = self._run.cache / "profiles" / f"{name}-{version}"
+        copy = self._run.cache / "profiles" / sha256_of_text(f"{name} {version}")[:20]
         if all(list_folder(copy / folder) for folder in folders):
             return copy
         prefixes = tuple(f"{folder}/" for folder in folders)
@@ -78,9 +80,13 @@ class _StudioPackages:
         if not self._copy_installed(name, version, prefixes, draft):
             self._extract(name, version, prefixes, draft)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        if copy.exists():
-            remove_tree(copy.rename(copy.with_name(unique_name())))
-        draft.rename(copy)
+        discard_cached(self._run.cache, copy)
+        try:
+            draft.rename(copy)
+        except OSError:
+            # Another run may have got there first.
+            if not copy.exists():
+                raise
         return copy
 
     def _catalog(self, name: str) -> Catalog:

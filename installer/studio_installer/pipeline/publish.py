@@ -13,14 +13,17 @@ from studio_installer.model.installed import (
     FileRecord,
     Inventory,
     file_record,
+    files_of,
 )
 from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.pipeline.stage import Staged
 from studio_installer.util.run import Run
+from studio_installer.uv.unpacking import STAGING_EXTRAS
 from studio_installer.venv import runtime_package
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.swap import Swap, swap_in
+from studio_installer.venv.sweeping import as_they_are
 
 
 def publish(staged: Staged, applied: Applied, site: str, tx: Transaction, run: Run) -> Applied:
@@ -31,6 +34,8 @@ def publish(staged: Staged, applied: Applied, site: str, tx: Transaction, run: R
     run.events.stage("publish")
     before = applied.inventory
     swap = _swap_for(staged, before)
+    by_uv = as_they_are(tx.venv.root / staged.folder, STAGING_EXTRAS)
+    tx.vouch(files_of(staged.dists.values()) | by_uv, staged.folder)
     folder = swap_in(swap, staged.folder, site, tx)
 
     unrepaired = applied.unrepaired | staged.unrepaired
@@ -66,8 +71,9 @@ def publish_runtime_package(
         return applied
     if old and is_whole and runtime_package.has_exactly(files, old, tx.venv.root):
         return applied
-    folder = tx.new_folder()
+    folder = tx.new_staging()
     new = [runtime_package.build(tx.venv.root / folder, site, files)] if files else []
+    tx.vouch(files_of(new), folder)
     swap_in(Swap(list(others.values()), [old] if old else [], new), folder, site, tx)
     # New facts alone are no change of packages; a repair, or a new variable, is.
     only_new_facts = old and is_whole and any(dist.files.keys() == old.files.keys() for dist in new)
@@ -84,6 +90,7 @@ def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
     }
     staying, leaving = [], []
     patches: dict[str, FileRecord | None] = {}
+    before: dict[str, FileRecord] = {}
     for name, dist in inventory.dists.items():
         if name in arriving or name in staged.changes.remove:
             leaving.append(dist)
@@ -91,12 +98,11 @@ def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
             patched, own_patches = _patched(dist, staged.dists[name], staged.changes.repair[name])
             staying.append(patched)
             patches |= own_patches
+            before |= {path: dist.files[path] for path in own_patches.keys() & dist.files.keys()}
         else:
             staying.append(dist)
-    edited = _edited(
-        inventory, going={*patches, *(path for dist in leaving for path in dist.files)}
-    )
-    return Swap(staying, [*leaving, *inventory.stale], list(arriving.values()), patches, edited)
+
+    return Swap(staying, [*leaving, *inventory.stale], list(arriving.values()), patches, before)
 
 
 def _can_patch(new: Dist, staged: Staged, inventory: Inventory) -> bool:
@@ -124,15 +130,3 @@ def _patched(
         patches[path] = files[path]
     patches |= dict.fromkeys(installed.files.keys() - staged.files.keys())
     return staged._replace(files=files), patches
-
-
-def _edited(inventory: Inventory, going: Set[str]) -> list[str]:
-    """Returns the files about to go that someone may have edited."""
-    return [
-        path
-        for files in inventory.damaged.values()
-        for path, kind in files.items()
-        if path in going
-        and kind in ("modified-file", "truncated-file")
-        and ".dist-info/" not in path
-    ]

@@ -29,9 +29,7 @@ def python_for_broken_venv(
     """Returns a Python of the version that the venv had, if there is one: its packages can stay."""
     if config.bundle or "python" in config.options.given:
         return python_for_new_venv(config, run)
-    settings = scaffold.configuration(venv)
-    recorded = settings.get("version_info") or settings.get("version") or ""
-    version = state.resolution.python if state else ".".join(recorded.split(".")[:2])
+    version = state.resolution.python if state else scaffold.recorded_version(venv)
     for path in scaffold.recorded_base(venv, state.interpreter if state else None):
         found = interpreter.ask(path, run.child_environment).interpreter
         if found and version in ("", found.short):

@@ -54,7 +54,7 @@ def stage(
     if not changes.names and not applied.inventory.stale:
         return Staged(changes, plan)
     run.events.stage("stage")
-    folder = tx.new_folder()
+    folder = tx.new_staging()
     restored = _restage(changes.install, displaced or {}, tx.venv, tx.venv.root / folder)
     catalog = Catalog(
         index, goal.tables, plan.torch, limits=CatalogLimits(frozenset(changes.names))

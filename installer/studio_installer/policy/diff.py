@@ -28,6 +28,7 @@ def as_found(found: Observed) -> Applied:
         users_packages=found.users_packages,
         needs=dict(needs),
         noisy_hooks=found.scaffold.noisy_hooks,
+        written=found.saved.state.written if found.saved.state else {},
         bytecode=found.manifest.bytecode if found.manifest else {},
     )
 

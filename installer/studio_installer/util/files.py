@@ -6,14 +6,57 @@ import stat
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from studio_installer.model.errors import from_os_error
+from studio_installer.model.errors import from_os_error, raise_if_shortage
 from studio_installer.model.urls import is_url
 
 SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+
+
 """What a system leaves in folders that are empty to their user."""
+
+
+DRAFT_NAME = r"\.[0-9a-f]{8}\.tmp"
+"""What `write_whole` calls a file until it is whole."""
+# Windows allows 260 characters for a file, and 248 for a folder.
+_LONG_PATH = 248
+_JUNCTION_TAG = 0xA0000003
+
+
+def on_disk(root: str | Path, path: str) -> str:
+    """Returns a path below a folder, in a form that works however long it is."""
+    whole = f"{root}/{path}"
+    if sys.platform == "win32" and len(whole) >= _LONG_PATH:
+        return extended_path(whole)
+    return whole
+
+
+def extended_path(path: str) -> str:
+    """Returns an absolute Windows path in the form that has no limit on its length."""
+    import ntpath
+
+    path = ntpath.normpath(path)
+    if path.startswith("\\\\?\\"):
+        return path
+    return f"\\\\?\\UNC{path[1:]}" if path.startswith("\\\\") else f"\\\\?\\{path}"
+
+
+def is_link(path: str | Path) -> bool:
+    """Whether a path is a symbolic link, or a junction on Windows."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION_TAG
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """Yields the folders above a relative path, nearest first."""
+    while (cut := path.rfind("/")) > 0:
+        path = path[:cut]
+        yield path
 
 
 def unique_name() -> str:
@@ -65,32 +108,13 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         shutil.copy2(source, target)
 
 
-def remove_tree(path: Path) -> None:
-    """Removes a file or a folder as far as it can. What is in use goes on a later run."""
-    import shutil
-
-    if path.is_symlink() or path.is_file():
-        with contextlib.suppress(OSError):
-            path.unlink()
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        for folder, folders, names in os.walk(path):
-            # Elsewhere a file's mode does not stop its removal, and the cache shares that mode.
-            for name in ["", *folders, *(names if sys.platform == "win32" else ())]:
-                with contextlib.suppress(OSError):
-                    if not os.path.islink(entry := os.path.join(folder, name)):
-                        os.chmod(entry, stat.S_IRWXU)
-        shutil.rmtree(path, ignore_errors=True)
-
-
-def unshared_size(folders: Iterable[Path]) -> int:
-    """Returns what removing these folders would free: not files with a link elsewhere."""
+def unshared_size(files: Iterable[Path]) -> int:
+    """Returns what deleting these files would free: not those with a link elsewhere."""
     links_seen: Counter[tuple[int, int]] = Counter()
     size = 0
-    for folder in folders:
-        for path in walk(folder, "."):
-            status = os.lstat(folder / path)
+    for path in files:
+        with contextlib.suppress(OSError):
+            status = os.lstat(path)
             file = status.st_dev, status.st_ino
             links_seen[file] += 1
             if links_seen[file] == status.st_nlink:
@@ -98,11 +122,17 @@ def unshared_size(folders: Iterable[Path]) -> int:
     return size
 
 
+def files_below(*folders: Path) -> Iterator[Path]:
+    """Yields every file and link below some folders."""
+    return (folder / path for folder in folders for path in walk(folder))
+
+
 def list_folder(folder: str | Path) -> list[str]:
     """Returns the sorted names in a folder, or none if it cannot be read."""
     try:
         return sorted(os.listdir(folder))
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         return []
 
 
@@ -126,22 +156,32 @@ def same_folder(first: str | Path, second: str | Path | None) -> bool:
         return False
 
 
-def walk(root: Path, folder: str) -> list[str]:
-    """Returns every file and link below a folder, relative to `root`."""
+def entries_of(folder: str) -> list[tuple[str, bool]]:
+    """Returns each name in a folder, and whether it is a real folder: a link to one is not."""
+    try:
+        with os.scandir(folder) as entries:
+            return [(entry.name, _is_real_folder(entry)) for entry in entries]
+    except OSError as error:
+        raise_if_shortage(error)
+        return []
+
+
+def _is_real_folder(entry: "os.DirEntry[str]") -> bool:
+    is_folder = entry.is_dir(follow_symlinks=False)
+    return is_folder and not (sys.platform == "win32" and is_link(entry.path))
+
+
+def walk(root: Path, folder: str = "") -> list[str]:
+    """Returns every file and link below a folder of `root`, relative to `root`."""
     found: list[str] = []
-    pending = [folder]
+    pending = [f"{folder}/" if folder else ""]
     while pending:
         current = pending.pop()
-        try:
-            with os.scandir(f"{root}/{current}") as entries:
-                for entry in entries:
-                    path = f"{current}/{entry.name}"
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append(path)
-                    else:
-                        found.append(path)
-        except OSError:
-            continue
+        for name, is_folder in entries_of(on_disk(root, current)):
+            if is_folder:
+                pending.append(f"{current}{name}/")
+            else:
+                found.append(current + name)
     return found
 
 
@@ -149,5 +189,6 @@ def read_or_empty(path: Path) -> bytes:
     """Returns a file's bytes, or none if it cannot be read."""
     try:
         return path.read_bytes()
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         return b""

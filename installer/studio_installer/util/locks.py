@@ -12,8 +12,11 @@ else:
 _BYTES = 1 << 30
 
 
-def try_lock(descriptor: int, *, shared: bool = False) -> bool:
-    """Takes a lock if it is free. It ends when the file is closed."""
+def try_lock(descriptor: int, *, shared: bool = False, if_unsupported: bool = True) -> bool:
+    """Takes a lock if it is free. It ends when the file is closed.
+
+    Some cluster file systems have no locks at all, which is seldom a reason to refuse them.
+    """
     try:
         if sys.platform == "win32":
             offset = int.from_bytes(os.urandom(4), "big") % _BYTES if shared else 0
@@ -22,6 +25,6 @@ def try_lock(descriptor: int, *, shared: bool = False) -> bool:
         else:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except OSError as error:
-        # Some cluster file systems have no locks at all; that is no reason to refuse them.
-        return sys.platform != "win32" and not isinstance(error, BlockingIOError | PermissionError)
+        is_held = sys.platform == "win32" or isinstance(error, BlockingIOError | PermissionError)
+        return if_unsupported and not is_held
     return True

@@ -11,13 +11,17 @@ from studio_installer.model.errors import BusyError, InterruptedRunError
 from studio_installer.model.installed import Problem
 from studio_installer.model.results import Notice, StageName
 from studio_installer.model.torch import Build
-from studio_installer.util.files import list_folder, remove_tree, unique_name
+from studio_installer.util.cache import (
+    CACHE_LOCK,
+    discard_cached,
+    discard_leftovers,
+    has_leftovers,
+    new_scratch,
+)
+from studio_installer.util.files import unique_name
 from studio_installer.util.locks import try_lock
 from studio_installer.util.process import clean_environment
 from studio_installer.util.tasks import Cancel, Once
-
-_ABANDONED_SECONDS = 2 * 24 * 3600
-_CACHE_LOCK = "in-use.lock"
 
 
 class Events(Protocol):
@@ -98,6 +102,8 @@ class Run:
 
     def share_cache(self) -> None:
         """Keeps `clean` away from the cache until the run ends, after waiting for one at work."""
+        if has_leftovers(self.cache):
+            self._discard_leftovers_if_alone()
         if lock := self._open_cache_lock():
             self.wait_until(lambda: try_lock(lock.fileno(), shared=True))
 
@@ -112,17 +118,16 @@ class Run:
         """Returns None for a cache that cannot be written, which `clean` cannot change either."""
         try:
             self.cache.mkdir(parents=True, exist_ok=True)
-            return self._cleanup.enter_context(open(self.cache / _CACHE_LOCK, "a+b"))
+            return self._cleanup.enter_context(open(self.cache / CACHE_LOCK, "a+b"))
         except OSError:
             return None
 
+    def _discard_leftovers_if_alone(self) -> None:
+        with contextlib.suppress(OSError), open(self.cache / CACHE_LOCK, "a+b") as lock:
+            if try_lock(lock.fileno(), if_unsupported=False):
+                discard_leftovers(self.cache)
+
     def _make_scratch(self, _: None) -> Path:
-        folder = self.cache / "tmp"
-        for name in list_folder(folder):
-            with contextlib.suppress(OSError):
-                if time.time() - (folder / name).stat().st_mtime > _ABANDONED_SECONDS:
-                    remove_tree(folder / name)
-        scratch = folder / unique_name()
-        scratch.mkdir(mode=0o700, parents=True)
-        self._cleanup.callback(remove_tree, scratch)
+        scratch = new_scratch(self.cache)
+        self._cleanup.callback(discard_cached, self.cache, scratch)
         return scratch

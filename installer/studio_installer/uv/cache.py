@@ -13,6 +13,13 @@ from studio_installer.util.run import Run
 from studio_installer.uv.command import run_uv
 from studio_installer.venv import integrity
 
+# The entries of uv's buckets. `uv cache clean` would delete whatever else the folder holds too.
+UV_CACHE_SHAPES = (
+    r"uv/(archive|interpreter)-v\d+/[\w-]{16,21}/.*",
+    r"uv/[a-z-]+-v\d+/(index|pypi|url|path|editable|git|db|checkouts|locks|html)/.*",
+    r"uv/[a-z-]+-v\d+/(\.git|\.gitignore)?",
+)
+
 
 def mark_of(package: LockedPackage, run: Run) -> Path:
     """Returns our note of a wheel. Its time is when uv's copy was last known to be whole."""
@@ -38,11 +45,6 @@ def evict(names: Sequence[str], run: Run) -> None:
     run_uv(run, ["cache", "clean", *names])
 
 
-def clear_uv_cache(run: Run) -> None:
-    """Empties uv's cache."""
-    run_uv(run, ["cache", "clean"])
-
-
 def repack(package: LockedPackage, installed: Dist, run: Run) -> Fetched | None:
     """Makes a wheel from uv's unpacked copy, if that holds the very files that were installed.
 
@@ -60,7 +62,7 @@ def repack(package: LockedPackage, installed: Dist, run: Run) -> Fetched | None:
         if not integrity.compare(found.parent, expected, deep=True).damaged:
             wheel = run.new_folder() / package.filename
             with zipfile.ZipFile(wheel, "w", strict_timestamps=False) as archive:
-                for path in walk(found.parent, "."):
-                    archive.write(found.parent / path, path.removeprefix("./"))
+                for path in walk(found.parent):
+                    archive.write(found.parent / path, path)
             return Fetched(package._replace(sha256=sha256_of(wheel), size=None), wheel)
     return None

@@ -17,7 +17,8 @@ from studio_installer.model.installed import MTIME, SIZE, UNKNOWN_FILE, Dist, Fi
 from studio_installer.model.layout import WINDOWS
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.tables import Tables
-from studio_installer.util.files import list_folder, remove_tree, write_whole
+from studio_installer.util.deleting import delete_scratch
+from studio_installer.util.files import list_folder, write_whole
 from studio_installer.util.hashes import record_hash
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
@@ -34,6 +35,9 @@ from studio_installer.venv.distributions import (
 )
 
 _INSTALL = ("pip", "install", "--quiet", "--no-deps", "--preview-features=pylock")
+
+STAGING_EXTRAS = (".lock", "lib64")
+"""What a staging folder holds beside its packages."""
 
 
 class Unpacker:
@@ -85,7 +89,7 @@ class Unpacker:
         """Fills uv's cache beside another unpacking. A failure here shows again in `unpack`."""
         prefix = self._run.new_folder()
         self._install([wheel], prefix)
-        remove_tree(prefix)
+        delete_scratch(prefix)
 
     def settle_shared_files(self) -> None:
         """Records the real content of paths that two packages ship: that of the last unpacked."""
@@ -189,8 +193,8 @@ class Unpacker:
         if info := self._metadata_folders().get(name):
             shared = {path for dist in self.dists.values() for path in dist.files}
             for path in read_dist(self._folder, info).files.keys() - shared:
-                remove_tree(self._folder / path)
-            remove_tree(self._folder / info)
+                delete_scratch(self._folder / path)
+            delete_scratch(self._folder / info)
 
 
 def _staging_entry(item: Fetched) -> pylock.Package:
@@ -215,7 +219,7 @@ def _tidy(info: Path, package: LockedPackage) -> None:
     if not record.is_file():
         return
     new_rows = {f"{info.name}/uv_cache.json": ""}
-    (info / "uv_cache.json").unlink(missing_ok=True)
+    delete_scratch(info / "uv_cache.json")
     if package.kind == "archive" and origin.exists():
         # uv was given our cached copy, and has recorded that.
         archive = ArchiveInfo(hashes={"sha256": package.sha256 or ""})
@@ -227,5 +231,5 @@ def _tidy(info: Path, package: LockedPackage) -> None:
     rows = record.read_bytes().decode("utf-8", "surrogateescape").splitlines(keepends=True)
     text = "".join(new_rows.get(row.partition(",")[0], row) for row in rows)
     # It is a link into uv's cache, which must not change.
-    record.unlink()
+    delete_scratch(record)
     record.write_bytes(text.encode("utf-8", "surrogateescape"))

@@ -7,7 +7,9 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from studio_installer.model.installed import (
     HASH,
@@ -19,10 +21,11 @@ from studio_installer.model.installed import (
     Inventory,
     Manifest,
     Problem,
+    files_of,
     owner_of,
 )
 from studio_installer.model.layout import SCRIPTS
-from studio_installer.util.files import list_folder, same_folder
+from studio_installer.util.files import ancestors, is_link, list_folder, same_folder
 from studio_installer.venv import integrity
 from studio_installer.venv.copies import find_copies
 from studio_installer.venv.distributions import read_dist, read_metadata
@@ -40,6 +43,14 @@ _WORDS = {
     "broken-metadata": "missing or unreadable",
 }
 _LARGEST_LAUNCHER = 1 << 20
+
+
+class _Leftovers(NamedTuple):
+    """What an interrupted pip left in site-packages."""
+
+    certain: list[str]
+    """Named after a package that is or was installed."""
+    likely: list[str]
 
 
 def audit(
@@ -62,7 +73,7 @@ def audit(
     ours = [dist for name, dist in copies.dists.items() if name in copies.in_manifest]
     others = [dist for name, dist in copies.dists.items() if name not in copies.in_manifest]
 
-    our_files = _files_of(ours)
+    our_files = files_of(ours)
     differing, times_moved = integrity.compare(root, our_files, deep=deep)
     links = _linked_folders(root, site, differing)
     differing |= _behind_links(links, our_files)
@@ -76,11 +87,12 @@ def audit(
         damage[name] |= dict.fromkeys(launchers, "stale-launcher")
     damage = _that_counts(damage, contested, [f"{site}/{pattern}" for pattern in unaudited])
 
-    owned = our_files | _files_of(others) if others else our_files
+    owned = our_files | files_of(others) if others else our_files
     folders = _module_folders(our_files, site)
     since = 0 if deep or manifest is None else manifest.written_ns
     shadows = integrity.shadows(root, integrity.folders_changed_since(root, folders, since), owned)
-    leftovers = [f"{site}/{name}" for name in names if _is_leftover(root, site, name, owned)]
+    leftovers = _leftovers(root, site, names, owned)
+    problems = _problems(copies.dists, damage, shadows, leftovers.certain + leftovers.likely)
     overlaid = [_overlay_on(root, dist) for dist in ours if f"{dist.info}/RECORD" in differing]
     return Inventory(
         dists=copies.dists,
@@ -88,10 +100,10 @@ def audit(
         damaged=damage,
         contested=contested,
         stale=(*copies.stale, *overlaid),
-        to_delete=tuple(leftovers),
-        to_set_aside=(*shadows, *links),
+        to_delete=tuple(leftovers.certain),
+        to_set_aside=(*shadows, *links, *leftovers.likely),
         hooks=tuple(f"{site}/{name}" for name in filter(is_hook, names)),
-        problems=(*copies.problems, *_problems(copies.dists, damage, shadows, leftovers)),
+        problems=(*copies.problems, *problems),
         site_listing=site_listing(root, site),
         times_moved=times_moved,
         folders=folders,
@@ -109,13 +121,6 @@ def site_listing(root: Path, site: str) -> str:
     return f"{zlib.crc32(ascii(marks).encode()):08x}"
 
 
-def _files_of(dists: Iterable[Dist]) -> dict[str, FileRecord]:
-    files: dict[str, FileRecord] = {}
-    for dist in dists:
-        files.update(dist.files)
-    return files
-
-
 def _by_owner(files: Mapping[str, FileDamage], dists: Iterable[Dist]) -> Damage:
     return {
         dist.name: {path: files[path] for path in dist.files.keys() & files.keys()}
@@ -129,10 +134,10 @@ def _module_folders(files: Iterable[str], site: str) -> tuple[str, ...]:
 
 
 def _linked_folders(root: Path, site: str, damaged: Iterable[str]) -> set[str]:
-    """Returns packages that were swapped for a link to a checkout, which we must not write into."""
-    inside = (path.removeprefix(f"{site}/") for path in damaged if path.startswith(f"{site}/"))
-    tops = {f"{site}/{path.partition('/')[0]}" for path in inside if "/" in path}
-    return {top for top in tops if (root / top).is_symlink()}
+    """Returns folders that were swapped for a link to a checkout, which we must not write into."""
+    folders = {folder for path in damaged for folder in ancestors(path)}
+    links = {each for each in folders if each.startswith(f"{site}/") and is_link(root / each)}
+    return {link for link in links if links.isdisjoint(ancestors(link))}
 
 
 def _behind_links(links: Set[str], files: Iterable[str]) -> dict[str, FileDamage]:
@@ -228,15 +233,24 @@ def _names_other_venv(launcher: bytes, root: Path, old_prefix: str | None) -> bo
     return not same_folder(place, root) and not place.startswith("/usr")
 
 
-def _is_leftover(root: Path, site: str, name: str, owned: Iterable[str]) -> bool:
-    """Whether pip left this: it overwrites the start of a name with a tilde to move it away."""
-    if not name.startswith("~") or name == "~":
-        return False
-    if name.endswith((".dist-info", ".egg-info")) or (root / site / name / "__init__.py").exists():
-        return True
-    tail = name.lstrip("~-.=%0123456789")
-    tops = {path.removeprefix(f"{site}/").partition("/")[0] for path in owned}
-    return bool(tail) and any(len(top) == len(name) and top.endswith(tail) for top in tops)
+def _leftovers(root: Path, site: str, names: Sequence[str], owned: Iterable[str]) -> _Leftovers:
+    """Sorts the names that pip may have left: it moves one away by putting a tilde at its start."""
+    marked = [name for name in names if name.startswith("~") and name != "~"]
+    if not marked:
+        return _Leftovers([], [])
+    infos = [name for name in marked if name.endswith((".dist-info", ".egg-info"))]
+    listed = chain(owned, *(read_dist(root, f"{site}/{info}").files for info in infos))
+    tops = {path.removeprefix(f"{site}/").partition("/")[0] for path in listed}
+    leftovers = _Leftovers([], [])
+    for name in marked:
+        tail = name.lstrip("~-.=%0123456789")
+        originals = (top for top in tops if len(top) == len(name) and top != name)
+        is_renamed = name in infos or (bool(tail) and any(top.endswith(tail) for top in originals))
+        if is_renamed and not is_link(root / site / name):
+            leftovers.certain.append(f"{site}/{name}")
+        elif (root / site / name / "__init__.py").exists():
+            leftovers.likely.append(f"{site}/{name}")
+    return leftovers
 
 
 def _overlay_on(root: Path, ours: Dist) -> Dist:

@@ -13,7 +13,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from studio_installer.model.installed import MTIME, SIZE, Dist, FileRecord, Manifest
-from studio_installer.util.files import link_or_copy, list_folder, remove_tree, unique_name
+from studio_installer.util.cache import discard_cached
+from studio_installer.util.files import link_or_copy, list_folder, unique_name
 from studio_installer.util.hashes import record_hash
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.process import Finished, run_process
@@ -150,6 +151,7 @@ class BytecodeCache:
     """
 
     def __init__(self, cache: Path, python: str) -> None:
+        self._cache = cache
         self._folder = cache / "bytecode" / python
 
     def restore(self, sha256: str, stage: Path) -> dict[str, FileRecord]:
@@ -163,7 +165,7 @@ class BytecodeCache:
             for number, path in enumerate(entries):
                 link_or_copy(f"{folder}/{number}", f"{stage}/{path}")
         except (OSError, ValueError, TypeError, AttributeError):
-            remove_tree(folder)
+            discard_cached(self._cache, folder)
             return {}
         return entries
 
@@ -177,4 +179,4 @@ class BytecodeCache:
                     os.link(f"{root}/{path}", f"{draft}/{number}")
                 (draft / "index.json").write_text(json.dumps(entries))
                 draft.rename(folder)
-            remove_tree(draft)
+            discard_cached(self._cache, draft)

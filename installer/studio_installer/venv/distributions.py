@@ -12,7 +12,7 @@ from studio_installer.model.installed import UNKNOWN_FILE, Dist, FileRecord, fil
 from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Requirement
-from studio_installer.util.files import walk
+from studio_installer.util.files import on_disk, walk
 from studio_installer.util.hashes import record_hash
 
 
@@ -90,9 +90,9 @@ def with_current_stats(root: Path, dist: Dist) -> Dist:
     files: dict[str, FileRecord] = {}
     for path, (size, _, digest, _) in dist.files.items():
         with contextlib.suppress(OSError):
-            status = os.stat(f"{root}/{path}")
+            status = os.stat(on_disk(root, path))
             if not digest or size != status.st_size:
-                digest = record_hash(f"{root}/{path}")
+                digest = record_hash(on_disk(root, path))
             files[path] = record_of(status, digest)
     return dist._replace(files=files)
 
@@ -100,6 +100,12 @@ def with_current_stats(root: Path, dist: Dist) -> Dist:
 def record_of(status: os.stat_result, digest: str) -> FileRecord:
     """Returns the whole record of a file."""
     return file_record(status.st_size, status.st_mtime_ns, digest, status.st_mode & 0o777)
+
+
+def hashed_records(root: Path, paths: Iterable[str]) -> dict[str, FileRecord]:
+    """Returns the whole record of each of these files."""
+    files = {path: on_disk(root, path) for path in paths}
+    return {path: record_of(os.stat(file), record_hash(file)) for path, file in files.items()}
 
 
 def read_dependencies(

@@ -6,22 +6,41 @@ itself be killed and run again. Removing the journal is the commit.
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from studio_installer.formats.journal import Move, read_moves, write_batch
-from studio_installer.model.errors import DiskError, from_os_error
+from studio_installer.formats.ledger import LedgerEntry, write_ledger_entry
+from studio_installer.model.errors import from_os_error
+from studio_installer.model.installed import FileRecord
 from studio_installer.model.layout import JOURNAL, OURS, SET_ASIDE, Venv
+from studio_installer.util.deleting import delete_empty_folders, delete_record
 from studio_installer.util.files import (
-    list_folder,
-    remove_tree,
-    retry_if_locked,
+    ancestors,
+    is_link,
+    on_disk,
     unique_name,
     walk,
     write_whole,
 )
-
-_WORK = "tx-"
+from studio_installer.venv.distributions import hashed_records
+from studio_installer.venv.renaming import (
+    LayeredFolderError,
+    file_by_file,
+    is_taken,
+    link_leaving,
+    rename,
+    require_inside,
+)
+from studio_installer.venv.sweeping import (
+    GENERATION,
+    LEDGER,
+    WORK_PREFIX,
+    as_they_are,
+    aside_folder,
+    clear,
+    sweep,
+)
 
 
 def journal_path(venv: Venv) -> Path:
@@ -30,161 +49,192 @@ def journal_path(venv: Venv) -> Path:
 
 
 class Transaction:
-    """Changes a venv by journaled renames. All paths are relative to the venv."""
+    """Changes a venv by journaled renames. All paths are relative to the venv.
+
+    It deletes only what it has vouched for; `sweeping` sets the rest aside.
+    """
 
     def __init__(self, venv: Venv) -> None:
         self.venv = venv
-        self.name = _WORK + unique_name()[:6]
+        self.name = WORK_PREFIX + unique_name()[:6]
         self.work = f"{OURS}/{self.name}"
-        self.aside_folder = f"{SET_ASIDE}/{self.name.removeprefix(_WORK)}"
         self.set_aside_paths: list[Move] = []
         self.committed = False
         self._folders = 0
 
-    def new_folder(self) -> str:
+    def new_staging(self) -> str:
+        """Makes a folder for us alone to fill. Vouch for its files before any is moved out."""
+        folder = self._new_folder()
+        self._add_to_ledger(folder, None)
+        return folder
+
+    def vouch(self, files: Mapping[str, FileRecord], folder: str = "") -> None:
+        """Notes our files in one of the transaction's folders. Copies of them may go anywhere."""
+        self._add_to_ledger(folder, files)
+
+    def move(self, moves: Sequence[Move]) -> None:
+        """Writes renames to the journal, and then makes them. What is in the way is set aside."""
+        root = self.venv.root
+        require_inside(root, (path for move in moves for path in move))
+        self.set_aside([target for _, target in moves])
+        self._record(moves)
+        for source, target in moves:
+            try:
+                rename(root, source, target)
+            except LayeredFolderError:
+                self.move(file_by_file(root, source, target))
+                delete_empty_folders(root / source)
+
+    def displace(self, paths: Iterable[str], *ours: Mapping[str, FileRecord]) -> str:
+        """Moves paths out of the way, and returns the folder that holds them.
+
+        Only the files that are as `ours` has them will be deleted.
+        """
+        folder = self._new_folder()
+        for files in filter(None, ours):
+            self.vouch(files, folder)
+        self.move([(path, f"{folder}/{path}") for path in self._present(paths)])
+        return folder
+
+    def discard(self, paths: Iterable[str]) -> None:
+        """Displaces paths that are ours whatever they hold, such as our own records."""
+        present = self._present(paths)
+        self.displace(present, as_they_are(self.venv.root, present))
+
+    def set_aside(self, paths: Iterable[str]) -> None:
+        """Moves paths out of the way for good. They are never deleted."""
+        present, folder = self._present(paths), aside_folder(self.name)
+        if not present:
+            return
+        if any(is_taken(self.venv.root, f"{folder}/{path}") for path in present):
+            folder += f"-{unique_name()}"
+        moves = [(path, f"{folder}/{path}") for path in present]
+        self.move(moves)
+        self.set_aside_paths += moves
+
+    def put(self, files: Mapping[str, bytes | Iterable[bytes] | None]) -> None:
+        """Writes small files, and displaces those that were there, or that are given as None."""
+        folder = self.new_staging()
+        written = {path: data for path, data in files.items() if data is not None}
+        for path, data in written.items():
+            write_whole(self.venv.root / folder / path, data, durable=True)
+        self.vouch(hashed_records(self.venv.root / folder, written), folder)
+        self.displace(files)
+        self.move([(f"{folder}/{path}", path) for path in written])
+
+    def claim(self, paths: Collection[str]) -> None:
+        """Records what a tool has just made in place, so that undoing takes it away."""
+        folder = self._new_folder()
+        self.vouch(as_they_are(self.venv.root, paths), folder)
+        self._record([(f"{folder}/{path}", path) for path in paths])
+
+    def commit(self, previous: str | None = None, kept: Iterable[str] = ()) -> None:
+        """Makes all changes final, and clears every transaction's folder but the `previous`.
+
+        If that is this one's, it keeps the folders named in `kept`.
+        """
+        _sync_folder(self.venv.root)
+        _sync_folder(self.venv.ours)
+        delete_record(journal_path(self.venv))
+        self.committed = True
+        _sync_folder(self.venv.ours)
+        if previous == self.name:
+            names = {GENERATION, *(folder.rpartition("/")[2] for folder in kept)}
+            self.set_aside_paths += clear(self.venv, self.name, names)
+        self.set_aside_paths += sweep(self.venv, keep=previous)
+
+    def abort(self, previous: str | None = None) -> None:
+        """Undoes all changes, and clears every transaction's folder but the `previous`."""
+        undo(self.venv)
+        self.set_aside_paths = sweep(self.venv, keep=previous)
+
+    def _new_folder(self) -> str:
         """Makes a work folder on the venv's file system, with a short path for Windows."""
         self._folders += 1
         folder = f"{self.work}/{self._folders}"
         (self.venv.root / folder).mkdir(parents=True)
         return folder
 
-    def move(self, moves: Sequence[Move]) -> None:
-        """Writes renames to the journal, and then makes them."""
-        self._record(moves)
-        for source, target in moves:
-            _rename(self.venv.root, source, target)
+    def _add_to_ledger(self, folder: str, files: Mapping[str, FileRecord] | None) -> None:
+        work = self.venv.root / self.work
+        work.mkdir(exist_ok=True)
+        _append(work / LEDGER, write_ledger_entry(LedgerEntry(folder.rpartition("/")[2], files)))
 
     def _record(self, moves: Sequence[Move]) -> None:
-        if not moves:
-            return
-        path = journal_path(self.venv)
-        try:
-            with open(path, "ab") as journal:
-                journal.write(write_batch(moves))
-                journal.flush()
-                os.fsync(journal.fileno())
-        except OSError as error:
-            raise from_os_error(error, path) from error
-        _sync_folder(self.venv.ours)
-
-    def displace(self, paths: Iterable[str]) -> str:
-        """Moves paths out of the way until commit, and returns the folder that holds them."""
-        folder = self.new_folder()
-        self.move([(path, f"{folder}/{path}") for path in self._present(paths)])
-        return folder
-
-    def set_aside(self, paths: Sequence[str]) -> None:
-        """Moves paths out of the way for good. They are never deleted."""
-        folder = self.aside_folder
-        if any(os.path.lexists(self.venv.root / folder / path) for path in paths):
-            folder += f"-{unique_name()}"
-        moves = [(path, f"{folder}/{path}") for path in self._present(paths)]
-        self.move(moves)
-        self.set_aside_paths += moves
-
-    def put(self, files: Mapping[str, bytes | Iterable[bytes] | None]) -> None:
-        """Writes small files, or removes those given as None."""
-        folder = self.new_folder()
-        written = {path: data for path, data in files.items() if data is not None}
-        for path, data in written.items():
-            write_whole(self.venv.root / folder / path, data, durable=True)
-        self.displace(files)
-        self.move([(f"{folder}/{path}", path) for path in written])
-
-    def claim(self, paths: Iterable[str]) -> None:
-        """Records files that a tool made in place, so that undoing takes them away."""
-        folder = self.new_folder()
-        self._record([(f"{folder}/{path}", path) for path in paths])
-
-    def commit(self) -> None:
-        """Makes all changes final."""
-        _sync_folder(self.venv.root)
-        _sync_folder(self.venv.ours)
-        retry_if_locked(lambda: journal_path(self.venv).unlink(missing_ok=True))
-        self.committed = True
-        _sync_folder(self.venv.ours)
+        if moves:
+            _append(journal_path(self.venv), write_batch(moves))
+            _sync_folder(self.venv.ours)
 
     def _present(self, paths: Iterable[str]) -> list[str]:
-        """Returns the paths that exist, less those that go along with a folder."""
-        chosen = {path for path in paths if os.path.lexists(f"{self.venv.root}/{path}")}
-        return sorted(path for path in chosen if not chosen.intersection(ancestors(path)))
-
-
-def ancestors(path: str) -> Iterable[str]:
-    """Yields the folders above a path, nearest first."""
-    while (cut := path.rfind("/")) > 0:
-        path = path[:cut]
-        yield path
+        """Returns the paths that exist in the venv itself, less those that go with a folder."""
+        root = self.venv.root
+        chosen = {path for path in paths if os.path.lexists(on_disk(root, path))}
+        tops = (path for path in chosen if not chosen.intersection(ancestors(path)))
+        return sorted(path for path in tops if link_leaving(root, path) is None)
 
 
 def undo(venv: Venv) -> None:
     """Reverses the journal's renames, and removes it."""
-    root = venv.root
     for source, target in reversed(_recorded_moves(venv)):
-        if not os.path.lexists(root / target):
-            continue
-        if os.path.lexists(root / source):
-            if not target.startswith((f"{OURS}/{_WORK}", SET_ASIDE)):
-                continue
-            # Something was made in the place of what we displaced.
-            _rename(root, source, f"{OURS}/{_WORK}{unique_name()}/replaced")
-        elif (
-            source.startswith(f"{OURS}/{_WORK}")
-            and not (root / "/".join(source.split("/")[:3])).is_dir()
-        ):
-            # The staging folder was deleted by hand, so this may never have been placed.
-            continue
-        _rename(root, target, source)
-    retry_if_locked(lambda: journal_path(venv).unlink(missing_ok=True))
-    for folder, _, _ in os.walk(root / SET_ASIDE, topdown=False):
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)
+        if _was_made(venv.root, source, target):
+            _move_back(venv.root, source, target)
+    delete_record(journal_path(venv))
+    delete_empty_folders(venv.root / SET_ASIDE)
+
+
+def _was_made(root: Path, source: str, target: str) -> bool:
+    """Whether a rename happened, and has not been undone."""
+    if not os.path.lexists(on_disk(root, target)) or link_leaving(root, target):
+        return False
+    is_source_there = os.path.lexists(on_disk(root, source))
+    if target.startswith((f"{OURS}/{WORK_PREFIX}", SET_ASIDE)):
+        # A folder that was moved file by file has been moved back in the same way.
+        is_hollow = os.path.isdir(root / target) and not walk(root, target)
+        return not (is_source_there and is_hollow and not is_link(root / target))
+    # If the staging folder was deleted by hand, this may never have been placed.
+    staging = "/".join(source.split("/")[:3])
+    return not is_source_there and (root / staging).is_dir()
+
+
+def _move_back(root: Path, source: str, target: str) -> None:
+    if obstacle := _in_the_way(root, source):
+        # No ledger knows this folder, so sweeping sets its content aside.
+        _rename_whole(root, obstacle, f"{OURS}/{WORK_PREFIX}{unique_name()}/1/{obstacle}")
+    _rename_whole(root, target, source)
+
+
+def _in_the_way(root: Path, path: str) -> str | None:
+    """Returns what somebody has made in the place of a displaced path, or of one of its folders."""
+    if link := link_leaving(root, path):
+        return link
+    for folder in ancestors(path):
+        if os.path.lexists(root / folder) and not os.path.isdir(root / folder):
+            return folder
+    return path if os.path.lexists(on_disk(root, path)) else None
+
+
+def _rename_whole(root: Path, source: str, target: str) -> None:
+    try:
+        rename(root, source, target)
+    except LayeredFolderError:
+        for move in file_by_file(root, source, target):
+            rename(root, *move)
+        delete_empty_folders(root / source)
+
+
+def _append(path: Path, line: bytes) -> None:
+    try:
+        with open(path, "ab") as file:
+            file.write(line)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise from_os_error(error, path) from error
 
 
 def _recorded_moves(venv: Venv) -> list[Move]:
     path = journal_path(venv)
     return read_moves(path.read_bytes(), path) if path.is_file() else []
-
-
-def work_folders(venv: Venv) -> list[str]:
-    """Returns the names of all transactions' folders, and of half-written files."""
-    return [
-        name for name in list_folder(venv.ours) if name.startswith(_WORK) or name.endswith(".tmp")
-    ]
-
-
-def sweep(venv: Venv, keep: str | None) -> None:
-    """Removes the work folders but one. The journal must be gone."""
-    for name in work_folders(venv):
-        if name != keep:
-            remove_tree(venv.ours / name)
-
-
-def _rename(root: Path, source: str, target: str) -> None:
-    try:
-        os.makedirs((root / target).parent, exist_ok=True)
-        retry_if_locked(lambda: os.rename(root / source, root / target))
-    except PermissionError as error:
-        culprit = root / (
-            _locked_file(root, source) or (target if source.startswith(OURS) else source)
-        )
-        raise DiskError(
-            f"{culprit} is in use, or is protected ({error.strerror}).",
-            "Close the studio and any Python that uses this venv, check that folder's "
-            "permissions, and run this again.",
-        ) from error
-    except OSError as error:
-        raise from_os_error(error, root / target) from error
-
-
-def _locked_file(root: Path, folder: str) -> str | None:
-    for path in walk(root, folder) if os.name == "nt" else ():
-        try:
-            with open(root / path, "r+b"):
-                continue
-        except OSError:
-            return path
-    return None
 
 
 def _sync_folder(folder: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from studio_installer.model.errors import BusyError
 from studio_installer.model.layout import RUN_LOCK, WINDOWS, Venv
+from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import list_folder
 from studio_installer.util.locks import try_lock
 from studio_installer.util.run import Run
@@ -32,7 +33,7 @@ def for_changing(venv: Venv, run: Run) -> Iterator[None]:
                 if WINDOWS:
                     file.close()
                 with contextlib.suppress(OSError):
-                    path.unlink()
+                    delete_record(path)
                     for folder in made:
                         folder.rmdir()
 

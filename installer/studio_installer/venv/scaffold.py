@@ -15,6 +15,8 @@ from studio_installer.util.process import Finished, run_process
 from studio_installer.util.tasks import in_parallel
 
 _HOOK_MODULES = ("sitecustomize", "usercustomize")
+
+_ACTIVATION = r"activate(\.(bat|csh|fish|nu|ps1|xsh)|_this\.py)?|(deactivate|pydoc)\.bat"
 # As `site` does it: an exception in a hook module is reported, and start-up goes on.
 _TRY_HOOK = """
 import site, sys
@@ -55,6 +57,13 @@ def configuration(venv: Venv) -> dict[str, str]:
     lines = read_or_empty(venv.root / "pyvenv.cfg").decode("utf-8", "replace").splitlines()
     pairs = (line.partition("=") for line in lines)
     return {key.strip().lower(): value.strip() for key, _, value in pairs if value}
+
+
+def recorded_version(venv: Venv) -> str:
+    """Returns the Python that pyvenv.cfg names, such as 3.12; empty if it names none."""
+    settings = configuration(venv)
+    version = settings.get("version_info") or settings.get("version") or ""
+    return ".".join(version.split(".")[:2])
 
 
 def _no_interpreter(venv: Venv) -> Problem:
@@ -111,19 +120,33 @@ def _bad_hooks(
 
 
 class ScaffoldFiles(NamedTuple):
-    """The files that a rebuild replaces, apart from pyvenv.cfg."""
+    """The files that making a venv writes, as far as they are there."""
 
     pythons: list[str]
-    activation: list[str]
+    editable: list[str]
+    """People keep their own settings in these."""
+    others: list[str]
+
+    @property
+    def all(self) -> list[str]:
+        """Those of every kind."""
+        return self.pythons + self.editable + self.others
 
 
-def scaffold_files(venv: Venv) -> ScaffoldFiles:
-    """Lists the venv's interpreters and activation scripts."""
-    names = list_folder(venv.root / SCRIPTS)
-    pythons = (name for name in names if re.fullmatch(r"pythonw?[\d.t]*(\.exe)?", name))
-    scripts = (name for name in names if name.lower().startswith(("activate", "deactivate.")))
+def scaffold_files(venv: Venv, site: str) -> ScaffoldFiles:
+    """Lists the venv's interpreters, activation scripts and configuration."""
+    scripts = list_folder(venv.root / SCRIPTS)
+
+    def named(pattern: str) -> list[str]:
+        return [f"{SCRIPTS}/{name}" for name in scripts if re.fullmatch(pattern, name, re.I)]
+
+    def present(*paths: str) -> list[str]:
+        return [path for path in paths if os.path.lexists(venv.root / path)]
+
     return ScaffoldFiles(
-        [f"{SCRIPTS}/{name}" for name in pythons], [f"{SCRIPTS}/{name}" for name in scripts]
+        pythons=named(r"pythonw?[\d.t]*(\.exe)?"),
+        editable=named(_ACTIVATION) + present(".gitignore", "CACHEDIR.TAG"),
+        others=present("pyvenv.cfg", f"{site}/_virtualenv.py", f"{site}/_virtualenv.pth"),
     )
 
 

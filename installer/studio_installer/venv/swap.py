@@ -7,14 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.installed import MODE, Dist, FileRecord, content_only
-from studio_installer.util.files import list_folder, walk
-from studio_installer.venv import integrity
-from studio_installer.venv.distributions import is_bytecode
-from studio_installer.venv.journal import Transaction, ancestors
-
-# A changed file of up to this size may be somebody's edit, and is kept.
-_LARGEST_EDIT = 1 << 20
+from studio_installer.model.installed import HASH, MODE, Dist, FileRecord
+from studio_installer.util.files import ancestors, list_folder
+from studio_installer.venv.distributions import read_dist
+from studio_installer.venv.journal import Transaction
+from studio_installer.venv.renaming import link_leaving
 
 
 class Swap(NamedTuple):
@@ -25,8 +22,8 @@ class Swap(NamedTuple):
     arriving: Sequence[Dist]
     patches: Mapping[str, FileRecord | None] = {}
     """Single files of staying packages to replace, or to remove (None)."""
-    edited: Sequence[str] = ()
-    """Files about to go whose content has changed since they were installed."""
+    patched: Mapping[str, FileRecord] = {}
+    """Those files as they were installed."""
 
 
 def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
@@ -41,27 +38,27 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
     placed = [*new, *(path for path, record in swap.patches.items() if record)]
 
     _make_reachable(root, swap.patches)
-    tx.set_aside(
-        [
-            *_foreign(root, units, old | owned, new),
-            *_worth_keeping(root, swap, _folders(placed) & occupied),
-        ]
-    )
+
     # A module that moves alone takes its bytecode along.
     modules = [path for path in (*units, *swap.patches) if path.endswith(".py")]
-    displaced = tx.displace([*units, *swap.patches, *_bytecode_of(root, modules)])
+    displaced = tx.displace(
+        [*units, *swap.patches, *_bytecode_of(root, modules)],
+        swap.patched,
+        *(_as_shipped(root, dist) for dist in swap.leaving),
+    )
     placed += _bytecode_of(root / staging, [path for path in modules if path in new])
     _restore_modes(root / staging, swap.patches)
     tx.move([(f"{staging}/{path}", path) for path in sorted(_topmost_missing(root, placed))])
     return displaced
 
 
-def _worth_keeping(root: Path, swap: Swap, folders: Iterable[str]) -> list[str]:
-    """Returns edited files, folders where a file belongs, and files where a folder belongs."""
-    edits = [path for path in swap.edited if 0 < _size(root / path) <= _LARGEST_EDIT]
-    not_files = [path for path in swap.patches if (root / path).is_dir()]
-    present = (folder for folder in folders if os.path.lexists(root / folder))
-    return [*edits, *not_files, *(folder for folder in present if not (root / folder).is_dir())]
+def _as_shipped(root: Path, dist: Dist) -> dict[str, FileRecord]:
+    """Returns a package's files by its RECORD where that differs: we may have adopted a patch."""
+    shipped = read_dist(root, dist.info).files
+    return {
+        path: record if shipped.get(path, record)[HASH] in (None, record[HASH]) else shipped[path]
+        for path, record in dist.files.items()
+    }
 
 
 def _restore_modes(staging: Path, patches: Mapping[str, FileRecord | None]) -> None:
@@ -94,22 +91,6 @@ def _units(paths: Iterable[str], occupied: set[str]) -> set[str]:
     return units
 
 
-def _foreign(
-    root: Path, units: Iterable[str], accounted: set[str], new: Mapping[str, FileRecord]
-) -> list[str]:
-    """Returns what lies in the way and belongs to no package, unless it equals what replaces it."""
-    present = []
-    for unit in units:
-        if (root / unit).is_dir() and not (root / unit).is_symlink():
-            present += walk(root, unit)
-        elif os.path.lexists(root / unit):
-            present.append(unit)
-    unowned = [path for path in present if path not in accounted and not is_bytecode(path)]
-    replaced = {path: content_only(new[path]) for path in unowned if path in new}
-    differing = integrity.compare(root, replaced, deep=True).damaged
-    return [path for path in unowned if path not in new or path in differing]
-
-
 def _topmost_missing(root: Path, paths: Iterable[str]) -> set[str]:
     """Returns the highest folders to rename in, so that undoing leaves no empty one."""
     tops: dict[str, str | None] = {"": None}
@@ -133,14 +114,10 @@ def _bytecode_of(root: Path, modules: Iterable[str]) -> list[str]:
     return found
 
 
-def _size(path: Path) -> int:
-    return path.stat().st_size if os.path.isfile(path) else 0
-
-
 def _make_reachable(root: Path, paths: Iterable[str]) -> None:
     """Opens folders that cannot be entered, which hide files that may be whole."""
     for folder in sorted(_folders(paths)):
         with contextlib.suppress(OSError):
-            mode = os.stat(root / folder).st_mode
-            if stat.S_ISDIR(mode) and ~mode & 0o500:
+            mode = os.lstat(root / folder).st_mode
+            if stat.S_ISDIR(mode) and ~mode & 0o500 and link_leaving(root, folder) is None:
                 os.chmod(root / folder, mode | stat.S_IRWXU)

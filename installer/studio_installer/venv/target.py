@@ -13,6 +13,7 @@ from studio_installer.model.layout import (
     RUN_LOCK,
     SCRIPTS,
     STATE_FILES,
+    UNFINISHED,
     Venv,
 )
 from studio_installer.util.files import SYSTEM_FILES, list_folder, same_folder
@@ -21,8 +22,20 @@ _DEFAULT = "studio-env"
 
 
 def venv_exists(venv: Venv) -> bool:
-    """Whether the folder holds anything but our records and what a system leaves everywhere."""
-    return bool(set(list_folder(venv.root)) - SYSTEM_FILES - {OURS})
+    """Whether the folder holds any part of a venv, apart from our records."""
+    parts = {"pyvenv.cfg", SCRIPTS, "lib", "Lib", LOCK_FILE}
+    return not parts.isdisjoint(list_folder(venv.root))
+
+
+def is_usable_as_venv(venv: Venv) -> bool:
+    """Whether the folder is empty, or is or was a venv."""
+    root = venv.root
+    if set(list_folder(root)) <= SYSTEM_FILES | {OURS} or (root / "pyvenv.cfg").is_file():
+        return True
+    has_packages = _holds_any(root, "Lib/site-packages", "lib/python3*/site-packages")
+    has_traces = _holds_any(root, f"{SCRIPTS}/activate", RUN_LOCK, LOCK_FILE)
+    has_records = _holds_any(root, STATE_FILES[0], PENDING_REQUEST, UNFINISHED)
+    return has_records or (has_packages and has_traces)
 
 
 def running_venv() -> Path | None:
@@ -54,13 +67,10 @@ def _require_venv_or_empty(venv: Venv) -> None:
     root, fix = venv.root, "Name a new folder, or an existing venv, with --venv."
     if os.path.lexists(root) and not root.is_dir():
         raise InputError(f"{root} is not a folder.", fix)
-    if not venv_exists(venv) or (root / "pyvenv.cfg").is_file():
-        return
-    if _holds_any(root, "conda-meta", "Lib/os.py", "lib*/python3*/os.py"):
+    has_configuration = (root / "pyvenv.cfg").is_file()
+    if not has_configuration and _holds_any(root, "conda-meta", "Lib/os.py", "lib*/python3*/os.py"):
         raise InputError(f"{root} is a system or conda Python, not a venv.", fix)
-    has_packages = _holds_any(root, "Lib/site-packages", "lib/python3*/site-packages")
-    has_traces = _holds_any(root, f"{SCRIPTS}/activate", RUN_LOCK, STATE_FILES[0], LOCK_FILE)
-    if not (has_packages and has_traces) and not _holds_any(root, PENDING_REQUEST):
+    if not is_usable_as_venv(venv):
         raise InputError(f"{root} is not empty, and is not a venv.", fix)
 
 

@@ -1,0 +1,116 @@
+"""What is ours in the cache. It goes by name and shape, as the folder may hold other things."""
+
+import os
+import re
+import sys
+import time
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from studio_installer.util.deleting import IsOurs, delete_ours, delete_scratch
+from studio_installer.util.files import (
+    DRAFT_NAME,
+    is_link,
+    list_folder,
+    unique_name,
+    unshared_size,
+    walk,
+)
+
+CACHE_LOCK = "in-use.lock"
+SCRATCH, TOOLS, LOGS = "tmp", "tools", "logs"
+
+_KEY = "[0-9a-f]{20}"
+_ARCHIVE = r"[^/]+\.(whl|zip|tar|tgz|tbz|txz|gz|bz2|xz|zst)"
+_ANYTHING_BELOW = "/.*"
+_LEFTOVERS = (
+    rf"{SCRATCH}/run-[0-9a-f]{{12}}{_ANYTHING_BELOW}",
+    rf"{SCRATCH}/[0-9a-f]{{8}}/([0-9a-f]{{8}}{_ANYTHING_BELOW})?",
+    rf"bytecode/[^/]+/draft-[0-9a-f]{{8}}{_ANYTHING_BELOW}",
+    rf"(metadata|hashes|unpacked|sources/{_KEY}|{TOOLS}/wheels)/{DRAFT_NAME}",
+    # uv names its temporary folders so.
+    rf"uv/([a-z-]+-v\d+/)?\.tmp[0-9A-Za-z]{{6}}({_ANYTHING_BELOW})?",
+)
+_ENTRIES = (
+    rf"wheels/{_KEY}/({_ARCHIVE})?",
+    rf"partial/{_KEY}(\.lock|\.tag)?",
+    rf"(metadata|hashes|unpacked)/{_KEY}",
+    rf"sources/{_KEY}/({_KEY}\.json)?",
+    r"bytecode/3\.\d+t?/([0-9a-f]{12}/(\d+|index\.json)?)?",
+    rf"profiles/{_KEY}{_ANYTHING_BELOW}",
+    r"(wheels|partial|metadata|hashes|unpacked|sources|bytecode|profiles)/",
+)
+_KEPT_BY_CLEAN = (
+    rf"{TOOLS}/[0-9a-f]{{8}}-cp3\d+t?-[\w-]+{_ANYTHING_BELOW}",
+    rf"{LOGS}/\d{{8}}-\d{{6}}-[0-9a-f]{{8}}\.log",
+)
+_ABANDONED_SECONDS = 2 * 24 * 3600
+
+
+def discard_cached(cache: Path, entry: Path) -> None:
+    """Deletes what is ours of one file or folder in the cache."""
+    name = entry.relative_to(cache).as_posix()
+    is_ours = _matcher(_LEFTOVERS + _ENTRIES + _KEPT_BY_CLEAN)
+    if entry.is_dir() and not is_link(entry):
+        delete_ours(entry, lambda path: is_ours(f"{name}/{path}"))
+    elif is_ours(name):
+        delete_scratch(entry)
+
+
+def is_ours_in_cache(path: str) -> bool:
+    """Whether a path, relative to the cache, has the name of something that we write."""
+    return _matcher(_LEFTOVERS + _ENTRIES + _KEPT_BY_CLEAN)(path)
+
+
+def empty_cache(cache: Path, more_shapes: Sequence[str]) -> int:
+    """Deletes our entries and those of `more_shapes`, and returns how many bytes that freed.
+
+    The tools stay: they are small, and without them no run could start offline.
+    """
+    is_ours = _matcher((*_LEFTOVERS, *_ENTRIES, *more_shapes))
+    freed = unshared_size(cache / path for path in walk(cache) if is_ours(path))
+    delete_ours(cache, is_ours)
+    return freed
+
+
+def new_scratch(cache: Path) -> Path:
+    """Makes a private folder for one run. Its name tells which machine the run is on."""
+    folder = cache / SCRATCH / f"run-{_machine_mark()}{unique_name()}"
+    folder.mkdir(mode=0o700, parents=True)
+    return folder
+
+
+def has_leftovers(cache: Path) -> bool:
+    """Whether runs have left scratch folders, and none of those can be alive on another machine.
+
+    On a cluster's file system, a lock may reach only as far as this machine.
+    """
+    is_leftover = _matcher(_LEFTOVERS)
+    names = [name for name in list_folder(cache / SCRATCH) if is_leftover(f"{SCRATCH}/{name}/")]
+    return bool(names) and all(
+        name.startswith(f"run-{_machine_mark()}") or _is_abandoned(cache / SCRATCH / name)
+        for name in names
+    )
+
+
+def discard_leftovers(cache: Path) -> None:
+    """Deletes what killed runs left. No other run may be using the cache."""
+    delete_ours(cache, _matcher(_LEFTOVERS))
+
+
+def _matcher(shapes: Sequence[str]) -> IsOurs:
+    pattern = "|".join(shapes)
+    return lambda path: re.fullmatch(pattern, path, re.DOTALL) is not None
+
+
+def _machine_mark() -> str:
+    name = os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
+    return f"{zlib.crc32(os.fsencode(name)) & 0xFFFF:04x}"
+
+
+def _is_abandoned(folder: Path) -> bool:
+    try:
+        return time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS
+    except OSError:
+        return False

@@ -1,0 +1,175 @@
+"""The gate that every file passes before it is deleted from a venv or a bundle.
+
+Nothing is deleted in place. It is renamed into a transaction's folder, and deleted there only if
+that folder's ledger shows it to be ours and unchanged. Anything else is set aside.
+"""
+
+import contextlib
+import os
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from studio_installer.formats.journal import Move
+from studio_installer.formats.ledger import LedgerEntry, read_ledger
+from studio_installer.model.errors import DiskError
+from studio_installer.model.installed import HASH, MTIME, SIZE, FileRecord, file_record
+from studio_installer.model.layout import OURS, SET_ASIDE, Venv
+from studio_installer.util.deleting import delete_ours, delete_record, is_folder_path
+from studio_installer.util.files import (
+    DRAFT_NAME,
+    entries_of,
+    is_link,
+    list_folder,
+    on_disk,
+    read_or_empty,
+    unique_name,
+    walk,
+)
+from studio_installer.util.hashes import record_hash
+from studio_installer.venv.distributions import read_dist
+from studio_installer.venv.renaming import is_taken, rename
+
+WORK_PREFIX = "tx-"
+LEDGER = "ledger"
+GENERATION = "previous.json"
+# A changed file of ours up to this size may be somebody's edit, and is kept.
+LARGEST_EDIT = 1 << 20
+_BYTECODE = re.compile(r"(^|/)__pycache__/[^/]+\.pyc(\.\d+)?$")
+_BY_INSTALLERS = re.compile(r"\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json)$")
+
+
+def work_folders(venv: Venv) -> list[str]:
+    """Returns the names of all transactions' folders."""
+    shape = rf"{WORK_PREFIX}[0-9a-f]{{6,8}}"
+    entries = entries_of(str(venv.ours))
+    return sorted(name for name, is_folder in entries if is_folder and re.fullmatch(shape, name))
+
+
+def sweep(venv: Venv, keep: str | None) -> list[Move]:
+    """Clears all transactions' folders but one, and returns what was set aside.
+
+    The journal must be gone.
+    """
+    for name in list_folder(venv.ours):
+        if re.fullmatch(DRAFT_NAME, name):
+            delete_record(venv.ours / name)
+    return [move for name in work_folders(venv) if name != keep for move in clear(venv, name)]
+
+
+def clear(venv: Venv, name: str, kept: Collection[str] = ()) -> list[Move]:
+    """Empties a transaction's folder, but for what is ours under its `kept` names.
+
+    Returns what was set aside: each file's path in the venv, and where it is now.
+    """
+    folder = venv.ours / name
+    ledger = _Ledger(folder)
+    strangers = []
+
+    def may_go(path: str) -> bool:
+        if is_folder_path(path):
+            return True
+        if not ledger.is_ours(path):
+            strangers.append(path)
+            return False
+        return path != LEDGER and path.partition("/")[0] not in kept
+
+    delete_ours(folder, may_go)
+    moves = [_set_aside(venv, name, path) for path in sorted(strangers)]
+    # While a file is in use, or a generation is kept, the ledger is still needed.
+    if set(walk(folder)) <= {LEDGER}:
+        delete_ours(folder, lambda path: is_folder_path(path) or path == LEDGER)
+    return moves
+
+
+def as_they_are(root: Path, paths: Iterable[str]) -> dict[str, FileRecord]:
+    """Returns a record of the files and links at and below some paths, as they are now."""
+    records = {}
+    for top in paths:
+        is_folder = os.path.isdir(root / top) and not is_link(root / top)
+        for path in walk(root, top) if is_folder else [top]:
+            with contextlib.suppress(OSError):
+                status = os.lstat(on_disk(root, path))
+                records[path] = file_record(status.st_size, status.st_mtime_ns)
+    return records
+
+
+def aside_folder(name: str) -> str:
+    """Returns where the files go that a transaction sets aside."""
+    return f"{SET_ASIDE}/{name.removeprefix(WORK_PREFIX)}"
+
+
+class _Ledger:
+    """What one transaction has vouched for. Each of its numbered folders mirrors the venv."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        path = folder / LEDGER
+        entries = read_ledger(read_or_empty(path), path) or list(_entries_by_record(folder))
+        last_entries = {entry.folder: entry for entry in entries}
+        self._filling = {name for name, entry in last_entries.items() if entry.files is None}
+        self._records: dict[str, list[tuple[str, FileRecord]]] = defaultdict(list)
+        for entry in entries:
+            for file, record in (entry.files or {}).items():
+                self._records[file].append((entry.folder, record))
+
+    def is_ours(self, path: str) -> bool:
+        number, _, in_venv = path.partition("/")
+        if not in_venv:
+            return path in (LEDGER, GENERATION) or bool(re.fullmatch(DRAFT_NAME, path))
+        if number in self._filling or _BYTECODE.search(in_venv):
+            return True
+        file = on_disk(self._folder, path)
+        try:
+            status = os.lstat(file)
+            # A record from another folder shows only that we have a copy of the same content.
+            return any(
+                _is_owned(file, status, record)
+                if folder == number
+                else _is_copy(file, status, record)
+                for folder, record in self._records.get(in_venv, ())
+            )
+        except OSError:
+            return False
+
+
+def _is_owned(file: str, status: os.stat_result, record: FileRecord) -> bool:
+    """Whether a file that we wrote is unchanged, or has changed in a way that is no edit."""
+    if (record[SIZE], record[MTIME]) == (status.st_size, status.st_mtime_ns):
+        return True
+    if not stat.S_ISREG(status.st_mode):
+        return False
+    if not 0 < status.st_size <= LARGEST_EDIT or _BY_INSTALLERS.search(file):
+        return True
+    is_known_by_name_alone = record[MTIME] is None and record[HASH] is None
+    return is_known_by_name_alone or _is_copy(file, status, record)
+
+
+def _is_copy(file: str, status: os.stat_result, record: FileRecord) -> bool:
+    is_alike = stat.S_ISREG(status.st_mode) and record[SIZE] in (None, status.st_size)
+    return is_alike and record[HASH] is not None and record_hash(file) == record[HASH]
+
+
+def _entries_by_record(folder: Path) -> Iterator[LedgerEntry]:
+    """Goes by the packages' own RECORDs where there is no ledger, as in the first release."""
+    for path in walk(folder):
+        number, _, in_venv = path.partition("/")
+        if in_venv.endswith(".dist-info/RECORD"):
+            info = in_venv.removesuffix("/RECORD")
+            yield LedgerEntry(number, read_dist(folder / number, info).files)
+
+
+def _set_aside(venv: Venv, name: str, path: str) -> Move:
+    """Moves a file out of a transaction's folder. If it cannot, the file is safe where it is."""
+    source = f"{OURS}/{name}/{path}"
+    in_venv = path.partition("/")[2] or path
+    target = f"{aside_folder(name)}/{in_venv}"
+    if is_taken(venv.root, target):
+        target = f"{aside_folder(name)}-{unique_name()}/{in_venv}"
+    try:
+        rename(venv.root, source, target)
+    except DiskError:
+        return in_venv, source
+    return in_venv, target
