@@ -54,6 +54,7 @@ class Attempt(NamedTuple):
     distrusted: frozenset[str] = frozenset()
     """Packages whose installed copy failed, and is not to be used."""
     has_hashed: bool = False
+    has_tried_hooks: bool = False
 
 
 class Done(NamedTuple):

@@ -1,5 +1,7 @@
 """Closes the difference between a venv and its goal, in one transaction."""
 
+from functools import partial
+
 from studio_installer.model.attempt import (
     Attempt,
     Done,
@@ -18,7 +20,7 @@ from studio_installer.pipeline.outcome import conclude, healthy
 from studio_installer.pipeline.plan import first_plan, next_plan
 from studio_installer.pipeline.prepare import prepare_venv
 from studio_installer.pipeline.publish import publish
-from studio_installer.pipeline.remedies import find_hidden_damage, set_hooks_aside
+from studio_installer.pipeline.remedies import find_hidden_damage, set_harmful_hooks_aside
 from studio_installer.pipeline.sources import index_for
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.verify import verify
@@ -58,7 +60,8 @@ def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
                 case HashFiles(attempt):
                     applied = find_hidden_damage(applied, goal, tx, run)
                 case SetHooksAside(attempt, hooks):
-                    applied = set_hooks_aside(hooks, applied, tx)
+                    try_venv = partial(verify, plan, applied, goal, found, run)
+                    applied = set_harmful_hooks_aside(hooks, applied, tx, try_venv)
                 case Fail(failure):
                     raise failure
 

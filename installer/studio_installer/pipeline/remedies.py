@@ -1,8 +1,9 @@
 """The remedies for a failed verification that change the venv, and not the plan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from studio_installer.model.attempt import Applied
+from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import Goal
 from studio_installer.model.installed import Manifest, Problem
 from studio_installer.pipeline.observe import with_bytecode_audited
@@ -35,12 +36,26 @@ def find_hidden_damage(applied: Applied, goal: Goal, tx: Transaction, run: Run) 
     )
 
 
-def set_hooks_aside(hooks: Sequence[str], applied: Applied, tx: Transaction) -> Applied:
-    """Takes start-up hooks out of the venv. If that does not help, undoing restores them."""
+def set_harmful_hooks_aside(
+    hooks: Sequence[str], applied: Applied, tx: Transaction, try_venv: Callable[[], Evidence]
+) -> Applied:
+    """Sets aside as few of these start-up hooks as lets verification pass; none if all fail."""
+
+    def passes_without(paths: Sequence[str]) -> bool:
+        with tx.without(paths):
+            return not try_venv().failures
+
+    if not passes_without(hooks):
+        return applied
+    harmful = list(hooks)
+    for hook in hooks:
+        others = [path for path in harmful if path != hook]
+        if others and passes_without(others):
+            harmful = others
     problems = tuple(
-        Problem("fatal-startup-hook", None, f"{path} made verification fail") for path in hooks
+        Problem("fatal-startup-hook", None, f"{path} made verification fail") for path in harmful
     )
-    inventory = applied.inventory._replace(to_set_aside=tuple(hooks))
+    inventory = applied.inventory._replace(to_set_aside=tuple(harmful))
     return clear_the_way(
         applied._replace(inventory=inventory, problems=applied.problems + problems), tx
     )

@@ -1,8 +1,7 @@
 """Staging: fetches and unpacks all that changes, in a folder outside site-packages."""
 
-import contextlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,7 +91,8 @@ def stage(
         run,
         rebuild_projects=goal.config.options.upgrade,
     )
-    with _out_of_the_way(applied.noisy_hooks, tx):
+    # uv cannot read past a start-up hook that prints.
+    with tx.without(applied.noisy_hooks):
         unpacked = fetch_and_unpack(job, unpacker, catalog, run)
     run.check_cancelled()
     completed = tuple(
@@ -170,17 +170,6 @@ def _may_repair_with(file: PackageFile, dist: Dist | None, venv: Venv, index: In
         return filename_of(DirectUrl.from_dict(json.loads(origin)).url) == file.filename
     except (ValueError, AttributeError, DirectUrlValidationError):
         return False
-
-
-@contextlib.contextmanager
-def _out_of_the_way(paths: Sequence[str], tx: Transaction) -> Iterator[None]:
-    """Takes files out of the venv for a while: uv cannot read past a start-up hook that prints."""
-    present = [path for path in paths if (tx.venv.root / path).exists()]
-    shelf = tx.displace(present)
-    try:
-        yield
-    finally:
-        tx.move([(f"{shelf}/{path}", path) for path in present])
 
 
 def _completed(planned: LockedPackage, staged: LockedPackage | None) -> LockedPackage:

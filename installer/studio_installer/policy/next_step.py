@@ -18,7 +18,7 @@ from studio_installer.model.attempt import (
 from studio_installer.model.errors import InputError, UnresolvableError, VerificationError
 from studio_installer.model.evidence import Evidence, StepFailure
 from studio_installer.model.goal import Goal
-from studio_installer.model.installed import Inventory, owner_of
+from studio_installer.model.installed import owner_of
 from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
@@ -57,8 +57,8 @@ def next_step(
             return Replan(attempt._replace(failed_builds=failed_builds, exclusions=()))
     if culprits:
         return Replan(_without(culprits, applied, attempt, goal.tables))
-    if hooks := _unowned_hooks(applied.inventory):
-        return SetHooksAside(attempt, hooks)
+    if not attempt.has_tried_hooks and (hooks := _unowned_hooks(applied)):
+        return SetHooksAside(attempt._replace(has_tried_hooks=True), hooks)
     return Fail(failure_of(attempt, applied, goal))
 
 
@@ -140,8 +140,10 @@ def _without(
     )
 
 
-def _unowned_hooks(inventory: Inventory) -> tuple[str, ...]:
-    return tuple(path for path in inventory.hooks if owner_of(path, inventory.dists) is None)
+def _unowned_hooks(applied: Applied) -> tuple[str, ...]:
+    inventory = applied.inventory
+    unowned = (path for path in inventory.hooks if owner_of(path, inventory.dists) is None)
+    return tuple(path for path in unowned if path not in applied.written)
 
 
 def _unsettled_rules() -> InputError:

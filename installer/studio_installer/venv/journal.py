@@ -6,7 +6,7 @@ itself be killed and run again. Removing the journal is the commit.
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from studio_installer.formats.journal import Move, read_moves, write_batch
@@ -111,6 +111,16 @@ class Transaction:
         moves = [(path, f"{folder}/{path}") for path in present]
         self.move(moves)
         self.set_aside_paths += moves
+
+    @contextlib.contextmanager
+    def without(self, paths: Iterable[str]) -> Iterator[None]:
+        """Takes paths out of the venv for as long as the block lasts."""
+        present = self._present(paths)
+        shelf = self.displace(present)
+        try:
+            yield
+        finally:
+            self.move([(f"{shelf}/{path}", path) for path in present])
 
     def put(self, files: Mapping[str, bytes | Iterable[bytes] | None]) -> None:
         """Writes small files, and displaces those that were there, or that are given as None."""
