@@ -13,7 +13,12 @@ from typing import NoReturn
 from studio_installer import __version__, arguments
 from studio_installer.bootstrap import activate_tools
 from studio_installer.inputs.triggers import implied_output
-from studio_installer.model.errors import InstallError, InterruptedRunError, from_os_error
+from studio_installer.model.errors import (
+    InstallError,
+    InterruptedRunError,
+    from_os_error,
+    internal_error,
+)
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import CommandResult
 from studio_installer.report.events import Event, Reporter, Sink
@@ -91,10 +96,7 @@ def _outcome(options: RunOptions, run: Run) -> CommandResult | InstallError:
         run.events.log(traceback.format_exc())
         if isinstance(error, OSError):
             return from_os_error(error)
-        return InstallError(
-            f"The installer itself failed: {type(error).__name__}: {error}",
-            f"Please send us the output of `{options.program} report`.",
-        )
+        return internal_error(f"{type(error).__name__}: {error}", options.program)
 
 
 def _cancel_on_signals() -> threading.Event:

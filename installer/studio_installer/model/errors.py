@@ -134,6 +134,12 @@ class InterruptedRunError(InstallError):
 FREE_SPACE = "Free some space there, or choose another disk with --venv or --cache-dir."
 
 
+def internal_error(what: str, program: str = "python install.py") -> InstallError:
+    """Returns the error for a bug of ours."""
+    fix = f"Please send us the output of `{program} report`."
+    return InstallError(f"The installer itself failed: {what}", fix)
+
+
 def raise_if_shortage(error: OSError) -> None:
     """Raises for an error that says nothing of the file, and must not pass for damage."""
     if error.errno in _SHORTAGES:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 
 from studio_installer.model.attempt import Applied
+from studio_installer.model.errors import internal_error
 from studio_installer.model.goal import Observed
 from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.layout import RUNTIME_PACKAGE
@@ -52,8 +53,18 @@ def diff(
         *_unneeded(unplanned, applied, tables),
         *_foreign_runtime(plan, dists, tables, torch_moves="torch" in replaced),
     }
+    if requested := remove & _requested(plan, applied):
+        raise internal_error(f"its plan would remove {min(requested)}, which is asked for")
     repair = _repairs(applied, plan.versions.keys(), going=replaced | remove)
     return Changes(install, repair, tuple(sorted(remove)))
+
+
+def _requested(plan: Plan, applied: Applied) -> set[str]:
+    """Returns the installed packages that the plan's requirements ask for, by name or by URL."""
+    keys = {item.key for item in plan.active_requirements.direct} - {""}
+    names = {item.name for item in plan.active_requirements.direct}
+    names.update(name for name, package in applied.locked_as.items() if package.asked_as in keys)
+    return (names | {"torch"} if plan.build else names) - plan.skipped.keys()
 
 
 def _differs(package: LockedPackage, dist: Dist | None, locked_as: LockedPackage | None) -> bool:

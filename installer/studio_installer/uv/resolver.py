@@ -9,6 +9,7 @@ from packaging.utils import parse_wheel_filename
 
 from studio_installer.index import Catalog
 from studio_installer.model.credentials import without_credentials
+from studio_installer.model.errors import internal_error
 from studio_installer.model.markers import assumed_full_python
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.requirements import Requirement, Requirements
@@ -51,15 +52,18 @@ class Resolver:
 
         The `excluded` are left out even where a package depends on them.
         """
-        located = wanted.changed(self.locate)
+        located = _with_editables_joined(wanted.changed(self.locate))
+        excluded = frozenset(excluded)
         limits = {
             "constraints": _constraints(located),
             "overrides": list(located.overrides),
-            "excludes": [Requirement(name, "a rule") for name in excluded],
+            "excludes": [Requirement(name, "a rule") for name in sorted(excluded)],
         }
         locked = self._compile(located.install, limits, preferred)
         alone = [item for item in located.no_deps if item.name not in locked]
         locked |= self._compile(alone, limits, preferred, "--no-deps")
+        if lost := {item.name for item in located.direct} - locked.keys() - excluded:
+            raise internal_error(f"the resolution lacks {min(lost)}, which is asked for")
         for requirement in wanted.all:
             name = self.locate(requirement).name
             if requirement.url and name in locked:
@@ -86,7 +90,7 @@ class Resolver:
             tomli.loads((folder / "pylock.toml").read_text("utf-8"))
         ).packages
         self._source_trees[entry.name] = self._from_url(entry.name, url)._replace(
-            version=str(entry.version or ""), editable=requirement.editable
+            version=str(entry.version or "")
         )
         return requirement._replace(name=entry.name)
 
@@ -158,7 +162,8 @@ class Resolver:
         if line.editable:
             path = local_path(line.url) or Path(line.url)
             trees = self._source_trees.values()
-            return next(tree for tree in trees if tree.editable and local_path(tree.url) == path)
+            tree = next(tree for tree in trees if local_path(tree.url) == path)
+            return tree._replace(editable=True)
         if line.url:
             package = self._from_url(line.name, line.url)
             built = self._source_trees.get(line.name, package)
@@ -194,3 +199,14 @@ def _constraints(located: Requirements) -> list[Requirement]:
     return [
         item._replace(extras=()) for item in (*located.constraints, *alone) if not item.editable
     ]
+
+
+def _with_editables_joined(located: Requirements) -> Requirements:
+    """Makes every line about a folder editable if one is, as after `-e .` and `.[ui]`."""
+    editables = {local_path(item.url or ""): item.url for item in located.all if item.editable}
+
+    def joined(item: Requirement) -> Requirement:
+        url = editables.get(local_path(item.url or ""))
+        return item._replace(url=url, editable=True) if url else item
+
+    return located.changed(joined)
