@@ -125,6 +125,6 @@ def _cache(options: RunOptions) -> Path:
 
 
 def _reporter(options: RunOptions, sink: Sink, cache: Path) -> Reporter:
-    reporter = Reporter(sink, cache / "logs", options.command)
+    reporter = Reporter(sink, cache, options.command)
     reporter.log(f"studio-installer {__version__}, Python {sys.version.split()[0]}: {options}")
     return reporter

@@ -1,19 +1,20 @@
 """`report`: prints what a bug report needs, without credentials or the user's home folder."""
 
+import contextlib
 import json
 import os
 import sys
-from pathlib import Path
 
 from studio_installer import __version__
 from studio_installer.commands.check import check
 from studio_installer.commands.detect import detect
-from studio_installer.model.errors import InstallError
+from studio_installer.model.errors import InputError, InstallError
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
+from studio_installer.report.logs import last_log_of
 from studio_installer.report.results import result_fields
-from studio_installer.util.files import list_folder
 from studio_installer.util.run import Run
+from studio_installer.venv.target import choose_target
 
 _LOG_LINES = 60
 _FIELDS = ("venv", "torch", "runtime", "skipped", "problems", "packages")
@@ -30,16 +31,18 @@ def report(options: RunOptions, run: Run) -> Printed:
         lines += [f"{key}: {json.dumps(fields[key])}" for key in _FIELDS]
     except InstallError as error:
         lines.append(f"check failed: {error.message}")
-    lines += _end_of_last_log(run.cache / "logs")
+    with contextlib.suppress(InputError):
+        lines += _end_of_last_log(options, run)
     return Printed(_without_home("\n".join(line[:4000] for line in lines)))
 
 
-def _end_of_last_log(folder: Path) -> list[str]:
-    last = max((folder / name for name in list_folder(folder)), key=os.path.getmtime, default=None)
+def _end_of_last_log(options: RunOptions, run: Run) -> list[str]:
+    venv = choose_target(options.venv, run.environ, as_script=options.as_script)
+    last = last_log_of(venv.root, run.cache)
     if last is None:
-        return []
+        return ["no log of this venv is in the cache"]
     lines = last.read_text("utf-8", "replace").splitlines()
-    return [f"end of the last log ({last.name}):", *lines[-_LOG_LINES:]]
+    return [f"end of this venv's last log ({last.name}):", *lines[-_LOG_LINES:]]
 
 
 def _without_home(text: str) -> str:

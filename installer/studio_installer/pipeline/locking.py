@@ -16,6 +16,7 @@ from studio_installer.model.layout import (
     Venv,
 )
 from studio_installer.model.request import RunOptions
+from studio_installer.report.logs import venv_line
 from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import same_folder, write_whole
 from studio_installer.util.run import Run
@@ -101,5 +102,6 @@ def name_set_aside(moves: Sequence[Move], venv: Venv, run: Run) -> None:
 def _target(options: RunOptions, run: Run) -> Venv:
     """Returns the venv, by the path that its launchers have if another one leads to it too."""
     venv = choose_target(options.venv, run.environ, as_script=options.as_script)
+    run.events.log(venv_line(venv.root))
     prefix = load_record(read_prefix, venv.root / STATE_FILES[0])
     return Venv(Path(prefix)) if prefix and same_folder(prefix, venv.root) else venv

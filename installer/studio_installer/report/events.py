@@ -1,7 +1,6 @@
 """Stages report here, and never print. Everything is redacted, logged and passed to one sink."""
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -10,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from studio_installer.model.credentials import in_all_text, redact
-from studio_installer.model.errors import InstallError
+from studio_installer.model.errors import DiskError, InstallError
 from studio_installer.model.installed import Problem
 from studio_installer.model.results import CommandResult, Notice, StageName, Summary
 from studio_installer.model.torch import Build
+from studio_installer.report import logs
 from studio_installer.report.results import failure_fields, result_fields
-from studio_installer.util.files import list_folder, unique_name
 
 Event = dict[str, Any]
 
@@ -42,7 +41,6 @@ _STAGES = {
     "commit": _Stage("Saving", 0.98, 0.99),
 }
 _HEARTBEAT_SECONDS = 1.0
-_LOGS_KEPT = 40
 
 
 class Sink:
@@ -63,10 +61,11 @@ class Sink:
 class Reporter:
     """Turns what stages say into events. It can be used from any thread."""
 
-    def __init__(self, sink: Sink, log_folder: Path, command: str) -> None:
+    def __init__(self, sink: Sink, cache: Path, command: str) -> None:
         self._sink = sink
         self._command = command
-        self._log_path = log_folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{unique_name()}.log"
+        self._cache = cache
+        self._log_path = logs.new_log_path(cache)
         self._log: TextIO | None = None
         self._unlogged: list[str] = []
         self._lock = threading.RLock()
@@ -141,14 +140,11 @@ class Reporter:
 
     def open_log(self) -> None:
         """Starts the log file, and prunes old ones. One that cannot be written stops no run."""
-        with self._lock, contextlib.suppress(OSError):
+        with self._lock, contextlib.suppress(OSError, DiskError):
             if self._log is None:
-                folder = self._log_path.parent
-                folder.mkdir(parents=True, exist_ok=True)
-                self._log = self._log_path.open("w", encoding="utf-8", errors="replace")
+                self._log = logs.open_log(self._log_path)
                 self._log.writelines(self._unlogged)
-                for name in list_folder(folder)[:-_LOGS_KEPT]:
-                    os.unlink(folder / name)
+                logs.prune_logs(self._cache)
 
     def finish(self, outcome: CommandResult | InstallError) -> Event:
         """Sends the result event, after which there is no other, and returns it."""
