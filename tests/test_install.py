@@ -274,7 +274,7 @@ def test_the_pins_satisfy_the_projects_dependencies():
 def test_report_is_redacted(installed):
     installed.run("--index-url", "http://me:hunter2@127.0.0.1:9/simple", "--offline")
     text = installed.text("report")
-    assert "2.13.0+cpu" in text and "end of the last log" in text and "hunter2" not in text
+    assert "2.13.0+cpu" in text and "venv's last log" in text and "hunter2" not in text
 
 
 def test_a_large_local_wheel_unpacks_beside_the_others(world):

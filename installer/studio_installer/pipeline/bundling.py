@@ -183,9 +183,7 @@ def _copy_wheel(
     package: LockedPackage,
 ) -> LockedPackage:
     """Copies a package's wheel, building it first if need be, and returns its new lock entry."""
-    fetched = fetch_locked(
-        package, catalog, plan.requirements.direct + plan.requirements.constraints
-    )
+    fetched = fetch_locked(package, catalog, plan.requirements.all)
     wheel = fetched.path
     if wheel is None or not package.is_wheel:
         wheel = build_wheel(fetched, python.base, catalog, run)

@@ -12,7 +12,7 @@ from studio_installer.util.files import ancestors, is_link, write_whole
 from studio_installer.util.run import Run
 from studio_installer.uv.venvs import create_venv
 from studio_installer.venv import scaffold
-from studio_installer.venv.distributions import hashed_records
+from studio_installer.venv.integrity import hashed_records
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.renaming import require_inside
 from studio_installer.venv.sweeping import as_they_are

@@ -6,13 +6,9 @@ from studio_installer.model.attempt import Applied
 from studio_installer.model.goal import Observed
 from studio_installer.model.installed import (
     HASH,
-    MODE,
-    MTIME,
-    SIZE,
     Dist,
     FileRecord,
     Inventory,
-    file_record,
     files_of,
 )
 from studio_installer.model.layout import RUNTIME_PACKAGE
@@ -34,8 +30,7 @@ def publish(staged: Staged, applied: Applied, site: str, tx: Transaction, run: R
     run.events.stage("publish")
     before = applied.inventory
     swap = _swap_for(staged, before)
-    by_uv = as_they_are(tx.venv.root / staged.folder, STAGING_EXTRAS)
-    tx.vouch(files_of(staged.dists.values()) | by_uv, staged.folder)
+    _vouch_for(staged, tx)
     folder = swap_in(swap, staged.folder, site, tx)
 
     unrepaired = applied.unrepaired | staged.unrepaired
@@ -83,6 +78,14 @@ def publish_runtime_package(
     )
 
 
+def _vouch_for(staged: Staged, tx: Transaction) -> None:
+    """Notes the staged files. A repair has not looked at those that it does not need."""
+    repaired = (staged.dists[name] for name in staged.changes.repair.keys() & staged.dists.keys())
+    unseen = as_they_are(tx.venv.root / staged.folder, [*STAGING_EXTRAS, *files_of(repaired)])
+    tx.vouch(files_of(staged.dists.values()), staged.folder)
+    tx.vouch(unseen, staged.folder)
+
+
 def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
     """Sorts the packages into those that stay, perhaps patched, and those that leave or arrive."""
     arriving = {
@@ -124,9 +127,6 @@ def _patched(
         if old is not None and path not in damaged and old[HASH] == new[HASH]:
             files[path] = old
             continue
-        # The cache's copy shares its mode with the damaged file, so the recorded one counts.
-        recorded_mode = old[MODE] if old else None
-        files[path] = file_record(new[SIZE], new[MTIME], new[HASH], recorded_mode or new[MODE])
-        patches[path] = files[path]
+        files[path] = patches[path] = new
     patches |= dict.fromkeys(installed.files.keys() - staged.files.keys())
     return staged._replace(files=files), patches

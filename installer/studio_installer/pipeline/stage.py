@@ -11,7 +11,7 @@ from studio_installer.index import Catalog, CatalogLimits, Index
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import ConflictError
 from studio_installer.model.goal import Goal
-from studio_installer.model.installed import Dist, FileRecord, Inventory
+from studio_installer.model.installed import Dist, FileRecord, Inventory, files_of
 from studio_installer.model.layout import Venv
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.plan import Changes, Plan
@@ -78,9 +78,10 @@ def stage(
         site=goal.site,
         python=goal.python,
         packages=packages,
-        requirements=plan.requirements.direct + plan.requirements.constraints,
-        repairs=changes.repair,
+        requirements=plan.requirements.all,
+        repairs={name: _whole_files(name, changes, applied.inventory) for name in changes.repair},
         installed=applied.inventory.dists,
+        restored=files_of(restored.values()),
     )
     unpacker = Unpacker(
         job.folder,
@@ -131,6 +132,11 @@ def _wanted(changes: Changes, plan: Plan, inventory: Inventory) -> Iterator[Lock
     planned = {package.name: package for package in plan.packages}
     for name in changes.repair:
         yield planned.get(name) or LockedPackage(name, inventory.dists[name].version, "adopted")
+
+
+def _whole_files(name: str, changes: Changes, inventory: Inventory) -> dict[str, FileRecord]:
+    files = inventory.dists[name].files
+    return {path: files[path] for path in files.keys() - changes.repair[name]}
 
 
 def _with_source(

@@ -3,7 +3,7 @@
 import contextlib
 import queue
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -38,9 +38,11 @@ class UnpackJob(NamedTuple):
     packages: Sequence[LockedPackage]
     requirements: Sequence[Requirement]
     """For the hashes that the user gave."""
-    repairs: Mapping[str, Set[str]]
-    """Of these packages, only these files will be used."""
+    repairs: Mapping[str, Mapping[str, FileRecord]]
+    """The packages that are only repaired, each with the files that need no new copy."""
     installed: Mapping[str, Dist]
+    restored: Container[str]
+    """The files that a rollback has put into the folder already."""
 
 
 class Unpacked(NamedTuple):
@@ -72,7 +74,7 @@ def fetch_and_unpack(job: UnpackJob, unpacker: Unpacker, catalog: Catalog, run: 
             dists = staging.unpack(batch)
             if downloads.are_running:
                 staging.compile(dists)
-    unpacker.settle_shared_files()
+    unpacker.finish(job.restored)
     return Unpacked(unpacker.dists, staging.packages, staging.bytecode)
 
 

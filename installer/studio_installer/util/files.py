@@ -101,6 +101,9 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         except FileNotFoundError:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             os.link(source, target)
+    except FileExistsError:
+        # Two packages ship it. Copying would write through its links.
+        return
     except OSError:
         import shutil
 

@@ -1,17 +1,21 @@
 """uv's cache of unpacked wheels. Venvs link to its files, so damage in one can be damage here."""
 
+import re
+import shutil
+import stat
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from studio_installer.index import Fetched
-from studio_installer.model.installed import Dist, content_only
+from studio_installer.model.installed import MODE, UNKNOWN_FILE, Dist, FileRecord, content_only
 from studio_installer.model.packages import LockedPackage
 from studio_installer.util.files import walk
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.run import Run
 from studio_installer.uv.command import run_uv
 from studio_installer.venv import integrity
+from studio_installer.venv.distributions import BY_INSTALLERS
 
 # The entries of uv's buckets. `uv cache clean` would delete whatever else the folder holds too.
 UV_CACHE_SHAPES = (
@@ -22,7 +26,7 @@ UV_CACHE_SHAPES = (
 
 
 def mark_of(package: LockedPackage, run: Run) -> Path:
-    """Returns our note of a wheel. Its time is when uv's copy was last known to be whole."""
+    """Returns our note of a wheel. It says that uv has unpacked it."""
     return run.cache / "unpacked" / (package.sha256 or "none")[:20]
 
 
@@ -51,18 +55,27 @@ def repack(package: LockedPackage, installed: Dist, run: Run) -> Fetched | None:
     It is a repair's last resort when the wheel itself is gone.
     """
     site, _, info = installed.info.rpartition("/")
-    expected = {}
-    for path, record in installed.files.items():
-        member = path.removeprefix(f"{site}/")
-        # An installer writes the other files of the metadata folder itself.
-        is_from_wheel = not member.startswith(info) or member.endswith("/METADATA")
-        if path.startswith(site) and is_from_wheel:
-            expected[member] = content_only(record)
+    expected = {
+        path.removeprefix(f"{site}/"): record
+        for path, record in installed.files.items()
+        if path.startswith(site) and not BY_INSTALLERS.search(path)
+    }
+    contents = {member: content_only(record) for member, record in expected.items()}
     for found in (run.cache / "uv").glob(f"archive-v*/*/{info}"):
-        if not integrity.compare(found.parent, expected, deep=True).damaged:
+        if not integrity.compare(found.parent, contents, deep=True).damaged:
             wheel = run.new_folder() / package.filename
-            with zipfile.ZipFile(wheel, "w", strict_timestamps=False) as archive:
-                for path in walk(found.parent):
-                    archive.write(found.parent / path, path)
+            _pack(found.parent, expected, wheel)
             return Fetched(package._replace(sha256=sha256_of(wheel), size=None), wheel)
     return None
+
+
+def _pack(folder: Path, expected: Mapping[str, FileRecord], wheel: Path) -> None:
+    """Packs the expected files with their recorded modes, and the RECORD and `.data` folder."""
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for path in walk(folder):
+            if path in expected or re.match(r"[^/]+\.(data/|dist-info/RECORD$)", path):
+                entry = zipfile.ZipInfo.from_file(folder / path, path, strict_timestamps=False)
+                if mode := expected.get(path, UNKNOWN_FILE)[MODE]:
+                    entry.external_attr = (stat.S_IFREG | mode) << 16
+                with open(folder / path, "rb") as source, archive.open(entry, "w") as target:
+                    shutil.copyfileobj(source, target)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +13,11 @@ from packaging.direct_url import ArchiveInfo, DirectUrl
 from studio_installer.formats.lock import LOCK_VERSION, TOOL, lock_entry, lock_text
 from studio_installer.index import Catalog, Fetched
 from studio_installer.model.errors import DiskError
-from studio_installer.model.installed import MTIME, SIZE, UNKNOWN_FILE, Dist, FileRecord
+from studio_installer.model.installed import Dist, FileRecord, files_of
 from studio_installer.model.layout import WINDOWS
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.tables import Tables
-from studio_installer.util.deleting import delete_scratch
+from studio_installer.util.deleting import delete_ours, delete_scratch, is_folder_path
 from studio_installer.util.files import list_folder, write_whole
 from studio_installer.util.hashes import record_hash
 from studio_installer.util.run import Run
@@ -26,15 +26,18 @@ from studio_installer.uv.cache import cache_key, evict, mark_of
 from studio_installer.uv.command import run_uv
 from studio_installer.uv.failures import unpacking_error
 from studio_installer.uv.gateway import run_with_catalog
-from studio_installer.venv import integrity
 from studio_installer.venv.distributions import (
+    is_bytecode,
     is_metadata_folder,
     project_of,
     read_dist,
-    with_current_stats,
 )
+from studio_installer.venv.integrity import hashed_records
+from studio_installer.venv.staged import StagedDist, check_build, check_wheel, damaged_files
 
 _INSTALL = ("pip", "install", "--quiet", "--no-deps", "--preview-features=pylock")
+
+_FilesByName = Mapping[str, Mapping[str, FileRecord]]
 
 STAGING_EXTRAS = (".lock", "lib64")
 """What a staging folder holds beside its packages."""
@@ -69,15 +72,15 @@ class Unpacker:
             with contextlib.suppress(OSError):
                 (folder / "lib64").symlink_to("lib")
 
-    def unpack(self, batch: Sequence[Fetched], to_hash: Mapping[str, Set[str]]) -> list[Dist]:
+    def unpack(self, batch: Sequence[Fetched], unused: _FilesByName) -> list[Dist]:
         """Installs a batch. A package that comes out damaged is evicted and installed again.
 
-        `to_hash` names files that are known to be damaged in the venv, and so maybe in the cache.
+        `unused` has the whole files of each package that is only repaired.
         """
         if failure := self._install(batch, self._folder):
-            dists = self._after_failure(batch, failure)
+            dists = self._after_failure(batch, failure, unused)
         else:
-            dists = self._checked(batch, to_hash)
+            dists = self._checked(batch, unused)
         self.dists |= dists
         for package, _ in batch:
             if package.sha256:
@@ -91,46 +94,59 @@ class Unpacker:
         self._install([wheel], prefix)
         delete_scratch(prefix)
 
-    def settle_shared_files(self) -> None:
-        """Records the real content of paths that two packages ship: that of the last unpacked."""
+    def finish(self, placed_before: Container[str]) -> None:
+        """Records what the paths of two packages really hold, and drops what no package owns."""
         owners = Counter(path for dist in self.dists.values() for path in dist.files)
-        shared = {path for path, count in owners.items() if count > 1}
+        shared = hashed_records(self._folder, (path for path, count in owners.items() if count > 1))
         for dist in self.dists.values():
-            own = {path: dist.files[path] for path in shared & dist.files.keys()}
-            dist.files.update(_as_on_disk(self._folder, dist._replace(files=own)).files)
+            dist.files.update({path: shared[path] for path in shared.keys() & dist.files.keys()})
 
-    def _checked(
-        self, batch: Sequence[Fetched], to_hash: Mapping[str, Set[str]]
-    ) -> dict[str, Dist]:
-        recorded = self._read(batch)
-        dists = {name: with_current_stats(self._folder, dist) for name, dist in recorded.items()}
+        # uv links whatever its cache holds, listed or not.
+        def is_unowned(path: str) -> bool:
+            is_owned = path in owners or path in placed_before or path in STAGING_EXTRAS
+            return not (is_owned or is_bytecode(path) or is_folder_path(path))
+
+        delete_ours(self._folder, is_unowned)
+
+    def _checked(self, batch: Sequence[Fetched], unused: _FilesByName) -> dict[str, Dist]:
+        staged = self._read(batch, unused)
         suspects = [
             item
             for item in batch
-            if item.package.name not in dists
-            or self._is_damaged(
-                item.package, recorded, dists, to_hash.get(item.package.name, set())
-            )
+            if item.package.name not in staged
+            or damaged_files(staged[item.package.name], staged.values())
         ]
+        dists = {name: each.dist for name, each in staged.items()}
         if suspects:
             evict([item.package.name for item in suspects], self._run)
-            dists |= self._install_again(suspects)
+            dists |= self._install_again(suspects, unused, beside=dists.values())
         return dists
 
-    def _after_failure(self, batch: Sequence[Fetched], failure: str) -> dict[str, Dist]:
+    def _after_failure(
+        self, batch: Sequence[Fetched], failure: str, unused: _FilesByName
+    ) -> dict[str, Dist]:
         names = messages.packages_named(failure) & {item.package.name for item in batch}
         if not names:
             raise unpacking_error(failure, self._python, self._tables)
         evict(sorted(names), self._run)
-        return self._install_again(batch)
+        return self._install_again(batch, unused, beside=())
 
-    def _install_again(self, batch: Sequence[Fetched]) -> dict[str, Dist]:
-        for item in batch:
-            self._discard(item.package.name)
+    def _install_again(
+        self, batch: Sequence[Fetched], unused: _FilesByName, beside: Iterable[Dist]
+    ) -> dict[str, Dist]:
+        """Installs packages that uv's cache no longer has. What it unpacks now is right."""
+        names = {item.package.name for item in batch}
+        staying = files_of(
+            dist for dist in (*self.dists.values(), *beside) if dist.name not in names
+        )
+        for name in names:
+            self._discard(name, staying)
         if failure := self._install(batch, self._folder):
             raise unpacking_error(failure, self._python, self._tables)
-        # Fresh from a wheel whose hash is right, a file is right even if its RECORD is not.
-        return {name: _as_on_disk(self._folder, dist) for name, dist in self._read(batch).items()}
+        staged = self._read(batch, unused)
+        for package, _ in batch:
+            _require_whole(package, staged.get(package.name))
+        return {name: each.dist for name, each in staged.items()}
 
     def _install(self, batch: Sequence[Fetched], prefix: Path) -> str | None:
         """Returns uv's output if wheels could not be installed. A failed build is raised."""
@@ -144,6 +160,8 @@ class Unpacker:
             arguments += ["--offline", "--no-index"]
             status, output = run_uv(self._run, arguments, cwd=cwd, writes_to=prefix)
             return None if status == 0 else output or "uv stopped without a word"
+        # No wheel is at hand to check a build against, so no venv may share the cache's copy.
+        arguments.append("--link-mode=copy")
         for package, _ in batch:
             if self._rebuild_projects and package.kind == "directory":
                 arguments.append(f"--reinstall-package={package.name}")
@@ -154,45 +172,22 @@ class Unpacker:
         folders = filter(is_metadata_folder, list_folder(self._folder / self._site))
         return {project_of(folder): f"{self._site}/{folder}" for folder in folders}
 
-    def _read(self, batch: Sequence[Fetched]) -> dict[str, Dist]:
-        folders = self._metadata_folders()
-        dists = {}
-        for package, _ in batch:
-            if info := folders.get(package.name):
-                _tidy(self._folder / info, package)
-                dists[package.name] = read_dist(self._folder, info)
-        return dists
+    def _read(self, batch: Sequence[Fetched], unused: _FilesByName) -> dict[str, StagedDist]:
+        folders, cancel = self._metadata_folders(), self._run.cancel
 
-    def _is_damaged(
-        self,
-        package: LockedPackage,
-        recorded: Mapping[str, Dist],
-        on_disk: Mapping[str, Dist],
-        to_hash: Set[str],
-    ) -> bool:
-        """Whether a staged file differs from its RECORD. Only doubtful files are hashed."""
-        mark = mark_of(package, self._run)
-        known_whole_at = mark.stat().st_mtime_ns if mark.exists() else None
-        seen = on_disk[package.name].files
+        def check(item: Fetched) -> StagedDist:
+            package, path = item
+            _tidy(self._folder / folders[package.name], package)
+            listed = read_dist(self._folder, folders[package.name])
+            if path is None or not package.is_wheel:
+                return check_build(self._folder, listed, cancel)
+            return check_wheel(self._folder, listed, path, unused.get(package.name, {}), cancel)
 
-        def is_doubtful(path: str, record: FileRecord) -> bool:
-            if path not in seen or path in to_hash or record[SIZE] not in (None, seen[path][SIZE]):
-                return True
-            return known_whole_at is not None and seen[path][MTIME] > known_whole_at
+        return {item.package.name: check(item) for item in batch if item.package.name in folders}
 
-        files = recorded[package.name].files
-        doubtful = {path: record for path, record in files.items() if is_doubtful(path, record)}
-        others = [dist for name, dist in {**self.dists, **on_disk}.items() if name != package.name]
-        # A file that another package ships too may rightly hold that one's content.
-        return any(
-            kind == "missing-file" or not any(path in dist.files for dist in others)
-            for path, kind in integrity.compare(self._folder, doubtful, deep=True).damaged.items()
-        )
-
-    def _discard(self, name: str) -> None:
+    def _discard(self, name: str, staying: Mapping[str, FileRecord]) -> None:
         if info := self._metadata_folders().get(name):
-            shared = {path for dist in self.dists.values() for path in dist.files}
-            for path in read_dist(self._folder, info).files.keys() - shared:
+            for path in read_dist(self._folder, info).files.keys() - staying.keys():
                 delete_scratch(self._folder / path)
             delete_scratch(self._folder / info)
 
@@ -209,8 +204,13 @@ def _staging_entry(item: Fetched) -> pylock.Package:
     return entry
 
 
-def _as_on_disk(root: Path, dist: Dist) -> Dist:
-    return with_current_stats(root, dist._replace(files=dict.fromkeys(dist.files, UNKNOWN_FILE)))
+def _require_whole(package: LockedPackage, staged: StagedDist | None) -> None:
+    missing = staged.shipped.keys() - staged.dist.files.keys() if staged else {"its metadata"}
+    if missing and (package.is_wheel or staged is None):
+        raise DiskError(
+            f"{min(missing)} of {package.name} was gone just after it was unpacked, twice.",
+            "A virus scanner may have taken it: look in its quarantine, and allow that file.",
+        )
 
 
 def _tidy(info: Path, package: LockedPackage) -> None:

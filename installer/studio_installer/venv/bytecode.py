@@ -14,7 +14,7 @@ from pathlib import Path
 
 from studio_installer.model.installed import MTIME, SIZE, Dist, FileRecord, Manifest
 from studio_installer.util.cache import discard_cached
-from studio_installer.util.files import link_or_copy, list_folder, unique_name
+from studio_installer.util.files import link_or_copy, list_folder, on_disk, unique_name
 from studio_installer.util.hashes import record_hash
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.process import Finished, run_process
@@ -160,10 +160,10 @@ class BytecodeCache:
         try:
             entries: dict[str, FileRecord] = json.loads((folder / "index.json").read_bytes())
             flat = {str(number): entry for number, entry in enumerate(entries.values())}
-            if integrity.compare(folder, flat).damaged:
+            if integrity.compare(folder, flat, deep=True).damaged:
                 raise ValueError
             for number, path in enumerate(entries):
-                link_or_copy(f"{folder}/{number}", f"{stage}/{path}")
+                link_or_copy(f"{folder}/{number}", on_disk(stage, path))
         except (OSError, ValueError, TypeError, AttributeError):
             discard_cached(self._cache, folder)
             return {}

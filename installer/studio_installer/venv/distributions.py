@@ -1,6 +1,7 @@
 """Installed distributions and the files that they own."""
 
 import contextlib
+import io
 import os
 import posixpath
 import re
@@ -12,8 +13,11 @@ from studio_installer.model.installed import UNKNOWN_FILE, Dist, FileRecord, fil
 from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Requirement
-from studio_installer.util.files import on_disk, walk
+from studio_installer.util.files import on_disk, read_or_empty, walk
 from studio_installer.util.hashes import record_hash
+
+BY_INSTALLERS = re.compile(r"\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json)$")
+"""The files that an installer writes, whatever the wheel holds."""
 
 
 def is_metadata_folder(name: str) -> bool:
@@ -39,32 +43,37 @@ def is_bytecode(path: str) -> bool:
 
 
 def read_dist(root: Path, info: str) -> Dist:
-    """Reads a distribution from its RECORD, less damaged rows and those that leave the venv."""
+    """Reads a distribution from its RECORD."""
     site, _, folder = info.rpartition("/")
     own_files = [info] if (root / info).is_file() else walk(root, info)
-    files = dict.fromkeys(own_files, UNKNOWN_FILE)
-    for name, digest, size in _record_rows(root / info / "RECORD"):
-        if path := _path_in_venv(site, name):
+    listed = parse_record(read_or_empty(root / info / "RECORD"), site)
+    return Dist(*name_and_version(folder), info, dict.fromkeys(own_files, UNKNOWN_FILE) | listed)
+
+
+def parse_record(data: bytes, site: str) -> dict[str, FileRecord]:
+    """Returns the files of a RECORD, less damaged rows and those that leave the venv."""
+    files = {}
+    for name, digest, size in _record_rows(data):
+        if path := path_in_venv(site, name):
+            algorithm, _, value = digest.partition("=")
             files[path] = file_record(
                 size=int(size) if re.fullmatch(r"[0-9]{1,18}", size) else None,
-                digest=digest.removeprefix("sha256=").rstrip("=")
-                if digest.startswith("sha256=")
-                else None,
+                digest=value.rstrip("=") if algorithm == "sha256" and value else None,
             )
-    return Dist(*name_and_version(folder), info, files)
+    return files
 
 
-def _record_rows(path: Path) -> list[list[str]]:
+def _record_rows(data: bytes) -> list[list[str]]:
     import csv
 
+    lines = io.StringIO(data.decode("utf-8", "replace"), newline="")
     try:
-        with open(path, encoding="utf-8", errors="replace", newline="") as record:
-            return [row for row in csv.reader(record) if len(row) == 3]
-    except (OSError, csv.Error):
+        return [row for row in csv.reader(lines) if len(row) == 3]
+    except csv.Error:
         return []
 
 
-def _path_in_venv(site: str, name: str) -> str | None:
+def path_in_venv(site: str, name: str) -> str | None:
     """Returns a RECORD's path relative to the venv, unless it is outside, or is bytecode."""
     is_absolute = name.startswith("/") or name[1:2] == ":"
     if not name or is_absolute or name.endswith("/") or "\0" in name:
@@ -100,12 +109,6 @@ def with_current_stats(root: Path, dist: Dist) -> Dist:
 def record_of(status: os.stat_result, digest: str) -> FileRecord:
     """Returns the whole record of a file."""
     return file_record(status.st_size, status.st_mtime_ns, digest, status.st_mode & 0o777)
-
-
-def hashed_records(root: Path, paths: Iterable[str]) -> dict[str, FileRecord]:
-    """Returns the whole record of each of these files."""
-    files = {path: on_disk(root, path) for path in paths}
-    return {path: record_of(os.stat(file), record_hash(file)) for path, file in files.items()}
 
 
 def read_dependencies(

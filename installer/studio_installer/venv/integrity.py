@@ -2,15 +2,17 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.installed import HASH, FileDamage, FileRecord
-from studio_installer.util.files import list_folder
+from studio_installer.model.errors import raise_if_shortage
+from studio_installer.model.installed import HASH, UNKNOWN_FILE, FileDamage, FileRecord
+from studio_installer.model.layout import WINDOWS
+from studio_installer.util.files import list_folder, on_disk
 from studio_installer.util.hashes import record_hash
-from studio_installer.util.tasks import in_parallel
+from studio_installer.util.tasks import Cancel, in_parallel
+from studio_installer.venv.distributions import record_of
 
 _EXTENSIONS = (".so", ".pyd")
 _OWNER_READ_AND_RUN = 0o500
@@ -33,8 +35,9 @@ def compare(root: Path, files: Mapping[str, FileRecord], *, deep: bool = False) 
     prefix, status_of = f"{root}/", os.stat
     for path, (size, mtime, digest, mode) in files.items():
         try:
-            status = status_of(prefix + path)
+            status = status_of(on_disk(root, path) if WINDOWS else prefix + path)
         except OSError as error:
+            raise_if_shortage(error)
             damaged[path] = (
                 "unreadable-file" if isinstance(error, PermissionError) else "missing-file"
             )
@@ -52,8 +55,10 @@ def compare(root: Path, files: Mapping[str, FileRecord], *, deep: bool = False) 
         elif digest and (deep or has_new_time):
             to_hash.append(path)
             times_moved |= has_new_time
-    for path in _with_other_hash(root, to_hash, files):
-        damaged[path] = "modified-file"
+    hashed = hashed_records(root, to_hash)
+    for path in to_hash:
+        if hashed.get(path, UNKNOWN_FILE)[HASH] != files[path][HASH]:
+            damaged[path] = "modified-file"
     return Comparison(damaged, times_moved)
 
 
@@ -68,21 +73,26 @@ def _visible_damage(
     return "wrong-permissions" if lost_permissions else None
 
 
-def _with_other_hash(
-    root: Path, paths: list[str], files: Mapping[str, FileRecord]
-) -> Iterator[str]:
-    def differing(batch: list[str]) -> list[str]:
-        return [path for path in batch if _hash_or_none(f"{root}/{path}") != files[path][HASH]]
+def hashed_records(
+    root: Path, paths: Iterable[str], cancel: Cancel | None = None
+) -> dict[str, FileRecord]:
+    """Returns the whole record of each of these files that can be read."""
 
-    batches = [paths[start : start + _HASH_BATCH] for start in range(0, len(paths), _HASH_BATCH)]
-    return chain.from_iterable(in_parallel(differing, batches, None, min(os.cpu_count() or 1, 8)))
+    def read(batch: list[str]) -> dict[str, FileRecord]:
+        records = {}
+        for path in batch:
+            file = on_disk(root, path)
+            try:
+                if stat.S_ISREG((status := os.stat(file)).st_mode):
+                    records[path] = record_of(status, record_hash(file))
+            except OSError as error:
+                raise_if_shortage(error)
+        return records
 
-
-def _hash_or_none(path: str) -> str | None:
-    try:
-        return record_hash(path)
-    except OSError:
-        return None
+    files = list(paths)
+    batches = [files[start : start + _HASH_BATCH] for start in range(0, len(files), _HASH_BATCH)]
+    parts = in_parallel(read, batches, cancel, min(os.cpu_count() or 1, 8))
+    return {path: record for part in parts for path, record in part.items()}
 
 
 def folders_changed_since(root: Path, folders: Iterable[str], time_ns: int) -> list[str]:

@@ -23,7 +23,7 @@ from studio_installer.util.files import (
     walk,
     write_whole,
 )
-from studio_installer.venv.distributions import hashed_records
+from studio_installer.venv.integrity import hashed_records
 from studio_installer.venv.renaming import (
     LayeredFolderError,
     file_by_file,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.installed import HASH, MODE, Dist, FileRecord
+from studio_installer.model.installed import HASH, Dist, FileRecord
 from studio_installer.util.files import ancestors, list_folder
 from studio_installer.venv.distributions import read_dist
 from studio_installer.venv.journal import Transaction
@@ -47,7 +47,7 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
         *(_as_shipped(root, dist) for dist in swap.leaving),
     )
     placed += _bytecode_of(root / staging, [path for path in modules if path in new])
-    _restore_modes(root / staging, swap.patches)
+
     tx.move([(f"{staging}/{path}", path) for path in sorted(_topmost_missing(root, placed))])
     return displaced
 
@@ -59,13 +59,6 @@ def _as_shipped(root: Path, dist: Dist) -> dict[str, FileRecord]:
         path: record if shipped.get(path, record)[HASH] in (None, record[HASH]) else shipped[path]
         for path, record in dist.files.items()
     }
-
-
-def _restore_modes(staging: Path, patches: Mapping[str, FileRecord | None]) -> None:
-    for path, record in patches.items():
-        mode = record[MODE] if record else None
-        if mode and os.stat(staging / path).st_mode & 0o777 != mode:
-            os.chmod(staging / path, mode)
 
 
 def _folders(paths: Iterable[str]) -> set[str]:

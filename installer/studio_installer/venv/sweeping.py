@@ -29,7 +29,7 @@ from studio_installer.util.files import (
     walk,
 )
 from studio_installer.util.hashes import record_hash
-from studio_installer.venv.distributions import read_dist
+from studio_installer.venv.distributions import BY_INSTALLERS, read_dist
 from studio_installer.venv.renaming import is_taken, rename
 
 WORK_PREFIX = "tx-"
@@ -38,7 +38,6 @@ GENERATION = "previous.json"
 # A changed file of ours up to this size may be somebody's edit, and is kept.
 LARGEST_EDIT = 1 << 20
 _BYTECODE = re.compile(r"(^|/)__pycache__/[^/]+\.pyc(\.\d+)?$")
-_BY_INSTALLERS = re.compile(r"\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json)$")
 
 
 def work_folders(venv: Venv) -> list[str]:
@@ -141,7 +140,7 @@ def _is_owned(file: str, status: os.stat_result, record: FileRecord) -> bool:
         return True
     if not stat.S_ISREG(status.st_mode):
         return False
-    if not 0 < status.st_size <= LARGEST_EDIT or _BY_INSTALLERS.search(file):
+    if not 0 < status.st_size <= LARGEST_EDIT or BY_INSTALLERS.search(file):
         return True
     is_known_by_name_alone = record[MTIME] is None and record[HASH] is None
     return is_known_by_name_alone or _is_copy(file, status, record)

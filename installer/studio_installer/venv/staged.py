@@ -1,0 +1,104 @@
+"""Checks what was unpacked into a staging folder. The wheel is the authority, and no cache is."""
+
+import contextlib
+import os
+import shutil
+import stat
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.model.installed import HASH, MODE, UNKNOWN_FILE, Dist, FileRecord
+from studio_installer.model.layout import WINDOWS
+from studio_installer.util.deleting import delete_scratch
+from studio_installer.util.files import on_disk, unique_name
+from studio_installer.util.tasks import Cancel
+from studio_installer.venv.distributions import record_of
+from studio_installer.venv.integrity import hashed_records
+from studio_installer.venv.wheels import Member, additions, members_of, unlike_wheel
+
+
+class StagedDist(NamedTuple):
+    """A staged distribution, with the true hash of each file."""
+
+    dist: Dist
+    unlike: frozenset[str]
+    """The files that are missing, differ from the wheel, or are not in it."""
+    shipped: Mapping[str, str | None]
+    """The hash that the wheel's RECORD gives each file."""
+
+
+def check_wheel(
+    folder: Path, listed: Dist, wheel: Path, unused: Mapping[str, FileRecord], cancel: Cancel
+) -> StagedDist:
+    """Hashes a staged wheel's files, and gives them the wheel's modes.
+
+    `listed` is the staged RECORD. A repair uses no copy of a file that it has, whole, in `unused`.
+    """
+    with zipfile.ZipFile(wheel) as archive:
+        members = members_of(archive, listed.site)
+        spared = {
+            path: unused[path]
+            for path in unused.keys() & members.keys()
+            if unused[path][HASH] is not None and unused[path][HASH] == members[path].digest
+        }
+        needed = {path: member for path, member in members.items() if path not in spared}
+        files = hashed_records(folder, {*listed.files, *members} - spared.keys(), cancel)
+        unlike = unlike_wheel(files, needed, archive)
+    files |= _with_wheels_modes(folder, files, needed, listed.info)
+    dist = listed._replace(files=files | spared)
+    unlike |= additions(dist, members) | (members.keys() - listed.files.keys())
+    shipped = {path: member.digest for path, member in members.items()}
+    return StagedDist(dist, frozenset(unlike), shipped)
+
+
+def check_build(folder: Path, listed: Dist, cancel: Cancel) -> StagedDist:
+    """Hashes the files of a package that was built. Its RECORD is all that there is to go by."""
+    files = hashed_records(folder, listed.files, cancel)
+    shipped = {path: record[HASH] for path, record in listed.files.items()}
+    unlike = {
+        path
+        for path, digest in shipped.items()
+        if path not in files or digest not in (None, files[path][HASH])
+    }
+    return StagedDist(listed._replace(files=files), frozenset(unlike), shipped)
+
+
+def damaged_files(staged: StagedDist, beside: Iterable[StagedDist]) -> set[str]:
+    """Returns what is wrong with a package. A file that another one ships may hold that one's."""
+    damaged = set(staged.unlike)
+    for other in beside:
+        if other is not staged:
+            damaged -= (damaged & other.shipped.keys()) - other.unlike
+    return damaged
+
+
+def _with_wheels_modes(
+    folder: Path, files: Mapping[str, FileRecord], members: Mapping[str, Member], info: str
+) -> dict[str, FileRecord]:
+    """Corrects modes that were changed through a link to the cache. Returns the new records."""
+    # It has just been written, so it has the mode that new files get here.
+    usual = files.get(f"{info}/RECORD", UNKNOWN_FILE)[MODE]
+    if usual is None:
+        return {}
+    has_modes = not WINDOWS and not usual & stat.S_IXUSR
+    compared = 0o766 if has_modes else 0o666
+    corrected = {}
+    for path in members.keys() & files.keys():
+        mode = usual | 0o111 if members[path].is_executable else usual
+        if files[path][MODE] & compared != mode & compared:
+            file = on_disk(folder, path)
+            _change_mode_of_own_copy(file, mode)
+            corrected[path] = record_of(os.stat(file), files[path][HASH])
+    return corrected
+
+
+def _change_mode_of_own_copy(file: str, mode: int) -> None:
+    """Every hard link shares a file's mode, so the link is broken first."""
+    if os.stat(file).st_nlink > 1:
+        copy = shutil.copy2(file, f"{file}.{unique_name()}")
+        delete_scratch(Path(file))
+        os.rename(copy, file)
+    with contextlib.suppress(OSError):
+        os.chmod(file, mode)

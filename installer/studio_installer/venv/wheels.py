@@ -1,0 +1,91 @@
+"""Compares installed files with the wheel that they should have come from."""
+
+import hashlib
+import re
+import zipfile
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from studio_installer.model.installed import HASH, SIZE, UNKNOWN_FILE, Dist, FileRecord
+from studio_installer.model.layout import SCRIPTS
+from studio_installer.util.hashes import as_in_record
+from studio_installer.venv.distributions import BY_INSTALLERS, parse_record, path_in_venv
+
+_DATA_FOLDER = re.compile(r"[^/]+\.data/(?P<scheme>[^/]+)/(?P<path>.+)")
+
+
+class Member(NamedTuple):
+    """One file of a wheel."""
+
+    entry: zipfile.ZipInfo
+    digest: str | None
+    """What the wheel's RECORD says, which may be wrong."""
+    is_executable: bool
+
+
+def members_of(wheel: zipfile.ZipFile, site: str) -> dict[str, Member]:
+    """Returns the files that installing leaves unchanged, by their path in the venv."""
+    entries = [entry for entry in wheel.infolist() if not entry.is_dir()]
+    records = [e for e in entries if re.fullmatch(r"[^/]+\.dist-info/RECORD", e.filename)]
+    listed = parse_record(wheel.read(records[0]), site) if records else {}
+    members = {}
+    for entry in entries:
+        path = _place_of(entry, wheel, site)
+        if path is not None and not BY_INSTALLERS.search(path):
+            digest = listed.get(f"{site}/{entry.filename}", UNKNOWN_FILE)[HASH]
+            is_executable = bool(entry.external_attr >> 16 & 0o111) or _is_script(entry)
+            members[path] = Member(entry, digest, is_executable)
+    return members
+
+
+def unlike_wheel(
+    files: Mapping[str, FileRecord], members: Mapping[str, Member], wheel: zipfile.ZipFile
+) -> set[str]:
+    """Returns the members that are not among these hashed files, or have other content."""
+
+    def is_alike(record: FileRecord, member: Member) -> bool:
+        if record[SIZE] != member.entry.file_size:
+            return False
+        digest: str = record[HASH]
+        return digest == member.digest or digest == _hash_in(wheel, member.entry)
+
+    return {
+        path
+        for path, member in members.items()
+        if not is_alike(files.get(path, UNKNOWN_FILE), member)
+    }
+
+
+def additions(dist: Dist, members: Mapping[str, Member]) -> set[str]:
+    """Returns a distribution's files in site-packages that neither wheel nor installer brings."""
+    inside = (path for path in dist.files.keys() - members if path.startswith(f"{dist.site}/"))
+    return {path for path in inside if not path.startswith(f"{dist.info}/")}
+
+
+def _place_of(entry: zipfile.ZipInfo, wheel: zipfile.ZipFile, site: str) -> str | None:
+    if "\\" in entry.filename or ".." in entry.filename.split("/"):
+        return None
+    data = _DATA_FOLDER.fullmatch(entry.filename)
+    if data is None:
+        return path_in_venv(site, entry.filename)
+    if _is_script(entry):
+        with wheel.open(entry) as script:
+            # The installer writes the venv's Python into this line.
+            if script.read(len("#!python")) == b"#!python":
+                return None
+    folder = {"purelib": site, "platlib": site, "scripts": SCRIPTS, "data": "."}.get(data["scheme"])
+    path = path_in_venv(folder, data["path"]) if folder else None
+    return path.removeprefix("./") if path else None
+
+
+def _is_script(entry: zipfile.ZipInfo) -> bool:
+    data = _DATA_FOLDER.fullmatch(entry.filename)
+    return data is not None and data["scheme"] == "scripts"
+
+
+def _hash_in(wheel: zipfile.ZipFile, entry: zipfile.ZipInfo) -> str:
+    digest = hashlib.sha256()
+    with wheel.open(entry) as member:
+        while chunk := member.read(1 << 18):
+            digest.update(chunk)
+    return as_in_record(digest.digest())
