@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from studio_installer.index.access import child_variables
-from studio_installer.index.errors import StatusError
+from studio_installer.index.errors import SIGN_IN, StatusError
 from studio_installer.index.fetcher import Fetcher, OnBytes
-from studio_installer.index.pages import Link, listed_file, parse_page
+from studio_installer.index.pages import ForeignPageError, Link, listed_file, parse_page
 from studio_installer.index.settings import Settings, pip_configuration, settings_for
 from studio_installer.index.store import Store
 from studio_installer.index.tags import WheelRanks
@@ -20,7 +20,7 @@ from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.tables import Tables
-from studio_installer.model.urls import local_path
+from studio_installer.model.urls import host_of, local_path
 from studio_installer.util.files import list_folder
 from studio_installer.util.process import stray_variables
 from studio_installer.util.run import Run
@@ -127,7 +127,7 @@ class Index:
         return next(iter(self._outages.values()), error)
 
     def refusal(self, source: Source, name: str) -> NetworkError | None:
-        """Returns the 403 for a project, which some indexes answer for one that they lack."""
+        """Returns the 403 or the web page that some indexes answer for a project that they lack."""
         return self._refusals.get((source, name))
 
     def has_wheels_for_other_platforms(self, name: str) -> bool:
@@ -143,6 +143,10 @@ class Index:
     def metadata(self, file: PackageFile) -> bytes:
         """Returns a wheel's METADATA, with as little downloading as its server allows."""
         return self._fetcher.metadata(file)
+
+    def peek(self, file: PackageFile) -> Path | IO[bytes] | None:
+        """Returns a wheel to read a little of, or None if that would take a large download."""
+        return self._fetcher.peek(file)
 
     def size(self, file: PackageFile) -> int | None:
         """Returns a file's size, if its listing or its server tells."""
@@ -198,7 +202,7 @@ class Index:
             return _local_page(path, source)
         try:
             page = self._http().get(url, _ACCEPT)
-            return parse_page(page.body, page.content_type, page.url)
+            return parse_page(page.body, page.content_type, page.url, name)
         except StatusError as error:
             if name is None or error.status not in (403, 404, 410):
                 raise
@@ -207,7 +211,14 @@ class Index:
             return []
         except ValueError as error:
             message = f"{url} is not a package index: {error}."
-            raise NetworkError(message, "Check that address.") from error
+            if not isinstance(error, ForeignPageError):
+                raise NetworkError(message, "Check that address.") from error
+            failure = NetworkError(message, f"{SIGN_IN} Otherwise check that address.")
+            if error.asks_to_sign_in or name is None or host_of(page.url) != host_of(url):
+                raise failure from error
+            # Some indexes answer so for a project that they lack, and serve the others.
+            self._refusals[source, name] = failure
+            return []
 
 
 def open_index(

@@ -3,17 +3,20 @@
 import contextlib
 import os
 import re
+import shutil
 import time
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from studio_installer.index.errors import StatusError, TransientError
+from studio_installer.index.errors import SIGN_IN, StatusError, TransientError
+from studio_installer.index.pages import LARGEST_FILE
 from studio_installer.index.store import Store
-from studio_installer.model.errors import from_os_error
+from studio_installer.model.errors import NetworkError, from_os_error
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of
+from studio_installer.model.wording import human_size
 from studio_installer.util.cache import discard_cached
 from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import read_or_empty, retry_if_locked
@@ -27,8 +30,9 @@ if TYPE_CHECKING:
     from studio_installer.index.http import Http
 
 Progress = Callable[[int, int | None], None]
-_CONTENT_RANGE = re.compile(r"bytes (?P<start>\d+)-\d+/(?P<total>\d+)")
-_SIGN_IN = "If this network has a sign-in page, open it in a browser. Then run this again."
+_CONTENT_RANGE = re.compile(r"bytes (?P<start>\d{1,18})-\d+/(?P<total>\d{1,18})$")
+
+_SLACK = 1 << 20
 
 
 def download(
@@ -58,6 +62,10 @@ def _exclusively(path: Path, run: Run) -> Iterator[None]:
     with open(path, "ab") as lock:
         run.wait_until(lambda: try_lock(lock.fileno()))
         yield
+
+
+class _EndlessError(NetworkError):
+    """A download has grown far past the size that its file can have."""
 
 
 class _Version(NamedTuple):
@@ -98,6 +106,9 @@ class _Transfer:
             # There is nothing past what we have: it is whole, or not this file at all.
             if error.status != 416 or not self.kept():
                 raise
+        except _EndlessError:
+            delete_record(self._path)
+            raise
         sha256 = sha256_of(self._path)
         if sha256 == self._file.sha256 or (self._file.sha256 is None and self._looks_whole()):
             return sha256
@@ -118,7 +129,7 @@ class _Transfer:
 
     def _web_page_error(self) -> TransientError:
         return TransientError(
-            f"A web page arrived in place of {self._subject}.", _SIGN_IN, retries=2
+            f"A web page arrived in place of {self._subject}.", SIGN_IN, retries=2
         )
 
     def _looks_whole(self) -> bool:
@@ -164,11 +175,22 @@ class _Transfer:
         return int(span["total"])
 
     def _copy(self, chunks: Iterator[bytes], output: BinaryIO, done: int, total: int | None) -> int:
-        reported = 0.0
+        reported, limit = 0.0, self._largest_size()
         for chunk in chunks:
             self._run.check_cancelled()
             done += output.write(chunk)
+            if done > limit:
+                raise _EndlessError(
+                    f"{self._subject} does not end: more than {human_size(limit)} arrived.",
+                    "A proxy or a mirror may be broken. Try another network, or another index.",
+                )
             if time.monotonic() - reported > 0.25 and done != total:
                 reported = time.monotonic()
                 self._progress(done, total)
         return done
+
+    def _largest_size(self) -> int:
+        """A listed size may be a little out. Without one, the disk is the limit."""
+        if self._file.size is not None:
+            return 2 * self._file.size + _SLACK
+        return min(LARGEST_FILE, self.kept() + int(0.9 * shutil.disk_usage(self._path.parent).free))

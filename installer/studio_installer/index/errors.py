@@ -5,6 +5,8 @@ from studio_installer.model.urls import host_of
 
 _RETRY_LATER = "Check the connection and run this again; finished downloads are kept."
 
+SIGN_IN = "If this network has a sign-in page, open it in a browser, then run this again."
+
 
 class TransientError(NetworkError):
     """A failure that is worth `retries` more tries, or pip's number of them if None."""
@@ -33,6 +35,7 @@ class StatusError(NetworkError):
             ),
             403: "Check the credentials, and whether this network blocks that host.",
             407: "Give the proxy's credentials: HTTPS_PROXY=http://user:password@host:port.",
+            511: SIGN_IN,
         }
         who = "The proxy" if status == 407 else host_of(url)
         super().__init__(

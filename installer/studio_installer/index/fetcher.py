@@ -21,6 +21,7 @@ from studio_installer.model.metadata import has_name
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of, local_path
 from studio_installer.util.cache import discard_cached
+from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
 
@@ -64,6 +65,13 @@ class Fetcher:
         """Whether fetching it would take no download."""
         return file.url.startswith("file:") or file.url in self._fetched or self._store.holds(file)
 
+    def peek(self, file: PackageFile) -> Path | IO[bytes] | None:
+        """Returns a wheel to read a little of, or None if that would take a large download."""
+        if self.is_here(file) or (not self._offline and self._is_small(file)):
+            path, _ = self.fetch(file)
+            return path
+        return None if self._offline else self._by_ranges(file)
+
     def size(self, file: PackageFile) -> int | None:
         """Returns the size from its listing, or else from its server."""
         if file.size is not None or self._offline:
@@ -101,11 +109,17 @@ class Fetcher:
             self._run.events.progress(file.name, done, total)
 
         self._run.events.log(f"downloading {file.url}")
-        whole = download(file, self._http(), self._store, self._run, progress)
+        whole = download(
+            self._with_known_size(file), self._http(), self._store, self._run, progress
+        )
         size = self._store.path(whole.sha256 or "", whole.filename).stat().st_size
         progress(size, size)
         self._store.remember(whole)
         return whole._replace(size=size)
+
+    def _with_known_size(self, file: PackageFile) -> PackageFile:
+        head = self._head.known(file.url)
+        return file._replace(size=head.size or None) if head and file.size is None else file
 
     def _read_metadata(self, file: PackageFile) -> bytes:
         if path := local_path(file.url):
@@ -129,15 +143,25 @@ class Fetcher:
             metadata = self._http().get(f"{address}.metadata{mark}{query}").body
         except StatusError:
             return None
-        return metadata if has_name(metadata) else None
+        is_as_listed = file.metadata_sha256 in (None, sha256_of_text(metadata))
+        return metadata if is_as_listed and has_name(metadata) else None
 
     def _metadata_by_ranges(self, file: PackageFile) -> bytes | None:
-        if file.size is not None and file.size <= _SMALL_WHEEL:
-            return None
-        size, offers_ranges = self._head(file.url)
-        if not offers_ranges or size is None or size <= _SMALL_WHEEL:
-            return None
+        remote = self._by_ranges(file)
         try:
-            return metadata_of_wheel(cast(IO[bytes], RemoteFile(self._http(), file.url, size)))
+            return metadata_of_wheel(remote) if remote else None
         except (RangesIgnoredError, zipfile.BadZipFile, StatusError):
             return None
+
+    def _by_ranges(self, file: PackageFile) -> IO[bytes] | None:
+        """Opens a wheel on its server, if it is large and the server sends parts of files."""
+        if self._is_small(file):
+            return None
+        size, offers_ranges = self._head(file.url)
+        if not offers_ranges or size is None:
+            return None
+        return cast(IO[bytes], RemoteFile(self._http(), file.url, size))
+
+    def _is_small(self, file: PackageFile) -> bool:
+        size = self.size(file)
+        return size is not None and size <= _SMALL_WHEEL

@@ -16,18 +16,22 @@ import httpx
 
 from studio_installer import __version__
 from studio_installer.index.access import given_authorization, netrc_authorization, proxy_for
-from studio_installer.index.errors import StatusError, TransientError
+from studio_installer.index.errors import SIGN_IN, StatusError, TransientError
 from studio_installer.index.settings import Settings
 from studio_installer.model.credentials import without_userinfo
-from studio_installer.model.errors import InputError, NetworkError
+from studio_installer.model.errors import InputError, NetworkError, raise_if_shortage
 from studio_installer.model.urls import host_of
+from studio_installer.model.wording import human_size
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
 
 T = TypeVar("T")
 _MAX_REDIRECTS = 10
 _MAX_RETRY_AFTER = 120.0
-_MAX_PAGE_BYTES = 256 * 1024 * 1024
+_MAX_PAGE_BYTES = 64 * 1024 * 1024
+_SLOWEST_PAGE_RATE = 1000
+"""In bytes a second."""
+_WAIT_WORTH_A_WARNING = 5.0
 
 
 class Page(NamedTuple):
@@ -66,18 +70,24 @@ class Http:
         def attempt() -> Page:
             # A stale listing in a proxy would hide new releases; pip sends the same header.
             with self.open(url, {"Accept": accept, "Cache-Control": "max-age=0"}) as response:
-                body = bytearray()
-                for chunk in response.iter_bytes():
-                    body += chunk
-                    if len(body) > _MAX_PAGE_BYTES:
-                        raise NetworkError(
-                            f"{url} is too large for a listing.", "Check that address."
-                        )
-                return Page(
-                    str(response.url), response.headers.get("Content-Type", ""), bytes(body)
-                )
+                body = self.body_of(response, _MAX_PAGE_BYTES)
+                return Page(str(response.url), response.headers.get("Content-Type", ""), body)
 
         return self.retrying(attempt)
+
+    def body_of(self, response: httpx.Response, limit: int) -> bytes:
+        """Reads a body into memory, unless it is longer than the limit or only trickles in."""
+        body, started = bytearray(), time.monotonic()
+        for chunk in response.iter_bytes():
+            self._run.check_cancelled()
+            body += chunk
+            allowed_seconds = 3 * self._settings.silence_seconds + len(body) / _SLOWEST_PAGE_RATE
+            if len(body) > limit or time.monotonic() - started > allowed_seconds:
+                message = (
+                    f"The answer for {response.url} does not end: {human_size(len(body))} so far."
+                )
+                raise NetworkError(message, "Check that address, and any proxy on the way.")
+        return bytes(body)
 
     def head(self, url: str) -> Head:
         """Asks for a file's size. A server that refuses the question leaves it unknown."""
@@ -109,7 +119,9 @@ class Http:
                 if failures > (limit if error.retries is None else min(limit, error.retries)):
                     raise
                 wait = error.wait if error.wait is not None else min(0.25 * (2**failures - 1), 4.0)
-                self._run.events.log(f"{error.message} Trying again in {wait:.1f} s.")
+                events = self._run.events
+                say = events.warning if wait >= _WAIT_WORTH_A_WARNING else events.log
+                say(f"{error.message} Trying again in {wait:.1f} s.")
                 deadline = time.monotonic() + wait
                 while time.monotonic() < deadline:
                     self._run.check_cancelled()
@@ -122,21 +134,18 @@ class Http:
         """Makes one try. We follow redirects, so each host gets its own proxy and credentials."""
         for _ in range(_MAX_REDIRECTS):
             self._run.check_cancelled()
-            host = host_of(url)
-            origin = f"{url.partition(':')[0]}://{host}/"
-            proxy = None
+            host, proxy = host_of(url), None
             try:
-                proxy = self._proxy(origin)
-                secret = given_authorization(url, self._settings) or self._netrc(origin)
-                sent = {**headers, "Authorization": secret} if secret else headers
-                url = without_userinfo(url)
-                client = self._client(_Route(proxy, verify=not self._is_trusted(host)))
-                with client.stream(method, url, headers=sent) as response:
+                with _as_invalid_url():
+                    proxy = self._proxy(_origin(url))
+                    response = self._send(method, url, headers, proxy)
+                with contextlib.closing(response):
                     if not response.has_redirect_location:
-                        _check_status(url, response)
+                        _check_status(without_userinfo(url), response)
                         yield response
                         return
-                    url = urljoin(url, response.headers["Location"])
+                    with _as_invalid_url():
+                        url = urljoin(without_userinfo(url), response.headers["Location"])
             except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
                 raise diagnosis(error, host, proxy, self._settings.silence_seconds) from error
             except Exception as error:
@@ -144,8 +153,16 @@ class Http:
                 if type(error).__module__.startswith("socksio"):
                     raise diagnosis(httpx.ProxyError(str(error)), host, proxy, 0) from error
                 raise
-        fix = "Sign in to this network, if it asks for that."
-        raise NetworkError(f"{host_of(url)} redirects in a loop.", fix)
+        raise NetworkError(f"{host_of(url)} redirects in a loop.", SIGN_IN)
+
+    def _send(
+        self, method: str, url: str, headers: Mapping[str, str], proxy: str | None
+    ) -> httpx.Response:
+        secret = given_authorization(url, self._settings) or self._netrc(_origin(url))
+        sent = {**headers, "Authorization": secret} if secret else headers
+        client = self._client(_Route(proxy, verify=not self._is_trusted(host_of(url))))
+        request = client.build_request(method, without_userinfo(url), headers=sent)
+        return client.send(request, stream=True)
 
     def _is_trusted(self, host: str) -> bool:
         trusted = self._settings.trusted_hosts
@@ -171,6 +188,8 @@ class Http:
         # Python reads Windows' store too; only the system's own verifier fetches missing roots.
         if sys.platform == "linux" or (sys.platform == "win32" and self._settings.certificates):
             context = ssl.create_default_context()
+            # The default since Python 3.13. pip does without, and many companies' CAs fail it.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         else:
             import truststore
 
@@ -195,9 +214,22 @@ class Http:
         return context
 
 
+def _origin(url: str) -> str:
+    return f"{url.partition(':')[0]}://{host_of(url)}/"
+
+
+@contextlib.contextmanager
+def _as_invalid_url() -> Iterator[None]:
+    """Gives one name to the errors that the libraries have for a host or a port that cannot be."""
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        raise httpx.InvalidURL(str(error)) from error
+
+
 def _check_status(url: str, response: httpx.Response) -> None:
     status = response.status_code
-    if status in (408, 429) or (status >= 500 and status != 501):
+    if status in (408, 429) or (status >= 500 and status not in (501, 511)):
         raise TransientError(
             f"{host_of(url)} answered HTTP {status} for {url}.",
             "The server is busy or down. Try again later, or use a mirror.",
@@ -214,13 +246,17 @@ def _retry_after(header: str) -> float | None:
             if header.strip().isdecimal()
             else email.utils.parsedate_to_datetime(header).timestamp() - time.time()
         )
-    except ValueError:
+    except (ValueError, TypeError, OverflowError):
         return None
     return min(max(seconds, 0.0), _MAX_RETRY_AFTER)
 
 
 def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) -> NetworkError:
     """Returns a failed request as an error that names its cause and the fix."""
+    for cause in _causes(error):
+        # TLS and DNS have error numbers of their own, and a busy socket is no shortage.
+        if type(cause) is OSError:
+            raise_if_shortage(cause)
     if _is_caused_by(error, ssl.SSLCertVerificationError):
         return NetworkError(
             f"The TLS certificate of {host} is not trusted: {error}.",
@@ -256,7 +292,11 @@ def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) ->
 
 
 def _is_caused_by(error: BaseException, kind: type[BaseException]) -> bool:
+    return any(isinstance(cause, kind) for cause in _causes(error))
+
+
+def _causes(error: BaseException) -> list[BaseException]:
     causes = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause)
-    return any(isinstance(cause, kind) for cause in causes)
+    return causes

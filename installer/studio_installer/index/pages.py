@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
@@ -10,10 +11,15 @@ from urllib.parse import urljoin
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
+from studio_installer.formats.fields import Fields
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import filename_of, fragment_value
+from studio_installer.model.versions import is_specifier
 
 _SUPPORTED_API = "1"
+
+LARGEST_FILE = 32 * 10**9
+"""No package is this large. The largest torch is about a fifth of it."""
 
 
 class Link(NamedTuple):
@@ -26,48 +32,78 @@ class Link(NamedTuple):
     requires_python: str | None = None
     yanked: bool = False
     has_metadata: bool = False
+    metadata_sha256: str | None = None
 
 
-def parse_page(body: bytes, content_type: str, url: str) -> list[Link]:
-    """Returns the links on a page. Raises ValueError if it is not of this API."""
+class ForeignPageError(ValueError):
+    """A web page that lists no package, and does not say that it would."""
+
+    def __init__(self, title: str, *, asks_to_sign_in: bool) -> None:
+        super().__init__(f"it is a web page{f' titled {title[:80]!r}' if title else ''}")
+        self.asks_to_sign_in = asks_to_sign_in
+
+
+def parse_page(body: bytes, content_type: str, url: str, project: str | None = None) -> list[Link]:
+    """Returns the links on a page, which may be one `project`'s.
+
+    Raises ValueError if it is not of this API.
+    """
     if "json" in content_type:
         try:
-            return _parse_json(json.loads(body), url)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise ValueError(f"its JSON lacks {error}") from error
-    parser = _Anchors(url)
-    parser.feed(body.decode("utf-8", "replace"))
-    _check_api(parser.api_version)
-    return [_link_of(anchor, parser.base) for anchor in parser.anchors]
+            return _parse_json(Fields(json.loads(body)), url)
+        except RecursionError as error:
+            raise ValueError("its JSON is nested too deeply") from error
+    page = _Html(body.decode("utf-8", "replace"), url)
+    _check_api(page.api_version or _SUPPORTED_API)
+    links = [_link_of(anchor, page.base) for anchor in page.anchors]
+    is_about_project = project and f"-{project}-" in re.sub(
+        r"[\W_]+", "-", f" {page.title} ".lower()
+    )
+    if page.api_version or is_about_project or any(map(listed_file, links)):
+        return links
+    if page.is_interactive or (project and page.has_text):
+        raise ForeignPageError(" ".join(page.title.split()), asks_to_sign_in=page.is_interactive)
+    return []
 
 
 def listed_file(link: Link, source: str = "") -> PackageFile | None:
     """Returns the file that a link names, or None if it is no wheel and no source archive."""
     # The name becomes part of a path in the cache.
-    if not link.url or not re.fullmatch(r"[\w.+!-]+", link.filename):
+    if not link.url or not re.fullmatch(r"[\w.+!-]{1,255}", link.filename, re.ASCII):
         return None
     try:
         name, version = _name_and_version(link.filename)
     except ValueError:
         return None
-    digest = (link.sha256 or fragment_value(link.url, "sha256") or "").lower()
+
     return PackageFile(
         name=name,
         version=str(version),
         filename=link.filename,
         url=link.url.partition("#")[0],
         source=source,
-        sha256=digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None,
+        sha256=_sha256(link.sha256 or fragment_value(link.url, "sha256")),
         size=link.size,
-        requires_python=link.requires_python,
+        requires_python=link.requires_python if _is_limit(link.requires_python) else None,
         yanked=link.yanked,
         has_metadata=link.has_metadata,
+        metadata_sha256=_sha256(link.metadata_sha256),
     )
 
 
 def package_file(url: str) -> PackageFile | None:
     """Returns the file at a URL, or None if it is no wheel and no source archive."""
     return listed_file(Link(url, filename_of(url)))
+
+
+def _sha256(text: str | None) -> str | None:
+    return text.lower() if text and re.fullmatch(r"[0-9a-fA-F]{64}", text) else None
+
+
+@lru_cache(maxsize=256)
+def _is_limit(requires_python: str | None) -> bool:
+    """As pip does, passes over a Requires-Python that cannot be read."""
+    return requires_python is not None and is_specifier(requires_python)
 
 
 def _name_and_version(filename: str) -> tuple[str, Version]:
@@ -87,23 +123,36 @@ def _link_of(anchor: Mapping[str, str | None], base: str) -> Link:
         requires_python=anchor.get("data-requires-python"),
         yanked="data-yanked" in anchor,
         has_metadata=metadata != "false",
+        metadata_sha256=(metadata or "").removeprefix("sha256="),
     )
 
 
-def _parse_json(page: dict[str, Any], url: str) -> list[Link]:
-    _check_api(page.get("meta", {}).get("api-version", _SUPPORTED_API))
-    return [
-        Link(
-            _joined(url, entry["url"]),
-            entry["filename"],
-            sha256=entry.get("hashes", {}).get("sha256"),
-            size=entry.get("size"),
-            requires_python=entry.get("requires-python"),
-            yanked=bool(entry.get("yanked")),
-            has_metadata=bool(entry.get("core-metadata", entry.get("dist-info-metadata"))),
-        )
-        for entry in page["files"]
-    ]
+def _parse_json(page: Fields, url: str) -> list[Link]:
+    meta = page.optional("meta", dict) or {}
+    _check_api(str(meta.get("api-version", _SUPPORTED_API)))
+    entries = (entry for entry in page.required("files", list) if isinstance(entry, dict))
+    return [_json_link(entry, url) for entry in entries]
+
+
+def _json_link(entry: dict[str, Any], base: str) -> Link:
+    """Passes over any field of the wrong type: one odd file must not hide all the others."""
+
+    def text(table: object, key: str) -> str | None:
+        value = table.get(key) if isinstance(table, dict) else None
+        return value if isinstance(value, str) else None
+
+    size, url = entry.get("size"), text(entry, "url")
+    metadata = entry.get("core-metadata", entry.get("dist-info-metadata"))
+    return Link(
+        _joined(base, url) if url else "",
+        text(entry, "filename") or "",
+        sha256=text(entry.get("hashes"), "sha256"),
+        size=size if type(size) is int and 0 < size <= LARGEST_FILE else None,
+        requires_python=text(entry, "requires-python"),
+        yanked=bool(entry.get("yanked")),
+        has_metadata=bool(metadata),
+        metadata_sha256=text(metadata, "sha256"),
+    )
 
 
 def _check_api(version: str) -> None:
@@ -112,23 +161,49 @@ def _check_api(version: str) -> None:
 
 
 def _joined(base: str, link: str) -> str:
-    url = link if link.startswith(("https://", "http://")) else urljoin(base, link)
+    """Returns a link's whole address, or none if it is not usable."""
+    try:
+        url = link if link.startswith(("https://", "http://")) else urljoin(base, link)
+    except ValueError:
+        return ""
     # A page on the network has no business naming this machine's files.
-    return "" if url.startswith("file:") and not base.startswith("file:") else url
+    schemes = ("https:", "http:", "file:") if base.startswith("file:") else ("https:", "http:")
+    return url if url.startswith(schemes) and url.isprintable() else ""
 
 
-class _Anchors(HTMLParser):
-    def __init__(self, url: str) -> None:
+class _Html(HTMLParser):
+    """What matters of a page: its anchors, and the signs of what kind of page it is."""
+
+    def __init__(self, text: str, url: str) -> None:
         super().__init__()
         self.base = url
-        self.api_version = _SUPPORTED_API
+        self.api_version: str | None = None
         self.anchors: list[dict[str, str | None]] = []
+        self.has_text = self.is_interactive = False
+        self._headings: list[str] = []
+        self._tag = ""
+        # The parser raises for a malformed `<![`, which a browser takes for a comment.
+        self.feed(text.replace("<![", "<!_["))
+
+    @property
+    def title(self) -> str:
+        return " ".join(self._headings)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        values = dict(attrs)
+        self._tag, values = tag, dict(attrs)
         if tag == "a" and values.get("href"):
             self.anchors.append(values)
         elif tag == "base" and values.get("href"):
             self.base = _joined(self.base, values["href"] or "") or self.base
         elif tag == "meta" and values.get("name") == "pypi:repository-version":
             self.api_version = values.get("content") or _SUPPORTED_API
+        elif tag in ("form", "script", "iframe", "frame") or (
+            tag == "meta" and (values.get("http-equiv") or "").lower() == "refresh"
+        ):
+            self.is_interactive = True
+
+    def handle_data(self, data: str) -> None:
+        if data.strip():
+            self.has_text = True
+            if self._tag in ("title", "h1"):
+                self._headings.append(data)

@@ -2,19 +2,26 @@
 
 import io
 import zipfile
+import zlib
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from studio_installer.model.errors import InputError
+from studio_installer.model.errors import InputError, NetworkError
+from studio_installer.model.urls import host_of
 
 if TYPE_CHECKING:
     from studio_installer.index.http import Http
 
 _READ_AHEAD = 1 << 16
 
+_LARGEST_METADATA = 1 << 25
 
-class RangesIgnoredError(Exception):
+
+class RangesIgnoredError(NetworkError):
     """The server sent something other than the range that was asked for."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(f"{host_of(url)} does not send parts of files.", "Use another mirror.")
 
 
 def metadata_of_wheel(wheel: Path | IO[bytes]) -> bytes:
@@ -27,7 +34,12 @@ def metadata_of_wheel(wheel: Path | IO[bytes]) -> bytes:
         ]
         if not names:
             raise zipfile.BadZipFile("it has no METADATA")
-        return archive.read(names[0])
+        if archive.getinfo(names[0]).file_size > _LARGEST_METADATA:
+            raise zipfile.BadZipFile("its METADATA is too large")
+        try:
+            return archive.read(names[0])
+        except (zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+            raise zipfile.BadZipFile(str(error)) from error
 
 
 def metadata_of_local_wheel(path: Path) -> bytes:
@@ -76,5 +88,5 @@ class RemoteFile(io.RawIOBase):
             if not response.headers.get("Content-Range", "").startswith(
                 f"bytes {self._start}-{end - 1}/"
             ):
-                raise RangesIgnoredError
-            return response.read()
+                raise RangesIgnoredError(self._url)
+            return self._http.body_of(response, limit=end - self._start)

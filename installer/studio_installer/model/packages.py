@@ -1,8 +1,10 @@
 """Package sources, the files that they offer, and the packages of a lock."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from studio_installer.model.credentials import without_credentials
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import local_path
 
 INSTALLED = "installed"
@@ -39,6 +41,7 @@ class PackageFile(NamedTuple):
     yanked: bool = False
     has_metadata: bool = False
     """The index serves its METADATA as a file of its own."""
+    metadata_sha256: str | None = None
 
     @property
     def is_wheel(self) -> bool:
@@ -95,6 +98,12 @@ class LockedPackage(NamedTuple):
         return PackageFile(
             self.name, self.version, self.filename, self.url, self.source, self.sha256, self.size
         )
+
+    def hashed_by(self, requirements: Iterable[Requirement]) -> list[Requirement]:
+        """Returns the requirements that say which hashes its file may have."""
+        hashed = (item for item in requirements if item.hashes or item.url)
+        about_it = (item for item in hashed if item.name == self.name or item.key == self.asked_as)
+        return [item for item in about_it if item.allowed_hashes]
 
 
 def locked_file(file: PackageFile) -> LockedPackage:

@@ -101,6 +101,10 @@ class Once(Generic[T, R]):
         self._results: dict[T, R] = {}
         self._errors: dict[T, Exception] = {}
 
+    def known(self, key: T) -> R | None:
+        """Returns the result for a key, if its work has been done."""
+        return self._results.get(key)
+
     def __call__(self, key: T) -> R:
         with self._locks.setdefault(key, threading.Lock()):
             if key in self._errors:
