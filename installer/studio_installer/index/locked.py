@@ -42,9 +42,8 @@ def fetch_locked(
         if other is None:
             raise error from None
         path, file = _fetch_checked(package, other, catalog.index, on_bytes)
-    for requirement in requirements:
-        if requirement.hashes and requirement.name == package.name:
-            _check_users_hashes(requirement, path, file)
+    for requirement in package.hashed_by(requirements):
+        _check_users_hashes(requirement, path, file)
     return Fetched(package._replace(sha256=file.sha256, size=file.size), path)
 
 
@@ -97,11 +96,11 @@ def _fetch_checked(
 
 
 def _check_users_hashes(requirement: Requirement, path: Path, file: PackageFile) -> None:
-    algorithms = {text.partition(":")[0] for text in requirement.hashes}
+    algorithms = {text.partition(":")[0] for text in requirement.allowed_hashes}
     found = {f"{name}:{digest_of(path, name).hex()}" for name in algorithms - {"sha256"}}
     if "sha256" in algorithms:
         found.add(f"sha256:{file.sha256}")
-    if found.isdisjoint(requirement.hashes):
+    if found.isdisjoint(requirement.allowed_hashes):
         raise InputError(
             f"{requirement.origin}: the hash of {file.filename} is {min(found)}, which is not "
             "listed.",

@@ -62,10 +62,12 @@ class Plan(NamedTuple):
     env: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
     packages: tuple[LockedPackage, ...] = ()
-    # These two hold for one run, and are not saved.
+    # These hold for one run, and are not saved.
     torch_file: PackageFile | None = None
     evict: frozenset[str] = frozenset()
     """Installed packages that go unless they are planned, whoever installed them."""
+    reinstall: frozenset[str] = frozenset()
+    """Installed at the planned version, but not from the planned file."""
 
     @property
     def versions(self) -> dict[str, str]:

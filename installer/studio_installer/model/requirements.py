@@ -4,9 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from studio_installer.model.credentials import without_credentials
+from studio_installer.model.urls import fragment_value
 
 ADDED = "--add"
 """The origin of a requirement from that option."""
+
+
+HASH_ALGORITHMS = ("sha512", "sha384", "sha256", "sha224", "sha1", "md5")
 
 
 class Requirement(NamedTuple):
@@ -45,6 +49,12 @@ class Requirement(NamedTuple):
         """What a lock or an exclusion knows it by: its name, or its whole line if it has a URL."""
         return without_credentials(self.line) if self.url else self.name
 
+    @property
+    def allowed_hashes(self) -> tuple[str, ...]:
+        """Its `--hash` options or, as in pip, else the hash in its URL's fragment."""
+        fragment = ((name, fragment_value(self.url or "", name)) for name in HASH_ALGORITHMS)
+        return self.hashes or tuple(f"{name}:{value.lower()}" for name, value in fragment if value)
+
     def pinned_to(self, name: str, version: str) -> "Requirement":
         """Returns a requirement by URL as one for the package that was found there."""
         return self._replace(
@@ -74,6 +84,11 @@ class Requirements(NamedTuple):
     def all(self) -> tuple[Requirement, ...]:
         """Those of every kind."""
         return self.direct + self.limits
+
+    @property
+    def hashes_by_name(self) -> dict[str, tuple[str, ...]]:
+        """The `--hash` options of each package that has some."""
+        return {item.name: item.hashes for item in self.all if item.hashes}
 
     def changed(self, change: Callable[[Requirement], Requirement | None]) -> "Requirements":
         """Returns them with each changed, or left out where `change` returns None."""

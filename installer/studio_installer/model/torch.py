@@ -64,10 +64,16 @@ class TorchConstraints(NamedTuple):
     archs: tuple[str, ...] = ()
     preferred_variant: str = ""
     """It wins if it is usable, as one named in a freeze does."""
+    hashes: frozenset[str] = frozenset()
 
     def admits(self, version: str) -> bool:
         """Whether this version of torch may be chosen."""
         return release_in(version, self.floor) and satisfies(version, self.specifier)
+
+    def rules_out(self, file: PackageFile) -> bool:
+        """Whether a wheel's listed hash shows that it is none of those that the user allows."""
+        are_comparable = file.sha256 and all(text.startswith("sha256:") for text in self.hashes)
+        return bool(self.hashes and are_comparable) and f"sha256:{file.sha256}" not in self.hashes
 
     @property
     def limits(self) -> str:

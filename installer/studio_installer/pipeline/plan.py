@@ -13,10 +13,12 @@ from studio_installer.model.requirements import Requirement
 from studio_installer.model.torch import Selection, TorchCandidate
 from studio_installer.model.versions import release_in
 from studio_installer.pipeline.outcome import announce_plan, require_usable_torch
+from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import resolve
 from studio_installer.pipeline.sources import pip_constraints
 from studio_installer.pipeline.torch_search import TorchSearch
 from studio_installer.policy.candidates import alternatives, is_upgrade
+from studio_installer.policy.diff import as_found
 from studio_installer.policy.digests import resolution_digest
 from studio_installer.policy.drafting import draft_plan
 from studio_installer.policy.goals import torch_url
@@ -36,6 +38,9 @@ def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) 
     else:
         candidates = _candidates(goal, goal.selection, found, index, run)
         plan = _first_that_resolves(candidates, goal, found, found.inventory, Attempt(), index, run)
+    # The venv's own lock was checked when it was made.
+    if work.resolve or goal.config.bundle:
+        plan = with_provenance_checked(plan, as_found(found), goal, found.venv, index, run)
     announce_plan(plan, goal, found, run)
     return plan
 
@@ -50,6 +55,7 @@ def next_plan(
         plan = _with_another_build(previous, goal, found, applied, attempt, index, run)
     else:
         plan = _revised(previous, goal, found, applied.inventory, attempt, index, run)
+    plan = with_provenance_checked(plan, applied, goal, found.venv, index, run)
     announce_plan(plan, goal, found, run)
     return plan
 

@@ -118,7 +118,7 @@ def _limits(requirements: Requirements) -> CatalogLimits:
         # An extra is not worth hours of compiling, least of all without a compiler.
         wheels_only=requested - required,
         unbound=frozenset(item.name for item in requirements.limits if item.rule),
-        hashes={item.name: item.hashes for item in requirements.direct if item.hashes},
+        hashes=requirements.hashes_by_name,
     )
 
 

@@ -64,6 +64,8 @@ class TorchSearch:
             message += (
                 f" There is only {', '.join(sorted(self._unusable, key=version_order)[-4:])}."
             )
+        if selection.constraints.hashes:
+            message += " Only a wheel with one of the hashes that your files give counts."
         wanted = selection.builds[0].version if selection.builds else "a build"
         fix = f"Supply torch {wanted} through --torch-index-url or --find-links"
         if index.offline and any(source.remote for source in self._asked):
@@ -78,7 +80,8 @@ class TorchSearch:
             return []
         self._asked.append(source)
         files = self._index.files(source, "torch")
-        return [file for file in files if file.is_wheel and not file.yanked]
+        wheels = (file for file in files if file.is_wheel and not file.yanked)
+        return [file for file in wheels if not self._selection.constraints.rules_out(file)]
 
     def _from_vendors(self) -> Iterator[TorchCandidate]:
         """Asks each index only once nothing in hand beats what the tables expect of it."""

@@ -39,11 +39,13 @@ def diff(
 ) -> Changes:
     """Returns what to install, repair and remove. Local projects are rebuilt once if asked."""
     dists = applied.inventory.dists
+    projects = (package.name for package in plan.packages if package.kind == "directory")
+    again = plan.reinstall.union(projects if rebuild_projects else ()) - applied.fresh
     install = tuple(
         package
         for package in plan.packages
         if _differs(package, dists.get(package.name), applied.locked_as.get(package.name))
-        or (rebuild_projects and package.kind == "directory" and package.name not in applied.fresh)
+        or (package.name in again)
     )
     replaced = {package.name for package in install}
     unplanned = dists.keys() - plan.versions.keys() - {RUNTIME_PACKAGE}

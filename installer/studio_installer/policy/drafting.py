@@ -11,6 +11,7 @@ from studio_installer.model.tables import Package, Rule
 from studio_installer.model.torch import Build
 from studio_installer.policy import rules
 from studio_installer.policy.conditions import evaluate
+from studio_installer.policy.torch_constraints import lines_about_torch
 
 
 def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
@@ -23,12 +24,13 @@ def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
     swaps = _swaps(fired, exclusions)
     names = {requirement.name for requirement in asked.direct}
     asked = asked.plus(Requirements(install=tuple(swaps[name] for name in swaps if name in names)))
+    # torch itself is settled by selection, and joins at the resolution.
+    asked = asked.only(lambda item: item.name not in exclusions and item.name != "torch")
     return Plan(
         build=build,
         archs=goal.archs,
         facts=observed,
-        # torch itself is settled by selection, and joins at the resolution.
-        requirements=asked.only(lambda item: item.name not in exclusions and item.name != "torch"),
+        requirements=asked.plus(Requirements(constraints=_of_torch(goal) if build else ())),
         exclusions=tuple(exclusions.values()),
         swaps=swaps,
         env={name: value for rule in fired for name, value in rule.env.items()},
@@ -54,6 +56,15 @@ def requested_specifiers(plan: Plan) -> dict[str, str]:
             limits[item.name] = [item.specifier]
     torch = {"torch": f"=={plan.build.version}"} if plan.build else {}
     return torch | {name: ",".join(dict.fromkeys(parts)) for name, parts in limits.items()}
+
+
+def _of_torch(goal: Goal) -> tuple[Requirement, ...]:
+    """Returns what selection does not settle of the user's torch lines: extras and hashes."""
+    return tuple(
+        Requirement("torch", item.origin, extras=item.extras, hashes=item.allowed_hashes)
+        for item in lines_about_torch(goal.inputs)
+        if item.extras or item.allowed_hashes
+    )
 
 
 def _stack(goal: Goal, facts: Facts) -> tuple[Requirement, ...]:

@@ -17,14 +17,17 @@ def without_vendor_pins(inputs: Inputs, tables: Tables) -> Inputs:
     requirements = inputs.requirements._replace(overrides=())
     frozen_torch = [item for item in requirements.all if item.name == "torch" and _is_pin(item)]
 
+    # Hashes leave no choice of build, so the pins beside them are the right ones.
+    may_move = bool(frozen_torch) and not any(item.hashes for item in frozen_torch)
+
     def is_runtime_pin(item: Requirement) -> bool:
-        return bool(frozen_torch) and _is_pin(item) and tables.is_runtime_package(item.name)
+        return may_move and _is_pin(item) and tables.is_runtime_package(item.name)
 
     def adapted(item: Requirement) -> Requirement | None:
         if is_runtime_pin(item) or (_is_pin(item) and item.name in tables.not_installable):
             return None
         if item.name in ("torch", *tables.companions) and local_label(item.specifier):
-            return item._replace(specifier=public_version(item.specifier), hashes=())
+            return item._replace(specifier=public_version(item.specifier))
         return item
 
     dropped = [item.name for item in requirements.all if is_runtime_pin(item)]

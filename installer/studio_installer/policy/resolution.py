@@ -1,6 +1,7 @@
 """What goes into a resolution, and how its answer is reconciled with what is installed."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.goal import Goal, Observed
@@ -25,9 +26,10 @@ def requirements_to_resolve(
     if draft.build is None:
         return requirements
     extras = draft.build.extras
-    torch = Requirement(
-        "torch", "the build chosen for this machine", f"=={draft.build.version}", extras
-    )
+    lines = (item for item in requirements.constraints if item.name == "torch")
+    with_users = tuple(dict.fromkeys(chain(extras, *(item.extras for item in lines))))
+    origin = "the build chosen for this machine"
+    torch = Requirement("torch", origin, f"=={draft.build.version}", with_users)
     # Where torch is split by architecture, so are its companions.
     install = [
         item._replace(extras=item.extras + extras)

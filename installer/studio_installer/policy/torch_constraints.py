@@ -19,7 +19,7 @@ from studio_installer.model.versions import (
 def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> TorchConstraints:
     """Returns the limits within which torch is selected. Raises if they exclude each other."""
     option = _option_specifier(request.torch or "")
-    requirements = _lines_about_torch(inputs)
+    requirements = lines_about_torch(inputs)
     limits = {item.specifier: item.origin for item in requirements if item.specifier}
     if option:
         limits[public_version(option)] = "--torch"
@@ -39,11 +39,12 @@ def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> Torch
         floor=stack_row.version if stack_row else "",
         archs=request.arch_names,
         preferred_variant=inputs.preferred_variant,
+        hashes=frozenset(digest for item in requirements for digest in item.hashes),
     )
 
 
-def _lines_about_torch(inputs: Inputs) -> tuple[Requirement, ...]:
-    """An override of torch replaces every other line about it."""
+def lines_about_torch(inputs: Inputs) -> tuple[Requirement, ...]:
+    """Returns the user's requirements of torch. An override replaces all the others."""
     lines = inputs.requirements.only(lambda requirement: requirement.name == "torch")
     return lines.overrides or lines.all
 

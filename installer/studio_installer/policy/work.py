@@ -42,7 +42,7 @@ def changes_nothing(plan: Plan, work: Work, goal: Goal) -> bool:
     if has_projects and goal.config.options.upgrade:
         return False
     same_requirements = resolution_digest(plan) == resolution_digest(work.locked)
-    return same_requirements and plan.packages == work.locked.packages
+    return same_requirements and not plan.reinstall and plan.packages == work.locked.packages
 
 
 def _problems(goal: Goal, found: Observed) -> list[Problem]:

@@ -97,8 +97,8 @@ class Resolver:
     def _download(self, name: str, url: str) -> str:
         """Fetches a URL with our own client, and returns the address of the copy."""
         filename = filename_of(url) or "archive.zip"
-        address, sha256 = url.partition("#")[0], fragment_value(url, "sha256")
-        file = PackageFile(name or filename, "", filename, address, sha256=sha256)
+        address, sha256 = url.partition("#")[0], (fragment_value(url, "sha256") or "").lower()
+        file = PackageFile(name or filename, "", filename, address, sha256=sha256 or None)
         path, whole = self._catalog.index.fetch(file)
         self._downloads[path] = whole
         subdirectory = fragment_value(url, "subdirectory")
@@ -189,6 +189,8 @@ class Resolver:
         if path is not None and (file := self._downloads.get(path)):
             address = file.url
             package = package._replace(sha256=file.sha256, size=file.size)
+        else:
+            package = package._replace(sha256=(fragment_value(url, "sha256") or "").lower() or None)
         return package._replace(url=without_credentials(address), filename=filename)
 
 
