@@ -11,10 +11,10 @@ class Step(NamedTuple):
     """One thing for the probe script to do."""
 
     kind: str
-    """`import`, `smoke`, or the id of a `[[probe_step]]`."""
+    """`import`, `import_if_found`, `command`, `smoke`, or the id of a `[[probe_step]]`."""
     title: str
     argument: str = ""
-    """The module to import, or the script to run."""
+    """The module to import, the entry point to load, or the script to run."""
     package: str | None = None
     required: bool = True
     """If not, it only learns facts, and its failure is a warning."""

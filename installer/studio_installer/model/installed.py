@@ -101,6 +101,16 @@ class Dist(NamedTuple):
         return any(record[HASH] for record in self.files.values())
 
 
+class Exports(NamedTuple):
+    """What a distribution offers that its list of files does not show."""
+
+    commands: dict[str, str] = {}
+    """Each console script's entry point, such as `trainer.cli:main`."""
+    is_editable: bool = False
+    source_paths: tuple[str, ...] = ()
+    """An editable's packages and modules, as if they were in site-packages."""
+
+
 class Manifest(NamedTuple):
     """Each file as it was at commit. Audits go by this, as a RECORD can itself be damaged."""
 

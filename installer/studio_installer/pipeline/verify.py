@@ -7,11 +7,18 @@ from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, 
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.plan import Plan
 from studio_installer.policy.digests import verification_digest
-from studio_installer.policy.verification import Steps, evidence_from, probe_target, steps_for
+from studio_installer.policy.verification import (
+    Steps,
+    evidence_from,
+    named_by_user,
+    probe_target,
+    steps_for,
+)
 from studio_installer.probe.runner import run_steps
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
 from studio_installer.venv.bytecode import Compilers, usable_cores
+from studio_installer.venv.exports import read_exports
 
 
 def verify(
@@ -30,7 +37,9 @@ def verify(
         return earlier
     assert found.venv is not None
     dists = applied.inventory.dists
-    steps = steps_for(plan, dists, goal)
+    named = (name for name in named_by_user(plan, goal) if name in dists)
+    exports = {name: read_exports(found.venv.root, dists[name]) for name in named}
+    steps = steps_for(plan, dists, exports, goal)
     target = probe_target(plan, goal, found, run.environ, read_only=read_only)
     if plan.build is not None:
         run.events.stage("probe")

@@ -9,7 +9,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
 from studio_installer.model.tables import Cause, Tables
 from studio_installer.policy.causes import cause_of_doubt, recognise
-from studio_installer.policy.modules import top_level_modules
+from studio_installer.policy.modules import modules_of
 
 # A frame of a traceback, or of faulthandler's report of a crash.
 _FRAME = re.compile(r'(?m)^[ |]*File "[^"\n]*site-packages[/\\](\w+)[^"\n]*", line ')
@@ -23,7 +23,8 @@ def blame(failure: StepFailure, dists: Mapping[str, Dist]) -> list[str]:
     They own the module that could not be imported or used, then the traceback's frames from the
     innermost out, and last the step. A word in the message is never taken for a package's name.
     """
-    owners = {module: name for name, dist in dists.items() for module in top_level_modules(dist)}
+    # A frame names only the top of a namespace, which many packages share.
+    owners = {module: name for name, dist in dists.items() for module in modules_of(dist)}
     frames = _FRAME.findall(failure.trace)
     if "most recent call first" not in failure.trace:
         frames.reverse()

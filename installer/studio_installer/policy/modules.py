@@ -1,5 +1,8 @@
 """Which modules a distribution provides."""
 
+import re
+from collections.abc import Iterable, Iterator
+
 from studio_installer.model.installed import Dist
 from studio_installer.model.names import normalize
 
@@ -16,16 +19,53 @@ _NOT_THE_PACKAGE = (
     "tools",
 )
 
+# A shared library that is no extension is named lib*.so.
+_MODULE_FILE = re.compile(
+    r"(?!.*(^|/)lib[^/.]*\.so$)(?P<module>([^\W\d]\w*/)*[^\W\d]\w*)(\.py|(\.[\w-]+)?\.(so|pyd))"
+)
 
-def top_level_modules(dist: Dist) -> list[str]:
-    """Returns the module that is named like the distribution, or else all that look public."""
+
+def modules_of(dist: Dist) -> list[str]:
+    """Returns the modules by which an installed distribution is used."""
     prefix = f"{dist.site}/"
-    tops = set()
-    for path in dist.files:
-        if path.startswith(prefix) and path.endswith((".py", ".so", ".pyd")):
-            top, slash, rest = path.removeprefix(prefix).partition("/")
-            if not slash or rest == "__init__.py":
-                tops.add(top.partition(".")[0])
-    public = sorted(top for top in tops if top.isidentifier() and not top.startswith("_"))
-    named_alike = [top for top in public if normalize(top) == dist.name]
-    return named_alike or [top for top in public if top not in _NOT_THE_PACKAGE]
+    paths = (path.removeprefix(prefix) for path in dist.files if path.startswith(prefix))
+    return main_modules(dist.name, paths)
+
+
+def main_modules(name: str, paths: Iterable[str]) -> list[str]:
+    """Returns, among these files, the module that is named like a distribution.
+
+    Failing that it returns all that look public, inside a namespace if none is at the top.
+    """
+    packages, loose = _packages_and_modules(paths)
+    if named_alike := [module for module in packages | loose if normalize(module) == name]:
+        return sorted(named_alike)[:1]
+    outermost = (module for module in packages | loose if packages.isdisjoint(_parents(module)))
+    public = sorted(filter(_is_public, outermost))
+    if at_the_top := [module for module in public if "." not in module]:
+        return at_the_top
+    if in_namespaces := [module for module in public if module in packages]:
+        return in_namespaces
+    # Many files in a folder without `__init__.py` may be scripts, which must not be run.
+    return public if len(public) == 1 else sorted({module.partition(".")[0] for module in public})
+
+
+def _packages_and_modules(paths: Iterable[str]) -> tuple[set[str], set[str]]:
+    packages, modules = set(), set()
+    for path in paths:
+        if match := _MODULE_FILE.fullmatch(path):
+            dotted = match["module"].replace("/", ".")
+            if dotted.endswith(".__init__"):
+                packages.add(dotted.removesuffix(".__init__"))
+            else:
+                modules.add(dotted)
+    return packages, modules
+
+
+def _parents(module: str) -> Iterator[str]:
+    while module := module.rpartition(".")[0]:
+        yield module
+
+
+def _is_public(module: str) -> bool:
+    return not any(part.startswith("_") or part in _NOT_THE_PACKAGE for part in module.split("."))

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
 from studio_installer.model.facts import RUNTIME_FACTS, Fact, Facts
 from studio_installer.model.goal import Goal, Observed
-from studio_installer.model.installed import Dist, Inventory
+from studio_installer.model.installed import Dist, Exports, Inventory
 from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Mask, ProbeVariables, Smoke, Tables
 from studio_installer.model.torch import Build
 from studio_installer.policy.blame import machine_fault
 from studio_installer.policy.conditions import evaluate
 from studio_installer.policy.drafting import facts_of
 from studio_installer.policy.goals import tries_gpu
-from studio_installer.policy.modules import top_level_modules
+from studio_installer.policy.modules import main_modules, modules_of
 
 
 class Steps(NamedTuple):
@@ -34,15 +35,28 @@ def torch_steps(tables: Tables) -> list[Step]:
     ]
 
 
-def steps_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Steps:
+def named_by_user(plan: Plan, goal: Goal) -> list[str]:
+    """Returns the packages that the user's files, `--add` or a profile ask to have verified."""
+    direct = goal.inputs.requirements.direct
+    return _packages_for(plan, (item for item in direct if item.name != "torch"))
+
+
+def steps_for(
+    plan: Plan, dists: Mapping[str, Dist], exports: Mapping[str, Exports], goal: Goal
+) -> Steps:
     """Returns the imports and smoke scripts to run, between the probe's own steps."""
     tables = goal.tables
     smokes = [
         Step("smoke", smoke.id, smoke.script, slow=True) for smoke in _smokes(plan, dists, tables)
     ]
-    own = [*_imports(plan, dists, tables), *smokes]
+    own = [*_imports(plan, dists, exports, tables), *smokes]
+    commands = [
+        Step("command", f"loading the command {command} of {name}", entry, name, required=False)
+        for name in exports
+        for command, entry in exports[name].commands.items()
+    ]
     if plan.build is None:
-        return Steps(own, [])
+        return Steps([*own, *commands], [])
     on_gpu = tries_gpu(plan.build, goal.selection)
     # A condition here is about the build, whatever an earlier probe saw.
     facts = facts_of(goal, plan.build, {})
@@ -54,7 +68,7 @@ def steps_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Steps:
     last = [Step(row.id, row.title, required=False) for row in rows if row.phase == "last"]
     slow_rows = [row for row in rows if row.phase == "slow"]
     lacks_facts = any(fact not in plan.facts for row in slow_rows for fact in row.facts)
-    main = [*torch_steps(tables), *own, *last]
+    main = [*torch_steps(tables), *own, *last, *commands]
     if not goal.config.options.deep and not (on_gpu and lacks_facts):
         return Steps(main, [])
     slow = [Step(row.id, row.title, required=False, slow=True) for row in slow_rows]
@@ -88,14 +102,14 @@ def evidence_from(output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal) -> 
     """Sorts the probe's failures into those that count and warnings, and settles the facts."""
     failures, warnings = [], []
     for failure in output.failures:
+        if _is_for_want_of_torch(failure, plan):
+            continue
         if not failure.step.required:
             cause = machine_fault(failure, goal.host, goal.tables)
             detail = f"{cause.message} {cause.fix}" if cause else failure.headline
             warnings.append(
                 f"{failure.step.title} failed; training does not depend on it. {detail}"
             )
-        elif _is_for_want_of_torch(failure, plan):
-            continue
         elif failure.step.kind == "import" and not _must_import(failure.step, plan, goal.tables):
             warnings.append(
                 f"{failure.step.package} is installed but fails at import: {failure.headline}"
@@ -162,16 +176,28 @@ def _smokes(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> list[Smoke
     return [smoke for smoke in tables.smokes if usable >= set(smoke.needs)]
 
 
-def _imports(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> Iterator[Step]:
+def _imports(
+    plan: Plan, dists: Mapping[str, Dist], exports: Mapping[str, Exports], tables: Tables
+) -> Iterator[Step]:
     """Yields what was asked for, and whatever else in the venv the tables know how to import."""
-    keys = {item.key for item in plan.requirements.direct if item.verify}
-    asked = [package.name for package in plan.packages if {package.name, package.asked_as} & keys]
     known = {package.name: package.imports for package in tables.packages}
-    for name in dict.fromkeys([*known, *asked]):
-        if name in dists and name != "torch":
-            modules = known.get(name)
-            for module in top_level_modules(dists[name]) if modules is None else modules:
-                yield Step("import", f"importing {module}", module, name)
+    for name in dict.fromkeys([*known, *_packages_for(plan, plan.requirements.direct)]):
+        if name not in dists or name == "torch":
+            continue
+        modules, export = known.get(name), exports.get(name, Exports())
+        if modules is None:
+            modules = (*main_modules(name, export.source_paths), *modules_of(dists[name]))
+        for module in modules:
+            yield Step("import", f"importing {module}", module, name)
+        if export.is_editable and not modules:
+            # Some build backends import through a hook that cannot be read.
+            module = name.replace("-", "_")
+            yield Step("import_if_found", f"importing {module}", module, name)
+
+
+def _packages_for(plan: Plan, requirements: Iterable[Requirement]) -> list[str]:
+    keys = {item.key for item in requirements if item.verify}
+    return [package.name for package in plan.packages if {package.name, package.asked_as} & keys]
 
 
 def _is_torch_a_checkout(build: Build | None, inventory: Inventory) -> bool:
@@ -184,7 +210,7 @@ def _is_torch_a_checkout(build: Build | None, inventory: Inventory) -> bool:
 
 def _is_for_want_of_torch(failure: StepFailure, plan: Plan) -> bool:
     """Whether an import failed only because torch was left out on purpose."""
-    if plan.build is not None or failure.step.kind != "import":
+    if plan.build is not None or failure.step.kind == "smoke":
         return False
     return re.search(r"No module named 'torch|PyTorch", failure.error) is not None
 

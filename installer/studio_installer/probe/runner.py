@@ -13,7 +13,7 @@ from studio_installer.util.run import Run
 
 _SCRIPT = Path(__file__).with_name("script.py")
 _SLOW_FACTOR = 3
-_WITHOUT_TORCH = ("torch", "import", "smoke")
+_WITHOUT_TORCH = ("torch", "import", "import_if_found", "command", "smoke")
 """The steps that do not use the torch which the first step imported."""
 
 

@@ -88,7 +88,8 @@ class Probe:
             try:
                 getattr(self, "step_" + kind)(argument)
             except BaseException as error:
-                if not (isinstance(error, SystemExit) and kind == "smoke" and not error.code):
+                may_exit = kind in ("smoke", "command")
+                if not (isinstance(error, SystemExit) and may_exit and not error.code):
                     self.say(
                         end=index,
                         error=f"{type(error).__name__}: {error}",
@@ -180,6 +181,19 @@ class Probe:
     def step_import(self, module: str) -> None:
         """Imports a module."""
         importlib.import_module(module)
+
+    def step_import_if_found(self, module: str) -> None:
+        """Imports a module, if there is one of that name."""
+        if importlib.util.find_spec(module) is not None:
+            importlib.import_module(module)
+
+    def step_command(self, entry_point: str) -> None:
+        """Loads what a console script calls. A module that starts at import only prints its help."""
+        module, _, attributes = entry_point.partition(":")
+        sys.argv = [module, "--help"]
+        target = importlib.import_module(module.strip())
+        for name in filter(None, attributes.strip().split(".")):
+            target = getattr(target, name)
 
     def step_smoke(self, script: str) -> None:
         """Runs a smoke script, with the device as its argument."""

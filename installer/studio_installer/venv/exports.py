@@ -1,0 +1,61 @@
+"""What a distribution offers beyond its list of files: an editable's modules, and its commands."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from studio_installer.model.installed import Dist, Exports
+from studio_installer.util.files import read_or_empty
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+# How the import hooks of setuptools, and of the `editables` library, name their modules.
+_MAPPED = re.compile(r"""(?m)(?:^MAPPING[^{\n]*\{|, |map_module\()['"]([\w.]+)['"][:,] ['"]""")
+
+
+def read_exports(root: Path, dist: Dist) -> Exports:
+    """Returns a distribution's commands and, if it is an editable, its modules."""
+    commands = _commands(root / dist.info)
+    if not re.search(rb'"editable":\s*true', read_or_empty(root / dist.info / "direct_url.json")):
+        return Exports(commands)
+    in_site = [root / path for path in dist.files if path.rpartition("/")[0] == dist.site]
+    hooks = (read_or_empty(path) for path in in_site if path.suffix == ".py")
+    mapped = [name for hook in hooks for name in _MAPPED.findall(hook.decode("utf-8", "replace"))]
+    paths = [f"{module.replace('.', '/')}/__init__.py" for module in mapped]
+    folders = [folder for path in in_site if path.suffix == ".pth" for folder in _folders_in(path)]
+    for folder in folders:
+        paths += _sources_in(folder, dist.name)
+    return Exports(commands, is_editable=True, source_paths=tuple(paths))
+
+
+def _commands(info: Path) -> dict[str, str]:
+    from importlib.metadata import PathDistribution
+
+    try:
+        entries = list(PathDistribution(info).entry_points)
+    except (OSError, ValueError, TypeError):
+        return {}
+    # One that names an extra need not load without it.
+    return {
+        entry.name: entry.value
+        for entry in entries
+        if entry.group == "console_scripts" and "[" not in entry.value
+    }
+
+
+def _folders_in(pth: Path) -> Iterator[Path]:
+    for line in os.fsdecode(read_or_empty(pth)).splitlines():
+        if line.strip() and not line.startswith(("#", "import ", "import\t")):
+            yield pth.parent / line.rstrip()
+
+
+def _sources_in(folder: Path, name: str) -> list[str]:
+    """Returns the packages and modules in a folder. A project's top also holds its scripts."""
+    is_top = any((folder / file).exists() for file in _PROJECT_FILES)
+    as_module, as_namespace = name.replace("-", "_"), name.replace("-", "/")
+    patterns = ["*/__init__.py", f"{as_module}.py", f"{as_namespace}/__init__.py"]
+    if not is_top:
+        patterns += ["*.py", "*/*/__init__.py"]
+    found = (path for pattern in patterns for path in glob.glob(pattern, root_dir=folder))
+    return [Path(path).as_posix() for path in found]
