@@ -29,7 +29,7 @@ def isolate():
     # type: () -> None
     """Import from the standard library and from us alone: the venv may be what is broken."""
     folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    foreign = [os.path.abspath(folder) for folder in folders]
+    foreign = [os.path.normpath(folder) for folder in folders]
     stdlib = os.path.dirname(os.__file__)
     base = (sys.base_prefix, sys.base_exec_prefix, stdlib)
     sys.path[:] = [os.path.join(os.path.dirname(os.path.realpath(__file__)), "installer")] + [

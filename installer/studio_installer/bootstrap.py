@@ -3,74 +3,62 @@
 They are unpacked into the cache and never into the target: a broken venv must not break its repair.
 """
 
-import json
+import importlib
 import os
 import sys
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from studio_installer.model.credentials import without_userinfo
-from studio_installer.model.errors import FREE_SPACE, DiskError, InputError, NetworkError
+from studio_installer.model.errors import (
+    FREE_SPACE,
+    MEMORY,
+    OPEN_FILES,
+    DiskError,
+    InputError,
+    NetworkError,
+    ShortageError,
+)
 from studio_installer.model.request import RunOptions
 from studio_installer.model.urls import is_url
-from studio_installer.util.cache import discard_cached
 from studio_installer.util.files import list_folder, write_whole
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locations import bundle_folder
-from studio_installer.util.pins import PINS, Pin, read_pins, wheel_folders
+from studio_installer.util.pins import Pin, read_pins, wheel_folders
 from studio_installer.util.process import run_process
 from studio_installer.util.run import Run
-from studio_installer.util.tasks import in_parallel
+from studio_installer.util.tools import (
+    are_tools_whole,
+    platform_words,
+    python_tag,
+    tools_folder,
+    unpack_tools,
+)
 
-_INVENTORY = "inventory.json"
+if TYPE_CHECKING:
+    import ssl
+
 _DEFAULT_INDEX = "https://pypi.org/simple"
+
+_LARGEST_ANSWER = 1 << 25
 
 
 def activate_tools(options: RunOptions, run: Run) -> None:
     """Makes the pinned tools importable, fetching and unpacking them if need be."""
-    key = f"{zlib.crc32(PINS.read_bytes()):08x}-{_python_tag()}-{'-'.join(_platform_words())}"
-    folder = run.cache / "tools" / key
-    if not _is_whole(folder):
+    folder = tools_folder(run.cache)
+    if not are_tools_whole(folder):
         run.events.stage("bootstrap")
-        _unpack(_gather(options, run, read_pins()), folder, run.new_folder())
-    sys.path.insert(1, str(folder))
-
-
-def _is_whole(folder: Path) -> bool:
-    """Whether the unpacked tools are all there: scanners take uv.exe, and cleaners old files."""
-    try:
-        sizes = json.loads((folder / _INVENTORY).read_bytes())
-        root = f"{folder}{os.sep}"
-        return all(os.stat(root + name).st_size == size for name, size in sizes.items())
-    except (OSError, ValueError, AttributeError):
-        return False
-
-
-def _python_tag() -> str:
-    abi = getattr(sys, "abiflags", "") or ("t" if "free-threading" in sys.version else "")
-    return f"cp{sys.version_info.major}{sys.version_info.minor}{abi}"
-
-
-def _platform_words() -> tuple[str, str]:
-    """Returns what the platform tag of a wheel for this interpreter starts and ends with."""
-    if sys.platform == "win32":
-        return "win", next(
-            (word for word in ("amd64", "arm64") if word in sys.version.lower()), "32"
-        )
-    machine = os.uname().machine
-    if sys.platform == "darwin":
-        return "macosx", machine
-    try:
-        return "manylinux" if os.confstr("CS_GNU_LIBC_VERSION") else "musllinux", machine
-    except (OSError, ValueError):
-        return "musllinux", machine
+        unpack_tools(_gather(options, run, read_pins()), folder, run)
+        importlib.invalidate_caches()
+    if str(folder) not in sys.path:
+        sys.path.insert(1, str(folder))
 
 
 def _fits(filename: str) -> bool:
     abi, platforms = filename.removesuffix(".whl").split("-")[-2:]
-    system, machine = _platform_words()
-    return abi in ("none", _python_tag()) and any(
+    system, machine = platform_words()
+    return abi in ("none", python_tag()) and any(
         tag == "any" or (tag.startswith(system) and tag.endswith(machine))
         for tag in platforms.split(".")
     )
@@ -115,6 +103,10 @@ def _from_bundle(pin: Pin, folder: Path) -> Path:
 
 
 def _failure(run: Run, missing: list[Pin], complaint: str) -> DiskError | NetworkError:
+    if "Too many open files" in complaint:
+        return ShortageError(OPEN_FILES, "in pip")
+    if "MemoryError" in complaint:
+        return ShortageError(MEMORY, "in pip")
     if "No space left" in complaint or "File too large" in complaint:
         return DiskError(f"No space is left in {run.cache}.", FREE_SPACE)
     names = " ".join(f"{pin.name}=={pin.version}" for pin in missing)
@@ -141,7 +133,7 @@ def _download(options: RunOptions, run: Run, pins: list[Pin], folder: Path) -> s
         )
     )
     arguments = "download --no-deps --only-binary=:all: --no-input --no-cache-dir -d . -r pins.txt"
-    output = "Error: this Python has no pip, and none could be fetched."
+    complaints = []
     for pip in _pips(options, run, folder):
         for env in _pip_environments(options, run, folder):
             command = [sys.executable, "-I", "-X", "utf8", *pip, *arguments.split(), "--retries=2"]
@@ -150,8 +142,11 @@ def _download(options: RunOptions, run: Run, pins: list[Pin], folder: Path) -> s
             if status == 0:
                 return output
         if "ERROR: " in output and "Traceback" not in output:
-            break
-    return output
+            return output
+        complaints.append(output)
+    # The later pips are stand-ins, whose own troubles would mislead.
+    told = (text for text in complaints if "No module named pip" not in text)
+    return next(told, "Error: this Python has no pip, and none could be fetched.")
 
 
 def _pip_environments(options: RunOptions, run: Run, folder: Path) -> Iterator[dict[str, str]]:
@@ -176,6 +171,9 @@ def _pip_environments(options: RunOptions, run: Run, folder: Path) -> Iterator[d
             f"The installer's own tools could not be fetched from {given['index_url']}; "
             "trying pip's configured index."
         )
+    in_venv = Path(options.venv or "", "pip.ini" if sys.platform == "win32" else "pip.conf")
+    if options.venv and in_venv.is_file() and "PIP_CONFIG_FILE" not in env:
+        yield {**env, "PIP_CONFIG_FILE": str(in_venv)}
     yield env
 
 
@@ -195,6 +193,7 @@ def _pips(options: RunOptions, run: Run, folder: Path) -> Iterator[list[str]]:
 
 def _fetch_pip(options: RunOptions, run: Run, folder: Path) -> Path | None:
     import base64
+    import http.client
     import re
     import urllib.parse
     import urllib.request
@@ -211,42 +210,26 @@ def _fetch_pip(options: RunOptions, run: Run, folder: Path) -> Path | None:
             request.add_unredirected_header(
                 "Authorization", "Basic " + base64.b64encode(secret).decode()
             )
-        with urllib.request.urlopen(request, timeout=30) as response:
-            return bytes(response.read())
+        with urllib.request.urlopen(request, timeout=30, context=_trust(run)) as response:
+            return bytes(response.read(_LARGEST_ANSWER))
 
     page = home.geturl().rstrip("/") + "/pip/"
     try:
         link = re.search(rf"""href=["']([^"']*{re.escape(name)})""", read(page).decode())
         if link is not None:
             (folder / name).write_bytes(read(urllib.parse.urljoin(page, link[1])))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, http.client.HTTPException) as error:
         run.events.log(f"Could not fetch pip from {page}: {error}")
     return _find(pin, [folder])
 
 
-def _unpack(wheels: list[Path], folder: Path, draft: Path) -> None:
-    import zipfile
+def _trust(run: Run) -> "ssl.SSLContext":
+    """Trusts what pip would, as far as variables say: no pip is there to read its files."""
+    import ssl
 
-    def extract(wheel: Path) -> dict[str, int]:
-        with zipfile.ZipFile(wheel) as archive:
-            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
-            for entry in entries:
-                path = archive.extract(entry, draft)
-                if ".data/scripts/" in entry.filename:
-                    os.chmod(path, 0o755)
-            return {entry.filename: entry.file_size for entry in entries}
-
-    sizes = {
-        name: size for part in in_parallel(extract, wheels, None, 2) for name, size in part.items()
-    }
-    (draft / _INVENTORY).write_text(json.dumps(sizes))
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    if _is_whole(folder):
-        return
-    try:
-        discard_cached(folder.parent.parent, folder)
-        draft.rename(folder)
-    except OSError:
-        # Another run got there first.
-        if not _is_whole(folder):
-            raise
+    context = ssl.create_default_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    for name in ("PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        if path := run.environ.get(name):
+            context.load_verify_locations(os.path.expanduser(path))
+    return context

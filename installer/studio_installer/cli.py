@@ -1,5 +1,6 @@
 """Arguments in, an exit code out. Imports nothing that the bootstrap has yet to fetch."""
 
+import contextlib
 import gc
 import importlib
 import os
@@ -14,10 +15,12 @@ from studio_installer import __version__, arguments
 from studio_installer.bootstrap import activate_tools
 from studio_installer.inputs.triggers import implied_output
 from studio_installer.model.errors import (
+    BusyError,
+    InputError,
     InstallError,
     InterruptedRunError,
-    from_os_error,
-    internal_error,
+    ShortageError,
+    from_exception,
 )
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import CommandResult
@@ -25,10 +28,19 @@ from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.json_lines import JsonLines
 from studio_installer.report.tauri import Tauri
 from studio_installer.report.terminal import Terminal
-from studio_installer.util.locations import cache_in, writable_cache
+from studio_installer.util.cache import CACHE_LOCK
+from studio_installer.util.locations import (
+    as_others_see_it,
+    cache_in,
+    require_programs_run,
+    writable_cache,
+)
 from studio_installer.util.run import Run
+from studio_installer.util.tools import discard_damaged_tools
 
 _ALWAYS_LOGGED = ("install", "rollback", "bundle")
+
+_NEVER_THE_TOOLS = (InterruptedRunError, BusyError, ShortageError)
 
 
 def main(*, bootstrap: bool = False) -> NoReturn:
@@ -66,8 +78,11 @@ def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> 
     reporter = _reporter(options, sink, cache)
     if options.command in _ALWAYS_LOGGED:
         reporter.open_log()
-    with Run(reporter, os.environ, cache, cancel) as run:
-        outcome = _outcome(options, run)
+    outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
+    may_be_tools = isinstance(outcome, InstallError) and not isinstance(outcome, _NEVER_THE_TOOLS)
+    if options.as_script and may_be_tools and discard_damaged_tools(cache):
+        reporter.warning("The installer's own tools in the cache were damaged; starting again.")
+        outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
     return reporter.finish(outcome)
 
 
@@ -78,25 +93,31 @@ def refuse(error: InstallError, options: RunOptions, sink: Sink) -> Event:
 
 def _outcome(options: RunOptions, run: Run) -> CommandResult | InstallError:
     try:
-        # `clean` takes the cache for itself alone.
-        if options.command != "clean":
-            run.share_cache()
-        if options.as_script:
-            activate_tools(options, run)
-        module = importlib.import_module(f"studio_installer.commands.{options.command}")
-        result: CommandResult = getattr(module, options.command)(options, run)
-        return result
+        with run:
+            return _run_command(options, run)
     except InstallError as error:
         return error
     except KeyboardInterrupt:
         return InterruptedRunError()
     except Exception as error:
-        import traceback
+        # Out of memory or of files, even this can fail.
+        with contextlib.suppress(Exception):
+            import traceback
 
-        run.events.log(traceback.format_exc())
-        if isinstance(error, OSError):
-            return from_os_error(error)
-        return internal_error(f"{type(error).__name__}: {error}", options.program)
+            run.events.log(traceback.format_exc())
+        return from_exception(error, options.program)
+
+
+def _run_command(options: RunOptions, run: Run) -> CommandResult:
+    require_programs_run(run.cache, "--cache-dir")
+    # `clean` takes the cache for itself alone.
+    if options.command != "clean":
+        run.share_cache()
+    if options.as_script:
+        activate_tools(options, run)
+    module = importlib.import_module(f"studio_installer.commands.{options.command}")
+    result: CommandResult = getattr(module, options.command)(options, run)
+    return result
 
 
 def _cancel_on_signals() -> threading.Event:
@@ -121,7 +142,11 @@ def _sink_for(options: RunOptions) -> Sink:
 
 
 def _cache(options: RunOptions) -> Path:
-    return cache_in(options.cache_dir) if options.cache_dir else writable_cache(os.environ)
+    """Returns the cache. If there is none to be had, using this one will say so."""
+    with contextlib.suppress(OSError, InputError):
+        folder = cache_in(options.cache_dir) if options.cache_dir else writable_cache(os.environ)
+        return as_others_see_it(folder, CACHE_LOCK)
+    return Path(os.devnull, "studio-installer")
 
 
 def _reporter(options: RunOptions, sink: Sink, cache: Path) -> Reporter:

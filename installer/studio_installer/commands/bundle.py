@@ -1,6 +1,5 @@
 """`bundle DIR`: saves all that an install needs without a network."""
 
-import os
 from pathlib import Path
 
 from studio_installer.model.request import RunOptions
@@ -16,18 +15,18 @@ from studio_installer.pipeline.plan import first_plan
 from studio_installer.pipeline.sources import index_for
 from studio_installer.policy.notices import summarize
 from studio_installer.policy.work import work_needed
-from studio_installer.util.files import files_below, unshared_size
+from studio_installer.util.files import absolute, files_below, unshared_size
 from studio_installer.util.run import Run
 
 
 def bundle(options: RunOptions, run: Run) -> Printed:
     """Resolves for this machine or the --host file's, and writes the wheels beside an installer."""
-    folder = Path(os.path.abspath(options.operand or ""))
+    folder = Path(absolute(options.operand or ""))
     require_place_for_bundle(folder)
     config = read_config(options, None, Saved(), run)
     found = observe(None, Saved(), config, run)
     goal = read_goal(config, found, run)
-    index = index_for(goal, run)
+    index = index_for(goal, found, run)
     plan = first_plan(goal, found, work_needed(goal, found), index, run)
     plan = make_bundle(folder, plan, goal, index, run)
 

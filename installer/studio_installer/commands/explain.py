@@ -37,7 +37,9 @@ def explain(options: RunOptions, run: Run) -> Printed:
         if saved.state is not None:
             plan = saved.state.resolution.plan
         else:
-            plan = first_plan(goal, found, work_needed(goal, found), index_for(goal, run), run)
+            plan = first_plan(
+                goal, found, work_needed(goal, found), index_for(goal, found, run), run
+            )
         package = next((package for package in plan.packages if package.name == name), None)
         if package is None:
             skipped = (plan.skipped[name],) if name in plan.skipped else ()

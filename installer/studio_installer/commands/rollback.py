@@ -47,7 +47,7 @@ def rollback(options: RunOptions, run: Run) -> Installed:
         found = observe(venv, saved, config, run)
         goal = _earlier_goal(generation.state, config, found, run)
         # The sources are today's, in case a displaced package is damaged.
-        index = index_for(goal._replace(config=config), run)
+        index = index_for(goal._replace(config=config), found, run)
         plan = generation.state.resolution.plan if generation.state else Plan()
 
         with transaction(found, run) as tx:

@@ -77,7 +77,7 @@ _KEYS: schema.Keys = {
         "id reason when unless skip add pin override swap env warn cases best_effort source enabled"
     ),
     CompileOption: _keys("id when options enabled"),
-    Cause: _keys("id pattern message fix unverified"),
+    Cause: _keys("id pattern message fix unverified shortage"),
 }
 
 

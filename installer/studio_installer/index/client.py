@@ -16,6 +16,7 @@ from studio_installer.index.store import Store
 from studio_installer.index.tags import WheelRanks
 from studio_installer.model.errors import InstallError, NetworkError
 from studio_installer.model.host import Host
+from studio_installer.model.layout import Venv
 from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs
@@ -230,9 +231,10 @@ def open_index(
     *,
     offline: bool,
     bundled: bool = False,
+    venv: Venv | None = None,
 ) -> Index:
     """Returns the index for a request. A bundle's install uses none of pip's configuration."""
-    pip = {"no-index": "1"} if bundled else pip_configuration()
+    pip = {"no-index": "1"} if bundled else pip_configuration(venv.root if venv else None, run)
     settings = settings_for(request, inputs, pip, run.environ)
     run.events.log(f"sources: {', '.join(map(str, settings.sources))}")
     run.events.log(f"not passed to children: {' '.join(stray_variables(run.environ))}")

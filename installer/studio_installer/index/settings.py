@@ -1,8 +1,10 @@
 """Where packages come from and how to get there: pip's configuration, the files, and our flags."""
 
+import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -14,6 +16,8 @@ from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.wording import is_true
 from studio_installer.util.files import as_url
+from studio_installer.util.locations import home_if_none
+from studio_installer.util.run import Run
 
 DEFAULT_INDEX = "https://pypi.org/simple"
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -42,26 +46,48 @@ class Settings(NamedTuple):
     no_binary: frozenset[str]
 
 
-def pip_configuration() -> dict[str, str]:
-    """Returns the settings that `pip install` would see.
+def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
+    """Returns the settings that `pip install` would see in a venv, whichever Python runs us.
 
     The bootstrap pins pip, whose loader has no public name.
     """
-    from pip._internal.configuration import Configuration
-    from pip._internal.exceptions import ConfigurationError
-
-    configuration = Configuration(isolated=False)
-    try:
-        configuration.load()
-    except ConfigurationError as error:
-        raise InputError(f"pip's configuration is broken: {error}", "Correct that file.") from error
-    values = {key: value for _, file in configuration.items() for key, value in file.items()}
+    with _variables_set(home_if_none(run.cache)):
+        values = _load_pips_files(venv)
     return {
         key.removeprefix(section).replace("default-timeout", "timeout"): escape_userinfo(value)
         for section in ("global.", "install.", ":env:.")
         for key, value in values.items()
         if key.startswith(section) and value
     }
+
+
+def _load_pips_files(venv: Path | None) -> dict[str, str]:
+    from pip._internal.configuration import CONFIG_BASENAME, Configuration, Kind
+    from pip._internal.exceptions import ConfigurationError
+
+    class InVenv(Configuration):
+        def iter_config_files(self) -> Iterator[tuple[Kind, list[str]]]:
+            for kind, files in super().iter_config_files():
+                yield kind, [str(venv / CONFIG_BASENAME)] if venv and kind == Kind.SITE else files
+
+    configuration = InVenv(isolated=False)
+    try:
+        configuration.load()
+    except ConfigurationError as error:
+        raise InputError(f"pip's configuration is broken: {error}", "Correct that file.") from error
+    return {key: value for _, file in configuration.items() for key, value in file.items()}
+
+
+@contextlib.contextmanager
+def _variables_set(variables: Mapping[str, str]) -> Iterator[None]:
+    """Sets variables that are not set, for a library that reads our own environment."""
+    new = variables.keys() - os.environ.keys()
+    os.environ.update({name: variables[name] for name in new})
+    try:
+        yield
+    finally:
+        for name in new:
+            del os.environ[name]
 
 
 def _locations(text: str) -> list[str]:

@@ -15,7 +15,7 @@ from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import filename_of, is_url, local_path
-from studio_installer.util.files import absolute
+from studio_installer.util.files import absolute, working_folder
 
 EXAMPLE = "Write one requirement on a line, such as peft>=0.17."
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
@@ -59,7 +59,8 @@ def locate(location: str, folder: str) -> str:
     if is_url(location):
         return location
     spellings = (location, location.replace("\\ ", " "), location.replace("\\", "/"))
-    places = [absolute(spelling, base) for base in (folder, "") for spelling in spellings]
+    bases = (folder, working_folder() or folder)
+    places = [absolute(spelling, base) for base in bases for spelling in spellings]
     # The line's odd spaces were made plain, but a file's name may really hold one.
     patterns = (glob.escape(place).replace(" ", f"[ {ODD_SPACES}]") for place in places)
     respelled = chain.from_iterable(map(glob.iglob, patterns))

@@ -140,6 +140,19 @@ def internal_error(what: str, program: str = "python install.py") -> InstallErro
     return InstallError(f"The installer itself failed: {what}", fix)
 
 
+def from_exception(error: Exception, program: str) -> InstallError:
+    """Returns what any other exception means: a fault of the machine, or else a bug of ours."""
+    if isinstance(error, OSError):
+        return from_os_error(error)
+    if isinstance(error, MemoryError) or "failed to map segment" in str(error):
+        return ShortageError(MEMORY, "in the installer itself")
+    if "can't start new thread" in str(error) or "can't allocate lock" in str(error):
+        return ShortageError(PROCESSES, str(error))
+    if "Too many open files" in str(error):
+        return ShortageError(OPEN_FILES, "in the installer itself")
+    return internal_error(f"{type(error).__name__}: {error}", program)
+
+
 def raise_if_shortage(error: OSError) -> None:
     """Raises for an error that says nothing of the file, and must not pass for damage."""
     if error.errno in _SHORTAGES:
@@ -153,6 +166,10 @@ def from_os_error(error: OSError, path: object = None) -> DiskError:
     where = error.filename or path or "a file"
     if error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)):
         return DiskError(f"No space is left for {where} ({error.strerror}).", FREE_SPACE)
+    if error.errno == errno.EROFS:
+        return DiskError(
+            f"{where} is on a read-only disk.", "Choose another with --venv or --cache-dir."
+        )
     return DiskError(
         f"Cannot use {where}: {error.strerror or error}.",
         "Check its permissions, close programs that use it, and run this again.",

@@ -203,6 +203,7 @@ class Cause(NamedTuple):
     message: str
     fix: str
     unverified: bool = False
+    shortage: bool = False
 
 
 class Tables(NamedTuple):

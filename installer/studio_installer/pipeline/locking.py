@@ -19,6 +19,7 @@ from studio_installer.model.request import RunOptions
 from studio_installer.report.logs import venv_line
 from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import same_folder, write_whole
+from studio_installer.util.locations import as_others_see_it
 from studio_installer.util.run import Run
 from studio_installer.venv import journal, runlock
 from studio_installer.venv.journal import Transaction
@@ -33,7 +34,7 @@ _SET_ASIDE_SHOWN = 10
 @contextlib.contextmanager
 def lock_and_recover(options: RunOptions, run: Run) -> Iterator[Venv]:
     """Holds the target venv for a change, after undoing any transaction that was killed."""
-    venv = _target(options, run)
+    venv = Venv(as_others_see_it(_target(options, run).root, RUN_LOCK))
     with hold_and_recover(venv, run):
         yield venv
 

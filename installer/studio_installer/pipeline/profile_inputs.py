@@ -35,7 +35,13 @@ def profile_inputs(
     @cache
     def open_catalog() -> Catalog:
         index = open_index(
-            config.request, Inputs(), host, config.tables, run, offline=config.options.offline
+            config.request,
+            Inputs(),
+            host,
+            config.tables,
+            run,
+            offline=config.options.offline,
+            venv=found.venv,
         )
         return Catalog(index, config.tables, None)
 

@@ -81,8 +81,8 @@ def installed_pythons(run: Run) -> Iterator[Interpreter]:
     seen = set()
     for path in sorted(versions, key=lambda path: release_numbers(versions[path]), reverse=True):
         found = interpreter.ask(path, run.child_environment).interpreter
-        if found and found.implementation == "cpython" and found.base not in seen:
-            seen.add(found.base)
+        if found and found.implementation == "cpython" and os.path.realpath(found.base) not in seen:
+            seen.add(os.path.realpath(found.base))
             yield found
 
 

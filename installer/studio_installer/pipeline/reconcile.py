@@ -28,12 +28,15 @@ from studio_installer.policy.diff import diff
 from studio_installer.policy.next_step import after_failed_build, next_step
 from studio_installer.policy.notices import summarize
 from studio_installer.policy.work import changes_nothing
+from studio_installer.util.locations import require_programs_run
 from studio_installer.util.run import Run
 
 
 def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
     """Installs, verifies and tries again, until the venv is proven or all is undone."""
-    index = index_for(goal, run)
+    assert found.venv is not None
+    require_programs_run(found.venv.root, "--venv")
+    index = index_for(goal, found, run)
     plan = first_plan(goal, found, work, index, run)
     if changes_nothing(plan, work, goal):
         return healthy(goal, found, work, run)

@@ -5,7 +5,7 @@ import os
 from studio_installer.index import Index, open_index
 from studio_installer.inputs.requirements import RequirementsReader
 from studio_installer.model.errors import InputError
-from studio_installer.model.goal import Goal
+from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.requirements import Inputs, Requirement, Requirements
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import local_path
@@ -14,7 +14,7 @@ from studio_installer.util.files import as_url
 from studio_installer.util.run import Run
 
 
-def index_for(goal: Goal, run: Run) -> Index:
+def index_for(goal: Goal, found: Observed, run: Run) -> Index:
     """Returns the index. A local source that was named in this run must exist."""
     given = goal.config.options.given
     for location in filter(None, (*given.get("find_links", ()), given.get("index_url"))):
@@ -28,6 +28,7 @@ def index_for(goal: Goal, run: Run) -> Index:
         run,
         offline=goal.config.options.offline,
         bundled=goal.config.bundle is not None,
+        venv=found.venv,
     )
 
 

@@ -50,7 +50,8 @@ def verification_error(
     """Returns the error that ends a run, with each failed step, its packages and the fix."""
     cause = next(filter(None, (machine_fault(failure, host, tables) for failure in failures)), None)
     heading = "Verification failed, and nothing was changed."
-    lines = [_described(failure, dists) for failure in failures[:_FAILURES_SHOWN]]
+    blamable = {} if cause and cause.shortage else dists
+    lines = [_described(failure, blamable) for failure in failures[:_FAILURES_SHOWN]]
     if cause is not None:
         return VerificationError("\n".join([f"{heading} {cause.message}", *lines]), cause.fix)
     fix = _general_fix(failures)

@@ -44,6 +44,10 @@ def next_step(
     if not evidence.failures:
         return Done()
 
+    causes = (machine_fault(failure, goal.host, goal.tables) for failure in evidence.failures)
+    if any(cause and cause.shortage for cause in causes):
+        return Fail(failure_of(attempt, applied, goal))
+
     culprits = _dispensable_culprits(plan, evidence, applied, attempt, goal.tables)
     # Neither a missing system library nor a timeout is damage, or the fault of a build.
     vital = [failure for failure in evidence.failures if failure.step.package not in culprits]

@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, StepFailure
+from studio_installer.model.wording import human_size
 from studio_installer.util.process import Finished, describe_exit, run_process
 from studio_installer.util.run import Run
 
@@ -93,12 +95,24 @@ def _failure(step: Step, watch: "_Watch", finished: Finished) -> StepFailure | N
         error = f"timed out: no sign of life for {watch.limit():g} seconds"
         return StepFailure(step, error, timed_out=True)
     if end is None:
-        error = f"Python crashed with {describe_exit(finished.status or 0)}"
+        error = f"Python crashed with {describe_exit(finished.status or 0)}{_memory_limit()}"
         return StepFailure(step, error, last_output)
     if "error" not in end:
         return None
     error = end["error"].strip()[:2000]
     return StepFailure(step, error, end["trace"] + last_output, tuple(end["modules"]))
+
+
+def _memory_limit() -> str:
+    """Words a limit on address space, under which libraries crash without saying why."""
+    if sys.platform == "win32":
+        return ""
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return ""
+    return f", under a limit of {human_size(limit)} of memory (ulimit -v)"
 
 
 class _Watch:

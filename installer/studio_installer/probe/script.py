@@ -188,7 +188,7 @@ class Probe:
             importlib.import_module(module)
 
     def step_command(self, entry_point: str) -> None:
-        """Loads what a console script calls. A module that starts at import only prints its help."""
+        """Loads what a console script calls. A module that runs at import is asked for help."""
         module, _, attributes = entry_point.partition(":")
         sys.argv = [module, "--help"]
         target = importlib.import_module(module.strip())

@@ -75,7 +75,9 @@ class Reporter:
         self._said: set[str] = set()
         self._finished = threading.Event()
         self._known = Summary()
-        threading.Thread(target=self._heartbeat, daemon=True).start()
+        # If no thread can start, the run itself will say so.
+        with contextlib.suppress(RuntimeError):
+            threading.Thread(target=self._heartbeat, daemon=True).start()
 
     def stage(self, name: StageName) -> None:
         """Says that a stage begins, unless it is the current one."""

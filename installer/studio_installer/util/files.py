@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from studio_installer.model.errors import from_os_error, raise_if_shortage
+from studio_installer.model.errors import InputError, from_os_error, raise_if_shortage
 from studio_installer.model.urls import is_url
 
 SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
@@ -139,16 +139,28 @@ def list_folder(folder: str | Path) -> list[str]:
         return []
 
 
+def working_folder() -> str | None:
+    """Returns the working folder, or None if it has been deleted."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return None
+
+
 def absolute(location: str, base: str | Path = "") -> str:
     """Returns a path that means the same from any working directory. A URL passes through."""
     if is_url(location):
         return location
-    return os.path.abspath(os.path.join(base, os.path.expanduser(location)))
+    path = os.path.join(base, os.path.expanduser(location))
+    if not os.path.isabs(path) and working_folder() is None:
+        message = f"'{location}' is relative to the working folder, which has been deleted."
+        raise InputError(message, "Change to a folder that exists.")
+    return os.path.abspath(path)
 
 
 def as_url(location: str) -> str:
     """Returns a path as a file: URL. A URL passes through."""
-    return location if is_url(location) else Path(os.path.expanduser(location)).absolute().as_uri()
+    return location if is_url(location) else Path(absolute(location)).as_uri()
 
 
 def same_folder(first: str | Path, second: str | Path | None) -> bool:

@@ -1,9 +1,13 @@
 """Where the installer's own files are: in a checkout, a bundle or an installed wheel."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+
+from studio_installer.model.errors import DiskError
+from studio_installer.util.files import absolute
 
 PACKAGE = Path(__file__).parent.parent
 ROOT = PACKAGE.parent.parent
@@ -35,15 +39,21 @@ def default_cache(environ: Mapping[str, str]) -> Path:
 
 def cache_in(folder: str) -> Path:
     """Returns our own folder inside --cache-dir, which may hold other things."""
-    path = Path(os.path.abspath(folder))
+    path = Path(absolute(folder))
     return path if path.name == "studio-installer" else path / "studio-installer"
 
 
+def home_if_none(cache: Path) -> dict[str, str]:
+    """Returns a stand-in HOME for a user who has none, as under `docker run --user`."""
+    return {"HOME": str(cache)} if os.path.expanduser("~") == "~" else {}
+
+
 def writable_cache(environ: Mapping[str, str]) -> Path:
-    """Returns the default cache or, as cluster homes are often read-only, a temporary one."""
+    """Returns the default cache or, as cluster homes are often read-only or noexec, another."""
     cache = default_cache(environ)
-    existing = next((path for path in (cache, *cache.parents) if os.path.exists(path)), cache)
-    if cache.is_absolute() and existing.is_dir() and os.access(existing, os.W_OK):
+    existing = nearest_existing(cache)
+    is_writable = cache.is_absolute() and existing.is_dir() and os.access(existing, os.W_OK)
+    if is_writable and programs_run(cache):
         return cache
     import tempfile
 
@@ -53,3 +63,39 @@ def writable_cache(environ: Mapping[str, str]) -> Path:
     private.mkdir(mode=0o700, exist_ok=True)
     # Code is run from the cache, so one that another user made is not ours to use.
     return private if private.lstat().st_uid == os.getuid() else Path(tempfile.mkdtemp())
+
+
+def nearest_existing(path: Path) -> Path:
+    """Returns a path if it exists, and else the nearest folder above it that does."""
+    return next((folder for folder in (path, *path.parents) if os.path.exists(folder)), path)
+
+
+def programs_run(folder: Path) -> bool:
+    """Whether a folder's disk is mounted so that programs and libraries on it can be run."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux":
+            return not os.statvfs(nearest_existing(folder)).f_flag & os.ST_NOEXEC
+    return True
+
+
+def require_programs_run(folder: Path, option: str) -> None:
+    """Raises for a folder on a noexec mount. `option` is the one that names another."""
+    if not programs_run(folder):
+        raise DiskError(
+            f"{folder} is on a disk that is mounted noexec, so no program in it can be executed.",
+            f"Choose a folder on another disk with {option}.",
+        )
+
+
+def as_others_see_it(folder: Path, marker: str) -> Path:
+    """Returns the real place of a folder of ours, for the programs that we start.
+
+    Windows moves what the Microsoft Store's Python makes in AppData, and tells only that Python.
+    Only a file's path resolves, so this makes the `marker` file.
+    """
+    if "WindowsApps" not in sys.base_prefix or "appdata" not in str(folder).lower():
+        return folder
+    path = folder / marker
+    path.parent.mkdir(parents=True, exist_ok=True)
+    open(path, "ab").close()
+    return Path(os.path.realpath(path)).parents[marker.count("/")]

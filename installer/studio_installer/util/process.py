@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,7 +12,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.errors import InterruptedRunError
+from studio_installer.model.errors import (
+    OPEN_FILES,
+    PROCESSES,
+    InterruptedRunError,
+    ShortageError,
+    raise_if_shortage,
+)
+from studio_installer.util.files import working_folder
 from studio_installer.util.tasks import Cancel
 
 if sys.platform == "win32":
@@ -23,6 +31,8 @@ _HARMLESS = ("UV_PYTHON_INSTALL_DIR",)
 # The child leads its own group. A watcher in it waits for our end of its standard input to close,
 # which happens even if we are killed outright, and then kills the group.
 _LIFELINE = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+
+_SHELL_SHORTAGE = re.compile(r"sh: .*(Cannot fork|fork: .*|Too many open files|: Invalid argument)")
 
 
 class Finished(NamedTuple):
@@ -62,8 +72,11 @@ def run_process(
     chunks: list[bytes] = []
     with contextlib.ExitStack() as stack:
         try:
-            child = _start([str(part) for part in command], env, cwd, stack)
+            # A shell that starts in a deleted folder complains, which would pass for output.
+            folder = cwd or (None if working_folder() else Path(os.sep))
+            child = _start([str(part) for part in command], env, folder, stack)
         except OSError as error:
+            raise_if_shortage(error)
             return Finished(127, str(error))
         reader = threading.Thread(target=_drain, args=(child, chunks), daemon=True)
         reader.start()
@@ -78,7 +91,10 @@ def run_process(
         status = child.returncode
     # A process stuck in a driver survives being killed, and may hold the pipe for ever.
     reader.join(1)
-    return Finished(status, b"".join(chunks).decode("utf-8", "replace"))
+    output = b"".join(chunks).decode("utf-8", "replace")
+    if status and (complaint := _SHELL_SHORTAGE.match(output)):
+        raise ShortageError(PROCESSES if "fork" in complaint[0] else OPEN_FILES, complaint[0])
+    return Finished(status, output)
 
 
 def _drain(child: "subprocess.Popen[bytes]", chunks: list[bytes]) -> None:

@@ -19,6 +19,7 @@ from studio_installer.util.cache import (
     new_scratch,
 )
 from studio_installer.util.files import unique_name
+from studio_installer.util.locations import home_if_none
 from studio_installer.util.locks import try_lock
 from studio_installer.util.process import clean_environment
 from studio_installer.util.tasks import Cancel, Once
@@ -70,7 +71,7 @@ class Run:
     ) -> None:
         self.events = events
         self.environ = environ
-        self.child_environment = clean_environment(environ)
+        self.child_environment = clean_environment(environ) | home_if_none(cache)
         self.cache = cache
         self.cancel = Cancel(cancel)
         self._cleanup = contextlib.ExitStack()

@@ -7,26 +7,23 @@ from pathlib import Path
 
 from studio_installer.model.errors import FREE_SPACE, DiskError
 from studio_installer.model.wording import human_size
-
-
-def _existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if folder.exists())
+from studio_installer.util.locations import nearest_existing
 
 
 def same_volume(first: Path, second: Path) -> bool:
     """Whether two paths, which need not exist yet, are on one file system."""
-    return os.stat(_existing(first)).st_dev == os.stat(_existing(second)).st_dev
+    return os.stat(nearest_existing(first)).st_dev == os.stat(nearest_existing(second)).st_dev
 
 
 def require_space(needs: Iterable[tuple[Path, int]]) -> None:
     """Raises unless each volume has room for all that its paths need."""
     volumes: dict[int, tuple[Path, int]] = {}
     for path, size in needs:
-        device = os.stat(_existing(path)).st_dev
+        device = os.stat(nearest_existing(path)).st_dev
         first, total = volumes.get(device, (path, 0))
         volumes[device] = first, total + size
     for path, size in volumes.values():
-        free = shutil.disk_usage(_existing(path)).free
+        free = shutil.disk_usage(nearest_existing(path)).free
         if size > free:
             message = (
                 f"Not enough space for {path}: about {human_size(size)} is needed, and "

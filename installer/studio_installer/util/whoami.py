@@ -49,10 +49,25 @@ def _markers() -> "dict[str, str]":
     return markers
 
 
+def _base() -> str:
+    """Returns the Python outside any venv. Its links stay: Homebrew's outlive their targets."""
+    path = str(getattr(sys, "_base_executable", sys.executable))
+    while os.path.islink(path) and _is_in_venv(path):
+        folder = os.path.realpath(os.path.dirname(path))
+        path = os.path.normpath(os.path.join(folder, os.readlink(path)))
+    return path
+
+
+def _is_in_venv(executable: str) -> bool:
+    root = os.path.dirname(os.path.dirname(executable))
+    traces = ("pyvenv.cfg", ".studio", "bin/activate")
+    return any(os.path.exists(os.path.join(root, name)) for name in traces)
+
+
 def describe() -> "dict[str, object]":
     """Returns the fields of an `Interpreter` for the running Python."""
     free_threaded = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
-    base = getattr(sys, "_base_executable", sys.executable)
+
     return {
         "version": ".".join(map(str, sys.version_info[:3])),
         "abi": "t" if free_threaded else "",
@@ -60,7 +75,7 @@ def describe() -> "dict[str, object]":
         "arch": _arch(),
         "glibc": _glibc(),
         "prefix": sys.prefix,
-        "base": base if sys.platform == "win32" else os.path.realpath(base),
+        "base": _base(),
         "markers": _markers(),
     }
 

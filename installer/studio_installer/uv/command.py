@@ -4,13 +4,13 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from studio_installer.model.errors import FREE_SPACE, DiskError
+from studio_installer.model.errors import FREE_SPACE, MEMORY, DiskError, ShortageError
 from studio_installer.util import process
-from studio_installer.util.process import run_process
+from studio_installer.util.process import describe_exit, run_process
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
 
-_SIGXFSZ = -25
+_SIGKILL, _SIGXFSZ = -9, -25
 
 
 def executable() -> str:
@@ -31,7 +31,7 @@ def run_uv(
     variables: Mapping[str, str] | None = None,
     writes_to: Path | None = None,
 ) -> process.Finished:
-    """Runs uv and logs its output. A full disk is raised, naming the cache and `writes_to`."""
+    """Runs uv and logs its output. A fault of the machine is raised; `writes_to` is named in it."""
     cwd = cwd or run.new_folder()
     env = {
         **run.child_environment,
@@ -49,11 +49,24 @@ def run_uv(
     finished = run_process([executable(), *arguments], env=env, cwd=cwd, cancel=run.cancel)
     if finished.output.strip():
         run.events.log(finished.output)
-    if finished.status != 0 and (
-        finished.status == _SIGXFSZ or messages.is_out_of_space(finished.output)
-    ):
-        places = " or ".join(map(str, filter(None, (run.cache, writes_to))))
-        raise DiskError(
-            f"No space is left in {places}.\n{messages.complaint(finished.output)}", FREE_SPACE
-        )
+    if finished.status != 0:
+        _raise_if_machines_fault(finished, run, writes_to)
     return finished
+
+
+def _raise_if_machines_fault(finished: process.Finished, run: Run, writes_to: Path | None) -> None:
+    status, output = finished
+    complaint = messages.complaint(output)
+    if status == _SIGXFSZ or messages.is_out_of_space(output):
+        places = " or ".join(map(str, filter(None, (run.cache, writes_to))))
+        raise DiskError(f"No space is left in {places}.\n{complaint}", FREE_SPACE)
+    if status == _SIGKILL:
+        raise ShortageError(MEMORY, "the system killed uv")
+    if resource := messages.lacking_resource(output):
+        raise ShortageError(resource, complaint.rpartition("\n")[2].strip()[:200])
+    if messages.did_not_start(status):
+        raise DiskError(
+            f"{executable()} did not run ({describe_exit(status or 0)}).\n{complaint}".strip(),
+            "A virus scanner, a policy or a limit on memory may stop it. Allow that program, or "
+            "choose another --cache-dir.",
+        )

@@ -4,6 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
+from studio_installer.model.errors import MEMORY, OPEN_FILES, PROCESSES
 from studio_installer.model.names import normalize, requirement_name
 
 _NO_SPACE = (
@@ -19,6 +20,14 @@ _NETWORK = (
     "Git executable not found",
 )
 _LINES_SHOWN = 16
+
+_PANIC = 101
+_SHORTAGES = {
+    MEMORY: r"memory allocation of \d+ bytes failed|Cannot allocate memory|\bMemoryError"
+    r"|failed to map segment|Killed signal terminated program|SIGKILL",
+    OPEN_FILES: "Too many open files|Error 24$",
+    PROCESSES: "Resource temporarily unavailable|can't start new thread",
+}
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _EXTRAS_AND_MARKER = r"(?:\[[^\]]*\])?(?:\{[^}]*\})?"
 _TORCH_RANGE = rf"torch{_EXTRAS_AND_MARKER}((?:[<>=!~]=?[\w.*+]*[\w*],?)+)"
@@ -68,6 +77,16 @@ def is_unsolvable(output: str) -> bool:
 def is_out_of_space(output: str) -> bool:
     """Whether a disk, a quota or a limit on file size was reached."""
     return any(sign in output for sign in _NO_SPACE)
+
+
+def lacking_resource(output: str) -> str | None:
+    """Returns what the machine ran out of, if uv or a build says so."""
+    return next((name for name, signs in _SHORTAGES.items() if re.search(signs, output)), None)
+
+
+def did_not_start(status: int | None) -> bool:
+    """Whether the system refused to run uv, or it crashed. Its own failures exit with 1 or 2."""
+    return status not in (0, 1, 2, _PANIC)
 
 
 def is_network_failure(output: str) -> bool:

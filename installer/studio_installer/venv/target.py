@@ -16,7 +16,7 @@ from studio_installer.model.layout import (
     UNFINISHED,
     Venv,
 )
-from studio_installer.util.files import SYSTEM_FILES, list_folder, same_folder
+from studio_installer.util.files import SYSTEM_FILES, absolute, list_folder, same_folder
 
 _DEFAULT = "studio-env"
 
@@ -58,7 +58,7 @@ def choose_target(given: str | None, environ: Mapping[str, str], *, as_script: b
         if same_folder(root, own):
             message = f"{root} is the environment that studio-install itself runs from."
             raise InputError(message, "Name another folder with --venv.")
-    venv = Venv(Path(os.path.abspath(root)))
+    venv = Venv(Path(absolute(str(root))))
     _require_venv_or_empty(venv)
     return venv
 
