@@ -153,7 +153,7 @@ def _pip_environments(options: RunOptions, run: Run, folder: Path) -> Iterator[d
     """Yields the settings to try pip with. As variables, credentials stay off its argv."""
     env = dict(run.child_environment)
     kept = "CONFIG_FILE INDEX_URL EXTRA_INDEX_URL NO_INDEX FIND_LINKS CERT CLIENT_CERT PROXY"
-    for name in (*kept.split(), "TRUSTED_HOST", "TIMEOUT", "DEFAULT_TIMEOUT"):
+    for name in (*kept.split(), "NO_PROXY_ENV", "TRUSTED_HOST", "TIMEOUT", "DEFAULT_TIMEOUT"):
         if f"PIP_{name}" in run.environ:
             env[f"PIP_{name}"] = run.environ[f"PIP_{name}"]
     env.update(PIP_CONSTRAINT=os.devnull, PIP_REQUIRE_VIRTUALENV="0", TMPDIR=str(folder))

@@ -18,11 +18,11 @@ def normal_proxy(proxy: str) -> str:
 def proxy_for(origin: str, settings: Settings) -> str | None:
     """Returns the proxy for a scheme and a host, by pip's rules, or None to go direct."""
     # These read the variables, and failing that the system's settings on Windows and macOS.
-    from pip._vendor.requests.utils import get_environ_proxies, select_proxy, should_bypass_proxies
+    from pip._vendor.requests.utils import get_environ_proxies, select_proxy
 
-    if should_bypass_proxies(origin, no_proxy=None):
-        return None
-    proxy = settings.proxy or select_proxy(origin, get_environ_proxies(origin))
+    proxy = settings.proxy
+    if proxy is None and not settings.ignores_proxy_variables:
+        proxy = select_proxy(origin, get_environ_proxies(origin))
     return normal_proxy(proxy) if proxy else None
 
 
@@ -30,28 +30,27 @@ def _basic(secret: bytes) -> str:
     return "Basic " + base64.b64encode(secret if b":" in secret else secret + b":").decode()
 
 
-def _own_authorization(url: str) -> str | None:
-    userinfo = url.partition("://")[2].partition("/")[0].rpartition("@")[0]
-    return _basic(unquote_to_bytes(userinfo)) if userinfo else None
+def _userinfo(url: str) -> str:
+    return url.partition("://")[2].partition("/")[0].rpartition("@")[0]
 
 
-def given_authorization(url: str, settings: Settings) -> str | None:
-    """Returns the Authorization header from the credentials in this URL, or in a configured one.
+def authorization_for(url: str, settings: Settings, from_netrc: str | None) -> str | None:
+    """Returns the Authorization header from this URL, from a configured one, or from netrc.
 
     Credentials go to the host that they were given for, and never from https down to http.
     """
-    if own := _own_authorization(url):
-        return own
     same_host = [
         known
         for known in settings.secret_urls
         if host_of(known) == host_of(url)
         and not (known.startswith("https:") and url.startswith("http:"))
     ]
-    if not same_host:
-        return None
-    closest = max(same_host, key=lambda known: url.startswith(without_userinfo(known)))
-    return _own_authorization(closest)
+    closest = sorted(same_host, key=lambda known: not url.startswith(without_userinfo(known)))
+    given = [userinfo for each in (url, *closest[:1]) if (userinfo := _userinfo(each))]
+    # As in pip, a name without a password comes after netrc.
+    whole = (_basic(unquote_to_bytes(userinfo)) for userinfo in given if ":" in userinfo)
+    names = (_basic(unquote_to_bytes(userinfo)) for userinfo in given)
+    return next(whole, None) or from_netrc or next(names, None)
 
 
 def netrc_authorization(origin: str) -> str | None:
@@ -72,8 +71,10 @@ def child_variables(settings: Settings, environ: Mapping[str, str]) -> dict[str,
     """
     variables = {}
     for name in ("http_proxy", "https_proxy", "all_proxy"):
-        if proxy := settings.proxy or environ.get(name) or environ.get(name.upper()):
-            variables[name.upper()] = variables[name] = normal_proxy(proxy)
+        inherited = environ.get(name) or environ.get(name.upper())
+        if proxy := settings.proxy or inherited:
+            is_ignored = settings.ignores_proxy_variables and not settings.proxy
+            variables[name.upper()] = variables[name] = "" if is_ignored else normal_proxy(proxy)
     bypass = environ.get("no_proxy") or environ.get("NO_PROXY")
     variables["NO_PROXY"] = variables["no_proxy"] = ",".join(filter(None, (bypass, "127.0.0.1")))
     if settings.certificates:
@@ -85,6 +86,8 @@ def child_variables(settings: Settings, environ: Mapping[str, str]) -> dict[str,
         if url.startswith("git+http"):
             scheme = url.removeprefix("git+").partition(":")[0]
             variables[f"GIT_CONFIG_KEY_{count}"] = f"http.{scheme}://{host_of(url)}/.extraHeader"
-            variables[f"GIT_CONFIG_VALUE_{count}"] = f"Authorization: {_own_authorization(url)}"
+            variables[f"GIT_CONFIG_VALUE_{count}"] = (
+                f"Authorization: {_basic(unquote_to_bytes(_userinfo(url)))}"
+            )
             count += 1
     return {**variables, "GIT_CONFIG_COUNT": str(count), "GIT_TERMINAL_PROMPT": "0"}

@@ -30,6 +30,8 @@ class CatalogLimits(NamedTuple):
     unbound: frozenset[str] = frozenset()
     """Runtime packages that a rule has moved off torch's own choice."""
     hashes: Mapping[str, tuple[str, ...]] = {}
+    wheels_first: bool = False
+    """A project that has wheels shows no source archive, until `show_source_archives`."""
 
 
 class Catalog:
@@ -52,6 +54,7 @@ class Catalog:
         self._vendor = self._vendor_source()
         self._asked: dict[str, list[Source]] = defaultdict(list)
         self._missing: set[str] = set()
+        self._hides_sources: dict[str, bool] = {}
         self._files = Once(self._read_files)
 
     def files(self, name: str) -> list[PackageFile]:
@@ -61,6 +64,14 @@ class Catalog:
     def find(self, name: str, version: str) -> PackageFile | None:
         """Returns the file of one version, if there is one."""
         return self._files(name).get(parse_version(version))
+
+    def show_source_archives(self, names: Iterable[str]) -> bool:
+        """Stops hiding these projects' source archives. Returns whether any were hidden."""
+        hidden = [name for name in names if self._hides_sources.get(name)]
+        self._hides_sources |= dict.fromkeys(hidden, False)
+        if hidden:
+            self._files = Once(self._read_files)
+        return bool(hidden)
 
     def names(self) -> set[str]:
         """Returns the projects that can be listed without a network."""
@@ -186,6 +197,10 @@ class Catalog:
             files = [file for file in files if file.is_wheel]
         if name in settings.no_binary:
             files = [file for file in files if not file.is_wheel]
+        wheels = [file for file in files if file.is_wheel]
+        is_mixed = self._limits.wheels_first and 0 < len(wheels) < len(files)
+        if is_mixed and self._hides_sources.setdefault(name, True):
+            files = wheels
         best: dict[Version | None, PackageFile] = {}
         # Among otherwise equal wheels, the highest build number wins.
         for file in sorted(sorted(files, key=_build_tag, reverse=True), key=self._drawbacks):

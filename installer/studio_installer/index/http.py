@@ -15,7 +15,7 @@ from urllib.parse import urljoin
 import httpx
 
 from studio_installer import __version__
-from studio_installer.index.access import given_authorization, netrc_authorization, proxy_for
+from studio_installer.index.access import authorization_for, netrc_authorization, proxy_for
 from studio_installer.index.errors import SIGN_IN, StatusError, TransientError
 from studio_installer.index.settings import Settings
 from studio_installer.model.credentials import without_userinfo
@@ -158,7 +158,7 @@ class Http:
     def _send(
         self, method: str, url: str, headers: Mapping[str, str], proxy: str | None
     ) -> httpx.Response:
-        secret = given_authorization(url, self._settings) or self._netrc(_origin(url))
+        secret = authorization_for(url, self._settings, self._netrc(_origin(url)))
         sent = {**headers, "Authorization": secret} if secret else headers
         client = self._client(_Route(proxy, verify=not self._is_trusted(host_of(url))))
         request = client.build_request(method, without_userinfo(url), headers=sent)

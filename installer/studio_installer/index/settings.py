@@ -35,6 +35,7 @@ class Settings(NamedTuple):
     """Every URL that was given with credentials."""
     constraint_files: tuple[str, ...]
     proxy: str | None
+    ignores_proxy_variables: bool
     certificates: tuple[str, ...]
     client_certificate: str | None
     trusted_hosts: tuple[str, ...]
@@ -44,6 +45,7 @@ class Settings(NamedTuple):
     """Whether they are allowed, for a package or for ":all:"."""
     only_binary: frozenset[str]
     no_binary: frozenset[str]
+    prefer_binary: bool
 
 
 def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
@@ -130,6 +132,7 @@ def settings_for(
         secret_urls=tuple(url for url in every_url if url and without_userinfo(url) != url),
         constraint_files=tuple(_locations(pip.get("constraint", ""))),
         proxy=pip.get("proxy"),
+        ignores_proxy_variables=is_true(pip.get("no-proxy-env", "")),
         certificates=tuple(dict.fromkeys(map(os.path.expanduser, certificates))),
         client_certificate=pip.get("client-cert"),
         trusted_hosts=tuple(host.lower() for host in in_both("trusted-host")),
@@ -138,6 +141,7 @@ def settings_for(
         prereleases=prereleases,
         only_binary=names("only-binary"),
         no_binary=names("no-binary"),
+        prefer_binary=bool(in_files["prefer-binary"]) or is_true(pip.get("prefer-binary", "")),
     )
 
 
@@ -170,7 +174,7 @@ def _checked(location: str) -> str:
 
 
 def _number(pip: Mapping[str, str], option: str, default: float) -> float:
-    try:
-        return float(pip.get(option, default))
-    except ValueError as error:
-        raise InputError(f"pip's `{option}` setting is not a number.", "Correct it.") from error
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(pip.get(option, default))) < 1e9:
+            return number
+    raise InputError(f"pip's `{option}` setting is not a usable number.", "Correct it.")

@@ -58,7 +58,7 @@ def resolve(
         if file.name not in attempt.distrusted
         and goes_with(draft.build, file, inventory.dists.get("torch"), tables)
     ]
-    catalog = Catalog(index, tables, draft.torch, installed, _limits(requirements))
+    catalog = Catalog(index, tables, draft.torch, installed, _limits(requirements, index))
     resolver = Resolver(
         catalog, tables, goal.python.base, run, foreign=goal.config.options.host is not None
     )
@@ -110,7 +110,7 @@ def _with_lost_files_pinned(
     return requirements.changed(pinned), {package.name: package for package in lost.values()}
 
 
-def _limits(requirements: Requirements) -> CatalogLimits:
+def _limits(requirements: Requirements, index: Index) -> CatalogLimits:
     requested = frozenset(item.name for item in requirements.direct)
     required = {item.name for item in requirements.direct if not item.optional}
     return CatalogLimits(
@@ -119,6 +119,7 @@ def _limits(requirements: Requirements) -> CatalogLimits:
         wheels_only=requested - required,
         unbound=frozenset(item.name for item in requirements.limits if item.rule),
         hashes=requirements.hashes_by_name,
+        wheels_first=index.settings.prefer_binary,
     )
 
 
@@ -178,6 +179,8 @@ def _solve(
         try:
             packages = resolver.resolve(plan.active_requirements, plan.skipped, preferred)
         except UnresolvableError as error:
+            if catalog.show_source_archives(error.packages):
+                continue
             exclusion = optional_to_give_up(error, plan.active_requirements)
             if exclusion is None:
                 raise

@@ -9,6 +9,7 @@ from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection, TorchCandidate
 from studio_installer.model.versions import local_label, version_order
+from studio_installer.policy.builds import backend_of_label
 from studio_installer.policy.candidates import best_first, judge_wheel
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
@@ -52,8 +53,7 @@ class TorchSearch:
             if error := index.outages.get(source) or index.refusal(source, "torch"):
                 return NetworkError(
                     f"No {title} build of torch could be fetched. {error.message}",
-                    f"{error.fix} A mirror of the torch indexes can be named with "
-                    "--torch-index-url.",
+                    f"{self._about_the_mirror()} {error.fix}",
                 )
         places = ", ".join(dict.fromkeys(map(str, self._asked))) or "no source"
         message = (
@@ -68,12 +68,27 @@ class TorchSearch:
             message += " Only a wheel with one of the hashes that your files give counts."
         wanted = selection.builds[0].version if selection.builds else "a build"
         fix = f"Supply torch {wanted} through --torch-index-url or --find-links"
+        if self._names_a_variant():
+            fix = f"{self._about_the_mirror()} {fix}"
         if index.offline and any(source.remote for source in self._asked):
             message += " (Offline, an index has only what is cached.)"
             return NetworkError(message, f"{fix}, or go online.")
         if selection.backend != "cpu":
             fix += ", or pass --backend cpu"
         return NoTorchError(message, f"{fix}.")
+
+    def _names_a_variant(self) -> bool:
+        last_part = (self._index.settings.torch_mirror or "").rpartition("/")[2]
+        return last_part == "cpu" or backend_of_label(last_part, self._tables) is not None
+
+    def _about_the_mirror(self) -> str:
+        """Words how --torch-index-url is used. Many servers answer 403 for a path that they lack."""
+        mirror = self._index.settings.torch_mirror
+        if mirror in (None, "none"):
+            return "A mirror of the torch indexes can be named with --torch-index-url."
+        usage = "--torch-index-url names the folder that holds cpu/, cu130/ and so on"
+        parent = (mirror or "").rpartition("/")[0]
+        return f"{usage}: try {parent}." if self._names_a_variant() else f"{usage}."
 
     def _wheels(self, source: Source | None) -> list[PackageFile]:
         if source is None:
@@ -117,6 +132,8 @@ class TorchSearch:
             if self._expected_of_each_index():
                 size = ", though it is a large GPU build" if candidate.build.stands_in else ""
                 warning = f"{why} The package index's own torch stands in{size}."
+                if self._names_a_variant():
+                    warning += f" {self._about_the_mirror()}"
                 candidate = candidate._replace(warning=warning)
             yield candidate
 
