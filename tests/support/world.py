@@ -101,11 +101,9 @@ class World:
         for folder in (self.links, self.cache, self.bin, root / "home"):
             folder.mkdir(parents=True)
         self.tools = tools_cache / "studio-installer/tools"
-        try:
-            (self.cache / "tools").symlink_to(self.tools, target_is_directory=True)
-            assert os.listdir(self.cache / "tools")
-        except (OSError, AssertionError):
-            shutil.copytree(self.tools, self.cache / "tools", dirs_exist_ok=True)
+        # Without the tools' wheels no pip is on offer, and each install is spared its 400 files.
+        for folder in self.tools.glob("*-cp3*"):
+            _link_or_copy(folder, self.cache / "tools" / folder.name)
         self.servers = []
         self.as_script = False
         """Whether `run` starts the real install.py."""
@@ -138,11 +136,11 @@ class World:
 
     def forget_tools(self):
         """Empties the cache of the installer's own tools, and leaves the shared ones alone."""
-        tools = self.cache / "tools"
-        if tools.is_symlink():
-            tools.unlink()
-        else:
-            shutil.rmtree(tools)
+        shutil.rmtree(self.cache / "tools")
+
+    def keep_tools_wheels(self):
+        """Puts the tools' wheels into the cache, as the bootstrap leaves them."""
+        _link_or_copy(self.tools / "wheels", self.cache / "tools/wheels")
 
     def serve(self, tls=None):
         """Makes `general` the package index and `vendor` the mirror of the torch indexes."""
@@ -336,6 +334,15 @@ class World:
             self.write(f"sysroot/sys/class/kfd/kfd/topology/nodes/{number}/properties", text)
         if usable:
             self.write("sysroot/dev/kfd", "")
+
+
+def _link_or_copy(folder, place):
+    place.parent.mkdir(exist_ok=True)
+    try:
+        place.symlink_to(folder, target_is_directory=True)
+        assert os.listdir(place)
+    except (OSError, AssertionError):
+        shutil.copytree(folder, place, dirs_exist_ok=True)
 
 
 def damage(path, data):

@@ -53,7 +53,9 @@ _KEYS: schema.Keys = {
         compile_option="compile_options",
         cause="causes",
     ),
-    Package: _keys("name version imports required group companion stays when enabled"),
+    Package: _keys(
+        "name version imports required group companion stays in_every_venv when enabled"
+    ),
     Smoke: _keys("id script needs enabled"),
     ProbeStep: _keys("id title phase when gpu_only facts rests_on options enabled"),
     ProbeVariables: _keys("id set unset scratch enabled"),

@@ -76,7 +76,7 @@ class Catalog:
     def names(self) -> set[str]:
         """Returns the projects that can be listed without a network."""
         names = {name for source in self._every_source() for name in self.index.names(source)}
-        return names | set(self._installed) | {"torch"}
+        return names.union(self._installed, self._tables.in_every_venv, ["torch"])
 
     @property
     def needs_network(self) -> bool:
@@ -122,6 +122,8 @@ class Catalog:
         else:
             files = self._dependency_files(name, self._torch.build)
         best = self._best_of_each_version(name, files)
+        if not best and name in self._tables.in_every_venv:
+            best = self._best_of_each_version(name, self.index.own_tool(name))
         installed = self._installed.get(name)
         # There is only ever one torch to choose.
         if installed and not (name == "torch" and best):

@@ -22,7 +22,9 @@ from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import host_of, local_path
+from studio_installer.util.cache import TOOLS
 from studio_installer.util.files import list_folder
+from studio_installer.util.pins import read_pins
 from studio_installer.util.process import stray_variables
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
@@ -115,6 +117,14 @@ class Index:
         if source.kind == "index" and not source.remote:
             return set(list_folder(local_path(source.url) or ""))
         return set(self._all_files(source))
+
+    def own_tool(self, name: str) -> list[PackageFile]:
+        """Returns the wheel that the bootstrap keeps of one of the installer's own tools."""
+        pinned = {file: digest for pin in read_pins() for file, digest in pin.files.items()}
+        files = self.files(Source((self._run.cache / TOOLS / "wheels").as_uri(), "links"), name)
+        return [
+            file._replace(sha256=pinned[file.filename]) for file in files if file.filename in pinned
+        ]
 
     # What went wrong
 

@@ -16,6 +16,7 @@ class Package(NamedTuple):
     group: str | None = None
     companion: bool = False
     stays: bool = False
+    in_every_venv: bool = False
     when: Condition = {}
     enabled: bool = True
 
@@ -241,6 +242,11 @@ class Tables(NamedTuple):
     def companions(self) -> frozenset[str]:
         """The packages that are compiled against one torch build, and follow it."""
         return frozenset(package.name for package in self.packages if package.companion)
+
+    @property
+    def in_every_venv(self) -> frozenset[str]:
+        """The packages that join any stack. The bootstrap's own wheel of one will do."""
+        return frozenset(package.name for package in self.packages if package.in_every_venv)
 
     @property
     def mask_variables(self) -> list[str]:

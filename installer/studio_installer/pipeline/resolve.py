@@ -63,7 +63,9 @@ def resolve(
         catalog, tables, goal.python.base, run, foreign=goal.config.options.host is not None
     )
 
-    plan = draft._replace(requirements=requirements)
+    plan = draft._replace(
+        requirements=requirements.plus(_for_every_venv(draft, found, catalog, tables))
+    )
     plan = plan.excluding(_without_a_source(plan, catalog, resolver, tables, run))
     plan = _solve(plan, preferred_versions(goal, found), catalog, resolver, run)
     _report_outages(index, run, upgrade=upgrade)
@@ -121,6 +123,19 @@ def _limits(requirements: Requirements, index: Index) -> CatalogLimits:
         hashes=requirements.hashes_by_name,
         wheels_first=index.settings.prefer_binary,
     )
+
+
+def _for_every_venv(draft: Plan, found: Observed, catalog: Catalog, tables: Tables) -> Requirements:
+    """Returns pip and its like, where a wheel is on offer and the user has seen to none.
+
+    They are no part of the draft, so a venv that lacks them is not outdated.
+    """
+    settled = {item.name for item in draft.requirements.direct}.union(
+        draft.skipped, found.users_packages
+    )
+    names = sorted(tables.in_every_venv - settled)
+    offered = (name for name in names if any(file.is_wheel for file in catalog.files(name)))
+    return Requirements(tuple(Requirement(name, "every venv", optional=True) for name in offered))
 
 
 def _without_a_source(
