@@ -26,6 +26,7 @@ LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 # What the pure layers may import. Of `pathlib`, they use paths as values only.
 PURE_MODULES = {
     *(
+        "bisect",
         "collections",
         "contextlib",
         "difflib",

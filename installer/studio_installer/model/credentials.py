@@ -15,16 +15,15 @@ _USERINFO = re.compile(
     )""",
     re.VERBOSE,
 )
-_SECRET_PARAMETER = re.compile(
-    r"(?i)([?&][\w.-]*(?:token|key|sig|secret|pass|auth|credential)[\w.-]*)=[^&#\s'\"]*"
-)
+_PARAMETER = re.compile(r"([?&][\w.-]+)=[^&#\s'\"]*")
+_SECRET_NAME = re.compile("(?i)token|key|sig|secret|pass|auth|credential")
 
 
 def redact(text: str) -> str:
     """Replaces credentials by stars, for people to read."""
     if "://" not in text:
         return text
-    return _SECRET_PARAMETER.sub(r"\1=****", _USERINFO.sub("****@", text))
+    return _with_secret_parameters_as("****", _USERINFO.sub("****@", text))
 
 
 def escape_userinfo(text: str) -> str:
@@ -43,7 +42,19 @@ def without_credentials(text: str) -> str:
     """Removes credentials for saving, so that a URL works once they are given again."""
     if "://" not in text:
         return text
-    return _SECRET_PARAMETER.sub(r"\1=", without_userinfo(text))
+    return _with_secret_parameters_as("", without_userinfo(text))
+
+
+def _with_secret_parameters_as(value: str, text: str) -> str:
+    def replaced(parameter: re.Match[str]) -> str:
+        name = parameter[1]
+        if _SECRET_NAME.search(name):
+            return f"{name}={value}"
+        # Its value may be another address, with parameters of its own.
+        _, mark, inner = parameter[0][1:].partition("?")
+        return f"{name}={value}" if mark and _SECRET_NAME.search(inner) else parameter[0]
+
+    return _PARAMETER.sub(replaced, text)
 
 
 def in_all_text(change: Callable[[str], str], value: T) -> T:

@@ -92,6 +92,6 @@ def merge_request(saved: Request, given: Mapping[str, Any], remove: Iterable[str
 
 def _subject(line: str) -> str:
     """Returns the package that an `--add` is about, or the whole line if that is not plain."""
-    wheel = re.search(r"([\w.]+)-\d[^/\\]*\.whl$", line)
+    wheel = line.endswith(".whl") and re.match(r"([\w.]+)-\d", re.split(r"[/\\]", line)[-1])
     match = wheel or re.match(r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line)
     return normalize(match[1]) if match else without_credentials(line)

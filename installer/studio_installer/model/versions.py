@@ -111,7 +111,13 @@ def is_satisfiable(specifier: str) -> bool:
     """Whether any version at all could meet a specifier."""
     from packaging.specifiers import SpecifierSet
 
-    return not SpecifierSet(specifier).is_unsatisfiable()
+    ranges = [SpecifierSet(clause).to_range() for clause in specifier.split(",")]
+    # In pairs, as adding one clause at a time takes quadratic time.
+    while len(ranges) > 1:
+        pairs = zip(ranges[::2], ranges[1::2], strict=False)
+        odd_one = ranges[-1:] if len(ranges) % 2 else []
+        ranges = [first.intersection(second) for first, second in pairs] + odd_one
+    return not ranges[0].is_empty
 
 
 def versions_named(specifier: str) -> list[str]:

@@ -1,9 +1,9 @@
 """Which rules fire on a set of facts. `drafting` applies their effects."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import combinations
 from typing import Any
 
 from studio_installer.model.arch import compute_capability
@@ -104,9 +104,20 @@ def _require_compatible_versions(fired: Sequence[Rule]) -> None:
     for name, rule_of in limits.items():
         if len(rule_of) < 2 or is_satisfiable(",".join(filter(None, rule_of))):
             continue
-        for first, second in combinations(rule_of, 2):
-            if rule_of[first] != rule_of[second] and not is_satisfiable(f"{first},{second}"):
-                raise _contradiction(rule_of[first], rule_of[second], name)
+        specifiers = list(rule_of)
+        last = specifiers[_first_to_clash(specifiers)]
+        for first in specifiers:
+            if rule_of[first] != rule_of[last] and not is_satisfiable(f"{first},{last}"):
+                raise _contradiction(rule_of[first], rule_of[last], name)
+
+
+def _first_to_clash(specifiers: Sequence[str]) -> int:
+    """Returns the position of the first specifier that cannot be met with those before it."""
+
+    def clashes(position: int) -> bool:
+        return not is_satisfiable(",".join(specifiers[: position + 1]))
+
+    return bisect_left(range(len(specifiers)), True, key=clashes)
 
 
 def _contradiction(first: Rule, second: Rule, subject: str) -> InputError:
