@@ -31,7 +31,10 @@ def test_a_bundle_needs_nothing_else_and_is_never_written_to(world):
     (world.root / "requirements.txt").unlink()
     contents = sorted(script.parent.rglob("*"))
     run = world.run(script=script)
-    assert len(run["packages"]) == count + 2 and "resolve" not in run.stages
+    assert (
+        len(run["packages"]) == count + len(["torch", "pip", "studio-runtime"])
+        and "resolve" not in run.stages
+    )
     assert world.evaluate("import editable, os; print(os.environ['MINE'])") == "1"
     assert "verify" not in world.run(script=script).stages
     (world.site / "folder.py").unlink()

@@ -105,7 +105,7 @@ def test_a_changed_file_is_followed_and_a_lost_one_is_survived(installed):
 
 def test_an_empty_requirements_file_is_pointed_out(world):
     run = world.run("plan", "--no-resolve", *world.asking())
-    assert "requirements.txt asks for no package" in run.said("warning")
+    assert "requirements.txt is empty" in run.said("warning")
 
 
 def test_pip_stays_when_nothing_asks_for_it_any_more(installed):

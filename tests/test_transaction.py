@@ -147,7 +147,7 @@ def test_a_full_disk_is_named_before_the_download(world, small_disk, volume):
     server = world.serve()
     if volume == "cache":
         (small_disk / "studio-installer").mkdir()
-        (small_disk / "studio-installer/tools").symlink_to(world.tools)
+        (small_disk / "studio-installer/tools").symlink_to(world.cache / "tools")
     world.venv = small_disk / "env" if volume == "venv" else world.venv
     world.env |= {
         "STUDIO_INSTALL_VENV": world.venv,

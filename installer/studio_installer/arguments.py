@@ -61,6 +61,11 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
             raise _unknown_option(word.partition("=")[0])
     given = {name: value for name, value in vars(namespace).items() if value is not None}
     command, operand = _command(given.pop("words") + rest)
+    for option in (OPTIONS[name] for name in given if OPTIONS[name].only_once):
+        given[option.name], *others = given[option.name]
+        if others:
+            message = f"{option.flag} is given twice, and {command} takes one."
+            raise InputError(message, f"Run {command} once for each.")
     return options_for(command, operand, given, environ)
 
 
@@ -102,7 +107,7 @@ def _parser() -> _Parser:
     parser.add_argument("words", nargs="*")
     for option in OPTIONS.values():
         action = "store" if option.value else "store_true"
-        if option.repeatable:
+        if option.repeatable or option.only_once:
             action = "append"
         parser.add_argument(*option.flags.split(), dest=option.name, action=action, default=None)
     return parser
@@ -120,6 +125,8 @@ def _unknown_option(flag: str) -> InputError:
 def _command(words: list[str]) -> tuple[str, str | None]:
     name, *operands = words or ["install"]
     operand_of = {command.name: command.operand for command in COMMANDS}
+    if name.endswith((".txt", ".in")):
+        raise InputError(f"Unknown command '{name}'.", f"To install from that file, use -r {name}")
     if name not in operand_of:
         raise InputError(f"Unknown command '{name}'.", did_you_mean(name, operand_of))
     if operand_of[name]:
@@ -129,7 +136,8 @@ def _command(words: list[str]) -> tuple[str, str | None]:
             )
         return name, operands[0]
     if operands:
-        fix = f"To install one more package, use --add {operands[0]}."
+        is_file = operands[0].endswith((".txt", ".in"))
+        fix = f"To install that, use {'-r' if is_file else '--add'} {operands[0]}"
         raise InputError(f"Unexpected argument '{operands[0]}'.", fix)
     return name, None
 

@@ -37,6 +37,8 @@ class Option(NamedTuple):
     repeatable: bool = False
     has_variable: bool = True
     in_api: bool = True
+    only_once: bool = False
+    """A second value is refused. Otherwise the last one counts."""
     only_for: tuple[str, ...] = ()
     """The commands that take it, if not all do."""
 
@@ -64,6 +66,8 @@ def _requirement(text: str) -> str:
     line = text.strip()
     prefix = "-e " if line.startswith("-e ") else ""
     path = line.removeprefix(prefix).strip()
+    if path.endswith((".txt", ".in")) and os.path.isfile(path):
+        raise InputError(f"--add takes a requirement, and {path} is a file.", f"Use -r {path}")
     exists_as_path = ("." in path or "/" in path) and os.path.exists(path)
     return prefix + absolute(path) if path.startswith((".", "~")) or exists_as_path else line
 
@@ -151,6 +155,7 @@ SECTIONS = {
             "--host",
             "FILE",
             "plan or bundle for another machine",
+            only_once=True,
             only_for=("plan", "bundle"),
         ),
         Option("no_resolve", "--no-resolve", "", "plan without any index", only_for=("plan",)),

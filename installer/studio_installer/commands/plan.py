@@ -4,7 +4,7 @@ import contextlib
 
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.request import RunOptions
-from studio_installer.model.results import Planned
+from studio_installer.model.results import Planned, PlanRow
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.locking import lock_for_reading
@@ -46,4 +46,5 @@ def _by_the_tables(goal: Goal, found: Observed, work: Work, run: Run) -> Planned
     announce_plan(draft, goal, found, run)
     summary = summarize(draft, goal, found, changed=(), problems=work.problems)
     summary = summary._replace(packages=requested_specifiers(draft))
-    return Planned(conclude(summary, draft, goal, found, run), resolved=False)
+    rows = tuple(PlanRow("ask for", name, limits) for name, limits in summary.packages.items())
+    return Planned(conclude(summary, draft, goal, found, run), resolved=False, rows=rows)

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from studio_installer.formats.host import dump_host, parse_host
-from studio_installer.inputs.pasted import plain
+from studio_installer.inputs.pasted import pasting_mistake, plain
 from studio_installer.model.arch import VENDORS_THAT_NAME_ARCHS, normal_arch, parse_arch
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.host import NO_DRIVER, Gpu, Host
@@ -26,12 +26,16 @@ _VENDORS = ("nvidia", "amd", "intel", "apple", "qualcomm", "other")
 
 def read_host(path: str) -> Host:
     """Reads and checks a host file."""
+    text = plain(read_text(path))
     try:
         # As text, the number 3.10 stays 3.10.
-        data = json.loads(plain(read_text(path)), parse_float=str, object_pairs_hook=_table(path))
+        data = json.loads(text, parse_float=str, object_pairs_hook=_table(path))
     except json.JSONDecodeError as error:
-        message = f"{path}, line {error.lineno}: {error.msg}."
-        raise InputError(message, "A host file is JSON; `detect` prints one.") from error
+        cause, fix = pasting_mistake(text, error.pos) or (error.msg, "Correct that line.")
+        raise InputError(
+            f"{path}, line {error.lineno}: {cause}.",
+            f"{fix} A host file is JSON; `detect` prints one.",
+        ) from error
     except (RecursionError, ValueError) as error:
         message = f"{path} is nested too deeply, or holds a huge number."
         raise InputError(message, "`detect` prints a host file.") from error

@@ -31,3 +31,20 @@ def plain_between_strings(toml: str) -> str:
     """Does as `plain` to a TOML document, but leaves the contents of its strings as they are."""
     parts = _TOML_STRING_OR_COMMENT.split(toml)
     return "".join(part if part.startswith(("'", '"')) else plain(part) for part in parts)
+
+
+def pasting_mistake(text: str, position: int) -> tuple[str, str] | None:
+    """Returns the cause and the fix, if JSON or TOML is wrong at a position for a common reason."""
+    before, rest = text[:position].rstrip(), text[position:].lstrip()
+    if not text.strip():
+        return "the file is empty", "Save its content again."
+    if re.search(r"(?m)^[ \t]*(```|~~~)", text):
+        return "it has a Markdown fence (```)", "Remove the lines that start with one."
+    if rest.startswith(("//", "/*", "#")):
+        return "this kind of comment is not allowed here", "Remove the comment."
+    ends_after_comma = before.endswith(",") and rest[:1] in ("}", "]", "")
+    if ends_after_comma or re.match(r",\s*([}\]]|$|#)|,[ \t]*\n", rest):
+        return "it has a trailing comma", "Remove that comma."
+    if rest.startswith(("\u201c", "\u201d", "\u2018", "\u2019")):
+        return "it has curly quotes", 'Replace them by straight ones (").'
+    return None

@@ -33,7 +33,8 @@ def with_request_files(
     added = tuple(filter(None, (reader.line(line, ADDED) for line in request.add)))
 
     warnings = [f"{path} is gone; going by what it said last time." for path in reader.gone]
-    if request.requirements and not install:
+    warnings += [f"{path} is empty, so it asks for no package." for path in reader.empty]
+    if request.requirements and not install and not reader.empty:
         warnings.append(f"{request.requirements[0]} asks for no package.")
     inherited = (
         base.requirements._replace(install=()) if request.requirements else base.requirements

@@ -19,8 +19,10 @@ from studio_installer.util.files import absolute, working_folder
 
 EXAMPLE = "Write one requirement on a line, such as peft>=0.17."
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
+
+_LONGEST_PATH = 1024
 _EDITABLE = re.compile(r"(?:-e|--editable)[\s=]*")
-_NAME_BEFORE_URL = re.compile(r"[\w.-]+\s*(\[[^\]]*\])?\s*@")
+_NAME_BEFORE_URL = re.compile(r"[\w.-]+\s*(\[[^\]]*\]\s*)?@")
 _TRAILING_EXTRAS = re.compile(r"\[([\w\s,.-]*)\]$")
 _EGG = re.compile(r"[#&]egg=(?P<name>[\w.-]+)(?:\[(?P<extras>[^\]]*)\])?")
 _HASH = re.compile(r"""--hash[\s=]+["']?(sha(?:256|384|512):[0-9a-fA-F]+)["']?""")
@@ -62,7 +64,8 @@ def locate(location: str, folder: str) -> str:
     bases = (folder, working_folder() or folder)
     places = [absolute(spelling, base) for base in bases for spelling in spellings]
     # The line's odd spaces were made plain, but a file's name may really hold one.
-    patterns = (glob.escape(place).replace(" ", f"[ {ODD_SPACES}]") for place in places)
+    spaced = (place for place in places if " " in place and len(place) < _LONGEST_PATH)
+    patterns = (glob.escape(place).replace(" ", f"[ {ODD_SPACES}]") for place in spaced)
     respelled = chain.from_iterable(map(glob.iglob, patterns))
     return next(chain(filter(os.path.exists, places), respelled), places[0])
 
@@ -133,6 +136,8 @@ def _hashes(options: list[str], origin: str) -> tuple[str, ...]:
 
 
 def _hint(text: str) -> str:
+    if text.startswith(("```", "~~~")):
+        return "That is a Markdown fence. Remove it, and the one at the end."
     if re.match(r"pip3? install ", text):
         return "Leave out 'pip install'. " + EXAMPLE
     if re.fullmatch(r"[\w.-]+\s*=\s*\d.*", text):

@@ -28,6 +28,7 @@ from studio_installer.util.text import read_text
 
 MAX_INCLUDE_DEPTH = 32
 MAX_LINE = 200_000
+
 _ALIASES = {
     "-r": "--requirement",
     "-c": "--constraint",
@@ -74,6 +75,7 @@ class RequirementsReader:
         self.files: dict[str, tuple[Line, ...]] = {}
         self.gone: list[str] = []
         """The files for which remembered lines stood in."""
+        self.empty: list[str] = []
 
     def read(
         self, paths: Iterable[str], remembered: FileLines | None = None
@@ -143,8 +145,10 @@ class RequirementsReader:
                 self.gone.append(path)
                 self.files[path] = self._remembered[path]
                 return self.files[path]
-            raise InputError(_at(includes) + error.message, error.fix) from error
+            raise InputError(_at(includes) + error.message, _fix_for(path, error)) from error
         self.files[path] = tuple(_logical_lines(plain(content), path))
+        if not self.files[path]:
+            self.empty.append(path)
         return self.files[path]
 
     def _expanded(self, text: str) -> str:
@@ -157,10 +161,20 @@ def _at(includes: tuple[_Include, ...]) -> str:
     return f"{includes[-1].origin}: " if includes else ""
 
 
+def _fix_for(path: str, error: InputError) -> str:
+    """Says so if what was given as a file looks like a requirement."""
+    name = os.path.basename(path)
+    is_bare_name = re.fullmatch(r"[\w-]+", name) and not os.path.isfile(path)
+    if is_bare_name or re.search(r"[<>=\[]|\.(whl|tar\.gz|zip)$", name):
+        hint = f"This takes a file. If '{name}' is a requirement, put it in one, or use --add."
+        return f"{hint} {error.fix}"
+    return error.fix
+
+
 def _checked_path(location: str, includes: tuple[_Include, ...]) -> str:
     """Returns a file's path, unless it is remote, part of a cycle or nested too deeply."""
     if is_url(location) and local_path(location) is None:
-        fix = "Download that file, and name the copy."
+        fix = "Download that file, and name the copy. For a package's own URL, use --add."
         raise InputError(f"{_at(includes)}{location} is a URL.", fix)
     path = str(local_path(location) or location)
     if os.path.realpath(path) in [include.real_path for include in includes]:

@@ -8,7 +8,7 @@ from typing import Any
 import tomli
 
 from studio_installer.formats.tables import key_of_table, parse_tables
-from studio_installer.inputs.pasted import is_plain, plain, plain_between_strings
+from studio_installer.inputs.pasted import is_plain, pasting_mistake, plain, plain_between_strings
 from studio_installer.inputs.validation import MAX_NESTING, validate_tables
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.tables import Backend, Smoke, Tables
@@ -48,6 +48,12 @@ def files_to_copy(location: Path, tables: Tables) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in files}
 
 
+def empty_rules(location: Path) -> list[Path]:
+    """Returns the files of a `--rules` that are empty, or the folder itself if it has none."""
+    files = _toml_files(location)
+    return [path for path in files if not plain(read_text(path)).strip()] if files else [location]
+
+
 def _toml_files(location: Path) -> list[Path]:
     if not location.is_dir():
         return [location]
@@ -63,6 +69,11 @@ def _read(path: Path) -> Tables:
         else:
             data = _plain_values(tomli.loads(plain_between_strings(text)))
     except ValueError as error:
+        if isinstance(error, tomli.TOMLDecodeError) and (
+            mistake := pasting_mistake(error.doc, error.pos)
+        ):
+            cause, fix = mistake
+            raise InputError(f"{path}, line {error.lineno}: {cause}.", fix) from error
         raise InputError(f"{path}: {error}.", "Correct the TOML there.") from error
     except RecursionError as error:
         message = f"{path}: nested deeper than the limit of {MAX_NESTING}."

@@ -52,11 +52,20 @@ class Installed(NamedTuple):
     rolled_back: bool = False
 
 
+class PlanRow(NamedTuple):
+    """What an install would do about one package."""
+
+    action: Literal["install", "replace", "repair", "remove", "ask for"]
+    name: str
+    version: str
+
+
 class Planned(NamedTuple):
     """The result of `plan`."""
 
     summary: Summary
     resolved: bool
+    rows: tuple[PlanRow, ...] = ()
 
 
 class Checked(NamedTuple):

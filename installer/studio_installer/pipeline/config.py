@@ -6,12 +6,13 @@ A flag beats its variable, then a profile's option, then what the venv or the bu
 import os
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from studio_installer.formats.bundle import read_bundle
 from studio_installer.inputs.profiles import ProfileAdapter, profile_folder
-from studio_installer.inputs.tables import load_tables
+from studio_installer.inputs.tables import empty_rules, load_tables
 from studio_installer.inputs.triggers import shipped_profiles, triggered_profile
 from studio_installer.model.goal import Config
 from studio_installer.model.layout import RULES_COPY, Venv, site_packages
@@ -50,10 +51,13 @@ def read_config(
     request = merge_request(base, given, options.remove)
     run.events.log(f"request: {request}")
     rule_folders = _rule_folders(request, options, venv, run, saved_rules=saved_rules)
+    tables = _tables(profile, rule_folders)
+    for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
+        run.events.warning(f"{path} is empty, so it holds no rules.")
     return Config(
         options=options,
         request=request,
-        tables=_tables(profile, rule_folders),
+        tables=tables,
         rule_folders=rule_folders,
         profile=profile,
         bundle=bundle,

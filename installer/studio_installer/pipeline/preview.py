@@ -7,7 +7,7 @@ from studio_installer.pipeline.outcome import conclude
 from studio_installer.pipeline.plan import first_plan
 from studio_installer.pipeline.sources import index_for
 from studio_installer.policy.diff import as_found, diff
-from studio_installer.policy.notices import change_notices, summarize
+from studio_installer.policy.notices import change_notices, plan_rows, summarize
 from studio_installer.util.run import Run
 
 
@@ -19,4 +19,5 @@ def preview(goal: Goal, found: Observed, work: Work, run: Run) -> Planned:
     run.events.notify(change_notices(changes, found.inventory.dists))
     download_sizes(changes.install, index, run)
     summary = summarize(plan, goal, found, changes.names, work.problems)
-    return Planned(conclude(summary, plan, goal, found, run), resolved=True)
+    rows = plan_rows(changes, found.inventory.dists)
+    return Planned(conclude(summary, plan, goal, found, run), resolved=True, rows=rows)

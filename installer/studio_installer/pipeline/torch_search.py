@@ -82,7 +82,7 @@ class TorchSearch:
         return last_part == "cpu" or backend_of_label(last_part, self._tables) is not None
 
     def _about_the_mirror(self) -> str:
-        """Words how --torch-index-url is used. Many servers answer 403 for a path that they lack."""
+        """Words how --torch-index-url is used. Many servers answer 403 for a wrong path."""
         mirror = self._index.settings.torch_mirror
         if mirror in (None, "none"):
             return "A mirror of the torch indexes can be named with --torch-index-url."

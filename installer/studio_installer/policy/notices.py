@@ -1,15 +1,15 @@
 """What a run says of its plan and its outcome, and the summary in its result."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from studio_installer.model.facts import runtime_facts
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.host import NO_DRIVER, Host
-from studio_installer.model.installed import Inventory, Problem
+from studio_installer.model.installed import Dist, Inventory, Problem
 from studio_installer.model.layout import RUNTIME_PACKAGE, RUNTIME_VERSION
 from studio_installer.model.plan import Changes, Exclusion, Plan
 from studio_installer.model.requirements import Requirement
-from studio_installer.model.results import Notice, Summary
+from studio_installer.model.results import Notice, PlanRow, Summary
 from studio_installer.model.tables import Package, Tables
 from studio_installer.model.torch import Build, Selection
 from studio_installer.policy import advice, gpus
@@ -67,6 +67,7 @@ def outcome_notices(summary: Summary, plan: Plan, goal: Goal, found: Observed) -
     for pin in plan.requirements.limits:
         if pin.rule and pin.name in summary.packages:
             yield from _about_pin(pin, plan)
+    yield from _about_hand_made_pins(summary, dists)
     moved = [
         f"{name} {dists[name].version} -> {version}"
         for name, version in plan.versions.items()
@@ -93,11 +94,33 @@ def change_notices(changes: Changes, installed: Collection[str]) -> Iterator[Not
             yield Notice("change", f"{verb}: {', '.join(sorted(names))}")
 
 
+def plan_rows(changes: Changes, dists: Mapping[str, Dist]) -> tuple[PlanRow, ...]:
+    """Returns the changes, one to a row."""
+    rows = [PlanRow("repair", name, dists[name].version) for name in changes.repair]
+    rows += [PlanRow("remove", name, dists[name].version) for name in changes.remove]
+    for package in changes.install:
+        if old := dists.get(package.name):
+            rows.append(PlanRow("replace", package.name, f"{old.version} -> {package.version}"))
+        else:
+            rows.append(PlanRow("install", package.name, package.version))
+    return tuple(sorted(rows))
+
+
 def _about_pin(pin: Requirement, plan: Plan) -> Iterator[Notice]:
     if plan.has_given_up(pin):
         yield Notice("warning", f"{pin.line} could not be met, though asked for by {pin.origin}.")
     elif "<" in pin.specifier or "==" in pin.specifier:
         yield Notice("rule", f"{pin.name} is held at {pin.specifier} by {pin.origin}.", pin.rule)
+
+
+def _about_hand_made_pins(summary: Summary, dists: Mapping[str, Dist]) -> Iterator[Notice]:
+    drifted = {problem.package for problem in summary.problems if problem.kind == "drift"}
+    for name in filter(drifted.__contains__, dists):
+        if summary.packages.get(name) not in (None, dists[name].version):
+            version = dists[name].version
+            option = f"--torch {version}" if name == "torch" else f"--add {name}=={version}"
+            message = f"{name} {version} was installed by hand, and gives way to the lock."
+            yield Notice("warning", f"{message} To have that version, run with {option}")
 
 
 def _worth_naming(plan: Plan, goal: Goal, inventory: Inventory) -> tuple[Exclusion, ...]:

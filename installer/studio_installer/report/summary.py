@@ -4,10 +4,16 @@ import sys
 from collections.abc import Sequence
 
 from studio_installer.model.installed import Problem
-from studio_installer.model.results import Checked, CommandResult, Installed, Planned, Printed
+from studio_installer.model.results import (
+    Checked,
+    CommandResult,
+    Installed,
+    Planned,
+    PlanRow,
+    Printed,
+)
 from studio_installer.report.events import Event
 
-_LISTS = ("  Install:", "  Replace:", "  Repair:", "  Remove:", "  Packages:")
 _NAMES_SHOWN = 8
 _PROBLEMS_SHOWN = 20
 
@@ -55,13 +61,15 @@ def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:
     else:
         headline = "Plan: nothing to do."
     lines = [headline, *_torch(decisions), *_said(decisions, "rejected")]
-    lines += _said(decisions, "rule", "change")
+    lines += _said(decisions, "rule")
     if summary.problems:
         lines += ["  Found:", *_problems(summary.problems, "    ")]
-    if not result.resolved:
-        requested = (name + specifier for name, specifier in summary.packages.items())
-        lines.append(f"  Packages: {', '.join(requested)}")
-    return lines
+    return [*lines, *_columns(result.rows)]
+
+
+def _columns(rows: Sequence[PlanRow]) -> list[str]:
+    width = max((len(row.name) for row in rows), default=0)
+    return [f"    {row.action:7}  {row.name:{width}}  {row.version}".rstrip() for row in rows]
 
 
 def _checked(result: Checked) -> list[str]:
@@ -98,7 +106,7 @@ def _problems(problems: Sequence[Problem], indent: str) -> list[str]:
 
 def _wrapped(line: str) -> str:
     """Wraps a list of packages. Commands and paths must stay whole for copying."""
-    if not line.startswith(_LISTS) or not (sys.stdout and sys.stdout.isatty()):
+    if not line.startswith("  Replace:") or not (sys.stdout and sys.stdout.isatty()):
         return line
     import shutil
     import textwrap

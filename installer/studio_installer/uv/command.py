@@ -62,8 +62,8 @@ def _raise_if_machines_fault(finished: process.Finished, run: Run, writes_to: Pa
         raise DiskError(f"No space is left in {places}.\n{complaint}", FREE_SPACE)
     if status == _SIGKILL:
         raise ShortageError(MEMORY, "the system killed uv")
-    if resource := messages.lacking_resource(output):
-        raise ShortageError(resource, complaint.rpartition("\n")[2].strip()[:200])
+    if shortage := messages.shortage_in(output):
+        raise shortage
     if messages.did_not_start(status):
         raise DiskError(
             f"{executable()} did not run ({describe_exit(status or 0)}).\n{complaint}".strip(),

@@ -1,6 +1,6 @@
 """Turns a failure of uv into an error that names the requirements, or the source, at fault."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -15,10 +15,12 @@ from studio_installer.model.errors import (
 from studio_installer.model.packages import Source
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
+from studio_installer.model.versions import satisfies, version_order
 from studio_installer.policy.causes import recognise
 from studio_installer.uv import messages
 
 _ORIGINS_SHOWN = 8
+_VERSIONS_SHOWN = 10
 
 
 def resolution_error(
@@ -101,7 +103,9 @@ def _conflict(
     output: str, catalog: Catalog, requirements: Iterable[Requirement], tables: Tables
 ) -> UnresolvableError:
     named, detail = messages.packages_named(output), messages.complaint(output)
+    requirements = list(requirements)
     absences = list(_absences(output, catalog, tables))
+    versions = list(_versions_on_offer(output, catalog, requirements))
     if absences:
         fix = "Check the spelling, or add a source with --index-url or --find-links."
     else:
@@ -109,7 +113,12 @@ def _conflict(
             "Loosen one of these requirements, or replace what a package declares with --override. "
             f"Sources: {', '.join(map(str, catalog.index.sources))}."
         )
-    lines = ["The requirements cannot all be met.", *absences, *_origins(named, requirements)]
+    lines = [
+        "The requirements cannot all be met.",
+        *absences,
+        *versions,
+        *_origins(named, requirements),
+    ]
     return UnresolvableError(
         "\n".join([*lines, "In detail:", detail]),
         fix,
@@ -133,6 +142,22 @@ def _absences(output: str, catalog: Catalog, tables: Tables) -> Iterator[str]:
     asked = chain.from_iterable(not_found.values())
     if catalog.index.offline and any(source.remote for source in asked):
         yield "Offline, an index has only what is in the cache."
+
+
+def _versions_on_offer(
+    output: str, catalog: Catalog, requirements: Sequence[Requirement]
+) -> Iterator[str]:
+    """Lists the versions of each package that lacks the one asked for. torch has been chosen."""
+    lacking = messages.lacking_versions(output)
+    for name in sorted(messages.packages_named(output) - {"torch"}):
+        versions = [file.version for file in catalog.files(name) if not file.yanked]
+        specifiers = {item.specifier for item in requirements if item.name == name}
+        is_unmet = any(not any(satisfies(each, limit) for each in versions) for limit in specifiers)
+        if versions and (is_unmet or name in lacking):
+            newest = sorted(versions, key=version_order, reverse=True)[:_VERSIONS_SHOWN]
+            older = len(versions) - len(newest)
+            more = f", and {older} older" if older else ""
+            yield f"The versions of {name} for this machine are {', '.join(newest)}{more}."
 
 
 def _origins(named: frozenset[str], requirements: Iterable[Requirement]) -> list[str]:

@@ -4,7 +4,7 @@ import json
 import re
 from typing import NamedTuple
 
-from studio_installer.model.errors import MEMORY, OPEN_FILES, PROCESSES
+from studio_installer.model.errors import MEMORY, OPEN_FILES, PROCESSES, ShortageError
 from studio_installer.model.names import normalize, requirement_name
 
 _NO_SPACE = (
@@ -46,6 +46,11 @@ _FAILED = re.compile(
 )
 _INCLUDED_BY = re.compile(r"(?m)^(?:hint|help): .* was included because .*$")
 
+_LACKING = re.compile(
+    rf"\bno versions? of ({_NAME})"
+    rf"|\bonly (?:the following versions of )?({_NAME})\S* (?:is|are) available"
+)
+
 
 class ResolvedLine(NamedTuple):
     """One line of `uv pip compile --annotation-style=line`."""
@@ -79,9 +84,12 @@ def is_out_of_space(output: str) -> bool:
     return any(sign in output for sign in _NO_SPACE)
 
 
-def lacking_resource(output: str) -> str | None:
+def shortage_in(output: str) -> ShortageError | None:
     """Returns what the machine ran out of, if uv or a build says so."""
-    return next((name for name, signs in _SHORTAGES.items() if re.search(signs, output)), None)
+    for resource, signs in _SHORTAGES.items():
+        if sign := re.search(signs, output):
+            return ShortageError(resource, f"uv says: {sign[0]}")
+    return None
 
 
 def did_not_start(status: int | None) -> bool:
@@ -126,10 +134,15 @@ def packages_named(output: str) -> frozenset[str]:
     return frozenset(map(normalize, names))
 
 
+def lacking_versions(output: str) -> frozenset[str]:
+    """Returns the packages of a conflict of which no version that was asked for exists."""
+    return frozenset(normalize(none or few) for none, few in _LACKING.findall(output))
+
+
 def torch_ranges(output: str) -> tuple[str, ...]:
     """Returns what the packages in a conflict ask of torch."""
     # uv writes "a depends on b and torch<2.13", or lists several ranges, one to a line.
-    ranges = re.findall(rf"depends? on (?:[^.]*? and )?{_TORCH_RANGE}", output)
+    ranges = re.findall(rf"depends? on (?:[^.]{{0,500}}? and )?{_TORCH_RANGE}", output)
     alternatives = re.findall(rf"(?m)^\s+{_TORCH_RANGE}$", output)
     return tuple(dict.fromkeys(text.rstrip(",") for text in ranges + alternatives))
 
