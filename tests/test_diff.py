@@ -3,11 +3,13 @@
 import pytest
 
 from studio_installer.model.attempt import Applied
+from studio_installer.model.errors import InstallError
 from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
+from studio_installer.model.requirements import Requirements
 from studio_installer.policy.diff import diff
-from support.values import SITE, dist, inventory, shipped_tables, wheel
+from support.values import SITE, asking, dist, inventory, shipped_tables, wheel
 
 TREE = LockedPackage("app", "1.0", "vcs", "https://example.com/app", commit="first")
 PROJECT = LockedPackage("app", "1.0", "directory", "file:///app")
@@ -111,3 +113,10 @@ CASES = {
 def test_the_difference_between_a_plan_and_a_venv(case):
     found, expected = CASES[case]
     assert found == expected
+
+
+def test_a_plan_that_would_remove_what_is_asked_for_is_a_bug_and_no_result(tables):
+    applied = Applied(inventory(dist("trainer")))
+    with pytest.raises(InstallError, match="would remove trainer") as raised:
+        diff(Plan(requirements=Requirements(asking("trainer"))), applied, tables)
+    assert raised.value.code == "internal"

@@ -191,3 +191,23 @@ def test_a_healthy_rerun_loads_nothing_that_changes_a_venv(installed):
     loaded = loaded_by_a_healthy_rerun(installed)
     assert "studio_installer.policy.work" in loaded
     assert loaded & set(NEVER_ON_A_HEALTHY_RERUN) == set()
+
+
+DELETING_CALLS = {"unlink", "rmtree", "removedirs", "rmdir"}
+MAY_DELETE = {
+    "util.deleting",
+    # Its own half-written draft, and the empty folders that taking the lock made.
+    *("util.files", "venv.runlock"),
+}
+
+
+def test_only_the_gate_deletes():
+    def deletes(call):
+        function = call.func
+        is_on_a_path = getattr(function, "attr", None) in DELETING_CALLS
+        return is_on_a_path or ast.unparse(function) == "os.remove"
+
+    calls = ((name, node) for name, tree in modules() for node in ast.walk(tree))
+    assert {
+        name for name, node in calls if isinstance(node, ast.Call) and deletes(node)
+    } == MAY_DELETE

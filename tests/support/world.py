@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ import pytest
 
 from studio_installer import cli
 from studio_installer.report.events import Sink
+from studio_installer.util.files import files_below
 from support import wheels
 from support.server import Index
 
@@ -57,7 +59,9 @@ class Run:
 
     def expect(self, status):
         log = self["log"] and Path(self["log"]).read_text("utf-8")[-6000:]
-        assert self.exit == status, f"{self.result}\n{log}"
+        assert self.exit in (status if isinstance(status, tuple) else (status,)), (
+            f"{self.result}\n{log}"
+        )
         return self
 
     def said(self, kind):
@@ -85,11 +89,13 @@ class Run:
 
 
 class _Recorder(Sink):
-    def __init__(self):
-        self.lines = []
+    def __init__(self, during):
+        self.lines, self.cancel, self._during = [], threading.Event(), dict(during or {})
 
     def event(self, event):
         self.lines.append(json.dumps(event) + "\n")
+        if event["event"] == "stage" and (action := self._during.pop(event["name"], None)):
+            action(self.cancel)
 
 
 class World:
@@ -200,13 +206,17 @@ class World:
         stdout, stderr = process.communicate(timeout=590)
         return Run(process.returncode, stdout, stderr)
 
-    def run(self, *arguments, exit=0, env=None, **options):
-        """Runs a command in this process, or as install.py if `options` say how to start it."""
+    def run(self, *arguments, exit=0, env=None, during=None, **options):
+        """Runs a command in this process, or as install.py if `options` say how to start it.
+
+        `during` has an action for the start of a stage. It is given the flag that cancels the run.
+        """
         if options or self.as_script:
             return self.finish(self.start(*arguments, "--json", env=env, **options)).expect(exit)
         with self.entered(env):
-            sink = _Recorder()
-            result = cli.run_command_line([*map(str, arguments), "--json"], lambda _: sink)
+            sink = _Recorder(during)
+            argv = [*map(str, arguments), "--json"]
+            result = cli.run_command_line(argv, lambda _: sink, sink.cancel)
         return Run(result["exit"], "".join(sink.lines), "").expect(exit)
 
     @contextlib.contextmanager
@@ -299,6 +309,15 @@ class World:
             for path in (self.venv / ".studio/set-aside").rglob("*")
             if path.is_file()
         }
+
+    def holds(self, content):
+        """Whether some file in the venv or the cache has this text, in place or set aside."""
+        return any(
+            not path.is_symlink()
+            and path.stat().st_size == len(content)
+            and path.read_text() == content
+            for path in files_below(self.venv, self.cache)
+        )
 
     def tool(self, name, code):
         script = self.write(f"bin/{name}.py", code)

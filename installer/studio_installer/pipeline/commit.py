@@ -108,7 +108,7 @@ def commit(
         }
     )
     run.check_cancelled()
-    tx.commit(state.previous, kept=(package.folder for package in applied.displaced.values()))
+    tx.commit(state.previous, kept=applied.displaced.values())
     _cache_bytecode(
         plan, applied, manifest, BytecodeCache(run.cache, goal.python.short), tx.venv.root
     )

@@ -93,7 +93,7 @@ def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
     }
     staying, leaving = [], []
     patches: dict[str, FileRecord | None] = {}
-    before: dict[str, FileRecord] = {}
+
     for name, dist in inventory.dists.items():
         if name in arriving or name in staged.changes.remove:
             leaving.append(dist)
@@ -101,10 +101,11 @@ def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
             patched, own_patches = _patched(dist, staged.dists[name], staged.changes.repair[name])
             staying.append(patched)
             patches |= own_patches
-            before |= {path: dist.files[path] for path in own_patches.keys() & dist.files.keys()}
+
         else:
             staying.append(dist)
 
+    before = [inventory.dists[dist.name] for dist in staying if dist.name in staged.dists]
     return Swap(staying, [*leaving, *inventory.stale], list(arriving.values()), patches, before)
 
 

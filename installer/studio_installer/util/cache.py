@@ -37,7 +37,7 @@ _ENTRIES = (
     rf"partial/{_KEY}(\.lock|\.tag)?",
     rf"(metadata|hashes|unpacked)/{_KEY}",
     rf"sources/{_KEY}/({_KEY}\.json)?",
-    r"bytecode/3\.\d+t?/([0-9a-f]{12}/(\d+|index\.json)?)?",
+    r"bytecode/3\.\d+t?/([0-9a-f]{12}/(\d{1,5}|index\.json)?)?",
     rf"profiles/{_KEY}{_ANYTHING_BELOW}",
     r"(wheels|partial|metadata|hashes|unpacked|sources|bytecode|profiles)/",
 )

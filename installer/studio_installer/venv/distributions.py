@@ -9,7 +9,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from studio_installer.model.host import Host
-from studio_installer.model.installed import UNKNOWN_FILE, Dist, FileRecord, file_record
+from studio_installer.model.installed import (
+    HASH,
+    MTIME,
+    SIZE,
+    UNKNOWN_FILE,
+    Dist,
+    FileRecord,
+    file_record,
+)
 from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Requirement
@@ -95,14 +103,24 @@ def read_metadata(root: Path, dist: Dist) -> bytes:
 
 
 def with_current_stats(root: Path, dist: Dist) -> Dist:
-    """Records each file's present size, time and mode, for the next audit to compare with."""
+    """Records each file's present size, time and mode, for the next audit to compare with.
+
+    A file that has changed since it was last recorded so keeps its record, and is found damaged.
+    """
     files: dict[str, FileRecord] = {}
-    for path, (size, _, digest, _) in dist.files.items():
+    for path, record in dist.files.items():
+        file, was_recorded = on_disk(root, path), record[MTIME] is not None
+        if was_recorded:
+            files[path] = record
         with contextlib.suppress(OSError):
-            status = os.stat(on_disk(root, path))
-            if not digest or size != status.st_size:
-                digest = record_hash(on_disk(root, path))
-            files[path] = record_of(status, digest)
+            status = os.stat(file)
+            has_moved = record[SIZE] != status.st_size or record[MTIME] not in (
+                None,
+                status.st_mtime_ns,
+            )
+            digest = record_hash(file) if has_moved or not record[HASH] else record[HASH]
+            if digest == record[HASH] or not was_recorded:
+                files[path] = record_of(status, digest)
     return dist._replace(files=files)
 
 

@@ -14,6 +14,7 @@ from studio_installer.formats.ledger import LedgerEntry, write_ledger_entry
 from studio_installer.model.errors import from_os_error
 from studio_installer.model.installed import FileRecord
 from studio_installer.model.layout import JOURNAL, OURS, SET_ASIDE, Venv
+from studio_installer.model.state import DisplacedPackage
 from studio_installer.util.deleting import delete_empty_folders, delete_record
 from studio_installer.util.files import (
     ancestors,
@@ -33,7 +34,6 @@ from studio_installer.venv.renaming import (
     require_inside,
 )
 from studio_installer.venv.sweeping import (
-    GENERATION,
     LEDGER,
     WORK_PREFIX,
     as_they_are,
@@ -138,10 +138,10 @@ class Transaction:
         self.vouch(as_they_are(self.venv.root, paths), folder)
         self._record([(f"{folder}/{path}", path) for path in paths])
 
-    def commit(self, previous: str | None = None, kept: Iterable[str] = ()) -> None:
+    def commit(self, previous: str | None = None, kept: Iterable[DisplacedPackage] = ()) -> None:
         """Makes all changes final, and clears every transaction's folder but the `previous`.
 
-        If that is this one's, it keeps the folders named in `kept`.
+        If that is this one's, it holds on to the `kept` packages.
         """
         _sync_folder(self.venv.root)
         _sync_folder(self.venv.ours)
@@ -149,8 +149,7 @@ class Transaction:
         self.committed = True
         _sync_folder(self.venv.ours)
         if previous == self.name:
-            names = {GENERATION, *(folder.rpartition("/")[2] for folder in kept)}
-            self.set_aside_paths += clear(self.venv, self.name, names)
+            self.set_aside_paths += clear(self.venv, self.name, kept)
         self.set_aside_paths += sweep(self.venv, keep=previous)
 
     def abort(self, previous: str | None = None) -> None:

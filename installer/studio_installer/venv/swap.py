@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.installed import HASH, Dist, FileRecord
-from studio_installer.util.files import ancestors, list_folder
-from studio_installer.venv.distributions import read_dist
+from studio_installer.util.files import ancestors, list_folder, read_or_empty
+from studio_installer.venv.distributions import parse_record
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.renaming import link_leaving
 
@@ -22,8 +22,8 @@ class Swap(NamedTuple):
     arriving: Sequence[Dist]
     patches: Mapping[str, FileRecord | None] = {}
     """Single files of staying packages to replace, or to remove (None)."""
-    patched: Mapping[str, FileRecord] = {}
-    """Those files as they were installed."""
+    patched: Sequence[Dist] = ()
+    """Those packages as they were installed."""
 
 
 def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
@@ -41,11 +41,8 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
 
     # A module that moves alone takes its bytecode along.
     modules = [path for path in (*units, *swap.patches) if path.endswith(".py")]
-    displaced = tx.displace(
-        [*units, *swap.patches, *_bytecode_of(root, modules)],
-        swap.patched,
-        *(_as_shipped(root, dist) for dist in swap.leaving),
-    )
+    ours = (_as_shipped(root, dist) for dist in (*swap.leaving, *swap.patched))
+    displaced = tx.displace([*units, *swap.patches, *_bytecode_of(root, modules)], *ours)
     placed += _bytecode_of(root / staging, [path for path in modules if path in new])
 
     tx.move([(f"{staging}/{path}", path) for path in sorted(_topmost_missing(root, placed))])
@@ -53,12 +50,19 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
 
 
 def _as_shipped(root: Path, dist: Dist) -> dict[str, FileRecord]:
-    """Returns a package's files by its RECORD where that differs: we may have adopted a patch."""
-    shipped = read_dist(root, dist.info).files
-    return {
-        path: record if shipped.get(path, record)[HASH] in (None, record[HASH]) else shipped[path]
-        for path, record in dist.files.items()
-    }
+    """Returns a package's files as its RECORD has them, as we may have adopted a patch."""
+    shipped = parse_record(read_or_empty(root / dist.info / "RECORD"), dist.site)
+    files = dict(dist.files)
+    for path, record in dist.files.items():
+        if shipped.get(path, record)[HASH] not in (None, record[HASH]):
+            files[path] = shipped[path]
+        elif (
+            path not in shipped
+            and f"{dist.info}/METADATA" in shipped
+            and path.startswith(f"{dist.info}/")
+        ):
+            del files[path]
+    return files
 
 
 def _folders(paths: Iterable[str]) -> set[str]:

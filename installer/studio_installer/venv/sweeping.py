@@ -9,7 +9,7 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from studio_installer.formats.journal import Move
@@ -17,6 +17,7 @@ from studio_installer.formats.ledger import LedgerEntry, read_ledger
 from studio_installer.model.errors import DiskError
 from studio_installer.model.installed import HASH, MTIME, SIZE, FileRecord, file_record
 from studio_installer.model.layout import OURS, SET_ASIDE, Venv
+from studio_installer.model.state import DisplacedPackage
 from studio_installer.util.deleting import delete_ours, delete_record, is_folder_path
 from studio_installer.util.files import (
     DRAFT_NAME,
@@ -58,22 +59,31 @@ def sweep(venv: Venv, keep: str | None) -> list[Move]:
     return [move for name in work_folders(venv) if name != keep for move in clear(venv, name)]
 
 
-def clear(venv: Venv, name: str, kept: Collection[str] = ()) -> list[Move]:
-    """Empties a transaction's folder, but for what is ours under its `kept` names.
+def clear(venv: Venv, name: str, kept: Iterable[DisplacedPackage] | None = None) -> list[Move]:
+    """Empties a transaction's folder, but for a generation of `kept` packages.
 
     Returns what was set aside: each file's path in the venv, and where it is now.
     """
     folder = venv.ours / name
     ledger = _Ledger(folder)
+    generation = {
+        f"{package.folder.rpartition('/')[2]}/{path}": record
+        for package in kept or ()
+        for path, record in package.dist.files.items()
+    }
     strangers = []
 
     def may_go(path: str) -> bool:
         if is_folder_path(path):
             return True
+        if path == LEDGER or (path == GENERATION and kept is not None):
+            return False
+        if path in generation and _is_owned(on_disk(folder, path), generation[path]):
+            return False
         if not ledger.is_ours(path):
             strangers.append(path)
             return False
-        return path != LEDGER and path.partition("/")[0] not in kept
+        return True
 
     delete_ours(folder, may_go)
     moves = [_set_aside(venv, name, path) for path in sorted(strangers)]
@@ -117,25 +127,23 @@ class _Ledger:
     def is_ours(self, path: str) -> bool:
         number, _, in_venv = path.partition("/")
         if not in_venv:
-            return path in (LEDGER, GENERATION) or bool(re.fullmatch(DRAFT_NAME, path))
+            return path == GENERATION or bool(re.fullmatch(DRAFT_NAME, path))
         if number in self._filling or _BYTECODE.search(in_venv):
             return True
         file = on_disk(self._folder, path)
-        try:
-            status = os.lstat(file)
-            # A record from another folder shows only that we have a copy of the same content.
-            return any(
-                _is_owned(file, status, record)
-                if folder == number
-                else _is_copy(file, status, record)
-                for folder, record in self._records.get(in_venv, ())
-            )
-        except OSError:
-            return False
+        # A record from another folder shows only that we have a copy of the same content.
+        return any(
+            _is_owned(file, record) if folder == number else _is_copy(file, record)
+            for folder, record in self._records.get(in_venv, ())
+        )
 
 
-def _is_owned(file: str, status: os.stat_result, record: FileRecord) -> bool:
+def _is_owned(file: str, record: FileRecord) -> bool:
     """Whether a file that we wrote is unchanged, or has changed in a way that is no edit."""
+    try:
+        status = os.lstat(file)
+    except OSError:
+        return False
     if (record[SIZE], record[MTIME]) == (status.st_size, status.st_mtime_ns):
         return True
     if not stat.S_ISREG(status.st_mode):
@@ -143,12 +151,16 @@ def _is_owned(file: str, status: os.stat_result, record: FileRecord) -> bool:
     if not 0 < status.st_size <= LARGEST_EDIT or BY_INSTALLERS.search(file):
         return True
     is_known_by_name_alone = record[MTIME] is None and record[HASH] is None
-    return is_known_by_name_alone or _is_copy(file, status, record)
+    return is_known_by_name_alone or _is_copy(file, record)
 
 
-def _is_copy(file: str, status: os.stat_result, record: FileRecord) -> bool:
-    is_alike = stat.S_ISREG(status.st_mode) and record[SIZE] in (None, status.st_size)
-    return is_alike and record[HASH] is not None and record_hash(file) == record[HASH]
+def _is_copy(file: str, record: FileRecord) -> bool:
+    try:
+        status = os.lstat(file)
+        is_alike = stat.S_ISREG(status.st_mode) and record[SIZE] in (None, status.st_size)
+        return is_alike and record[HASH] is not None and record_hash(file) == record[HASH]
+    except OSError:
+        return False
 
 
 def _entries_by_record(folder: Path) -> Iterator[LedgerEntry]:
