@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from studio_installer.formats.fields import Fields, check_format
 
 JOURNAL_FORMAT = 1
+
+# In bytes of UTF-8: Windows allows 255 characters.
+_LONGEST_NAME = 3 * 255
 Move = tuple[str, str]
 """A source and a target, relative to the venv."""
 
@@ -34,4 +37,8 @@ def read_moves(raw: bytes, where: object) -> list[Move]:
 
 
 def _is_inside(path: object) -> bool:
-    return isinstance(path, str) and not os.path.isabs(path) and ".." not in path.split("/")
+    """Whether this is a relative path that a file system could hold."""
+    if not isinstance(path, str) or os.path.splitdrive(path)[0] or "\0" in path:
+        return False
+    names = os.fsencode(path.replace(os.sep, "/")).split(b"/")
+    return all(name not in (b"", b".", b"..") and len(name) <= _LONGEST_NAME for name in names)

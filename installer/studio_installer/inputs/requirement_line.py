@@ -88,6 +88,8 @@ def _parse(text: str, origin: str, folder: str) -> tuple[Requirement, Marker | N
         url, name, extras = _parse_location(unquoted(head), folder)
     else:
         parsed = ParsedRequirement(text)
+        if not all(clause.version[:1].isalnum() for clause in parsed.specifier):
+            raise ValueError("a version is missing")
         specifier, sorted_extras = str(parsed.specifier), tuple(sorted(parsed.extras))
         return Requirement(normalize(parsed.name), origin, specifier, sorted_extras), parsed.marker
     if filename_of(url).endswith(".whl"):

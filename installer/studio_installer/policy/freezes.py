@@ -27,11 +27,11 @@ def without_vendor_pins(inputs: Inputs, tables: Tables) -> Inputs:
         if is_runtime_pin(item) or (_is_pin(item) and item.name in tables.not_installable):
             return None
         if item.name in ("torch", *tables.companions) and local_label(item.specifier):
-            return item._replace(specifier=public_version(item.specifier))
+            return item._replace(specifier=",".join(map(public_version, item.specifier.split(","))))
         return item
 
     dropped = [item.name for item in requirements.all if is_runtime_pin(item)]
-    labels = filter(None, (local_label(item.specifier) for item in frozen_torch))
+    labels = filter(None, (local_label(item.specifier).partition(",")[0] for item in frozen_torch))
     return inputs._replace(
         requirements=requirements.changed(adapted)._replace(
             overrides=inputs.requirements.overrides

@@ -202,7 +202,7 @@ def _was_made(root: Path, source: str, target: str) -> bool:
         return not (is_source_there and is_hollow and not is_link(root / target))
     # If the staging folder was deleted by hand, this may never have been placed.
     staging = "/".join(source.split("/")[:3])
-    return not is_source_there and (root / staging).is_dir()
+    return not is_source_there and os.path.isdir(root / staging)
 
 
 def _move_back(root: Path, source: str, target: str) -> None:
