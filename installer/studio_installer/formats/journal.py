@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 
 from studio_installer.formats.fields import Fields, check_format
+from studio_installer.model.layout import JOURNAL, OURS
 
 JOURNAL_FORMAT = 1
 
@@ -39,6 +40,8 @@ def read_moves(raw: bytes, where: object) -> list[Move]:
 def _is_inside(path: object) -> bool:
     """Whether this is a relative path that a file system could hold."""
     if not isinstance(path, str) or os.path.splitdrive(path)[0] or "\0" in path:
+        return False
+    if path == OURS or f"{path}/".startswith(f"{JOURNAL}/"):
         return False
     names = os.fsencode(path.replace(os.sep, "/")).split(b"/")
     return all(name not in (b"", b".", b"..") and len(name) <= _LONGEST_NAME for name in names)
