@@ -46,7 +46,8 @@ def cache_key(package: LockedPackage) -> str:
 def evict(names: Sequence[str], run: Run) -> None:
     """Removes some packages from uv's cache."""
     run.events.log(f"evicting from uv's cache: {list(names)}")
-    run_uv(run, ["cache", "clean", *names])
+    # Otherwise it waits for every other uv, also for one that is waiting for this build.
+    run_uv(run, ["cache", "clean", "--force", *names])
 
 
 def repack(package: LockedPackage, installed: Dist, run: Run) -> Fetched | None:

@@ -24,7 +24,9 @@ from studio_installer.model.requirements import Requirement
 from studio_installer.util.files import on_disk, read_or_empty, walk
 from studio_installer.util.hashes import record_hash
 
-BY_INSTALLERS = re.compile(r"\.dist-info/(RECORD|INSTALLER|REQUESTED|direct_url\.json)$")
+BY_INSTALLERS = re.compile(
+    r"site-packages[/\\][^/\\]+\.dist-info[/\\](RECORD|INSTALLER|REQUESTED|direct_url\.json)$"
+)
 """The files that an installer writes, whatever the wheel holds."""
 
 
