@@ -19,6 +19,7 @@ from studio_installer.formats.journal import read_moves
 from studio_installer.index.pages import listed_file, parse_page
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.credentials import redact
+from studio_installer.policy.building import first_error
 from studio_installer.policy.causes import recognise
 from studio_installer.util.locations import constraints_folder
 from studio_installer.uv import messages
@@ -76,7 +77,7 @@ def read_failure(text: str) -> None:
     redact(text)
     recognise(text, load_tables([constraints_folder()]))
     messages.packages_named(f"No solution found {text}")
-    messages.torch_ranges(text)
+    first_error(text)
     messages.lacking_versions(text)
 
 

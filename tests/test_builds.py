@@ -44,7 +44,7 @@ def test_only_torch_and_its_own_come_from_the_vendor(gpu):
     wheels.wheel(gpu.general, "timm", requires=["torchvision"])
     packages = gpu.run(*gpu.asking("timm"))["packages"]
     assert packages.items() >= {
-        ("nvidia-cublas-cu12", "1.0"),
+        ("nvidia-cublas-cu12", "2.0"),
         ("filelock", "1.0"),
         ("torchvision", "0.29.0+cu126"),
     }

@@ -48,18 +48,6 @@ def test_packages_are_found_by_their_place_and_not_among_the_words(name, package
 
 
 @pytest.mark.parametrize(
-    ("name", "ranges"),
-    [
-        ("torch-cap", {"<2.13"}),
-        ("torch-ranges", {">=2.9,<2.12", "==2.11.0", "==2.12.0"}),
-        ("missing", set()),
-    ],
-)
-def test_what_a_conflict_asks_of_torch(name, ranges):
-    assert set(messages.torch_ranges(recorded(name))) == ranges
-
-
-@pytest.mark.parametrize(
     ("is_kind", "names"),
     [
         (messages.is_network_failure, {"git"}),

@@ -5,6 +5,7 @@ remember it, to `Request` and its stored form in `formats/request.py`.
 """
 
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -78,6 +79,25 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+def _moment(text: str) -> str:
+    """Reads a date, a timestamp or a span. A span ends at midnight, so that it holds all day."""
+    from datetime import date, datetime, time, timedelta, timezone
+
+    span = re.fullmatch(r"(?i)P?(\d{1,4}) ?(d|days?|w|weeks?)", text)
+    try:
+        if span:
+            days = int(span[1]) * (7 if span[2].lower().startswith("w") else 1)
+            moment = datetime.combine(date.today() - timedelta(days), time())
+        elif len(text) == len("2026-01-31"):
+            moment = datetime.combine(date.fromisoformat(text) + timedelta(1), time())
+        else:
+            moment = datetime.fromisoformat(text.upper().replace("Z", "+00:00"))
+        return moment.astimezone(timezone.utc).isoformat(timespec="seconds")
+    except (ValueError, OverflowError, OSError) as error:
+        fix = "Write it like 2026-01-31, 2026-01-31T12:00:00Z or '7 days'."
+        raise InputError(f"--exclude-newer '{text}' is no date.", fix) from error
+
+
 def _progress_mode(text: str) -> str:
     if text not in PROGRESS_MODES:
         raise InputError(f"Unknown --progress mode '{text}'.", did_you_mean(text, PROGRESS_MODES))
@@ -108,6 +128,11 @@ SECTIONS = {
         _many("constraints", "-c --constraint", "FILE", "limits on versions, as in pip", absolute),
         _many("overrides", "--override", "FILE", "replaces what packages declare", absolute),
         _many("no_deps", "--no-deps", "FILE", "to install without dependencies", absolute),
+        _many(
+            "build_constraints", "--build-constraint", "FILE", "limits for builds alone", absolute
+        ),
+        Option("pre", "--pre", "", "admit pre-releases, and nightly torch"),
+        Option("exclude_newer", "--exclude-newer", "DATE", "leave out later uploads", _moment),
         Option(
             "backend",
             "--backend",
@@ -136,6 +161,9 @@ SECTIONS = {
             "URL",
             "a mirror of the torch indexes, or none",
             _mirror,
+        ),
+        Option(
+            "community_wheels", "--community-wheels", "", "also take extensions that others built"
         ),
     ),
     "this run": (

@@ -1,6 +1,6 @@
 """`explain NAME`: why a package is there, at that version, from that source, or why it is not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from studio_installer.model.errors import closest
 from studio_installer.model.goal import Goal, Observed
@@ -51,7 +51,11 @@ def explain(options: RunOptions, run: Run) -> Printed:
         )
         lines = [
             heading,
-            *(_about_torch(plan.build, goal) if name == "torch" and plan.build else ()),
+            *(
+                _about_torch(plan.build, plan.passed_over, goal)
+                if name == "torch" and plan.build
+                else ()
+            ),
             *_asked_for(package, plan),
             *_needed_by(package, venv, found.inventory, goal.host),
             *_limits(name, plan),
@@ -60,11 +64,14 @@ def explain(options: RunOptions, run: Run) -> Printed:
     return Printed("\n  ".join(lines), Summary(packages={name: package.version}))
 
 
-def _about_torch(build: Build, goal: Goal) -> Iterator[str]:
+def _about_torch(build: Build, passed_over: Sequence[str], goal: Goal) -> Iterator[str]:
     if goal.selection is None:
         return
     backend, was_adopted = goal.tables.backend_named(build.backend), build.provenance == "adopted"
-    yield advice.choice(build, goal.selection.gpus, goal.host, backend, kept=was_adopted)
+    yield advice.choice(
+        build, goal.selection.gpus, goal.host, backend, kept=was_adopted, passed_over=passed_over
+    )
+    yield from passed_over[1:]
     yield from advice.rejections(goal.selection.rejected, build, goal.tables)
     for item in goal.inputs.requirements.all:
         if item.name == "torch" and item.specifier:
@@ -108,7 +115,8 @@ def _source(package: LockedPackage) -> str:
     if package.kind == "adopted":
         return "It was in the venv already, and no source offered it."
     commit = f" at commit {package.commit}" if package.commit else ""
-    return f"Source: {package.url}{commit}"
+    built = f", built against torch {package.built_for}" if package.built_for else ""
+    return f"Source: {package.url}{commit}{built}"
 
 
 def _absent(name: str, plan: Plan, goal: Goal, found: Observed) -> list[str]:

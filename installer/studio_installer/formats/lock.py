@@ -97,7 +97,7 @@ def lock_entry(package: LockedPackage, path: str | None = None) -> pylock.Packag
             subdirectory=package.subdirectory,
         )
         return pylock.Package(name=name, directory=directory)
-    version = Version(package.version) if package.version else None
+    version = Version(package.listed_version) if package.version else None
     file: dict[str, Any] = {
         "url": None if path else package.url,
         "path": path,

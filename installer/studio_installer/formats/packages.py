@@ -25,6 +25,7 @@ def dump_package(package: LockedPackage) -> dict[str, Any]:
             "subdirectory": package.subdirectory,
             "editable": package.editable,
             "stamp": package.stamp,
+            "built_for": package.built_for,
             "needed_by": package.needed_by,
             "asked_as": package.asked_as,
         }
@@ -46,6 +47,7 @@ def parse_package(fields: Fields) -> LockedPackage:
         subdirectory=fields.optional("subdirectory", str),
         editable=fields.flag("editable"),
         stamp=fields.text("stamp"),
+        built_for=fields.text("built_for"),
         needed_by=fields.texts("needed_by"),
         asked_as=fields.optional("asked_as", str),
     )
@@ -100,6 +102,7 @@ def write_download_note(file: PackageFile) -> bytes:
         "requires_python": file.requires_python,
         "yanked": file.yanked,
         "has_metadata": file.has_metadata,
+        "upload_time": file.upload_time,
     }
     return json.dumps(table).encode()
 
@@ -118,4 +121,5 @@ def read_download_note(raw: bytes) -> PackageFile:
         requires_python=fields.optional("requires_python", str),
         yanked=fields.flag("yanked"),
         has_metadata=fields.flag("has_metadata"),
+        upload_time=fields.optional("upload_time", str),
     )

@@ -32,6 +32,10 @@ def dump_request(request: Request) -> dict[str, Any]:
         "index_url": request.index_url,
         "torch_index_url": request.torch_index_url,
         "profile": request.profile,
+        "build_constraints": request.build_constraints,
+        "pre": request.pre,
+        "exclude_newer": request.exclude_newer,
+        "community_wheels": request.community_wheels,
         "index_mirrors": [f"{prefix}={url}" for prefix, url in mirrors.items() if url],
     }
     return in_all_text(without_credentials, without_nulls(table))
@@ -56,6 +60,10 @@ def parse_request(fields: Fields) -> Request:
         index_url=fields.optional("index_url", str),
         torch_index_url=fields.optional("torch_index_url", str),
         profile=fields.optional("profile", str),
+        build_constraints=fields.texts("build_constraints"),
+        pre=fields.flag("pre"),
+        exclude_newer=fields.optional("exclude_newer", str),
+        community_wheels=fields.flag("community_wheels"),
         **parse_mirrors(fields.texts("index_mirrors")),
     )
 

@@ -35,6 +35,7 @@ def dump_resolution(resolution: Resolution) -> dict[str, Any]:
         "exclusions": [_dump_exclusion(exclusion) for exclusion in plan.exclusions],
         "swaps": {name: dump_requirement(swap) for name, swap in plan.swaps.items()},
         "warnings": plan.warnings,
+        "passed_over": plan.passed_over,
         "packages": [dump_package(package) for package in plan.packages],
     }
     # A rule's variables stay whole: `rollback` sets them again, and they are in the venv anyway.
@@ -53,6 +54,7 @@ def parse_resolution(fields: Fields) -> Resolution:
         swaps={name: parse_requirement(Fields(swap)) for name, swap in swaps.items()},
         env=fields.mapping("env", str),
         warnings=fields.texts("warnings"),
+        passed_over=fields.texts("passed_over"),
         packages=tuple(map(parse_package, fields.tables("packages"))),
     )
     return Resolution(

@@ -16,8 +16,11 @@ from studio_installer.model.tables import (
     Case,
     Cause,
     CompileOption,
+    Extension,
+    Fit,
     GpuRow,
     IndexRoot,
+    Label,
     Mask,
     Package,
     ProbeStep,
@@ -27,6 +30,7 @@ from studio_installer.model.tables import (
     Smoke,
     Tables,
     Variant,
+    WheelHost,
 )
 
 CONSTRAINTS_FORMAT = 1
@@ -52,6 +56,9 @@ _KEYS: schema.Keys = {
         rule="rules",
         compile_option="compile_options",
         cause="causes",
+        label="labels",
+        extension="extensions",
+        wheel_host="wheel_hosts",
     ),
     Package: _keys(
         "name version imports required group companion stays in_every_venv when enabled"
@@ -59,7 +66,7 @@ _KEYS: schema.Keys = {
     Smoke: _keys("id script needs enabled"),
     ProbeStep: _keys("id title phase when gpu_only facts rests_on options enabled"),
     ProbeVariables: _keys("id set unset scratch enabled"),
-    IndexRoot: _keys("name url mirror_path"),
+    IndexRoot: _keys("name url mirror_path nightly_path"),
     Mask: _keys("variables os hide_all fastest_first_unless"),
     Backend: _keys(
         "name title device_type vendor labels minor_compatible masks runtime vendor_only "
@@ -67,7 +74,7 @@ _KEYS: schema.Keys = {
         disguises="override_variables",
     ),
     Release: _keys("series versions python glibc free_threaded matches source"),
-    BuildRow: _keys("platforms torch archs python glibc os_version default_index index_path"),
+    BuildRow: _keys("platforms torch archs python glibc os_version default_index index_path avoid"),
     Variant: _keys(
         "name backend index_path builds toolkit driver toolkit_driver wsl device_extra "
         "all_devices_extra families source enabled"
@@ -78,13 +85,22 @@ _KEYS: schema.Keys = {
     Rule: _keys(
         "id reason when unless skip add pin override swap env warn cases best_effort source enabled"
     ),
+    Label: _keys("id pattern when enabled"),
+    Fit: _keys("when version only"),
+    Extension: _keys(
+        "name fits on_vendor_index same_version_as compiles build_requires build_env "
+        "gigabytes_per_job source enabled"
+    ),
+    WheelHost: _keys(
+        "name packages url listing platform_tags community when source enabled", list="wheel_list"
+    ),
     CompileOption: _keys("id when options enabled"),
     Cause: _keys("id pattern message fix unverified shortage"),
 }
 
 
 def parse_tables(data: dict[str, Any], path: Path) -> Tables:
-    """Reads one parsed constraint file. Its smoke scripts are named relative to it."""
+    """Reads one parsed constraint file. Its scripts and lists are named relative to it."""
     check_format(data, CONSTRAINTS_FORMAT, path)
     schema.load(int, data.get("format", 1), f"{path}: format")
     rows = {key: value for key, value in data.items() if key != "format"}
@@ -92,7 +108,14 @@ def parse_tables(data: dict[str, Any], path: Path) -> Tables:
     return tables._replace(
         packages=tuple(row._replace(name=normalize(row.name)) for row in tables.packages),
         smokes=tuple(row._replace(script=str(path.parent / row.script)) for row in tables.smokes),
+        extensions=tuple(row._replace(name=normalize(row.name)) for row in tables.extensions),
+        wheel_hosts=tuple(_located(row, path.parent) for row in tables.wheel_hosts),
     )
+
+
+def _located(host: WheelHost, folder: Path) -> WheelHost:
+    wheel_list = str(folder / host.wheel_list) if host.wheel_list else ""
+    return host._replace(packages=tuple(map(normalize, host.packages)), wheel_list=wheel_list)
 
 
 def key_of_table(field: str) -> str:

@@ -3,18 +3,21 @@
 These names are the whole interface. Other folders import nothing else from this one.
 """
 
-from studio_installer.index.catalog import Catalog, CatalogLimits
+from studio_installer.index.catalog import Catalog, CatalogLimits, OpenCatalog
 from studio_installer.index.client import Index, open_index
 from studio_installer.index.locked import Fetched, download_sizes, fetch_locked
 from studio_installer.index.pages import package_file
+from studio_installer.index.wheel_metadata import metadata_of_local_wheel
 
 __all__ = [
     "Catalog",
     "CatalogLimits",
     "Fetched",
     "Index",
+    "OpenCatalog",
     "download_sizes",
     "fetch_locked",
+    "metadata_of_local_wheel",
     "open_index",
     "package_file",
 ]

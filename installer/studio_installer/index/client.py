@@ -2,19 +2,21 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, TypeVar
 
 from studio_installer.index.access import child_variables
-from studio_installer.index.errors import SIGN_IN, StatusError
+from studio_installer.index.errors import SIGN_IN, StatusError, TransientError
 from studio_installer.index.fetcher import Fetcher, OnBytes
-from studio_installer.index.pages import ForeignPageError, Link, listed_file, parse_page
+from studio_installer.index.pages import ForeignPageError, Link, listed_file, parse_list, parse_page
 from studio_installer.index.settings import Settings, pip_configuration, settings_for
 from studio_installer.index.store import Store
 from studio_installer.index.tags import WheelRanks
+from studio_installer.model.conditions import evaluate
 from studio_installer.model.errors import InstallError, NetworkError
+from studio_installer.model.facts import Facts
 from studio_installer.model.host import Host
 from studio_installer.model.layout import Venv
 from studio_installer.model.packages import PackageFile, Source
@@ -22,8 +24,9 @@ from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import host_of, local_path
+from studio_installer.model.wording import filled_in
 from studio_installer.util.cache import TOOLS
-from studio_installer.util.files import list_folder
+from studio_installer.util.files import list_folder, read_or_empty
 from studio_installer.util.pins import read_pins
 from studio_installer.util.process import stray_variables
 from studio_installer.util.run import Run
@@ -32,10 +35,14 @@ from studio_installer.util.tasks import Once
 if TYPE_CHECKING:
     from studio_installer.index.http import Http
 
+T = TypeVar("T")
+
 _ACCEPT = (
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.2, "
     "text/html; q=0.01"
 )
+
+_OPTIONAL_SOURCE_SECONDS = 4.0
 
 
 class Index:
@@ -59,6 +66,9 @@ class Index:
         self._outages: dict[Source, NetworkError] = {}
         self._refusals: dict[tuple[Source, str], NetworkError] = {}
         self._for_other_platforms: set[str] = set()
+        self._too_new: set[tuple[str, str]] = set()
+        self._impatient_http = partial(Once(self._new_impatient_http), None)
+        self._failure_of_host: dict[str, NetworkError] = {}
         self._all_files = Once(self._read_all_files)
         self._files = Once(self._read_files)
 
@@ -88,6 +98,31 @@ class Index:
                 return Source(url + index_path.removeprefix(prefix))
         return self.settings.sole_torch_index
 
+    def wheel_hosts(self, name: str, facts: Facts) -> list[Source]:
+        """Returns the places that may have an extension prebuilt for the build with these facts."""
+        variant, mirror = str(facts.get("variant")), self.settings.torch_mirror
+        if mirror == "none":
+            return []
+        if mirror is not None:
+            return [Source(f"{mirror}/extensions/{variant}", optional=True)]
+        hosts = (
+            host
+            for host in self._tables.wheel_hosts
+            if name in host.packages
+            and (self.settings.community_wheels or not host.community)
+            and evaluate(host.when, facts)
+        )
+        return [
+            Source(filled_in(host.url, {"variant": variant}).rstrip("/"), optional=True)
+            if host.url
+            else Source(Path(host.wheel_list).as_uri(), "list", optional=True)
+            for host in hosts
+        ]
+
+    def for_host(self, host: Host) -> "Index":
+        """Returns the same sources as another machine sees them."""
+        return Index(self.settings, host, self._tables, self._run, offline=self.offline)
+
     def needs_network(self, sources: Iterable[Source]) -> bool:
         """Whether any of these sources would still be asked over a network."""
         reachable = (source for source in sources if source not in self._outages)
@@ -95,7 +130,8 @@ class Index:
 
     def child_variables(self) -> dict[str, str]:
         """Returns the variables that give uv, pip and git our proxy, trust and credentials."""
-        return child_variables(self.settings, self._run.environ)
+        variables = child_variables(self.settings, self._run.environ)
+        return variables | {"GIT_ALLOW_PROTOCOL": "file"} if self.offline else variables
 
     # Listings
 
@@ -135,7 +171,7 @@ class Index:
 
     def outage_or(self, error: InstallError) -> InstallError:
         """Returns the first outage, which may be why something is missing, or else this error."""
-        return next(iter(self._outages.values()), error)
+        return next((e for source, e in self._outages.items() if not source.optional), error)
 
     def refusal(self, source: Source, name: str) -> NetworkError | None:
         """Returns the 403 or the web page that some indexes answer for a project that they lack."""
@@ -144,6 +180,10 @@ class Index:
     def has_wheels_for_other_platforms(self, name: str) -> bool:
         """Whether a listing of this project had wheels that do not fit the host."""
         return name in self._for_other_platforms
+
+    def is_too_new(self, name: str, version: str) -> bool:
+        """Whether a listing had this version only in files that --exclude-newer leaves out."""
+        return (name, version) in self._too_new
 
     # Files
 
@@ -179,9 +219,15 @@ class Index:
 
         return Http(self._run, self.settings)
 
+    def _new_impatient_http(self, _: None) -> "Http":
+        from studio_installer.index.http import Http
+
+        seconds = min(self.settings.silence_seconds, _OPTIONAL_SOURCE_SECONDS)
+        return Http(self._run, self.settings._replace(silence_seconds=seconds, retries=0))
+
     def _read_files(self, project: tuple[Source, str]) -> list[PackageFile]:
         source, name = project
-        if source.kind == "links" or (source.remote and self.offline):
+        if source.kind != "index" or (source.remote and self.offline):
             listed = self._all_files(source).get(name, [])
             files = [file for file in listed if self._fits(file.filename)]
             has_others = len(files) < len(listed)
@@ -192,7 +238,34 @@ class Index:
             has_others = len(fitting) < len(links)
         if has_others:
             self._for_other_platforms.add(name)
-        return files
+        if source.kind == "list" and files and not self.offline:
+            self._ask_briefly(files[-1].url, lambda http: http.head(files[-1].url))
+        return self._old_enough(files, source)
+
+    def _old_enough(self, files: list[PackageFile], source: Source) -> list[PackageFile]:
+        """Applies --exclude-newer. Many mirrors drop the times, so a file without one stays."""
+        if self.settings.exclude_newer is None:
+            return files
+        if source.remote and files and not any(file.upload_time for file in files):
+            self._run.events.warning(
+                f"{source} gives no upload times; --exclude-newer passes it by."
+            )
+        # Both are in UTC, so their texts sort as they do.
+        cutoff = self.settings.exclude_newer[: len("2026-01-31T12:00:00")]
+        kept = [file for file in files if (file.upload_time or "") < cutoff]
+        gone = {file.version for file in files} - {file.version for file in kept}
+        self._too_new.update((files[0].name, version) for version in gone)
+        return kept
+
+    def _ask_briefly(self, url: str, ask: Callable[["Http"], T]) -> T:
+        """Asks an optional host. One that has failed is not asked again, for any of its indexes."""
+        if failure := self._failure_of_host.get(host_of(url)):
+            raise failure
+        try:
+            return ask(self._impatient_http())
+        except TransientError as error:
+            self._failure_of_host[host_of(url)] = error
+            raise
 
     def _fits(self, filename: str) -> bool:
         return not filename.endswith(".whl") or self.rank(filename) is not None
@@ -212,12 +285,15 @@ class Index:
         if path := local_path(url):
             return _local_page(path, source)
         try:
-            page = self._http().get(url, _ACCEPT)
+            if source.optional:
+                page = self._ask_briefly(url, lambda http: http.get(url, _ACCEPT))
+            else:
+                page = self._http().get(url, _ACCEPT)
             return parse_page(page.body, page.content_type, page.url, name)
         except StatusError as error:
             if name is None or error.status not in (403, 404, 410):
                 raise
-            if error.status == 403:
+            if error.status == 403 and not source.optional:
                 self._refusals[source, name] = error
             return []
         except ValueError as error:
@@ -256,6 +332,8 @@ def _files_of(links: Iterable[Link], source: Source) -> list[PackageFile]:
 
 
 def _local_page(path: Path, source: Source) -> list[Link]:
+    if source.kind == "list":
+        return parse_list(read_or_empty(path).decode("utf-8", "replace"))
     page = path / "index.html" if source.kind == "index" else path
     if os.path.isfile(page) and page.suffix in (".html", ".htm"):
         with contextlib.suppress(ValueError):

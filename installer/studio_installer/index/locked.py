@@ -70,10 +70,16 @@ def download_sizes(packages: Iterable[LockedPackage], index: Index, run: Run) ->
 
 
 def _same_file_elsewhere(package: LockedPackage, catalog: Catalog) -> PackageFile | None:
-    other = catalog.find(package.name, package.version) if package.is_listed else None
-    if other is None or other.filename != package.filename or other.url == package.url:
+    if not package.is_listed:
         return None
-    return other._replace(sha256=package.sha256 or other.sha256)
+    listed = [
+        catalog.find(package.name, package.listed_version),
+        *catalog.copies_of(package.as_file()),
+    ]
+    for other in filter(None, listed):
+        if other.filename == package.filename and other.url != package.url:
+            return other._replace(sha256=package.sha256 or other.sha256)
+    return None
 
 
 def _fetch_checked(

@@ -33,6 +33,7 @@ class Link(NamedTuple):
     yanked: bool = False
     has_metadata: bool = False
     metadata_sha256: str | None = None
+    upload_time: str | None = None
 
 
 class ForeignPageError(ValueError):
@@ -88,12 +89,19 @@ def listed_file(link: Link, source: str = "") -> PackageFile | None:
         yanked=link.yanked,
         has_metadata=link.has_metadata,
         metadata_sha256=_sha256(link.metadata_sha256),
+        upload_time=link.upload_time,
     )
 
 
 def package_file(url: str) -> PackageFile | None:
     """Returns the file at a URL, or None if it is no wheel and no source archive."""
     return listed_file(Link(url, filename_of(url)))
+
+
+def parse_list(text: str) -> list[Link]:
+    """Returns the links in a list of addresses, one to a line."""
+    lines = (line.strip() for line in text.splitlines())
+    return [Link(url, filename_of(url)) for url in lines if url.startswith(("https:", "http:"))]
 
 
 def _sha256(text: str | None) -> str | None:
@@ -122,6 +130,7 @@ def _link_of(anchor: Mapping[str, str | None], base: str) -> Link:
         filename_of(url),
         requires_python=anchor.get("data-requires-python"),
         yanked="data-yanked" in anchor,
+        upload_time=anchor.get("data-upload-time"),
         has_metadata=metadata != "false",
         metadata_sha256=(metadata or "").removeprefix("sha256="),
     )
@@ -151,6 +160,7 @@ def _json_link(entry: dict[str, Any], base: str) -> Link:
         requires_python=text(entry, "requires-python"),
         yanked=bool(entry.get("yanked")),
         has_metadata=bool(metadata),
+        upload_time=text(entry, "upload-time"),
         metadata_sha256=text(metadata, "sha256"),
     )
 

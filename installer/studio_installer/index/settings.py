@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     secret_urls: tuple[str, ...]
     """Every URL that was given with credentials."""
     constraint_files: tuple[str, ...]
+    build_constraint_files: tuple[str, ...]
     proxy: str | None
     ignores_proxy_variables: bool
     certificates: tuple[str, ...]
@@ -46,6 +47,8 @@ class Settings(NamedTuple):
     only_binary: frozenset[str]
     no_binary: frozenset[str]
     prefer_binary: bool
+    exclude_newer: str | None
+    community_wheels: bool
 
 
 def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
@@ -121,7 +124,7 @@ def settings_for(
     every_url = [mirror, sole, *mains, *indexes, *links, *request.vendor_mirrors.values()]
     every_url += [item.url for item in inputs.requirements.all]
     certificates = filter(None, [pip.get("cert"), *map(environ.get, _CERTIFICATE_VARIABLES)])
-    prereleases = {":all:": True} if in_files["pre"] else {}
+    prereleases = {":all:": True} if in_files["pre"] or request.pre else {}
     prereleases |= dict.fromkeys(names("all-releases") - {":none:"}, True)
     prereleases |= dict.fromkeys(names("only-final") - {":none:"}, False)
     return Settings(
@@ -131,6 +134,12 @@ def settings_for(
         sole_torch_index=Source(_index_url(sole)) if sole else None,
         secret_urls=tuple(url for url in every_url if url and without_userinfo(url) != url),
         constraint_files=tuple(_locations(pip.get("constraint", ""))),
+        build_constraint_files=(
+            *request.build_constraints,
+            *_locations(pip.get("build-constraint", "")),
+        ),
+        exclude_newer=request.exclude_newer,
+        community_wheels=request.community_wheels,
         proxy=pip.get("proxy"),
         ignores_proxy_variables=is_true(pip.get("no-proxy-env", "")),
         certificates=tuple(dict.fromkeys(map(os.path.expanduser, certificates))),

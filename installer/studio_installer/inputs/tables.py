@@ -44,6 +44,7 @@ def files_to_copy(location: Path, tables: Tables) -> dict[str, Path]:
     """Returns what a copy of a user's rules must hold, by relative name: the files and scripts."""
     folder = location if location.is_dir() else location.parent
     scripts = [Path(smoke.script) for smoke in tables.smokes]
+    scripts += filter(Path.is_file, (Path(host.wheel_list) for host in tables.wheel_hosts))
     files = _toml_files(location) + [path for path in scripts if path.is_relative_to(folder)]
     return {path.relative_to(folder).as_posix(): path for path in files}
 

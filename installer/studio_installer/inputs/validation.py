@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
+from studio_installer.model.conditions import as_list, terms
+from studio_installer.model.credentials import in_all_text
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.facts import FACTS
 from studio_installer.model.markers import SYSTEMS
 from studio_installer.model.names import normalize
 from studio_installer.model.tables import Rule, Tables, Variant
+from studio_installer.model.urls import is_url
 from studio_installer.model.versions import is_range, release_numbers
-from studio_installer.policy.conditions import as_list, terms
+from studio_installer.model.wording import filled_in
 
 MAX_NESTING = 32
 _NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
@@ -37,6 +41,7 @@ def validate_tables(layer: Tables, whole: Tables, path: Path) -> None:
         found = not smoke.enabled or Path(smoke.script).is_file()
         _require(found, f"{path}: smoke '{smoke.id}'", f"{smoke.script} is not a file")
     _validate_patterns(layer, path)
+    _validate_extensions(layer, whole, path)
     _validate_releases(layer, path)
     for variant in layer.variants:
         if variant.enabled:
@@ -47,6 +52,7 @@ def _validate_patterns(layer: Tables, path: Path) -> None:
     patterns = [
         *(cause.pattern for cause in layer.causes),
         *(gpu.names for gpu in layer.gpus),
+        *(label.pattern for label in layer.labels),
         *(backend.labels for backend in layer.backends),
     ]
     for pattern in filter(None, patterns):
@@ -54,6 +60,28 @@ def _validate_patterns(layer: Tables, path: Path) -> None:
             re.compile(pattern)
         except re.error as error:
             _require(False, str(path), f"the pattern '{pattern}' is bad ({error})")
+
+
+def _validate_extensions(layer: Tables, whole: Tables, path: Path) -> None:
+    for label in layer.labels:
+        where = f"{path}: label '{label.id}'"
+        _require(bool(label.pattern) or not label.enabled, where, "it needs a pattern")
+        groups = dict.fromkeys(re.compile(label.pattern).groupindex, "1")
+        validate_condition(in_all_text(partial(filled_in, values=groups), label.when), whole, where)
+    for extension in layer.extensions:
+        where = f"{path}: extension '{extension.name}'"
+        _require(extension.gigabytes_per_job > 0, where, "gigabytes_per_job must be above 0")
+        _validate_ranges((fit.version for fit in extension.fits), where)
+        for fit in extension.fits:
+            validate_condition(fit.when, whole, where)
+        for line in extension.build_requires:
+            _validate_requirement(line, where)
+    for host in layer.wheel_hosts:
+        where = f"{path}: wheel_host '{host.name}'"
+        validate_condition(host.when, whole, where)
+        has_one_place = bool(host.url) != bool(host.wheel_list)
+        _require(has_one_place or not host.enabled, where, "it needs either a url or a list")
+        _require(is_url(host.url) or not host.url, where, f"'{host.url}' is no URL")
 
 
 def _validate_releases(layer: Tables, path: Path) -> None:
@@ -71,7 +99,7 @@ def _validate_variant(variant: Variant, whole: Tables, where: str) -> None:
         known = index.partition("/")[0] in roots
         _require(known, where, f"the index '{index}' starts with no index_root's name")
     for row in variant.builds:
-        _validate_ranges((row.torch, row.python, row.default_index), where)
+        _validate_ranges((row.torch, row.python, row.default_index, row.avoid), where)
 
 
 def _validate_ranges(ranges: Iterable[str | None], where: str) -> None:

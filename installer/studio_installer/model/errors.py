@@ -74,14 +74,14 @@ class UnresolvableError(ConflictError):
         *,
         packages: frozenset[str],
         detail: str,
-        torch_ranges: tuple[str, ...] = (),
+        is_build: bool = False,
     ) -> None:
         super().__init__(message, fix)
         self.packages = packages
         self.detail = detail
         """The resolver's own account."""
-        self.torch_ranges = torch_ranges
-        """What the packages in the conflict ask of torch."""
+        self.is_build = is_build
+        """A package could not be built or read. Otherwise the versions are in conflict."""
 
 
 class NetworkError(InstallError):

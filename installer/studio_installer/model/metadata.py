@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from studio_installer.model.host import Host
@@ -18,9 +19,38 @@ def requires_dist(metadata: bytes) -> list[str]:
     return _header(metadata).get("requires_dist", [])
 
 
+def provided_extras(metadata: bytes) -> set[str]:
+    """Returns the normalized names of the Provides-Extra lines."""
+    return set(map(normalize, _header(metadata).get("provides_extra", [])))
+
+
+def name_and_version_in(metadata: bytes) -> tuple[str, str]:
+    """Returns a package's normalized name and its version."""
+    header = _header(metadata)
+    return normalize(header.get("name", "")), header.get("version", "")
+
+
 def has_name(metadata: bytes) -> bool:
     """Whether this is METADATA at all, and not a web page or a damaged file."""
     return "name" in _header(metadata)
+
+
+def write_metadata(
+    name: str, version: str, requires: Iterable[str], extras: Iterable[str], python: str | None
+) -> bytes:
+    """Returns as much of a METADATA as a resolver reads."""
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    lines += [f"Requires-Python: {python}"] if python else []
+    lines += [f"Provides-Extra: {extra}" for extra in extras]
+    lines += [f"Requires-Dist: {line}" for line in requires]
+    return "".join(" ".join(line.split()) + "\n" for line in lines).encode()
+
+
+def for_resolver(metadata: bytes, name: str, version: str) -> bytes:
+    """Returns the dependencies in a METADATA, under the name and the version of a listing."""
+    header = _header(metadata)
+    extras, python = header.get("provides_extra", []), header.get("requires_python")
+    return write_metadata(name, version, header.get("requires_dist", []), extras, python)
 
 
 def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement, ...]:

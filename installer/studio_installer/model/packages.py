@@ -12,16 +12,19 @@ INSTALLED = "installed"
 
 
 class Source(NamedTuple):
-    """An index, or a folder or page of links."""
+    """An index, a folder or page of links, or a list."""
 
     url: str
     """Without credentials."""
-    kind: Literal["index", "links"] = "index"
+    kind: Literal["index", "links", "list"] = "index"
+    """A `list` is a file of ours, with the addresses of files on the network."""
+    optional: bool = False
+    """The run can do without it, and does not wait long for it."""
 
     @property
     def remote(self) -> bool:
         """Whether asking it takes a network."""
-        return not self.url.startswith("file:")
+        return self.kind == "list" or not self.url.startswith("file:")
 
     def __str__(self) -> str:
         return str(local_path(self.url) or self.url)
@@ -42,6 +45,7 @@ class PackageFile(NamedTuple):
     has_metadata: bool = False
     """The index serves its METADATA as a file of its own."""
     metadata_sha256: str | None = None
+    upload_time: str | None = None
 
     @property
     def is_wheel(self) -> bool:
@@ -68,6 +72,8 @@ class LockedPackage(NamedTuple):
     subdirectory: str | None = None
     editable: bool = False
     stamp: str = ""
+    built_for: str = ""
+    """The torch build and the GPUs, if it was built from source against them."""
     # Why it is here:
     needed_by: tuple[str, ...] = ()
     asked_as: str | None = None
@@ -89,6 +95,14 @@ class LockedPackage(NamedTuple):
         return self.kind in ("vcs", "directory")
 
     @property
+    def listed_version(self) -> str:
+        """The version in its wheel's name. Some projects add a label there, and not inside."""
+        if not self.is_wheel or "+" not in self.filename:
+            return self.version
+        _, version, *_ = self.filename.split("-")
+        return version.lower().replace("_", ".")
+
+    @property
     def tree(self) -> tuple[object, ...]:
         """What tells one source tree from another."""
         return self.url, self.commit, self.subdirectory, self.editable, self.stamp
@@ -96,7 +110,13 @@ class LockedPackage(NamedTuple):
     def as_file(self) -> PackageFile:
         """Returns its file, as a source would list it."""
         return PackageFile(
-            self.name, self.version, self.filename, self.url, self.source, self.sha256, self.size
+            self.name,
+            self.listed_version,
+            self.filename,
+            self.url,
+            self.source,
+            self.sha256,
+            self.size,
         )
 
     def hashed_by(self, requirements: Iterable[Requirement]) -> list[Requirement]:

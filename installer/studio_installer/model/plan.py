@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from studio_installer.model.facts import Facts
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.requirements import Requirement, Requirements
-from studio_installer.model.torch import Build, TorchCandidate
+from studio_installer.model.torch import Build
 
 
 class Exclusion(NamedTuple):
@@ -62,6 +62,8 @@ class Plan(NamedTuple):
     env: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
     packages: tuple[LockedPackage, ...] = ()
+    passed_over: tuple[str, ...] = ()
+    """Why the requirements ruled out each build that ranks above this one."""
     # These hold for one run, and are not saved.
     torch_file: PackageFile | None = None
     evict: frozenset[str] = frozenset()
@@ -89,11 +91,6 @@ class Plan(NamedTuple):
         """The requirements that have not been given up."""
         return self.requirements.only(lambda requirement: not self.has_given_up(requirement))
 
-    @property
-    def torch(self) -> TorchCandidate | None:
-        """The build with its wheel, as a catalog takes it."""
-        return TorchCandidate(self.build, self.torch_file) if self.build else None
-
     def has_given_up(self, requirement: Requirement) -> bool:
         """Whether an optional requirement could not be met."""
         return requirement.optional and any(item.gives_up(requirement) for item in self.exclusions)
@@ -105,7 +102,10 @@ class Plan(NamedTuple):
     def answered_by(self, resolved: "Plan") -> "Plan":
         """Returns this draft with the packages of a plan that had the same requirements."""
         answer = self._replace(
-            packages=resolved.packages, torch_file=resolved.torch_file, evict=resolved.evict
+            packages=resolved.packages,
+            passed_over=resolved.passed_over,
+            torch_file=resolved.torch_file,
+            evict=resolved.evict,
         )
         return answer.excluding(resolved.given_up)
 

@@ -29,6 +29,11 @@ class Request(NamedTuple):
     index_url: str | None = None
     torch_index_url: str | None = None
     profile: str | None = None
+    build_constraints: tuple[str, ...] = ()
+    pre: bool = False
+    exclude_newer: str | None = None
+    """A moment in UTC, as ISO 8601 writes it."""
+    community_wheels: bool = False
     vendor_mirrors: dict[str, str] = {}
     """From a profile: mirrors of single vendor indexes, by the start of their `index_path`."""
     sole_torch_index: str | None = None

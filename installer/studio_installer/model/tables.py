@@ -62,6 +62,7 @@ class IndexRoot(NamedTuple):
     name: str
     url: str
     mirror_path: str = ""
+    nightly_path: str | None = None
 
 
 class Mask(NamedTuple):
@@ -117,6 +118,8 @@ class BuildRow(NamedTuple):
     os_version: str | None = None
     default_index: str | None = None
     index_path: str | None = None
+    avoid: str | None = None
+    """A range of these releases that is known to be faulty. They rank last in their series."""
 
 
 class Variant(NamedTuple):
@@ -207,6 +210,55 @@ class Cause(NamedTuple):
     shortage: bool = False
 
 
+class Label(NamedTuple):
+    """What one part of a wheel's local label says of the builds that it fits."""
+
+    id: str
+    pattern: str = ""
+    when: Condition = {}
+    enabled: bool = True
+
+
+class Fit(NamedTuple):
+    """What some releases of an extension need of the build."""
+
+    when: Condition
+    version: str = ""
+    only: Literal["source", "package-index"] | None = None
+    """It is about source archives alone, or about the package index's unlabelled wheels."""
+
+
+class Extension(NamedTuple):
+    """A package that is compiled against torch."""
+
+    name: str
+    fits: tuple[Fit, ...] = ()
+    on_vendor_index: bool = False
+    same_version_as: str | None = None
+    compiles: bool | None = None
+    """Whether building it needs the GPU's toolkit. None leaves that to a look at its setup.py."""
+    build_requires: tuple[str, ...] = ()
+    build_env: dict[str, str] = {}
+    gigabytes_per_job: int = 2
+    source: str = ""
+    enabled: bool = True
+
+
+class WheelHost(NamedTuple):
+    """A place with prebuilt extensions: an index, or a list of addresses."""
+
+    name: str
+    packages: tuple[str, ...] = ()
+    url: str = ""
+    wheel_list: str = ""
+    listing: str = ""
+    platform_tags: tuple[str, ...] = ()
+    community: bool = False
+    when: Condition = {}
+    source: str = ""
+    enabled: bool = True
+
+
 class Tables(NamedTuple):
     """One file, or all of them laid over each other."""
 
@@ -225,6 +277,9 @@ class Tables(NamedTuple):
     rules: tuple[Rule, ...] = ()
     compile_options: tuple[CompileOption, ...] = ()
     causes: tuple[Cause, ...] = ()
+    labels: tuple[Label, ...] = ()
+    extensions: tuple[Extension, ...] = ()
+    wheel_hosts: tuple[WheelHost, ...] = ()
 
     def backend_named(self, name: str) -> Backend:
         """Returns a backend's row."""
@@ -237,6 +292,10 @@ class Tables(NamedTuple):
     def package_named(self, name: str) -> Package | None:
         """Returns a package's row, if the tables know it."""
         return next((package for package in self.packages if package.name == name), None)
+
+    def extension_named(self, name: str) -> Extension | None:
+        """Returns an extension's row, if the tables know it."""
+        return next((extension for extension in self.extensions if extension.name == name), None)
 
     @property
     def companions(self) -> frozenset[str]:
@@ -266,3 +325,8 @@ class Tables(NamedTuple):
             for backend in self.backends
             for pattern in backend.runtime + backend.vendor_only
         )
+
+    def is_bound_to_torch(self, name: str) -> bool:
+        """Whether the files of a package that are on offer depend on the torch build."""
+        is_extension = self.extension_named(name) is not None
+        return is_extension or name in self.companions or self.is_runtime_package(name)

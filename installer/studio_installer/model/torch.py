@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from studio_installer.model.errors import NoTorchError
+from studio_installer.model.facts import Facts
 from studio_installer.model.host import Gpu
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.versions import local_label, release_in, satisfies
@@ -65,6 +66,8 @@ class TorchConstraints(NamedTuple):
     preferred_variant: str = ""
     """It wins if it is usable, as one named in a freeze does."""
     hashes: frozenset[str] = frozenset()
+    nightly: bool = False
+    """Nightly builds are looked for, and rank by their version."""
 
     def admits(self, version: str) -> bool:
         """Whether this version of torch may be chosen."""
@@ -104,3 +107,7 @@ class TorchCandidate(NamedTuple):
     file: PackageFile | None = None
     """None for the torch that is installed already."""
     warning: str | None = None
+    facts: Facts = {}
+    """What is predicted of it, by which the files that fit it are told."""
+    ends_tier: bool = False
+    """Those after it are tried only if none up to it resolves."""

@@ -1,5 +1,8 @@
 """Turns values into the words that people read, and people's words into values."""
 
+import re
+from collections.abc import Mapping
+
 
 def human_size(size: float) -> str:
     """Returns a number of bytes in kB, MB or GB."""
@@ -11,3 +14,8 @@ def human_size(size: float) -> str:
 def is_true(text: str) -> bool:
     """Whether a variable or a setting says yes."""
     return text.strip().lower() in ("1", "true", "yes", "on")
+
+
+def filled_in(template: str, values: Mapping[str, str | None]) -> str:
+    """Replaces each `{name}` that has a value, and leaves any other braces as they are."""
+    return re.sub(r"\{(\w+)\}", lambda name: values.get(name[1], name[0]) or "", template)

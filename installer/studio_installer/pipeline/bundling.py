@@ -6,26 +6,33 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from packaging.utils import parse_wheel_filename
-
 from studio_installer.formats.bundle import WHEELS, is_bundle, read_bundle, write_bundle
 from studio_installer.formats.lock import write_lock
-from studio_installer.index import Catalog, CatalogLimits, Index, download_sizes, fetch_locked
+from studio_installer.index import (
+    Catalog,
+    CatalogLimits,
+    Fetched,
+    Index,
+    download_sizes,
+    fetch_locked,
+    metadata_of_local_wheel,
+)
 from studio_installer.inputs.tables import files_to_copy
 from studio_installer.inputs.triggers import shipped_profiles
 from studio_installer.model.errors import ConflictError, InputError
 from studio_installer.model.goal import Config, Goal
-from studio_installer.model.host import Interpreter
-from studio_installer.model.installed import FileRecord, file_record
+from studio_installer.model.installed import FileRecord, Inventory, file_record
 from studio_installer.model.layout import JOURNAL, LOCK_FILE, OURS, RECORDS, Venv
+from studio_installer.model.metadata import name_and_version_in
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.requirements import ADDED, Requirement
 from studio_installer.model.state import Resolution
+from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.commit import resolution_of
 from studio_installer.pipeline.locking import changing, hold_and_recover
-from studio_installer.policy.drafting import draft_plan
+from studio_installer.policy.drafting import draft_plan, torch_of
 from studio_installer.util.files import (
     SYSTEM_FILES,
     list_folder,
@@ -39,7 +46,7 @@ from studio_installer.util.pins import Pin, read_pins, wheel_folders
 from studio_installer.util.run import Run
 from studio_installer.util.space import require_space
 from studio_installer.util.tasks import in_parallel
-from studio_installer.uv.building import build_wheel
+from studio_installer.uv.building import Builder
 from studio_installer.venv.journal import Transaction
 
 # A file that an old bundle left in one of these would change what the new one does.
@@ -64,7 +71,7 @@ def make_bundle(folder: Path, plan: Plan, goal: Goal, index: Index, run: Run) ->
     """Writes the bundle in place of any old one, and returns the plan with its wheels."""
     run.events.stage("stage")
     catalog = Catalog(
-        index, goal.tables, plan.torch, limits=CatalogLimits(frozenset(plan.versions))
+        index, goal.tables, torch_of(plan, goal), limits=CatalogLimits(frozenset(plan.versions))
     )
     downloads = download_sizes(plan.packages, index, run)
     size = sum(package.size or downloads.get(package.name, 0) for package in plan.packages)
@@ -75,7 +82,8 @@ def make_bundle(folder: Path, plan: Plan, goal: Goal, index: Index, run: Run) ->
         draft = folder / staging
         (draft / WHEELS).mkdir()
         _copy_tools(draft / "tools", goal.config.options, index, run)
-        copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, goal.python, catalog, run)
+        builder = builder_for(plan, goal, None, Inventory(), index, run)
+        copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, catalog, builder)
         plan = plan._replace(
             packages=tuple(in_parallel(copy_wheel, plan.packages, run.cancel, _BUILD_LANES))
         )
@@ -132,6 +140,7 @@ def _copy_installer(draft: Path, config: Config) -> Request:
         gpus=request.gpus,
         rules=rules,
         no_torch=request.no_torch,
+        pre=request.pre,
         profile=profile,
     )
 
@@ -177,22 +186,23 @@ def _tool_wheel(pin: Pin, folders: Sequence[Path], index: Index) -> Path:
 def _copy_wheel(
     folder: Path,
     plan: Plan,
-    python: Interpreter,
     catalog: Catalog,
-    run: Run,
+    builder: Builder,
     package: LockedPackage,
 ) -> LockedPackage:
     """Copies a package's wheel, building it first if need be, and returns its new lock entry."""
     fetched = fetch_locked(package, catalog, plan.requirements.all)
+    if not package.is_wheel:
+        fetched = builder.wheel(Fetched(fetched.package._replace(editable=False), fetched.path))
     wheel = fetched.path
-    if wheel is None or not package.is_wheel:
-        wheel = build_wheel(fetched, python.base, catalog, run)
+    assert wheel is not None
     copy = folder / wheel.name
     shutil.copyfile(wheel, copy)
-    _, version, _, _ = parse_wheel_filename(wheel.name)
+    _, version = name_and_version_in(metadata_of_local_wheel(wheel))
     return LockedPackage(
         name=package.name,
-        version=str(version),
+        version=version,
+        built_for=fetched.package.built_for,
         kind="wheel",
         filename=wheel.name,
         sha256=sha256_of(copy),

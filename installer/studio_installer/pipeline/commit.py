@@ -208,7 +208,7 @@ def _cache_bytecode(
 ) -> None:
     compiled_of = {bytecode.source_of(path): path for path in manifest.bytecode}
     for package in plan.packages:
-        if package.name in applied.fresh and package.sha256:
+        if package.name in applied.fresh and package.is_wheel and package.sha256:
             sources = compiled_of.keys() & manifest.dists[package.name].files.keys()
             paths = (compiled_of[source] for source in sources)
             cache.keep(package.sha256, root, {path: manifest.bytecode[path] for path in paths})

@@ -50,6 +50,9 @@ def read_config(
 
     request = merge_request(base, given, options.remove)
     run.events.log(f"request: {request}")
+    if state and (request.pre, request.exclude_newer) != (base.pre, base.exclude_newer):
+        # Other releases are on offer now, which is of no use while the lock holds.
+        options = options._replace(upgrade=True)
     rule_folders = _rule_folders(request, options, venv, run, saved_rules=saved_rules)
     tables = _tables(profile, rule_folders)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):

@@ -3,7 +3,6 @@
 That is how an adopted venv keeps a torch that no index has.
 """
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.layout import RUNTIME_PACKAGE, Venv
 from studio_installer.model.packages import INSTALLED, LockedPackage, PackageFile
 from studio_installer.util.run import Run
+from studio_installer.uv.stubs import stub_name, write_stub
 from studio_installer.venv.distributions import read_metadata
 
 
@@ -40,11 +40,10 @@ def installed_candidates(
 
 
 def _metadata_wheel(dist: Dist, metadata: bytes, folder: Path) -> PackageFile | None:
-    """Writes a wheel of metadata alone, which is all that the resolver reads."""
-    stem = f"{dist.name.replace('-', '_')}-{dist.version}"
-    path = folder / f"{stem}-py3-none-any.whl"
-    if b"Name:" not in metadata or package_file(path.as_uri()) is None:
+    if (
+        b"Name:" not in metadata
+        or package_file(f"file:///{stub_name(dist.name, dist.version)}") is None
+    ):
         return None
-    with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+    path = write_stub(dist.name, dist.version, metadata, folder)
     return PackageFile(dist.name, dist.version, path.name, path.as_uri(), INSTALLED)

@@ -1,22 +1,20 @@
 """The plan stage: the torch build and the packages that the venv is to have."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from studio_installer.index import Index, package_file
 from studio_installer.model.attempt import Applied, Attempt
-from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
+from studio_installer.model.errors import ConflictError, NetworkError
 from studio_installer.model.goal import Goal, Observed, Work
-from studio_installer.model.installed import Inventory
-from studio_installer.model.metadata import dependency_names
 from studio_installer.model.plan import Plan, give_up
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.torch import Selection, TorchCandidate
-from studio_installer.model.versions import release_in
 from studio_installer.pipeline.outcome import announce_plan, require_usable_torch
 from studio_installer.pipeline.provenance import with_provenance_checked
-from studio_installer.pipeline.resolve import resolve
+from studio_installer.pipeline.resolve import Setting, resolve
 from studio_installer.pipeline.sources import pip_constraints
 from studio_installer.pipeline.torch_search import TorchSearch
+from studio_installer.pipeline.trials import choose_and_resolve
 from studio_installer.policy.candidates import alternatives, is_upgrade
 from studio_installer.policy.diff import as_found
 from studio_installer.policy.digests import resolution_digest
@@ -29,15 +27,14 @@ from studio_installer.util.run import Run
 
 def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) -> Plan:
     """Returns the locked plan if it stands, and otherwise resolves for the best build."""
+    setting = Setting(goal, found, found.inventory, Attempt(), index, run)
     if work.locked is not None and not work.resolve:
         plan = work.locked
     elif goal.selection is None:
-        plan = resolve(
-            draft_plan(goal, None, {}), goal, found, found.inventory, Attempt(), index, run
-        )
+        plan = resolve(draft_plan(goal, None, {}), setting)
     else:
         candidates = _candidates(goal, goal.selection, found, index, run)
-        plan = _first_that_resolves(candidates, goal, found, found.inventory, Attempt(), index, run)
+        plan = choose_and_resolve(candidates, setting)
     # The venv's own lock was checked when it was made.
     if work.resolve or goal.config.bundle:
         plan = with_provenance_checked(plan, as_found(found), goal, found.venv, index, run)
@@ -51,25 +48,19 @@ def next_plan(
     """Returns a plan for another build if the last one's failed, and otherwise revises that."""
     previous = attempt.plan
     assert previous is not None
+    setting = Setting(goal, found, applied.inventory, attempt, index, run)
     if previous.build in attempt.failed_builds:
-        plan = _with_another_build(previous, goal, found, applied, attempt, index, run)
+        plan = _with_another_build(previous, applied, setting)
     else:
-        plan = _revised(previous, goal, found, applied.inventory, attempt, index, run)
+        plan = _revised(previous, setting)
     plan = with_provenance_checked(plan, applied, goal, found.venv, index, run)
     announce_plan(plan, goal, found, run)
     return plan
 
 
-def _revised(
-    previous: Plan,
-    goal: Goal,
-    found: Observed,
-    inventory: Inventory,
-    attempt: Attempt,
-    index: Index,
-    run: Run,
-) -> Plan:
+def _revised(previous: Plan, setting: Setting) -> Plan:
     """Returns the same build under the observed facts, less what proved broken."""
+    goal, attempt = setting.goal, setting.attempt
     facts = attempt.evidence.facts if attempt.evidence else previous.facts
     draft = (
         draft_plan(goal, previous.build, facts).answered_by(previous).excluding(attempt.exclusions)
@@ -81,7 +72,7 @@ def _revised(
     if has_same_requirements and not has_new_culprits:
         return draft
     try:
-        return resolve(draft, goal, found, inventory, attempt, index, run)
+        return resolve(draft, setting)
     except (ConflictError, NetworkError) as error:
         allowed_now = previous.skipped.keys() - draft.skipped.keys()
         if attempt.evidence is None or attempt.evidence.failures or not allowed_now:
@@ -92,16 +83,9 @@ def _revised(
         )
 
 
-def _with_another_build(
-    previous: Plan,
-    goal: Goal,
-    found: Observed,
-    applied: Applied,
-    attempt: Attempt,
-    index: Index,
-    run: Run,
-) -> Plan:
+def _with_another_build(previous: Plan, applied: Applied, setting: Setting) -> Plan:
     """Returns a plan for the next build. If none is left, the verification's failure is raised."""
+    goal, found, _, attempt, index, run = setting
     assert goal.selection and previous.build and attempt.evidence
     # Where detection could not name the GPUs, torch has done so by now.
     seen = goal.selection._replace(archs=goal.selection.archs or attempt.evidence.device_archs)
@@ -110,7 +94,7 @@ def _with_another_build(
     if not left:
         raise failure_of(attempt, applied, goal)
     try:
-        plan = _first_that_resolves(left, goal, found, applied.inventory, attempt, index, run)
+        plan = choose_and_resolve(left, setting)
     except ConflictError as error:
         raise failure_of(attempt, applied, goal) from error
     assert plan.build is not None
@@ -120,45 +104,6 @@ def _with_another_build(
         f"trying {plan.build.version}."
     )
     return plan
-
-
-def _first_that_resolves(
-    candidates: Iterable[TorchCandidate],
-    goal: Goal,
-    found: Observed,
-    inventory: Inventory,
-    attempt: Attempt,
-    index: Index,
-    run: Run,
-) -> Plan:
-    """Resolves for the first candidate or, if the stack caps torch, the first under the cap."""
-    conflicts: list[UnresolvableError] = []
-    for candidate in candidates:
-        version = candidate.build.version
-        if conflicts and not any(release_in(version, cap) for cap in conflicts[-1].torch_ranges):
-            continue
-        try:
-            plan = resolve(
-                _draft_for(candidate, goal, index), goal, found, inventory, attempt, index, run
-            )
-        except UnresolvableError as error:
-            conflicts.append(error)
-            if not error.torch_ranges:
-                break
-            run.events.log(f"torch {version} is outside {error.torch_ranges}; trying another build")
-            continue
-        if candidate.warning:
-            run.events.warning(candidate.warning)
-        return plan
-    raise conflicts[0]
-
-
-def _draft_for(candidate: TorchCandidate, goal: Goal, index: Index) -> Plan:
-    build, kept = candidate.build, goal.kept_torch
-    if candidate.file is not None and build.requires is None:
-        build = build._replace(requires=dependency_names(index.metadata(candidate.file), goal.host))
-    facts = kept.facts if kept and kept.build.version == build.version else {}
-    return draft_plan(goal, build, facts)._replace(torch_file=candidate.file)
 
 
 def _candidates(
@@ -180,6 +125,8 @@ def _candidates(
     for candidate in (
         () if selection.refusal else search.candidates(package_file(url) if url else None)
     ):
+        if kept is not None and index.is_too_new("torch", kept.build.version):
+            kept = None
         if kept is not None and not is_upgrade(candidate.build, kept.build):
             yield kept
             kept = None

@@ -20,6 +20,7 @@ from studio_installer.model.packages import LockedPackage, locked_file
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.versions import same_version
+from studio_installer.policy.drafting import torch_of
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
 from studio_installer.venv.integrity import hashed_records
@@ -39,7 +40,7 @@ def with_provenance_checked(
     """Returns the plan, with each package that is not the planned file adopted or reinstalled."""
     hashed = [item for item in plan.requirements.all if item.allowed_hashes]
     limits = CatalogLimits(frozenset(plan.versions), hashes=plan.requirements.hashes_by_name)
-    catalog = Catalog(index, goal.tables, plan.torch, limits=limits)
+    catalog = Catalog(index, goal.tables, torch_of(plan, goal), limits=limits)
 
     def judge(package: LockedPackage) -> _Verdict:
         requirements, dist = package.hashed_by(hashed), _staying(package, applied)
@@ -47,6 +48,8 @@ def with_provenance_checked(
             package = _other_file(package, requirements[0], catalog)
             if dist is not None:
                 package = fetch_locked(package, catalog, requirements).package
+        if package.name in plan.reinstall:
+            return _Verdict(package, reinstall=True)
         if venv is None or dist is None or not _is_in_doubt(package, applied):
             return _Verdict(package)
         if requirements or goal.config.bundle:
@@ -79,7 +82,7 @@ def _other_file(package: LockedPackage, hashed: Requirement, catalog: Catalog) -
     if package.is_source_tree:
         message = f"{hashed.origin}: a folder or a repository has no hash that could be checked."
         raise InputError(message, "Remove the hash, or name an archive.")
-    file = None if package.kind == "archive" else catalog.find(package.name, package.version)
+    file = None if package.kind == "archive" else catalog.find(package.name, package.listed_version)
     if file is not None:
         return locked_file(file)._replace(needed_by=package.needed_by)
     if package.kind != "adopted":

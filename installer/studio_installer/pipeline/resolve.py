@@ -1,24 +1,30 @@
 """Resolves a draft for one torch build, in the light of what the venv already holds."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from typing import NamedTuple
 
-from studio_installer.index import Catalog, CatalogLimits, Index
+from studio_installer.index import Catalog, CatalogLimits, Index, package_file
 from studio_installer.model.attempt import Attempt
 from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
+from studio_installer.model.extensions import fits_build
 from studio_installer.model.goal import Goal, Observed
-from studio_installer.model.installed import Inventory
+from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.metadata import dependency_names
-from studio_installer.model.packages import LockedPackage
+from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
 from studio_installer.model.urls import local_path
 from studio_installer.model.versions import same_version
+from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.installed_candidates import installed_candidates
 from studio_installer.pipeline.sources import pip_constraints
+from studio_installer.policy.building import built_for
+from studio_installer.policy.drafting import torch_of
 from studio_installer.policy.resolution import (
+    caps_for_equal_versions,
     goes_with,
     known_packages,
     optional_to_give_up,
@@ -27,66 +33,182 @@ from studio_installer.policy.resolution import (
     with_known_entry,
 )
 from studio_installer.policy.strays import stray_requirements
+from studio_installer.policy.wishes import specifiers_by_name
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
 from studio_installer.uv.resolver import Resolver
 
 
-def resolve(
-    draft: Plan,
-    goal: Goal,
-    found: Observed,
-    inventory: Inventory,
-    attempt: Attempt,
-    index: Index,
-    run: Run,
-) -> Plan:
-    """Returns the draft with its packages. Optional requirements in the way are given up.
+class Setting(NamedTuple):
+    """What all resolutions of one round share."""
 
-    `inventory` is the venv as it is now, which after the first round is not as it was `found`.
-    """
-    run.events.stage("resolve")
-    tables, upgrade = goal.tables, goal.config.options.upgrade
+    goal: Goal
+    found: Observed
+    inventory: Inventory
+    """The venv as it is now, which after the first round is not as it was `found`."""
+    attempt: Attempt
+    sources: Index
+    run: Run
+
+
+def resolve(draft: Plan, setting: Setting) -> Plan:
+    """Returns the draft with its packages. Optional requirements in the way are given up."""
+    resolution = BuildResolution(draft, setting, at_hand(setting))
+    return resolution.settle(resolution.solve({}))
+
+
+def at_hand(setting: Setting) -> list[PackageFile]:
+    """Returns the installed and the locked packages that no round has found fault with."""
+    goal, found, inventory, attempt, index, run = setting
     known = known_packages(goal, found, attempt.plan)
-    requirements = requirements_to_resolve(
-        draft, stray_requirements(draft, found, tables), pip_constraints(index, tables, run), tables
-    )
-    requirements, lost = _with_lost_files_pinned(requirements, known, inventory)
-    installed = [
-        file
-        for file in installed_candidates(found.venv, inventory, known, index, run)
-        if file.name not in attempt.distrusted
-        and goes_with(draft.build, file, inventory.dists.get("torch"), tables)
-    ]
-    catalog = Catalog(index, tables, draft.torch, installed, _limits(requirements, index))
-    resolver = Resolver(
-        catalog, tables, goal.python.base, run, foreign=goal.config.options.host is not None
-    )
+    files = installed_candidates(found.venv, inventory, known, index, run)
+    return [file for file in files if file.name not in attempt.distrusted]
 
-    plan = draft._replace(
-        requirements=requirements.plus(_for_every_venv(draft, found, catalog, tables))
-    )
-    plan = plan.excluding(_without_a_source(plan, catalog, resolver, tables, run))
-    plan = _solve(plan, preferred_versions(goal, found), catalog, resolver, run)
-    _report_outages(index, run, upgrade=upgrade)
-    _report_yanked(plan.packages, catalog, run)
 
-    def settled(package: LockedPackage) -> LockedPackage:
-        name = package.name
-        entry = with_known_entry(
-            package, known.get(name), inventory.dists.get(name), upgrade=upgrade
+class BuildResolution:
+    """Resolves one draft. Solving says nothing, so it can be tried for many builds."""
+
+    def __init__(self, draft: Plan, setting: Setting, installed: Sequence[PackageFile]) -> None:
+        goal, found, inventory, attempt, index, run = self._setting = setting
+        tables, known = goal.tables, known_packages(goal, found, attempt.plan)
+        requirements = requirements_to_resolve(
+            draft,
+            stray_requirements(draft, found, tables),
+            pip_constraints(index, tables, run),
+            tables,
         )
-        return lost.get(name) or _with_hash(entry, known.get(name), inventory, index)
+        self.draft = draft
+        self.requirements, self._lost = _with_lost_files_pinned(requirements, known, inventory)
+        self._torch = torch_of(draft, goal)
+        self._for_other_torch = _for_other_torch(draft, installed, known, inventory, tables)
+        self._known = {name: known[name] for name in known.keys() - self._for_other_torch}
+        staying = [file for file in installed if file.name not in self._for_other_torch]
+        self.catalog = Catalog(index, tables, self._torch, staying, _limits(self.requirements))
 
-    # A companion that cannot be made to fit torch is worse than none.
-    unfit = {
-        exclusion.name for exclusion in plan.given_up if not exclusion.rule
-    } & tables.companions
-    return plan._replace(
-        requirements=draft.requirements,
-        packages=tuple(in_parallel(settled, plan.packages, run.cancel)),
-        evict=attempt.distrusted | unfit,
+    def resolver(self, catalog: Catalog) -> Resolver:
+        """Returns a resolver whose builds see this draft's torch."""
+        goal, found, inventory, _, index, run = self._setting
+        return Resolver(
+            catalog,
+            builder_for(self.draft, goal, found.venv, inventory, index, run),
+            goal.tables,
+            goal.python.base,
+            run,
+            foreign=goal.config.options.host is not None,
+            known=() if goal.config.options.upgrade else self._known.values(),
+        )
+
+    @property
+    def preferred(self) -> dict[str, str]:
+        """The releases to keep if they can be."""
+        previous = self._setting.attempt.plan
+        is_same_build = previous is not None and previous.build == self.draft.build
+        return preferred_versions(
+            self._setting.goal, self._setting.found, previous if is_same_build else None
+        )
+
+    def solve(self, floors: Mapping[str, str]) -> Plan:
+        """Returns the draft with packages, none of which is below its floor."""
+        goal, found, *_, run = self._setting
+        run.events.stage("resolve")
+        resolver, tables = self.resolver(self.catalog), goal.tables
+        requirements = self.requirements.plus(
+            _for_every_venv(self.draft, found, self.catalog, tables)
+        )
+        plan = self.draft._replace(requirements=requirements.plus(as_constraints(floors)))
+        plan = plan.excluding(self._unfit_wheels())
+        plan = plan.excluding(_without_a_source(plan, self.catalog, resolver, tables, run))
+        while True:
+            try:
+                packages = resolver.resolve(plan.active_requirements, plan.skipped, self.preferred)
+            except UnresolvableError as error:
+                if not self.catalog.show_source_archives(error.packages - floors.keys()):
+                    exclusion = optional_to_give_up(error, plan.active_requirements)
+                    if exclusion is None:
+                        raise
+                    plan = plan.excluding([exclusion])
+                continue
+            substitutes = _substitutes_needed(plan, packages, self.catalog, run)
+            caps = tuple(caps_for_equal_versions(packages, tables))
+            if not substitutes and set(caps) <= set(plan.requirements.constraints):
+                return plan._replace(requirements=self.draft.requirements, packages=packages)
+            plan = plan._replace(
+                requirements=plan.requirements.plus(Requirements(substitutes, caps))
+            )
+
+    def settle(self, plan: Plan) -> Plan:
+        """Makes a solved plan final: gives its warnings, and completes its entries."""
+        goal, _, inventory, attempt, index, run = self._setting
+        upgrade = goal.config.options.upgrade
+        _report_outages(index, run, upgrade=upgrade)
+        _report_yanked(plan.packages, self.catalog, run)
+
+        def settled(package: LockedPackage) -> LockedPackage:
+            name, known = package.name, self._known.get(package.name)
+            entry = with_known_entry(package, known, inventory.dists.get(name), upgrade=upgrade)
+            dist = None if name in self._for_other_torch else inventory.dists.get(name)
+            is_whole = name not in inventory.damaged
+            return self._lost.get(name) or _with_hash(
+                entry, known, dist if is_whole else None, index
+            )
+
+        packages = tuple(in_parallel(settled, plan.packages, run.cancel))
+        before = known_packages(goal, self._setting.found, attempt.plan)
+        same_files = {
+            p.name
+            for p in packages
+            if p.sha256 and p.name in before and before[p.name].sha256 == p.sha256
+        }
+        # What cannot be made to fit torch is worse than nothing.
+        given_up = {exclusion.name for exclusion in plan.given_up if not exclusion.rule}
+        return plan._replace(
+            packages=packages,
+            evict=attempt.distrusted | (given_up & goal.tables.companions),
+            reinstall=frozenset(self._for_other_torch - same_files - {"torch"}),
+        )
+
+    def _unfit_wheels(self) -> Iterator[Exclusion]:
+        """Gives up each wheel that is named by URL and is for another build, or raises for it."""
+        for requirement in self.requirements.all if self._torch else ():
+            file = package_file(requirement.url or "")
+            assert self._torch is not None
+            if file and not fits_build(file, self._torch.facts, self._setting.goal.tables):
+                detail = f"{file.filename} does not fit torch {self._torch.build.version}."
+                if not requirement.optional:
+                    fix = "Name the wheel for a torch that can run here; `plan` shows which can."
+                    message = f"{requirement.origin}: {detail}"
+                    raise UnresolvableError(
+                        message, fix, packages=frozenset({file.name}), detail=detail
+                    )
+                yield give_up(requirement, "unavailable", detail)
+
+
+def as_constraints(floors: Mapping[str, str]) -> Requirements:
+    """Returns floors as constraints."""
+    origin = "the newest release that any torch allows"
+    return Requirements(
+        constraints=tuple(Requirement(name, origin, f">={floor}") for name, floor in floors.items())
     )
+
+
+def _for_other_torch(
+    draft: Plan,
+    installed: Iterable[PackageFile],
+    known: Mapping[str, LockedPackage],
+    inventory: Inventory,
+    tables: Tables,
+) -> set[str]:
+    """Returns the installed and the locked packages that may not stay beside a draft's torch."""
+    torch = inventory.dists.get("torch")
+    # A lock knows a wheel's label even where its metadata lacks it.
+    files = [
+        *installed,
+        *(package.as_file() for package in known.values() if package.name != "torch"),
+    ]
+    names = {file.name for file in files if not goes_with(draft.build, file, torch, tables)}
+    return names | {
+        name for name, entry in known.items() if entry.built_for not in ("", built_for(draft))
+    }
 
 
 def _with_lost_files_pinned(
@@ -112,7 +234,7 @@ def _with_lost_files_pinned(
     return requirements.changed(pinned), {package.name: package for package in lost.values()}
 
 
-def _limits(requirements: Requirements, index: Index) -> CatalogLimits:
+def _limits(requirements: Requirements) -> CatalogLimits:
     requested = frozenset(item.name for item in requirements.direct)
     required = {item.name for item in requirements.direct if not item.optional}
     return CatalogLimits(
@@ -121,7 +243,8 @@ def _limits(requirements: Requirements, index: Index) -> CatalogLimits:
         wheels_only=requested - required,
         unbound=frozenset(item.name for item in requirements.limits if item.rule),
         hashes=requirements.hashes_by_name,
-        wheels_first=index.settings.prefer_binary,
+        specifiers=specifiers_by_name(requirements.all),
+        prefers_wheels=True,
     )
 
 
@@ -182,29 +305,13 @@ def _why_absent(
         return " ".join([f"No source has one for torch {build.version}.", *failures])
     if not outages.keys().isdisjoint(index.sources):
         return None
+    if build is not None and tables.extension_named(requirement.name):
+        name = requirement.name
+        return (
+            f"No source has a wheel of it for torch {build.version} here; --add {name} builds one."
+        )
     host = index.host
     return f"No source has a wheel of it for Python {host.python_release} on {host.platform}."
-
-
-def _solve(
-    plan: Plan, preferred: Mapping[str, str], catalog: Catalog, resolver: Resolver, run: Run
-) -> Plan:
-    """Resolves, and again after each optional requirement given up or substitute added."""
-    while True:
-        try:
-            packages = resolver.resolve(plan.active_requirements, plan.skipped, preferred)
-        except UnresolvableError as error:
-            if catalog.show_source_archives(error.packages):
-                continue
-            exclusion = optional_to_give_up(error, plan.active_requirements)
-            if exclusion is None:
-                raise
-            plan = plan.excluding([exclusion])
-            continue
-        substitutes = _substitutes_needed(plan, packages, catalog, run)
-        if not substitutes:
-            return plan._replace(packages=packages)
-        plan = plan._replace(requirements=plan.requirements.plus(Requirements(substitutes)))
 
 
 def _substitutes_needed(
@@ -220,7 +327,7 @@ def _substitutes_needed(
     def dependencies(package: LockedPackage) -> tuple[str, ...]:
         is_readable = package.kind in ("wheel", "adopted")
         file = catalog.find(package.name, package.version) if is_readable else None
-        return dependency_names(catalog.index.metadata(file), catalog.index.host) if file else ()
+        return dependency_names(catalog.metadata(file), catalog.index.host) if file else ()
 
     needed = set(chain.from_iterable(in_parallel(dependencies, packages, run.cancel)))
     return tuple(swap for name, swap in unused.items() if name in needed)
@@ -233,8 +340,9 @@ def _report_outages(index: Index, run: Run, *, upgrade: bool) -> None:
     if upgrade and remote and all(source in outages for source in remote):
         raise outages[remote[0]]
     for source, error in outages.items():
-        if upgrade or source in index.sources:
-            run.events.warning(f"{error.message} Going on without {source}.")
+        if upgrade or source.optional or source in index.sources:
+            place = "its prebuilt wheels" if source.optional else source
+            run.events.warning(f"{error.message} Going on without {place}.")
 
 
 def _report_yanked(packages: Iterable[LockedPackage], catalog: Catalog, run: Run) -> None:
@@ -248,7 +356,7 @@ def _report_yanked(packages: Iterable[LockedPackage], catalog: Catalog, run: Run
 
 
 def _with_hash(
-    package: LockedPackage, known: LockedPackage | None, inventory: Inventory, index: Index
+    package: LockedPackage, known: LockedPackage | None, dist: Dist | None, index: Index
 ) -> LockedPackage:
     """Returns an entry with a hash, which a lock needs, where that takes no download."""
     if not package.filename or package.sha256 is not None:
@@ -256,12 +364,7 @@ def _with_hash(
     if index.is_here(package.as_file()):
         _, file = index.fetch(package.as_file())
         return package._replace(sha256=file.sha256, size=file.size)
-    dist = inventory.dists.get(package.name)
-    if (
-        dist is None
-        or not same_version(dist.version, package.version)
-        or package.name in inventory.damaged
-    ):
+    if dist is None or not same_version(dist.version, package.version):
         # It will be downloaded, and get its hash then.
         return package
     if known is not None and same_version(known.version, package.version):

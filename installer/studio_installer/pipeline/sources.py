@@ -1,6 +1,7 @@
 """Opens the package sources of a goal. A healthy rerun never gets here."""
 
 import os
+from collections.abc import Iterable
 
 from studio_installer.index import Index, open_index
 from studio_installer.inputs.requirements import RequirementsReader
@@ -32,12 +33,18 @@ def index_for(goal: Goal, found: Observed, run: Run) -> Index:
     )
 
 
+def constraints_in(paths: Iterable[str], index: Index, run: Run) -> tuple[Requirement, ...]:
+    """Returns the constraints in some files."""
+    reader = RequirementsReader(index.host, run.environ)
+    reader.read_constraints(path for path in paths if path != os.devnull)
+    return tuple(reader.constraints)
+
+
 def pip_constraints(index: Index, tables: Tables, run: Run) -> tuple[Requirement, ...]:
     """Returns the constraints in the files that pip's configuration names."""
-    reader = RequirementsReader(index.host, run.environ)
-    reader.read_constraints(path for path in index.settings.constraint_files if path != os.devnull)
     constraints = tuple(
-        item._replace(origin=f"pip's configuration ({item.origin})") for item in reader.constraints
+        item._replace(origin=f"pip's configuration ({item.origin})")
+        for item in constraints_in(index.settings.constraint_files, index, run)
     )
     inputs = without_vendor_pins(Inputs(Requirements(constraints=constraints)), tables)
     return inputs.requirements.constraints

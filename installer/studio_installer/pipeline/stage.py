@@ -18,7 +18,9 @@ from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.urls import filename_of
 from studio_installer.model.versions import same_version
+from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.unpack import UnpackJob, fetch_and_unpack
+from studio_installer.policy.drafting import torch_of
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import Unpacker
@@ -56,7 +58,7 @@ def stage(
     folder = tx.new_staging()
     restored = _restage(changes.install, displaced or {}, tx.venv, tx.venv.root / folder)
     catalog = Catalog(
-        index, goal.tables, plan.torch, limits=CatalogLimits(frozenset(changes.names))
+        index, goal.tables, torch_of(plan, goal), limits=CatalogLimits(frozenset(changes.names))
     )
     wanted = [
         package
@@ -83,18 +85,11 @@ def stage(
         installed=applied.inventory.dists,
         restored=files_of(restored.values()),
     )
-    unpacker = Unpacker(
-        job.folder,
-        job.site,
-        tx.venv.python,
-        catalog,
-        goal.tables,
-        run,
-        rebuild_projects=goal.config.options.upgrade,
-    )
+    unpacker = Unpacker(job.folder, job.site, tx.venv.python, goal.tables, run)
+    builder = builder_for(plan, goal, tx.venv, applied.inventory, index, run)
     # uv cannot read past a start-up hook that prints.
     with tx.without(applied.noisy_hooks):
-        unpacked = fetch_and_unpack(job, unpacker, catalog, run)
+        unpacked = fetch_and_unpack(job, unpacker, catalog, builder, run)
     run.check_cancelled()
     completed = tuple(
         _completed(package, unpacked.packages.get(package.name)) for package in plan.packages
@@ -185,4 +180,5 @@ def _completed(planned: LockedPackage, staged: LockedPackage | None) -> LockedPa
         version=staged.version,
         sha256=planned.sha256 or staged.sha256,
         size=planned.size or staged.size,
+        built_for=staged.built_for,
     )

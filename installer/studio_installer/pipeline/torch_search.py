@@ -1,6 +1,6 @@
 """Finds the torch wheels that really exist, best first. The tables rank; an index confirms."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 
 from studio_installer.index import Index
@@ -37,6 +37,7 @@ class TorchSearch:
         listings = in_parallel(self._wheels, self._index.sources, self._run.cancel)
         files = list(chain.from_iterable(listings))
         own = _as_configured(self._judged(file for file in files if local_label(file.version)))
+        own[-1:] = [last._replace(ends_tier=True) for last in own[-1:]]
         seen = set()
         for candidate in chain(own, self._from_vendors()):
             if candidate.build.version not in seen:
@@ -122,7 +123,17 @@ class TorchSearch:
         mirrored = {
             path: build for path, build in expected.items() if self._index.profile_mirror(path)
         }
-        return mirrored or expected
+        return mirrored or self._nightlies(expected) | expected
+
+    def _nightlies(self, expected: Mapping[str, Build]) -> dict[str, Build]:
+        """Returns the nightly index beside each of these, if asked for. Any may hold the newest."""
+        nightlies = {}
+        for index_path, build in expected.items() if self._selection.constraints.nightly else ():
+            root, _, path = index_path.partition("/")
+            for row in self._tables.index_roots:
+                if row.name == root and row.nightly_path:
+                    nightlies[f"{root}/{row.nightly_path}/{path}"] = build._replace(version="999")
+        return nightlies
 
     def _standing_in(self, unlabelled: Iterable[PackageFile]) -> Iterator[TorchCandidate]:
         """Yields the package index's own wheels, with a warning where a vendor's was expected."""

@@ -17,10 +17,11 @@ from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import local_path
 from studio_installer.util.run import Run
 from studio_installer.util.space import require_space, same_volume
-from studio_installer.util.tasks import Task, in_parallel
+from studio_installer.util.tasks import Task, in_parallel, usable_cores
+from studio_installer.uv.building import Builder
 from studio_installer.uv.cache import is_unpacked, repack
 from studio_installer.uv.unpacking import Unpacker
-from studio_installer.venv.bytecode import BytecodeCache, Compilers, usable_cores
+from studio_installer.venv.bytecode import BytecodeCache, Compilers
 
 # Wheels this large go first and get the whole line, so that they unpack while the rest arrive.
 _LARGE = 100 * 1024 * 1024
@@ -36,12 +37,12 @@ class UnpackJob(NamedTuple):
     site: str
     python: Interpreter
     packages: Sequence[LockedPackage]
-    requirements: Sequence[Requirement]
+    requirements: Sequence[Requirement] = ()
     """For the hashes that the user gave."""
-    repairs: Mapping[str, Mapping[str, FileRecord]]
+    repairs: Mapping[str, Mapping[str, FileRecord]] = {}
     """The packages that are only repaired, each with the files that need no new copy."""
-    installed: Mapping[str, Dist]
-    restored: Container[str]
+    installed: Mapping[str, Dist] = {}
+    restored: Container[str] = ()
     """The files that a rollback has put into the folder already."""
 
 
@@ -54,7 +55,9 @@ class Unpacked(NamedTuple):
     bytecode: dict[str, FileRecord]
 
 
-def fetch_and_unpack(job: UnpackJob, unpacker: Unpacker, catalog: Catalog, run: Run) -> Unpacked:
+def fetch_and_unpack(
+    job: UnpackJob, unpacker: Unpacker, catalog: Catalog, builder: Builder, run: Run
+) -> Unpacked:
     """Brings every package of the job into its folder."""
     sizes = download_sizes(job.packages, catalog.index, run)
     _require_space(job, sizes, run)
@@ -67,7 +70,9 @@ def fetch_and_unpack(job: UnpackJob, unpacker: Unpacker, catalog: Catalog, run: 
     with Compilers(run, job.python.base) as compilers:
         staging = _Staging(job, unpacker, compilers, run)
         # A build can fail, which is better known before the large downloads.
-        staging.unpack(in_parallel(fetch, to_build, run.cancel))
+        staging.unpack(
+            [builder.wheel(source) for source in in_parallel(fetch, to_build, run.cancel)]
+        )
         at_hand = in_parallel(fetch, local, run.cancel, usable_cores())
         downloads = _Downloads(fetch, remote, sizes, run)
         for batch in downloads.batches(first=staging.unpack_small_beside_large(at_hand)):
@@ -127,7 +132,7 @@ class _Staging:
     def _restore_bytecode(self, batch: Sequence[Fetched]) -> None:
         cache = BytecodeCache(self._run.cache, self._job.python.short)
         for package, _ in batch:
-            if package.sha256 and package.name not in self._job.repairs:
+            if package.is_wheel and package.sha256 and package.name not in self._job.repairs:
                 self.bytecode |= cache.restore(package.sha256, self._job.folder)
 
 

@@ -16,8 +16,8 @@ from studio_installer.policy.verification import (
 )
 from studio_installer.probe.runner import run_steps
 from studio_installer.util.run import Run
-from studio_installer.util.tasks import Task
-from studio_installer.venv.bytecode import Compilers, usable_cores
+from studio_installer.util.tasks import Task, usable_cores
+from studio_installer.venv.bytecode import Compilers
 from studio_installer.venv.exports import read_exports
 
 

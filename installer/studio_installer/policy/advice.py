@@ -56,7 +56,15 @@ def rejections(rejected: Sequence[Verdict], chosen: Build | None, tables: Tables
     ]
 
 
-def choice(build: Build, gpus: Sequence[Gpu], host: Host, backend: Backend, *, kept: bool) -> str:
+def choice(
+    build: Build,
+    gpus: Sequence[Gpu],
+    host: Host,
+    backend: Backend,
+    *,
+    kept: bool,
+    passed_over: Sequence[str] = (),
+) -> str:
     """Words which torch was chosen, and why."""
     torch = f"torch {build.version} ({backend.title})"
     if kept:
@@ -67,6 +75,8 @@ def choice(build: Build, gpus: Sequence[Gpu], host: Host, backend: Backend, *, k
         why = f"for {_subject(gpus)} and driver {driver}"
     else:
         why = f"for {_subject(gpus)}"
+    if passed_over:
+        return f"{torch}, {why}. {passed_over[0]}"
     if build.provenance == "configured" and local_label(build.version):
         return f"{torch}, {why}. It is in your package sources, so no vendor was asked."
     return f"{torch}, {why}. It is the newest that fits."

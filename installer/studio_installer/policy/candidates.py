@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from studio_installer.model.credentials import without_credentials
+from studio_installer.model.goal import Goal
 from studio_installer.model.host import Host
+from studio_installer.model.metadata import dependency_names, provided_extras
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection, TorchCandidate
@@ -29,10 +31,11 @@ def judge_wheel(
 def best_first(
     candidates: Iterable[TorchCandidate], host: Host, selection: Selection, tables: Tables
 ) -> list[TorchCandidate]:
-    """Sorts candidates as their builds rank, with every pre-release after the releases."""
+    """Sorts candidates as their builds rank, with pre-releases last unless they are asked for."""
     by_build = {candidate.build: candidate for candidate in candidates}
     builds = ranked(list(by_build), host, selection.constraints, tables)
-    builds.sort(key=lambda build: is_prerelease(build.version))
+    if not selection.constraints.nightly:
+        builds.sort(key=lambda build: is_prerelease(build.version))
     return [by_build[build] for build in builds]
 
 
@@ -43,6 +46,21 @@ def is_upgrade(candidate: Build, kept: Build) -> bool:
         return False
     is_newer = version_order(candidate.version) > version_order(kept.version)
     return is_newer or candidate.version == kept.version
+
+
+def with_wheels_metadata(build: Build, metadata: bytes, goal: Goal) -> Build:
+    """Returns a build with what its wheel needs and, if no table says, its device extras."""
+    build = build._replace(requires=dependency_names(metadata, goal.host))
+    if build.extras:
+        return build
+    offered = provided_extras(metadata)
+    for variant in goal.tables.variants:
+        if variant.backend == build.backend and variant.device_extra:
+            wanted = [variant.device_extra.format(arch=arch) for arch in sorted(goal.archs)]
+            for extras in (wanted, [variant.all_devices_extra or ""]):
+                if extras and offered.issuperset(extras):
+                    return build._replace(extras=tuple(extras))
+    return build
 
 
 def alternatives(

@@ -12,6 +12,7 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import same_version
+from studio_installer.policy.building import built_for
 
 
 def as_found(found: Observed) -> Applied:
@@ -41,6 +42,11 @@ def diff(
     dists = applied.inventory.dists
     projects = (package.name for package in plan.packages if package.kind == "directory")
     again = plan.reinstall.union(projects if rebuild_projects else ()) - applied.fresh
+    again |= {
+        name
+        for name, old in applied.locked_as.items()
+        if old.built_for not in ("", built_for(plan))
+    }
     install = tuple(
         package
         for package in plan.packages

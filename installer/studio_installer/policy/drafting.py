@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from studio_installer.model.conditions import evaluate
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.facts import Facts
 from studio_installer.model.goal import Goal
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Package, Rule
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import Build, TorchCandidate
 from studio_installer.policy import rules
-from studio_installer.policy.conditions import evaluate
 from studio_installer.policy.torch_constraints import lines_about_torch
 
 
@@ -42,6 +42,13 @@ def facts_of(goal: Goal, build: Build | None, observed: Facts) -> Facts:
     """Returns every fact that a condition can test."""
     facts = rules.facts_for(goal.host, build, goal.archs, observed, goal.tables)
     return facts | {"profile.flags": goal.inputs.profile_flags}
+
+
+def torch_of(plan: Plan, goal: Goal) -> TorchCandidate | None:
+    """Returns a plan's build with its wheel and its predicted facts, as a catalog takes it."""
+    if plan.build is None:
+        return None
+    return TorchCandidate(plan.build, plan.torch_file, facts=facts_of(goal, plan.build, {}))
 
 
 def requested_specifiers(plan: Plan) -> dict[str, str]:

@@ -24,7 +24,14 @@ def plan_notices(plan: Plan, goal: Goal, found: Observed) -> Iterator[Notice]:
         is_kept = goal.kept_torch is not None and goal.kept_torch.build.version == build.version
         stays = is_kept and "torch" in found.inventory.dists
         backend = tables.backend_named(build.backend)
-        yield Notice("torch", advice.choice(build, selection.gpus, goal.host, backend, kept=stays))
+        reasons = () if stays else plan.passed_over
+        yield Notice(
+            "torch",
+            advice.choice(
+                build, selection.gpus, goal.host, backend, kept=stays, passed_over=reasons
+            ),
+        )
+        yield from (Notice("rejected", line) for line in reasons[1:])
         yield from rejection_notices(selection, build, tables)
         for caution in _cautions(selection, build, goal.host, tables):
             yield Notice("warning", caution)

@@ -1,9 +1,10 @@
 """What goes into a resolution, and how its answer is reconciled with what is installed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.extensions import names_a_build
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist
 from studio_installer.model.packages import LockedPackage, PackageFile
@@ -11,7 +12,13 @@ from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
-from studio_installer.model.versions import local_label, parse_version, same_version
+from studio_installer.model.versions import (
+    local_label,
+    parse_version,
+    public_version,
+    same_version,
+    version_order,
+)
 
 
 def requirements_to_resolve(
@@ -40,6 +47,29 @@ def requirements_to_resolve(
     return requirements._replace(install=(torch, *install))
 
 
+def common_requirements(
+    of_each_build: Sequence[Requirements], drafts: Sequence[Plan]
+) -> tuple[Requirements, set[str]]:
+    """Returns what must resolve whichever of some builds is chosen, and what any leaves out."""
+    first, *others = of_each_build
+    everywhere = set(first.all).intersection(*(other.all for other in others))
+    excluded = {name for draft in drafts for name in draft.skipped}
+    # What only some builds override may be anything.
+    excluded.update(
+        item.name
+        for each in of_each_build
+        for item in each.overrides
+        if item not in everywhere or item.optional
+    )
+    common = first.only(
+        lambda item: (
+            item in everywhere and not item.optional and item.name not in {"torch", *excluded}
+        )
+    )
+    torch = Requirement("torch", "any build for this machine")
+    return common._replace(install=(*common.install, torch)), excluded - {"torch"}
+
+
 def known_packages(goal: Goal, found: Observed, previous: Plan | None) -> dict[str, LockedPackage]:
     """Returns the lock entries that a resolution can reuse, by name. The latest counts."""
     plans = []
@@ -51,13 +81,19 @@ def known_packages(goal: Goal, found: Observed, previous: Plan | None) -> dict[s
     return {package.name: package for plan in plans for package in plan.packages}
 
 
-def preferred_versions(goal: Goal, found: Observed) -> dict[str, str]:
-    """Returns the versions that a resolution keeps if it can: the locked, else the installed."""
-    if goal.config.options.upgrade:
-        return {}
-    installed = {name: dist.version for name, dist in found.inventory.dists.items()}
-    versions = installed | found.saved.versions
-    return {name: version for name, version in versions.items() if parse_version(version)}
+def preferred_versions(goal: Goal, found: Observed, previous: Plan | None = None) -> dict[str, str]:
+    """Returns the releases that a resolution keeps if it can: the locked, else the installed.
+
+    Those of a `previous` round come first.
+    """
+    versions = {name: dist.version for name, dist in found.inventory.dists.items()}
+    versions = {} if goal.config.options.upgrade else versions | found.saved.versions
+    versions |= previous.versions if previous else {}
+    return {
+        name: public_version(version) if "torch" in local_label(version) else version
+        for name, version in versions.items()
+        if parse_version(version)
+    }
 
 
 def optional_to_give_up(error: UnresolvableError, requirements: Requirements) -> Exclusion | None:
@@ -68,15 +104,32 @@ def optional_to_give_up(error: UnresolvableError, requirements: Requirements) ->
     return None
 
 
+def caps_for_equal_versions(packages: Iterable[LockedPackage], tables: Tables) -> list[Requirement]:
+    """Returns the caps that bring together packages which must all have one version."""
+    versions = {package.name: public_version(package.version) for package in packages}
+    caps = []
+    for extension in tables.extensions:
+        names = filter(None, (extension.name, extension.same_version_as))
+        pair = [name for name in names if name in versions]
+        if len(pair) == 2 and not same_version(*(versions[name] for name in pair)):
+            lower, higher = sorted(pair, key=lambda name: version_order(versions[name]))
+            origin = f"{lower}, which must have the same version"
+            caps.append(Requirement(higher, origin, f"<={versions[lower]}"))
+    return caps
+
+
 def with_known_entry(
     package: LockedPackage, known: LockedPackage | None, dist: Dist | None, *, upgrade: bool
 ) -> LockedPackage:
     """Returns a resolved package with the entry that it was installed by, if it stays installed."""
     if known is None:
         return package
-    if package.is_source_tree and not package.version:
-        is_same_tree = (known.url, known.commit) == (package.url, package.commit)
-        return package._replace(version=known.version) if is_same_tree else package
+    is_same_file = package.filename == known.filename and package.sha256 in (None, known.sha256)
+    is_same_tree = package.tree == known.tree and not (upgrade and package.kind == "directory")
+    is_same_source = is_same_tree if package.is_source_tree else is_same_file
+    if is_same_source and package.kind != "adopted":
+        # Only installing told its true version, and what it was built against.
+        package = package._replace(version=known.version, built_for=known.built_for)
     stays_listed = package.is_listed and known.is_listed and dist is not None and not upgrade
     if same_version(known.version, package.version) and (stays_listed or package.kind == "adopted"):
         return known._replace(needed_by=package.needed_by, asked_as=package.asked_as)
@@ -85,13 +138,16 @@ def with_known_entry(
 
 def goes_with(build: Build | None, file: PackageFile, torch: Dist | None, tables: Tables) -> bool:
     """Whether an installed or locked file may stay beside a build. `torch` is the installed one."""
-    if build is None or file.name not in {"torch", *tables.companions}:
+    if build is None:
         return True
+    torch_stays = torch is not None and torch.version == build.version
+    if file.name not in {"torch", *tables.companions}:
+        is_compiled = tables.extension_named(file.name) or names_a_build(file, tables)
+        return torch_stays or not is_compiled
     if file.name == "torch":
         return file.version == build.version
     variant = local_label(file.version)
     if variant and variant in (local_label(build.version), build.variant):
         return True
     # Beside the torch that it came with, a companion of unknown make is judged by its import.
-    torch_stays = torch is not None and torch.version == build.version
     return torch_stays and tables.variant_named(variant) is None

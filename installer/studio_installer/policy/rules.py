@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from studio_installer.model.arch import compute_capability
+from studio_installer.model.conditions import evaluate, facts_named
 from studio_installer.model.errors import InputError
 from studio_installer.model.facts import Fact, Facts
 from studio_installer.model.host import NO_DRIVER, Host
@@ -15,7 +16,6 @@ from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Rule, Tables
 from studio_installer.model.torch import Build
 from studio_installer.model.versions import is_satisfiable
-from studio_installer.policy.conditions import evaluate, facts_named
 
 _VALID_LINE = re.compile(
     r"(?P<name>[\w.-]+)\s*(?:\[(?P<extras>.*?)\])?\s*(?:@\s*(?P<url>\S+)|(?P<specifier>.*))"

@@ -1,15 +1,16 @@
 """Which torch builds suit a host, best first, and why not the others."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from studio_installer.model.arch import parse_arch
 from studio_installer.model.errors import InputError, NoTorchError, did_you_mean
 from studio_installer.model.host import NO_DRIVER, Gpu, Host
-from studio_installer.model.tables import Backend, Tables, Variant
+from studio_installer.model.tables import Backend, BuildRow, Tables, Variant
 from studio_installer.model.torch import Build, Selection, TorchConstraints, Verdict
 from studio_installer.model.versions import (
     ReleaseNumbers,
+    major_minor,
     public_version,
     release_in,
     release_numbers,
@@ -168,12 +169,33 @@ def _verdicts(
     versions = (
         versions or list(filter(constraints.admits, versions_named(constraints.specifier)))[:1]
     )
-    verdicts = []
-    for variant in variants_for(backend.name, constraints, tables):
+    variants = variants_for(backend.name, constraints, tables)
+    rows = list(_rows(variants, versions, host.platform))
+    if not rows and versions and constraints.backend in ("auto", backend.name):
+        rows = _rows_beyond_the_tables(variants, known, max(versions, key=version_order), host)
+    return [judge(variant, row, version, host, archs, tables) for variant, row, version in rows]
+
+
+def _rows(
+    variants: Iterable[Variant], versions: Sequence[str], platform: str
+) -> Iterator[tuple[Variant, BuildRow, str]]:
+    for variant in variants:
         for version in versions:
-            if row := row_for(variant, version, host.platform):
-                verdicts.append(judge(variant, row, version, host, archs, tables))
-    return verdicts
+            if row := row_for(variant, version, platform):
+                yield variant, row, version
+
+
+def _rows_beyond_the_tables(
+    variants: Sequence[Variant], known: Sequence[str], version: str, host: Host
+) -> list[tuple[Variant, BuildRow, str]]:
+    """Returns the newest rows for a pinned release that is newer still. An index will tell."""
+    rows = list(_rows(variants, known, host.platform))
+    newest = max((release_numbers(built) for _, _, built in rows), default=())
+    if release_numbers(version) <= newest:
+        return []
+    return [
+        (variant, row, version) for variant, row, built in rows if release_numbers(built) == newest
+    ]
 
 
 def _refusal(
@@ -203,6 +225,9 @@ class _Rank(NamedTuple):
 
     is_in_tables: bool
     is_preferred_variant: bool
+    series: tuple[int, int]
+    is_sound: bool
+    has_only_own_kernels: bool
     version: tuple[object, ...]
     toolkit_major: ReleaseNumbers
     driver_is_as_new_as_toolkit: bool
@@ -222,9 +247,14 @@ def ranked(
         is_as_new = release_numbers(driver) >= release_numbers(toolkit_driver)
         # The newest toolkit that the driver knows, or else the oldest that it does not.
         nearness = toolkit if is_as_new else tuple(-part for part in (*toolkit, 0))
+        row = row_for(variant, build.version, host.platform)
+        is_split = bool(variant.device_extra or variant.families)
         return _Rank(
             is_in_tables=bool(variant.builds),
             is_preferred_variant=build.variant == constraints.preferred_variant,
+            series=major_minor(build.version),
+            is_sound=not (row and row.avoid and release_in(build.version, row.avoid)),
+            has_only_own_kernels=is_split and variant.all_devices_extra not in build.extras,
             version=version_order(build.version),
             toolkit_major=toolkit[:1],
             driver_is_as_new_as_toolkit=is_as_new,

@@ -39,6 +39,7 @@ def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> Torch
         floor=stack_row.version if stack_row else "",
         archs=request.arch_names,
         preferred_variant=inputs.preferred_variant,
+        nightly=request.pre or ".dev" in specifier,
         hashes=frozenset(digest for item in requirements for digest in item.hashes),
     )
 

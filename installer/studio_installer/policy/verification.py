@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from studio_installer.model.conditions import evaluate
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
 from studio_installer.model.facts import RUNTIME_FACTS, Fact, Facts
 from studio_installer.model.goal import Goal, Observed
@@ -13,7 +14,6 @@ from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Mask, ProbeVariables, Smoke, Tables
 from studio_installer.model.torch import Build
 from studio_installer.policy.blame import machine_fault
-from studio_installer.policy.conditions import evaluate
 from studio_installer.policy.drafting import facts_of
 from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.modules import main_modules, modules_of

@@ -33,6 +33,8 @@ class LiveProgress:
         self._progress.update(self._run, completed=overall, amount=f"{overall:.0%}")
         if event["event"] == "stage":
             self._progress.update(self._run, description=event["message"])
+        elif name.startswith("building "):
+            self._progress.update(self._run, description=f"{name.capitalize()} ({event['done']}%)")
         elif event["unit"] == "bytes":
             done, total = event["done"], event["total"]
             if name not in self._downloads:

@@ -21,6 +21,8 @@ _COLOURS = {"error": "1;31", "warning": "1;33", "fix": "1;32"}
 _SLOW_STAGES = ("bootstrap", "recover", "resolve", "stage", "probe", "verify")
 _PLAIN_PROGRESS_SECONDS = 5.0
 
+_PLAIN_BUILD_SECONDS = 25.0
+
 
 class Terminal(Sink):
     """Shows a run to a person, with progress bars where the terminal can draw them."""
@@ -49,7 +51,7 @@ class Terminal(Sink):
                 self._note(self._labelled("warning", event["message"]))
         elif kind == "decision":
             self._decisions.append(event)
-            if event["topic"] == "download" and not self._options.quiet:
+            if event["topic"] in ("download", "build") and not self._options.quiet:
                 self._note(event["message"])
         elif not self._options.quiet and not self._options.verbose:
             self._progress(event)
@@ -64,6 +66,11 @@ class Terminal(Sink):
             self._live.show(event)
         elif slow:
             self._note(f"{event['message']}...")
+        elif event["name"].startswith("building "):
+            if time.monotonic() - self._last_line > _PLAIN_BUILD_SECONDS:
+                self._note(
+                    f"  still {event['name']}" + (f": {event['done']}%" if event["done"] else "")
+                )
         elif (
             event.get("unit") == "bytes"
             and time.monotonic() - self._last_line > _PLAIN_PROGRESS_SECONDS

@@ -39,7 +39,8 @@ _ENTRIES = (
     rf"sources/{_KEY}/({_KEY}\.json)?",
     r"bytecode/3\.\d+t?/([0-9a-f]{12}/(\d{1,5}|index\.json)?)?",
     rf"profiles/{_KEY}{_ANYTHING_BELOW}",
-    r"(wheels|partial|metadata|hashes|unpacked|sources|bytecode|profiles)/",
+    rf"built/{_KEY}/(METADATA|wheel|[^/]+\.whl|{DRAFT_NAME})?",
+    r"(wheels|partial|metadata|hashes|unpacked|sources|bytecode|profiles|built)/",
 )
 _KEPT_BY_CLEAN = (
     rf"{TOOLS}/[0-9a-f]{{8}}-cp3\d+t?-[\w-]+{_ANYTHING_BELOW}",

@@ -66,6 +66,7 @@ def run_process(
     cancel: Cancel | None = None,
     timeout: float | None = None,
     overdue: Callable[[], bool] | None = None,
+    on_output: Callable[[bytes], None] = lambda chunk: None,
 ) -> Finished:
     """Runs to the end, or until `timeout` or `overdue`, and then kills the whole process tree."""
     deadline = None if timeout is None else time.monotonic() + timeout
@@ -78,7 +79,7 @@ def run_process(
         except OSError as error:
             raise_if_shortage(error)
             return Finished(127, str(error))
-        reader = threading.Thread(target=_drain, args=(child, chunks), daemon=True)
+        reader = threading.Thread(target=_drain, args=(child, chunks, on_output), daemon=True)
         reader.start()
         exited = threading.Thread(target=child.wait, daemon=True)
         exited.start()
@@ -97,11 +98,14 @@ def run_process(
     return Finished(status, output)
 
 
-def _drain(child: "subprocess.Popen[bytes]", chunks: list[bytes]) -> None:
+def _drain(
+    child: "subprocess.Popen[bytes]", chunks: list[bytes], on_output: Callable[[bytes], None]
+) -> None:
     assert child.stdout is not None
     with child.stdout as output:
         while chunk := os.read(output.fileno(), 1 << 16):
             chunks.append(chunk)
+            on_output(chunk)
             # Of endless output, the start and the end are kept.
             del chunks[100:-2000]
 

@@ -34,8 +34,8 @@ class Events(Protocol):
     def advance(self, fraction: float) -> None:
         """Notes how far the current stage is."""
 
-    def progress(self, name: str, done: int, total: int | None) -> None:
-        """Says how far a download is."""
+    def progress(self, name: str, done: int, total: int | None, unit: str = "bytes") -> None:
+        """Says how far a download or a build is."""
 
     def decision(self, topic: str, message: str, **fields: object) -> None:
         """Says what was decided."""
@@ -76,6 +76,8 @@ class Run:
         self.cancel = Cancel(cancel)
         self._cleanup = contextlib.ExitStack()
         self._scratch = Once(self._make_scratch)
+        self._fillers: dict[str, Callable[[Path], None]] = {}
+        self._shared = Once(self._fill)
 
     def __enter__(self) -> "Run":
         return self
@@ -100,6 +102,11 @@ class Run:
         folder = self._scratch(None) / unique_name()
         folder.mkdir()
         return folder
+
+    def shared_folder(self, key: str, fill: Callable[[Path], None]) -> Path:
+        """Returns a scratch folder that is filled only the first time that its key is asked for."""
+        self._fillers.setdefault(key, fill)
+        return self._shared(key)
 
     def share_cache(self) -> None:
         """Keeps `clean` away from the cache until the run ends, after waiting for one at work."""
@@ -132,3 +139,8 @@ class Run:
         scratch = new_scratch(self.cache)
         self._cleanup.callback(discard_cached, self.cache, scratch)
         return scratch
+
+    def _fill(self, key: str) -> Path:
+        folder = self.new_folder()
+        self._fillers[key](folder)
+        return folder

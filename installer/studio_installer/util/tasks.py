@@ -1,5 +1,6 @@
 """Work on daemon threads, so that a cancel never waits for a silent socket."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
@@ -116,3 +117,8 @@ class Once(Generic[T, R]):
                     self._errors[key] = error
                     raise
             return self._results[key]
+
+
+def usable_cores() -> int:
+    """Returns how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

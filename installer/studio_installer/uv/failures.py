@@ -44,9 +44,10 @@ def resolution_error(
         "\n".join(
             ["A package could not be built or read:", detail, *_origins(named, requirements)]
         ),
-        _known_fix(output, tables) or fix,
+        known_fix(output, tables) or fix,
         packages=named,
         detail=detail,
+        is_build=True,
     )
 
 
@@ -59,7 +60,7 @@ def unpacking_error(output: str, python: Path, tables: Tables) -> InstallError:
         fix = "Replace that wheel, or choose another version."
         return InputError(f"A wheel could not be installed:\n{detail}", fix)
     fix = "Check the permissions there, and whether a virus scanner took the file."
-    return DiskError(f"Unpacking failed:\n{detail}", _known_fix(output, tables) or fix)
+    return DiskError(f"Unpacking failed:\n{detail}", known_fix(output, tables) or fix)
 
 
 def noisy_python_error(python: str | Path) -> InputError:
@@ -71,7 +72,8 @@ def noisy_python_error(python: str | Path) -> InputError:
     )
 
 
-def _known_fix(output: str, tables: Tables) -> str | None:
+def known_fix(output: str, tables: Tables) -> str | None:
+    """Returns the cause and the fix, if the tables know what the machine lacks."""
     cause = recognise(output, tables)
     return f"{cause.message} {cause.fix}" if cause else None
 
@@ -90,7 +92,7 @@ def _outage_behind(output: str, catalog: Catalog) -> NetworkError | None:
     """Returns the failure of a source that might have had what the resolver lacked."""
     index, not_found = catalog.index, _not_found(output, catalog)
     for source, error in index.outages.items():
-        was_asked = any(source in asked for asked in not_found.values())
+        was_asked = not source.optional and any(source in asked for asked in not_found.values())
         if was_asked or source in index.sources or catalog.is_home_of_torch(source):
             return error
     refusals = (
@@ -124,7 +126,6 @@ def _conflict(
         fix,
         packages=named,
         detail=detail,
-        torch_ranges=messages.torch_ranges(output),
     )
 
 
@@ -135,6 +136,8 @@ def _absences(output: str, catalog: Catalog, tables: Tables) -> Iterator[str]:
         places = ", ".join(map(str, catalog.missing[name])) or "any source"
         if name in tables.companions:
             yield f"No {name} that goes with the chosen torch was found in: {places}."
+        elif catalog.has_files_for_other_builds(name):
+            yield f"No {name} that fits the chosen torch was found, only some for other builds."
         elif name in not_found:
             yield f"{name} was not found in: {places}."
         else:

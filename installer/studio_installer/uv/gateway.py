@@ -11,19 +11,30 @@ import os
 import shutil
 import socketserver
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from studio_installer.index import Catalog
+from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.metadata import for_resolver
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
+from studio_installer.model.urls import host_of
 from studio_installer.util.run import Run
+from studio_installer.uv import messages
 from studio_installer.uv.command import run_uv
 from studio_installer.uv.failures import resolution_error
+from studio_installer.uv.stubs import stub_name, write_stub
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+Describe = Callable[[PackageFile], bytes]
+
+
+"""Returns the METADATA of a source archive."""
 
 
 class View(NamedTuple):
@@ -36,12 +47,17 @@ class View(NamedTuple):
 
 
 @contextlib.contextmanager
-def serve(catalog: Catalog, run: Run) -> Iterator[View]:
-    """Shows a catalog to child processes for as long as the block lasts."""
+def serve(catalog: Catalog, run: Run, describe: Describe | None = None) -> Iterator[View]:
+    """Shows a catalog to child processes for as long as the block lasts.
+
+    With `describe`, each source archive is shown as a stub, so that uv builds nothing.
+    """
     if not catalog.needs_network:
-        yield View(None, _links_page(catalog, run.new_folder()), [])
-        return
-    with _Server(catalog) as server:
+        files = [file for name in sorted(catalog.names()) for file in catalog.files(name)]
+        if describe is None or all(file.is_wheel for file in files):
+            yield View(None, _links_page(files, catalog, run.new_folder()), [])
+            return
+    with _Server(catalog, describe, run) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             _, port, *_ = server.server_address
@@ -59,37 +75,43 @@ def run_with_catalog(
     cwd: Path,
     requirements: Iterable[Requirement] = (),
     variables: Mapping[str, str] | None = None,
+    describe: Describe | None = None,
 ) -> None:
     """Runs uv with the catalog as its only index. A failure names the `requirements` at fault."""
     env = {**catalog.index.child_variables(), **(variables or {})}
-    options = ["--offline"] if catalog.index.offline else []
-    with serve(catalog, run) as view:
+    options = []
+    with serve(catalog, run, describe) as view:
         # In a variable, the address is hidden from the machine's other users.
         if view.index_url:
             env["UV_DEFAULT_INDEX"] = view.index_url
             # One request can be a whole slow download, whose silence we watch ourselves.
             env.update(UV_HTTP_TIMEOUT="86400", UV_CONCURRENT_DOWNLOADS="12")
+            if catalog.index.offline:
+                # uv's --offline would shut out the gateway too, which as a proxy serves nothing.
+                env |= dict.fromkeys(_PROXY_VARIABLES, f"http://{host_of(view.index_url)}")
         elif view.links_url:
             env["UV_FIND_LINKS"] = view.links_url
-            options.append("--no-index")
+            options += ["--no-index", "--offline"] if catalog.index.offline else ["--no-index"]
         status, output = run_uv(run, [*arguments, *options], cwd=cwd, variables=env)
-    if status != 0:
-        raise (
-            view.errors[0]
-            if view.errors
-            else resolution_error(output, catalog, requirements, tables)
-        )
+    if status == 0:
+        return
+    if not view.errors:
+        raise resolution_error(output, catalog, requirements, tables)
+    error = view.errors[0]
+    if isinstance(error, UnresolvableError):
+        # uv knows which packages needed the one that could not be built.
+        error.packages |= messages.packages_named(output)
+    raise error
 
 
-def _links_page(catalog: Catalog, folder: Path) -> str:
+def _links_page(files: Iterable[PackageFile], catalog: Catalog, folder: Path) -> str:
     anchors = []
-    for name in sorted(catalog.names()):
-        for file in catalog.files(name):
-            stored = catalog.index.stored_path(file)
-            url = stored.as_uri() if stored else file.url
-            yanked = " data-yanked" if file.yanked else ""
-            if url.startswith("file:"):
-                anchors.append(f'<a href="{html.escape(url)}"{yanked}></a>\n')
+    for file in files:
+        stored = catalog.index.stored_path(file)
+        url = stored.as_uri() if stored else file.url
+        yanked = " data-yanked" if file.yanked else ""
+        if url.startswith("file:"):
+            anchors.append(f'<a href="{html.escape(url)}"{yanked}></a>\n')
     page = folder / "links.html"
     page.write_text("".join(anchors), "utf-8")
     # uv splits the variable that holds this address at commas.
@@ -100,9 +122,9 @@ class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, describe: Describe | None, run: Run) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.catalog = catalog
+        self.catalog, self.describe, self.run = catalog, describe, run
         self.token = os.urandom(16).hex()
         self.errors: list[Exception] = []
 
@@ -117,6 +139,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
+
+    def do_HEAD(self) -> None:
+        # uv then asks for no ranges, and fetches no stub ahead of need.
+        self._answer(405)
 
     def do_GET(self) -> None:
         token, _, rest = self.path.strip("/").partition("/")
@@ -139,17 +165,23 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _content(self, name: str, filename: str) -> bytes | Path | None:
         """Returns a project's page, a wheel's metadata or a whole file; None if there is none."""
-        catalog = self.server.catalog
-        files = catalog.files(name)
+        catalog, describe = self.server.catalog, self.server.describe
+        files = {
+            file.filename if file.is_wheel or not describe else stub_name(name, file.version): file
+            for file in catalog.files(name)
+        }
         if not filename:
             return _project_page(name, files) if files else None
-        for file in files:
-            if filename == f"{file.filename}.metadata":
-                return catalog.index.metadata(file)
-            if filename == file.filename:
-                path, _ = catalog.index.fetch(file)
-                return path
-        return None
+        file = files.get(filename.removesuffix(".metadata"))
+        if file is None:
+            return None
+        if filename.endswith(".metadata"):
+            return catalog.metadata(file)
+        if describe and not file.is_wheel:
+            metadata = for_resolver(describe(file), name, file.version)
+            return write_stub(name, file.version, metadata, self.server.run.new_folder())
+        path, _ = catalog.index.fetch(file)
+        return path
 
     def _answer(self, status: int, body: bytes = b"", length: int | None = None) -> None:
         self.send_response(status)
@@ -160,16 +192,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-def _project_page(name: str, files: list[PackageFile]) -> bytes:
+def _project_page(name: str, files: Mapping[str, PackageFile]) -> bytes:
     entries: list[dict[str, object]] = [
         {
-            "filename": file.filename,
-            "url": quote(file.filename),
+            "filename": filename,
+            "url": quote(filename),
             "hashes": {},
             "requires-python": file.requires_python,
             "yanked": file.yanked,
             "core-metadata": file.is_wheel,
         }
-        for file in files
+        for filename, file in files.items()
     ]
     return json.dumps({"meta": {"api-version": "1.0"}, "name": name, "files": entries}).encode()

@@ -30,7 +30,6 @@ _SHORTAGES = {
 }
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _EXTRAS_AND_MARKER = r"(?:\[[^\]]*\])?(?:\{[^}]*\})?"
-_TORCH_RANGE = rf"torch{_EXTRAS_AND_MARKER}((?:[<>=!~]=?[\w.*+]*[\w*],?)+)"
 # In a derivation, a package stands before its versions, or in one of a few places in a sentence.
 _BEFORE_VERSIONS = re.compile(rf"(?<!\S)({_NAME}){_EXTRAS_AND_MARKER}(?:[<>]|[=!~]=)")
 _AS_SUBJECT = re.compile(
@@ -79,6 +78,12 @@ def is_unsolvable(output: str) -> bool:
     return "No solution found" in output
 
 
+def with_two_urls(output: str) -> str | None:
+    """Returns the package for which the requirements name different URLs, if there is one."""
+    match = re.search(rf"conflicting URLs for package `({_NAME})`", output)
+    return normalize(match[1]) if match else None
+
+
 def is_out_of_space(output: str) -> bool:
     """Whether a disk, a quota or a limit on file size was reached."""
     return any(sign in output for sign in _NO_SPACE)
@@ -88,7 +93,7 @@ def shortage_in(output: str) -> ShortageError | None:
     """Returns what the machine ran out of, if uv or a build says so."""
     for resource, signs in _SHORTAGES.items():
         if sign := re.search(signs, output):
-            return ShortageError(resource, f"uv says: {sign[0]}")
+            return ShortageError(resource, sign[0])
     return None
 
 
@@ -137,14 +142,6 @@ def packages_named(output: str) -> frozenset[str]:
 def lacking_versions(output: str) -> frozenset[str]:
     """Returns the packages of a conflict of which no version that was asked for exists."""
     return frozenset(normalize(none or few) for none, few in _LACKING.findall(output))
-
-
-def torch_ranges(output: str) -> tuple[str, ...]:
-    """Returns what the packages in a conflict ask of torch."""
-    # uv writes "a depends on b and torch<2.13", or lists several ranges, one to a line.
-    ranges = re.findall(rf"depends? on (?:[^.]{{0,500}}? and )?{_TORCH_RANGE}", output)
-    alternatives = re.findall(rf"(?m)^\s+{_TORCH_RANGE}$", output)
-    return tuple(dict.fromkeys(text.rstrip(",") for text in ranges + alternatives))
 
 
 def resolved_lines(text: str) -> list[ResolvedLine]:

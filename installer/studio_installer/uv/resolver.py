@@ -1,25 +1,31 @@
 """One resolution of all requirements, by uv, against a catalog."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import partial
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
-import tomli
-from packaging.pylock import Pylock
 from packaging.utils import parse_wheel_filename
 
-from studio_installer.index import Catalog
+from studio_installer.index import Catalog, Fetched, fetch_locked
 from studio_installer.model.credentials import without_credentials
-from studio_installer.model.errors import internal_error
+from studio_installer.model.errors import InputError, UnresolvableError, internal_error
 from studio_installer.model.markers import assumed_full_python
+from studio_installer.model.metadata import for_resolver, name_and_version_in
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import filename_of, fragment_value, local_path
+from studio_installer.model.versions import parse_version
+from studio_installer.policy.building import unbuildable
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
 from studio_installer.uv import messages
+from studio_installer.uv.building import Builder
 from studio_installer.uv.gateway import run_with_catalog
 from studio_installer.uv.messages import ResolvedLine
+from studio_installer.uv.stubs import write_stub
 from studio_installer.uv.targets import macos_target, uv_platform
 
 _COMPILE = ("pip", "compile", "--no-header", "--no-sources", "--quiet")
@@ -29,17 +35,31 @@ class Resolver:
     """Resolves for one torch build. It remembers what each URL turned out to hold."""
 
     def __init__(
-        self, catalog: Catalog, tables: Tables, python: str, run: Run, *, foreign: bool
+        self,
+        catalog: Catalog,
+        builder: Builder,
+        tables: Tables,
+        python: str,
+        run: Run,
+        *,
+        foreign: bool = False,
+        known: Iterable[LockedPackage] = (),
     ) -> None:
-        """`foreign` says that the catalog's host is not the machine that `python` runs on."""
+        """`foreign` says that the catalog's host is not the machine that `python` runs on.
+
+        A branch or a tag stays at the commit that it has among the `known` packages.
+        """
         self._catalog = catalog
+        self._builder = builder
         self._tables = tables
         self._python = python
         self._run = run
         self._foreign = foreign
-        self._source_trees: dict[str, LockedPackage] = {}
+        self._commits = {package.asked_as: package.commit for package in known if package.commit}
+        self._stubs: dict[Path, LockedPackage] = {}
         self._downloads: dict[Path, PackageFile] = {}
         self._located = Once(self._locate)
+        self._stub_of = Once(self._write_stub)
 
     def locate(self, requirement: Requirement) -> Requirement:
         """Returns a requirement by URL with its real name, and an address that uv can read."""
@@ -52,47 +72,93 @@ class Resolver:
 
         The `excluded` are left out even where a package depends on them.
         """
-        located = _with_editables_joined(wanted.changed(self.locate))
+        editables = {local_path(item.url or "") for item in wanted.all if item.editable}
+        locate = partial(self._locate_beside, editables)
+        located = wanted.changed(locate)
         excluded = frozenset(excluded)
         limits = {
             "constraints": _constraints(located),
             "overrides": list(located.overrides),
             "excludes": [Requirement(name, "a rule") for name in sorted(excluded)],
         }
-        locked = self._compile(located.install, limits, preferred)
+        locked = self._compile_with_our_urls(located.install, limits, preferred)
         alone = [item for item in located.no_deps if item.name not in locked]
         locked |= self._compile(alone, limits, preferred, "--no-deps")
         if lost := {item.name for item in located.direct} - locked.keys() - excluded:
             raise internal_error(f"the resolution lacks {min(lost)}, which is asked for")
         for requirement in wanted.all:
-            name = self.locate(requirement).name
+            name = locate(requirement).name
             if requirement.url and name in locked:
                 locked[name] = locked[name]._replace(
                     asked_as=requirement.key, stamp=requirement.stamp
                 )
         return tuple(locked[name] for name in sorted(locked))
 
+    def _locate_beside(self, editables: Set[Path | None], requirement: Requirement) -> Requirement:
+        """Every line about a folder is editable if one is, as after `-e .` and `.[ui]`."""
+        is_editable = local_path(requirement.url or "") in editables
+        return self.locate(requirement._replace(editable=is_editable))
+
     def _locate(self, requirement: Requirement) -> Requirement:
         url = requirement.url or ""
         if url.startswith(("http:", "https:")):
             url = self._download(requirement.name, url)
-        elif url.startswith("git+http"):
-            url = without_credentials(url)
-        requirement = requirement._replace(url=url)
         if filename_of(url).endswith(".whl"):
-            return requirement
-        # Only a build can tell the name and version of a source archive or tree.
-        folder = self._input_folder({"requirements.in": [requirement._replace(extras=())]})
-        self._uv(
-            ["requirements.in", "--no-deps", "--output-file=pylock.toml"], folder, [requirement]
+            return requirement._replace(url=url)
+        package = self._from_url(requirement.name, url)._replace(editable=requirement.editable)
+        if package.kind == "vcs":
+            commit = self._commits.get(requirement.key, package.commit)
+            package = self._builder.at_commit(package._replace(commit=commit))
+        archive = None if package.is_source_tree else local_path(url)
+        stub = self._stub_of(Fetched(package._replace(name=""), archive))
+        name = self._stubs[stub].name
+        if requirement.name not in ("", name):
+            message = (
+                f"{requirement.origin}: {package.url} holds {name}, and not {requirement.name}."
+            )
+            raise InputError(message, "Correct the name or the address.")
+        return requirement._replace(name=name, url=stub.as_uri(), editable=False)
+
+    def _write_stub(self, source: Fetched) -> Path:
+        """Only its metadata can tell the name and the version of a source archive or tree."""
+        package, archive = source
+        if not package.is_source_tree and archive is None:
+            message = f"{package.url} is of a kind that is not supported."
+            raise InputError(message, "Use an https:// address, a folder, or git+https://.")
+        if archive is not None:
+            local, _ = fetch_locked(package._replace(url=archive.as_uri()), self._catalog)
+            package = package._replace(sha256=local.sha256, size=local.size)
+        metadata = self._builder.metadata(Fetched(package, archive))
+        name, version = name_and_version_in(metadata)
+        if parse_version(version) is None or not re.fullmatch(r"[a-z0-9-]+", name):
+            raise unbuildable(package.url, "It gives no valid name and version.", "Correct them.")
+        version = str(parse_version(version))
+        stub = write_stub(
+            name, version, for_resolver(metadata, name, version), self._run.new_folder()
         )
-        [entry] = Pylock.from_dict(
-            tomli.loads((folder / "pylock.toml").read_text("utf-8"))
-        ).packages
-        self._source_trees[entry.name] = self._from_url(entry.name, url)._replace(
-            version=str(entry.version or "")
-        )
-        return requirement._replace(name=entry.name)
+        self._stubs[stub] = package._replace(name=name, version=version)
+        return stub
+
+    def _describe(self, file: PackageFile) -> bytes:
+        return self._builder.metadata(fetch_locked(locked_file(file), self._catalog))
+
+    def _compile_with_our_urls(
+        self,
+        requirements: Sequence[Requirement],
+        limits: Mapping[str, Sequence[Requirement]],
+        preferred: Mapping[str, str],
+    ) -> dict[str, LockedPackage]:
+        """Where a package depends on a URL that the user named too, uv is held to our copy."""
+        by_url = {item.name: item for item in requirements if item.url}
+        while True:
+            try:
+                return self._compile(requirements, limits, preferred)
+            except UnresolvableError as error:
+                name = messages.with_two_urls(error.detail)
+                own = {item.url for item in requirements if item.name == name}
+                if name not in by_url or len(own - {None}) > 1:
+                    raise
+                limits = {**limits, "overrides": [*limits["overrides"], by_url.pop(name)]}
 
     def _download(self, name: str, url: str) -> str:
         """Fetches a URL with our own client, and returns the address of the copy."""
@@ -156,18 +222,14 @@ class Resolver:
             cwd=folder,
             requirements=requirements,
             variables=variables,
+            describe=self._describe,
         )
 
     def _locked(self, line: ResolvedLine) -> LockedPackage:
-        if line.editable:
-            path = local_path(line.url) or Path(line.url)
-            trees = self._source_trees.values()
-            tree = next(tree for tree in trees if local_path(tree.url) == path)
-            return tree._replace(editable=True)
         if line.url:
-            package = self._from_url(line.name, line.url)
-            built = self._source_trees.get(line.name, package)
-            return package._replace(version=package.version or built.version)
+            return self._stubs.get(local_path(line.url) or Path()) or self._from_url(
+                line.name, line.url
+            )
         file = self._catalog.find(line.name, line.version)
         assert file is not None, f"uv chose {line}, which the catalog does not list"
         return locked_file(file)._replace(version=line.version)
@@ -178,8 +240,10 @@ class Resolver:
             name, "", "archive", subdirectory=fragment_value(url, "subdirectory")
         )
         if url.startswith("git+"):
-            repository, _, commit = address.removeprefix("git+").rpartition("@")
-            return package._replace(kind="vcs", url=without_credentials(repository), commit=commit)
+            parts = urlsplit(without_credentials(address.removeprefix("git+")))
+            path_in_host, _, revision = parts.path.partition("@")
+            repository = f"{parts.scheme}://{parts.netloc}{path_in_host}"
+            return package._replace(kind="vcs", url=repository, commit=unquote(revision) or None)
         path, filename = local_path(url), filename_of(url)
         if path is not None and path.is_dir():
             return package._replace(kind="directory", url=address)
@@ -198,17 +262,4 @@ def _constraints(located: Requirements) -> list[Requirement]:
     """A package without its dependencies may be a dependency too, and must be the same one."""
     overridden = {item.name for item in located.overrides}
     alone = [item for item in located.no_deps if item.name not in overridden]
-    return [
-        item._replace(extras=()) for item in (*located.constraints, *alone) if not item.editable
-    ]
-
-
-def _with_editables_joined(located: Requirements) -> Requirements:
-    """Makes every line about a folder editable if one is, as after `-e .` and `.[ui]`."""
-    editables = {local_path(item.url or ""): item.url for item in located.all if item.editable}
-
-    def joined(item: Requirement) -> Requirement:
-        url = editables.get(local_path(item.url or ""))
-        return item._replace(url=url, editable=True) if url else item
-
-    return located.changed(joined)
+    return [item._replace(extras=()) for item in (*located.constraints, *alone)]

@@ -5,13 +5,14 @@ import json
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from packaging import pylock
-from packaging.direct_url import ArchiveInfo, DirectUrl
+from packaging.direct_url import ArchiveInfo, DirectUrl, DirInfo, VcsInfo
 
 from studio_installer.formats.lock import LOCK_VERSION, TOOL, lock_entry, lock_text
-from studio_installer.index import Catalog, Fetched
+from studio_installer.index import Fetched
 from studio_installer.model.errors import DiskError
 from studio_installer.model.installed import Dist, FileRecord, files_of
 from studio_installer.model.layout import WINDOWS
@@ -19,13 +20,12 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.tables import Tables
 from studio_installer.util.deleting import delete_ours, delete_scratch, is_folder_path
 from studio_installer.util.files import list_folder, write_whole
-from studio_installer.util.hashes import record_hash
+from studio_installer.util.hashes import record_hash, sha256_of
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
 from studio_installer.uv.cache import cache_key, evict, mark_of
 from studio_installer.uv.command import run_uv
 from studio_installer.uv.failures import unpacking_error
-from studio_installer.uv.gateway import run_with_catalog
 from studio_installer.venv.distributions import (
     is_bytecode,
     is_metadata_folder,
@@ -33,7 +33,7 @@ from studio_installer.venv.distributions import (
     read_dist,
 )
 from studio_installer.venv.integrity import hashed_records
-from studio_installer.venv.staged import StagedDist, check_build, check_wheel, damaged_files
+from studio_installer.venv.staged import StagedDist, check_wheel, damaged_files
 
 _INSTALL = ("pip", "install", "--quiet", "--no-deps", "--preview-features=pylock")
 
@@ -46,25 +46,13 @@ STAGING_EXTRAS = (".lock", "lib64")
 class Unpacker:
     """Fills one staging folder, batch by batch. `dists` is what it holds so far."""
 
-    def __init__(
-        self,
-        folder: Path,
-        site: str,
-        python: Path,
-        catalog: Catalog,
-        tables: Tables,
-        run: Run,
-        *,
-        rebuild_projects: bool = False,
-    ) -> None:
+    def __init__(self, folder: Path, site: str, python: Path, tables: Tables, run: Run) -> None:
         """`python` is the venv's own, which launchers will name."""
         self._folder = folder
         self._site = site
         self._python = python
-        self._catalog = catalog
         self._tables = tables
         self._run = run
-        self._rebuild_projects = rebuild_projects
         self.dists: dict[str, Dist] = {}
         (folder / site).mkdir(parents=True, exist_ok=True)
         if not WINDOWS:
@@ -149,24 +137,15 @@ class Unpacker:
         return {name: each.dist for name, each in staged.items()}
 
     def _install(self, batch: Sequence[Fetched], prefix: Path) -> str | None:
-        """Returns uv's output if wheels could not be installed. A failed build is raised."""
+        """Returns uv's output if the wheels could not be installed."""
         cwd = self._run.new_folder()
         entries = [_staging_entry(item) for item in batch]
         lock = pylock.Pylock(lock_version=LOCK_VERSION, created_by=TOOL, packages=entries)
         (cwd / "pylock.toml").write_bytes(lock_text(lock))
         arguments: list[str | Path] = [*_INSTALL, "--requirements=pylock.toml"]
-        arguments += ["--python", self._python, "--prefix", prefix]
-        if all(item.package.is_wheel for item in batch):
-            arguments += ["--offline", "--no-index"]
-            status, output = run_uv(self._run, arguments, cwd=cwd, writes_to=prefix)
-            return None if status == 0 else output or "uv stopped without a word"
-        # No wheel is at hand to check a build against, so no venv may share the cache's copy.
-        arguments.append("--link-mode=copy")
-        for package, _ in batch:
-            if self._rebuild_projects and package.kind == "directory":
-                arguments.append(f"--reinstall-package={package.name}")
-        run_with_catalog(arguments, self._catalog, self._tables, self._run, cwd=cwd)
-        return None
+        arguments += ["--python", self._python, "--prefix", prefix, "--offline", "--no-index"]
+        status, output = run_uv(self._run, arguments, cwd=cwd, writes_to=prefix)
+        return None if status == 0 else output or "uv stopped without a word"
 
     def _metadata_folders(self) -> dict[str, str]:
         folders = filter(is_metadata_folder, list_folder(self._folder / self._site))
@@ -179,8 +158,7 @@ class Unpacker:
             package, path = item
             _tidy(self._folder / folders[package.name], package)
             listed = read_dist(self._folder, folders[package.name])
-            if path is None or not package.is_wheel:
-                return check_build(self._folder, listed, cancel)
+            assert path is not None
             return check_wheel(self._folder, listed, path, unused.get(package.name, {}), cancel)
 
         return {item.package.name: check(item) for item in batch if item.package.name in folders}
@@ -193,20 +171,21 @@ class Unpacker:
 
 
 def _staging_entry(item: Fetched) -> pylock.Package:
-    """Returns the entry by which uv installs a fetched package. It is not a valid lock's."""
-    entry = lock_entry(item.package, str(item.path) if item.path else None)
-    if item.package.is_listed:
-        entry = replace(entry, index=cache_key(item.package))
-    if entry.wheels:
-        # We have just checked the hash, and gigabytes take seconds to hash again. The standard
-        # demands one, but uv accepts none.
-        entry = replace(entry, wheels=[replace(wheel, hashes={}) for wheel in entry.wheels])
-    return entry
+    """Returns the entry by which uv installs a wheel, downloaded or built."""
+    package, path = item
+    assert path is not None
+    sha256 = package.sha256 if package.is_wheel else sha256_of(path)
+    wheel = LockedPackage(package.name, package.version, "wheel", filename=path.name, sha256=sha256)
+    entry = lock_entry(wheel, str(path))
+    # We have just checked the hash, and gigabytes take seconds to hash again. The standard demands
+    # one, but uv accepts none.
+    unhashed = [replace(each, hashes={}) for each in entry.wheels or ()]
+    return replace(entry, index=cache_key(wheel), wheels=unhashed)
 
 
 def _require_whole(package: LockedPackage, staged: StagedDist | None) -> None:
     missing = staged.shipped.keys() - staged.dist.files.keys() if staged else {"its metadata"}
-    if missing and (package.is_wheel or staged is None):
+    if missing:
         raise DiskError(
             f"{min(missing)} of {package.name} was gone just after it was unpacked, twice.",
             "A virus scanner may have taken it: look in its quarantine, and allow that file.",
@@ -214,22 +193,29 @@ def _require_whole(package: LockedPackage, staged: StagedDist | None) -> None:
 
 
 def _tidy(info: Path, package: LockedPackage) -> None:
-    """Drops uv's timestamps, so that equal installs are equal, and names a download's origin."""
+    """Drops uv's timestamps, so that equal installs are equal, and names a package's origin."""
     record, origin = info / "RECORD", info / "direct_url.json"
     if not record.is_file():
         return
-    new_rows = {f"{info.name}/uv_cache.json": ""}
     delete_scratch(info / "uv_cache.json")
-    if package.kind == "archive" and origin.exists():
-        # uv was given our cached copy, and has recorded that.
-        archive = ArchiveInfo(hashes={"sha256": package.sha256 or ""})
-        direct = DirectUrl(url=package.url, archive_info=archive, subdirectory=package.subdirectory)
+    rows = record.read_bytes().decode("utf-8", "surrogateescape").splitlines()
+    dropped = (f"{info.name}/uv_cache.json,", f"{info.name}/{origin.name},")
+    rows = [row for row in rows if not row.startswith(dropped)]
+    if direct := _direct_url(package):
         data = json.dumps(direct.to_dict()).encode()
         write_whole(origin, data)
-        path = f"{info.name}/{origin.name}"
-        new_rows[path] = f"{path},sha256={record_hash(origin)},{len(data)}\n"
-    rows = record.read_bytes().decode("utf-8", "surrogateescape").splitlines(keepends=True)
-    text = "".join(new_rows.get(row.partition(",")[0], row) for row in rows)
+        rows.append(f"{info.name}/{origin.name},sha256={record_hash(origin)},{len(data)}")
     # It is a link into uv's cache, which must not change.
     delete_scratch(record)
-    record.write_bytes(text.encode("utf-8", "surrogateescape"))
+    record.write_bytes("".join(f"{row}\n" for row in rows).encode("utf-8", "surrogateescape"))
+
+
+def _direct_url(package: LockedPackage) -> DirectUrl | None:
+    direct = partial(DirectUrl, url=package.url, subdirectory=package.subdirectory)
+    if package.kind == "archive":
+        return direct(archive_info=ArchiveInfo(hashes={"sha256": package.sha256 or ""}))
+    if package.kind == "vcs":
+        return direct(vcs_info=VcsInfo(vcs="git", commit_id=package.commit or ""))
+    return (
+        direct(dir_info=DirInfo(editable=package.editable)) if package.kind == "directory" else None
+    )

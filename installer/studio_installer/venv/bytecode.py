@@ -46,11 +46,6 @@ def source_of(compiled: str) -> str:
     return f"{folder}/{name.partition('.')[0]}.py"
 
 
-def usable_cores() -> int:
-    """Returns how many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _run_worker(run: Run, python: str, action: str, paths: Sequence[str], *more: Path) -> Finished:
     work = run.new_folder() / "paths"
     work.write_bytes("\0".join(paths).encode("utf-8", "surrogatepass"))

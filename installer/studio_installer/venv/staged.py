@@ -53,18 +53,6 @@ def check_wheel(
     return StagedDist(dist, frozenset(unlike), shipped)
 
 
-def check_build(folder: Path, listed: Dist, cancel: Cancel) -> StagedDist:
-    """Hashes the files of a package that was built. Its RECORD is all that there is to go by."""
-    files = hashed_records(folder, listed.files, cancel)
-    shipped = {path: record[HASH] for path, record in listed.files.items()}
-    unlike = {
-        path
-        for path, digest in shipped.items()
-        if path not in files or digest not in (None, files[path][HASH])
-    }
-    return StagedDist(listed._replace(files=files), frozenset(unlike), shipped)
-
-
 def damaged_files(staged: StagedDist, beside: Iterable[StagedDist]) -> set[str]:
     """Returns what is wrong with a package. A file that another one ships may hold that one's."""
     damaged = set(staged.unlike)

@@ -1,0 +1,180 @@
+"""Which sources a project may come from beside one torch build, and which of their files fit it.
+
+It goes by name, so it holds for indirect dependencies too: torch is the chosen wheel alone, and
+only its companions, its runtime and extensions may come from its vendor.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Set
+from fnmatch import fnmatchcase
+
+from studio_installer.index.client import Index
+from studio_installer.index.settings import DEFAULT_INDEX
+from studio_installer.model.extensions import fits_build, names_a_build, toolkit_distance
+from studio_installer.model.packages import PackageFile, Source
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build, TorchCandidate
+from studio_installer.model.versions import local_label, public_version, release_in, same_version
+from studio_installer.policy.builds import release_for
+
+
+class Binding:
+    """Lists projects for one build, or for none. Of equal files, the first is the one to use."""
+
+    def __init__(
+        self,
+        index: Index,
+        tables: Tables,
+        torch: TorchCandidate | None,
+        requested: Set[str],
+        unbound: Set[str],
+    ) -> None:
+        self._index = index
+        self._tables = tables
+        self._torch = torch
+        self._unbound = unbound
+        self._facts = torch.facts if torch else {}
+        self.vendor = self._vendor_source(requested)
+        self.asked: dict[str, list[Source]] = defaultdict(list)
+        self.unfit: set[str] = set()
+        """The projects that have files for other builds."""
+        extensions = (name for name in requested if tables.extension_named(name))
+        hosts = (host for name in extensions for host in self._wheel_hosts(name))
+        self.sources = list(filter(None, (*index.sources, self.vendor, *hosts)))
+
+    def files(self, name: str, *, has_installed_copy: bool) -> list[PackageFile]:
+        """Returns a project's files that fit the build."""
+        if self._torch is None:
+            return self._listed(name, self._index.sources)
+        build = self._torch.build
+        if name == "torch":
+            return self._torch_files(self._torch, has_installed_copy=has_installed_copy)
+        if name in self._tables.companions:
+            return self._companion_files(name, build)
+        backend = self._tables.backend_named(build.backend)
+        if any(fnmatchcase(name, pattern) for pattern in backend.vendor_only):
+            return self._vendors_own_files(name, build)
+        if any(fnmatchcase(name, pattern) for pattern in backend.runtime):
+            return self._runtime_files(name, build)
+        return self._fitting(name, self._listed(name, self._sources_of(name)))
+
+    def nearest_labels(self, files: list[PackageFile]) -> list[PackageFile]:
+        """Keeps, of a release's wheels that name a build, those nearest to this one's toolkit."""
+        distances = {
+            file: toolkit_distance(file, self._facts, self._tables)
+            for file in files
+            if self._torch and names_a_build(file, self._tables)
+        }
+        nearest: dict[str, tuple[bool, int]] = {}
+        for file, distance in distances.items():
+            release = public_version(file.version)
+            nearest[release] = min(distance, nearest.get(release, distance))
+        farther = {f for f, d in distances.items() if d > nearest[public_version(f.version)]}
+        return [file for file in files if file not in farther]
+
+    def _vendor_source(self, requested: Set[str]) -> Source | None:
+        if self._torch is None:
+            return None
+        # Beside a torch from the user's own sources, only a companion can need the vendor.
+        if self._torch.build.provenance == "configured" and not requested & self._tables.companions:
+            return None
+        return self._index.vendor(self._torch.build.index_path)
+
+    def _wheel_hosts(self, name: str) -> list[Source]:
+        return self._index.wheel_hosts(name, self._facts) if self._torch else []
+
+    def _sources_of(self, name: str) -> list[Source | None]:
+        extension = self._tables.extension_named(name)
+        if extension is None:
+            return list(self._index.sources)
+        local = [source for source in self._index.sources if not source.remote]
+        remote = [source for source in self._index.sources if source.remote]
+        vendor = self.vendor if extension.on_vendor_index else None
+        is_hosted = any(name in host.packages for host in self._tables.wheel_hosts)
+        return [*local, vendor, *(self._wheel_hosts(name) if is_hosted else ()), *remote]
+
+    def _listed(self, name: str, sources: Iterable[Source | None]) -> list[PackageFile]:
+        files = []
+        for source in filter(None, sources):
+            self.asked[name].append(source)
+            files += self._index.files(source, name)
+        return files
+
+    def _fitting(self, name: str, files: list[PackageFile]) -> list[PackageFile]:
+        if self._tables.extension_named(name) is None and not any("+" in f.version for f in files):
+            return files
+        indexes = {source.url for source in self._index.sources if source.remote}
+        fitting = [
+            file
+            for file in files
+            if fits_build(
+                file, self._facts, self._tables, from_package_index=file.source in indexes
+            )
+        ]
+        if len(fitting) < len(files):
+            self.unfit.add(name)
+        return fitting
+
+    def _torch_files(self, torch: TorchCandidate, *, has_installed_copy: bool) -> list[PackageFile]:
+        if torch.file is not None:
+            return [torch.file]
+        # The vendor is asked only if the installed copy is no use.
+        sources = [*self._index.sources, None if has_installed_copy else self.vendor]
+        files = self._listed("torch", sources)
+        return [file for file in files if same_version(file.version, torch.build.version)]
+
+    def _companion_files(self, name: str, build: Build) -> list[PackageFile]:
+        """Returns the companion's builds from the first place that has any: torch's own first."""
+        places: list[Iterable[Source | None]] = [self._index.sources, [self.vendor]]
+        if build.provenance == "vendor":
+            places.reverse()
+        for sources in places:
+            files = [f for f in self._listed(name, sources) if self._is_built_for(build, f)]
+            if files or self._is_vendor_down(build):
+                labelled = {public_version(f.version) for f in files if local_label(f.version)}
+                files = [file for file in files if file.version not in labelled]
+                return self._matching(name, files, build)
+        return []
+
+    def _is_built_for(self, build: Build, file: PackageFile) -> bool:
+        if label := local_label(file.version):
+            return label in (local_label(build.version), build.variant)
+        # A vendor lists its oldest releases under every variant.
+        row = self._tables.package_named(file.name)
+        if not file.is_wheel or (row and not release_in(file.version, row.version)):
+            return False
+        homes = {build.source, self.vendor.url} if self.vendor else {build.source}
+        return file.source in homes or build.on_default_index
+
+    def _is_vendor_down(self, build: Build) -> bool:
+        """An outage must not make a package index's file stand in for the vendor's."""
+        return build.provenance == "vendor" and self.vendor in self._index.outages
+
+    def _runtime_files(self, name: str, build: Build) -> list[PackageFile]:
+        """Merges both sources: a vendor's page of these is a copy, which can lose a version."""
+        at_home = self._listed(name, [self._home_of(build)])
+        if any(local_label(file.version) for file in at_home) and name not in self._unbound:
+            return at_home
+        # The copies link to hosts that a network with a mirror of its own often blocks.
+        files = self._listed(name, self._index.sources) + at_home
+        return self._matching(name, files, build) if name in self._unbound else files
+
+    def _vendors_own_files(self, name: str, build: Build) -> list[PackageFile]:
+        files = self._listed(name, [self._home_of(build)])
+        if files or self._is_vendor_down(build):
+            return files
+        # The default index, and so any mirror of it, holds placeholders under these names.
+        others = [source for source in self._index.sources if source.url != DEFAULT_INDEX]
+        if build.provenance == "vendor":
+            others = [source for source in others if not source.remote]
+        return self._listed(name, others)
+
+    def _home_of(self, build: Build) -> Source | None:
+        if build.provenance != "configured":
+            return self.vendor
+        return next((source for source in self._index.sources if source.url == build.source), None)
+
+    def _matching(self, name: str, files: list[PackageFile], build: Build) -> list[PackageFile]:
+        """Narrows files to the tables' release for this torch, if the sources have it."""
+        matches = release_for(build.version, self._tables).matches.get(name, "")
+        return [file for file in files if release_in(file.version, matches)] or files

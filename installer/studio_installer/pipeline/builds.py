@@ -1,0 +1,102 @@
+"""Sets up a plan's source builds: this machine's build requirements, and the torch to build on."""
+
+from functools import cache
+from pathlib import Path
+
+from studio_installer.host.detect import detect_host
+from studio_installer.index import Catalog, Index
+from studio_installer.model.goal import Goal
+from studio_installer.model.installed import Inventory
+from studio_installer.model.layout import Venv, site_packages
+from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.torch import TorchCandidate, TorchConstraints
+from studio_installer.model.versions import public_version
+from studio_installer.pipeline.sources import constraints_in
+from studio_installer.pipeline.torch_search import TorchSearch
+from studio_installer.pipeline.unpack import UnpackJob, fetch_and_unpack
+from studio_installer.policy.building import built_for
+from studio_installer.policy.drafting import torch_of
+from studio_installer.policy.selection import select
+from studio_installer.util.run import Run
+from studio_installer.uv.building import Builder, BuildSetup, BuildTorch
+from studio_installer.uv.resolver import Resolver
+from studio_installer.uv.unpacking import Unpacker
+from studio_installer.uv.venvs import create_venv
+
+
+def builder_for(
+    plan: Plan, goal: Goal, venv: Venv | None, inventory: Inventory, index: Index, run: Run
+) -> Builder:
+    """Returns a plan's builder. Nothing is detected or fetched until a build needs it."""
+
+    @cache
+    def native_index() -> Index:
+        if goal.config.options.host is None:
+            return index
+        return index.for_host(detect_host(run.environ, goal.python, ()))
+
+    @cache
+    def catalog() -> Catalog:
+        return Catalog(native_index(), goal.tables, None)
+
+    setup = BuildSetup(
+        python=goal.python,
+        catalog=catalog,
+        constraints=constraints_in(index.settings.build_constraint_files, index, run),
+        tables=goal.tables,
+        rebuild_projects=goal.config.options.upgrade,
+    )
+    if plan.build is None:
+        return Builder(setup, index, run)
+    version, site = plan.build.version, site_packages(goal.python.short)
+
+    def unpack(folder: Path) -> None:
+        torch = _native_torch(plan, goal, native_index(), run)
+        _unpack_torch(torch, folder, setup, native_index(), run)
+
+    def torch_site() -> Path:
+        installed = inventory.dists.get("torch")
+        if venv and installed and installed.version == version and not inventory.damaged:
+            return venv.root / site
+        return run.shared_folder(f"torch {version}", unpack) / site
+
+    torch = BuildTorch(plan.build, plan.archs, built_for(plan), torch_site)
+    return Builder(setup._replace(torch=torch), index, run)
+
+
+def _native_torch(plan: Plan, goal: Goal, index: Index, run: Run) -> TorchCandidate:
+    """Returns the plan's torch or, if that does not run here, the nearest one for this CPU."""
+    torch = torch_of(plan, goal)
+    assert torch is not None
+    if torch.file is None or index.rank(torch.file.filename) is not None:
+        return torch
+    for specifier in (f"=={public_version(torch.build.version)}", ""):
+        selection = select(
+            index.host._replace(gpus=()), TorchConstraints("cpu", specifier), goal.tables
+        )
+        search = TorchSearch(index, selection, goal.tables, run)
+        if candidate := next(search.candidates(), None):
+            return candidate
+    raise search.failure()
+
+
+def _unpack_torch(
+    torch: TorchCandidate, folder: Path, setup: BuildSetup, index: Index, run: Run
+) -> None:
+    """Puts torch and what it needs into a folder. The install will use the same downloads."""
+    run.events.decision(
+        "build", f"Fetching torch {torch.build.version} first, as a build needs it."
+    )
+    python, tables = setup.python, setup.tables
+    catalog, builder = Catalog(index, tables, torch), Builder(setup, index, run)
+    wanted = Requirement("torch", "a build", f"=={torch.build.version}", torch.build.extras)
+    resolver = Resolver(catalog, builder, tables, python.base, run)
+    packages = resolver.resolve(Requirements((wanted,)), excluded=(), preferred={})
+    # uv lays a folder out as its Python says, and only a venv's says the same everywhere.
+    venv = Venv(run.new_folder())
+    create_venv(venv.root, python, run)
+    job = UnpackJob(folder, site_packages(python.short), python, packages)
+    fetch_and_unpack(
+        job, Unpacker(folder, job.site, venv.python, tables, run), catalog, builder, run
+    )
