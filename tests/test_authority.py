@@ -204,6 +204,8 @@ def test_a_package_inside_a_namespace_must_import(world):
         ("nvidia-cublas", "nvidia/cu13/lib/libcublas.so nvidia/cu13/lib/libcublas.so.13", ""),
         ("fast", "fast/__init__.cpython-312-x86_64-linux-gnu.so", "fast"),
         ("plugin", "host/plugins/mine.py", "host.plugins.mine"),
+        ("acme-io", "acme/reader.py acme/writer.py", "acme.reader acme.writer"),
+        ("acme-kit", "acme/tools/__init__.py", "acme.tools"),
         ("recipes", "jobs/train.py jobs/evaluate.py", "jobs"),
         ("app", "app-1.0.data/x.py examples/demo/__init__.py", ""),
     ],
@@ -233,3 +235,42 @@ def test_a_command_that_does_not_load_is_a_warning(world, code):
     [trainer] = world.links.glob("trainer*")
     rewritten(trainer, {"trainer/cli.py": code})
     assert "the command train of trainer" in world.run(*options).said("warning")
+
+
+@pytest.mark.parametrize("member", ["scripts/train", "headers/demo.h"])
+def test_scripts_and_headers_come_from_the_wheel_too(world, member):
+    wheels.wheel(world.links, "demo", files={f"demo-1.0.data/{member}": "#!python\nwhole\n"})
+    options = [*world.asking("demo"), "--no-torch"]
+    world.run(*options)
+    whole = world.tree()
+    shutil.rmtree(world.venv)
+    [copy] = world.cache.glob(f"uv/archive-v*/*/demo-1.0.data/{member}")
+    damage(copy, b"#!python\nwh")
+    world.run(*options)
+    assert world.tree() == whole
+
+
+def test_a_wheel_that_vendors_another_is_unpacked_once(world):
+    wheels.wheel(world.links, "demo", files={"demo/_vendor/six-1.dist-info/RECORD": ""})
+    assert "evicting" not in world.run(*world.asking("demo"), "--no-torch").log
+
+
+def test_an_editable_whose_folder_is_gone_is_not_healthy(world):
+    project = wheels.project(world.root / "app", "app")
+    world.run(*world.asking("-e ./app"), "--no-torch")
+    project.rename(world.root / "elsewhere")
+    assert world.run("check", exit=1).kinds == {"verification-failed"}
+    assert "No module named 'app'" in world.run(exit=7).error
+
+
+def test_no_script_beside_an_editables_package_is_run(tmp_path):
+    app = dist("app", "1.0", "app.pth")
+    for path, text in {
+        f"{app.info}/direct_url.json": '{"dir_info": {"editable": true}}',
+        f"{app.site}/app.pth": str(tmp_path / "src"),
+        "src/studio/__init__.py": "",
+        "src/train.py": "",
+    }.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    assert read_exports(tmp_path, app).source_paths == ("studio/__init__.py",)

@@ -2,9 +2,18 @@
 
 import pytest
 
-from studio_installer.formats.journal import write_batch
+from studio_installer.formats.journal import read_moves, write_batch
 from studio_installer.model.requirements import Inputs, Requirement, Requirements
 from studio_installer.policy.freezes import without_vendor_pins
+
+
+def test_a_journal_cannot_name_itself():
+    moves = [
+        (".studio/journal", ".studio/tx-abcdef/1"),
+        (".studio/journal/a", "b"),
+        (".studio", "c"),
+    ]
+    assert read_moves(write_batch(moves), "a test") == []
 
 
 @pytest.mark.parametrize("text", ["torch===\ntorch>1", "torch===+cpu\ntorch>1"])

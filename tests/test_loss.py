@@ -218,3 +218,51 @@ def test_an_edit_made_during_a_repair_is_never_taken_for_ours(installed):
     edited = installed.site / "trainer/cli.py"
     installed.run(during={"commit": lambda _: damage(edited, MINE.encode())})
     assert installed.run()["changed"] == ["trainer"] and installed.holds(MINE)
+
+
+def test_an_edit_of_the_same_size_to_a_package_that_pip_added_outlives_it(installed):
+    installed.by_hand("install", wheels.wheel(installed.links, "demo", files={"demo.py": "A = 1"}))
+    damage(installed.site / "demo.py", b"A = 2")
+    installed.run("--add", "demo")
+    wheels.wheel(installed.links, "demo", "2.0")
+    installed.run("--upgrade"), installed.run("clean")
+    assert installed.holds("A = 2")
+
+
+def test_the_users_file_inside_pips_leftover_is_kept(installed):
+    installed.write(installed.site / "trainer/presets.json", MINE)
+    (installed.site / "trainer").rename(installed.site / "~rainer")
+    installed.run()
+    assert list(installed.aside()) == ["presets.json"]
+
+
+def test_a_lock_that_is_edited_during_a_run_is_kept(installed):
+    newer_stack(installed)
+    installed.run("--upgrade", during={"probe": saving(installed, "env/pylock.toml")})
+    assert installed.holds(MINE)
+
+
+def test_what_wheels_ship_is_never_set_aside(installed):
+    for name, version in (("one", "1.0"), ("two", "1.0"), ("one", "2.0")):
+        files = {f"{name}/__pycache__/f.nbi": version, "tests/__init__.py": f"# {name}"}
+        wheels.wheel(installed.links, name, version, files=files)
+        installed.run("--add", f"{name}=={version}")
+    installed.run("clean")
+    assert installed.aside() == {}
+
+
+def test_a_rollback_brings_back_a_package_from_setup_py_install(world):
+    world.make_venv()
+    world.write(world.site / "demo.py", "VERSION = 'old'")
+    world.write(world.site / "demo-1.0.egg-info/PKG-INFO", "Name: demo\nVersion: 1.0\n")
+    world.write(world.site / "demo-1.0.egg-info/installed-files.txt", "../demo.py\n")
+    wheels.wheel(world.links, "demo", "2.0")
+    world.run(*world.asking("demo==2.0"), "--no-torch"), world.run("rollback")
+    assert world.evaluate("import demo; print(demo.VERSION)") == "old"
+
+
+def test_a_rollback_in_a_moved_venv_gives_commands_that_start_its_python(installed):
+    newer_stack(installed)
+    installed.run("--upgrade")
+    here = ["--venv", installed.venv.rename(installed.root / "moved")]
+    installed.run(*here), installed.run("rollback", *here), installed.run("check", *here)

@@ -132,6 +132,7 @@ def test_a_tight_limit_is_named_and_no_package_is_blamed(installed, limit, value
     ("code", "words"),
     [
         ("import os; os.kill(os.getpid(), 9)", "ran out of memory"),
+        ("import os; os.kill(os.getpid(), 24)", "ulimit -t"),
         ("raise MemoryError", "ran out of memory"),
         ("raise OSError(24, 'Too many open files')", "ulimit -n"),
         ('raise RuntimeError("can\'t start new thread")', "ulimit -u"),

@@ -212,3 +212,36 @@ def test_prefer_binary_takes_a_source_archive_only_if_no_wheel_will_do(
     wheels.sdist(world.general, world.root / "scratch", "one", "2.0")
     run = world.run("plan", *world.asking("--prefer-binary", line), "--no-torch")
     assert run["packages"]["one"] == version
+
+
+def test_requirements_that_an_index_misstates_are_taken_from_the_wheel(world, server):
+    wheels.wheel(world.general, "one", requires=["two"]), wheels.wheel(world.general, "two")
+
+    def misstating(request):
+        if request.path == "/simple/one/":
+            return request.answer(200, listing(**{"core-metadata": True}), Content_Type=JSON)
+        return request.path.endswith(".metadata") and request.answer(
+            200, b"Name: one\nVersion: 1.0\nMetadata-Version: 2.1\n"
+        )
+
+    server.fault = misstating
+    assert "misstates" in world.run(*world.options, exit=5).error
+    assert "two" in world.run(*world.options)["packages"]
+
+
+def test_a_listed_hash_of_another_kind_is_checked(world, server):
+    page = listing(hashes={"sha512": "0" * 128})
+    server.fault = lambda request: (
+        request.path == "/simple/one/" and request.answer(200, page, Content_Type=JSON)
+    )
+    assert "sha512" in world.run(*world.options, exit=5).error
+
+
+def test_interim_responses_that_never_end_time_out(world, server):
+    def processing(request):
+        while not request.server.stopping.wait(0.05):
+            request.wfile.write(b"HTTP/1.1 102 Processing\r\n\r\n")
+
+    server.fault = processing
+    run = world.run("plan", *world.options, exit=5, env={"PIP_TIMEOUT": "0.3", **ONE_TRY})
+    assert "timed out" in run.error

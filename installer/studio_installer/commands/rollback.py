@@ -4,13 +4,13 @@ from studio_installer.host.detect import for_python
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Config, Goal, Observed
-from studio_installer.model.layout import LOCK_FILE, RECORDS
+from studio_installer.model.layout import LOCK_FILE, RECORDS, SCRIPTS, Venv
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.results import Installed
-from studio_installer.model.state import Generation, State
+from studio_installer.model.state import DisplacedPackage, Generation, State
 from studio_installer.model.tables import Tables
 from studio_installer.pipeline.commit import Committed, commit
 from studio_installer.pipeline.config import read_config
@@ -27,10 +27,11 @@ from studio_installer.policy.blame import verification_error
 from studio_installer.policy.diff import diff
 from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
 from studio_installer.policy.notices import summarize
+from studio_installer.util.files import same_folder
 from studio_installer.util.run import Run
 from studio_installer.venv import generations
 from studio_installer.venv.journal import Transaction
-from studio_installer.venv.saved import load_saved
+from studio_installer.venv.saved import has_our_lock, load_saved
 
 
 def rollback(options: RunOptions, run: Run) -> Installed:
@@ -53,7 +54,7 @@ def rollback(options: RunOptions, run: Run) -> Installed:
         with transaction(found, run) as tx:
             applied = prepare_venv(goal, found, tx, run)
             changes = _changes(generation, plan, applied, goal.tables)
-            staged = stage(changes, plan, applied, goal, index, tx, run, generation.displaced)
+            staged = stage(changes, plan, applied, goal, index, tx, run, _usable(generation, venv))
             applied = publish(staged, applied, goal.site, tx, run)
             if generation.state is None:
                 applied = _remove_our_records(applied, goal, found, tx)
@@ -80,6 +81,17 @@ def _earlier_goal(state: State | None, config: Config, found: Observed, run: Run
     config = config._replace(request=earlier.request, carried=earlier.carried)
     goal = with_selection(Goal(config, earlier.inputs, python, host, baseline=earlier))
     return with_existing_torch(goal, baseline_torch(goal, state))
+
+
+def _usable(generation: Generation, venv: Venv) -> dict[str, DisplacedPackage]:
+    """Returns the kept packages, less those whose commands name a place that the venv has left."""
+    if generation.state is None or same_folder(generation.state.prefix, venv.root):
+        return generation.displaced
+    return {
+        name: kept
+        for name, kept in generation.displaced.items()
+        if not any(path.startswith(f"{SCRIPTS}/") for path in kept.dist.files)
+    }
 
 
 def _changes(generation: Generation, plan: Plan, applied: Applied, tables: Tables) -> Changes:
@@ -109,7 +121,7 @@ def _verify_and_commit(
 def _remove_our_records(applied: Applied, goal: Goal, found: Observed, tx: Transaction) -> Applied:
     """Commits a venv that we had adopted, without any trace of ours."""
     applied = publish_runtime_package({}, applied, found, goal.site, tx)
-    if LOCK_FILE in found.saved.damaged:
+    if not has_our_lock(tx.venv, found.saved.state):
         tx.set_aside([LOCK_FILE])
     tx.discard([LOCK_FILE, *RECORDS])
     tx.commit()

@@ -238,6 +238,9 @@ class Index:
             has_others = len(fitting) < len(links)
         if has_others:
             self._for_other_platforms.add(name)
+        self._fetcher.other_hashes |= {
+            file.url: file.other_hash for file in files if file.other_hash
+        }
         if source.kind == "list" and files and not self.offline:
             self._ask_briefly(files[-1].url, lambda http: http.head(files[-1].url))
         return self._old_enough(files, source)

@@ -17,11 +17,11 @@ from studio_installer.index.wheel_metadata import (
     metadata_of_wheel,
 )
 from studio_installer.model.errors import DiskError, NetworkError
-from studio_installer.model.metadata import has_name
+from studio_installer.model.metadata import has_name, needs_of
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of, local_path
 from studio_installer.util.cache import discard_cached
-from studio_installer.util.hashes import sha256_of_text
+from studio_installer.util.hashes import digest_of, sha256_of_text
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
 
@@ -46,6 +46,9 @@ class Fetcher:
         self._offline = offline
         self._fetched: dict[str, PackageFile] = {}
         self._locks: dict[str, threading.Lock] = {}
+        self._announced: dict[str, bytes] = {}
+        self.other_hashes: dict[str, str] = {}
+        """By URL, what listings give in place of a SHA-256."""
         self._local_hash = Once(store.hash_of)
         self._head: Once[str, Head] = Once(lambda url: http().head(url))
         self.metadata = Once(self._read_metadata)
@@ -58,6 +61,7 @@ class Fetcher:
             whole = self._fetched.get(file.url)
             if whole is None or file.sha256 not in (None, whole.sha256):
                 whole = self._from_store(file) or self._download(file, on_bytes)
+                self._require_as_announced(whole)
                 self._fetched[file.url] = whole
         return self._store.path(whole.sha256 or "", whole.filename), whole
 
@@ -95,6 +99,25 @@ class Fetcher:
             self._store.remember(file)
         return file
 
+    def _require_as_announced(self, file: PackageFile) -> None:
+        """Raises if a file is not as its listing said, or its metadata not as was resolved with."""
+        path = self._store.path(file.sha256 or "", file.filename)
+        algorithm, _, digest = self.other_hashes.get(file.url, "").partition(":")
+        if digest and digest_of(path, algorithm).hex() != digest:
+            discard_cached(self._run.cache, path)
+            raise NetworkError(
+                f"{file.filename} from {host_of(file.url)} lacks its listed {algorithm} hash.",
+                "A proxy or mirror may hold a bad copy.",
+            )
+        if announced := self._announced.pop(file.url, None):
+            true = metadata_of_local_wheel(path)
+            if needs_of(true) != needs_of(announced):
+                self._store.save_metadata(file, true)
+                raise NetworkError(
+                    f"{host_of(file.url)} misstates what {file.filename} requires.",
+                    "Run this again: the wheel's own are known now.",
+                )
+
     def _download(self, file: PackageFile, on_bytes: OnBytes | None) -> PackageFile:
         if self._offline:
             host = host_of(file.url)
@@ -124,15 +147,19 @@ class Fetcher:
     def _read_metadata(self, file: PackageFile) -> bytes:
         if path := local_path(file.url):
             return metadata_of_local_wheel(path)
-        if saved := self._store.load_metadata(file):
-            return saved
-        metadata = None
-        if not self._offline and not self.is_here(file):
+        if file.sha256 is None:
+            file = self._from_store(file) or file
+        metadata = self._store.load_metadata(file)
+        is_saved = metadata is not None
+        if metadata is None and not self._offline and not self.is_here(file):
             metadata = self._metadata_file(file) or self._metadata_by_ranges(file)
         if metadata is None:
             path, _ = self.fetch(file)
             metadata = metadata_of_local_wheel(path)
-        self._store.save_metadata(file, metadata)
+        else:
+            self._announced[file.url] = metadata
+        if not is_saved:
+            self._store.save_metadata(file, metadata)
         return metadata
 
     def _metadata_file(self, file: PackageFile) -> bytes | None:

@@ -23,10 +23,12 @@ from studio_installer.model.errors import InputError, NetworkError, raise_if_sho
 from studio_installer.model.urls import host_of
 from studio_installer.model.wording import human_size
 from studio_installer.util.run import Run
-from studio_installer.util.tasks import Once
+from studio_installer.util.tasks import Once, Task
 
 T = TypeVar("T")
 _MAX_REDIRECTS = 10
+
+_SILENCES_FOR_AN_ANSWER = 3
 _MAX_RETRY_AFTER = 120.0
 _MAX_PAGE_BYTES = 64 * 1024 * 1024
 _SLOWEST_PAGE_RATE = 1000
@@ -81,7 +83,10 @@ class Http:
         for chunk in response.iter_bytes():
             self._run.check_cancelled()
             body += chunk
-            allowed_seconds = 3 * self._settings.silence_seconds + len(body) / _SLOWEST_PAGE_RATE
+            allowed_seconds = (
+                _SILENCES_FOR_AN_ANSWER * self._settings.silence_seconds
+                + len(body) / _SLOWEST_PAGE_RATE
+            )
             if len(body) > limit or time.monotonic() - started > allowed_seconds:
                 message = (
                     f"The answer for {response.url} does not end: {human_size(len(body))} so far."
@@ -162,7 +167,13 @@ class Http:
         sent = {**headers, "Authorization": secret} if secret else headers
         client = self._client(_Route(proxy, verify=not self._is_trusted(host_of(url))))
         request = client.build_request(method, without_userinfo(url), headers=sent)
-        return client.send(request, stream=True)
+        # Interim responses are no silence, and could go on for ever.
+        sending = Task(partial(client.send, request, stream=True))
+        if not sending.wait(
+            _SILENCES_FOR_AN_ANSWER * self._settings.silence_seconds, self._run.cancel
+        ):
+            raise httpx.ReadTimeout("no final answer")
+        return sending.result()
 
     def _is_trusted(self, host: str) -> bool:
         trusted = self._settings.trusted_hosts

@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from studio_installer.formats.fields import Fields
 from studio_installer.model.packages import PackageFile
+from studio_installer.model.requirements import HASH_ALGORITHMS
 from studio_installer.model.urls import filename_of, fragment_value
 from studio_installer.model.versions import is_specifier
 
@@ -34,6 +35,7 @@ class Link(NamedTuple):
     has_metadata: bool = False
     metadata_sha256: str | None = None
     upload_time: str | None = None
+    hashes: Mapping[str, object] = {}
 
 
 class ForeignPageError(ValueError):
@@ -90,6 +92,7 @@ def listed_file(link: Link, source: str = "") -> PackageFile | None:
         has_metadata=link.has_metadata,
         metadata_sha256=_sha256(link.metadata_sha256),
         upload_time=link.upload_time,
+        other_hash=_other_hash(link),
     )
 
 
@@ -106,6 +109,16 @@ def parse_list(text: str) -> list[Link]:
 
 def _sha256(text: str | None) -> str | None:
     return text.lower() if text and re.fullmatch(r"[0-9a-fA-F]{64}", text) else None
+
+
+def _other_hash(link: Link) -> str | None:
+    if link.sha256 or "#sha256=" in link.url:
+        return None
+    for algorithm in HASH_ALGORITHMS:
+        digest = link.hashes.get(algorithm) or fragment_value(link.url, algorithm)
+        if isinstance(digest, str) and re.fullmatch(r"[0-9a-fA-F]{32,128}", digest):
+            return f"{algorithm}:{digest.lower()}"
+    return None
 
 
 @lru_cache(maxsize=256)
@@ -160,6 +173,7 @@ def _json_link(entry: dict[str, Any], base: str) -> Link:
         requires_python=text(entry, "requires-python"),
         yanked=bool(entry.get("yanked")),
         has_metadata=bool(metadata),
+        hashes=hashes if isinstance(hashes := entry.get("hashes"), dict) else {},
         upload_time=text(entry, "upload-time"),
         metadata_sha256=text(metadata, "sha256"),
     )

@@ -133,6 +133,8 @@ class InterruptedRunError(InstallError):
 
 FREE_SPACE = "Free some space there, or choose another disk with --venv or --cache-dir."
 
+TOO_LARGE = "Raise the limit on a file's size (`ulimit -f`), or use a disk that is not FAT32."
+
 
 def internal_error(what: str, program: str = "python install.py") -> InstallError:
     """Returns the error for a bug of ours."""
@@ -165,7 +167,10 @@ def from_os_error(error: OSError, path: object = None) -> DiskError:
         return ShortageError(_SHORTAGES[error.errno], str(error.strerror))
     where = error.filename or path or "a file"
     if error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", errno.ENOSPC)):
-        return DiskError(f"No space is left for {where} ({error.strerror}).", FREE_SPACE)
+        return DiskError(
+            f"No space is left for {where} ({error.strerror}).",
+            TOO_LARGE if error.errno == errno.EFBIG else FREE_SPACE,
+        )
     if error.errno == errno.EROFS:
         return DiskError(
             f"{where} is on a read-only disk.", "Choose another with --venv or --cache-dir."

@@ -53,6 +53,20 @@ def for_resolver(metadata: bytes, name: str, version: str) -> bytes:
     return write_metadata(name, version, header.get("requires_dist", []), extras, python)
 
 
+def needs_of(metadata: bytes) -> tuple[frozenset[str], str]:
+    """Returns a package's Requires-Dist and Requires-Python, however they are spelled."""
+    from packaging.requirements import Requirement as ParsedRequirement
+
+    def normal(line: str) -> str:
+        with contextlib.suppress(ValueError):
+            return str(ParsedRequirement(line))
+        return line
+
+    header = _header(metadata)
+    python = normal(f"python{header.get('requires_python', '')}")
+    return frozenset(map(normal, header.get("requires_dist", []))), python
+
+
 def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement, ...]:
     """Returns what a package requires on a host, without extras and unreadable lines."""
     from packaging.requirements import Requirement as ParsedRequirement

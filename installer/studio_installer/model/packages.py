@@ -46,6 +46,8 @@ class PackageFile(NamedTuple):
     """The index serves its METADATA as a file of its own."""
     metadata_sha256: str | None = None
     upload_time: str | None = None
+    other_hash: str | None = None
+    """Such as `sha512:...`, if the listing has no SHA-256."""
 
     @property
     def is_wheel(self) -> bool:

@@ -45,6 +45,7 @@ from studio_installer.venv.audit import site_listing
 from studio_installer.venv.bytecode import BytecodeCache
 from studio_installer.venv.distributions import with_current_stats
 from studio_installer.venv.journal import Transaction
+from studio_installer.venv.saved import has_our_lock
 
 
 class Committed(NamedTuple):
@@ -97,8 +98,7 @@ def commit(
         added = tuple(sorted(applied.fresh - found.inventory.dists.keys()))
         generations.save(tx, Generation(found.saved.state, applied.displaced, added))
     # A lock that we did not write, or that has changed since, may be somebody's work.
-    is_our_lock = found.saved.state and LOCK_FILE not in found.saved.damaged
-    tx.discard([*RECORDS, LOCK_FILE] if is_our_lock else RECORDS)
+    tx.discard([*RECORDS, LOCK_FILE] if has_our_lock(tx.venv, found.saved.state) else RECORDS)
     tx.put(
         {
             **side_files,

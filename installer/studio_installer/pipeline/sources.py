@@ -20,7 +20,8 @@ def index_for(goal: Goal, found: Observed, run: Run) -> Index:
     given = goal.config.options.given
     for location in filter(None, (*given.get("find_links", ()), given.get("index_url"))):
         if (path := local_path(as_url(location))) and not path.exists():
-            raise InputError(f"The package source {path} does not exist.", "Check that path.")
+            fix = "Check that path. An address on the network starts with https:// or http://."
+            raise InputError(f"The package source {path} does not exist.", fix)
     return open_index(
         goal.request,
         goal.inputs,

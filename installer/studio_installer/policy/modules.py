@@ -47,7 +47,9 @@ def main_modules(name: str, paths: Iterable[str]) -> list[str]:
     if in_namespaces := [module for module in public if module in packages]:
         return in_namespaces
     # Many files in a folder without `__init__.py` may be scripts, which must not be run.
-    return public if len(public) == 1 else sorted({module.partition(".")[0] for module in public})
+    namespaces = sorted({module.partition(".")[0] for module in public})
+    is_library = all(name.startswith(f"{normalize(namespace)}-") for namespace in namespaces)
+    return public if len(public) == 1 or is_library else namespaces
 
 
 def _packages_and_modules(paths: Iterable[str]) -> tuple[set[str], set[str]]:
@@ -68,4 +70,8 @@ def _parents(module: str) -> Iterator[str]:
 
 
 def _is_public(module: str) -> bool:
-    return not any(part.startswith("_") or part in _NOT_THE_PACKAGE for part in module.split("."))
+    top, *inner = module.split(".")
+    is_private = any(part.startswith("_") for part in (top, *inner))
+    return (
+        not is_private and top not in _NOT_THE_PACKAGE and not {"test", "tests"}.intersection(inner)
+    )

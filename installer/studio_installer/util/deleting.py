@@ -48,7 +48,8 @@ def delete_record(path: Path) -> None:
 
 def delete_empty_folders(folder: Path) -> None:
     """Deletes the folders that hold no file, up to this one."""
-    delete_ours(folder, is_folder_path)
+    if not is_link(folder):
+        delete_ours(folder, is_folder_path)
 
 
 def is_folder_path(path: str) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
@@ -46,12 +47,18 @@ class Task(Generic[R]):
         """Whether the work has ended."""
         return not self._thread.is_alive()
 
-    def result(self, cancel: Cancel | None = None) -> R:
-        """Waits for the work, and returns its value or raises its error."""
-        while not self.done():
+    def wait(self, seconds: float, cancel: Cancel | None = None) -> bool:
+        """Waits for at most so long, and returns whether the work has ended."""
+        deadline = time.monotonic() + seconds
+        while not self.done() and time.monotonic() < deadline:
             self._thread.join(0.1)
             if cancel is not None and cancel.is_set():
                 raise InterruptedRunError
+        return self.done()
+
+    def result(self, cancel: Cancel | None = None) -> R:
+        """Waits for the work, and returns its value or raises its error."""
+        self.wait(float("inf"), cancel)
         if self._error is not None:
             raise self._error
         return self._value

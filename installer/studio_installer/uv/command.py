@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from studio_installer.model.errors import FREE_SPACE, MEMORY, DiskError, ShortageError
+from studio_installer.model.errors import FREE_SPACE, MEMORY, TOO_LARGE, DiskError, ShortageError
 from studio_installer.util import process
 from studio_installer.util.process import describe_exit, run_process
 from studio_installer.util.run import Run
@@ -59,7 +59,10 @@ def _raise_if_machines_fault(finished: process.Finished, run: Run, writes_to: Pa
     complaint = messages.complaint(output)
     if status == _SIGXFSZ or messages.is_out_of_space(output):
         places = " or ".join(map(str, filter(None, (run.cache, writes_to))))
-        raise DiskError(f"No space is left in {places}.\n{complaint}", FREE_SPACE)
+        raise DiskError(
+            f"No space is left in {places}.\n{complaint}",
+            TOO_LARGE if status == _SIGXFSZ or "too large" in output else FREE_SPACE,
+        )
     if status == _SIGKILL:
         raise ShortageError(MEMORY, "the system killed uv")
     if shortage := messages.shortage_in(output):

@@ -25,10 +25,11 @@ from studio_installer.model.installed import (
     owner_of,
 )
 from studio_installer.model.layout import SCRIPTS
-from studio_installer.util.files import ancestors, is_link, list_folder, same_folder
+from studio_installer.util.files import ancestors, is_link, list_folder, same_folder, walk
 from studio_installer.venv import integrity
 from studio_installer.venv.copies import find_copies
-from studio_installer.venv.distributions import read_dist, read_metadata
+from studio_installer.venv.distributions import is_bytecode, read_dist, read_metadata
+from studio_installer.venv.exports import lost_targets
 from studio_installer.venv.scaffold import is_hook
 
 Damage = dict[str, dict[str, FileDamage]]
@@ -51,6 +52,8 @@ class _Leftovers(NamedTuple):
     certain: list[str]
     """Named after a package that is or was installed."""
     likely: list[str]
+    unlisted: list[str]
+    """Files inside the certain ones that no package is known to have had."""
 
 
 def audit(
@@ -101,7 +104,7 @@ def audit(
         contested=contested,
         stale=(*copies.stale, *overlaid),
         to_delete=tuple(leftovers.certain),
-        to_set_aside=(*shadows, *links, *leftovers.likely),
+        to_set_aside=(*shadows, *links, *leftovers.likely, *leftovers.unlisted),
         hooks=tuple(f"{site}/{name}" for name in filter(is_hook, names)),
         problems=(*copies.problems, *problems),
         site_listing=site_listing(root, site),
@@ -111,13 +114,19 @@ def audit(
 
 
 def site_listing(root: Path, site: str) -> str:
-    """Returns a checksum of the names in site-packages, and of its start-up hooks' sizes."""
+    """Returns a checksum of the names in site-packages, and of its start-up hooks' sizes.
+
+    It also changes when a folder that an editable points at is gone.
+    """
     marks = []
-    for name in list_folder(root / site):
+    folder = root / site
+    for name in list_folder(folder):
         if is_hook(name) and os.path.isfile(path := root / site / name):
             marks.append(f"{name} {os.path.getsize(path)}")
         elif name != "__pycache__" and not name.startswith("."):
             marks.append(name)
+        if lost := lost_targets(folder, name):
+            marks.append(f"{lost} lost")
     return f"{zlib.crc32(ascii(marks).encode()):08x}"
 
 
@@ -237,17 +246,22 @@ def _leftovers(root: Path, site: str, names: Sequence[str], owned: Iterable[str]
     """Sorts the names that pip may have left: it moves one away by putting a tilde at its start."""
     marked = [name for name in names if name.startswith("~") and name != "~"]
     if not marked:
-        return _Leftovers([], [])
+        return _Leftovers([], [], [])
     infos = [name for name in marked if name.endswith((".dist-info", ".egg-info"))]
-    listed = chain(owned, *(read_dist(root, f"{site}/{info}").files for info in infos))
+    listed = {*owned, *chain.from_iterable(read_dist(root, f"{site}/{i}").files for i in infos)}
     tops = {path.removeprefix(f"{site}/").partition("/")[0] for path in listed}
-    leftovers = _Leftovers([], [])
+    leftovers = _Leftovers([], [], [])
     for name in marked:
         tail = name.lstrip("~-.=%0123456789")
-        originals = (top for top in tops if len(top) == len(name) and top != name)
-        is_renamed = name in infos or (bool(tail) and any(top.endswith(tail) for top in originals))
-        if is_renamed and not is_link(root / site / name):
+        alike = (top for top in tops if len(top) == len(name) and top != name)
+        originals = [top for top in alike if tail and top.endswith(tail)]
+        if (name in infos or originals) and not is_link(root / site / name):
             leftovers.certain.append(f"{site}/{name}")
+            # pip moves a folder whole, with whatever the user kept in it.
+            for path in walk(root / site / name) if name not in infos else ():
+                is_listed = any(f"{site}/{top}/{path}" in listed for top in originals)
+                if not is_listed and not is_bytecode(path):
+                    leftovers.unlisted.append(f"{site}/{name}/{path}")
         elif (root / site / name / "__init__.py").exists():
             leftovers.likely.append(f"{site}/{name}")
     return leftovers

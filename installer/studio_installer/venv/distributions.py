@@ -30,6 +30,9 @@ BY_INSTALLERS = re.compile(
 """The files that an installer writes, whatever the wheel holds."""
 
 
+_BYTECODE = re.compile(r"(^|/)__pycache__/[^/]+\.pyc(\.\d+)?$")
+
+
 def is_metadata_folder(name: str) -> bool:
     """Whether a name in site-packages is a distribution's, and not pip's leftover of one."""
     return name.endswith((".dist-info", ".egg-info")) and not name.startswith("~")
@@ -48,8 +51,8 @@ def project_of(metadata_folder: str) -> str:
 
 
 def is_bytecode(path: str) -> bool:
-    """Whether a path lies in a `__pycache__` folder."""
-    return "/__pycache__/" in path
+    """Whether Python made a file from a source, or was in the middle of that."""
+    return "__pycache__/" in path and _BYTECODE.search(path) is not None
 
 
 def read_dist(root: Path, info: str) -> Dist:
@@ -57,6 +60,10 @@ def read_dist(root: Path, info: str) -> Dist:
     site, _, folder = info.rpartition("/")
     own_files = [info] if (root / info).is_file() else walk(root, info)
     listed = parse_record(read_or_empty(root / info / "RECORD"), site)
+    # `setup.py install` keeps a list of names instead.
+    for name in os.fsdecode(read_or_empty(root / info / "installed-files.txt")).splitlines():
+        if path := path_in_venv(info, name):
+            listed.setdefault(path, UNKNOWN_FILE)
     return Dist(*name_and_version(folder), info, dict.fromkeys(own_files, UNKNOWN_FILE) | listed)
 
 
@@ -120,7 +127,7 @@ def with_current_stats(root: Path, dist: Dist) -> Dist:
                 None,
                 status.st_mtime_ns,
             )
-            digest = record_hash(file) if has_moved or not record[HASH] else record[HASH]
+            digest = record_hash(file) if has_moved or not was_recorded else record[HASH]
             if digest == record[HASH] or not was_recorded:
                 files[path] = record_of(status, digest)
     return dist._replace(files=files)

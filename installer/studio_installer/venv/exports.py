@@ -11,7 +11,10 @@ from studio_installer.util.files import read_or_empty
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 # How the import hooks of setuptools, and of the `editables` library, name their modules.
-_MAPPED = re.compile(r"""(?m)(?:^MAPPING[^{\n]*\{|, |map_module\()['"]([\w.]+)['"][:,] ['"]""")
+_MAPPED = re.compile(
+    r"(?m)(?:^MAPPING[^{\n]*\{|, |map_module\()"
+    r"""['"](?P<module>[\w.]+)['"][:,] ['"](?P<place>[^'"\n]*)"""
+)
 
 
 def read_exports(root: Path, dist: Dist) -> Exports:
@@ -21,12 +24,29 @@ def read_exports(root: Path, dist: Dist) -> Exports:
         return Exports(commands)
     in_site = [root / path for path in dist.files if path.rpartition("/")[0] == dist.site]
     hooks = (read_or_empty(path) for path in in_site if path.suffix == ".py")
-    mapped = [name for hook in hooks for name in _MAPPED.findall(hook.decode("utf-8", "replace"))]
+    mapped = [
+        name for hook in hooks for name, _ in _MAPPED.findall(hook.decode("utf-8", "replace"))
+    ]
     paths = [f"{module.replace('.', '/')}/__init__.py" for module in mapped]
     folders = [folder for path in in_site if path.suffix == ".pth" for folder in _folders_in(path)]
     for folder in folders:
-        paths += _sources_in(folder, dist.name)
+        is_gone = not folder.exists()
+        paths += (
+            [f"{dist.name.replace('-', '_')}.py"] if is_gone else _sources_in(folder, dist.name)
+        )
     return Exports(commands, is_editable=True, source_paths=tuple(paths))
+
+
+def lost_targets(site: Path, name: str) -> int:
+    """Counts the places that an editable's file in site-packages points at, and are gone."""
+    if name.endswith(".pth"):
+        places = list(_folders_in(site / name))
+    elif name.startswith("_") and name.endswith(".py") and "editable" in name:
+        text = read_or_empty(site / name).decode("utf-8", "replace")
+        places = [Path(match["place"]) for match in _MAPPED.finditer(text)]
+    else:
+        return 0
+    return sum(not os.path.exists(place) and not os.path.exists(f"{place}.py") for place in places)
 
 
 def _commands(info: Path) -> dict[str, str]:
@@ -51,11 +71,13 @@ def _folders_in(pth: Path) -> Iterator[Path]:
 
 
 def _sources_in(folder: Path, name: str) -> list[str]:
-    """Returns the packages and modules in a folder. A project's top also holds its scripts."""
+    """Returns the packages and modules in a folder. Other files there may be scripts."""
     is_top = any((folder / file).exists() for file in _PROJECT_FILES)
     as_module, as_namespace = name.replace("-", "_"), name.replace("-", "/")
     patterns = ["*/__init__.py", f"{as_module}.py", f"{as_namespace}/__init__.py"]
     if not is_top:
-        patterns += ["*.py", "*/*/__init__.py"]
-    found = (path for pattern in patterns for path in glob.glob(pattern, root_dir=folder))
+        patterns.append("*/*/__init__.py")
+    found = [path for pattern in patterns for path in glob.glob(pattern, root_dir=folder)]
+    if not found and not is_top and len(modules := glob.glob("*.py", root_dir=folder)) == 1:
+        found = modules
     return [Path(path).as_posix() for path in found]

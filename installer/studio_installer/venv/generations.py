@@ -27,7 +27,12 @@ def load(venv: Venv, name: str | None) -> Generation | None:
 def restage(venv: Venv, kept: DisplacedPackage, stage: Path) -> Dist | None:
     """Links a displaced package into a staging folder. Returns None if it is damaged."""
     source = venv.root / kept.folder
-    if integrity.compare(source, kept.dist.files, deep=True).damaged:
+    info = kept.dist.info
+    # Of an old package that lists no files, only the metadata was kept.
+    is_hollow = info.endswith(".egg-info") and all(
+        path.startswith(info) for path in kept.dist.files
+    )
+    if is_hollow or integrity.compare(source, kept.dist.files, deep=True).damaged:
         return None
     for path in kept.dist.files:
         link_or_copy(on_disk(source, path), on_disk(stage, path))

@@ -23,7 +23,7 @@ from studio_installer.model.layout import (
     Venv,
 )
 from studio_installer.model.state import Saved, State
-from studio_installer.util.files import read_or_empty, write_whole
+from studio_installer.util.files import is_link, read_or_empty, write_whole
 from studio_installer.venv.distributions import with_current_stats
 
 if TYPE_CHECKING:
@@ -52,6 +52,13 @@ def load_state(venv: Venv) -> State | None:
     """Returns the first copy of the state that is undamaged."""
     copies = (load_record(read_state, venv.root / name) for name in STATE_FILES)
     return next(filter(None, copies), None)
+
+
+def has_our_lock(venv: Venv, state: State | None) -> bool:
+    """Whether the lock is, at this moment, the very file that the state was saved with."""
+    path = venv.root / LOCK_FILE
+    is_unchanged = state is not None and zlib.crc32(read_or_empty(path)) == state.lock_checksum
+    return is_unchanged and not is_link(path)
 
 
 def load_manifest(venv: Venv) -> Manifest | None:

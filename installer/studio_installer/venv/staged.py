@@ -16,7 +16,13 @@ from studio_installer.util.files import on_disk, unique_name
 from studio_installer.util.tasks import Cancel
 from studio_installer.venv.distributions import record_of
 from studio_installer.venv.integrity import hashed_records
-from studio_installer.venv.wheels import Member, additions, members_of, unlike_wheel
+from studio_installer.venv.wheels import (
+    Member,
+    additions,
+    members_of,
+    unlike_after_installing,
+    unlike_wheel,
+)
 
 
 class StagedDist(NamedTuple):
@@ -45,7 +51,9 @@ def check_wheel(
         }
         needed = {path: member for path, member in members.items() if path not in spared}
         files = hashed_records(folder, {*listed.files, *members} - spared.keys(), cancel)
-        unlike = unlike_wheel(files, needed, archive)
+        unlike = unlike_wheel(files, needed, archive) | unlike_after_installing(
+            folder, listed, archive
+        )
     files |= _with_wheels_modes(folder, files, needed, listed.info)
     dist = listed._replace(files=files | spared)
     unlike |= additions(dist, members) | (members.keys() - listed.files.keys())

@@ -42,7 +42,10 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
     # A module that moves alone takes its bytecode along.
     modules = [path for path in (*units, *swap.patches) if path.endswith(".py")]
     ours = (_as_shipped(root, dist) for dist in (*swap.leaving, *swap.patched))
-    displaced = tx.displace([*units, *swap.patches, *_bytecode_of(root, modules)], *ours)
+    shared = (
+        {path: dist.files[path] for path in dist.files.keys() & new.keys()} for dist in swap.staying
+    )
+    displaced = tx.displace([*units, *swap.patches, *_bytecode_of(root, modules)], *ours, *shared)
     placed += _bytecode_of(root / staging, [path for path in modules if path in new])
 
     tx.move([(f"{staging}/{path}", path) for path in sorted(_topmost_missing(root, placed))])

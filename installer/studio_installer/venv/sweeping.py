@@ -30,7 +30,7 @@ from studio_installer.util.files import (
     walk,
 )
 from studio_installer.util.hashes import record_hash
-from studio_installer.venv.distributions import BY_INSTALLERS, read_dist
+from studio_installer.venv.distributions import BY_INSTALLERS, is_bytecode, read_dist
 from studio_installer.venv.renaming import is_taken, rename
 
 WORK_PREFIX = "tx-"
@@ -38,7 +38,6 @@ LEDGER = "ledger"
 GENERATION = "previous.json"
 # A changed file of ours up to this size may be somebody's edit, and is kept.
 LARGEST_EDIT = 1 << 20
-_BYTECODE = re.compile(r"(^|/)__pycache__/[^/]+\.pyc(\.\d+)?$")
 
 
 def work_folders(venv: Venv) -> list[str]:
@@ -128,7 +127,7 @@ class _Ledger:
         number, _, in_venv = path.partition("/")
         if not in_venv:
             return path == GENERATION or bool(re.fullmatch(DRAFT_NAME, path))
-        if number in self._filling or _BYTECODE.search(in_venv):
+        if number in self._filling or is_bytecode(in_venv):
             return True
         file = on_disk(self._folder, path)
         # A record from another folder shows only that we have a copy of the same content.

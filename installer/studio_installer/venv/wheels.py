@@ -4,10 +4,12 @@ import hashlib
 import re
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.installed import HASH, SIZE, UNKNOWN_FILE, Dist, FileRecord
 from studio_installer.model.layout import SCRIPTS
+from studio_installer.util.files import read_or_empty
 from studio_installer.util.hashes import as_in_record
 from studio_installer.venv.distributions import BY_INSTALLERS, parse_record, path_in_venv
 
@@ -60,6 +62,27 @@ def additions(dist: Dist, members: Mapping[str, Member]) -> set[str]:
     """Returns a distribution's files in site-packages that neither wheel nor installer brings."""
     inside = (path for path in dist.files.keys() - members if path.startswith(f"{dist.site}/"))
     return {path for path in inside if not path.startswith(f"{dist.info}/")}
+
+
+def unlike_after_installing(root: Path, dist: Dist, wheel: zipfile.ZipFile) -> set[str]:
+    """Compares what `members_of` leaves out: headers, and scripts apart from their first line."""
+    unlike = set()
+    for entry in wheel.infolist():
+        data = _DATA_FOLDER.fullmatch(entry.filename)
+        if entry.is_dir() or data is None or data["scheme"] not in ("scripts", "headers"):
+            continue
+        folder = f"{SCRIPTS}/" if _is_script(entry) else "include/"
+        if _place_of(entry, wheel, dist.site) is None:
+            places = [
+                p
+                for p in dist.files
+                if p.lower().startswith(folder.lower()) and p.endswith(f"/{data['path']}")
+            ]
+            content = wheel.read(entry)
+            content = content.partition(b"\n")[2] if _is_script(entry) else content
+            if places and not any(read_or_empty(root / path).endswith(content) for path in places):
+                unlike.update(places)
+    return unlike
 
 
 def _place_of(entry: zipfile.ZipInfo, wheel: zipfile.ZipFile, site: str) -> str | None:
