@@ -154,3 +154,40 @@ def sdist(folder, scratch, name, version="1.0", **options):
         entry.size = len(info)
         archive.addfile(entry, io.BytesIO(info))
     return folder / f"{stem}.tar.gz"
+
+
+_SETUP_BACKEND = """
+def prepare_metadata_for_build_wheel(folder, *_, **__):
+    _run_setup()
+    info = pathlib.Path(folder, "{module}-1.0.dist-info")
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0\\n")
+    return info.name
+
+def _run_setup():
+    names = {{"SEEN": None}}
+    exec(pathlib.Path("setup.py").read_text(), names)
+    pathlib.Path("{module}.py").write_text(f"SEEN = {{names['SEEN']!r}}")
+"""
+
+
+def setup_py_sdist(folder, name, code, *, build_requires=()):
+    """An archive that runs `code` for its metadata and its wheel, which keeps the name SEEN."""
+    module = name.replace("-", "_")
+    backend = _BACKEND + _SETUP_BACKEND
+    files = {
+        "setup.py": code,
+        "backend.py": backend.format(
+            name=name, module=module, version="1.0", before="_run_setup()"
+        ),
+        "pyproject.toml": f"[build-system]\nrequires = {list(build_requires)}\n"
+        'build-backend = "backend"\nbackend-path = ["."]\n',
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{module}-1.0.tar.gz"
+    with tarfile.open(path, "w:gz") as archive:
+        for member, text in files.items():
+            entry = tarfile.TarInfo(f"{module}-1.0/{member}")
+            entry.size = len(text.encode())
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return path

@@ -110,6 +110,11 @@ class Catalog:
         """Whether some of a project's files were left out for not fitting the torch build."""
         return name in self._binding.unfit
 
+    def has_unasked_community_host(self, name: str) -> bool:
+        """Whether --community-wheels might find an extension for the torch build."""
+        torch = self._torch
+        return torch is not None and self.index.has_unasked_community_host(name, torch.facts)
+
     def is_home_of_torch(self, source: Source) -> bool:
         """Whether the chosen torch comes from this vendor index."""
         from_vendor = self._torch is not None and self._torch.build.provenance == "vendor"

@@ -22,7 +22,7 @@ from studio_installer.model.layout import Venv
 from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Inputs
-from studio_installer.model.tables import Tables
+from studio_installer.model.tables import Tables, WheelHost
 from studio_installer.model.urls import host_of, local_path
 from studio_installer.model.wording import filled_in
 from studio_installer.util.cache import TOOLS
@@ -101,23 +101,24 @@ class Index:
     def wheel_hosts(self, name: str, facts: Facts) -> list[Source]:
         """Returns the places that may have an extension prebuilt for the build with these facts."""
         variant, mirror = str(facts.get("variant")), self.settings.torch_mirror
-        if mirror == "none":
-            return []
-        if mirror is not None:
+        if mirror not in (None, "none"):
             return [Source(f"{mirror}/extensions/{variant}", optional=True)]
-        hosts = (
-            host
-            for host in self._tables.wheel_hosts
-            if name in host.packages
-            and (self.settings.community_wheels or not host.community)
-            and evaluate(host.when, facts)
-        )
         return [
             Source(filled_in(host.url, {"variant": variant}).rstrip("/"), optional=True)
             if host.url
             else Source(Path(host.wheel_list).as_uri(), "list", optional=True)
-            for host in hosts
+            for host in self._hosts_of(name, facts)
+            if self.settings.community_wheels or not host.community
         ]
+
+    def has_unasked_community_host(self, name: str, facts: Facts) -> bool:
+        """Whether --community-wheels would add a place for an extension."""
+        is_listed = any(host.community for host in self._hosts_of(name, facts))
+        return is_listed and not self.settings.community_wheels
+
+    def _hosts_of(self, name: str, facts: Facts) -> list[WheelHost]:
+        hosts = self._tables.wheel_hosts if self.settings.torch_mirror is None else ()
+        return [host for host in hosts if name in host.packages and evaluate(host.when, facts)]
 
     def for_host(self, host: Host) -> "Index":
         """Returns the same sources as another machine sees them."""

@@ -307,9 +307,12 @@ def _why_absent(
         return None
     if build is not None and tables.extension_named(requirement.name):
         name = requirement.name
-        return (
+        why = (
             f"No source has a wheel of it for torch {build.version} here; --add {name} builds one."
         )
+        if catalog.has_unasked_community_host(name):
+            why += " --community-wheels also looks for one that others built."
+        return why
     host = index.host
     return f"No source has a wheel of it for Python {host.python_release} on {host.platform}."
 

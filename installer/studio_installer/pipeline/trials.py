@@ -17,6 +17,7 @@ from studio_installer.policy.choice import OpenOutcome, Outcome, Shortfall, Vers
 from studio_installer.policy.drafting import draft_plan
 from studio_installer.policy.resolution import common_requirements, preferred_versions
 from studio_installer.policy.wishes import shortfall_of, specifiers_by_name, wishes_of
+from studio_installer.util.tasks import in_parallel
 from studio_installer.uv.stubs import write_stub
 
 _BLAMED_SHOWN = 3
@@ -40,6 +41,7 @@ class _Trials:
         self._wishes = wishes_of(self._goal, preferred_versions(self._goal, setting.found))
         self._predicted: dict[Build, BuildResolution] = {}
         self._exact: dict[Build, BuildResolution] = {}
+        self._newest: Versions = {}
 
     def outcome_for(
         self, candidate: TorchCandidate, floors: Versions
@@ -54,7 +56,11 @@ class _Trials:
             return error
         compiled = {package.name for package in plan.packages if package.kind == "sdist"}
         shortfall = shortfall_of(self._wishes, plan, plan.versions.keys(), compiled)
-        return Outcome(candidate, self._named(plan.packages), shortfall, plan)
+        named = self._named(plan.packages)
+        # Compiling a release that is newer than any prebuilt one gains nothing.
+        capped = named.keys() & compiled & self._wishes.prebuilt & self._newest.keys()
+        named |= {name: self._newest[name] for name in capped}
+        return Outcome(candidate, named, shortfall, plan)
 
     def open_outcome(
         self, candidates: Sequence[TorchCandidate], floors: Versions
@@ -78,8 +84,11 @@ class _Trials:
             if not error.is_build:
                 return None
             # That says nothing of the other builds.
-            return OpenOutcome(max((file.version for file in torches), key=version_order), {})
+            newest_torch = max((file.version for file in torches), key=version_order)
+            return OpenOutcome(newest_torch, floors or self.newest_listed() or {})
         torch = next(package.version for package in packages if package.name == "torch")
+        if not floors:
+            self._newest = self._named(packages)
         return OpenOutcome(torch, self._named(packages))
 
     def least_shortfall(self, candidate: TorchCandidate) -> Shortfall:
@@ -97,37 +106,26 @@ class _Trials:
             wishes, resolution.draft, present, compiled - resolution.draft.skipped.keys()
         )
 
-    def may_lag(self, outcome: Outcome) -> bool:
-        index, goal = self._setting.sources, self._goal
+    def newest_listed(self) -> Versions | None:
+        index, goal, named = self._setting.sources, self._goal, self._wishes.named
+        if not named.isdisjoint(self._wishes.prebuilt):
+            return None
         specifiers = specifiers_by_name(goal.inputs.requirements.all)
         python = assumed_full_python(goal.host) if goal.config.options.host else goal.python.version
 
-        def is_newer(file: PackageFile) -> bool:
-            return (
-                version_order(file.version) > version_order(outcome.named[file.name])
-                and not (file.yanked or is_prerelease(file.version))
-                and satisfies(file.version, specifiers.get(file.name, ""))
+        def newest(name: str) -> tuple[str, str]:
+            versions = (
+                public_version(file.version)
+                for source in index.sources
+                for file in index.files(source, name)
+                if not (file.yanked or is_prerelease(file.version))
+                and satisfies(file.version, specifiers.get(name, ""))
                 and satisfies(python, file.requires_python or "")
             )
+            return name, max(versions, key=version_order, default="")
 
-        listed = (
-            file
-            for name in outcome.named
-            for source in index.sources
-            for file in index.files(source, name)
-        )
-        return not self._wishes.prebuilt.isdisjoint(outcome.named) or any(map(is_newer, listed))
-
-    def floors_from(self, outcome: Outcome, best: OpenOutcome) -> Versions:
-        # An extension may go back, to the newest release that is prebuilt.
-        compiled = {
-            p.name for p in outcome.plan.packages if p.kind == "sdist"
-        } & self._wishes.prebuilt
-        floors = {}
-        for name, version in outcome.named.items():
-            newest = best.named.get(name, version)
-            floors[name] = newest if name in compiled else max(version, newest, key=version_order)
-        return floors
+        found = in_parallel(newest, sorted(named), self._setting.run.cancel)
+        return {name: version for name, version in found if version}
 
     def blame(self, error: UnresolvableError) -> str:
         lines = [

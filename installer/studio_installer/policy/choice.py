@@ -11,7 +11,7 @@ of the candidates' versions, tells what none of them can do.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby, takewhile
+from itertools import chain, groupby, takewhile
 from typing import NamedTuple, Protocol
 
 from studio_installer.model.errors import UnresolvableError
@@ -71,31 +71,33 @@ class Trials(Protocol):
     def least_shortfall(self, candidate: TorchCandidate) -> Shortfall:
         """Returns what listings alone show a build to lack."""
 
-    def may_lag(self, outcome: Outcome) -> bool:
-        """Whether a source lists something newer, or prebuilt, of a named package."""
-
-    def floors_from(self, outcome: Outcome, best: OpenOutcome) -> Versions:
-        """Returns the releases that a build must reach, to drive nothing back."""
+    def newest_listed(self) -> Versions | None:
+        """Returns each named package's newest release, or None if that depends on the build."""
 
     def blame(self, error: UnresolvableError) -> str:
         """Words which requirements a conflict is about."""
 
 
 def choose(candidates: Iterable[TorchCandidate], trials: Trials) -> Choice:
-    """Returns the best of some candidates, which come best first and are listed only as needed."""
-    search = _Search(trials)
-    first, later = search.first_that_resolves(iter(candidates))
-    rivals: Iterable[TorchCandidate] = _until_tier_ends(first.candidate, later)
-    floors, best = first.named, None
-    if trials.may_lag(first) and (rivals := list(rivals)):
-        best = trials.open_outcome([first.candidate, *rivals], {})
-        floors = trials.floors_from(first, best) if best else floors
-    if _reaches(first.named, floors):
-        return search.choice(search.improved([first], rivals, floors))
-    everyone = [first.candidate, *rivals]
-    search.note(everyone, _held_back(first.named, floors))
-    hopeful = search.not_too_new(everyone, floors, best)
-    return search.choice(search.improved([], hopeful, floors) or search.compromise(first, rivals))
+    """Returns the best of some candidates, which come best first and are listed only as needed.
+
+    Floors come before a free resolution, which would go back through years of releases.
+    """
+    search, later = _Search(trials), iter(candidates)
+    top = next(later)
+    if (newest := trials.newest_listed()) is not None:
+        result = search.attempt(top, newest)
+        if isinstance(result, Outcome):
+            return search.choice(search.improved([result], _until_tier_ends(top, later), newest))
+        if result.is_build:
+            raise result
+    for tier in _tiers(chain([top], later)):
+        if outcome := search.best_in(tier):
+            return search.choice(outcome)
+    result = search.attempt(top, {})
+    if isinstance(result, Outcome):
+        return search.choice(result)
+    raise result
 
 
 def best_of(outcomes: Sequence[Outcome]) -> Outcome:
@@ -116,35 +118,46 @@ class _Search:
 
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
+        self._results: dict[object, Outcome | UnresolvableError] = {}
         self._reasons: dict[str, str] = {}
 
-    def note(self, candidates: Iterable[TorchCandidate], reason: str) -> None:
-        self._reasons |= {candidate.build.version: reason for candidate in candidates}
-
-    def first_that_resolves(
-        self, candidates: Iterator[TorchCandidate]
-    ) -> tuple[Outcome, Iterator[TorchCandidate]]:
-        """Returns its outcome and the later candidates, or raises the first conflict."""
-        top = next(candidates)
-        result = self._resolve(top, {})
+    def attempt(self, candidate: TorchCandidate, floors: Versions) -> Outcome | UnresolvableError:
+        key = candidate.build, frozenset(floors.items())
+        if key not in self._results:
+            self._results[key] = self._trials.outcome_for(candidate, floors)
+        result = self._results[key]
         if isinstance(result, Outcome):
-            return result, candidates
-        if not result.is_build:
-            for tier in _tiers(candidates):
-                self.note(tier, self._reasons[top.build.version])
-                hopeful = iter(self.not_too_new(tier, {}, None))
-                for candidate in hopeful:
-                    if isinstance(outcome := self._resolve(candidate, {}), Outcome):
-                        return outcome, hopeful
-        raise result
+            reason = _lacking(result.shortfall)
+        elif blamed := {name: floors[name] for name in sorted(result.packages & floors.keys())}:
+            reason = _held_back({}, blamed)
+        else:
+            reason = f"it does not go with {self._trials.blame(result)}"
+        self._reasons[candidate.build.version] = reason
+        return result
 
-    def not_too_new(
-        self, candidates: list[TorchCandidate], floors: Versions, known: OpenOutcome | None
+    def best_in(self, tier: list[TorchCandidate]) -> Outcome | None:
+        """Returns the best outcome among some builds, or None if none resolves."""
+        best = self._trials.open_outcome(tier, {})
+        floors = best.named if best else {}
+        # The first build's failure is the reason against those that are ruled out with it.
+        self.attempt(tier[0], floors)
+        reason = self._reasons[tier[0].build.version]
+        self._reasons |= {candidate.build.version: reason for candidate in tier}
+        if best is None:
+            return None
+        if outcome := self.improved([], self._not_too_new(tier, floors, best), floors):
+            return outcome
+        # Going back to an old release would hide what the machine lacks for the new one.
+        for result in self._results.values():
+            if isinstance(result, UnresolvableError) and result.is_build:
+                raise result
+        return self._compromise(self._not_too_new(tier, {}, best))
+
+    def _not_too_new(
+        self, candidates: list[TorchCandidate], floors: Versions, known: OpenOutcome
     ) -> list[TorchCandidate]:
         """Leaves out the builds above the newest torch for which an open resolution succeeds."""
-        if len(candidates) < 2:
-            return candidates
-        ceiling = known.torch if known and _reaches(known.named, floors) else None
+        ceiling = known.torch
         while newer := [each for each in candidates if _is_newer(each, ceiling)]:
             outcome = self._trials.open_outcome(newer, floors)
             if outcome is None:
@@ -168,23 +181,23 @@ class _Search:
                 break
             shortfall = self._trials.least_shortfall(candidate)
             if not would_win(candidate, shortfall):
-                self.note([candidate], _lacking(shortfall))
-            elif isinstance(outcome := self._resolve(candidate, floors), Outcome):
-                outcomes = [*outcomes, outcome] if _reaches(outcome.named, floors) else outcomes
+                self._reasons[candidate.build.version] = _lacking(shortfall)
+            elif isinstance(outcome := self.attempt(candidate, floors), Outcome):
+                outcomes = [*outcomes, outcome]
         return best_of(outcomes) if outcomes else None
 
-    def compromise(self, first: Outcome, rivals: Iterable[TorchCandidate]) -> Outcome:
+    def _compromise(self, candidates: Iterable[TorchCandidate]) -> Outcome | None:
         """Resolves for every build, and chooses among those that no other outdoes."""
-        results = (self._resolve(candidate, {}) for candidate in rivals)
-        outcomes = [first, *(result for result in results if isinstance(result, Outcome))]
+        results = (self.attempt(candidate, {}) for candidate in candidates)
+        outcomes = [result for result in results if isinstance(result, Outcome)]
         unbeaten = []
         for outcome in outcomes:
             better = (other.named for other in outcomes if _outdoes(other.named, outcome.named))
             if versions := next(better, None):
-                self.note([outcome.candidate], _held_back(outcome.named, versions))
+                self._reasons[outcome.candidate.build.version] = _held_back(outcome.named, versions)
             else:
                 unbeaten.append(outcome)
-        return best_of(unbeaten)
+        return best_of(unbeaten) if unbeaten else None
 
     def choice(self, outcome: Outcome | None) -> Choice:
         assert outcome is not None
@@ -197,14 +210,6 @@ class _Search:
             others = f" and {len(more)} more" if more else ""
             lines.append(f"Not torch {top}{others}: {reason}.")
         return Choice(outcome, tuple(lines))
-
-    def _resolve(self, candidate: TorchCandidate, floors: Versions) -> Outcome | UnresolvableError:
-        result = self._trials.outcome_for(candidate, floors)
-        if isinstance(result, Outcome):
-            self.note([candidate], _lacking(result.shortfall))
-        elif not floors or candidate.build.version not in self._reasons:
-            self.note([candidate], f"it does not go with {self._trials.blame(result)}")
-        return result
 
 
 def _until_tier_ends(
@@ -221,8 +226,8 @@ def _tiers(candidates: Iterator[TorchCandidate]) -> Iterator[list[TorchCandidate
         yield [first, *_until_tier_ends(first, candidates)]
 
 
-def _is_newer(candidate: TorchCandidate, ceiling: str | None) -> bool:
-    return ceiling is None or version_order(candidate.build.version) > version_order(ceiling)
+def _is_newer(candidate: TorchCandidate, ceiling: str) -> bool:
+    return version_order(candidate.build.version) > version_order(ceiling)
 
 
 def _is_below(versions: Versions, name: str, floor: str) -> bool:

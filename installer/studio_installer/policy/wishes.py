@@ -1,5 +1,6 @@
 """What a choice of torch weighs: the packages that the user named, and the optional ones."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
@@ -26,14 +27,16 @@ def wishes_of(goal: Goal, preferred: Mapping[str, str]) -> Wishes:
     direct = [item for item in goal.inputs.requirements.direct if item.name and not item.url]
     rows = [row for row in tables.packages if not row.required and is_asked_for(row, goal)]
     compiling = {extension.name for extension in tables.extensions if extension.compiles}
-    following_torch = {"torch", *tables.companions}
+    # These have no newer release to be had: they follow torch, are pinned, or stay as they are.
+    pinned = (
+        item.name
+        for item in goal.inputs.requirements.all
+        if item.optional or re.fullmatch(r"===?[^*,]+", item.specifier)
+    )
+    settled = {"torch", *tables.companions, *pinned, *preferred}
     names = {item.name for item in direct}
     wishes = Wishes(
-        named=frozenset(
-            name
-            for name in names - following_torch - preferred.keys()
-            if not tables.is_runtime_package(name)
-        ),
+        named=frozenset(name for name in names - settled if not tables.is_runtime_package(name)),
         groups=frozenset(row.name for row in rows if row.group),
         prebuilt=frozenset(names & compiling),
         optional=frozenset(row.name for row in rows if not row.group),

@@ -161,6 +161,8 @@ def _versions_on_offer(
             older = len(versions) - len(newest)
             more = f", and {older} older" if older else ""
             yield f"The versions of {name} for this machine are {', '.join(newest)}{more}."
+            if cutoff := catalog.index.settings.exclude_newer:
+                yield f"--exclude-newer leaves out what was uploaded after {cutoff}."
 
 
 def _origins(named: frozenset[str], requirements: Iterable[Requirement]) -> list[str]:

@@ -127,7 +127,7 @@ def setup_script(tree: Path) -> str:
 
 def imports_torch(tree: Path) -> bool:
     """Whether a tree's setup.py mentions importing torch. Many do without declaring it."""
-    return re.search(r"(?m)^[ \t]*(import|from) torch\b", setup_script(tree)) is not None
+    return re.search(r"(?m)^[ \t]*(import[\w, .]*|from) torch\b", setup_script(tree)) is not None
 
 
 def static_metadata(tree: Path, *, is_archive: bool, is_known: bool) -> bytes | None:
