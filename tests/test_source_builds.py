@@ -51,6 +51,12 @@ def test_a_second_venv_takes_the_wheel_from_the_cache(two_torches):
     assert before and calls.read_text() == before and seen(world) == "2.13.0+cpu"
 
 
+def test_a_backends_warnings_are_not_shown(two_torches):
+    code = "import warnings\nwarnings.warn('license classifiers are deprecated')"
+    wheels.setup_py_sdist(two_torches.links, "fastops", code)
+    assert "classifiers" not in two_torches.text(*two_torches.asking("fastops"))
+
+
 @pytest.mark.parametrize("by_variable", [False, True])
 def test_a_build_constraint_limits_the_build_alone(two_torches, by_variable):
     world, limits = two_torches, two_torches.write("build.txt", "codegen<2")

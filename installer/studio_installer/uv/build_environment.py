@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -78,8 +79,10 @@ class BuildEnvironment:
             return folder / build(str(folder))
 
     def _prepared(self, *, editable: bool) -> "BuildBackendHookCaller":
-        from pip._vendor.pyproject_hooks import BuildBackendHookCaller
+        from pip._vendor.pyproject_hooks import BuildBackendHookCaller, BuildBackendWarning
 
+        # They are for the package's authors, and would be shown in this process's name.
+        warnings.simplefilter("ignore", BuildBackendWarning)
         with self._backend_faults():
             hooks = BuildBackendHookCaller(
                 str(self._tree),
