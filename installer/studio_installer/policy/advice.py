@@ -162,7 +162,7 @@ def cpu_only(gpu: Gpu) -> str:
         else " If it is a new model, name its architecture with --gpu."
     )
     return (
-        f"No torch build can use {named(gpu)}, so training runs on the CPU, which is much "
+        f"No known torch build can use {named(gpu)}, so training runs on the CPU, which is much "
         f"slower.{hint}"
     )
 
