@@ -1,5 +1,6 @@
 """LoRA steps through the stack's own trainer, on a tiny model. The first argument is the device."""
 
+import inspect
 import math
 import sys
 
@@ -23,15 +24,17 @@ shape = LlamaConfig(
     num_hidden_layers=1,
     num_attention_heads=2,
 )
+tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad", eos_token="end")
+# trl 0.12 renamed this argument.
+is_renamed = "processing_class" in inspect.signature(SFTTrainer.__init__).parameters
 trainer = SFTTrainer(
     model=LlamaForCausalLM(shape),
-    processing_class=PreTrainedTokenizerFast(
-        tokenizer_object=words, pad_token="pad", eos_token="end"
-    ),
+    **{"processing_class" if is_renamed else "tokenizer": tokenizer},
     train_dataset=Dataset.from_dict({"text": ["one two three"] * 2}),
     peft_config=LoraConfig(r=2, target_modules=["q_proj", "v_proj"]),
     args=SFTConfig(
         output_dir="output",
+        dataset_text_field="text",
         max_steps=1,
         learning_rate=0.01,
         bf16=False,

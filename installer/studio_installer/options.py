@@ -6,6 +6,7 @@ remember it, to `Request` and its stored form in `formats/request.py`.
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -71,6 +72,18 @@ def _requirement(text: str) -> str:
         raise InputError(f"--add takes a requirement, and {path} is a file.", f"Use -r {path}")
     exists_as_path = ("." in path or "/" in path) and os.path.exists(path)
     return prefix + absolute(path) if path.startswith((".", "~")) or exists_as_path else line
+
+
+def _command_line(text: str) -> str:
+    """Returns a command line as a POSIX shell would quote it."""
+    try:
+        # On Windows a backslash is part of a path.
+        words = shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+    except ValueError as error:
+        raise InputError(f"--verify {text!r}: {error}.", "Check its quotes.") from error
+    if not words:
+        raise InputError("--verify is empty.", "Try --verify 'python -c \"import studio\"'.")
+    return shlex.join(words)
 
 
 def _seconds(text: str) -> float:
@@ -165,6 +178,10 @@ SECTIONS = {
         Option(
             "community_wheels", "--community-wheels", "", "also take extensions that others built"
         ),
+    ),
+    "what to prove (remembered)": (
+        _many("verify", "--verify", "COMMAND", "it must exit 0 in the venv", _command_line),
+        _many("skip_checks", "--skip-check", "ID", "leave out a capability's check", str.strip),
     ),
     "this run": (
         Option(

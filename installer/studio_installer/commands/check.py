@@ -42,6 +42,8 @@ def check(options: RunOptions, run: Run) -> Checked:
     summary = summarize(plan, goal, found, changed=(), problems=problems)
     if saved.state is None:
         summary = summary._replace(packages={})
+    elif not problems:
+        summary = summary._replace(capabilities=saved.state.capabilities)
     command = f"{options.program} --venv {shlex.quote(str(venv.root))}"
     return Checked(
         conclude(summary, plan, goal, found, run), f"{command} --deep" if options.deep else command

@@ -1,8 +1,11 @@
 """`rollback`: returns to the environment as it was before the last change of versions."""
 
+from collections.abc import Mapping
+
 from studio_installer.host.detect import for_python
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
+from studio_installer.model.evidence import Capability
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.layout import LOCK_FILE, RECORDS, SCRIPTS, Venv
 from studio_installer.model.packages import LockedPackage
@@ -59,11 +62,14 @@ def rollback(options: RunOptions, run: Run) -> Installed:
             if generation.state is None:
                 applied = _remove_our_records(applied, goal, found, tx)
                 verified = "it is as it was before this installer first ran, and unverified"
+                capabilities: Mapping[str, Capability] = {}
             else:
                 state, applied = _verify_and_commit(staged.plan, applied, goal, found, tx, run)
                 plan, verified = state.resolution.plan, state.verified
+                capabilities = state.capabilities
 
     summary = summarize(plan, goal, found, applied.changed, problems=())
+    summary = summary._replace(capabilities=capabilities)
     return Installed(conclude(summary, plan, goal, found, run), verified, rolled_back=True)
 
 

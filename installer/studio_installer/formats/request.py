@@ -36,6 +36,8 @@ def dump_request(request: Request) -> dict[str, Any]:
         "pre": request.pre,
         "exclude_newer": request.exclude_newer,
         "community_wheels": request.community_wheels,
+        "verify": request.verify,
+        "skip_checks": request.skip_checks,
         "index_mirrors": [f"{prefix}={url}" for prefix, url in mirrors.items() if url],
     }
     return in_all_text(without_credentials, without_nulls(table))
@@ -64,6 +66,8 @@ def parse_request(fields: Fields) -> Request:
         pre=fields.flag("pre"),
         exclude_newer=fields.optional("exclude_newer", str),
         community_wheels=fields.flag("community_wheels"),
+        verify=fields.texts("verify"),
+        skip_checks=fields.texts("skip_checks"),
         **parse_mirrors(fields.texts("index_mirrors")),
     )
 

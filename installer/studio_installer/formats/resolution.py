@@ -44,7 +44,7 @@ def dump_resolution(resolution: Resolution) -> dict[str, Any]:
 
 def parse_resolution(fields: Fields) -> Resolution:
     """Reads a stored resolution."""
-    swaps = fields.mapping("swaps", dict)
+    swaps, request = fields.mapping("swaps", dict), parse_request(fields.table("request"))
     plan = Plan(
         build=parse_build(fields.table("build")) if fields.has("build") else None,
         archs=fields.texts("archs"),
@@ -56,9 +56,11 @@ def parse_resolution(fields: Fields) -> Resolution:
         warnings=fields.texts("warnings"),
         passed_over=fields.texts("passed_over"),
         packages=tuple(map(parse_package, fields.tables("packages"))),
+        verify_commands=request.verify,
+        skipped_checks=request.skip_checks,
     )
     return Resolution(
-        request=parse_request(fields.table("request")),
+        request=request,
         inputs=parse_inputs(fields.table("inputs")),
         plan=plan,
         python=fields.required("python", str),

@@ -7,6 +7,7 @@ from studio_installer.formats.fields import Fields, MalformedError, without_null
 from studio_installer.formats.manifest import dump_dist, parse_dist
 from studio_installer.formats.migrations import state_from_format_1
 from studio_installer.formats.resolution import dump_resolution, parse_resolution
+from studio_installer.model.evidence import Capability
 from studio_installer.model.state import DisplacedPackage, Generation, State
 
 STATE_FORMAT = 2
@@ -67,6 +68,10 @@ def _dump_state(state: State) -> dict[str, Any]:
             "interpreter": state.interpreter,
             "verified": state.verified,
             "verified_archs": state.verified_archs,
+            "capabilities": {
+                name: without_nulls({"works": works, "reason": reason})
+                for name, (works, reason) in state.capabilities.items()
+            },
             "theirs": state.theirs,
             "tolerated": state.tolerated,
             "verified_digest": state.verified_digest,
@@ -86,6 +91,10 @@ def _parse_state(data: dict[str, Any], version: int) -> State:
         interpreter=fields.text("interpreter"),
         verified=fields.text("verified"),
         verified_archs=fields.texts("verified_archs") if fields.has("verified_archs") else None,
+        capabilities={
+            name: _parse_capability(Fields(table))
+            for name, table in fields.mapping("capabilities", dict).items()
+        },
         theirs=fields.texts("theirs"),
         tolerated=fields.texts("tolerated"),
         verified_digest=fields.text("verified_digest"),
@@ -94,3 +103,7 @@ def _parse_state(data: dict[str, Any], version: int) -> State:
         previous=fields.optional("previous", str),
         bundle=fields.optional("bundle", int),
     )
+
+
+def _parse_capability(fields: Fields) -> Capability:
+    return Capability(fields.optional("works", bool), fields.optional("reason", str))

@@ -63,7 +63,9 @@ _KEYS: schema.Keys = {
     Package: _keys(
         "name version imports required group companion stays in_every_venv when enabled"
     ),
-    Smoke: _keys("id script needs enabled"),
+    Smoke: _keys(
+        "id script needs capability versions package when own_device required expected enabled"
+    ),
     ProbeStep: _keys("id title phase when gpu_only facts rests_on options enabled"),
     ProbeVariables: _keys("id set unset scratch enabled"),
     IndexRoot: _keys("name url mirror_path nightly_path"),

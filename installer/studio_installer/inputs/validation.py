@@ -39,7 +39,13 @@ def validate_tables(layer: Tables, whole: Tables, path: Path) -> None:
         validate_condition(step.when, whole, f"{path}: probe_step '{step.id}'")
     for smoke in layer.smokes:
         found = not smoke.enabled or Path(smoke.script).is_file()
-        _require(found, f"{path}: smoke '{smoke.id}'", f"{smoke.script} is not a file")
+        where = f"{path}: smoke '{smoke.id}'"
+        _require(found, where, f"{smoke.script} is not a file")
+        validate_condition(smoke.when, whole, where)
+        validate_condition(smoke.expected, whole, where)
+        for name, versions in smoke.versions.items():
+            _require(name in smoke.needs, where, f"{name} is in its versions and not in its needs")
+            _require(is_range(versions), where, f"'{versions}' is no version range")
     _validate_patterns(layer, path)
     _validate_extensions(layer, whole, path)
     _validate_releases(layer, path)

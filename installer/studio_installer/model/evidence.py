@@ -11,15 +11,26 @@ class Step(NamedTuple):
     """One thing for the probe script to do."""
 
     kind: str
-    """`import`, `import_if_found`, `command`, `smoke`, or the id of a `[[probe_step]]`."""
+    """`import`, `import_if_found`, `command`, `smoke`, `run`, or the id of a `[[probe_step]]`."""
     title: str
     argument: str = ""
-    """The module to import, the entry point to load, or the script to run."""
+    """The module to import, the entry point to load, or the script or command line to run."""
     package: str | None = None
     required: bool = True
     """If not, it only learns facts, and its failure is a warning."""
     slow: bool = False
     """It may be silent for longer."""
+    capability: str = ""
+    """What it proves."""
+    expected: bool = True
+    """If not, its failure is not even worth a warning."""
+
+
+class Capability(NamedTuple):
+    """Whether the venv can do something, and if not, or if that is unknown, why."""
+
+    works: bool | None
+    reason: str | None = None
 
 
 class StepFailure(NamedTuple):
@@ -56,6 +67,8 @@ class ProbeTarget(NamedTuple):
     mask_entries: tuple[str, ...] = ()
     """The GPUs that the user's own mask shows."""
     option_facts: Mapping[str, tuple[str, ...]] = {}
+    working_folder: Path | None = None
+    """Where the user's commands run."""
     read_only: bool = False
 
 
@@ -76,5 +89,6 @@ class Evidence(NamedTuple):
     inductor_options: tuple[str, ...] = ()
     device_archs: tuple[str, ...] = ()
     summary: str = ""
+    capabilities: Mapping[str, Capability] = {}
     digest: str = ""
     """Of what was verified."""

@@ -64,6 +64,10 @@ class Plan(NamedTuple):
     packages: tuple[LockedPackage, ...] = ()
     passed_over: tuple[str, ...] = ()
     """Why the requirements ruled out each build that ranks above this one."""
+    # These follow from the request, which is saved.
+    verify_commands: tuple[str, ...] = ()
+    skipped_checks: tuple[str, ...] = ()
+
     # These hold for one run, and are not saved.
     torch_file: PackageFile | None = None
     evict: frozenset[str] = frozenset()

@@ -34,6 +34,9 @@ class Request(NamedTuple):
     exclude_newer: str | None = None
     """A moment in UTC, as ISO 8601 writes it."""
     community_wheels: bool = False
+    verify: tuple[str, ...] = ()
+    """Command lines that must exit 0 in the venv."""
+    skip_checks: tuple[str, ...] = ()
     vendor_mirrors: dict[str, str] = {}
     """From a profile: mirrors of single vendor indexes, by the start of their `index_path`."""
     sole_torch_index: str | None = None

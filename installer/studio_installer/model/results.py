@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from studio_installer.model.evidence import Capability
 from studio_installer.model.facts import Facts
 from studio_installer.model.installed import Problem
 from studio_installer.model.layout import Venv
@@ -42,6 +43,7 @@ class Summary(NamedTuple):
     problems: tuple[Problem, ...] = ()
     runtime: Facts = {}
     venv: Venv | None = None
+    capabilities: Mapping[str, Capability] = {}
 
 
 class Installed(NamedTuple):

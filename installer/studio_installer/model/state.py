@@ -1,7 +1,9 @@
 """What a venv or a bundle remembers between runs."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from studio_installer.model.evidence import Capability
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
@@ -34,6 +36,7 @@ class State(NamedTuple):
     interpreter: str = ""
     verified: str = ""
     """What verification did, in words."""
+    capabilities: Mapping[str, Capability] = {}
     verified_digest: str = ""
     """Of all that this verification depended on."""
     verified_archs: tuple[str, ...] | None = None

@@ -30,6 +30,23 @@ class Smoke(NamedTuple):
     enabled: bool = True
     digest: str = ""
     """Of the script. It is no key of the file: the loader fills it in."""
+    capability: str = ""
+    """What it proves. Without this, its id says."""
+    versions: dict[str, str] = {}
+    """The releases that the script is written for."""
+    package: str | None = None
+    """The package that promises the capability."""
+    when: Condition = {}
+    own_device: bool = False
+    """On the CPU it would say nothing of a GPU that cannot be tried now."""
+    required: bool = True
+    """If not, a failure is only recorded, with a warning where success was `expected`."""
+    expected: Condition = {}
+
+    @property
+    def proves(self) -> str:
+        """The id of its capability."""
+        return self.capability or self.id
 
 
 class ProbeStep(NamedTuple):

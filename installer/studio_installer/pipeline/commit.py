@@ -82,6 +82,7 @@ def commit(
         prefix=str(tx.venv.root),
         interpreter=goal.python.base,
         verified=evidence.summary,
+        capabilities=evidence.capabilities,
         verified_digest=verification_digest(
             plan, site_listing(tx.venv.root, goal.site), goal.tables
         ),
@@ -127,7 +128,8 @@ def resolution_of(plan: Plan, goal: Goal) -> Resolution:
 def _runtime_files(plan: Plan, evidence: Evidence, goal: Goal) -> dict[str, bytes]:
     facts = facts_of(goal, plan.build, plan.facts)
     options = compile_options(goal.tables, facts, evidence.inductor_options)
-    return runtime_package.contents(runtime_facts(plan.facts), options, plan.env)
+    proven = [name for name, capability in evidence.capabilities.items() if capability.works]
+    return runtime_package.contents(runtime_facts(plan.facts), options, plan.env, proven)
 
 
 def _remaining_problems(

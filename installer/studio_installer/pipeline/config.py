@@ -20,6 +20,7 @@ from studio_installer.model.request import Request, RunOptions, merge_request
 from studio_installer.model.requirements import Inputs
 from studio_installer.model.state import Bundle, Saved, State
 from studio_installer.model.tables import Tables
+from studio_installer.policy.capabilities import require_known_checks
 from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.locations import bundle_folder, constraints_folder
@@ -55,6 +56,7 @@ def read_config(
         options = options._replace(upgrade=True)
     rule_folders = _rule_folders(request, options, venv, run, saved_rules=saved_rules)
     tables = _tables(profile, rule_folders)
+    require_known_checks(given.get("skip_checks", ()), tables)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
         run.events.warning(f"{path} is empty, so it holds no rules.")
     return Config(

@@ -55,4 +55,5 @@ def healthy(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
     if found.inventory.times_moved:
         refresh_manifest(found.venv, found.manifest)
     summary = summarize(work.locked, goal, found, changed=(), problems=())
+    summary = summary._replace(capabilities=found.saved.state.capabilities)
     return Installed(conclude(summary, work.locked, goal, found, run), found.saved.state.verified)

@@ -80,4 +80,5 @@ def _result(committed: Committed, work: Work, goal: Goal, found: Observed, run: 
     # A package that one round added and a later one removed has not changed.
     changed = applied.changed - (applied.fresh - {*applied.inventory.dists, *found.inventory.dists})
     summary = summarize(plan, goal, found, changed, repaired)
+    summary = summary._replace(capabilities=state.capabilities)
     return Installed(conclude(summary, plan, goal, found, run), state.verified)

@@ -1,6 +1,7 @@
 """The verify stage: has the probe import, compute and train in the venv."""
 
 from functools import partial
+from pathlib import Path
 
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step
@@ -41,6 +42,7 @@ def verify(
     exports = {name: read_exports(found.venv.root, dists[name]) for name in named}
     steps = steps_for(plan, dists, exports, goal)
     target = probe_target(plan, goal, found, run.environ, read_only=read_only)
+    target = target._replace(working_folder=Path.cwd() if plan.verify_commands else None)
     if plan.build is not None:
         run.events.stage("probe")
     with Compilers(run, goal.python.base) as compilers:

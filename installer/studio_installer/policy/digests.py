@@ -38,7 +38,7 @@ def verification_digest(plan: Plan, contents: str, tables: Tables) -> str:
         sorted({item.key for item in plan.requirements.direct if item.verify}),
         {name: value for name, value in plan._asdict().items() if name not in _NOT_VERIFIED_WHOLE},
         [(package.name, package.imports) for package in tables.packages],
-        [(smoke.id, smoke.needs, smoke.digest) for smoke in tables.smokes],
+        [smoke._replace(script="") for smoke in tables.smokes],
         tables.probe_steps,
         tables.probe_variables,
         tables.compile_options,

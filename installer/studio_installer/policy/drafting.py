@@ -34,7 +34,9 @@ def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
         exclusions=tuple(exclusions.values()),
         swaps=swaps,
         env={name: value for rule in fired for name, value in rule.env.items()},
-        warnings=tuple(_warnings(goal, fired)),
+        warnings=(*_warnings(goal, fired), *map(_unproven, goal.request.skip_checks)),
+        verify_commands=goal.request.verify,
+        skipped_checks=goal.request.skip_checks,
     )
 
 
@@ -153,3 +155,7 @@ def _warnings(goal: Goal, fired: Sequence[Rule]) -> Iterator[str]:
         if item.name in skipped_by and not item.optional:
             reason = skipped_by[item.name].reason
             yield f"{item.name} is left out although {item.origin} asks for it. {reason}"
+
+
+def _unproven(capability: str) -> str:
+    return f"The check '{capability}' is skipped (--skip-check), so that is not proven."

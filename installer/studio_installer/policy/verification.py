@@ -5,15 +5,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from studio_installer.model.conditions import evaluate
-from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
+from studio_installer.model.evidence import (
+    Capability,
+    Evidence,
+    ProbeOutput,
+    ProbeTarget,
+    Step,
+    StepFailure,
+)
 from studio_installer.model.facts import RUNTIME_FACTS, Fact, Facts
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist, Exports, Inventory
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
-from studio_installer.model.tables import Mask, ProbeVariables, Smoke, Tables
+from studio_installer.model.tables import Mask, ProbeVariables, Tables
 from studio_installer.model.torch import Build
 from studio_installer.policy.blame import machine_fault
+from studio_installer.policy.capabilities import checks_for, outcomes
 from studio_installer.policy.drafting import facts_of
 from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.modules import main_modules, modules_of
@@ -24,6 +32,7 @@ class Steps(NamedTuple):
 
     main: list[Step]
     slow: list[Step]
+    untried: Mapping[str, Capability] = {}
 
 
 def torch_steps(tables: Tables) -> list[Step]:
@@ -46,17 +55,16 @@ def steps_for(
 ) -> Steps:
     """Returns the imports and smoke scripts to run, between the probe's own steps."""
     tables = goal.tables
-    smokes = [
-        Step("smoke", smoke.id, smoke.script, slow=True) for smoke in _smokes(plan, dists, tables)
-    ]
-    own = [*_imports(plan, dists, exports, tables), *smokes]
+    smokes, untried = checks_for(plan, dists, goal)
+    runs = [Step("run", f"running {line}", line, slow=True) for line in plan.verify_commands]
+    own = [*_imports(plan, dists, exports, tables), *smokes, *runs]
     commands = [
         Step("command", f"loading the command {command} of {name}", entry, name, required=False)
         for name in exports
         for command, entry in exports[name].commands.items()
     ]
     if plan.build is None:
-        return Steps([*own, *commands], [])
+        return Steps([*own, *commands], [], untried)
     on_gpu = tries_gpu(plan.build, goal.selection)
     # A condition here is about the build, whatever an earlier probe saw.
     facts = facts_of(goal, plan.build, {})
@@ -70,9 +78,9 @@ def steps_for(
     lacks_facts = any(fact not in plan.facts for row in slow_rows for fact in row.facts)
     main = [*torch_steps(tables), *own, *last, *commands]
     if not goal.config.options.deep and not (on_gpu and lacks_facts):
-        return Steps(main, [])
+        return Steps(main, [], untried)
     slow = [Step(row.id, row.title, required=False, slow=True) for row in slow_rows]
-    return Steps(main, [*torch_steps(tables), *slow])
+    return Steps(main, [*torch_steps(tables), *slow], untried)
 
 
 def probe_target(
@@ -104,19 +112,16 @@ def evidence_from(output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal) -> 
     for failure in output.failures:
         if _is_for_want_of_torch(failure, plan):
             continue
-        if not failure.step.required:
-            cause = machine_fault(failure, goal.host, goal.tables)
-            detail = f"{cause.message} {cause.fix}" if cause else failure.headline
-            warnings.append(
-                f"{failure.step.title} failed; training does not depend on it. {detail}"
-            )
-        elif failure.step.kind == "import" and not _must_import(failure.step, plan, goal.tables):
-            warnings.append(
-                f"{failure.step.package} is installed but fails at import: {failure.headline}"
-            )
-        else:
+        if _counts(failure, plan, goal.tables):
             failures.append(failure)
-    smokes = ", ".join(step.title for step in steps.main if step.kind == "smoke")
+        elif failure.step.expected:
+            warnings.append(_warning_about(failure, goal))
+    tried = outcomes(steps.main, output.failures)
+    smokes = ", ".join(
+        step.title
+        for step in steps.main
+        if step.capability and step.required and tried[step.capability].works
+    )
     device = "the GPU" if tries_gpu(plan.build, goal.selection) else "the CPU"
     return Evidence(
         facts=_with_slow_facts(output.facts, plan, goal.tables),
@@ -125,7 +130,26 @@ def evidence_from(output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal) -> 
         inductor_options=tuple(output.facts.get("inductor.options", ())),
         device_archs=tuple(filter(None, output.facts.get("device.archs", ()))),
         summary=f"test training ran on {device} ({smokes})" if smokes else "its packages import",
+        capabilities={**tried, **steps.untried},
     )
+
+
+def _counts(failure: StepFailure, plan: Plan, tables: Tables) -> bool:
+    """Whether a failure keeps the run from succeeding. That of a mere dependency does not."""
+    step = failure.step
+    is_of_package = step.package is not None and step.kind in ("import", "smoke")
+    return step.required and (not is_of_package or _must_import(step, plan, tables))
+
+
+def _warning_about(failure: StepFailure, goal: Goal) -> str:
+    step, cause = failure.step, machine_fault(failure, goal.host, goal.tables)
+    detail = f"{cause.message} {cause.fix}" if cause else failure.headline
+    if step.capability:
+        promised_by = f" with this {step.package}" if step.package else ""
+        return f"{step.capability} does not work here{promised_by}. {detail}"
+    if step.kind == "import":
+        return f"{step.package} is installed but fails at import: {failure.headline}"
+    return f"{step.title} failed; training does not depend on it. {detail}"
 
 
 def observed_facts(reported: Mapping[str, Any], build: Build, tables: Tables) -> dict[str, Fact]:
@@ -171,11 +195,6 @@ def _with_mask(target: ProbeTarget, mask: Mask, environ: Mapping[str, str]) -> P
     return target._replace(mask_variable=variable, mask_entries=tuple(users_mask))
 
 
-def _smokes(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> list[Smoke]:
-    usable = dists.keys() if plan.build else dists.keys() - {"torch"}
-    return [smoke for smoke in tables.smokes if usable >= set(smoke.needs)]
-
-
 def _imports(
     plan: Plan, dists: Mapping[str, Dist], exports: Mapping[str, Exports], tables: Tables
 ) -> Iterator[Step]:
@@ -210,7 +229,7 @@ def _is_torch_a_checkout(build: Build | None, inventory: Inventory) -> bool:
 
 def _is_for_want_of_torch(failure: StepFailure, plan: Plan) -> bool:
     """Whether an import failed only because torch was left out on purpose."""
-    if plan.build is not None or failure.step.kind == "smoke":
+    if plan.build is not None or failure.step.kind in ("smoke", "run"):
         return False
     return re.search(r"No module named 'torch|PyTorch", failure.error) is not None
 

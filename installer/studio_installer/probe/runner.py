@@ -15,7 +15,7 @@ from studio_installer.util.run import Run
 
 _SCRIPT = Path(__file__).with_name("script.py")
 _SLOW_FACTOR = 3
-_WITHOUT_TORCH = ("torch", "import", "import_if_found", "command", "smoke")
+_WITHOUT_TORCH = ("torch", "import", "import_if_found", "command", "smoke", "run")
 """The steps that do not use the torch which the first step imported."""
 
 
@@ -65,6 +65,7 @@ def _run_process(
         "steps": [(step.kind, step.argument) for step in steps],
         "inside": str(target.torch_inside or ""),
         "device": target.device,
+        "working_folder": str(target.working_folder or ""),
         "archs": target.archs,
         "option_facts": dict(target.option_facts),
         # The script applies these after the venv's start-up hooks have set their own.

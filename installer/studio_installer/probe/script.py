@@ -14,6 +14,9 @@ import json
 import logging
 import os
 import runpy
+import shlex
+import shutil
+import subprocess
 import sys
 import time
 import traceback
@@ -199,6 +202,26 @@ class Probe:
         """Runs a smoke script, with the device as its argument."""
         sys.argv = [script, self.device]
         runpy.run_path(script, run_name="__main__")
+
+    def step_run(self, line: str) -> None:
+        """Runs a command as in the activated venv. Its output is a sign of life."""
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+        env = dict(os.environ, PATH=path, VIRTUAL_ENV=sys.prefix, PYTHONUNBUFFERED="1")
+        program, *arguments = shlex.split(line)
+        with subprocess.Popen(
+            [shutil.which(program, path=path) or program, *arguments],
+            cwd=self.spec["working_folder"],
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        ) as process:
+            last_line = ""
+            for output in process.stdout or ():
+                os.write(1, output)
+                last_line = output.decode(errors="replace").strip() or last_line
+                self.find_spec()
+        if process.returncode != 0:
+            raise RuntimeError(f"it exited with {process.returncode}: {last_line}")
 
     def step_inductor(self, _: str) -> None:
         """Reports the options that Inductor accepts."""

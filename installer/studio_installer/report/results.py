@@ -53,6 +53,10 @@ def summary_fields(summary: Summary) -> dict[str, Any]:
             for problem in summary.problems
         ],
         "runtime": dict(summary.runtime),
+        "capabilities": {
+            name: {"works": works, "reason": reason}
+            for name, (works, reason) in summary.capabilities.items()
+        },
         "error": None,
     }
     if summary.venv is None:

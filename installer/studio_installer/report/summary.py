@@ -1,8 +1,9 @@
 """The few lines that end a run in a terminal."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from studio_installer.model.evidence import Capability
 from studio_installer.model.installed import Problem
 from studio_installer.model.results import (
     Checked,
@@ -16,6 +17,7 @@ from studio_installer.report.events import Event
 
 _NAMES_SHOWN = 8
 _PROBLEMS_SHOWN = 20
+_REASON_SHOWN = 120
 
 
 def closing_text(result: CommandResult, decisions: Sequence[Event]) -> str:
@@ -48,8 +50,20 @@ def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
     if summary.changed:
         few = len(summary.changed) <= _NAMES_SHOWN
         names = ", ".join(summary.changed) if few else f"{len(summary.changed)} packages"
-        lines.append(f"  Changed: {names}")
+        lines += [f"  Changed: {names}", *_capabilities(summary.capabilities)]
     return [*lines, "To use it:", f"  {summary.venv.activation}"]
+
+
+def _capabilities(capabilities: Mapping[str, Capability]) -> list[str]:
+    if not any(capability.works for capability in capabilities.values()):
+        return []
+    width = max(map(len, capabilities))
+    verdicts = {True: "works", False: "no", None: "not tried"}
+    rows = (
+        f"    {name:{width}}  {verdicts[works]:9}  {(reason or '')[:_REASON_SHOWN]}".rstrip()
+        for name, (works, reason) in capabilities.items()
+    )
+    return ["  Capabilities:", *rows]
 
 
 def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:

@@ -1,6 +1,6 @@
 """Builds `studio-runtime`, the distribution that tells the studio what the probe saw."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,12 @@ _MODULE = '''\
 
 facts = {facts!a}
 _COMPILE_OPTIONS = {options!a}
+_PROVEN = {proven!a}
+
+
+def can(capability):
+    """Whether verification has proven a capability, such as "qlora"."""
+    return capability in _PROVEN
 
 
 def compile_options():
@@ -26,11 +32,16 @@ def compile_options():
 
 
 def contents(
-    facts: Mapping[str, Any], options: Mapping[str, Any], env: Mapping[str, str]
+    facts: Mapping[str, Any],
+    options: Mapping[str, Any],
+    env: Mapping[str, str],
+    proven: Iterable[str],
 ) -> dict[str, bytes]:
     """Returns the package's files, by their path in site-packages."""
     files = {
-        "studio_runtime.py": _MODULE.format(facts=dict(facts), options=dict(options)),
+        "studio_runtime.py": _MODULE.format(
+            facts=dict(facts), options=dict(options), proven=sorted(proven)
+        ),
         f"{_INFO}/METADATA": _METADATA,
         f"{_INFO}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{_INFO}/INSTALLER": "studio-installer\n",
