@@ -182,6 +182,7 @@ SECTIONS = {
     "what to prove (remembered)": (
         _many("verify", "--verify", "COMMAND", "it must exit 0 in the venv", _command_line),
         _many("skip_checks", "--skip-check", "ID", "leave out a capability's check", str.strip),
+        Option("no_fallback", "--no-fallback", "", "fail rather than step back from a release"),
     ),
     "this run": (
         Option(

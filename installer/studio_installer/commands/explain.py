@@ -105,6 +105,7 @@ def _needed_by(
 
 
 def _limits(name: str, plan: Plan) -> Iterator[str]:
+    yield from (f"It is held back. {held.reason}" for held in plan.held if held.name == name)
     about = plan.active_requirements.only(lambda item: item.name == name)
     for verb, items in (("Limited", about.constraints), ("Overridden", about.overrides)):
         for item in items:

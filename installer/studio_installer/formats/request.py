@@ -38,6 +38,7 @@ def dump_request(request: Request) -> dict[str, Any]:
         "community_wheels": request.community_wheels,
         "verify": request.verify,
         "skip_checks": request.skip_checks,
+        "no_fallback": request.no_fallback,
         "index_mirrors": [f"{prefix}={url}" for prefix, url in mirrors.items() if url],
     }
     return in_all_text(without_credentials, without_nulls(table))
@@ -68,6 +69,7 @@ def parse_request(fields: Fields) -> Request:
         community_wheels=fields.flag("community_wheels"),
         verify=fields.texts("verify"),
         skip_checks=fields.texts("skip_checks"),
+        no_fallback=fields.flag("no_fallback"),
         **parse_mirrors(fields.texts("index_mirrors")),
     )
 

@@ -15,7 +15,7 @@ from studio_installer.formats.requirements import (
 )
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.facts import Fact
-from studio_installer.model.plan import Exclusion, Plan
+from studio_installer.model.plan import Exclusion, Held, Plan
 from studio_installer.model.state import Resolution
 
 
@@ -36,6 +36,15 @@ def dump_resolution(resolution: Resolution) -> dict[str, Any]:
         "swaps": {name: dump_requirement(swap) for name, swap in plan.swaps.items()},
         "warnings": plan.warnings,
         "passed_over": plan.passed_over,
+        "held": [
+            {
+                "name": held.name,
+                "version": held.version,
+                "newest": held.newest,
+                "reason": held.reason,
+            }
+            for held in plan.held
+        ],
         "packages": [dump_package(package) for package in plan.packages],
     }
     # A rule's variables stay whole: `rollback` sets them again, and they are in the venv anyway.
@@ -55,6 +64,7 @@ def parse_resolution(fields: Fields) -> Resolution:
         env=fields.mapping("env", str),
         warnings=fields.texts("warnings"),
         passed_over=fields.texts("passed_over"),
+        held=tuple(map(_parse_held, fields.tables("held"))),
         packages=tuple(map(parse_package, fields.tables("packages"))),
         verify_commands=request.verify,
         skipped_checks=request.skip_checks,
@@ -95,3 +105,7 @@ def _parse_exclusion(fields: Fields) -> Exclusion:
         grounds=fields.text("evidence"),
         key=fields.optional("key", str),
     )
+
+
+def _parse_held(fields: Fields) -> Held:
+    return Held(*(fields.required(key, str) for key in ("name", "version", "newest", "reason")))

@@ -106,6 +106,7 @@ def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
         # The first row that fits a GPU wins, so a user's rows go first.
         "gpus": above.gpus + below.gpus,
         "unaudited": below.unaudited + above.unaudited,
+        "never_held": below.never_held + above.never_held,
         "not_installable": below.not_installable + above.not_installable,
     }
     for table, rows in above._asdict().items():

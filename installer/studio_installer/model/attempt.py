@@ -7,7 +7,7 @@ from studio_installer.model.errors import InstallError
 from studio_installer.model.evidence import Evidence, StepFailure
 from studio_installer.model.installed import FileRecord, Inventory, Problem
 from studio_installer.model.packages import LockedPackage
-from studio_installer.model.plan import Exclusion, Plan
+from studio_installer.model.plan import Exclusion, Held, Plan
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.torch import Build
 
@@ -38,6 +38,22 @@ class Applied(NamedTuple):
     """Found only after a verification had failed."""
 
 
+class Search(NamedTuple):
+    """The search for releases that work, which begins when nothing else has helped."""
+
+    first_error: InstallError
+    base: Plan
+    """The plan with the holds that have helped so far."""
+    failure: StepFailure
+    """The first that `base` still has."""
+    suspects: tuple[str, ...]
+    """The packages that may be behind it, likeliest first."""
+    trial: Held | None = None
+    """The hold of the last round. There is none while the failure is only being repeated."""
+    tried: tuple[Held, ...] = ()
+    downloaded: int = 0
+
+
 class Attempt(NamedTuple):
     """All that earlier rounds have taught."""
 
@@ -55,6 +71,7 @@ class Attempt(NamedTuple):
     """Packages whose installed copy failed, and is not to be used."""
     has_hashed: bool = False
     has_tried_hooks: bool = False
+    search: Search | None = None
 
 
 class Done(NamedTuple):
@@ -80,10 +97,16 @@ class SetHooksAside(NamedTuple):
     hooks: tuple[str, ...]
 
 
+class StepBack(NamedTuple):
+    """Try an earlier release of a package that is to blame."""
+
+    attempt: Attempt
+
+
 class Fail(NamedTuple):
     """Nothing is left to try: roll back."""
 
     error: InstallError
 
 
-NextStep = Done | Replan | HashFiles | SetHooksAside | Fail
+NextStep = Done | Replan | HashFiles | SetHooksAside | StepBack | Fail

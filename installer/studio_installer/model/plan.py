@@ -44,6 +44,15 @@ def give_up(
     return Exclusion(requirement.name or requirement.key, cause, reason, key=key)
 
 
+class Held(NamedTuple):
+    """A package that was stepped back, because its newest release failed verification."""
+
+    name: str
+    version: str
+    newest: str
+    reason: str
+
+
 class Plan(NamedTuple):
     """One torch build, what is required beside it under the rules, and the packages that meet that.
 
@@ -64,6 +73,8 @@ class Plan(NamedTuple):
     packages: tuple[LockedPackage, ...] = ()
     passed_over: tuple[str, ...] = ()
     """Why the requirements ruled out each build that ranks above this one."""
+    held: tuple[Held, ...] = ()
+
     # These follow from the request, which is saved.
     verify_commands: tuple[str, ...] = ()
     skipped_checks: tuple[str, ...] = ()
@@ -103,11 +114,17 @@ class Plan(NamedTuple):
         """Returns the plan with more left out. It must then be resolved again."""
         return self._replace(exclusions=tuple(dict.fromkeys((*self.exclusions, *exclusions))))
 
+    def holding(self, held: Iterable[Held]) -> "Plan":
+        """Returns the plan with those holds that its packages still follow."""
+        versions = self.versions
+        return self._replace(held=tuple(h for h in held if versions.get(h.name) == h.version))
+
     def answered_by(self, resolved: "Plan") -> "Plan":
         """Returns this draft with the packages of a plan that had the same requirements."""
         answer = self._replace(
             packages=resolved.packages,
             passed_over=resolved.passed_over,
+            held=resolved.held,
             torch_file=resolved.torch_file,
             evict=resolved.evict,
         )

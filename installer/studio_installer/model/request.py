@@ -37,6 +37,7 @@ class Request(NamedTuple):
     verify: tuple[str, ...] = ()
     """Command lines that must exit 0 in the venv."""
     skip_checks: tuple[str, ...] = ()
+    no_fallback: bool = False
     vendor_mirrors: dict[str, str] = {}
     """From a profile: mirrors of single vendor indexes, by the start of their `index_path`."""
     sole_torch_index: str | None = None

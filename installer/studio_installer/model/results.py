@@ -7,7 +7,7 @@ from studio_installer.model.evidence import Capability
 from studio_installer.model.facts import Facts
 from studio_installer.model.installed import Problem
 from studio_installer.model.layout import Venv
-from studio_installer.model.plan import Exclusion
+from studio_installer.model.plan import Exclusion, Held
 from studio_installer.model.torch import Build
 
 StageName = Literal[
@@ -44,6 +44,7 @@ class Summary(NamedTuple):
     runtime: Facts = {}
     venv: Venv | None = None
     capabilities: Mapping[str, Capability] = {}
+    held: tuple[Held, ...] = ()
 
 
 class Installed(NamedTuple):

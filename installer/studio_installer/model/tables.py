@@ -282,6 +282,7 @@ class Tables(NamedTuple):
     packages: tuple[Package, ...] = ()
     not_installable: tuple[str, ...] = ()
     unaudited: tuple[str, ...] = ()
+    never_held: tuple[str, ...] = ()
     smokes: tuple[Smoke, ...] = ()
     probe_steps: tuple[ProbeStep, ...] = ()
     probe_variables: tuple[ProbeVariables, ...] = ()

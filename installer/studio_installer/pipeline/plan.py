@@ -35,6 +35,8 @@ def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) 
     else:
         candidates = _candidates(goal, goal.selection, found, index, run)
         plan = choose_and_resolve(candidates, setting)
+    if found.saved.state is not None and not plan.held:
+        plan = plan.holding(found.saved.state.resolution.plan.held)
     # The venv's own lock was checked when it was made.
     if work.resolve or goal.config.bundle:
         plan = with_provenance_checked(plan, as_found(found), goal, found.venv, index, run)
@@ -52,7 +54,7 @@ def next_plan(
     if previous.build in attempt.failed_builds:
         plan = _with_another_build(previous, applied, setting)
     else:
-        plan = _revised(previous, setting)
+        plan = _revised(previous, setting).holding(previous.held)
     plan = with_provenance_checked(plan, applied, goal, found.venv, index, run)
     announce_plan(plan, goal, found, run)
     return plan

@@ -10,6 +10,7 @@ from studio_installer.model.attempt import (
     NextStep,
     Replan,
     SetHooksAside,
+    StepBack,
 )
 from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.goal import Goal, Observed, Work
@@ -21,8 +22,10 @@ from studio_installer.pipeline.plan import first_plan, next_plan
 from studio_installer.pipeline.prepare import prepare_venv
 from studio_installer.pipeline.publish import publish
 from studio_installer.pipeline.remedies import find_hidden_damage, set_harmful_hooks_aside
+from studio_installer.pipeline.resolve import Setting
 from studio_installer.pipeline.sources import index_for
 from studio_installer.pipeline.stage import stage
+from studio_installer.pipeline.stepping_back import step_back
 from studio_installer.pipeline.verify import verify
 from studio_installer.policy.diff import diff
 from studio_installer.policy.next_step import after_failed_build, next_step
@@ -65,6 +68,9 @@ def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
                 case SetHooksAside(attempt, hooks):
                     try_venv = partial(verify, plan, applied, goal, found, run)
                     applied = set_harmful_hooks_aside(hooks, applied, tx, try_venv)
+                case StepBack(attempt):
+                    setting = Setting(goal, found, applied.inventory, attempt, index, run)
+                    plan, attempt = step_back(setting, applied)
                 case Fail(failure):
                     raise failure
 

@@ -14,6 +14,7 @@ from studio_installer.model.attempt import (
     NextStep,
     Replan,
     SetHooksAside,
+    StepBack,
 )
 from studio_installer.model.errors import InputError, UnresolvableError, VerificationError
 from studio_installer.model.evidence import Evidence, StepFailure
@@ -53,6 +54,8 @@ def next_step(
     vital = [failure for failure in evidence.failures if failure.step.package not in culprits]
     if any(f.timed_out or machine_fault(f, goal.host, goal.tables) for f in vital):
         return Fail(failure_of(attempt, applied, goal))
+    if attempt.search is not None and vital:
+        return StepBack(attempt)
     if not attempt.has_hashed:
         return HashFiles(attempt._replace(has_hashed=True, failures=()))
     if plan.build and _is_fault_of_build(evidence.failures[0], plan.build):
@@ -63,7 +66,13 @@ def next_step(
         return Replan(_without(culprits, applied, attempt, goal.tables))
     if not attempt.has_tried_hooks and (hooks := _unowned_hooks(applied)):
         return SetHooksAside(attempt._replace(has_tried_hooks=True), hooks)
-    return Fail(failure_of(attempt, applied, goal))
+    if (
+        goal.request.no_fallback
+        or goal.config.bundle
+        or evidence.failures[0].step.package == "torch"
+    ):
+        return Fail(failure_of(attempt, applied, goal))
+    return StepBack(attempt)
 
 
 def after_failed_build(error: UnresolvableError, plan: Plan, attempt: Attempt) -> Replan | Fail:

@@ -58,6 +58,7 @@ def summarize(
         problems=tuple(problems),
         runtime=runtime_facts(plan.facts),
         venv=found.venv,
+        held=plan.held,
     )
 
 
@@ -71,6 +72,11 @@ def outcome_notices(summary: Summary, plan: Plan, goal: Goal, found: Observed) -
         elif not goal.request.no_torch:
             verb = "removed" if name in dists else "left out"
             yield Notice("rule", f"{name} is {verb}: {reason}", exclusion.rule)
+    for held in plan.held:
+        yield Notice(
+            "warning",
+            f"{held.name} is held at {held.version}. {held.reason} (--upgrade tries again.)",
+        )
     for pin in plan.requirements.limits:
         if pin.rule and pin.name in summary.packages:
             yield from _about_pin(pin, plan)

@@ -47,6 +47,15 @@ def summary_fields(summary: Summary) -> dict[str, Any]:
             {"name": item.name, "rule": item.rule or "optional", "reason": item.reason}
             for item in summary.skipped
         ],
+        "held": [
+            {
+                "name": held.name,
+                "version": held.version,
+                "newest": held.newest,
+                "reason": held.reason,
+            }
+            for held in summary.held
+        ],
         "changed": list(summary.changed),
         "problems": [
             {"kind": problem.kind, "package": problem.package, "detail": problem.detail}

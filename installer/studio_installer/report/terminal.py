@@ -51,7 +51,7 @@ class Terminal(Sink):
                 self._note(self._labelled("warning", event["message"]))
         elif kind == "decision":
             self._decisions.append(event)
-            if event["topic"] in ("download", "build") and not self._options.quiet:
+            if event["topic"] in ("download", "build", "hold") and not self._options.quiet:
                 self._note(event["message"])
         elif not self._options.quiet and not self._options.verbose:
             self._progress(event)

@@ -1,0 +1,166 @@
+"""Which earlier releases to try when the newest ones fail verification, and what a trial showed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby, zip_longest
+
+from studio_installer.model.attempt import Applied, Search
+from studio_installer.model.errors import InstallError, VerificationError
+from studio_installer.model.evidence import StepFailure
+from studio_installer.model.goal import Observed
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.plan import Held, Plan
+from studio_installer.model.tables import Tables
+from studio_installer.model.versions import is_prerelease, major_minor, satisfies, version_order
+from studio_installer.policy.blame import blame
+from studio_installer.policy.wishes import specifiers_by_name
+
+MAX_TRIALS = 8
+MAX_BYTES = 10**9
+_MAX_SUSPECTS = 6
+# Steps that double reach an old release in few rounds.
+_SERIES_BACK = (0, 1, 3, 7)
+
+
+def is_bare_rerun(plan: Plan, found: Observed) -> bool:
+    """Whether these very releases were proven for this request, so that none can be at fault."""
+    state = found.saved.state
+    return (
+        state is not None
+        and plan.versions == state.resolution.plan.versions
+        and plan.verify_commands == state.resolution.plan.verify_commands
+    )
+
+
+def suspects_of(
+    failure: StepFailure, plan: Plan, applied: Applied, tables: Tables
+) -> tuple[str, ...]:
+    """Returns what may be stepped back: the blamed packages, then the first one's dependencies."""
+    blamed = blame(failure, applied.inventory.dists)
+    needed = (p.name for p in plan.packages if blamed and blamed[0] in p.needed_by)
+    listed = {package.name for package in plan.packages if package.is_listed}
+    fixed = {"torch", *tables.companions, *tables.never_held, *applied.users_packages}
+    fixed |= {held.name for held in plan.held}
+    names = (
+        name
+        for name in dict.fromkeys([*blamed, *needed])
+        if name in listed - fixed and not tables.is_runtime_package(name)
+    )
+    return tuple(names)[:_MAX_SUSPECTS]
+
+
+def requested_dependents(name: str, plan: Plan) -> set[str]:
+    """Returns the requested packages that need a package, also by way of others."""
+    needed_by = {package.name: package.needed_by for package in plan.packages}
+    dependents: set[str] = set()
+    pending = [name]
+    while pending:
+        new = set(needed_by.get(pending.pop(), ())) - dependents
+        dependents |= new
+        pending += new
+    return (dependents & {item.name for item in plan.requirements.direct}) - {name}
+
+
+def holds_to_try(
+    search: Search, files: Mapping[str, Sequence[PackageFile]], proven: Mapping[str, str]
+) -> Iterator[Held]:
+    """Yields the holds that have not been tried, the most promising first.
+
+    These are the releases that were last proven, then those that were the newest when a requested
+    package was published, and then earlier ones. `files` lists the suspects and their dependents.
+    """
+    plan, failure = search.base, search.failure
+    earlier = {name: _earlier_wheels(name, files[name], plan) for name in search.suspects}
+    known = [
+        (name, file.version)
+        for name, wheels in earlier.items()
+        for file in wheels
+        if file.version == proven.get(name)
+    ]
+    dated = [
+        (name, version)
+        for name, wheels in earlier.items()
+        if (version := _newest_at_publication(name, wheels, files, plan))
+    ]
+    ladders = ([(name, version) for version in _ladder(earlier[name])] for name in earlier)
+    guessed = [pair for rung in zip_longest(*ladders) for pair in rung if pair]
+    tried = {(held.name, held.version) for held in search.tried}
+    for name, version in dict.fromkeys([*known, *dated, *guessed]):
+        if (name, version) not in tried:
+            newest = plan.versions[name]
+            reason = f"With {newest}, {failure.step.title} failed: {failure.headline}"
+            yield Held(name, version, newest, reason)
+
+
+def is_safe(plan: Plan, base: Plan, tables: Tables) -> bool:
+    """Whether a hold brings no new build, and loses or lowers no package that it must not."""
+    built = {(p.name, p.version) for p in base.packages if p.kind == "sdist"}
+    if any(p.kind == "sdist" and (p.name, p.version) not in built for p in plan.packages):
+        return False
+    now, before = plan.versions, base.versions
+    guarded = now.keys() & before.keys() & set(tables.never_held)
+    is_lowered = any(version_order(now[name]) < version_order(before[name]) for name in guarded)
+    return not is_lowered and len(plan.given_up) == len(base.given_up)
+
+
+def after_trial(
+    search: Search, plan: Plan, failures: Sequence[StepFailure], applied: Applied, tables: Tables
+) -> Search:
+    """Keeps the last hold if it has ended the failure, and is not itself behind what is left."""
+    dists, trial = applied.inventory.dists, search.trial
+    is_there = any(each.headline == search.failure.headline for each in failures)
+    if (
+        trial is None
+        or is_there
+        or any(blame(each, dists)[:1] == [trial.name] for each in failures)
+    ):
+        return search
+    suspects = suspects_of(failures[0], plan, applied, tables)
+    return search._replace(base=plan, failure=failures[0], suspects=suspects, trial=None)
+
+
+def given_up(search: Search) -> InstallError:
+    """Returns the first failure, with what was tried."""
+    error = search.first_error
+    if not search.tried:
+        return error
+    tried = ", ".join(f"{held.name} {held.version}" for held in search.tried)
+    return VerificationError(
+        f"{error.message}\nEarlier releases did not mend it: {tried}.", error.fix
+    )
+
+
+def _earlier_wheels(name: str, files: Sequence[PackageFile], plan: Plan) -> list[PackageFile]:
+    """Returns the wheels below the planned release that the requirements admit, newest first."""
+    limits = specifiers_by_name(plan.active_requirements.all).get(name, "")
+    usable = (
+        file
+        for file in files
+        if file.is_wheel
+        and not (file.yanked or is_prerelease(file.version))
+        and version_order(file.version) < version_order(plan.versions[name])
+        and satisfies(file.version, limits)
+    )
+    return sorted(usable, key=lambda file: version_order(file.version), reverse=True)
+
+
+def _newest_at_publication(
+    name: str, wheels: Sequence[PackageFile], files: Mapping[str, Sequence[PackageFile]], plan: Plan
+) -> str | None:
+    """Returns the release that the oldest of a package's requested dependents was written for."""
+
+    def published(package: str) -> str:
+        times = (f.upload_time for f in files[package] if f.version == plan.versions[package])
+        return min(filter(None, times), default="")
+
+    cutoff = min(filter(None, map(published, requested_dependents(name, plan))), default="")
+    if published(name) <= cutoff:
+        return None
+    return next((f.version for f in wheels if f.upload_time and f.upload_time <= cutoff), None)
+
+
+def _ladder(wheels: Sequence[PackageFile]) -> list[str]:
+    """Returns the newest release of some series, and of the major version before theirs."""
+    series = [next(group).version for _, group in groupby(wheels, lambda f: major_minor(f.version))]
+    majors = [next(group) for _, group in groupby(series, lambda each: major_minor(each)[0])]
+    first, *later = [series[back] for back in _SERIES_BACK if back < len(series)] or [""]
+    return list(dict.fromkeys(filter(None, [first, *majors[1:2], *later])))
