@@ -36,6 +36,7 @@ from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.notices import tolerated_notices
 from studio_installer.policy.rules import compile_options
 from studio_installer.policy.strays import stray_problems
+from studio_installer.policy.verification import named_by_user
 from studio_installer.util.files import walk
 from studio_installer.util.hashes import record_hash_of
 from studio_installer.util.run import Run
@@ -43,6 +44,7 @@ from studio_installer.util.tasks import Task
 from studio_installer.venv import bytecode, generations, runtime_package
 from studio_installer.venv.audit import site_listing
 from studio_installer.venv.bytecode import BytecodeCache
+from studio_installer.venv.collisions import collisions
 from studio_installer.venv.distributions import with_current_stats
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.saved import has_our_lock
@@ -114,6 +116,7 @@ def commit(
         plan, applied, manifest, BytecodeCache(run.cache, goal.python.short), tx.venv.root
     )
     run.events.notify(tolerated_notices(remaining))
+    _warn_of_collisions(plan, applied, goal, tx.venv.root, run)
     return Committed(state, applied)
 
 
@@ -123,6 +126,15 @@ def resolution_of(plan: Plan, goal: Goal) -> Resolution:
     return Resolution(
         goal.request, goal.inputs, plan, host.python_abi, host.platform, goal.config.carried
     )
+
+
+def _warn_of_collisions(plan: Plan, applied: Applied, goal: Goal, root: Path, run: Run) -> None:
+    named = set(named_by_user(plan, goal)) if applied.fresh else set()
+    for path, hidden, in_place in collisions(root, applied.inventory.dists, named):
+        run.events.warning(
+            f"{hidden} and {in_place} own the same files, such as {path}, and those of {in_place} "
+            f'are in place. To use {hidden}, add a rule with skip = ["{in_place}"].'
+        )
 
 
 def _runtime_files(plan: Plan, evidence: Evidence, goal: Goal) -> dict[str, bytes]:

@@ -34,8 +34,10 @@ def publish(staged: Staged, applied: Applied, site: str, tx: Transaction, run: R
     folder = swap_in(swap, staged.folder, site, tx)
 
     unrepaired = applied.unrepaired | staged.unrepaired
+    placed = files_of(swap.arriving)
+    staying = (_overlaid(dist, placed) for dist in swap.staying)
     after = Inventory(
-        dists={dist.name: dist for dist in (*swap.staying, *swap.arriving)},
+        dists={dist.name: dist for dist in (*staying, *swap.arriving)},
         damaged={name: files for name, files in before.damaged.items() if name in unrepaired},
         hooks=tuple(path for path in before.hooks if (tx.venv.root / path).exists()),
     )
@@ -76,6 +78,12 @@ def publish_runtime_package(
         inventory=applied.inventory._replace(dists=others | {dist.name: dist for dist in new}),
         changed=applied.changed if only_new_facts else applied.changed | {RUNTIME_PACKAGE},
     )
+
+
+def _overlaid(dist: Dist, placed: Mapping[str, FileRecord]) -> Dist:
+    """Returns a package with the new records of those of its files that another has replaced."""
+    shared = {path: placed[path] for path in dist.files.keys() & placed.keys()}
+    return dist._replace(files=dist.files | shared) if shared else dist
 
 
 def _vouch_for(staged: Staged, tx: Transaction) -> None:
