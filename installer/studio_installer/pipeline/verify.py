@@ -20,6 +20,7 @@ from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task, usable_cores
 from studio_installer.venv.bytecode import Compilers
 from studio_installer.venv.exports import read_exports
+from studio_installer.venv.linking import linked_to_torch
 
 
 def verify(
@@ -40,7 +41,7 @@ def verify(
     dists = applied.inventory.dists
     named = (name for name in named_by_user(plan, goal) if name in dists)
     exports = {name: read_exports(found.venv.root, dists[name]) for name in named}
-    steps = steps_for(plan, dists, exports, goal)
+    steps = steps_for(plan, dists, exports, goal, _built_for_earlier_torch(applied, goal, found))
     target = probe_target(plan, goal, found, run.environ, read_only=read_only)
     target = target._replace(working_folder=Path.cwd() if plan.verify_commands else None)
     if plan.build is not None:
@@ -50,9 +51,23 @@ def verify(
         compilers.start(found.venv.root, goal.site, fresh, usable_cores() - 1)
         output = _probe(steps, target, run)
     evidence = evidence_from(output, steps, plan, goal)
+    # What a failed round warns of may well be mended by the next.
+    say = run.events.log if evidence.failures else run.events.warning
     for warning in evidence.warnings:
-        run.events.warning(warning)
+        say(warning)
     return evidence._replace(digest=digest)
+
+
+def _built_for_earlier_torch(applied: Applied, goal: Goal, found: Observed) -> list[str]:
+    """Returns what was compiled against torch and has stayed, if torch has moved."""
+    if "torch" not in applied.displaced or found.venv is None:
+        return []
+    stayed = (
+        dist
+        for name, dist in applied.inventory.dists.items()
+        if name not in applied.fresh and not goal.tables.is_runtime_package(name)
+    )
+    return linked_to_torch(found.venv.root, stayed)
 
 
 def _probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:

@@ -51,13 +51,20 @@ def named_by_user(plan: Plan, goal: Goal) -> list[str]:
 
 
 def steps_for(
-    plan: Plan, dists: Mapping[str, Dist], exports: Mapping[str, Exports], goal: Goal
+    plan: Plan,
+    dists: Mapping[str, Dist],
+    exports: Mapping[str, Exports],
+    goal: Goal,
+    also: Sequence[str],
 ) -> Steps:
-    """Returns the imports and smoke scripts to run, between the probe's own steps."""
+    """Returns the imports and smoke scripts to run, between the probe's own steps.
+
+    The packages in `also` are imported although nothing asks for them.
+    """
     tables = goal.tables
     smokes, untried = checks_for(plan, dists, goal)
     runs = [Step("run", f"running {line}", line, slow=True) for line in plan.verify_commands]
-    own = [*_imports(plan, dists, exports, tables), *smokes, *runs]
+    own = [*_imports(plan, dists, exports, tables, also), *smokes, *runs]
     commands = [
         Step("command", f"loading the command {command} of {name}", entry, name, required=False)
         for name in exports
@@ -148,7 +155,10 @@ def _warning_about(failure: StepFailure, goal: Goal) -> str:
         promised_by = f" with this {step.package}" if step.package else ""
         return f"{step.capability} does not work here{promised_by}. {detail}"
     if step.kind == "import":
-        return f"{step.package} is installed but fails at import: {failure.headline}"
+        return (
+            f"{step.package} is installed but fails at import: {failure.headline} "
+            f"(With --add {step.package}, it must work for a run to succeed.)"
+        )
     return f"{step.title} failed; training does not depend on it. {detail}"
 
 
@@ -196,11 +206,15 @@ def _with_mask(target: ProbeTarget, mask: Mask, environ: Mapping[str, str]) -> P
 
 
 def _imports(
-    plan: Plan, dists: Mapping[str, Dist], exports: Mapping[str, Exports], tables: Tables
+    plan: Plan,
+    dists: Mapping[str, Dist],
+    exports: Mapping[str, Exports],
+    tables: Tables,
+    also: Sequence[str],
 ) -> Iterator[Step]:
     """Yields what was asked for, and whatever else in the venv the tables know how to import."""
     known = {package.name: package.imports for package in tables.packages}
-    for name in dict.fromkeys([*known, *_packages_for(plan, plan.requirements.direct)]):
+    for name in dict.fromkeys([*known, *_packages_for(plan, plan.requirements.direct), *also]):
         if name not in dists or name == "torch":
             continue
         modules, export = known.get(name), exports.get(name, Exports())
