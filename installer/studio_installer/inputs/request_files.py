@@ -34,6 +34,7 @@ def with_request_files(
 
     warnings = [f"{path} is gone; going by what it said last time." for path in reader.gone]
     warnings += [f"{path} is empty, so it asks for no package." for path in reader.empty]
+    warnings += reader.warnings
     if request.requirements and not install and not reader.empty:
         warnings.append(f"{request.requirements[0]} asks for no package.")
     inherited = (

@@ -50,6 +50,13 @@ _WITH_VALUE = (
 _SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
 
 
+_SOURCE_OPTION = re.compile(
+    r"(?<=\S)\s(?:-i|-f|--index-url|--extra-index-url|--find-links|--trusted-host)[\s=]+\S+"
+)
+# What `pip freeze` prints for a package from conda.
+_CONDA_BUILD = re.compile(r"[_-]\d{13}/work(/|$)")
+
+
 class _Include(NamedTuple):
     """The line by which one file includes another."""
 
@@ -76,6 +83,7 @@ class RequirementsReader:
         self.gone: list[str] = []
         """The files for which remembered lines stood in."""
         self.empty: list[str] = []
+        self.warnings: list[str] = []
 
     def read(
         self, paths: Iterable[str], remembered: FileLines | None = None
@@ -93,7 +101,13 @@ class RequirementsReader:
 
     def line(self, text: str, origin: str, folder: str = "") -> Requirement | None:
         """Returns one line's requirement, or None if its marker rules it out."""
-        requirement = parse_line(plain(text), origin, folder, self._markers)
+        text, ignored = _SOURCE_OPTION.subn("", plain(text))
+        if ignored:
+            self.warnings.append(
+                f"{origin}: an index option after a requirement has no effect, as in pip. "
+                "Give it a line of its own."
+            )
+        requirement = parse_line(text, origin, folder, self._markers)
         if requirement is None or (path := local_path(requirement.url or "")) is None:
             return requirement
         if os.path.exists(path):
@@ -101,6 +115,11 @@ class RequirementsReader:
             return requirement._replace(editable=editable, stamp=_stamp(path))
         if requirement.url in self._stamps:
             return requirement._replace(stamp=self._stamps[requirement.url])
+        if requirement.name and _CONDA_BUILD.search(path.as_posix()):
+            self.warnings.append(
+                f"{origin}: conda built {requirement.name} at that path, so it is taken by name."
+            )
+            return requirement._replace(url=None, editable=False)
         fix = "Correct the path. If it is from another machine's freeze, give name==version."
         raise InputError(f"{origin}: {path} does not exist.", fix)
 

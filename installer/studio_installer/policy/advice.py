@@ -1,12 +1,18 @@
 """Selection's reasons and refusals, in words for people who are no packaging experts."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from studio_installer.model.errors import NeedsPythonError, NoTorchError
 from studio_installer.model.host import Doubt, Gpu, Host
 from studio_installer.model.tables import Backend, Tables
 from studio_installer.model.torch import Build, Obstacle, Verdict
-from studio_installer.model.versions import local_label, public_version, release_numbers
+from studio_installer.model.versions import (
+    local_label,
+    public_version,
+    release_numbers,
+    version_order,
+)
 from studio_installer.policy.causes import cause_of_doubt
 
 _REJECTIONS_SHOWN = 6
@@ -132,6 +138,24 @@ def excluded_by_request(torch: str, backend: str, best: Build, gpus: Sequence[Gp
         f"No build of {asked} can run on {_subject(gpus)}.",
         f"torch {best.version} would: loosen the pin or --backend (--reset forgets earlier "
         "options).",
+    )
+
+
+def is_below(specifier: str, floor: str) -> bool:
+    """Whether a specifier stops short of a range such as `>=2.4`."""
+    pins = re.findall(r"(?:==|<=|~=)\s*(\d+\.\d+)", specifier)
+    caps = re.findall(r"<\s*(\d+(?:\.\d+)*)", specifier)
+    lowest = version_order(floor.partition(",")[0].lstrip(">="))
+    return any(version_order(pin) < lowest for pin in pins) or any(
+        version_order(cap) <= lowest for cap in caps
+    )
+
+
+def too_old(specifier: str, floor: str) -> NoTorchError:
+    """Returns the refusal for a torch from before the tables begin."""
+    return NoTorchError(
+        f"torch{specifier} is too old: this installer supports torch{floor}.",
+        "Raise that pin, or replace it with --override (--reset forgets earlier options).",
     )
 
 

@@ -213,6 +213,8 @@ def _refusal(
         return fixable
     unbound = _verdicts(backend, host, TorchConstraints(), archs, tables)
     usable = ranked(_usable(unbound), host, TorchConstraints(), tables)
+    if usable and constraints.floor and advice.is_below(constraints.specifier, constraints.floor):
+        return advice.too_old(constraints.specifier, constraints.floor)
     if usable:
         return advice.excluded_by_request(
             constraints.limits, constraints.backend, usable[0], wanted

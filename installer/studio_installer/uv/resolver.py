@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.utils import parse_wheel_filename
 
-from studio_installer.index import Catalog, Fetched, fetch_locked
+from studio_installer.index import Catalog, Fetched, fetch_locked, package_file
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import InputError, UnresolvableError, internal_error
 from studio_installer.model.markers import assumed_full_python
@@ -100,7 +100,16 @@ class Resolver:
         return self.locate(requirement._replace(editable=is_editable))
 
     def _locate(self, requirement: Requirement) -> Requirement:
-        url = requirement.url or ""
+        url, index = requirement.url or "", self._catalog.index
+        if (file := package_file(url)) and file.is_wheel and index.rank(file.filename) is None:
+            target = f"Python {index.host.python_release} on this {index.host.platform} system"
+            detail = f"{file.filename} is not for {target}."
+            raise UnresolvableError(
+                f"{requirement.origin}: {detail}",
+                "Name the wheel whose tags fit this Python, processor and C library.",
+                packages=frozenset({file.name}),
+                detail=detail,
+            )
         if url.startswith(("http:", "https:")):
             url = self._download(requirement.name, url)
         if filename_of(url).endswith(".whl"):

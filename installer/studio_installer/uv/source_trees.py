@@ -20,7 +20,7 @@ from studio_installer.model.errors import InputError, NetworkError
 from studio_installer.model.metadata import has_name, requires_dist, write_metadata
 from studio_installer.model.versions import release_in
 from studio_installer.policy.building import first_error
-from studio_installer.util.files import read_or_empty
+from studio_installer.util.files import list_folder, read_or_empty
 from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.process import Finished, run_process
 from studio_installer.util.run import Run
@@ -108,6 +108,9 @@ def fingerprint(folder: Path) -> str | None:
 
 def build_system(tree: Path) -> BuildSystem:
     """Returns how a tree is built."""
+    if tree.is_dir() and not list_folder(tree):
+        fix = "If it is a git submodule, run: git submodule update --init --recursive"
+        raise InputError(f"{tree} is empty.", fix)
     if not any((tree / name).is_file() for name in ("pyproject.toml", "setup.py")):
         message = f"{tree} is no Python project: it has neither a pyproject.toml nor a setup.py."
         raise InputError(message, "Name the folder that has one, or add #subdirectory= to its URL.")

@@ -1,0 +1,84 @@
+"""Kinds of trouble that people report of real stacks and real requirements files."""
+
+import pytest
+
+from support import wheels
+from support.world import linux_only
+
+
+@pytest.fixture
+def two_runtimes(world):
+    wheels.torch(world.links)
+    for name, device in (("runtime", "cpu"), ("runtime-gpu", "cuda and cpu")):
+        wheels.wheel(world.links, name, files={"runtime/__init__.py": f"DEVICE = {device!r}"})
+    wheels.wheel(world.links, "captioner", requires=["runtime"])
+    return world
+
+
+def test_overwriting_a_requested_package_is_said_and_its_advice_works(two_runtimes):
+    world = two_runtimes
+    world.run(*world.asking("runtime-gpu"))
+    warning = world.run("--add", "captioner").said("warning")
+    assert "runtime-gpu and runtime own the same files" in warning
+    world.run("check", "--deep")
+    assert not world.run()["changed"]
+    world.run(*world.rules('[[rule]]\nid = "gpu"\nreason = "It is slow."\nskip = ["runtime"]'))
+    assert world.evaluate("import runtime; print(runtime.DEVICE)") == "cuda and cpu"
+
+
+def test_the_warning_of_a_first_install_matches_the_files(two_runtimes):
+    run = two_runtimes.run(*two_runtimes.asking("runtime-gpu", "captioner"))
+    is_hidden = two_runtimes.evaluate("import runtime; print(runtime.DEVICE)") == "cpu"
+    assert ("own the same files" in run.said("warning")) == is_hidden
+
+
+@pytest.mark.parametrize(
+    "path", ["/croot/trainer_1700000000001/work", "/D:/bld/trainer-split_1700000000001/work/dist"]
+)
+def test_a_path_of_condas_builders_is_installed_by_name(world, path):
+    world.small_stack()
+    run = world.run(*world.asking(f"trainer @ file://{path}"))
+    assert run["packages"]["trainer"] == "1.0" and "conda" in run.said("warning")
+    world.run(*world.asking("trainer @ file:///work/my-fork"), exit=2)
+
+
+@pytest.mark.parametrize("option", ["--index-url ", "--extra-index-url=", "-f "])
+def test_an_index_option_after_a_requirement_is_ignored_as_in_pip(world, option):
+    world.small_stack()
+    run = world.run("plan", *world.asking(f"trainer==1.0 {option}http://127.0.0.1:9/whl"))
+    assert "trainer" in run["packages"] and "line 1: an index option" in run.said("warning")
+
+
+def test_an_empty_submodule_is_named(world):
+    (world.root / "scripts").mkdir()
+    wheels.torch(world.links)
+    assert "git submodule update" in world.run(*world.asking("-e ./scripts"), exit=2).error
+
+
+@linux_only
+@pytest.mark.parametrize(("glibc", "status"), [("2.31", 0), ("2.28", 4)])
+def test_a_named_wheel_must_fit_the_planned_host(world, glibc, status):
+    wheels.torch(world.links)
+    wheel = wheels.wheel(world.root, "fastllm", tag="cp312-cp312-manylinux_2_31_x86_64")
+    host = f'{{"os": "linux", "arch": "x86_64", "python": "3.12", "glibc": "{glibc}"}}'
+    options = ["--host", world.write("host.json", host), *world.asking(wheel.as_uri())]
+    assert "fastllm" in world.run("plan", *options, exit=status).text
+
+
+@pytest.mark.parametrize("pin", ["==2.2.2", "<2.4"])
+def test_a_torch_below_the_floor_is_refused_for_its_age(world, pin):
+    error = world.run("plan", "--no-resolve", *world.asking(f"torch{pin}"), exit=3).error
+    assert "supports torch>=2.4" in error
+
+
+def test_what_was_compiled_against_torch_is_tried_when_torch_moves(world):
+    for version in ("2.12.0+cpu", "2.13.0+cpu"):
+        wheels.torch(world.links, version)
+    world.run(*world.asking("torch"), "--torch", "2.12")
+    code = "import torch\nassert torch.__version__ < '2.13', 'undefined symbol'"
+    for name, needed in (("fused", b"\0libc10.so\0"), ("plain", b"\0libm.so\0")):
+        files = {f"{name}/__init__.py": code, f"{name}/_ops.so": needed}
+        world.by_hand("install", wheels.wheel(world.root / "own", name, files=files))
+    warning = world.run("--torch", "2.13").said("warning")
+    assert "fused is installed but fails" in warning and "--add fused" in warning
+    assert "plain" not in warning
