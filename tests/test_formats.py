@@ -97,7 +97,7 @@ def filled(kind):
         return tuple(filled(argument) for argument in arguments if argument is not ...)
     if origin is Sequence:
         return [1, 2, "hash", 3]
-    return filled(arguments[0]) if arguments else {str: "text", int: 7}[kind]
+    return filled(arguments[0]) if arguments else {str: "text", int: 7, bool: True}[kind]
 
 
 def test_every_field_of_a_state_and_of_a_generation_is_saved():

@@ -177,7 +177,7 @@ def test_a_failed_verification_restores_the_old_environment(installed):
     wheels.wheel(
         installed.links, "helper", "2.0", files={"helper/__init__.py": "raise OSError('boom')"}
     )
-    run = installed.run("--upgrade", exit=7)
+    run = installed.run("--upgrade", "--no-fallback", exit=7)
     assert "helper 2.0" in run.error and "boom" in run.error
     assert installed.tree(ours=True) == before
 

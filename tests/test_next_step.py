@@ -100,7 +100,7 @@ CASES = {
         decide(importing("trainer"), attempt=Attempt()),
         "HashFiles",
     ),
-    "a required package": (decide(importing("trainer")), "exit 7"),
+    "a required package": (decide(importing("trainer")), "StepBack"),
     "a system library": (decide(importing("trainer", NO_LIBRARY), attempt=Attempt()), "exit 7"),
     "a system library that only an extra needs": (
         decide(importing("torchao", NO_LIBRARY)),
@@ -136,7 +136,7 @@ CASES = {
             training("trainer", "torchao"),
             plan=PLAN.excluding([Exclusion("torchao", "failed", "")]),
         ),
-        "exit 7",
+        "StepBack",
     ),
     "a companion that was there before": (
         decide(importing("torchvision"), fresh=()),
@@ -149,7 +149,7 @@ CASES = {
     ),
     "a package's own start-up hook": (
         decide(importing("trainer"), hooks=(f"{SITE}/helper/__init__.py",)),
-        "exit 7",
+        "StepBack",
     ),
 }
 

@@ -37,6 +37,8 @@ def test_the_default_stack_trains_and_is_repaired(machine):
     assert "lora-step" in run["verified"] and run["runtime"]["torch.version"].startswith(
         run["torch"]
     )
+    proven = {name for name, capability in run["capabilities"].items() if capability["works"]}
+    assert proven >= {"torch", "lora", "qlora", "bf16", "attention"}
     job = subprocess.run(
         [machine.python, ROOT / "scripts/lora_job.py"], capture_output=True, text=True
     )

@@ -29,7 +29,11 @@ def released(world):
 
 def test_a_released_venv_is_healthy_and_is_repaired_without_a_resolution(released):
     world = released("upgraded")
-    whole = world.tree() | {"pylock.toml": ANY}
+    # The lock and studio_runtime are written as this release writes them.
+    whole = {
+        path: ANY if path == "pylock.toml" or "studio_runtime" in path else content
+        for path, content in world.tree().items()
+    }
     lock = tomli.loads((world.venv / "pylock.toml").read_text())
     check = world.run("check")
     assert check.skipped["unobtainable"] == "optional"

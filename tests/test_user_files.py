@@ -251,6 +251,8 @@ def test_awkward_paths_work_on_a_narrow_console(world):
         "STUDIO_INSTALL_CACHE_DIR": odd / "cache",
         "STUDIO_INSTALL_VENV": world.venv,
     }
+    # The stand-in torch fails these two, and -v would show their tracebacks.
+    files += ["--skip-check", "bf16", "--skip-check", "attention"]
     assert "is ready" in world.text(*files, "-f", world.links, "-v", script=script, env=env)
     run = world.run(script=script, env=env)
     assert (run["changed"], run["venv"]) == ([], str(world.venv))
