@@ -146,3 +146,14 @@ def test_giving_up_reports_the_first_failure_and_what_was_tried(notes):
     error = notes.run(*notes.asking("notes"), exit=7).error
     assert "sheets 2.0" in error and "an argument is missing" in error and "too old" not in error
     assert "did not mend it: sheets 1.0" in error and notes.tree() == before
+
+
+def test_a_build_requirement_is_stepped_back_unless_that_is_forbidden(world):
+    wheels.torch(world.links)
+    offer(world.links, "maker", {"1.0": WORKS, "2.0": "def load(): import dropped_module"})
+    code = "import maker\nmaker.load()"
+    wheels.setup_py_sdist(world.links, "fastops", code, build_requires=["maker"])
+    limits = world.write("build.txt", "maker>=2")
+    for options in (["--no-fallback"], ["--build-constraint", limits]):
+        assert "dropped_module" in world.run(*world.asking("fastops"), *options, exit=4).error
+    assert "built with maker==1.0" in world.run(*world.asking("fastops")).said("warning")

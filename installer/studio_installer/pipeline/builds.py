@@ -46,6 +46,7 @@ def builder_for(
         constraints=constraints_in(index.settings.build_constraint_files, index, run),
         tables=goal.tables,
         rebuild_projects=goal.config.options.upgrade,
+        may_step_back=not goal.request.no_fallback,
     )
     if plan.build is None:
         return Builder(setup, index, run)

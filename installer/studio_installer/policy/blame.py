@@ -25,12 +25,16 @@ def blame(failure: StepFailure, dists: Mapping[str, Dist]) -> list[str]:
     """
     # A frame names only the top of a namespace, which many packages share.
     owners = {module: name for name, dist in dists.items() for module in modules_of(dist)}
-    frames = _FRAME.findall(failure.trace)
-    if "most recent call first" not in failure.trace:
-        frames.reverse()
+    frames = modules_in(failure.trace)
     modules = [*(module.partition(".")[0] for module in failure.modules), *frames]
     names = [*map(owners.get, modules), failure.step.package]
     return [name for name in dict.fromkeys(names) if name is not None and name in dists]
+
+
+def modules_in(trace: str) -> list[str]:
+    """Returns the top modules of a traceback's frames in site-packages, from the innermost out."""
+    frames = _FRAME.findall(trace)
+    return frames if "most recent call first" in trace else frames[::-1]
 
 
 def machine_fault(failure: StepFailure, host: Host, tables: Tables) -> Cause | None:

@@ -1,22 +1,27 @@
 """Which earlier releases to try when the newest ones fail verification, and what a trial showed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import groupby, zip_longest
 
 from studio_installer.model.attempt import Applied, Search
 from studio_installer.model.errors import InstallError, VerificationError
 from studio_installer.model.evidence import StepFailure
 from studio_installer.model.goal import Observed
+from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Held, Plan
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import is_prerelease, major_minor, satisfies, version_order
-from studio_installer.policy.blame import blame
+from studio_installer.policy.blame import blame, modules_in
+from studio_installer.policy.causes import recognise
 from studio_installer.policy.wishes import specifiers_by_name
 
 MAX_TRIALS = 8
 MAX_BYTES = 10**9
 _MAX_SUSPECTS = 6
+_MAX_BUILD_TRIALS = 4
+_MISSING_NAME = re.compile(r"(?m)^(ModuleNotFound|Import|Attribute)Error: ")
 # Steps that double reach an old release in few rounds.
 _SERIES_BACK = (0, 1, 3, 7)
 
@@ -129,16 +134,39 @@ def given_up(search: Search) -> InstallError:
     )
 
 
+def blamed_tool(output: str, installed: Set[str], tables: Tables) -> str | None:
+    """Returns the innermost build requirement in the traceback of a failed import or name."""
+    if not _MISSING_NAME.search(output) or recognise(output, tables):
+        return None
+    names = (normalize(module) for module in modules_in(output))
+    return next((name for name in names if name in installed - {*tables.never_held}), None)
+
+
+def earlier_tool_releases(
+    files: Sequence[PackageFile], installed: str, published: str | None
+) -> list[str]:
+    """Returns releases of a build requirement to try for a source of this upload time."""
+    wheels = _wheels_below(installed, files)
+    dated = [
+        f.version for f in wheels if published and f.upload_time and f.upload_time <= published
+    ]
+    return list(dict.fromkeys([*dated[:1], *_ladder(wheels)]))[:_MAX_BUILD_TRIALS]
+
+
 def _earlier_wheels(name: str, files: Sequence[PackageFile], plan: Plan) -> list[PackageFile]:
     """Returns the wheels below the planned release that the requirements admit, newest first."""
     limits = specifiers_by_name(plan.active_requirements.all).get(name, "")
+    wheels = _wheels_below(plan.versions[name], files)
+    return [file for file in wheels if satisfies(file.version, limits)]
+
+
+def _wheels_below(version: str, files: Sequence[PackageFile]) -> list[PackageFile]:
     usable = (
         file
         for file in files
         if file.is_wheel
         and not (file.yanked or is_prerelease(file.version))
-        and version_order(file.version) < version_order(plan.versions[name])
-        and satisfies(file.version, limits)
+        and version_order(file.version) < version_order(version)
     )
     return sorted(usable, key=lambda file: version_order(file.version), reverse=True)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from studio_installer.model.host import Interpreter
 from studio_installer.model.layout import Venv, site_packages
+from studio_installer.model.names import normalize
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.process import describe_exit, run_process
 from studio_installer.util.run import Run
@@ -60,6 +61,11 @@ class BuildEnvironment:
         folder = str(self._temporary / "build").replace("%", "%%")
         config.write_text(f"[build]\nbuild_base = {folder}\nforce = 1\n", "utf-8")
         self._variables = {"DIST_EXTRA_CONFIG": str(config), **variables}
+
+    def installed(self) -> dict[str, str]:
+        """Returns the version of each build requirement."""
+        stems = (path.stem.partition("-") for path in self._site.glob("*.dist-info"))
+        return {normalize(name): version for name, _, version in stems}
 
     def metadata(self, *, editable: bool) -> bytes:
         """Returns the METADATA that a build would have."""

@@ -1,5 +1,6 @@
 """Gets the metadata and the wheel of a source archive or tree, against the chosen torch."""
 
+import contextlib
 import re
 import sys
 import threading
@@ -27,6 +28,7 @@ from studio_installer.policy.building import (
     toolkit_for,
     unbuildable,
 )
+from studio_installer.policy.holding import blamed_tool, earlier_tool_releases
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
 from studio_installer.uv.build_environment import BuildEnvironment, BuildFailedError
@@ -72,6 +74,7 @@ class BuildSetup(NamedTuple):
     tables: Tables
     torch: BuildTorch | None = None
     rebuild_projects: bool = False
+    may_step_back: bool = False
 
 
 class Builder:
@@ -179,26 +182,50 @@ class Builder:
     def _build(
         self, source: Fetched, hook: Callable[[BuildEnvironment], T], *, announce: bool = False
     ) -> tuple[T, bool]:
-        """Runs a hook, and again with torch if it lacked that. Also returns whether it had it."""
+        """Runs a hook, and again if it lacked torch or an earlier release of one of its tools.
+
+        Also returns whether it had torch.
+        """
         tree = self._tree(source)
         name = source.package.name or filename_of(source.package.url)
         system = build_system(tree)
         declared = any(requirement_name(line) == "torch" for line in system.requires)
         wants_torch = self._setup.torch is not None and (declared or imports_torch(tree))
         while True:
+            environment = self._environment(name, tree, system, with_torch=wants_torch)
+            if announce and (wants_torch or _COMPILED.search(setup_script(tree))):
+                message = f"Building {name} from source. Compiling can take from minutes to hours."
+                self._run.events.decision("build", message)
             try:
-                environment = self._environment(name, tree, system, with_torch=wants_torch)
-                if announce and (wants_torch or _COMPILED.search(setup_script(tree))):
-                    message = (
-                        f"Building {name} from source. Compiling can take from minutes to hours."
-                    )
-                    self._run.events.decision("build", message)
                 return hook(environment), wants_torch
             except BuildFailedError as error:
                 [output] = error.args
-                if wants_torch or not self._setup.torch or not _LACKS_TORCH.search(output):
-                    raise self._failure(name, output) from error
-                wants_torch = True
+            if wants_torch or not self._setup.torch or not _LACKS_TORCH.search(output):
+                break
+            wants_torch = True
+
+        for pin in self._earlier_tools(source.package, output, environment):
+            self._run.events.decision("hold", f"{name} failed to build. Trying with {pin}.")
+            with contextlib.suppress(BuildFailedError, UnresolvableError):
+                held = system._replace(requires=(*system.requires, pin))
+                result = hook(self._environment(name, tree, held, with_torch=wants_torch))
+                self._run.events.warning(f"{name} is built with {pin}, as the newest fails for it.")
+                return result, wants_torch
+        raise self._failure(name, output)
+
+    def _earlier_tools(
+        self, package: LockedPackage, output: str, environment: BuildEnvironment
+    ) -> list[str]:
+        """Returns pins to try of the build requirement in which an import or a name failed."""
+        setup, installed = self._setup, environment.installed()
+        tool = blamed_tool(output, installed.keys(), setup.tables) if setup.may_step_back else None
+        if tool is None:
+            return []
+        catalog = setup.catalog()
+        archives = catalog.files(package.name) if package.is_listed else []
+        published = next((f.upload_time for f in archives if f.filename == package.filename), None)
+        versions = earlier_tool_releases(catalog.files(tool), installed[tool], published)
+        return [f"{tool}=={version}" for version in versions]
 
     def _environment(
         self, name: str, tree: Path, system: BuildSystem, *, with_torch: bool
