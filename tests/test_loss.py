@@ -29,10 +29,8 @@ def test_a_cancelled_first_install_keeps_what_was_put_in_its_folder_and_can_be_r
     options = world.small_stack()
     world.run(*options, exit=130, during={"probe": saving(world, place, then_cancel=True)})
     assert world.holds(MINE) and not world.python.exists()
-    assert [path.name for path in files_below(world.venv) if ".studio" not in path.parts] in (
-        [],
-        ["adapter.bin"],
-    )
+    left = [path for path in files_below(world.venv) if ".studio" not in path.parts]
+    assert left in ([], [world.root / place])
     assert world.run(*options)["problems"] == []
     assert world.holds(MINE)
 
