@@ -72,6 +72,12 @@ def test_an_upgrade_goes_back_to_what_was_proven(notes):
     )
 
 
+def test_a_first_install_goes_back_to_the_proven_set_of_the_tables(notes):
+    offer(notes.links, "sheets", {"1.1": WORKS, "1.2": WORKS})
+    run = notes.run(*notes.asking("notes"), *notes.rules('[proven]\nsheets = "1.1"'))
+    assert held(run) == [("sheets", "1.1", "2.0")]
+
+
 def test_a_dated_index_gives_the_release_that_the_package_was_written_for(world):
     server = world.serve()
     wheels.torch(world.links)

@@ -43,7 +43,7 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
 
 _KEYS: schema.Keys = {
     Tables: _keys(
-        "not_installable unaudited never_held probe_variables",
+        "not_installable unaudited never_held proven probe_variables",
         probe_step="probe_steps",
         package="packages",
         smoke="smokes",

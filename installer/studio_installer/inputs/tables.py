@@ -107,6 +107,7 @@ def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
         "gpus": above.gpus + below.gpus,
         "unaudited": below.unaudited + above.unaudited,
         "never_held": below.never_held + above.never_held,
+        "proven": below.proven | above.proven,
         "not_installable": below.not_installable + above.not_installable,
     }
     for table, rows in above._asdict().items():

@@ -283,6 +283,8 @@ class Tables(NamedTuple):
     not_installable: tuple[str, ...] = ()
     unaudited: tuple[str, ...] = ()
     never_held: tuple[str, ...] = ()
+    proven: dict[str, str] = {}
+    """Releases that have passed verification together."""
     smokes: tuple[Smoke, ...] = ()
     probe_steps: tuple[ProbeStep, ...] = ()
     probe_variables: tuple[ProbeVariables, ...] = ()

@@ -58,7 +58,8 @@ def _holds(search: Search, setting: Setting) -> Iterator[Held]:
     catalog = BuildResolution(plan, setting, ()).catalog
     names = set(search.suspects).union(*(requested_dependents(s, plan) for s in search.suspects))
     files = {name: catalog.files(name) for name in names}
-    return holds_to_try(search, files, state.resolution.plan.versions if state else {})
+    proven = setting.goal.tables.proven | (state.resolution.plan.versions if state else {})
+    return holds_to_try(search, files, proven)
 
 
 def _resolved_with(held: Held, base: Plan, setting: Setting) -> Plan | None:
