@@ -106,7 +106,10 @@ def _matcher(shapes: Sequence[str]) -> IsOurs:
 
 
 def _machine_mark() -> str:
-    name = os.environ.get("COMPUTERNAME", "") if sys.platform == "win32" else os.uname().nodename
+    if sys.platform == "win32":
+        name = os.environ.get("COMPUTERNAME", "")
+    else:
+        name = os.uname().nodename
     return f"{zlib.crc32(os.fsencode(name)) & 0xFFFF:04x}"
 
 
