@@ -212,6 +212,7 @@ def check_against_brute_force(world, seed):
     assert run["torch"] == f"2.{minor}.0+{variant}", index
 
 
-@pytest.mark.parametrize("seed", range(24))
+# In the last three, the resolver by itself keeps the newest torch and holds a named package back.
+@pytest.mark.parametrize("seed", [*range(24), 110, 160, 187])
 def test_the_choice_agrees_with_a_search_through_every_build(gpu, seed):
     check_against_brute_force(gpu, seed)

@@ -39,9 +39,10 @@ class _Trials:
         self._setting, self._goal = setting, setting.goal
         self._installed = at_hand(setting)
         self._wishes = wishes_of(self._goal, preferred_versions(self._goal, setting.found))
+        self._specifiers = specifiers_by_name(self._goal.inputs.requirements.all)
         self._predicted: dict[Build, BuildResolution] = {}
         self._exact: dict[Build, BuildResolution] = {}
-        self._newest: Versions = {}
+        self._newest: dict[str, str] = {}
 
     def outcome_for(
         self, candidate: TorchCandidate, floors: Versions
@@ -87,9 +88,10 @@ class _Trials:
             newest_torch = max((file.version for file in torches), key=version_order)
             return OpenOutcome(newest_torch, floors or self.newest_listed() or {})
         torch = next(package.version for package in packages if package.name == "torch")
-        if not floors:
-            self._newest = self._named(packages)
-        return OpenOutcome(torch, self._named(packages))
+        named = self._named(packages)
+        for name, version in named.items():
+            self._newest[name] = max(version, self._newest.get(name, version), key=version_order)
+        return OpenOutcome(torch, named)
 
     def least_shortfall(self, candidate: TorchCandidate) -> Shortfall:
         resolution, wishes = self._without_metadata(candidate), self._wishes
@@ -107,25 +109,19 @@ class _Trials:
         )
 
     def newest_listed(self) -> Versions | None:
-        index, goal, named = self._setting.sources, self._goal, self._wishes.named
-        if not named.isdisjoint(self._wishes.prebuilt):
+        named = sorted(self._wishes.named)
+        if not self._wishes.prebuilt.isdisjoint(named):
             return None
-        specifiers = specifiers_by_name(goal.inputs.requirements.all)
-        python = assumed_full_python(goal.host) if goal.config.options.host else goal.python.version
+        listed = in_parallel(self._releases, named, self._setting.run.cancel)
+        return {
+            name: versions[-1] for name, versions in zip(named, listed, strict=True) if versions
+        }
 
-        def newest(name: str) -> tuple[str, str]:
-            versions = (
-                public_version(file.version)
-                for source in index.sources
-                for file in index.files(source, name)
-                if not (file.yanked or is_prerelease(file.version))
-                and satisfies(file.version, specifiers.get(name, ""))
-                and satisfies(python, file.requires_python or "")
-            )
-            return name, max(versions, key=version_order, default="")
-
-        found = in_parallel(newest, sorted(named), self._setting.run.cancel)
-        return {name: version for name, version in found if version}
+    def release_after(self, name: str, version: str) -> str | None:
+        later = (
+            each for each in self._releases(name) if version_order(each) > version_order(version)
+        )
+        return next(later, None)
 
     def blame(self, error: UnresolvableError) -> str:
         lines = [
@@ -144,6 +140,21 @@ class _Trials:
 
     def _named(self, packages: Iterable[LockedPackage]) -> dict[str, str]:
         return {p.name: public_version(p.version) for p in packages if p.name in self._wishes.named}
+
+    def _releases(self, name: str) -> list[str]:
+        """Returns the listed releases that the user's lines and the Python admit, oldest first."""
+        index, goal = self._setting.sources, self._goal
+        specifier = self._specifiers.get(name, "")
+        python = assumed_full_python(goal.host) if goal.config.options.host else goal.python.version
+        versions = {
+            public_version(file.version)
+            for source in index.sources
+            for file in index.files(source, name)
+            if not (file.yanked or is_prerelease(file.version))
+            and satisfies(file.version, specifier)
+            and satisfies(python, file.requires_python or "")
+        }
+        return sorted(versions, key=version_order)
 
     def _without_metadata(self, candidate: TorchCandidate) -> BuildResolution:
         """Drafts for a build without reading its wheel, which takes several requests."""

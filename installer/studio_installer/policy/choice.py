@@ -74,6 +74,9 @@ class Trials(Protocol):
     def newest_listed(self) -> Versions | None:
         """Returns each named package's newest release, or None if that depends on the build."""
 
+    def release_after(self, name: str, version: str) -> str | None:
+        """Returns the next release that a named package may have, if a source lists one."""
+
     def blame(self, error: UnresolvableError) -> str:
         """Words which requirements a conflict is about."""
 
@@ -137,7 +140,7 @@ class _Search:
 
     def best_in(self, tier: list[TorchCandidate]) -> Outcome | None:
         """Returns the best outcome among some builds, or None if none resolves."""
-        best = self._trials.open_outcome(tier, {})
+        best = self._unbeaten_open_outcome(tier)
         floors = best.named if best else {}
         # The first build's failure is the reason against those that are ruled out with it.
         self.attempt(tier[0], floors)
@@ -152,6 +155,17 @@ class _Search:
             if isinstance(result, UnresolvableError) and result.is_build:
                 raise result
         return self._compromise(self._not_too_new(tier, {}, best))
+
+    def _unbeaten_open_outcome(self, tier: list[TorchCandidate]) -> OpenOutcome | None:
+        """Raises each named package as far as it goes: the resolver may have favoured torch."""
+        best = self._trials.open_outcome(tier, {})
+        for name in sorted(best.named) if best else ():
+            while best and (higher := self._trials.release_after(name, best.named[name])):
+                raised = self._trials.open_outcome(tier, {**best.named, name: higher})
+                if raised is None:
+                    break
+                best = raised
+        return best
 
     def _not_too_new(
         self, candidates: list[TorchCandidate], floors: Versions, known: OpenOutcome
