@@ -158,3 +158,11 @@ def test_a_failure_starts_with_the_compilers_first_error(error):
     warnings = ["ops.c:2: warning: unused variable"] * 10
     output = [*warnings, error, *warnings, "ninja: build stopped.", "error: command 'gcc' failed"]
     assert first_error("\n".join(output)).splitlines()[0].strip() == error
+
+
+def test_no_binary_for_one_package_beats_only_binary_for_all(world):
+    for name in ("allowed", "other"):
+        wheels.sdist(world.links, world.root / "scratch", name)
+    lines = ["--only-binary :all:", "--no-binary allowed", "allowed"]
+    assert world.run("plan", *world.asking(*lines), "--no-torch")["packages"]["allowed"] == "1.0"
+    world.run("plan", *world.asking(*lines, "other"), "--no-torch", exit=4)

@@ -140,7 +140,9 @@ class Catalog:
         self, name: str, files: list[PackageFile]
     ) -> dict[Version | None, PackageFile]:
         settings = self.index.settings
-        if name in self._limits.wheels_only or {name, ":all:"} & settings.only_binary:
+        # As in pip, what is said of one package beats what is said of all.
+        all_binary = ":all:" in settings.only_binary and name not in settings.no_binary
+        if name in self._limits.wheels_only or name in settings.only_binary or all_binary:
             files = [file for file in files if file.is_wheel]
         if name in settings.no_binary:
             files = [file for file in files if not file.is_wheel]
