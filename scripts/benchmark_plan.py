@@ -1,15 +1,15 @@
 """Times `plan` against `uv pip compile` for published studios, with warm caches.
 
-    python scripts/benchmark_plan.py CACHE [STUDIO ...] [--uv "OPTIONS"]
+    python scripts/benchmark_plan.py CACHE [STUDIO ...] [--sources NAME ...]
 
 Both resolve for Linux with an NVIDIA GPU, from the default package index alone. Both run the build
-backends of source packages to learn their metadata. Run it with the tool environment's Python.
+backends of the packages named in --sources, to learn their metadata, and take all else as wheels.
+Run it with the tool environment's Python.
 """
 
 import argparse
 import json
 import os
-import shlex
 import statistics
 import subprocess
 import sys
@@ -41,17 +41,18 @@ def seconds(command: Sequence[str | Path], folder: Path) -> float:
     return time.perf_counter() - started
 
 
-def measure(studio: str, cache: Path, uv_options: Sequence[str]) -> tuple[float, float]:
+def measure(studio: str, cache: Path, sources: Sequence[str]) -> tuple[float, float]:
     """Returns our median and uv's, after one round that warms the caches."""
     ours: list[str | Path] = [sys.executable, INSTALL, "plan", "--json", "-r", "studio.txt"]
     ours += ["--host=host.json", "--torch-index-url=none", "--cache-dir", cache]
     peer: list[str | Path] = [uv.find_uv_bin(), "pip", "compile", "--quiet", "studio.txt"]
     peer += ["--python", sys.executable, "--python-version=3.12", "--cache-dir", cache / "uv"]
-    peer += ["--python-platform=x86_64-manylinux_2_35", *uv_options]
+    peer += ["--python-platform=x86_64-manylinux_2_35"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "host.json").write_text(json.dumps(HOST))
-        (folder / "studio.txt").write_text(studio)
+        lines = ["--only-binary :all:", *(f"--no-binary {name}" for name in sources), studio]
+        (folder / "studio.txt").write_text("\n".join(lines))
         rounds = [(seconds(ours, folder), seconds(peer, folder)) for _ in range(ROUNDS + 1)]
     our_times, peer_times = zip(*rounds[1:], strict=True)
     return statistics.median(our_times), statistics.median(peer_times)
@@ -62,10 +63,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cache", type=Path)
     parser.add_argument("studios", nargs="*", default=STUDIOS)
-    parser.add_argument("--uv", type=shlex.split, default=[])
+    parser.add_argument("--sources", nargs="*", default=[])
     options = parser.parse_args()
     for studio in options.studios:
-        ours, peer = measure(studio, options.cache.resolve(), options.uv)
+        ours, peer = measure(studio, options.cache.resolve(), options.sources)
         cells = [studio, f"{ours:.1f}", f"{peer:.1f}", f"{ours / peer:.1f}", f"{3 * peer + 3:.1f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 
