@@ -35,6 +35,7 @@ from studio_installer.util.locations import (
     require_programs_run,
     writable_cache,
 )
+from studio_installer.util.process import require_address_space
 from studio_installer.util.run import Run
 from studio_installer.util.tools import discard_damaged_tools
 
@@ -109,6 +110,7 @@ def _outcome(options: RunOptions, run: Run) -> CommandResult | InstallError:
 
 
 def _run_command(options: RunOptions, run: Run) -> CommandResult:
+    require_address_space()
     require_programs_run(run.cache, "--cache-dir")
     # `clean` takes the cache for itself alone.
     if options.command != "clean":

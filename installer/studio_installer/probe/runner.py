@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, StepFailure
 from studio_installer.model.wording import human_size
-from studio_installer.util.process import Finished, describe_exit, run_process
+from studio_installer.util.process import Finished, address_space_limit, describe_exit, run_process
 from studio_installer.util.run import Run
 
 _SCRIPT = Path(__file__).with_name("script.py")
@@ -106,14 +105,8 @@ def _failure(step: Step, watch: "_Watch", finished: Finished) -> StepFailure | N
 
 def _memory_limit() -> str:
     """Words a limit on address space, under which libraries crash without saying why."""
-    if sys.platform == "win32":
-        return ""
-    import resource
-
-    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if limit == resource.RLIM_INFINITY:
-        return ""
-    return f", under a limit of {human_size(limit)} of memory (ulimit -v)"
+    limit = address_space_limit()
+    return f", under a limit of {human_size(limit)} of memory (ulimit -v)" if limit else ""
 
 
 class _Watch:

@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.errors import (
+    MEMORY,
     OPEN_FILES,
     PROCESSES,
     InterruptedRunError,
     ShortageError,
     raise_if_shortage,
 )
+from studio_installer.model.wording import human_size
 from studio_installer.util.files import working_folder
 from studio_installer.util.tasks import Cancel
 
@@ -28,6 +30,7 @@ if sys.platform == "win32":
 _STRAY_PREFIXES = ("UV_", "PIP_", "PYTHON", "CONDA", "_CONDA")
 _STRAY_NAMES = ("VIRTUAL_ENV", "__PYVENV_LAUNCHER__", "FORCE_COLOR", "CLICOLOR_FORCE")
 _HARMLESS = ("UV_PYTHON_INSTALL_DIR",)
+_LEAST_ADDRESS_SPACE = 200 * 10**6
 # The child leads its own group. A watcher in it waits for our end of its standard input to close,
 # which happens even if we are killed outright, and then kills the group.
 _LIFELINE = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" 3<&-'
@@ -152,3 +155,19 @@ def describe_exit(status: int) -> str:
         with contextlib.suppress(ValueError):
             return f"signal {signal.Signals(-status).name}"
     return f"status {status:#x}" if status > 255 else f"status {status}"
+
+
+def address_space_limit() -> int | None:
+    """Returns `ulimit -v` in bytes, if it is set."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def require_address_space() -> None:
+    """Raises under a limit so tight that libraries fail to load, each in a way of its own."""
+    if (limit := address_space_limit()) and limit < _LEAST_ADDRESS_SPACE:
+        raise ShortageError(MEMORY, f"ulimit -v allows {human_size(limit)}")
