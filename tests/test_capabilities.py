@@ -131,3 +131,22 @@ def test_a_fault_of_the_machine_ends_the_search_with_its_own_fix(world, error, f
     wheels.wheel(world.links, "tuner", "1.0")
     wheels.wheel(world.links, "tuner", "2.0", files={"tuner.py": f"raise ImportError({error!r})"})
     assert fix in world.run(*world.asking("tuner"), exit=7)["error"]["fix"]
+
+
+@not_macos
+def test_a_known_extension_has_its_kernel_run_also_as_a_dependency(world):
+    world.nvidia("8.6")
+    wheels.torch(world.links, "2.13.0+cu130", gpus=["sm_86"])
+    wheels.wheel(world.links, "causal-conv1d", "1.7.0")
+    wheels.wheel(world.links, "tuner", requires=["causal-conv1d"])
+    run = world.run(*world.asking("tuner"))
+    assert "causal_conv1d_fn" in run["capabilities"]["causal-conv1d"]["reason"]
+    assert "causal-conv1d does not work here" in run.said("warning")
+    assert "flash-attn" not in run["capabilities"]
+    assert "causal_conv1d_fn" in world.run("--add", "causal-conv1d", exit=7).error
+
+
+def test_every_known_extension_has_a_check(tables):
+    checked = {smoke.package for smoke in tables.smokes}
+    parts = {extension.name for extension in tables.extensions if extension.same_version_as}
+    assert {extension.name for extension in tables.extensions} - parts <= checked

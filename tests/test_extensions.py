@@ -11,6 +11,8 @@ from support import wheels
 from support.world import ROOT, not_macos
 
 pytestmark = not_macos
+# A stand-in has no kernel to run.
+UNCHECKED = ("--skip-check", "flash-attn")
 
 
 @pytest.fixture
@@ -46,14 +48,14 @@ def test_a_label_decides_torch_and_its_cuda(gpu, label, torch):
 def test_a_label_in_an_address_decides_too(gpu):
     path = official(gpu.served / "releases", "cu12torch2.9cxx11abiTRUE")
     line = f"flash-attn @ {gpu.server.url}/releases/{quote(path.name)}"
-    assert gpu.run(*gpu.asking(line))["torch"] == "2.9.1+cu128"
+    assert gpu.run(*gpu.asking(line), *UNCHECKED)["torch"] == "2.9.1+cu128"
 
 
 def test_an_official_wheel_is_healthy_and_is_replaced_when_torch_moves(gpu):
     for series in ("2.10", "2.13"):
         official(gpu.links, f"cu13torch{series}cxx11abiTRUE")
     for series in ("2.10", "2.13"):
-        gpu.run(*gpu.asking("flash-attn"), "--torch", series)
+        gpu.run(*gpu.asking("flash-attn"), "--torch", series, *UNCHECKED)
         assert f"torch{series}" in gpu.evaluate("import flash_attn; print(flash_attn.LABEL)")
         gpu.run("check")
 
@@ -80,7 +82,7 @@ def test_the_parts_of_flashinfer_have_one_version(gpu):
 
 def test_with_finds_a_prebuilt_wheel_in_the_mirror(gpu):
     wheels.wheel(gpu.vendor / "extensions/cu130", "flash-attn", "2.8.3+cu.13.0.torch.2.10")
-    run = gpu.run(*gpu.asking("torch"), "--with", "flash-attn")
+    run = gpu.run(*gpu.asking("torch"), "--with", "flash-attn", *UNCHECKED)
     assert run["packages"]["flash-attn"] == "2.8.3+cu.13.0.torch.2.10"
 
 
@@ -115,7 +117,7 @@ def test_a_community_host_is_asked_only_when_switched_on(world, hosted):
     run = world.run("plan", *community)
     assert "flash-attn" not in run["packages"] and "--community-wheels" in run.text
     assert not any("builder" in path for _, path in server.requests)
-    assert "flash-attn" in world.run(*community, "--community-wheels")["packages"]
+    assert "flash-attn" in world.run(*community, "--community-wheels", *UNCHECKED)["packages"]
 
 
 def test_a_host_that_is_down_costs_a_warning_and_one_request(world, hosted):

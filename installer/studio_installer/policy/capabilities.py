@@ -30,6 +30,8 @@ def checks_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Checks:
     for smoke in goal.tables.smokes:
         if smoke.proves in steps or not evaluate(smoke.when, facts):
             continue
+        if smoke.proves == smoke.package and smoke.package not in dists:
+            continue
         if obstacle := _obstacle(smoke, plan, dists, goal):
             untried.setdefault(smoke.proves, obstacle)
             continue
