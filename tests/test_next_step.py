@@ -7,6 +7,7 @@ from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.evidence import Evidence, Step, StepFailure
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
+from studio_installer.model.request import Request
 from studio_installer.model.requirements import Requirements
 from studio_installer.policy.blame import blame
 from studio_installer.policy.next_step import MAX_REPLANS, after_failed_build, next_step
@@ -69,9 +70,11 @@ def test_blame_follows_the_traceback_and_never_the_words(failure, blamed):
     assert blame(failure, INSTALLED.dists) == blamed
 
 
-def decide(*failures, attempt=HASHED, plan=PLAN, facts=None, fresh=NAMES, hooks=()):
+def decide(*failures, attempt=HASHED, plan=PLAN, facts=None, fresh=NAMES, hooks=(), fallback=True):
     applied = Applied(INSTALLED._replace(hooks=hooks), fresh=frozenset(fresh))
-    step = next_step(plan, Evidence(facts or {}, failures), applied, attempt, GOAL)
+    evidence = Evidence(facts or {}, failures)
+    goal = GOAL._replace(config=GOAL.config._replace(request=Request(no_fallback=not fallback)))
+    step = next_step(plan, evidence, applied, attempt, goal)
     match step:
         case Replan(learned) if learned.failed_builds != attempt.failed_builds:
             return "another build"
@@ -117,20 +120,24 @@ CASES = {
         decide(TORCH_IMPORT, plan=PLAN._replace(build=GPU_BUILD._replace(provenance="adopted"))),
         "another build",
     ),
-    "an extra": (decide(importing("torchao")), "without torchao"),
+    "an extra": (decide(importing("torchao")), "StepBack"),
+    "an extra, with no fallback": (decide(importing("torchao"), fallback=False), "without torchao"),
     "an extra whose message names pip": (
-        decide(importing("bitsandbytes", "Try: pip install x")),
+        decide(importing("bitsandbytes", "Try: pip install x"), fallback=False),
         "without bitsandbytes",
     ),
     "an extra that fails inside a sound one": (
-        decide(importing("bitsandbytes", "boom", "pip")),
+        decide(importing("bitsandbytes", "boom", "pip"), fallback=False),
         "without bitsandbytes",
     ),
     "an extra that another takes down": (
-        decide(importing("bitsandbytes", "boom", "torchao"), importing("torchao")),
+        decide(importing("bitsandbytes", "boom", "torchao"), importing("torchao"), fallback=False),
         "without torchao",
     ),
-    "an extra inside the trainer": (decide(training("trainer", "torchao")), "without torchao"),
+    "an extra inside the trainer": (
+        decide(training("trainer", "torchao"), fallback=False),
+        "without torchao",
+    ),
     "an extra that is still there as a dependency": (
         decide(
             training("trainer", "torchao"),

@@ -163,3 +163,30 @@ def test_a_build_requirement_is_stepped_back_unless_that_is_forbidden(world):
     for options in (["--no-fallback"], ["--build-constraint", limits]):
         assert "dropped_module" in world.run(*world.asking("fastops"), *options, exit=4).error
     assert "built with maker==1.0" in world.run(*world.asking("fastops")).said("warning")
+
+
+OPTIONAL_SHEETS = (
+    '[[package]]\nname = "sheets"\ngroup = "tables"\nrequired = false\nversion = ">=1"'
+)
+
+
+@pytest.mark.parametrize(("earlier", "ends_at"), [(WORKS, "1.0"), ("1 / 0", None)])
+def test_an_optional_package_is_stepped_back_before_it_is_left_out(notes, earlier, ends_at):
+    offer(notes.links, "sheets", {"1.0": earlier, "2.0": "raise OSError('no kernels')"})
+    run = notes.run(*notes.asking("torch"), *notes.rules(OPTIONAL_SHEETS), "--with", "tables")
+    assert run["packages"].get("sheets") == notes.installed().get("sheets") == ends_at
+    assert "no kernels" in run.said("warning")
+
+
+@pytest.mark.parametrize(("works_with", "exit"), [("2.12", 0), ("none", 7)])
+def test_an_extension_that_no_release_mends_gets_another_series_of_torch(world, works_with, exit):
+    for version in ("2.13.0+cpu", "2.12.1+cpu"):
+        wheels.torch(world.links, version)
+    code = (
+        f"import torch\nif not torch.__version__.startswith({works_with!r}):\n"
+        "    raise ImportError('undefined symbol beside ' + torch.__version__)"
+    )
+    offer(world.links, "fastops", {"1.0": code}, requires=["torch"])
+    rules = world.rules('[[extension]]\nname = "fastops"')
+    run = world.run(*world.asking("fastops"), *rules, exit=exit)
+    assert run["torch"] == "2.12.1+cpu" if exit == 0 else "beside 2.13.0" in run.error

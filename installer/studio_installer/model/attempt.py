@@ -44,14 +44,19 @@ class Search(NamedTuple):
     first_error: InstallError
     base: Plan
     """The plan with the holds that have helped so far."""
-    failure: StepFailure
-    """The first that `base` still has."""
+    evidence: Evidence
+    """What verifying `base` showed."""
     suspects: tuple[str, ...]
     """The packages that may be behind it, likeliest first."""
     trial: Held | None = None
     """The hold of the last round. There is none while the failure is only being repeated."""
     tried: tuple[Held, ...] = ()
     downloaded: int = 0
+
+    @property
+    def failure(self) -> StepFailure:
+        """The first that `base` still has."""
+        return self.evidence.failures[0]
 
 
 class Attempt(NamedTuple):
@@ -72,6 +77,8 @@ class Attempt(NamedTuple):
     has_hashed: bool = False
     has_tried_hooks: bool = False
     search: Search | None = None
+    fruitless: InstallError | None = None
+    """The end of a search that found nothing. Only other builds are left to try."""
 
 
 class Done(NamedTuple):

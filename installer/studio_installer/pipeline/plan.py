@@ -9,6 +9,7 @@ from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.plan import Plan, give_up
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.torch import Selection, TorchCandidate
+from studio_installer.model.versions import major_minor
 from studio_installer.pipeline.outcome import announce_plan, require_usable_torch
 from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import Setting, resolve
@@ -93,6 +94,10 @@ def _with_another_build(previous: Plan, applied: Applied, setting: Setting) -> P
     seen = goal.selection._replace(archs=goal.selection.archs or attempt.evidence.device_archs)
     candidates = _candidates(goal, goal.selection, found, index, run)
     left = alternatives(candidates, attempt.failed_builds, goal.host, seen, goal.tables)
+    if attempt.fruitless:
+        # What is compiled against torch fits a series, whatever the variant.
+        failed = {major_minor(build.version) for build in attempt.failed_builds}
+        left.sort(key=lambda candidate: major_minor(candidate.build.version) in failed)
     if not left:
         raise failure_of(attempt, applied, goal)
     try:

@@ -3,41 +3,41 @@
 from collections.abc import Iterator
 
 from studio_installer.index import Index
-from studio_installer.model.attempt import Applied, Attempt, Search
+from studio_installer.model.attempt import Applied, Attempt, Fail, Search
 from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.plan import Held, Plan
 from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.pipeline.plan import next_plan
 from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import BuildResolution, Setting, resolve
 from studio_installer.policy.holding import (
     MAX_BYTES,
     MAX_TRIALS,
     after_trial,
-    given_up,
     holds_to_try,
     is_bare_rerun,
     is_safe,
     requested_dependents,
     suspects_of,
 )
-from studio_installer.policy.next_step import failure_of
+from studio_installer.policy.next_step import after_fruitless_search, failure_of
 
 
 def step_back(setting: Setting, applied: Applied) -> tuple[Plan, Attempt]:
-    """Returns a plan with another package held, or raises the first failure if none is left."""
+    """Returns a plan with another package held, or what follows if none is left to try."""
     goal, found, _, attempt, index, run = setting
     plan, evidence, search = attempt.plan, attempt.evidence, attempt.search
     assert plan is not None and evidence is not None
     if search is None:
         failure = evidence.failures[0]
         suspects = suspects_of(failure, plan, applied, goal.tables)
-        search = Search(failure_of(attempt, applied, goal), plan, failure, suspects)
+        search = Search(failure_of(attempt, applied, goal), plan, evidence, suspects)
         if is_bare_rerun(plan, found) or not any(_holds(search, setting)):
-            raise search.first_error
+            return _give_up(search, setting, applied)
         run.events.decision("hold", f"{failure.step.title} failed. Trying it once more.")
         return plan, attempt._replace(search=search, evidence=None)
 
-    search = after_trial(search, plan, evidence.failures, applied, goal.tables)
+    search = after_trial(search, plan, evidence, applied, goal.tables)
     for held in _holds(search, setting):
         if len(search.tried) >= MAX_TRIALS:
             break
@@ -50,7 +50,15 @@ def step_back(setting: Setting, applied: Applied) -> tuple[Plan, Attempt]:
             search = search._replace(trial=held, tried=(*search.tried, held), downloaded=downloaded)
             trial = with_provenance_checked(trial, applied, goal, found.venv, index, run)
             return trial, attempt._replace(search=search)
-    raise given_up(search)
+    return _give_up(search, setting, applied)
+
+
+def _give_up(search: Search, setting: Setting, applied: Applied) -> tuple[Plan, Attempt]:
+    goal, found, _, attempt, index, run = setting
+    step = after_fruitless_search(search, applied, attempt, goal.tables)
+    if isinstance(step, Fail):
+        raise step.error
+    return next_plan(goal, found, applied, step.attempt, index, run), step.attempt
 
 
 def _holds(search: Search, setting: Setting) -> Iterator[Held]:

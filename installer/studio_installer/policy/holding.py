@@ -6,7 +6,7 @@ from itertools import groupby, zip_longest
 
 from studio_installer.model.attempt import Applied, Search
 from studio_installer.model.errors import InstallError, VerificationError
-from studio_installer.model.evidence import StepFailure
+from studio_installer.model.evidence import Evidence, StepFailure
 from studio_installer.model.goal import Observed
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile
@@ -45,6 +45,10 @@ def suspects_of(
     listed = {package.name for package in plan.packages if package.is_listed}
     fixed = {"torch", *tables.companions, *tables.never_held, *applied.users_packages}
     fixed |= {held.name for held in plan.held}
+    required = {item.name for item in plan.requirements.direct if not item.optional}
+    if failure.step.package in {item.name for item in plan.requirements.direct} - required:
+        # An optional package is not worth an older release of one that is required.
+        fixed |= required
     names = (
         name
         for name in dict.fromkeys([*blamed, *needed])
@@ -108,10 +112,10 @@ def is_safe(plan: Plan, base: Plan, tables: Tables) -> bool:
 
 
 def after_trial(
-    search: Search, plan: Plan, failures: Sequence[StepFailure], applied: Applied, tables: Tables
+    search: Search, plan: Plan, evidence: Evidence, applied: Applied, tables: Tables
 ) -> Search:
     """Keeps the last hold if it has ended the failure, and is not itself behind what is left."""
-    dists, trial = applied.inventory.dists, search.trial
+    dists, trial, failures = applied.inventory.dists, search.trial, evidence.failures
     is_there = any(each.headline == search.failure.headline for each in failures)
     if (
         trial is None
@@ -120,7 +124,7 @@ def after_trial(
     ):
         return search
     suspects = suspects_of(failures[0], plan, applied, tables)
-    return search._replace(base=plan, failure=failures[0], suspects=suspects, trial=None)
+    return search._replace(base=plan, evidence=evidence, suspects=suspects, trial=None)
 
 
 def given_up(search: Search) -> InstallError:

@@ -13,10 +13,15 @@ from studio_installer.model.attempt import (
     HashFiles,
     NextStep,
     Replan,
+    Search,
     SetHooksAside,
     StepBack,
 )
-from studio_installer.model.errors import InputError, UnresolvableError, VerificationError
+from studio_installer.model.errors import (
+    InputError,
+    InstallError,
+    UnresolvableError,
+)
 from studio_installer.model.evidence import Evidence, StepFailure
 from studio_installer.model.goal import Goal
 from studio_installer.model.installed import owner_of
@@ -24,6 +29,7 @@ from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
 from studio_installer.policy.blame import blame, machine_fault, verification_error
+from studio_installer.policy.holding import given_up
 
 # Each is gigabytes; after this many, the fault is not in the build.
 MAX_BUILDS = 3
@@ -52,9 +58,9 @@ def next_step(
     culprits = _dispensable_culprits(plan, evidence, applied, attempt, goal.tables)
     # Neither a missing system library nor a timeout is damage, or the fault of a build.
     vital = [failure for failure in evidence.failures if failure.step.package not in culprits]
-    if any(f.timed_out or machine_fault(f, goal.host, goal.tables) for f in vital):
+    if any(_is_the_machines(failure, goal) for failure in vital):
         return Fail(failure_of(attempt, applied, goal))
-    if attempt.search is not None and vital:
+    if attempt.search is not None:
         return StepBack(attempt)
     if not attempt.has_hashed:
         return HashFiles(attempt._replace(has_hashed=True, failures=()))
@@ -62,17 +68,28 @@ def next_step(
         failed_builds = (*attempt.failed_builds, plan.build)
         if len(failed_builds) < MAX_BUILDS:
             return Replan(attempt._replace(failed_builds=failed_builds, exclusions=()))
-    if culprits:
+    may_step_back = not (goal.request.no_fallback or goal.config.bundle)
+    if culprits and not (may_step_back and _may_be_the_release(culprits, attempt, goal)):
         return Replan(_without(culprits, applied, attempt, goal.tables))
-    if not attempt.has_tried_hooks and (hooks := _unowned_hooks(applied)):
+    if not culprits and not attempt.has_tried_hooks and (hooks := _unowned_hooks(applied)):
         return SetHooksAside(attempt._replace(has_tried_hooks=True), hooks)
-    if (
-        goal.request.no_fallback
-        or goal.config.bundle
-        or evidence.failures[0].step.package == "torch"
-    ):
+    if not may_step_back or evidence.failures[0].step.package == "torch":
         return Fail(failure_of(attempt, applied, goal))
+    if attempt.fruitless:
+        return _with_next_build(attempt.fruitless, plan, evidence, applied, attempt, goal.tables)
     return StepBack(attempt)
+
+
+def after_fruitless_search(
+    search: Search, applied: Applied, attempt: Attempt, tables: Tables
+) -> Replan | Fail:
+    """Leaves an optional culprit out. For a required one, another build is the last resort."""
+    plan, evidence = search.base, search.evidence
+    attempt = attempt._replace(plan=plan, evidence=evidence, search=None)
+    searched = evidence._replace(failures=(search.failure,))
+    if culprits := _dispensable_culprits(plan, searched, applied, attempt, tables):
+        return Replan(_without(culprits, applied, attempt, tables))
+    return _with_next_build(given_up(search), plan, evidence, applied, attempt, tables)
 
 
 def after_failed_build(error: UnresolvableError, plan: Plan, attempt: Attempt) -> Replan | Fail:
@@ -90,11 +107,31 @@ def after_failed_build(error: UnresolvableError, plan: Plan, attempt: Attempt) -
     )
 
 
-def failure_of(attempt: Attempt, applied: Applied, goal: Goal) -> VerificationError:
+def failure_of(attempt: Attempt, applied: Applied, goal: Goal) -> InstallError:
     """Returns the error that ends a run whose failures nothing could remedy."""
+    if attempt.fruitless is not None:
+        return attempt.fruitless
     displaced = {name: package.dist for name, package in applied.displaced.items()}
     dists = displaced | applied.inventory.dists
     return verification_error(attempt.failures, dists, goal.host, goal.tables)
+
+
+def _with_next_build(
+    error: InstallError,
+    plan: Plan,
+    evidence: Evidence,
+    applied: Applied,
+    attempt: Attempt,
+    tables: Tables,
+) -> Replan | Fail:
+    """Moves to another build if a new torch, or a new extension, is the likeliest cause."""
+    blamed = blame(evidence.failures[0], applied.inventory.dists)[:1]
+    is_compiled = any(name == "torch" or tables.is_bound_to_torch(name) for name in blamed)
+    is_new = not applied.fresh.isdisjoint(blamed)
+    if not (plan.build and is_compiled and is_new) or len(attempt.failed_builds) + 1 >= MAX_BUILDS:
+        return Fail(error)
+    failed_builds = (*attempt.failed_builds, plan.build)
+    return Replan(attempt._replace(failed_builds=failed_builds, exclusions=(), fruitless=error))
 
 
 def _latest_of_each_step(
@@ -111,6 +148,16 @@ def _is_fault_of_build(failure: StepFailure, build: Build) -> bool:
     return failure.step.kind == "device"
 
 
+def _is_the_machines(failure: StepFailure, goal: Goal) -> bool:
+    return failure.timed_out or machine_fault(failure, goal.host, goal.tables) is not None
+
+
+def _may_be_the_release(culprits: Mapping[str, StepFailure], attempt: Attempt, goal: Goal) -> bool:
+    """Whether earlier releases are worth trying for optional packages. A companion has but one."""
+    is_machines = any(_is_the_machines(failure, goal) for failure in culprits.values())
+    return not (is_machines or attempt.fruitless or culprits.keys() & goal.tables.companions)
+
+
 def _dispensable_culprits(
     plan: Plan, evidence: Evidence, applied: Applied, attempt: Attempt, tables: Tables
 ) -> dict[str, StepFailure]:
@@ -118,10 +165,10 @@ def _dispensable_culprits(
     direct = plan.requirements.direct
     required = {item.name for item in direct if not item.optional}
     optional = ({item.name for item in direct} | tables.companions) - required
-    given_up = {
+    gone = {
         exclusion.name for exclusion in (*plan.given_up, *attempt.exclusions) if not exclusion.rule
     }
-    dispensable = (optional - given_up) | _refetchable(applied, attempt, tables)
+    dispensable = (optional - gone) | _refetchable(applied, attempt, tables)
     failing_alone = {failure.step.package for failure in evidence.failures}
     culprits: dict[str, StepFailure] = {}
     for failure in evidence.failures:
