@@ -5,14 +5,13 @@ remember it, to `Request` and its stored form in `formats/request.py`.
 """
 
 import os
-import re
-import shlex
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.util.files import absolute
+from studio_installer.util.typed import read_command_line, read_moment
 
 PROGRESS_MODES = ("auto", "plain", "tauri")
 
@@ -74,41 +73,10 @@ def _requirement(text: str) -> str:
     return prefix + absolute(path) if path.startswith((".", "~")) or exists_as_path else line
 
 
-def _command_line(text: str) -> str:
-    """Returns a command line as a POSIX shell would quote it."""
-    try:
-        # On Windows a backslash is part of a path.
-        words = shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
-    except ValueError as error:
-        raise InputError(f"--verify {text!r}: {error}.", "Check its quotes.") from error
-    if not words:
-        raise InputError("--verify is empty.", "Try --verify 'python -c \"import studio\"'.")
-    return shlex.join(words)
-
-
 def _seconds(text: str) -> float:
     if not text.isdecimal() or float(text) < 1:
         raise InputError("--probe-timeout is not a number of seconds.", "Try 300.")
     return float(text)
-
-
-def _moment(text: str) -> str:
-    """Reads a date, a timestamp or a span. A span ends at midnight, so that it holds all day."""
-    from datetime import date, datetime, time, timedelta, timezone
-
-    span = re.fullmatch(r"(?i)P?(\d{1,4}) ?(d|days?|w|weeks?)", text)
-    try:
-        if span:
-            days = int(span[1]) * (7 if span[2].lower().startswith("w") else 1)
-            moment = datetime.combine(date.today() - timedelta(days), time())
-        elif len(text) == len("2026-01-31"):
-            moment = datetime.combine(date.fromisoformat(text) + timedelta(1), time())
-        else:
-            moment = datetime.fromisoformat(text.upper().replace("Z", "+00:00"))
-        return moment.astimezone(timezone.utc).isoformat(timespec="seconds")
-    except (ValueError, OverflowError, OSError) as error:
-        fix = "Write it like 2026-01-31, 2026-01-31T12:00:00Z or '7 days'."
-        raise InputError(f"--exclude-newer '{text}' is no date.", fix) from error
 
 
 def _progress_mode(text: str) -> str:
@@ -145,7 +113,7 @@ SECTIONS = {
             "build_constraints", "--build-constraint", "FILE", "limits for builds alone", absolute
         ),
         Option("pre", "--pre", "", "admit pre-releases, and nightly torch"),
-        Option("exclude_newer", "--exclude-newer", "DATE", "leave out later uploads", _moment),
+        Option("exclude_newer", "--exclude-newer", "DATE", "leave out later uploads", read_moment),
         Option(
             "backend",
             "--backend",
@@ -180,7 +148,7 @@ SECTIONS = {
         ),
     ),
     "what to prove (remembered)": (
-        _many("verify", "--verify", "COMMAND", "it must exit 0 in the venv", _command_line),
+        _many("verify", "--verify", "COMMAND", "it must exit 0 in the venv", read_command_line),
         _many("skip_checks", "--skip-check", "ID", "leave out a capability's check", str.strip),
         Option("no_fallback", "--no-fallback", "", "fail rather than step back from a release"),
     ),

@@ -5,18 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import tomli
-
 from studio_installer.formats.tables import key_of_table, parse_tables
-from studio_installer.inputs.pasted import is_plain, pasting_mistake, plain, plain_between_strings
-from studio_installer.inputs.validation import MAX_NESTING, validate_tables
+from studio_installer.inputs.pasted import plain
+from studio_installer.inputs.toml_files import read_toml
+from studio_installer.inputs.validation import validate_tables
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.tables import Backend, Smoke, Tables
 from studio_installer.util.files import list_folder, read_or_empty
 from studio_installer.util.text import read_text
-
-# Their values are a path or the user's own text, in which an odd space may be meant.
-_VERBATIM_KEYS = ("script", "env")
 
 
 def load_tables(shipped: Sequence[Path], users: Sequence[str] = ()) -> Tables:
@@ -63,23 +59,7 @@ def _toml_files(location: Path) -> list[Path]:
 
 
 def _read(path: Path) -> Tables:
-    text = read_text(path)
-    try:
-        if is_plain(text):
-            data = tomli.loads(text)
-        else:
-            data = _plain_values(tomli.loads(plain_between_strings(text)))
-    except ValueError as error:
-        if isinstance(error, tomli.TOMLDecodeError) and (
-            mistake := pasting_mistake(error.doc, error.pos)
-        ):
-            cause, fix = mistake
-            raise InputError(f"{path}, line {error.lineno}: {cause}.", fix) from error
-        raise InputError(f"{path}: {error}.", "Correct the TOML there.") from error
-    except RecursionError as error:
-        message = f"{path}: nested deeper than the limit of {MAX_NESTING}."
-        raise InputError(message, "Flatten it.") from error
-    tables = parse_tables(data, path)
+    tables = parse_tables(read_toml(path), path)
     return tables._replace(smokes=tuple(map(_with_digest, tables.smokes)))
 
 
@@ -87,18 +67,6 @@ def _with_digest(smoke: Smoke) -> Smoke:
     if not smoke.enabled:
         return smoke
     return smoke._replace(digest=f"{zlib.crc32(read_or_empty(Path(smoke.script))):08x}")
-
-
-def _plain_values(value: Any) -> Any:
-    """Cleans pasted names, versions and requirements in parsed TOML."""
-    if isinstance(value, dict):
-        return {
-            plain(key): item if key in _VERBATIM_KEYS else _plain_values(item)
-            for key, item in value.items()
-        }
-    if isinstance(value, list):
-        return [_plain_values(item) for item in value]
-    return plain(value) if isinstance(value, str) else value
 
 
 def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
