@@ -190,3 +190,24 @@ def test_an_extension_that_no_release_mends_gets_another_series_of_torch(world, 
     rules = world.rules('[[extension]]\nname = "fastops"')
     run = world.run(*world.asking("fastops"), *rules, exit=exit)
     assert run["torch"] == "2.12.1+cpu" if exit == 0 else "beside 2.13.0" in run.error
+
+
+def test_a_dependency_that_stopped_bringing_a_package_along_is_found_at_once(notes):
+    others = [f"aid{number}" for number in range(8)]
+    for name in others:
+        offer(notes.links, name, {"1.0": "", "2.0": ""})
+    offer(notes.links, "notes", {"1.0": "import colours"}, requires=[*others, "sheets"])
+    offer(notes.links, "sheets", {"1.0": ""}, requires=["colours"])
+    offer(notes.links, "colours", {"1.0": ""})
+    run = notes.run(*notes.asking("notes"))
+    assert held(run) == [("sheets", "1.0", "2.0")] and "Trying aid" not in run.said("decision")
+
+
+def test_two_faults_behind_one_lazy_importers_sentence_are_told_apart(notes):
+    lazy = (
+        "try:\n    import sheets, plots\n    sheets.load()\n    plots.load()\n"
+        "except Exception as error:\n    raise RuntimeError(f'It failed:\\n{error}') from error"
+    )
+    offer(notes.links, "notes", {"1.0": lazy}, requires=["sheets", "plots"])
+    offer(notes.links, "plots", {"3.0": WORKS, "3.1": LACKS})
+    assert len(held(notes.run(*notes.asking("notes")))) == 2

@@ -46,7 +46,9 @@ class StepFailure(NamedTuple):
     @property
     def headline(self) -> str:
         """The start of the error, for a message of one line."""
-        return self.error.partition("\n")[0][:300]
+        first, _, rest = self.error.partition("\n")
+        # Lazy importers put the real error on the next line.
+        return " ".join([first, *rest.splitlines()[:1]] if first.endswith(":") else [first])[:300]
 
 
 class ProbeTarget(NamedTuple):

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from studio_installer.index import Index
 from studio_installer.model.attempt import Applied, Attempt, Fail, Search
 from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.metadata import dependency_names
+from studio_installer.model.names import normalize
 from studio_installer.model.plan import Held, Plan
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.pipeline.plan import next_plan
@@ -12,6 +14,7 @@ from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import BuildResolution, Setting, resolve
 from studio_installer.policy.holding import (
     MAX_BYTES,
+    MAX_SUSPECTS,
     MAX_TRIALS,
     after_trial,
     holds_to_try,
@@ -67,7 +70,15 @@ def _holds(search: Search, setting: Setting) -> Iterator[Held]:
     names = set(search.suspects).union(*(requested_dependents(s, plan) for s in search.suspects))
     files = {name: catalog.files(name) for name in names}
     proven = setting.goal.tables.proven | (state.resolution.plan.versions if state else {})
-    return holds_to_try(search, files, proven)
+    # Packages often rely on one that a dependency brought along, and no longer does.
+    missing = {
+        normalize(name.partition(".")[0]) for name in search.failure.modules
+    } - plan.versions.keys()
+    for held in holds_to_try(search, files, proven) if missing else ():
+        file = catalog.find(held.name, held.version)
+        if file and missing & set(dependency_names(catalog.metadata(file), catalog.index.host)):
+            yield held
+    yield from holds_to_try(search._replace(suspects=search.suspects[:MAX_SUSPECTS]), files, proven)
 
 
 def _resolved_with(held: Held, base: Plan, setting: Setting) -> Plan | None:

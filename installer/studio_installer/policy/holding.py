@@ -19,7 +19,8 @@ from studio_installer.policy.wishes import specifiers_by_name
 
 MAX_TRIALS = 8
 MAX_BYTES = 10**9
-_MAX_SUSPECTS = 6
+MAX_SUSPECTS = 6
+_MAX_DEPENDENCIES = 24
 _MAX_BUILD_TRIALS = 4
 _MISSING_NAME = re.compile(r"(?m)^(ModuleNotFound|Import|Attribute)Error: ")
 # Steps that double reach an old release in few rounds.
@@ -54,7 +55,7 @@ def suspects_of(
         for name in dict.fromkeys([*blamed, *needed])
         if name in listed - fixed and not tables.is_runtime_package(name)
     )
-    return tuple(names)[:_MAX_SUSPECTS]
+    return tuple(names)[:_MAX_DEPENDENCIES]
 
 
 def requested_dependents(name: str, plan: Plan) -> set[str]:
