@@ -32,9 +32,9 @@ with atheris.instrument_imports(include=["studio_installer", "packaging", "html"
     from studio_installer.inputs.tables import load_tables
     from studio_installer.model.errors import InstallError
     from studio_installer.model.host import Host
+    from studio_installer.model.inputs import Inputs
     from studio_installer.model.layout import Venv
     from studio_installer.model.request import Request
-    from studio_installer.model.requirements import Inputs
     from studio_installer.policy.freezes import without_vendor_pins
     from studio_installer.policy.torch_constraints import torch_constraints
     from studio_installer.util.deleting import delete_scratch

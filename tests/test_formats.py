@@ -15,10 +15,12 @@ from studio_installer.formats.state import (
 )
 from studio_installer.inputs.host_file import read_host
 from studio_installer.inputs.tables import load_tables
+from studio_installer.model.host import Host
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs, Requirement, Requirements
+from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.state import Generation, Resolution, State
 from studio_installer.util.locations import constraints_folder
 from studio_installer.venv import generations, journal
@@ -81,6 +83,12 @@ def filled(kind):
         return Plan(*map(filled, typing.get_type_hints(kind).values()))._replace(
             torch_file=None, evict=frozenset(), reinstall=frozenset()
         )
+    if kind is Inputs:
+        hints = typing.get_type_hints(kind)
+        read_anew = {"pythons", "by_build", "build_constraints", "build_needs"}
+        return Inputs(**{name: filled(hints[name]) for name in hints.keys() - read_anew})
+    if kind is Host:
+        return Host("linux", "x86_64", "3.12", drivers={"nvidia": "580"})
     if hasattr(kind, "_fields"):
         hints = typing.get_type_hints(kind)
         return kind(

@@ -3,7 +3,8 @@
 import pytest
 
 from studio_installer.formats.journal import read_moves, write_batch
-from studio_installer.model.requirements import Inputs, Requirement, Requirements
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.policy.freezes import without_vendor_pins
 
 

@@ -8,8 +8,8 @@ import pytest
 from studio_installer.index import http
 from studio_installer.index.pages import listed_file, parse_page
 from studio_installer.index.settings import settings_for
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs
 from studio_installer.util.files import files_below
 from support import wheels
 from support.world import linux_only, not_macos

@@ -18,9 +18,13 @@ upgrade deep host no_resolve
 every_option = pytest.mark.parametrize("option", OPTIONS.values(), ids=OPTIONS)
 
 
+def command_for(option):
+    return ["lock", "pylock.toml"] if option.only_for == ("lock",) else ["plan"]
+
+
 def by_flag(option):
     value = [EXAMPLES.get(option.name, "value")] if option.value else []
-    return arguments.parse(["plan", option.flag, *value], {})
+    return arguments.parse([*command_for(option), option.flag, *value], {})
 
 
 @every_option
@@ -31,15 +35,15 @@ def test_a_flag_sets_its_field_and_is_in_the_help(option):
         if option.name in Request._fields
         else getattr(parsed, option.name)
     )
-    assert value and parsed != arguments.parse(["plan"], {})
+    assert value and parsed != arguments.parse(command_for(option), {})
     assert f"{option.flag} " in arguments.help_text("install")
 
 
 @every_option
 def test_a_variable_does_what_its_flag_does(option):
     variables = {option.variable: EXAMPLES.get(option.name, "value" if option.value else "1")}
-    expected = by_flag(option) if option.has_variable else arguments.parse(["plan"], {})
-    assert arguments.parse(["plan"], variables) == expected
+    expected = by_flag(option) if option.has_variable else arguments.parse(command_for(option), {})
+    assert arguments.parse(command_for(option), variables) == expected
 
 
 def test_the_api_keeps_its_released_fields_and_stays_a_frozen_dataclass():

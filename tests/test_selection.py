@@ -13,8 +13,8 @@ from packaging.version import Version
 from studio_installer import api
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.host import Gpu, Host
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchConstraints
 from studio_installer.model.versions import release_in, version_order

@@ -68,7 +68,7 @@ def test_a_complaint_has_the_cause_and_no_hints():
 
 def test_a_resolution_is_read_with_urls_editables_and_dependents():
     assert messages.resolved_lines(recorded("resolved")) == [
-        ResolvedLine("", url="file:///project/tree", editable=True),
+        ResolvedLine("", url="file:///project/tree"),
         ResolvedLine("helper", "2.0", needed_by=("other", "user")),
         ResolvedLine("only", "1.0", needed_by=("other",)),
         ResolvedLine("other", "1.0"),

@@ -44,8 +44,8 @@ class Options(_OptionFields):  # type: ignore[misc]
     """The command line's options. What is left out comes from its variable, then from the venv.
 
     A field is named as its flag, with underscores. The lists `requirements`, `constraints`,
-    `build_constraints`, `overrides`, `groups` and `gpus` stand for -r, -c, --build-constraint,
-    --override, --with and --gpu.
+    `build_constraints`, `overrides`, `groups`, `gpus`, `extras` and `dependency_groups` stand for
+    -r, -c, --build-constraint, --override, --with, --gpu, --extra and --group.
     """
 
     if TYPE_CHECKING:

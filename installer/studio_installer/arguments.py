@@ -61,12 +61,12 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
             raise _unknown_option(word.partition("=")[0])
     given = {name: value for name, value in vars(namespace).items() if value is not None}
     command, operand = _command(given.pop("words") + rest)
-    for option in (OPTIONS[name] for name in given if OPTIONS[name].only_once):
-        given[option.name], *others = given[option.name]
-        if others:
-            message = f"{option.flag} is given twice, and {command} takes one."
-            raise InputError(message, f"Run {command} once for each.")
-    return options_for(command, operand, given, environ)
+    given["host"], *more_hosts = given.get("host", [None])
+    if more_hosts and command != "lock":
+        message = f"--host is given twice, and {command} takes one."
+        raise InputError(message, f"Run {command} once for each.")
+    given = {name: value for name, value in given.items() if value is not None}
+    return options_for(command, operand, given, environ)._replace(more_hosts=tuple(more_hosts))
 
 
 def options_for(
@@ -107,7 +107,7 @@ def _parser() -> _Parser:
     parser.add_argument("words", nargs="*")
     for option in OPTIONS.values():
         action = "store" if option.value else "store_true"
-        if option.repeatable or option.only_once:
+        if option.repeatable or option.name == "host":
             action = "append"
         parser.add_argument(*option.flags.split(), dest=option.name, action=action, default=None)
     return parser

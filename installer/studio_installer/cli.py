@@ -117,6 +117,11 @@ def _run_command(options: RunOptions, run: Run) -> CommandResult:
         run.share_cache()
     if options.as_script:
         activate_tools(options, run)
+    if options.given.get("project", "none") != "none":
+        # Imported here, as it needs the tools.
+        from studio_installer.pipeline.config import with_project_defaults
+
+        options = with_project_defaults(options)
     module = importlib.import_module(f"studio_installer.commands.{options.command}")
     result: CommandResult = getattr(module, options.command)(options, run)
     return result

@@ -38,8 +38,6 @@ class Option(NamedTuple):
     repeatable: bool = False
     has_variable: bool = True
     in_api: bool = True
-    only_once: bool = False
-    """A second value is refused. Otherwise the last one counts."""
     only_for: tuple[str, ...] = ()
     """The commands that take it, if not all do."""
 
@@ -58,7 +56,7 @@ def _path_or_name(text: str) -> str:
     return absolute(text) if os.path.dirname(text) else text
 
 
-def _mirror(text: str) -> str:
+def _place_or_none(text: str) -> str:
     return text if text == "none" else absolute(text)
 
 
@@ -92,6 +90,7 @@ COMMANDS = (
     Command("explain", "NAME", "why a package is there, or why it is not"),
     Command("rollback", "", "go back to before the last change of versions"),
     Command("bundle", "DIR", "save all that an install needs without a network"),
+    Command("lock", "FILE", "write one pylock.toml for many machines"),
     Command("detect", "", "print this machine as a host file"),
     Command("report", "", "print a redacted summary for a bug report"),
     Command("clean", "", "free the cache and the versions kept for rollback"),
@@ -103,6 +102,10 @@ SECTIONS = {
         _many(
             "requirements", "-r --requirement", "FILE", "in place of the default stack", absolute
         ),
+        Option("project", "--project", "DIR", "the project in DIR/pyproject.toml", _place_or_none),
+        _many("extras", "--extra", "NAME", "an extra of the project", str.strip),
+        _many("dependency_groups", "--group", "NAME", "a dependency group of it", str.strip),
+        Option("lock", "--lock", "FILE", "exactly a pylock.toml or a uv.lock", _place_or_none),
         _many("add", "--add", "REQUIREMENT", "one more package", _requirement),
         _many("remove", "--remove", "NAME", "take an --add back", str.strip),
         _many("groups", "--with", "GROUP", "an optional group, such as vision", str.strip),
@@ -141,7 +144,7 @@ SECTIONS = {
             "--torch-index-url",
             "URL",
             "a mirror of the torch indexes, or none",
-            _mirror,
+            _place_or_none,
         ),
         Option(
             "community_wheels", "--community-wheels", "", "also take extensions that others built"
@@ -168,9 +171,16 @@ SECTIONS = {
             "host",
             "--host",
             "FILE",
-            "plan or bundle for another machine",
-            only_once=True,
-            only_for=("plan", "bundle"),
+            "plan, bundle or lock for another machine; lock takes many",
+            only_for=("plan", "bundle", "lock"),
+        ),
+        Option(
+            "check",
+            "--check",
+            "",
+            "lock: exit 1 if the file is stale",
+            in_api=False,
+            only_for=("lock",),
         ),
         Option("no_resolve", "--no-resolve", "", "plan without any index", only_for=("plan",)),
         Option(

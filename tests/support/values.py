@@ -7,11 +7,12 @@ from studio_installer.inputs.tables import load_tables
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.host import Gpu, Host, Interpreter
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Dist, Inventory, file_record
 from studio_installer.model.layout import RUNTIME_PACKAGE, Venv
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.request import Request, RunOptions
-from studio_installer.model.requirements import Inputs, Requirement, Requirements
+from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.state import Resolution, Saved, State
 from studio_installer.model.torch import Build
 from studio_installer.policy.digests import verification_digest

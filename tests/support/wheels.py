@@ -7,6 +7,8 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import tomli
+
 STAND_IN = Path(__file__).with_name("stand_in_torch.py")
 
 
@@ -191,3 +193,39 @@ def setup_py_sdist(folder, name, code, *, build_requires=()):
             entry.size = len(text.encode())
             archive.addfile(entry, io.BytesIO(text.encode()))
     return path
+
+
+_PREBUILT_BACKEND = """
+import glob, os, shutil
+
+def build_wheel(folder, *_, kind="wheel", **__):
+    return os.path.basename(shutil.copy(glob.glob(f"built/{kind}/*.whl")[0], folder))
+
+def build_editable(folder, *_, **__):
+    return build_wheel(folder, kind="editable")
+"""
+
+
+def studio(folder, body="", *, name="my-studio", code="ORIGIN = 'folder'\n", dynamic=()):
+    """A project that builds with no index. `body` continues its [project] table.
+
+    Only its build tells of the `dynamic` dependencies.
+    """
+    text = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    text += f'[project]\nname = "{name}"\nversion = "1.0"\n'
+    text += 'dynamic = ["dependencies"]\n' if dynamic else ""
+    table, module = tomli.loads(text + body)["project"], name.replace("-", "_")
+    extras = table.get("optional-dependencies", {})
+    requires = [*table.get("dependencies", dynamic)]
+    requires += [f'{line}; extra == "{extra}"' for extra in extras for line in extras[extra]]
+    (folder / "src" / module).mkdir(parents=True, exist_ok=True)
+    (folder / "pyproject.toml").write_text(text + body + "\n")
+    (folder / "backend.py").write_text(_PREBUILT_BACKEND)
+    (folder / "src" / module / "__init__.py").write_text(code)
+    contents = {
+        "wheel": {f"{module}/__init__.py": code},
+        "editable": {f"{module}.pth": f"{folder / 'src'}\n"},
+    }
+    for kind, files in contents.items():
+        wheel(folder / "built" / kind, name, requires=requires, extras=extras, files=files)
+    return folder

@@ -84,6 +84,11 @@ class Run:
         return {problem["kind"] for problem in self["problems"]}
 
     @property
+    def packages(self):
+        """Those of the result, less the one that every venv gets from us."""
+        return {name: text for name, text in self["packages"].items() if name != "studio-runtime"}
+
+    @property
     def skipped(self):
         return {entry["name"]: entry["rule"] for entry in self["skipped"]}
 
@@ -184,6 +189,15 @@ class World:
 
     def rules(self, text):
         return ["--rules", self.write("rules/mine.toml", text).parent]
+
+    def host(self, arch=None, **facts):
+        """Returns the options that name a Linux machine, with a GPU of this architecture."""
+        vendor = "amd" if str(arch).startswith("gfx") else "nvidia"
+        described = {"os": "linux", "arch": "x86_64", "python": "3.12", "glibc": "2.35"}
+        described["gpus"] = [{"vendor": vendor, "name": "card", "arch": arch}] if arch else []
+        described |= {"nvidia_driver": "580.95.05"} if arch and vendor == "nvidia" else {}
+        name = "-".join(map(str, ["host", arch, *facts.values()]))
+        return ["--host", self.write(f"{name}.json", json.dumps(described | facts))]
 
     def start(self, *arguments, python=BASE_PYTHON, script=INSTALL, env=None, before=(), **options):
         command = [*before, python, script, *arguments]
@@ -300,7 +314,7 @@ class World:
         return dict(
             path.stem.split("-", 1)
             for path in self.site.glob("*.dist-info")
-            if "studio" not in path.name
+            if not path.name.startswith("studio_runtime")
         )
 
     def aside(self):

@@ -7,11 +7,11 @@ from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
 from studio_installer.model.evidence import Capability
 from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import LOCK_FILE, RECORDS, SCRIPTS, Venv
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.request import RunOptions
-from studio_installer.model.requirements import Inputs
 from studio_installer.model.results import Installed
 from studio_installer.model.state import DisplacedPackage, Generation, State
 from studio_installer.model.tables import Tables

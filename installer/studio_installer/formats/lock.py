@@ -92,7 +92,7 @@ def lock_entry(package: LockedPackage, path: str | None = None) -> pylock.Packag
         return pylock.Package(name=name, vcs=repository)
     if package.kind == "directory":
         directory = pylock.PackageDirectory(
-            path=str(local_path(package.url)),
+            path=path or str(local_path(package.url)),
             editable=package.editable,
             subdirectory=package.subdirectory,
         )

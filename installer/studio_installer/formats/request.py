@@ -39,6 +39,10 @@ def dump_request(request: Request) -> dict[str, Any]:
         "verify": request.verify,
         "skip_checks": request.skip_checks,
         "no_fallback": request.no_fallback,
+        "project": request.project,
+        "extras": request.extras,
+        "dependency_groups": request.dependency_groups,
+        "lock": request.lock,
         "index_mirrors": [f"{prefix}={url}" for prefix, url in mirrors.items() if url],
     }
     return in_all_text(without_credentials, without_nulls(table))
@@ -70,6 +74,10 @@ def parse_request(fields: Fields) -> Request:
         verify=fields.texts("verify"),
         skip_checks=fields.texts("skip_checks"),
         no_fallback=fields.flag("no_fallback"),
+        project=fields.optional("project", str),
+        extras=fields.texts("extras"),
+        dependency_groups=fields.texts("dependency_groups"),
+        lock=fields.optional("lock", str),
         **parse_mirrors(fields.texts("index_mirrors")),
     )
 

@@ -3,7 +3,14 @@
 from typing import Any
 
 from studio_installer.formats.fields import Fields, MalformedError, without_nulls
-from studio_installer.model.requirements import Inputs, Line, Requirement, Requirements
+from studio_installer.formats.machines import (
+    dump_features,
+    dump_locked_stack,
+    parse_features,
+    parse_locked_stack,
+)
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.requirements import Line, Requirement, Requirements
 
 
 def dump_requirement(requirement: Requirement) -> dict[str, Any]:
@@ -21,6 +28,7 @@ def dump_requirement(requirement: Requirement) -> dict[str, Any]:
             "rule": requirement.rule,
             "verify": requirement.verify,
             "stamp": requirement.stamp,
+            "bare": requirement.bare or None,
         }
     )
 
@@ -39,6 +47,7 @@ def parse_requirement(fields: Fields) -> Requirement:
         rule=fields.optional("rule", str),
         verify=fields.flag("verify", default=True),
         stamp=fields.text("stamp"),
+        bare=fields.flag("bare"),
     )
 
 
@@ -75,6 +84,11 @@ def dump_inputs(inputs: Inputs) -> dict[str, Any]:
         "favourite": inputs.preferred_variant,
         "profile_flags": inputs.profile_flags,
         "warnings": inputs.warnings,
+        "backend": inputs.backend,
+        "features": dump_features(inputs.features),
+        "excluded": dict(inputs.excluded),
+        "verify": inputs.verify,
+        "lock": dump_locked_stack(inputs.lock) if inputs.lock else None,
         "files": {
             path: [[line.number, line.text] for line in lines]
             for path, lines in inputs.files.items()
@@ -91,6 +105,11 @@ def parse_inputs(fields: Fields) -> Inputs:
         preferred_variant=fields.text("favourite"),
         profile_flags=fields.texts("profile_flags"),
         warnings=fields.texts("warnings"),
+        backend=fields.text("backend", "auto"),
+        features=parse_features(fields.texts("features")),
+        excluded=fields.mapping("excluded", str),
+        verify=fields.texts("verify"),
+        lock=parse_locked_stack(fields.table("lock")) if fields.has("lock") else None,
         files={
             path: tuple(map(_parse_line, lines))
             for path, lines in fields.mapping("files", list).items()

@@ -53,6 +53,7 @@ def dump_resolution(resolution: Resolution) -> dict[str, Any]:
 
 def parse_resolution(fields: Fields) -> Resolution:
     """Reads a stored resolution."""
+    inputs = parse_inputs(fields.table("inputs"))
     swaps, request = fields.mapping("swaps", dict), parse_request(fields.table("request"))
     plan = Plan(
         build=parse_build(fields.table("build")) if fields.has("build") else None,
@@ -66,12 +67,12 @@ def parse_resolution(fields: Fields) -> Resolution:
         passed_over=fields.texts("passed_over"),
         held=tuple(map(_parse_held, fields.tables("held"))),
         packages=tuple(map(parse_package, fields.tables("packages"))),
-        verify_commands=request.verify,
+        verify_commands=request.verify or inputs.verify,
         skipped_checks=request.skip_checks,
     )
     return Resolution(
         request=request,
-        inputs=parse_inputs(fields.table("inputs")),
+        inputs=inputs,
         plan=plan,
         python=fields.required("python", str),
         platform=fields.required("platform", str),

@@ -20,6 +20,36 @@ def load(kind: type[T], data: object, where: str, keys: Keys | None = None) -> T
     return cast(T, _load(kind, data, where, keys or {}))
 
 
+class Table:
+    """A table of which only some keys are ours to read, and the place to name in an error."""
+
+    def __init__(self, data: Mapping[str, Any], where: str) -> None:
+        self._data = data
+        self.where = where
+
+    @property
+    def names(self) -> list[str]:
+        """The keys that are given."""
+        return list(self._data)
+
+    def get(self, key: str, kind: type[T], default: T) -> T:
+        """Returns a key's value, which must have this type, or else the default."""
+        return load(kind, self._data[key], f"{self.where}: {key}") if key in self._data else default
+
+    def raw(self, key: str, default: object) -> Any:
+        """Returns the value of a key that can have several types."""
+        return self._data.get(key, default)
+
+    def tables(self, key: str) -> list["Table"]:
+        """Returns a list of inner tables."""
+        entries = self.get(key, tuple[dict[str, Any], ...], ())
+        return [Table(entry, f"{self.where}: {key}") for entry in entries]
+
+    def table(self, key: str) -> "Table":
+        """Returns an inner table, which is empty if it is absent."""
+        return Table(self.get(key, dict[str, Any], {}), f"{self.where}: {key}")
+
+
 def _load(kind: Any, data: Any, where: str, keys: Keys) -> Any:
     if kind is Any or type(data) is kind:
         return data

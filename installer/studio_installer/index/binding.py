@@ -85,6 +85,8 @@ class Binding:
 
     def _sources_of(self, name: str) -> list[Source | None]:
         extension = self._tables.extension_named(name)
+        if name in self._index.settings.from_vendor:
+            return [self.vendor, *self._index.sources]
         if extension is None:
             return list(self._index.sources)
         local = [source for source in self._index.sources if not source.remote]

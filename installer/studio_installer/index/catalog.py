@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from studio_installer.index.binding import Binding
 from studio_installer.index.client import Index
+from studio_installer.index.settings import DEFAULT_INDEX
 from studio_installer.model.errors import NetworkError
 from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.tables import Tables
@@ -73,6 +74,14 @@ class Catalog:
         return [
             other for other in listed if other.filename == file.filename and other.url != file.url
         ]
+
+    def mirrors_for(self, name: str) -> list[Source]:
+        """Returns the places of the user's own choosing that may have a copy of a package."""
+        mirrors = [source for source in self.index.sources if source.url != DEFAULT_INDEX]
+        follows_torch = name == "torch" or self._tables.is_bound_to_torch(name)
+        if self._torch and follows_torch and self.index.settings.torch_mirror:
+            mirrors += filter(None, [self.index.vendor(self._torch.build.index_path)])
+        return mirrors
 
     def metadata(self, file: PackageFile) -> bytes:
         """Returns a wheel's METADATA, from another source's copy if its own fails."""

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
 
@@ -13,16 +14,16 @@ from studio_installer.index.fetcher import Fetcher, OnBytes
 from studio_installer.index.pages import ForeignPageError, Link, listed_file, parse_list, parse_page
 from studio_installer.index.settings import Settings, pip_configuration, settings_for
 from studio_installer.index.store import Store
-from studio_installer.index.tags import WheelRanks
 from studio_installer.model.conditions import evaluate
 from studio_installer.model.errors import InstallError, NetworkError
 from studio_installer.model.facts import Facts
 from studio_installer.model.host import Host
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import Venv
 from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs
 from studio_installer.model.tables import Tables, WheelHost
+from studio_installer.model.tags import WheelRanks
 from studio_installer.model.urls import host_of, local_path
 from studio_installer.model.wording import filled_in
 from studio_installer.util.cache import TOOLS
@@ -66,6 +67,7 @@ class Index:
         self._outages: dict[Source, NetworkError] = {}
         self._refusals: dict[tuple[Source, str], NetworkError] = {}
         self._for_other_platforms: set[str] = set()
+        self._listed_there: set[tuple[Source, str]] = set()
         self._too_new: set[tuple[str, str]] = set()
         self._impatient_http = partial(Once(self._new_impatient_http), None)
         self._failure_of_host: dict[str, NetworkError] = {}
@@ -138,7 +140,7 @@ class Index:
 
     def files(self, source: Source, name: str) -> list[PackageFile]:
         """Returns a project's source archives, and those of its wheels that fit the host."""
-        if source in self._outages:
+        if source in self._outages or not self._may_serve(source, name):
             return []
         try:
             return self._files((source, name))
@@ -226,6 +228,26 @@ class Index:
         seconds = min(self.settings.silence_seconds, _OPTIONAL_SOURCE_SECONDS)
         return Http(self._run, self.settings._replace(silence_seconds=seconds, retries=0))
 
+    def _may_serve(self, source: Source, name: str) -> bool:
+        """Keeps a stranger's package of the same name from standing in for a project's own."""
+        settings = self.settings
+        if name in settings.source_of:
+            return source == settings.source_of[name]
+        if source in settings.torch_sources:
+            return name == "torch" or self._tables.is_bound_to_torch(name)
+        if source in settings.explicit:
+            return False
+        if source.kind != "index" or source not in settings.sources:
+            return True
+        earlier = takewhile(lambda first: first != source, settings.first_indexes)
+        return not any(self._may_have(first, name) for first in earlier)
+
+    def _may_have(self, source: Source, name: str) -> bool:
+        """An index that is down, or that refuses to say, may have it."""
+        if self.files(source, name) or (source, name) in self._listed_there:
+            return True
+        return source in self._outages or (source, name) in self._refusals
+
     def _read_files(self, project: tuple[Source, str]) -> list[PackageFile]:
         source, name = project
         if source.kind != "index" or (source.remote and self.offline):
@@ -237,6 +259,8 @@ class Index:
             fitting = [link for link in links if self._fits(link.filename)]
             files = [file for file in _files_of(fitting, source) if file.name == name]
             has_others = len(fitting) < len(links)
+        if files or has_others:
+            self._listed_there.add(project)
         if has_others:
             self._for_other_platforms.add(name)
         self._fetcher.other_hashes |= {

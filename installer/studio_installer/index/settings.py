@@ -5,15 +5,15 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from studio_installer.model.credentials import escape_userinfo, without_userinfo
 from studio_installer.model.errors import InputError
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import Source
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs
 from studio_installer.model.wording import is_true
 from studio_installer.util.files import as_url
 from studio_installer.util.locations import home_if_none
@@ -49,6 +49,16 @@ class Settings(NamedTuple):
     prefer_binary: bool
     exclude_newer: str | None
     community_wheels: bool
+    first_indexes: tuple[Source, ...]
+    """A project's. The first of them that has a name is the only index for it."""
+    source_of: dict[str, Source]
+    """The one place that each of these packages may come from."""
+    explicit: frozenset[Source]
+    """These serve only the packages that are bound to them."""
+    torch_sources: frozenset[Source]
+    """These serve only torch, and what goes with it."""
+    from_vendor: frozenset[str]
+    """Packages that a project takes from the index of its torch."""
 
 
 def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
@@ -115,6 +125,10 @@ def settings_for(
     def names(option: str) -> frozenset[str]:
         return frozenset(normalize(name) for text in in_files[option] for name in text.split(","))
 
+    def own(option: str) -> list[str]:
+        # A project that names the default index means whatever stands for it here.
+        return [url for url in in_files[option] if url.rpartition(" ")[2] != DEFAULT_INDEX]
+
     mains = [request.index_url, *reversed(in_files["index-url"]), pip.get("index-url")]
     indexes = [next(filter(None, mains), DEFAULT_INDEX), *in_both("extra-index-url")]
     if in_files["no-index"] or (is_true(pip.get("no-index", "")) and not request.index_url):
@@ -123,12 +137,25 @@ def settings_for(
     mirror, sole = request.torch_index_url, request.sole_torch_index
     every_url = [mirror, sole, *mains, *indexes, *links, *request.vendor_mirrors.values()]
     every_url += [item.url for item in inputs.requirements.all]
+    every_url += [text.rpartition(" ")[2] for _, text in inputs.index_options]
+    first = tuple(Source(_index_url(url)) for url in own("first-index"))
+    source_of = dict(_bound(own("index-for"), "index")) | dict(_bound(own("links-for"), "links"))
+    has_mirror = mirror not in (None, "none")
+    for_torch = [
+        Source(_index_url(url), optional=True) for url in own("torch-source") if not has_mirror
+    ]
+    general = _sources([*first, *_general_sources(links, indexes)])
     certificates = filter(None, [pip.get("cert"), *map(environ.get, _CERTIFICATE_VARIABLES)])
     prereleases = {":all:": True} if in_files["pre"] or request.pre else {}
     prereleases |= dict.fromkeys(names("all-releases") - {":none:"}, True)
     prereleases |= dict.fromkeys(names("only-final") - {":none:"}, False)
     return Settings(
-        sources=_sources(links, indexes),
+        sources=_sources([*general, *source_of.values(), *for_torch]),
+        first_indexes=first,
+        source_of=source_of,
+        explicit=frozenset(source_of.values()) - set(general),
+        torch_sources=frozenset(for_torch),
+        from_vendor=names("from-vendor"),
         torch_mirror=_index_url(mirror) if mirror and mirror != "none" else mirror,
         vendor_mirrors={prefix: _index_url(url) for prefix, url in request.vendor_mirrors.items()},
         sole_torch_index=Source(_index_url(sole)) if sole else None,
@@ -138,7 +165,7 @@ def settings_for(
             *request.build_constraints,
             *_locations(pip.get("build-constraint", "")),
         ),
-        exclude_newer=request.exclude_newer,
+        exclude_newer=request.exclude_newer or min(in_files["exclude-newer"], default=None),
         community_wheels=request.community_wheels,
         proxy=pip.get("proxy"),
         ignores_proxy_variables=is_true(pip.get("no-proxy-env", "")),
@@ -154,10 +181,19 @@ def settings_for(
     )
 
 
-def _sources(links: Iterable[str], indexes: Iterable[str]) -> tuple[Source, ...]:
-    """Local sources come first: of two equal files, the one that needs no network is taken."""
+def _general_sources(links: Iterable[str], indexes: Iterable[str]) -> list[Source]:
     sources = [Source(_checked(link), "links") for link in links]
-    sources += [Source(_index_url(index)) for index in indexes]
+    return sources + [Source(_index_url(index)) for index in indexes]
+
+
+def _bound(pairs: Iterable[str], kind: Literal["index", "links"]) -> Iterator[tuple[str, Source]]:
+    for pair in pairs:
+        name, _, url = pair.partition(" ")
+        yield name, Source(_index_url(url), kind)
+
+
+def _sources(sources: Iterable[Source]) -> tuple[Source, ...]:
+    """Local sources come first: of two equal files, the one that needs no network is taken."""
     return tuple(sorted(dict.fromkeys(sources), key=lambda source: source.remote))
 
 

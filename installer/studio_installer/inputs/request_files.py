@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 
 from studio_installer.inputs.requirements import RequirementsReader
 from studio_installer.model.host import Host
-from studio_installer.model.request import Request
-from studio_installer.model.requirements import ADDED, FileLines, Inputs, Requirements
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.request import Request, is_lock_file, is_project_file
+from studio_installer.model.requirements import ADDED, FileLines, Requirements
 from studio_installer.model.state import Resolution
 
 
@@ -26,7 +27,10 @@ def with_request_files(
     def remembered(option: str) -> FileLines:
         return saved.inputs.files if saved and option not in given else {}
 
-    install = reader.read(request.requirements, remembered("requirements"))
+    files = [
+        path for path in request.requirements if not (is_project_file(path) or is_lock_file(path))
+    ]
+    install = reader.read(files, remembered("requirements"))
     overrides = reader.read(request.overrides, remembered("overrides"))
     no_deps = reader.read(request.no_deps, remembered("no_deps"))
     reader.read_constraints(request.constraints, remembered("constraints"))
@@ -35,8 +39,8 @@ def with_request_files(
     warnings = [f"{path} is gone; going by what it said last time." for path in reader.gone]
     warnings += [f"{path} is empty, so it asks for no package." for path in reader.empty]
     warnings += reader.warnings
-    if request.requirements and not install and not reader.empty:
-        warnings.append(f"{request.requirements[0]} asks for no package.")
+    if files and not install and not reader.empty:
+        warnings.append(f"{files[0]} asks for no package.")
     inherited = (
         base.requirements._replace(install=()) if request.requirements else base.requirements
     )

@@ -72,7 +72,7 @@ class RequirementsReader:
     ) -> None:
         """The local wheels and folders of the `installed` requirements may be gone by now."""
         self._stamps = {item.url: item.stamp for item in installed if item.url}
-        self._markers = marker_environment(host)
+        self.markers = marker_environment(host)
         self._environ = environ
         self._remembered: FileLines = {}
         self._seen_requirements: set[str] = set()
@@ -107,7 +107,7 @@ class RequirementsReader:
                 f"{origin}: an index option after a requirement has no effect, as in pip. "
                 "Give it a line of its own."
             )
-        requirement = parse_line(text, origin, folder, self._markers)
+        requirement = parse_line(text, origin, folder, self.markers)
         if requirement is None or (path := local_path(requirement.url or "")) is None:
             return requirement
         if os.path.exists(path):

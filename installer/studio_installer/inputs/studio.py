@@ -6,8 +6,9 @@ from typing import Protocol
 
 from studio_installer.inputs.requirements import RequirementsReader
 from studio_installer.model.host import Host
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.names import normalize
-from studio_installer.model.requirements import Inputs, Requirement, Requirements
+from studio_installer.model.requirements import Requirement, Requirements
 
 # The kinds of requirement, as adapters name them.
 _MODES = ("requirements", "constraints", "overrides", "no_deps")

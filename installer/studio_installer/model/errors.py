@@ -36,6 +36,12 @@ class InputError(InstallError):
     code = "bad-input"
 
 
+class StaleLockError(InstallError):
+    """`lock --check` found that the file is not what `lock` would write."""
+
+    code = "stale-lock"
+
+
 class MissingFileError(InputError):
     """An input file does not exist."""
 

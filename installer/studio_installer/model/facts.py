@@ -45,3 +45,8 @@ FACTS: Mapping[str, FactType] = {**_PREDICTED, **RUNTIME_FACTS}
 def runtime_facts(observed: Facts) -> dict[str, Fact]:
     """Returns every runtime fact, with None for those that were not observed."""
     return {name: observed.get(name) for name in RUNTIME_FACTS}
+
+
+def is_about_build(fact: str) -> bool:
+    """Whether a fact is known only once torch's version and variant are."""
+    return fact in ("variant", "toolkit", "torch.requires", *RUNTIME_FACTS)

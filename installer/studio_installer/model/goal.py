@@ -1,15 +1,17 @@
 """What the first stages hand on: the configuration, what is there, and what should be."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.facts import Facts
 from studio_installer.model.host import Host, Interpreter
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Inventory, Manifest, Problem, Scaffold
 from studio_installer.model.layout import RUNTIME_PACKAGE, Venv, site_packages
 from studio_installer.model.plan import Plan
+from studio_installer.model.project import Project
 from studio_installer.model.request import Request, RunOptions
-from studio_installer.model.requirements import Inputs
 from studio_installer.model.state import Bundle, Resolution, Saved
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection
@@ -27,6 +29,9 @@ class Config(NamedTuple):
     bundle: Bundle | None = None
     carried: Inputs | None = None
     """A bundle's requirements, which take the place of a profile's."""
+    project: Project | None = None
+    lock: str | None = None
+    """The lock to install from: the request's, or else the project's."""
 
 
 class Observed(NamedTuple):
@@ -73,6 +78,8 @@ class Goal(NamedTuple):
     """The architectures that the venv is for. They outlast a run that cannot see them."""
     baseline: Resolution | None = None
     """The venv's or the bundle's resolution, which stands unless something has changed."""
+    locked_commits: Mapping[str, str] = {}
+    """By the key of its requirement, where the lock that is being rewritten has a repository."""
     records_outdated: bool = False
     """The files by which a profile's studio knows of the install need writing."""
 

@@ -45,6 +45,15 @@ def marker_environment(host: Host) -> dict[str, str]:
     }
 
 
+def environment_marker(host: Host) -> str:
+    """Returns the marker that is true on a host's system, processor and Python."""
+    system, machine = SYSTEMS[host.os].sys_platform, machine_name(host)
+    return (
+        f"sys_platform == '{system}' and platform_machine == '{machine}' "
+        f"and python_version == '{host.python_release}'"
+    )
+
+
 def machine_name(host: Host) -> str:
     """Returns what the host's system calls its processor."""
     return _MACHINE_NAMES.get(host.platform, host.arch)

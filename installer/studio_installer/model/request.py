@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from studio_installer.model.arch import normal_arch
@@ -38,6 +39,11 @@ class Request(NamedTuple):
     """Command lines that must exit 0 in the venv."""
     skip_checks: tuple[str, ...] = ()
     no_fallback: bool = False
+    project: str | None = None
+    extras: tuple[str, ...] = ()
+    dependency_groups: tuple[str, ...] = ()
+    lock: str | None = None
+    """Like `project`, it is "none" once it has been taken back."""
     vendor_mirrors: dict[str, str] = {}
     """From a profile: mirrors of single vendor indexes, by the start of their `index_path`."""
     sole_torch_index: str | None = None
@@ -67,6 +73,8 @@ class RunOptions(NamedTuple):
     reset: bool = False
     venv: str | None = None
     host: str | None = None
+    more_hosts: tuple[str, ...] = ()
+    check: bool = False
     cache_dir: str | None = None
     no_resolve: bool = False
     offline: bool = False
@@ -97,6 +105,21 @@ def merge_request(saved: Request, given: Mapping[str, Any], remove: Iterable[str
     gone = removed | set(map(_subject, added))
     kept = tuple(line for line in saved.add if _subject(line) not in gone)
     return saved._replace(**{**given, "add": kept + added})
+
+
+def is_project_file(path: str) -> bool:
+    """Whether a file that `-r` names is a project's."""
+    return Path(path).name == "pyproject.toml"
+
+
+def is_lock_file(path: str) -> bool:
+    """Whether a file that `-r` names is a lock."""
+    return is_uv_lock(path) or re.fullmatch(r"pylock(\..+)?\.toml", Path(path).name) is not None
+
+
+def is_uv_lock(path: str) -> bool:
+    """Whether a lock is in uv's own format."""
+    return Path(path).name == "uv.lock"
 
 
 def _subject(line: str) -> str:

@@ -8,6 +8,8 @@ from studio_installer.model.urls import fragment_value
 
 ADDED = "--add"
 """The origin of a requirement from that option."""
+PROJECT = "--project"
+"""The origin of the project itself."""
 
 
 HASH_ALGORITHMS = ("sha512", "sha384", "sha256", "sha224", "sha1", "md5")
@@ -33,6 +35,8 @@ class Requirement(NamedTuple):
     """Verification imports it."""
     stamp: str = ""
     """Of a local file or folder, to notice that it has changed."""
+    bare: bool = False
+    """Its dependencies are among the requirements already, so its metadata's do not count."""
 
     @property
     def line(self) -> str:
@@ -58,7 +62,7 @@ class Requirement(NamedTuple):
     def pinned_to(self, name: str, version: str) -> "Requirement":
         """Returns a requirement by URL as one for the package that was found there."""
         return self._replace(
-            name=name, specifier=f"=={version}", url=None, editable=False, stamp=""
+            name=name, specifier=f"=={version}", url=None, editable=False, stamp="", bare=False
         )
 
 
@@ -112,17 +116,3 @@ class Line(NamedTuple):
 
 FileLines = Mapping[str, tuple[Line, ...]]
 """What requirements files said, by path."""
-
-
-class Inputs(NamedTuple):
-    """All that the user's files, `--add` and a profile ask for."""
-
-    requirements: Requirements = Requirements()
-    replaces_stack: bool = False
-    index_options: tuple[tuple[str, str], ...] = ()
-    preferred_variant: str = ""
-    """The label of torch in a freeze."""
-    profile_flags: tuple[str, ...] = ()
-    files: FileLines = {}
-    """Kept, so that a file which is deleted later still holds."""
-    warnings: tuple[str, ...] = ()

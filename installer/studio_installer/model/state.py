@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from studio_installer.model.evidence import Capability
 from studio_installer.model.host import Host
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs
 
 
 class Resolution(NamedTuple):

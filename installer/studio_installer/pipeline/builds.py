@@ -43,7 +43,9 @@ def builder_for(
     setup = BuildSetup(
         python=goal.python,
         catalog=catalog,
-        constraints=constraints_in(index.settings.build_constraint_files, index, run),
+        constraints=constraints_in(index.settings.build_constraint_files, index, run)
+        + goal.inputs.build_constraints,
+        needs=goal.inputs.build_needs,
         tables=goal.tables,
         rebuild_projects=goal.config.options.upgrade,
         may_step_back=not goal.request.no_fallback,

@@ -32,7 +32,7 @@ from studio_installer.model.state import Resolution
 from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.commit import resolution_of
 from studio_installer.pipeline.locking import changing, hold_and_recover
-from studio_installer.policy.drafting import draft_plan, torch_of
+from studio_installer.policy.drafting import draft_plan, facts_of, of_true_cases, torch_of
 from studio_installer.util.files import (
     SYSTEM_FILES,
     list_folder,
@@ -226,8 +226,11 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
         package = by_key.get(requirement.key)
         return requirement.pinned_to(package.name, package.version) if package else None
 
+    cases = of_true_cases(goal.inputs, facts_of(goal, plan.build, {}))
     inputs = goal.inputs._replace(
-        requirements=goal.inputs.requirements.changed(bundled),
+        requirements=goal.inputs.requirements.plus(cases).changed(bundled),
+        by_build=(),
+        lock=None,
         index_options=(),
         files={},
         warnings=(),

@@ -12,12 +12,22 @@ from typing import Any
 
 from studio_installer.formats.bundle import read_bundle
 from studio_installer.inputs.profiles import ProfileAdapter, profile_folder
+from studio_installer.inputs.project import read_project, read_studio_table
 from studio_installer.inputs.tables import empty_rules, load_tables
 from studio_installer.inputs.triggers import shipped_profiles, triggered_profile
+from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Config
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import RULES_COPY, Venv, site_packages
-from studio_installer.model.request import Request, RunOptions, merge_request
-from studio_installer.model.requirements import Inputs
+from studio_installer.model.project import Project, StudioTable
+from studio_installer.model.request import (
+    Request,
+    RunOptions,
+    is_lock_file,
+    is_project_file,
+    is_uv_lock,
+    merge_request,
+)
 from studio_installer.model.state import Bundle, Saved, State
 from studio_installer.model.tables import Tables
 from studio_installer.policy.capabilities import require_known_checks
@@ -42,7 +52,7 @@ def read_config(
 
     profile = None
     name = given.get("profile", base.profile)
-    if name is None and saved.request is None and bundle is None and "requirements" not in given:
+    if name is None and saved.request is None and bundle is None and not _names_a_stack(options):
         name = _triggered_profile(venv, run)
     if name not in (None, "none"):
         profile = profile_folder(name)
@@ -54,7 +64,12 @@ def read_config(
     if state and (request.pre, request.exclude_newer) != (base.pre, base.exclude_newer):
         # Other releases are on offer now, which is of no use while the lock holds.
         options = options._replace(upgrade=True)
-    rule_folders = _rule_folders(request, options, venv, run, saved_rules=saved_rules)
+    project = None if saved_rules else _project(request)
+    table = project.table if project and project.table else StudioTable()
+    rule_folders = _rule_folders(table.rules + request.rules, options, venv, run)
+    if saved_rules and venv and (copies := list_folder(venv.root / RULES_COPY)):
+        in_order = sorted(copies, key=lambda name: (len(name), name))
+        rule_folders = tuple(str(venv.root / RULES_COPY / name) for name in in_order)
     tables = _tables(profile, rule_folders)
     require_known_checks(given.get("skip_checks", ()), tables)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
@@ -67,7 +82,15 @@ def read_config(
         profile=profile,
         bundle=bundle,
         carried=_carried(options, state, bundle),
+        project=project,
+        lock=None if options.command == "lock" else _lock(request, table),
     )
+
+
+def with_project_defaults(options: RunOptions) -> RunOptions:
+    """Returns the options with the venv that the project names, unless they name one."""
+    table = read_studio_table(options.given["project"])
+    return options._replace(venv=options.venv or (table.venv if table else None))
 
 
 def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> Request:
@@ -82,10 +105,42 @@ def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> R
     return bundled
 
 
+def _names_a_stack(options: RunOptions) -> bool:
+    return not options.given.keys().isdisjoint(("requirements", "project", "lock"))
+
+
+def _project(request: Request) -> Project | None:
+    """Reads the project that is named, that `-r` names, or that a uv.lock belongs to."""
+    lock = _lock(request, StudioTable())
+    named = [] if request.project in (None, "none") else [request.project]
+    locations = [*named, *filter(is_project_file, request.requirements)]
+    if not locations and lock and is_uv_lock(lock):
+        named = locations = [os.path.dirname(lock)]
+    if not locations:
+        return None
+    if len(locations) > 1:
+        message = f"Two projects are named: {' and '.join(map(str, locations[:2]))}."
+        raise InputError(message, "Name one, and add the other with --add FOLDER.")
+    project = read_project(locations[0] or "")
+    if named:
+        return project
+    if project.is_dynamic:
+        message = f"Only a build can tell what {project.file} needs."
+        raise InputError(message, f"Install it with --project {project.folder}")
+    return project._replace(is_package=False, table=None)
+
+
+def _lock(request: Request, table: StudioTable) -> str | None:
+    locks = [*filter(None, [request.lock]), *filter(is_lock_file, request.requirements)]
+    if len(set(locks) - {"none"}) > 1:
+        raise InputError(f"Two locks are named: {' and '.join(locks[:2])}.", "Name one.")
+    return next((lock for lock in locks if lock != "none"), None if locks else table.lock)
+
+
 def _carried(options: RunOptions, state: State | None, bundle: Bundle | None) -> Inputs | None:
     if bundle is not None:
         return bundle.resolution.inputs
-    return state.resolution.carried if state and "requirements" not in options.given else None
+    return state.resolution.carried if state and not _names_a_stack(options) else None
 
 
 def _triggered_profile(venv: Venv | None, run: Run) -> str | None:
@@ -104,18 +159,18 @@ def _profile_options(profile: Path, venv: Venv | None, run: Run) -> dict[str, An
 
 
 def _rule_folders(
-    request: Request, options: RunOptions, venv: Venv | None, run: Run, *, saved_rules: bool
+    named: tuple[str, ...], options: RunOptions, venv: Venv | None, run: Run
 ) -> tuple[str, ...]:
-    """Returns the request's rule folders, with the venv's copy in place of one that is gone."""
+    """Returns the folders of rules, with the venv's copy in place of one that is gone."""
     if venv is None or "rules" in options.given:
-        return request.rules
+        return named
     folders = []
-    for number, folder in enumerate(request.rules):
+    for number, folder in enumerate(named):
         copy = venv.root / RULES_COPY / str(number)
-        is_gone = not os.path.exists(folder)
-        if copy.is_dir() and is_gone:
+        is_replaced = copy.is_dir() and not os.path.exists(folder)
+        if is_replaced:
             run.events.warning(f"{folder} is gone; going by what it said last time.")
-        folders.append(str(copy) if copy.is_dir() and (is_gone or saved_rules) else folder)
+        folders.append(str(copy) if is_replaced else folder)
     return tuple(folders)
 
 

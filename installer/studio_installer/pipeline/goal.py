@@ -1,16 +1,17 @@
 """The goal stage: reads the requirements, and selects the torch builds that suit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 from studio_installer.host.detect import for_python
 from studio_installer.inputs.profiles import InstalledVenv, ProfileAdapter
-from studio_installer.model.errors import NeedsPythonError, NoTorchError
+from studio_installer.model.errors import NoTorchError
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.host import Host, Interpreter
-from studio_installer.model.requirements import Inputs
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.state import Resolution
-from studio_installer.pipeline.pythons import installed_pythons, python_for_new_venv
+from studio_installer.model.urls import local_path
+from studio_installer.pipeline.python_choice import goal_with_best_python
 from studio_installer.policy.freezes import without_vendor_pins
 from studio_installer.policy.goals import (
     baseline_of,
@@ -29,9 +30,7 @@ def read_goal(config: Config, found: Observed, run: Run, *, use_index: bool = Tr
     """
     run.events.stage("select")
     goal_for = partial(_goal_for, config=config, found=found, run=run, use_index=use_index)
-    goal = goal_for(found.existing_python or python_for_new_venv(config, run))
-    if _should_try_other_pythons(goal, found):
-        goal = _first_with_torch(goal, map(goal_for, installed_pythons(run)), run)
+    goal = goal_with_best_python(goal_for, config, found, run)
     existing = baseline_torch(goal, found.saved.state)
     if existing is None and goal.selection and "torch" in found.inventory.dists:
         # Imported here, as a venv of ours never needs the probe to know its torch.
@@ -66,7 +65,22 @@ def _goal_for(
         _require_bundle_fits(config.bundle.resolution, host)
     inputs = _read_inputs(config, found, host, run, use_index=use_index)
     baseline = baseline_of(config, found.saved.state)
-    return with_selection(Goal(config, inputs, python, host, baseline=baseline))
+    goal = Goal(config, inputs, python, host, baseline=baseline)
+    if not _has_declarations(goal):
+        return with_selection(goal._replace(inputs=without_vendor_pins(inputs, config.tables)))
+    # Imported here, as the default stack and most requirements files do without.
+    from studio_installer.pipeline.declared import with_declarations
+
+    return with_selection(with_declarations(goal, found, run))
+
+
+def _has_declarations(goal: Goal) -> bool:
+    config, request = goal.config, goal.request
+    folders = (local_path(item.url or "") for item in goal.inputs.requirements.all)
+    has_folders = any(folder and folder.is_dir() for folder in folders)
+    return any(
+        (config.project, config.lock, request.extras, request.dependency_groups, has_folders)
+    )
 
 
 def _read_inputs(
@@ -93,7 +107,7 @@ def _read_inputs(
         inputs = with_request_files(
             inputs, request, config.options.given.keys(), saved, host, run.environ
         )
-    return without_vendor_pins(inputs, config.tables)
+    return inputs
 
 
 def _require_bundle_fits(bundled: Resolution, host: Host) -> None:
@@ -103,27 +117,3 @@ def _require_bundle_fits(bundled: Resolution, host: Host) -> None:
             f"Python {host.python} on {host.platform}.",
             "Name a new folder with --venv, or make a bundle for this machine with --host.",
         )
-
-
-def _should_try_other_pythons(goal: Goal, found: Observed) -> bool:
-    is_fixed = (
-        found.scaffold.python
-        or goal.request.python
-        or goal.config.options.host
-        or goal.config.bundle
-    )
-    refusal = goal.selection.refusal if goal.selection else None
-    return not is_fixed and isinstance(refusal, NeedsPythonError)
-
-
-def _first_with_torch(goal: Goal, others: Iterable[Goal], run: Run) -> Goal:
-    assert goal.selection is not None
-    for other in others:
-        selection = other.selection
-        if selection and selection.builds and selection.backend == goal.selection.backend:
-            run.events.warning(
-                f"Python {goal.python.version} has no usable torch, so the venv gets Python "
-                f"{other.python.version} ({other.python.base})."
-            )
-            return other
-    return goal

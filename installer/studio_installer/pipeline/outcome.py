@@ -1,8 +1,8 @@
 """Announces a plan, and turns a final one into a command's result."""
 
 from studio_installer.host.shell import shell_warnings
-from studio_installer.model.errors import NeedsPythonError
-from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.errors import NeedsPythonError, NoTorchError
+from studio_installer.model.goal import Config, Goal, Observed, Work
 from studio_installer.model.plan import Plan
 from studio_installer.model.results import Installed, Summary
 from studio_installer.model.torch import Selection
@@ -30,12 +30,19 @@ def require_usable_torch(selection: Selection, goal: Goal, found: Observed, run:
     if refusal is None:
         return
     run.events.notify(rejection_notices(selection, None, goal.tables))
-    if not isinstance(refusal, NeedsPythonError) or goal.config.options.host:
-        raise refusal
-    more = refusal.more
+    if isinstance(refusal, NeedsPythonError):
+        raise with_way_to_python(refusal, goal.config, found)
+    raise refusal
+
+
+def with_way_to_python(error: NeedsPythonError, config: Config, found: Observed) -> NoTorchError:
+    """Returns the error with the fix that holds for this venv."""
+    if config.options.host:
+        return error
+    more = error.more
     if found.scaffold.python is not None:
         more += " A venv keeps its Python, so name a new --venv too."
-    raise NeedsPythonError(refusal.message, refusal.version, more.strip(), uv=uv_command())
+    return NeedsPythonError(error.message, error.version, more.strip(), uv=uv_command())
 
 
 def conclude(summary: Summary, plan: Plan, goal: Goal, found: Observed, run: Run) -> Summary:

@@ -10,6 +10,7 @@ from studio_installer.model.plan import Plan, give_up
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.torch import Selection, TorchCandidate
 from studio_installer.model.versions import major_minor
+from studio_installer.pipeline.from_lock import plan_from_lock
 from studio_installer.pipeline.outcome import announce_plan, require_usable_torch
 from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import Setting, resolve
@@ -31,6 +32,11 @@ def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) 
     setting = Setting(goal, found, found.inventory, Attempt(), index, run)
     if work.locked is not None and not work.resolve:
         plan = work.locked
+    elif (stack := goal.inputs.lock) is not None:
+        kept = goal.kept_torch
+        is_kept = kept and stack.build and kept.build.version == stack.build.version
+        draft = draft_plan(goal, *kept) if kept and is_kept else draft_plan(goal, stack.build, {})
+        plan = plan_from_lock(draft, stack, setting)
     elif goal.selection is None:
         plan = resolve(draft_plan(goal, None, {}), setting)
     else:
@@ -74,6 +80,8 @@ def _revised(previous: Plan, setting: Setting) -> Plan:
     )
     if has_same_requirements and not has_new_culprits:
         return draft
+    if goal.inputs.lock is not None:
+        return plan_from_lock(draft, goal.inputs.lock, setting)
     try:
         return resolve(draft, setting)
     except (ConflictError, NetworkError) as error:
@@ -90,6 +98,8 @@ def _with_another_build(previous: Plan, applied: Applied, setting: Setting) -> P
     """Returns a plan for the next build. If none is left, the verification's failure is raised."""
     goal, found, _, attempt, index, run = setting
     assert goal.selection and previous.build and attempt.evidence
+    if goal.inputs.lock is not None:
+        raise failure_of(attempt, applied, goal)
     # Where detection could not name the GPUs, torch has done so by now.
     seen = goal.selection._replace(archs=goal.selection.archs or attempt.evidence.device_archs)
     candidates = _candidates(goal, goal.selection, found, index, run)

@@ -14,7 +14,7 @@ from studio_installer.inputs.studio import Studio
 from studio_installer.model.errors import ConflictError
 from studio_installer.model.goal import Config, Observed
 from studio_installer.model.host import Host
-from studio_installer.model.requirements import Inputs
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.versions import satisfies, version_order
 from studio_installer.util.cache import discard_cached
 from studio_installer.util.files import list_folder

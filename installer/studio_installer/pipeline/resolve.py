@@ -25,6 +25,7 @@ from studio_installer.policy.building import built_for
 from studio_installer.policy.drafting import torch_of
 from studio_installer.policy.resolution import (
     caps_for_equal_versions,
+    commits_to_keep,
     goes_with,
     known_packages,
     optional_to_give_up,
@@ -95,7 +96,7 @@ class BuildResolution:
             goal.python.base,
             run,
             foreign=goal.config.options.host is not None,
-            known=() if goal.config.options.upgrade else self._known.values(),
+            commits=commits_to_keep(goal, self._known.values()),
         )
 
     @property

@@ -7,7 +7,8 @@ from studio_installer.index import Index, open_index
 from studio_installer.inputs.requirements import RequirementsReader
 from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Goal, Observed
-from studio_installer.model.requirements import Inputs, Requirement, Requirements
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import local_path
 from studio_installer.policy.freezes import without_vendor_pins

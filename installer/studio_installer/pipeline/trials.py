@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from studio_installer.index import OpenCatalog
 from studio_installer.model.errors import UnresolvableError
-from studio_installer.model.markers import assumed_full_python
 from studio_installer.model.metadata import write_metadata
 from studio_installer.model.packages import INSTALLED, LockedPackage, PackageFile
 from studio_installer.model.plan import Plan
@@ -15,6 +14,7 @@ from studio_installer.pipeline.resolve import BuildResolution, Setting, as_const
 from studio_installer.policy.candidates import with_wheels_metadata
 from studio_installer.policy.choice import OpenOutcome, Outcome, Shortfall, Versions, choose
 from studio_installer.policy.drafting import draft_plan
+from studio_installer.policy.pythons import full_python
 from studio_installer.policy.resolution import common_requirements, preferred_versions
 from studio_installer.policy.wishes import shortfall_of, specifiers_by_name, wishes_of
 from studio_installer.util.tasks import in_parallel
@@ -145,7 +145,7 @@ class _Trials:
         """Returns the listed releases that the user's lines and the Python admit, oldest first."""
         index, goal = self._setting.sources, self._goal
         specifier = self._specifiers.get(name, "")
-        python = assumed_full_python(goal.host) if goal.config.options.host else goal.python.version
+        python = full_python(goal)
         versions = {
             public_version(file.version)
             for source in index.sources

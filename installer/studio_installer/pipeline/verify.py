@@ -43,7 +43,9 @@ def verify(
     exports = {name: read_exports(found.venv.root, dists[name]) for name in named}
     steps = steps_for(plan, dists, exports, goal, _built_for_earlier_torch(applied, goal, found))
     target = probe_target(plan, goal, found, run.environ, read_only=read_only)
-    target = target._replace(working_folder=Path.cwd() if plan.verify_commands else None)
+    if plan.verify_commands:
+        project = None if goal.request.verify else goal.config.project
+        target = target._replace(working_folder=project.folder if project else Path.cwd())
     if plan.build is not None:
         run.events.stage("probe")
     with Compilers(run, goal.python.base) as compilers:

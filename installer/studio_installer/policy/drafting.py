@@ -1,11 +1,13 @@
 """Drafts a plan: the stack or the user's files beside one torch build, under the rules' effects."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 
 from studio_installer.model.conditions import evaluate
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.facts import Facts
 from studio_installer.model.goal import Goal
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Package, Rule
@@ -18,8 +20,12 @@ def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
     """Returns what must be resolved for a build, by its predicted and its observed facts."""
     facts = facts_of(goal, build, observed)
     fired = rules.fire(goal.tables, facts)
-    exclusions = _exclusions(fired, facts, observed)
+    if goal.inputs.lock is not None:
+        # A lock settles every version. Only what cannot work here is still left out.
+        fired = [rule._replace(add=(), pin=(), override=(), swap={}) for rule in fired]
+    exclusions = _exclusions(fired, facts, observed) | _excluded_by_project(goal.inputs)
     asked = Requirements(install=_stack(goal, facts)).plus(goal.inputs.requirements)
+    asked = asked.plus(of_true_cases(goal.inputs, facts))
     asked = asked.plus(_added_by(fired))
     swaps = _swaps(fired, exclusions)
     names = {requirement.name for requirement in asked.direct}
@@ -35,7 +41,7 @@ def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
         swaps=swaps,
         env={name: value for rule in fired for name, value in rule.env.items()},
         warnings=(*_warnings(goal, fired), *map(_unproven, goal.request.skip_checks)),
-        verify_commands=goal.request.verify,
+        verify_commands=goal.request.verify or goal.inputs.verify,
         skipped_checks=goal.request.skip_checks,
     )
 
@@ -44,6 +50,12 @@ def facts_of(goal: Goal, build: Build | None, observed: Facts) -> Facts:
     """Returns every fact that a condition can test."""
     facts = rules.facts_for(goal.host, build, goal.archs, observed, goal.tables)
     return facts | {"profile.flags": goal.inputs.profile_flags}
+
+
+def of_true_cases(inputs: Inputs, facts: Facts) -> Requirements:
+    """Returns what a project's cases add for a build with these facts."""
+    added = (requirements for when, requirements in inputs.by_build if evaluate(when, facts))
+    return reduce(Requirements.plus, added, Requirements())
 
 
 def torch_of(plan: Plan, goal: Goal) -> TorchCandidate | None:
@@ -111,6 +123,14 @@ def _exclusions(fired: Sequence[Rule], facts: Facts, observed: Facts) -> dict[st
             grounds = rules.grounds(rule, facts, observed)
             exclusions.setdefault(name, Exclusion(name, "rule", rule.reason, rule.id, grounds))
     return exclusions
+
+
+def _excluded_by_project(inputs: Inputs) -> dict[str, Exclusion]:
+    return {
+        name: Exclusion(name, "rule", f"{file} drops it.", "project", "[tool.uv] says so")
+        for name, file in inputs.excluded.items()
+        if name != "torch"
+    }
 
 
 def _added_by(fired: Sequence[Rule]) -> Requirements:

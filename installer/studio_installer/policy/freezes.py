@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from studio_installer.model.requirements import Inputs, Requirement
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import local_label, public_version
 

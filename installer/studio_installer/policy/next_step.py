@@ -68,7 +68,7 @@ def next_step(
         failed_builds = (*attempt.failed_builds, plan.build)
         if len(failed_builds) < MAX_BUILDS:
             return Replan(attempt._replace(failed_builds=failed_builds, exclusions=()))
-    may_step_back = not (goal.request.no_fallback or goal.config.bundle)
+    may_step_back = not (goal.request.no_fallback or goal.config.bundle or goal.inputs.lock)
     if culprits and not (may_step_back and _may_be_the_release(culprits, attempt, goal)):
         return Replan(_without(culprits, applied, attempt, goal.tables))
     if not culprits and not attempt.has_tried_hooks and (hooks := _unowned_hooks(applied)):

@@ -96,6 +96,14 @@ def preferred_versions(goal: Goal, found: Observed, previous: Plan | None = None
     }
 
 
+def commits_to_keep(goal: Goal, known: Iterable[LockedPackage]) -> dict[str, str]:
+    """Returns the commit at which a branch or a tag stays, by the key of its requirement."""
+    if goal.config.options.upgrade:
+        return {}
+    commits = {each.asked_as: each.commit for each in known if each.asked_as and each.commit}
+    return {**commits, **goal.locked_commits}
+
+
 def optional_to_give_up(error: UnresolvableError, requirements: Requirements) -> Exclusion | None:
     """Returns the exclusion of the first optional requirement that takes part in a conflict."""
     for requirement in requirements.all:

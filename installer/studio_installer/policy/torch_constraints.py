@@ -3,8 +3,9 @@
 import re
 
 from studio_installer.model.errors import ConflictError, InputError
+from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import Inputs, Requirement
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchConstraints
 from studio_installer.model.versions import (
@@ -28,7 +29,7 @@ def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> Torch
         clash = " and ".join(f"torch{limit} ({origin})" for limit, origin in limits.items())
         raise ConflictError(f"These cannot all be met: {clash}.", "Keep one of them.")
 
-    backend = request.backend
+    backend = request.backend if inputs.backend == "auto" else inputs.backend
     names_no_variant = backend in ("auto", *(row.name for row in tables.backends))
     if names_no_variant and local_label(option):
         backend = local_label(option)

@@ -22,7 +22,7 @@ from studio_installer.model.tables import Mask, ProbeVariables, Tables
 from studio_installer.model.torch import Build
 from studio_installer.policy.blame import machine_fault
 from studio_installer.policy.capabilities import checks_for, outcomes
-from studio_installer.policy.drafting import facts_of
+from studio_installer.policy.drafting import facts_of, of_true_cases
 from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.modules import main_modules, modules_of
 
@@ -46,7 +46,8 @@ def torch_steps(tables: Tables) -> list[Step]:
 
 def named_by_user(plan: Plan, goal: Goal) -> list[str]:
     """Returns the packages that the user's files, `--add` or a profile ask to have verified."""
-    direct = goal.inputs.requirements.direct
+    cases = of_true_cases(goal.inputs, facts_of(goal, plan.build, plan.facts))
+    direct = goal.inputs.requirements.direct + cases.direct
     return _packages_for(plan, (item for item in direct if item.name != "torch"))
 
 

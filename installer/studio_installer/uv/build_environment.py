@@ -46,7 +46,7 @@ class BuildEnvironment:
         self._install, self._run = install, run
         self._venv, self._temporary = Venv(run.new_folder()), run.new_folder()
         self._site = self._venv.root / site_packages(python.short)
-        self._variables: dict[str, str] = {}
+        self.variables: dict[str, str] = {}
         create_venv(self._venv.root, python, run)
         install(system.requires, self._venv)
 
@@ -60,7 +60,7 @@ class BuildEnvironment:
         config = self._temporary / "setup.cfg"
         folder = str(self._temporary / "build").replace("%", "%%")
         config.write_text(f"[build]\nbuild_base = {folder}\nforce = 1\n", "utf-8")
-        self._variables = {"DIST_EXTRA_CONFIG": str(config), **variables}
+        self.variables = {"DIST_EXTRA_CONFIG": str(config), **variables, **self.variables}
 
     def installed(self) -> dict[str, str]:
         """Returns the version of each build requirement."""
@@ -123,7 +123,7 @@ class BuildEnvironment:
     ) -> None:
         inherited = self._run.child_environment
         env = {
-            **self._variables,
+            **self.variables,
             **inherited,
             **(extra_environ or {}),
             **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._temporary)),

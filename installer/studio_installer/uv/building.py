@@ -4,7 +4,7 @@ import contextlib
 import re
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -17,6 +17,7 @@ from studio_installer.model.layout import Venv
 from studio_installer.model.metadata import name_and_version_in
 from studio_installer.model.names import requirement_name
 from studio_installer.model.packages import LockedPackage
+from studio_installer.model.project import BuildNeeds
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Extension, Tables
 from studio_installer.model.torch import Build
@@ -75,6 +76,8 @@ class BuildSetup(NamedTuple):
     torch: BuildTorch | None = None
     rebuild_projects: bool = False
     may_step_back: bool = False
+    needs: Mapping[str, BuildNeeds] = {}
+    """What a project adds to the builds of some packages."""
 
 
 class Builder:
@@ -151,6 +154,8 @@ class Builder:
         limits = sorted(item.line for item in setup.constraints)
         key = f"{content} {package.subdirectory} {package.editable} {limits}"
         key += f" {python.short} {sys.platform} {python.arch} {python.glibc}"
+        if needs := setup.needs.get(package.name):
+            key += f" {needs}"
         # An editable's compiled files lie in its folder, where a later build has replaced them.
         if setup.torch is None or package.editable:
             return {False: key}
@@ -188,7 +193,8 @@ class Builder:
         """
         tree = self._tree(source)
         name = source.package.name or filename_of(source.package.url)
-        system = build_system(tree)
+        system, needs = build_system(tree), self._setup.needs.get(name, BuildNeeds())
+        system = system._replace(requires=(*system.requires, *needs.requires))
         declared = any(requirement_name(line) == "torch" for line in system.requires)
         wants_torch = self._setup.torch is not None and (declared or imports_torch(tree))
         while True:
@@ -236,6 +242,7 @@ class Builder:
         variables = self._checked_variables(extension, tree, torch) if torch else {}
         install = partial(self._install, name, has_torch=with_torch)
         environment = BuildEnvironment(name, tree, system, setup.python, install, self._run)
+        environment.variables |= setup.needs.get(name, BuildNeeds()).variables
         if torch is not None:
             helpers = (
                 name for name in _HELPERS if any(f.is_wheel for f in setup.catalog().files(name))

@@ -58,7 +58,6 @@ class ResolvedLine(NamedTuple):
     """Empty for an editable."""
     version: str = ""
     url: str = ""
-    editable: bool = False
     needed_by: tuple[str, ...] = ()
 
 
@@ -164,7 +163,7 @@ def _resolved_line(line: str) -> ResolvedLine:
     # Input files are listed there too, as "-r requirements.in".
     needed_by = tuple(normalize(word) for word in via.split(", ") if re.fullmatch(_NAME, word))
     if text.startswith("-e "):
-        return ResolvedLine("", url=text.removeprefix("-e "), editable=True, needed_by=needed_by)
+        return ResolvedLine("", url=text.removeprefix("-e "), needed_by=needed_by)
     if " @ " in text:
         return ResolvedLine(
             requirement_name(text), url=text.partition(" @ ")[2], needed_by=needed_by

@@ -8,11 +8,23 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.utils import parse_wheel_filename
 
-from studio_installer.index import Catalog, Fetched, fetch_locked, package_file
+from studio_installer.index import (
+    Catalog,
+    Fetched,
+    fetch_locked,
+    metadata_of_local_wheel,
+    package_file,
+)
 from studio_installer.model.credentials import without_credentials
-from studio_installer.model.errors import InputError, UnresolvableError, internal_error
+from studio_installer.model.errors import (
+    InputError,
+    UnresolvableError,
+    did_you_mean,
+    internal_error,
+)
 from studio_installer.model.markers import assumed_full_python
-from studio_installer.model.metadata import for_resolver, name_and_version_in
+from studio_installer.model.metadata import for_resolver, name_and_version_in, provided_extras
+from studio_installer.model.names import normalize
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
@@ -43,11 +55,11 @@ class Resolver:
         run: Run,
         *,
         foreign: bool = False,
-        known: Iterable[LockedPackage] = (),
+        commits: Mapping[str, str] | None = None,
     ) -> None:
         """`foreign` says that the catalog's host is not the machine that `python` runs on.
 
-        A branch or a tag stays at the commit that it has among the `known` packages.
+        A branch or a tag stays at the one that `commits` has for its requirement.
         """
         self._catalog = catalog
         self._builder = builder
@@ -55,7 +67,7 @@ class Resolver:
         self._python = python
         self._run = run
         self._foreign = foreign
-        self._commits = {package.asked_as: package.commit for package in known if package.commit}
+        self._commits = commits or {}
         self._stubs: dict[Path, LockedPackage] = {}
         self._downloads: dict[Path, PackageFile] = {}
         self._located = Once(self._locate)
@@ -73,6 +85,11 @@ class Resolver:
         The `excluded` are left out even where a package depends on them.
         """
         editables = {local_path(item.url or "") for item in wanted.all if item.editable}
+        # With extras, another line about a bare project needs its metadata after all.
+        whole = {item.url for item in wanted.all if item.url and not item.bare}
+        wanted = wanted.changed(
+            lambda item: item._replace(bare=False) if item.url in whole else item
+        )
         locate = partial(self._locate_beside, editables)
         located = wanted.changed(locate)
         excluded = frozenset(excluded)
@@ -119,8 +136,9 @@ class Resolver:
             commit = self._commits.get(requirement.key, package.commit)
             package = self._builder.at_commit(package._replace(commit=commit))
         archive = None if package.is_source_tree else local_path(url)
-        stub = self._stub_of(Fetched(package._replace(name=""), archive))
+        stub = self._stub_of((Fetched(package._replace(name=""), archive), requirement.bare))
         name = self._stubs[stub].name
+        self._warn_of_unknown_extras(requirement, stub)
         if requirement.name not in ("", name):
             message = (
                 f"{requirement.origin}: {package.url} holds {name}, and not {requirement.name}."
@@ -128,9 +146,9 @@ class Resolver:
             raise InputError(message, "Correct the name or the address.")
         return requirement._replace(name=name, url=stub.as_uri(), editable=False)
 
-    def _write_stub(self, source: Fetched) -> Path:
+    def _write_stub(self, wanted: tuple[Fetched, bool]) -> Path:
         """Only its metadata can tell the name and the version of a source archive or tree."""
-        package, archive = source
+        (package, archive), is_bare = wanted
         if not package.is_source_tree and archive is None:
             message = f"{package.url} is of a kind that is not supported."
             raise InputError(message, "Use an https:// address, a folder, or git+https://.")
@@ -142,11 +160,17 @@ class Resolver:
         if parse_version(version) is None or not re.fullmatch(r"[a-z0-9-]+", name):
             raise unbuildable(package.url, "It gives no valid name and version.", "Correct them.")
         version = str(parse_version(version))
-        stub = write_stub(
-            name, version, for_resolver(metadata, name, version), self._run.new_folder()
-        )
+        shown = for_resolver(b"" if is_bare else metadata, name, version)
+        stub = write_stub(name, version, shown, self._run.new_folder())
         self._stubs[stub] = package._replace(name=name, version=version)
         return stub
+
+    def _warn_of_unknown_extras(self, requirement: Requirement, stub: Path) -> None:
+        offered = provided_extras(metadata_of_local_wheel(stub))
+        for extra in sorted(set(map(normalize, requirement.extras)) - offered):
+            hint = did_you_mean(extra, offered) if offered else "It has none at all."
+            name = self._stubs[stub].name
+            self._run.events.warning(f"{requirement.origin}: {name} has no extra '{extra}'. {hint}")
 
     def _describe(self, file: PackageFile) -> bytes:
         return self._builder.metadata(fetch_locked(locked_file(file), self._catalog))

@@ -18,7 +18,7 @@ class WheelRanks:
 
     def __init__(self, host: Host) -> None:
         self._rank_of_tag: dict[Tag, int] = {}
-        for rank, tag in enumerate(_supported_tags(host)):
+        for rank, tag in enumerate(supported_tags(host)):
             self._rank_of_tag.setdefault(tag, rank)
         # An index lists thousands of wheels with a few dozen sets of tags.
         self._rank_of = cache(self._best_rank)
@@ -35,7 +35,8 @@ class WheelRanks:
         return min((self._rank_of_tag[tag] for tag in supported), default=None)
 
 
-def _supported_tags(host: Host) -> list[Tag]:
+def supported_tags(host: Host) -> list[Tag]:
+    """Returns the tags of the wheels that run on a host, best first."""
     python = major_minor(host.python)
     interpreter = "cp" + host.python_release.replace(".", "")
     abi = "cp" + host.python_abi.replace(".", "")

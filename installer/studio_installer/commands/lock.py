@@ -1,0 +1,171 @@
+"""`lock FILE`: writes one pylock.toml for many machines."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from packaging.markers import Marker
+
+from studio_installer.formats.published_lock import (
+    NotServedError,
+    parse_lock,
+    select_packages,
+    write_published_lock,
+)
+from studio_installer.inputs.host_file import read_host
+from studio_installer.inputs.project_requirements import python_limit
+from studio_installer.inputs.toml_files import read_toml
+from studio_installer.model.errors import ConflictError, InputError, NoTorchError, StaleLockError
+from studio_installer.model.goal import Config
+from studio_installer.model.host import Host
+from studio_installer.model.locks import LockedMachine
+from studio_installer.model.markers import environment_marker, marker_environment
+from studio_installer.model.project import Feature
+from studio_installer.model.request import RunOptions, is_lock_file, is_uv_lock
+from studio_installer.model.results import Printed
+from studio_installer.model.state import Saved
+from studio_installer.model.tags import supported_tags
+from studio_installer.pipeline.config import read_config
+from studio_installer.pipeline.lock_writing import (
+    MachinePlan,
+    hashed_machine,
+    made_alike,
+    plan_machine,
+)
+from studio_installer.pipeline.observe import observe_machine
+from studio_installer.policy.gpus import identify
+from studio_installer.policy.lock_machines import differences, with_distinct_extras
+from studio_installer.policy.locks import described
+from studio_installer.policy.pythons import admits_series, python_series
+from studio_installer.util import interpreter
+from studio_installer.util.files import absolute, list_folder, read_or_empty, write_whole
+from studio_installer.util.locations import constraints_folder
+from studio_installer.util.run import Run
+
+_DIFFERENCES_SHOWN = 12
+
+
+def lock(options: RunOptions, run: Run) -> Printed:
+    """Resolves for each --host, or for the common machines, and writes or checks the file."""
+    path = Path(absolute(options.operand or ""))
+    old = _locked_machines(path)
+    if not is_lock_file(str(path)) or is_uv_lock(str(path)):
+        run.events.warning(
+            "pip and uv read a lock only if it is named pylock.toml or pylock.NAME.toml."
+        )
+    config = read_config(options, None, Saved(), run)
+    kept = [] if options.upgrade else old
+    plans = made_alike(list(_plans(config, old, kept, run)), run)
+    hashes = {p.url: p.sha256 for machine in kept for p in machine.packages if p.sha256}
+    machines = with_distinct_extras([hashed_machine(each, hashes, run) for each in plans])
+    content = write_published_lock(machines, path.parent)
+    # git may have changed its line endings.
+    is_current = content == read_or_empty(path).replace(b"\r\n", b"\n")
+    if options.check and not is_current:
+        changes = differences(old, machines)[:_DIFFERENCES_SHOWN]
+        heading = f"{path} is stale." if path.exists() else f"{path} does not exist."
+        raise StaleLockError("\n  ".join([heading, *changes]), "Run this again without --check.")
+    if not is_current:
+        write_whole(path, content)
+    heading = f"{path} is {'up to date' if is_current else 'written'}. It serves:"
+    return Printed("\n  ".join([heading, *dict.fromkeys(map(described, machines))]))
+
+
+def _locked_machines(path: Path) -> list[LockedMachine]:
+    """Returns what the file holds. Raises if it is not a lock that this command wrote."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return []
+    refusal = InputError(
+        f"{path} exists, and is not a lock that this command wrote.",
+        "Name another file, or delete it.",
+    )
+    try:
+        data = read_toml(path)
+    except InputError as error:
+        raise refusal from error
+    if (
+        data.get("created-by") != "studio-installer"
+        or not (found := parse_lock(data, path)).machines
+    ):
+        raise refusal
+    machines = []
+    for machine in found.machines:
+        features = [Feature("extra", machine.extra)] if machine.extra else []
+        with contextlib.suppress(NotServedError):
+            selected = select_packages(found, machine.host, supported_tags(machine.host), features)
+            machines.append(machine._replace(packages=selected.packages))
+    return machines
+
+
+def _plans(
+    config: Config, old: Sequence[LockedMachine], kept: Sequence[LockedMachine], run: Run
+) -> Iterator[MachinePlan]:
+    """Yields a plan for each machine. A common one that the stack cannot serve is passed over."""
+    options = config.options
+    failures = []
+    hosts = dict(_named_hosts(config, run) if options.host else _common_hosts(config, old))
+    for name, host in hosts.items():
+        run.events.decision("lock", f"Resolving for {name}.")
+        earlier = max(kept, key=lambda each: _likeness(each.host, host), default=None)
+        if earlier and earlier.host != host:
+            # A new machine starts from the others' versions, and chooses its own torch.
+            packages = tuple(
+                p
+                for p in earlier.packages
+                if p.name != "torch" and not config.tables.is_bound_to_torch(p.name)
+            )
+            earlier = earlier._replace(packages=packages)
+        try:
+            yield plan_machine(
+                host, config._replace(options=options._replace(host=name)), earlier, run
+            )
+        except (NoTorchError, ConflictError) as error:
+            error.message = f"For {name}: {error.message}"
+            if options.host:
+                raise
+            failures.append(error)
+            run.events.warning(f"The lock will not serve one machine. {error.message}")
+    if len(failures) == len(hosts):
+        raise (
+            failures[0]
+            if failures
+            else InputError(
+                "No common machine is among the project's `environments`.", "Name one with --host."
+            )
+        )
+
+
+def _likeness(first: Host, second: Host) -> tuple[bool, bool]:
+    return first == second, environment_marker(first) == environment_marker(second)
+
+
+def _named_hosts(config: Config, run: Run) -> Iterator[tuple[str, Host]]:
+    options = config.options
+    for file in filter(None, (options.host, *options.more_hosts)):
+        yield file, observe_machine(config._replace(options=options._replace(host=file)), run)
+
+
+def _common_hosts(config: Config, old: Sequence[LockedMachine]) -> Iterator[tuple[str, Host]]:
+    folder, python = constraints_folder() / "hosts", _python_to_lock_for(config, old)
+    environments = config.project.uv.environments if config.project else ()
+    for name in list_folder(folder):
+        host = identify(read_host(str(folder / name)), config.tables)._replace(python=python)
+        if not environments or any(
+            Marker(text).evaluate(marker_environment(host)) for text in environments
+        ):
+            yield name.removesuffix(".json"), host
+
+
+def _python_to_lock_for(config: Config, old: Sequence[LockedMachine]) -> str:
+    """Returns --python, or else the first that fits of the lock's, the running and the best one."""
+    if wanted := config.request.python:
+        if not re.fullmatch(r"3\.\d{1,3}(\.\d{1,3})?t?", wanted):
+            raise InputError(
+                f"lock takes a version, and --python is '{wanted}'.", "Write it like 3.12."
+            )
+        return wanted
+    limits = python_limit(config.project) if config.project else ()
+    series = python_series(config.tables)
+    choices = [*(machine.host.python for machine in old[:1]), interpreter.running().short, *series]
+    return next((each for each in choices if admits_series(limits, each.rstrip("t"))), series[0])

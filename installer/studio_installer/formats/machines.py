@@ -1,0 +1,79 @@
+"""A lock's machines, as its own `[tool]` table and a venv's state store them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from studio_installer.formats.fields import Fields, checked, without_nulls
+from studio_installer.formats.host import dump_host, parse_host
+from studio_installer.formats.packages import dump_build, dump_package, parse_build, parse_package
+from studio_installer.model.locks import LockedMachine, LockedStack
+from studio_installer.model.project import Feature
+
+
+def dump_features(features: Iterable[Feature]) -> list[str]:
+    """Returns extras and groups as `extra ui` and `group dev`."""
+    return [f"{feature.kind} {feature.name}" for feature in features]
+
+
+def parse_features(texts: Iterable[str]) -> tuple[Feature, ...]:
+    """Reads what `dump_features` stored."""
+    pairs = (text.partition(" ") for text in texts)
+    return tuple(Feature("group" if kind == "group" else "extra", name) for kind, _, name in pairs)
+
+
+def dump_machine(machine: LockedMachine) -> dict[str, Any]:
+    """Returns the stored form of a machine, without its packages."""
+    return {
+        "extra": machine.extra,
+        "archs": list(machine.archs),
+        "serves-other-archs": machine.serves_other_archs,
+        # One line each: a lock has many machines, and people review its changes.
+        "required": " ".join(machine.required),
+        "optional": " ".join(machine.optional),
+        "left-out": " ".join(machine.left_out),
+        **({"commits": dict(machine.commits)} if machine.commits else {}),
+        "host": dump_host(machine.host),
+    }
+
+
+def parse_machine(fields: Fields, where: str) -> LockedMachine:
+    """Reads what `dump_machine` stored."""
+    return LockedMachine(
+        host=parse_host(fields.required("host", dict), where),
+        extra=fields.text("extra"),
+        archs=fields.texts("archs"),
+        serves_other_archs=fields.flag("serves-other-archs", default=True),
+        required=tuple(fields.text("required").split()),
+        optional=tuple(fields.text("optional").split()),
+        commits=fields.mapping("commits", str),
+        left_out=tuple(fields.text("left-out").split()),
+    )
+
+
+def dump_locked_stack(stack: LockedStack) -> dict[str, Any]:
+    """Returns the stored form of this machine's part of a lock."""
+    return without_nulls(
+        {
+            "path": stack.path,
+            "key": stack.key,
+            "build": dump_build(stack.build) if stack.build else None,
+            "machine": dump_machine(stack.machine),
+            "packages": [dump_package(package) for package in stack.machine.packages],
+            "other_hashes": dict(stack.other_hashes),
+        }
+    )
+
+
+def parse_locked_stack(fields: Fields) -> LockedStack:
+    """Reads what `dump_locked_stack` stored."""
+    machine = parse_machine(fields.table("machine"), "the saved state")
+    return LockedStack(
+        path=fields.required("path", str),
+        key=fields.text("key"),
+        build=parse_build(fields.table("build")) if fields.has("build") else None,
+        machine=machine._replace(packages=tuple(map(parse_package, fields.tables("packages")))),
+        other_hashes={
+            url: tuple(checked(digest, str) for digest in digests)
+            for url, digests in fields.mapping("other_hashes", list).items()
+        },
+    )

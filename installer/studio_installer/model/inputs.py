@@ -1,0 +1,59 @@
+"""All that the user's files, a project, a lock and a profile ask for."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from studio_installer.model.locks import LockedStack
+from studio_installer.model.project import BuildNeeds, Feature
+from studio_installer.model.requirements import FileLines, Requirement, Requirements
+from studio_installer.model.tables import Condition
+
+
+class Inputs(NamedTuple):
+    """The requirements for one machine, with the settings that came beside them."""
+
+    requirements: Requirements = Requirements()
+    replaces_stack: bool = False
+    index_options: tuple[tuple[str, str], ...] = ()
+    preferred_variant: str = ""
+    """The label of torch in a freeze."""
+    profile_flags: tuple[str, ...] = ()
+    files: FileLines = {}
+    """Kept, so that a file which is deleted later still holds."""
+    warnings: tuple[str, ...] = ()
+    # From a project or a lock:
+    backend: str = "auto"
+    """The backend or the variant that a named extra or a lock settles."""
+    features: tuple[Feature, ...] = ()
+    excluded: Mapping[str, str] = {}
+    """Packages to leave out even as dependencies, each with who says so."""
+    verify: tuple[str, ...] = ()
+    lock: LockedStack | None = None
+    # These are read again on each run, and are not saved.
+    pythons: tuple[Requirement, ...] = ()
+    """Each `requires-python`."""
+    by_build: tuple[tuple[Condition, Requirements], ...] = ()
+    """The cases whose condition is about the torch build."""
+    build_constraints: tuple[Requirement, ...] = ()
+    build_needs: Mapping[str, BuildNeeds] = {}
+
+    def plus(self, more: "Inputs") -> "Inputs":
+        """Returns these inputs joined by others, whose single values count if these have none."""
+        return Inputs(
+            requirements=self.requirements.plus(more.requirements),
+            replaces_stack=self.replaces_stack or more.replaces_stack,
+            index_options=self.index_options + more.index_options,
+            preferred_variant=self.preferred_variant or more.preferred_variant,
+            profile_flags=self.profile_flags + more.profile_flags,
+            files={**self.files, **more.files},
+            warnings=self.warnings + more.warnings,
+            backend=more.backend if self.backend == "auto" else self.backend,
+            features=self.features + more.features,
+            excluded={**self.excluded, **more.excluded},
+            verify=self.verify + more.verify,
+            lock=self.lock or more.lock,
+            pythons=self.pythons + more.pythons,
+            by_build=self.by_build + more.by_build,
+            build_constraints=self.build_constraints + more.build_constraints,
+            build_needs={**self.build_needs, **more.build_needs},
+        )

@@ -1,0 +1,90 @@
+"""Fills a draft with a lock's packages. Only what is asked for beside the lock is resolved."""
+
+from collections.abc import Iterator, Mapping
+
+from studio_installer.index import Catalog
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.locks import LockedStack
+from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
+from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.urls import host_of
+from studio_installer.pipeline.resolve import BuildResolution, Setting
+from studio_installer.policy.resolution import known_packages
+from studio_installer.util.tasks import in_parallel
+
+
+def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
+    """Returns the draft with the locked packages, the project, pip, and whatever was added."""
+    goal, found, _, attempt, _, run = setting
+    wanted = draft.active_requirements
+    asked_for = {item.name for item in wanted.direct} | ({"torch"} if draft.build else set())
+    locked = [package for package in stack.machine.packages if package.name in asked_for]
+    files = [package.as_file() for package in locked if package.is_listed]
+    torch = next((file for file in files if file.name == "torch"), None)
+    resolution = BuildResolution(draft._replace(torch_file=torch), setting, files)
+    known = known_packages(goal, found, attempt.plan)
+
+    def settled(package: LockedPackage) -> LockedPackage:
+        earlier = _as_installed(package, known)
+        return earlier or _from_mirror(package, resolution.catalog)
+
+    packages = {package.name: package for package in _own_tools(draft, setting)}
+    beside = wanted.only(lambda item: item.origin != stack.path)
+    if beside.direct:
+        pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
+        trees = [item for item in wanted.direct if item.origin == stack.path and item.url]
+        limits = Requirements(constraints=(*pins, *(item._replace(bare=True) for item in trees)))
+        resolver = resolution.resolver(resolution.catalog)
+        added = resolver.resolve(beside.plus(limits), draft.skipped, resolution.preferred)
+        packages |= {package.name: _as_installed(package, known) or package for package in added}
+    packages |= {package.name: package for package in in_parallel(settled, locked, run.cancel)}
+    return draft._replace(
+        packages=tuple(packages[name] for name in sorted(packages)),
+        torch_file=torch,
+        passed_over=(f"It is the best that {stack.path} has for this machine.",),
+        evict=frozenset(attempt.distrusted - packages.keys()),
+    )
+
+
+def _as_installed(
+    package: LockedPackage, known: Mapping[str, LockedPackage]
+) -> LockedPackage | None:
+    """Returns the entry with what only installing told, if the venv has had this very content."""
+    earlier = known.get(package.name)
+    if earlier is None or earlier.kind != package.kind:
+        return None
+    if package.is_source_tree:
+        is_same = earlier.tree == package.tree
+    else:
+        is_same = earlier.filename == package.filename and earlier.sha256 == package.sha256
+    return (
+        package._replace(version=earlier.version, built_for=earlier.built_for) if is_same else None
+    )
+
+
+def _from_mirror(package: LockedPackage, catalog: Catalog) -> LockedPackage:
+    """Returns the entry at the user's own mirror, if that has a file of the same hash.
+
+    A network with a mirror often blocks the lock's own hosts, and each would cost a timeout.
+    """
+    index = catalog.index
+    if not package.is_listed or index.is_here(package.as_file()):
+        return package
+    mirrors = catalog.mirrors_for(package.name)
+    if any(source.remote and host_of(source.url) == host_of(package.url) for source in mirrors):
+        return package
+    for source in mirrors:
+        for file in index.files(source, package.name):
+            if file.filename == package.filename and _hash_of(file, catalog) == package.sha256:
+                return package._replace(url=without_credentials(file.url), source=source.url)
+    return package
+
+
+def _hash_of(file: PackageFile, catalog: Catalog) -> str | None:
+    return catalog.index.fetch(file)[1].sha256 if catalog.index.is_here(file) else file.sha256
+
+
+def _own_tools(draft: Plan, setting: Setting) -> Iterator[LockedPackage]:
+    for name in setting.goal.tables.in_every_venv - {*draft.skipped, *setting.found.users_packages}:
+        yield from map(locked_file, setting.sources.own_tool(name)[-1:])

@@ -1,0 +1,141 @@
+"""A project's extras and groups: which exist, which go together, and which stands for this GPU."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.goal import Goal
+from studio_installer.model.names import normalize, requirement_name
+from studio_installer.model.project import Feature, Project
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build, TorchConstraints
+from studio_installer.policy.builds import backend_of_label
+from studio_installer.policy.selection import ranked
+
+
+class Target(NamedTuple):
+    """The torch that an index or an extra stands for."""
+
+    backend: str
+    variant: str = ""
+
+
+def features_named(extras: Iterable[str], groups: Iterable[str]) -> tuple[Feature, ...]:
+    """Returns the features for some names. Each value may list several, with commas."""
+
+    def names(values: Iterable[str]) -> list[str]:
+        return [normalize(name.strip()) for value in values for name in value.split(",")]
+
+    features = [Feature("extra", name) for name in names(extras)]
+    return tuple(dict.fromkeys(features + [Feature("group", name) for name in names(groups)]))
+
+
+def require_known(features: Iterable[Feature], known: Iterable[Feature], where: object) -> None:
+    """Raises for an extra or a group that is not among the known ones."""
+    known = set(known)
+    for feature in features:
+        if feature in known:
+            continue
+        names = [each.name for each in known if each.kind == feature.kind]
+        namesake = next((each for each in known if each.name == feature.name), None)
+        fix = did_you_mean(feature.name, names) if names else f"It has no {feature.kind} at all."
+        message = f"{where} has no {feature.kind} '{feature.name}'."
+        raise InputError(message, f"Did you mean {namesake}?" if namesake else fix)
+
+
+def require_compatible(features: Iterable[Feature], project: Project) -> None:
+    """Raises if the project says that two of these cannot go together."""
+    chosen = set(features)
+    for conflict in project.uv.conflicts:
+        if len(both := sorted(conflict & chosen)) > 1:
+            message = f"{project.file} says that {' and '.join(map(str, both))} conflict."
+            raise InputError(message, "Choose one of them.")
+
+
+def target_of_index(url: str, tables: Tables) -> Target | None:
+    """Returns the torch that an index is for, if its address tells."""
+    label = url.rstrip("/").removesuffix("/simple").rpartition("/")[2].lower()
+    if backend := backend_of_label(label, tables):
+        return Target(backend, label)
+    roots = {root.name for root in tables.index_roots if url.startswith(f"{root.url}/")}
+    backends = {v.backend for v in tables.variants if v.index_path.partition("/")[0] in roots}
+    return Target(backends.pop()) if len(backends) == 1 else None
+
+
+def is_vendors_own(url: str, tables: Tables) -> bool:
+    """Whether an index is on a vendor's server, for which --torch-index-url may name a mirror."""
+    return any(f"{url}/".startswith(f"{root.url}/") for root in tables.index_roots)
+
+
+def backend_features(project: Project, tables: Tables) -> dict[Feature, Target]:
+    """Returns the extras and groups that stand for a backend.
+
+    One is known by the index of its torch, by the label of its pin, or else by its name.
+    """
+    urls = {index.name: index.url for index in project.uv.indexes}
+    indexes = {
+        source.feature: target_of_index(urls[source.index_name], tables)
+        for source in project.uv.sources.get("torch", ())
+        if source.index_name
+    }
+    in_conflict = {feature for conflict in project.uv.conflicts for feature in conflict}
+    found = {}
+    for feature, lines in project.features.items():
+        torch = [
+            line
+            for line in lines
+            if isinstance(line, str) and requirement_name(line.lower()) == "torch"
+        ]
+        labels = re.findall(r"\d(?:\+|%2B)([\w.]+)", " ".join(torch))
+        if torch or feature in in_conflict:
+            labels.append(feature.name)
+        targets = (indexes.get(feature), *(_target_of_word(label, tables) for label in labels))
+        if target := next(filter(None, targets), None):
+            found[feature] = target
+    # A lone extra that pins its author's torch beside other packages is no choice of backend.
+    return found if len(found) > 1 or found.keys() & indexes.keys() else {}
+
+
+def features_for(backend: str, targets: Mapping[Feature, Target], tables: Tables) -> list[Feature]:
+    """Returns those that stand for a backend, or else for one that its torch serves too."""
+    for name in (backend, tables.backend_named(backend).also_serves):
+        if fitting := [feature for feature, target in targets.items() if target.backend == name]:
+            return fitting
+    return []
+
+
+def best_feature(
+    goals: Mapping[Feature, Goal], targets: Mapping[Feature, Target], earlier: Sequence[Feature]
+) -> Feature:
+    """Returns the feature that keeps the venv's torch, or else the one with the best of its own."""
+
+    def best_build(feature: Feature) -> Build | None:
+        selection = goals[feature].selection
+        return selection.builds[0] if selection and selection.builds else None
+
+    some = next(iter(goals.values()))
+    builds = [build for feature in goals if (build := best_build(feature))]
+    order = ranked(builds, some.host, TorchConstraints(), some.tables)
+
+    def merit(feature: Feature) -> tuple[bool, bool, bool, int]:
+        goal, build, variant = goals[feature], best_build(feature), targets[feature].variant
+        kept = None if goal.config.options.upgrade else goal.kept_torch
+        return (
+            kept is not None and (feature in earlier or kept.build.variant == variant),
+            build is not None and variant in ("", build.variant),
+            build is not None,
+            -order.index(build) if build else 0,
+        )
+
+    return max(goals, key=merit)
+
+
+def _target_of_word(word: str, tables: Tables) -> Target | None:
+    for backend in tables.backends:
+        if word in (backend.name, backend.vendor):
+            return Target(backend.name)
+    # An extra's name has dashes where a label has dots.
+    label = word.lower().replace("-", ".")
+    name = backend_of_label(label, tables)
+    return Target(name, label) if name else None
