@@ -6,6 +6,9 @@ import shutil
 
 import pytest
 
+from studio_installer.inputs.profiles import ProfileAdapter, profile_folder
+from studio_installer.inputs.studio import Studio
+from studio_installer.model.host import Host
 from support import wheels
 from support.samples import SAMPLES
 from support.world import not_macos
@@ -114,6 +117,7 @@ def test_an_update_moves_the_core_alone_and_a_first_install_does_not(studio):
             "amd/gfx110X-all",
             "2.11.0+rocm7.13.0",
         ),
+        ({"UNSLOTH_TORCH_INSTALL_INDEX_URL": "{}/used/cpu/"}, "used/cpu", "2.11.0+cpu"),
     ],
 )
 def test_the_studios_variables_choose_torch_and_its_index(studio, variables, folder, version):
@@ -196,7 +200,7 @@ def test_check_and_an_unresolved_plan_ask_no_index_for_a_profile(world):
         (
             {"os": "macos", "arch": "aarch64", "gpus": [{"vendor": "apple"}]},
             "0",
-            {"mlx", "mlx-vlm"},
+            {"mlx", "mlx-vlm", "llguidance", "mflux"},
         ),
     ],
 )
@@ -211,5 +215,62 @@ def test_the_profiles_rules_add_the_packages_that_depend_on_hardware(world, syst
     packages = world.run("plan", "--no-resolve", "--profile", "unsloth", "--host", host, env=env)[
         "packages"
     ]
-    assert packages.keys() & {"flash-attn", "mlx", "mlx-vlm"} == expected
-    assert {"torchvision", "torchaudio", "torchao"} <= packages.keys()
+    assert packages.keys() & {"flash-attn", "mlx", "mlx-vlm", "llguidance", "mflux"} == expected
+    assert packages.get("mlx", "==0.32.4") == "==0.32.4"
+    assert {"torchvision", "torchaudio", "torchao", "torchcodec"} <= packages.keys()
+
+
+@not_macos
+@pytest.mark.parametrize(("source", "later"), [("resolved", "cu130"), (None, "cpu")])
+def test_a_backend_that_the_setup_only_guessed_gives_way_to_a_gpu(studio, source, later):
+    studio.env["STUDIO_INSTALL_TORCH_INDEX_URL"] = "none"
+    wheels.torch(studio.links), wheels.torch(studio.links, "2.13.0+cu130", gpus=["sm_89"])
+    studio.setup(UNSLOTH_TORCH_BACKEND="cpu", UNSLOTH_TORCH_BACKEND_SOURCE=source)
+    studio.nvidia("8.9")
+    assert studio.setup()["variant"] == later
+    record = studio.record()
+    assert (record["expected_torch_tag"], record["expected_torch_tag_pinned"]) == (
+        later,
+        not source,
+    )
+
+
+def test_the_setups_questions_are_answered_with_0_when_a_pass_is_needed(studio):
+    question = "--missing-torch-needs-dependency-pass"
+    studio.setup(UNSLOTH_NO_TORCH="1")
+    studio.text(question, python=studio.python, exit=1)
+    (studio.site / "server/__init__.py").unlink()
+    studio.text(question, python=studio.python, exit=0)
+    assert not (studio.site / "server/__init__.py").exists()
+
+
+def test_the_backends_repair_gets_the_diffusers_that_was_out_of_reach(studio):
+    server = studio.serve()
+    name = "diffusers-2.0-py3-none-any.whl"
+    files = studio_files("2") | {"unsloth/__init__.py": ""}
+    files["studio/backend/requirements/diffusers-pin.txt"] = "diffusers==1.0"
+    files["studio/backend/requirements/diffusers-main.txt"] = f"diffusers @ {server.url}/{name}"
+    wheels.wheel(studio.links, "unsloth", "2026.2", files=files)
+    wheels.wheel(studio.links, "diffusers")
+    studio.setup(UNSLOTH_NO_TORCH="1")
+    studio.text("--repair-diffusers-main", python=studio.python, exit=1)
+
+    wheels.wheel(studio.served, "diffusers", "2.0"), release(studio, "2026.3")
+    studio.text("--prefetch-diffusers-main", python=studio.python)
+    assert studio.installed()["diffusers"] == "1.0"
+    studio.text("--repair-diffusers-main", python=studio.python)
+    assert studio.installed().items() >= {("diffusers", "2.0"), ("unsloth", "2026.2")}
+
+
+def test_a_windows_mirror_of_the_multi_arch_index_and_a_zoo_revision_are_read(world):
+    adapter = ProfileAdapter(profile_folder("unsloth"))
+    environ = {"UNSLOTH_ROCM_WINDOWS_MULTIARCH_MIRROR": "https://mirror.test/multi"}
+    mirrors = adapter.options(environ, None, "windows-x86_64")["vendor_mirrors"]
+    assert mirrors == {"amd/rocm/whl-multi-arch": "https://mirror.test/multi"}
+
+    for name, text in studio_files("1").items():
+        world.write(f"checkout/{name}", text)
+    environ = {"STUDIO_LOCAL_REPO": str(world.root / "checkout"), "UNSLOTH_ZOO_REF": "nightly"}
+    asked = Studio(environ, Host("linux", "x86_64", "3.12"), None, no_torch=True)
+    adapter.add_requirements(asked)
+    assert asked.inputs().requirements.overrides[0].url.endswith("/unsloth-zoo@nightly")

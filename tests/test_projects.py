@@ -62,8 +62,8 @@ def test_a_project_is_an_editable_with_the_features_asked_for(world, featured):
     world.run(*featured, "--extra", "ui", "--group", "test")
     names = ("my_studio", "core", "widgets", "tester", "linter")
     assert world.installed() == dict.fromkeys(names, "1.0")
-    world.write("studio/src/my_studio/__init__.py", "ORIGIN = 'edited'\n")
-    assert world.evaluate("import my_studio; print(my_studio.ORIGIN)") == "edited"
+    world.write("studio/src/my_studio/__init__.py", "ORIGIN = 'an edit'\n")
+    assert world.evaluate("import my_studio; print(my_studio.ORIGIN)") == "an edit"
     assert "resolve" not in world.run().stages
 
     studio(world, FEATURES.replace("core<2", "core>=2"))

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from studio_installer import __version__, arguments
 from studio_installer.bootstrap import activate_tools
-from studio_installer.inputs.triggers import implied_output
+from studio_installer.inputs.triggers import implied_output, studio_call
 from studio_installer.model.errors import (
     BusyError,
     InputError,
@@ -52,9 +52,12 @@ def main(*, bootstrap: bool = False) -> NoReturn:
         sys.exit(0)
     # Manifests are hundreds of thousands of objects that live to the end, and hold no cycles.
     gc.set_threshold(50_000, 50, 50)
+    if call := studio_call(argv):
+        os.environ.update(call.variables)
+        argv = call.arguments
     result = run_command_line(argv, _sink_for, _cancel_on_signals(), as_script=bootstrap)
     # Everything is flushed and closed; tearing the interpreter down would only cost time.
-    os._exit(result["exit"])
+    os._exit(_answer_to_studio(result) if call else result["exit"])
 
 
 def run_command_line(
@@ -90,6 +93,13 @@ def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> 
 def refuse(error: InstallError, options: RunOptions, sink: Sink) -> Event:
     """Reports bad arguments, and returns the result event."""
     return _reporter(options, sink, _cache(options)).finish(error)
+
+
+def _answer_to_studio(result: Event) -> int:
+    """Returns 0 if there is or was something to do, 1 if there was nothing, and 2 for a failure."""
+    if result["error"] and not (result["exit"] == 1 and result["problems"]):
+        return 2
+    return 0 if result["problems"] or result["changed"] else 1
 
 
 def _outcome(options: RunOptions, run: Run) -> CommandResult | InstallError:

@@ -35,25 +35,49 @@ def options(environ: Environ, venv: Path | None, platform: str) -> dict[str, Any
         chosen["no_torch"] = mode in ("1", "true", "yes", "on")
     elif platform == "macos-x86_64" or (venv and _recorded_no_torch(venv)):
         chosen["no_torch"] = True
-    amd = "UNSLOTH_ROCM_WINDOWS_MIRROR" if "windows" in platform else "UNSLOTH_AMD_ROCM_MIRROR"
-    mirrors = {"pytorch": environ.get("UNSLOTH_PYTORCH_MIRROR"), "amd/rocm/whl": environ.get(amd)}
-    family = environ.get("UNSLOTH_TORCH_INDEX_FAMILY", "").strip("/ ").lower()
-    if url := environ.get("UNSLOTH_TORCH_INDEX_URL", "").rstrip("/ "):
-        mirrors, family = {"*": url}, url.rpartition("/")[2].lower()
-    backend = environ.get("UNSLOTH_TORCH_BACKEND", "").lower()
-    if environ.get("UNSLOTH_ROCM_TORCH_INSTALLED") == "1" or family.startswith("gfx"):
-        backend = "rocm"
-    if re.fullmatch(FAMILY, family):
-        backend = family
+    backend = _backend(environ, venv)
     # The studio's setup says "cpu" on a Mac too, whose one wheel also serves its GPU.
     if backend and not platform.startswith("macos"):
         chosen["backend"] = backend
     arch = environ.get("UNSLOTH_ROCM_GFX_ARCH", "").strip()
-    if arch and (not backend or backend.startswith("rocm")):
+    if arch and (backend in ("", "auto") or backend.startswith("rocm")):
         chosen["gpus"] = [arch]
-    if any(mirrors.values()):
-        chosen["index_mirrors"] = [f"{prefix}={url}" for prefix, url in mirrors.items() if url]
+    if mirrors := _mirrors(environ, platform):
+        chosen["index_mirrors"] = [f"{prefix}={url}" for prefix, url in mirrors.items()]
     return chosen
+
+
+def _backend(environ: Environ, venv: Path | None) -> str:
+    """Returns the backend or the variant that was asked for; empty to keep the venv's choice."""
+    index = environ.get("UNSLOTH_TORCH_INDEX_URL") or environ.get("UNSLOTH_TORCH_INDEX_FAMILY", "")
+    family = _last_segment(index).lower()
+    if re.fullmatch(FAMILY, family):
+        return family
+    if environ.get("UNSLOTH_ROCM_TORCH_INSTALLED") == "1" or family.startswith("gfx"):
+        return "rocm"
+    if environ.get("UNSLOTH_TORCH_BACKEND_SOURCE", "").strip().lower() != "resolved":
+        return environ.get("UNSLOTH_TORCH_BACKEND", "").lower()
+    # It is only the setup's guess, so the hardware decides, unless an earlier run was told.
+    return "" if venv and _record(venv).get("expected_torch_tag_pinned") is True else "auto"
+
+
+def _mirrors(environ: Environ, platform: str) -> dict[str, str]:
+    """Returns the mirror of each vendor index. The first whose path fits is used."""
+    if url := environ.get("UNSLOTH_TORCH_INDEX_URL", "").rstrip("/ "):
+        return {"*": url}
+    mirrors = {}
+    used = environ.get("UNSLOTH_TORCH_INSTALL_INDEX_URL", "").rstrip("/ ")
+    if re.fullmatch(rf"{FAMILY}|gfx[\w-]+", family := _last_segment(used)):
+        mirrors[f"{'amd/rocm/whl' if family.startswith('gfx') else 'pytorch'}/{family}"] = used
+    variables = {"pytorch": "UNSLOTH_PYTORCH_MIRROR", "amd/rocm/whl": "UNSLOTH_AMD_ROCM_MIRROR"}
+    if platform.startswith("windows"):
+        variables["amd/rocm/whl"] = "UNSLOTH_ROCM_WINDOWS_MIRROR"
+        variables["amd/rocm/whl-multi-arch"] = "UNSLOTH_ROCM_WINDOWS_MULTIARCH_MIRROR"
+    return mirrors | {path: environ[name] for path, name in variables.items() if environ.get(name)}
+
+
+def _last_segment(url: str) -> str:
+    return url.strip("/ ").rpartition("/")[2]
 
 
 def requirements(studio: Studio) -> None:
@@ -90,6 +114,9 @@ def requirements(studio: Studio) -> None:
     add("no_deps", "triton-kernels.txt", optional=True)
     if environ.get("UNSLOTH_DIFFUSERS_MAIN") != "0":
         add("overrides", "diffusers-main.txt", optional=True)
+    if studio.platform == "macos-aarch64":
+        # Its own floors would move the pins of MLX. rules.toml adds what it really needs.
+        studio.add("no_deps", "mflux==0.22.0", optional=True)
     for plugin in sorted((root / PLUGINS).glob("*/pyproject.toml")):
         studio.add("no_deps", plugin.parent.as_uri())
 
@@ -102,7 +129,8 @@ def _core(studio: Studio) -> Path:
     if checkout:
         studio.add(mode, f"-e {Path(checkout).absolute().as_uri()}")
         zoo = "unsloth-zoo @ git+https://github.com/unslothai/unsloth-zoo"
-        studio.add("overrides", zoo, optional=True)
+        revision = environ.get("UNSLOTH_ZOO_REF", "").strip()
+        studio.add("overrides", f"{zoo}@{revision}" if revision else zoo, optional=True)
         studio.add(mode, "unsloth-zoo")
         return Path(checkout).absolute()
     name, floor = _package(environ), environ.get("UNSLOTH_DESKTOP_BACKEND_VERSION")
@@ -126,6 +154,8 @@ def completion_files(installed: InstalledVenv) -> dict[str, bytes | None]:
         "prefix": str(venv),
         "steps_total": 1,
         "no_torch": no_torch,
+        "expected_torch_tag": _torch_tag(installed.versions.get("torch")),
+        "expected_torch_tag_pinned": installed.backend != "auto" and not no_torch,
         "requirement_files": {
             file: hashlib.sha256((folder / file).read_bytes()).hexdigest()
             for file in DIGESTED
@@ -138,6 +168,14 @@ def completion_files(installed: InstalledVenv) -> dict[str, bytes | None]:
     if (venv / NO_TORCH_MARK).exists() != no_torch:
         changes[NO_TORCH_MARK] = b"" if no_torch else None
     return changes
+
+
+def _torch_tag(version: str | None) -> str | None:
+    """Returns a torch's flavour as the studio words it. To it, one without a label is for CPUs."""
+    if version is None:
+        return None
+    label = re.search(r"\+(cu\d+|rocm|xpu)", version)
+    return label[1] if label else "cpu"
 
 
 def _package(environ: Environ) -> str:

@@ -96,7 +96,7 @@ class Index:
     def profile_mirror(self, index_path: str) -> Source | None:
         """Returns the source that a profile named for this very index, if it named one."""
         for prefix, url in self.settings.vendor_mirrors.items():
-            if index_path.startswith(f"{prefix}/"):
+            if f"{index_path}/".startswith(f"{prefix}/"):
                 return Source(url + index_path.removeprefix(prefix))
         return self.settings.sole_torch_index
 

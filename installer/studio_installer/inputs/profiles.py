@@ -33,6 +33,8 @@ class InstalledVenv(NamedTuple):
     no_torch: bool
     versions: Mapping[str, str]
     python: str
+    backend: str = "auto"
+    """The backend or the variant that was asked for."""
 
 
 def profile_folder(name: str) -> Path:

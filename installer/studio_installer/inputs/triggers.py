@@ -1,9 +1,9 @@
 """Reads `triggers.json`, by which a shipped profile switches itself on. Needs no bootstrap."""
 
 import json
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from studio_installer.util.files import list_folder
 from studio_installer.util.locations import constraints_folder
@@ -14,6 +14,13 @@ class ImpliedOutput(NamedTuple):
 
     under_wizard: bool
     verbose: bool
+
+
+class StudioCall(NamedTuple):
+    """What a flag of a studio's own installer stands for."""
+
+    arguments: list[str]
+    variables: dict[str, str]
 
 
 def shipped_profiles() -> dict[str, Path]:
@@ -33,6 +40,16 @@ def implied_output(environ: Mapping[str, str]) -> ImpliedOutput:
     return ImpliedOutput(any_set("wizard_variables"), any_set("verbose_variables"))
 
 
+def studio_call(argv: Sequence[str]) -> StudioCall | None:
+    """Returns the meaning of a command line that is one flag of a studio's own installer."""
+    for name, triggers in _triggers().items() if len(argv) == 1 else ():
+        for call in triggers.get("calls", ()):
+            if argv[0] in call["flags"]:
+                arguments = [*call["arguments"], "--profile", name]
+                return StudioCall(arguments, call.get("variables", {}))
+    return None
+
+
 def triggered_profile(
     environ: Mapping[str, str], venv_name: str, installed: Set[str]
 ) -> str | None:
@@ -48,6 +65,6 @@ def triggered_profile(
     return None
 
 
-def _triggers() -> dict[str, dict[str, list[str]]]:
+def _triggers() -> dict[str, dict[str, Any]]:
     files = {name: folder / "triggers.json" for name, folder in shipped_profiles().items()}
     return {name: json.loads(path.read_bytes()) for name, path in files.items() if path.is_file()}

@@ -79,6 +79,7 @@ class RunOptions(NamedTuple):
     no_resolve: bool = False
     offline: bool = False
     upgrade: bool = False
+    retry_optional: bool = False
     deep: bool = False
     probe_timeout: float = 90.0
     json: bool = False

@@ -51,7 +51,13 @@ def completion_files(
         return {}
     root = found.venv.root
     venv = InstalledVenv(
-        run.environ, root, root / goal.site, goal.request.no_torch, versions, goal.python.version
+        environ=run.environ,
+        root=root,
+        site=root / goal.site,
+        no_torch=goal.request.no_torch,
+        versions=versions,
+        python=goal.python.version,
+        backend=goal.request.backend,
     )
     return ProfileAdapter(goal.config.profile).completion_files(venv)
 

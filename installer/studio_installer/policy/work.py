@@ -91,7 +91,8 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
     # What was given up gets another chance if the user names a source, or tries it by hand.
     if state is None or not state.resolution.plan.given_up:
         return False
-    return "drift" in kinds or not _is_same_request(goal, state.resolution)
+    is_wanted = goal.config.options.retry_optional or "drift" in kinds
+    return is_wanted or not _is_same_request(goal, state.resolution)
 
 
 def _is_proven(plan: Plan, goal: Goal, found: Observed) -> bool:
