@@ -267,3 +267,8 @@ def test_a_bundle_of_a_project_needs_neither_its_folder_nor_an_index(world, feat
         (world.root / name).rename(world.root / f"{name}-gone")
     world.run(script=world.root / "bundle/install.py", python=sys.executable)
     assert world.evaluate("import my_studio, widgets, core; print(core.VERSION)") == "1.0"
+
+
+def test_an_empty_pyproject_is_refused(world):
+    folder = world.write("studio/pyproject.toml", "").parent
+    assert "declares no project" in world.run("plan", "--project", folder, exit=2).error

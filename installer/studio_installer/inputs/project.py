@@ -28,6 +28,8 @@ def read_project(location: str | Path) -> Project:
         raise InputError(f"{file} does not exist.", fix)
     data = read_toml(file)
     project = parse_project(data, file, _workspace_members(data, file))
+    if not ("project" in data or project.is_dynamic or project.features or project.table):
+        raise InputError(f"{file} declares no project.", "Give it a [project] table.")
     if file.with_name("uv.toml").is_file():
         uv = project.uv._replace(ignored=(*project.uv.ignored, "the file uv.toml"))
         return project._replace(uv=uv)
