@@ -68,11 +68,16 @@ def test_each_machine_gets_its_variant_at_the_locked_versions_and_asks_no_index(
     assert cpu.packages == {"torch": "2.13.0+cpu", "core": "1.0", "arrays": "1.0"}
 
 
-def test_plain_uv_gives_the_same_versions_for_a_variants_extra(world, lock):
+@pytest.mark.parametrize("tool", ["uv", "pip"])
+def test_plain_tools_give_the_same_versions_for_a_variants_extra(world, lock, tool):
     ours = world.run("plan", "--lock", lock, *world.host("sm_89", python=RUNNING)).packages
     world.make_venv()
-    command = [uv.find_uv_bin(), "pip", "install", "--no-cache", "--python", world.python]
-    subprocess.run([*command, "-r", lock, "--extra", "cu130"], check=True, env=world.variables())
+    commands = {
+        "uv": [uv.find_uv_bin(), "pip", "install", "--python", world.python, "-r", lock],
+        "pip": [sys.executable, "-m", "pip", "--python", world.python, "install", "-r"],
+    }
+    variant = ["--extra", "cu130"] if tool == "uv" else [f"{lock}[cu130]"]
+    subprocess.run([*commands[tool], *variant], check=True, env=world.variables())
     assert world.installed() == {name.replace("-", "_"): ours[name] for name in ours}
 
 
