@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from studio_installer.inputs.tables import load_tables
 from studio_installer.util.locations import constraints_folder
+from support import pythons
 from support.head_start import HeadStart
 from support.samples import SAMPLES
 from support.world import BASE_PYTHON, INSTALL, ROOT
@@ -72,3 +73,14 @@ def tables():
 def frozen_tables():
     """The first release's, for tests of exact versions, which a new torch must not break."""
     return load_tables([SAMPLES / "constraints"])
+
+
+@pytest.fixture(scope="session")
+def other_archive(tools_cache):
+    """A real Python of another minor version than the running one."""
+    return pythons.archive_of(pythons.other_python(), tools_cache / "pythons")
+
+
+@pytest.fixture(scope="session")
+def own_archive(tools_cache):
+    return pythons.archive_of(BASE_PYTHON, tools_cache / "pythons")

@@ -19,7 +19,9 @@ every_option = pytest.mark.parametrize("option", OPTIONS.values(), ids=OPTIONS)
 
 
 def command_for(option):
-    return ["lock", "pylock.toml"] if option.only_for == ("lock",) else ["plan"]
+    return (
+        [option.only_for[0], "target"] if option.only_for in [("lock",), ("bundle",)] else ["plan"]
+    )
 
 
 def by_flag(option):

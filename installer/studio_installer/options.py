@@ -91,6 +91,7 @@ COMMANDS = (
     Command("rollback", "", "go back to before the last change of versions"),
     Command("bundle", "DIR", "save all that an install needs without a network"),
     Command("lock", "FILE", "write one pylock.toml for many machines"),
+    Command("ship", "DIR", "write the installer into a studio's folder, as four files"),
     Command("detect", "", "print this machine as a host file"),
     Command("report", "", "print a redacted summary for a bug report"),
     Command("clean", "", "free the cache and the versions kept for rollback"),
@@ -149,6 +150,15 @@ SECTIONS = {
         Option(
             "community_wheels", "--community-wheels", "", "also take extensions that others built"
         ),
+        Option(
+            "python_mirror",
+            "--python-mirror",
+            "URL",
+            "a mirror of Pythons, or none",
+            _place_or_none,
+        ),
+        Option("python_list", "--python-list", "FILE", "in place of uv's list of them", absolute),
+        Option("python_dir", "--python-dir", "DIR", "where fetched Pythons are kept", absolute),
     ),
     "what to prove (remembered)": (
         _many("verify", "--verify", "COMMAND", "it must exit 0 in the venv", read_command_line),
@@ -184,6 +194,14 @@ SECTIONS = {
             only_for=("lock",),
         ),
         Option("no_resolve", "--no-resolve", "", "plan without any index", only_for=("plan",)),
+        Option(
+            "with_python",
+            "--with-python",
+            "",
+            "bundle: carry a Python too",
+            in_api=False,
+            only_for=("bundle",),
+        ),
         Option(
             "probe_timeout",
             "--probe-timeout",

@@ -136,6 +136,7 @@ class World:
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_NO_INDEX": "1",
             "STUDIO_INSTALL_CACHE_DIR": str(self.cache.parent),
+            "STUDIO_INSTALL_PYTHON_MIRROR": "none",
             "STUDIO_INSTALL_SYSROOT": str(self.sysroot),
             "STUDIO_INSTALL_TORCH_INDEX_URL": "none",
             "STUDIO_INSTALL_VENV": str(self.venv),
@@ -395,7 +396,8 @@ def wait_until(condition, seconds=60):
 def assert_repairs(world, kind, *options, changed=None):
     """`check` names it, one rerun mends it, and the run after changes nothing."""
     damaged = world.tree(ours=True)
-    assert kind in world.run("check", *options, exit=1).kinds
+    kinds = world.run("check", *options, exit=1).kinds
+    assert kind in kinds, kinds
     assert world.tree(ours=True) == damaged
     repair = world.run(*options)
     assert kind in repair.kinds

@@ -3,14 +3,14 @@
 import json
 
 from studio_installer.formats.host import dump_host
-from studio_installer.host.detect import detect_host
+from studio_installer.host.detect import for_python
 from studio_installer.inputs.tables import load_tables
-from studio_installer.model.request import RunOptions
+from studio_installer.model.goal import Config
+from studio_installer.model.request import Request, RunOptions, merge_request
 from studio_installer.model.results import Printed
-from studio_installer.pipeline.pythons import find_python
+from studio_installer.pipeline.observe import observe_machine
+from studio_installer.pipeline.pythons import python_for_new_venv
 from studio_installer.policy import advice
-from studio_installer.policy.gpus import identify
-from studio_installer.util import interpreter
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.run import Run
 
@@ -18,10 +18,12 @@ from studio_installer.util.run import Run
 def detect(options: RunOptions, run: Run) -> Printed:
     """Returns the host file, for the running Python or the one that --python names."""
     run.events.stage("detect")
-    wanted = options.given.get("python")
-    python = find_python(wanted, run) if wanted else interpreter.running()
-    tables = load_tables([constraints_folder()], options.given.get("rules", ()))
-    host = identify(detect_host(run.environ, python, tables.mask_variables), tables)
+    request = merge_request(Request(), options.given)
+    tables = load_tables([constraints_folder()], request.rules)
+    config = Config(options, request, tables)
+    host = observe_machine(config, run)
+    if request.python:
+        host = for_python(host, python_for_new_venv(host, config, run))
     for doubt in host.doubts:
         run.events.warning(advice.doubt_warning(doubt, tables))
     # A GPU's serial number matters only to a mask that names it.

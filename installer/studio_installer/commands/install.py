@@ -7,6 +7,7 @@ from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.locking import lock_and_recover
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import healthy
+from studio_installer.policy.pythons import moved_to
 from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
 from studio_installer.venv.saved import load_saved
@@ -19,12 +20,18 @@ def install(options: RunOptions, run: Run) -> Installed:
         config = read_config(options, venv, saved, run)
         found = observe(venv, saved, config, run)
         goal = read_goal(config, found, run)
+        if goal.python.to_fetch or found.damaged_python:
+            # Both imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
+            from studio_installer.pipeline.base_python import with_python_provided
+
+            found = with_python_provided(goal.python, config, found, run)
+            goal = read_goal(config, found, run)
+        found = moved_to(found, goal.python)
         work = work_needed(goal, found)
         run.events.note_problems(work.problems)
         if not work.is_needed:
             return healthy(goal, found, work, run)
 
-        # Imported here, so that a healthy rerun loads no index, uv, httpx or pip.
         from studio_installer.pipeline.reconcile import reconcile
 
         return reconcile(goal, found, work, run)

@@ -12,6 +12,7 @@ from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import announce_plan, conclude, require_usable_torch
 from studio_installer.policy.drafting import draft_plan, requested_specifiers
 from studio_installer.policy.notices import summarize
+from studio_installer.policy.pythons import moved_to
 from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
 from studio_installer.venv.saved import load_saved
@@ -24,6 +25,9 @@ def plan(options: RunOptions, run: Run) -> Planned:
         config = read_config(options, venv, saved, run)
         found = observe(venv, saved, config, run)
         goal = read_goal(config, found, run, use_index=not options.no_resolve)
+        found = moved_to(found, goal.python)
+        if goal.python.to_fetch:
+            run.events.decision("python", f"Python {goal.python.version} would be fetched.")
         work = work_needed(goal, found)
         if options.no_resolve:
             return _by_the_tables(goal, found, work, run)

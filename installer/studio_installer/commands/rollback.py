@@ -7,6 +7,7 @@ from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
 from studio_installer.model.evidence import Capability
 from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.host import Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import LOCK_FILE, RECORDS, SCRIPTS, Venv
 from studio_installer.model.packages import LockedPackage
@@ -15,6 +16,7 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
 from studio_installer.model.state import DisplacedPackage, Generation, State
 from studio_installer.model.tables import Tables
+from studio_installer.pipeline.base_python import with_python_provided
 from studio_installer.pipeline.commit import Committed, commit
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.locking import lock_and_recover, transaction
@@ -22,7 +24,7 @@ from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import conclude
 from studio_installer.pipeline.prepare import prepare_venv
 from studio_installer.pipeline.publish import publish, publish_runtime_package
-from studio_installer.pipeline.pythons import python_for_new_venv
+from studio_installer.pipeline.pythons import python_for_new_venv, python_named
 from studio_installer.pipeline.sources import index_for
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.verify import verify
@@ -30,6 +32,7 @@ from studio_installer.policy.blame import verification_error
 from studio_installer.policy.diff import diff
 from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
 from studio_installer.policy.notices import summarize
+from studio_installer.policy.pythons import moved_to
 from studio_installer.util.files import same_folder
 from studio_installer.util.run import Run
 from studio_installer.venv import generations
@@ -49,7 +52,12 @@ def rollback(options: RunOptions, run: Run) -> Installed:
             )
         config = read_config(options, venv, saved, run, saved_rules=True)
         found = observe(venv, saved, config, run)
-        goal = _earlier_goal(generation.state, config, found, run)
+        python = _earlier_python(generation.state, config, found, run)
+        if python.to_fetch or found.damaged_python:
+            found = with_python_provided(python, config, found, run)
+            python = _earlier_python(generation.state, config, found, run)
+        found = moved_to(found, python)
+        goal = _earlier_goal(generation.state, python, config, found)
         # The sources are today's, in case a displaced package is damaged.
         index = index_for(goal._replace(config=config), found, run)
         plan = generation.state.resolution.plan if generation.state else Plan()
@@ -73,17 +81,22 @@ def rollback(options: RunOptions, run: Run) -> Installed:
     return Installed(conclude(summary, plan, goal, found, run), verified, rolled_back=True)
 
 
-def _earlier_goal(state: State | None, config: Config, found: Observed, run: Run) -> Goal:
+def _earlier_python(state: State | None, config: Config, found: Observed, run: Run) -> Interpreter:
+    """Returns the venv's Python, or one of the version that the generation was installed for."""
+    python = found.existing_python or python_for_new_venv(found.machine, config, run)
+    if state is None or state.resolution.python == python.short:
+        return python
+    return python_named(state.resolution.python, found.machine, config, run)
+
+
+def _earlier_goal(
+    state: State | None, python: Interpreter, config: Config, found: Observed
+) -> Goal:
     """Returns the goal that the generation was installed for, on today's machine."""
-    python = found.existing_python or python_for_new_venv(config, run)
     host = for_python(found.machine, python)
     if state is None:
         return Goal(config, Inputs(), python, host)
     earlier = state.resolution
-    if not earlier.is_for_python(host):
-        raise InputError(
-            "The earlier versions were for another Python.", "Make a new venv with --python."
-        )
     config = config._replace(request=earlier.request, carried=earlier.carried)
     goal = with_selection(Goal(config, earlier.inputs, python, host, baseline=earlier))
     return with_existing_torch(goal, baseline_torch(goal, state))

@@ -43,6 +43,9 @@ def dump_request(request: Request) -> dict[str, Any]:
         "extras": request.extras,
         "dependency_groups": request.dependency_groups,
         "lock": request.lock,
+        "python_mirror": request.python_mirror,
+        "python_list": request.python_list,
+        "python_dir": request.python_dir,
         "index_mirrors": [f"{prefix}={url}" for prefix, url in mirrors.items() if url],
     }
     return in_all_text(without_credentials, without_nulls(table))
@@ -78,6 +81,9 @@ def parse_request(fields: Fields) -> Request:
         extras=fields.texts("extras"),
         dependency_groups=fields.texts("dependency_groups"),
         lock=fields.optional("lock", str),
+        python_mirror=fields.optional("python_mirror", str),
+        python_list=fields.optional("python_list", str),
+        python_dir=fields.optional("python_dir", str),
         **parse_mirrors(fields.texts("index_mirrors")),
     )
 

@@ -12,6 +12,7 @@ from studio_installer.model.names import normalize
 from studio_installer.model.tables import (
     ArchRow,
     Backend,
+    BadPython,
     BuildRow,
     Case,
     Cause,
@@ -43,7 +44,9 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
 
 _KEYS: schema.Keys = {
     Tables: _keys(
-        "not_installable unaudited never_held proven probe_variables",
+        "not_installable unaudited never_held proven probe_variables python_servers "
+        "python_for_starters",
+        bad_python="bad_pythons",
         probe_step="probe_steps",
         package="packages",
         smoke="smokes",
@@ -97,6 +100,7 @@ _KEYS: schema.Keys = {
         "name packages url listing platform_tags community when source enabled", list="wheel_list"
     ),
     CompileOption: _keys("id when options enabled"),
+    BadPython: _keys("version reason source enabled"),
     Cause: _keys("id pattern message fix unverified shortage"),
 }
 

@@ -1,6 +1,5 @@
 """Resumable, hash-checked downloads. Nothing enters the store until it is whole."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -21,7 +20,6 @@ from studio_installer.util.cache import discard_cached
 from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import read_or_empty, retry_if_locked
 from studio_installer.util.hashes import sha256_of
-from studio_installer.util.locks import try_lock
 from studio_installer.util.run import Run
 
 if TYPE_CHECKING:
@@ -41,7 +39,8 @@ def download(
     """Downloads a file into the store, and returns it with its hash and size."""
     partial = store.partial(file)
     partial.parent.mkdir(parents=True, exist_ok=True)
-    with _exclusively(partial.with_suffix(".lock"), run):
+    # Runs that share a cache wait for each other's download, and do not repeat it.
+    with run.exclusively(partial.with_suffix(".lock")):
         if store.holds(file):
             return file
         transfer = _Transfer(file, partial, http, run, progress)
@@ -54,14 +53,6 @@ def download(
         retry_if_locked(lambda: os.replace(partial, target))
         discard_cached(run.cache, partial.with_suffix(".tag"))
     return file._replace(sha256=sha256, size=target.stat().st_size)
-
-
-@contextlib.contextmanager
-def _exclusively(path: Path, run: Run) -> Iterator[None]:
-    """Makes runs that share a cache wait for each other's download, and not repeat it."""
-    with open(path, "ab") as lock:
-        run.wait_until(lambda: try_lock(lock.fileno()))
-        yield
 
 
 class _EndlessError(NetworkError):

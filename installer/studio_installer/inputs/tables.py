@@ -76,6 +76,8 @@ def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
         "unaudited": below.unaudited + above.unaudited,
         "never_held": below.never_held + above.never_held,
         "proven": below.proven | above.proven,
+        "python_servers": above.python_servers or below.python_servers,
+        "python_for_starters": above.python_for_starters or below.python_for_starters,
         "not_installable": below.not_installable + above.not_installable,
     }
     for table, rows in above._asdict().items():

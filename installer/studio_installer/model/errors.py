@@ -54,13 +54,17 @@ class NoTorchError(InstallError):
 
 
 class NeedsPythonError(NoTorchError):
-    """No torch fits this Python, but one would fit another, so that may be looked for."""
+    """This Python does not fit, but another would, so that may be looked for."""
 
-    def __init__(self, message: str, version: str, more: str = "", uv: str = "uv") -> None:
+    def __init__(
+        self, message: str, version: str, more: str = "", *, uv: str = "uv", specifier: str = ""
+    ) -> None:
         get = f"Get Python {version} with `{uv} python install {version}`"
         super().__init__(message, f"{get}, then add --python {version}. {more}".strip())
         self.version = version
         self.more = more
+        self.specifier = specifier
+        """What is known of the releases that would do."""
 
 
 class ConflictError(InstallError):

@@ -47,6 +47,8 @@ class Observed(NamedTuple):
     scaffold: Scaffold = Scaffold()
     manifest: Manifest | None = None
     inventory: Inventory = Inventory()
+    damaged_python: Path | None = None
+    """The folder of the venv's base Python, if we fetched that and it needs a repair."""
 
     @property
     def users_packages(self) -> frozenset[str]:
@@ -92,6 +94,11 @@ class Goal(NamedTuple):
     def tables(self) -> Tables:
         """The constraint files."""
         return self.config.tables
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether its host or its Python is only described, and cannot be run here."""
+        return self.config.options.host is not None or self.python.to_fetch is not None
 
     @property
     def site(self) -> str:

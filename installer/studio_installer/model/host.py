@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from studio_installer.model.pythons import PythonDownload
+
 NO_DRIVER = "none"
 
 
@@ -84,6 +86,8 @@ class Interpreter(NamedTuple):
     base: str
     """The executable outside any venv."""
     markers: dict[str, str] = {}
+    to_fetch: PythonDownload | None = None
+    """Set if this is only a prediction. `base` is then the running Python."""
 
     @property
     def short(self) -> str:

@@ -54,6 +54,7 @@ ProblemKind = (
         "broken-venv",
         "moved",
         "python-changed",
+        "damaged-python",
         "damaged-state",
         "unwanted-package",
         "mismatched-package",
@@ -131,6 +132,8 @@ class Inventory(NamedTuple):
     """For each package, the paths that it shares with another and that hold that one's content."""
     stale: tuple[Dist, ...] = ()
     """Second copies, and those of another Python version. They are removed."""
+    superseded: tuple[Dist, ...] = ()
+    """Those of the Python that the venv is leaving. They go, and are kept for `rollback`."""
     to_delete: tuple[str, ...] = ()
     """pip's leftovers and damaged bytecode."""
     to_set_aside: tuple[str, ...] = ()

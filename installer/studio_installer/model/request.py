@@ -44,6 +44,9 @@ class Request(NamedTuple):
     dependency_groups: tuple[str, ...] = ()
     lock: str | None = None
     """Like `project`, it is "none" once it has been taken back."""
+    python_mirror: str | None = None
+    python_list: str | None = None
+    python_dir: str | None = None
     vendor_mirrors: dict[str, str] = {}
     """From a profile: mirrors of single vendor indexes, by the start of their `index_path`."""
     sole_torch_index: str | None = None
@@ -77,6 +80,9 @@ class RunOptions(NamedTuple):
     check: bool = False
     cache_dir: str | None = None
     no_resolve: bool = False
+    with_python: bool = False
+    studio: str | None = None
+    """The folder of a shipped install.py, which is the default project if it has our table."""
     offline: bool = False
     upgrade: bool = False
     retry_optional: bool = False

@@ -276,6 +276,15 @@ class WheelHost(NamedTuple):
     enabled: bool = True
 
 
+class BadPython(NamedTuple):
+    """A release of Python that no new venv with torch gets."""
+
+    version: str
+    reason: str = ""
+    source: str = ""
+    enabled: bool = True
+
+
 class Tables(NamedTuple):
     """One file, or all of them laid over each other."""
 
@@ -300,6 +309,9 @@ class Tables(NamedTuple):
     labels: tuple[Label, ...] = ()
     extensions: tuple[Extension, ...] = ()
     wheel_hosts: tuple[WheelHost, ...] = ()
+    bad_pythons: tuple[BadPython, ...] = ()
+    python_servers: tuple[str, ...] = ()
+    python_for_starters: str = ""
 
     def backend_named(self, name: str) -> Backend:
         """Returns a backend's row."""

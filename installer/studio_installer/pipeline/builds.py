@@ -18,6 +18,7 @@ from studio_installer.pipeline.unpack import UnpackJob, fetch_and_unpack
 from studio_installer.policy.building import built_for
 from studio_installer.policy.drafting import torch_of
 from studio_installer.policy.selection import select
+from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 from studio_installer.uv.building import Builder, BuildSetup, BuildTorch
 from studio_installer.uv.resolver import Resolver
@@ -30,18 +31,18 @@ def builder_for(
 ) -> Builder:
     """Returns a plan's builder. Nothing is detected or fetched until a build needs it."""
 
+    python = interpreter.running() if goal.is_foreign else goal.python
+
     @cache
     def native_index() -> Index:
-        if goal.config.options.host is None:
-            return index
-        return index.for_host(detect_host(run.environ, goal.python, ()))
+        return index.for_host(detect_host(run.environ, python, ())) if goal.is_foreign else index
 
     @cache
     def catalog() -> Catalog:
         return Catalog(native_index(), goal.tables, None)
 
     setup = BuildSetup(
-        python=goal.python,
+        python=python,
         catalog=catalog,
         constraints=constraints_in(index.settings.build_constraint_files, index, run)
         + goal.inputs.build_constraints,
@@ -52,7 +53,7 @@ def builder_for(
     )
     if plan.build is None:
         return Builder(setup, index, run)
-    version, site = plan.build.version, site_packages(goal.python.short)
+    version, site = plan.build.version, site_packages(python.short)
 
     def unpack(folder: Path) -> None:
         torch = _native_torch(plan, goal, native_index(), run)

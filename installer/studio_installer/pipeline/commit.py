@@ -34,9 +34,11 @@ from studio_installer.policy.digests import verification_digest
 from studio_installer.policy.drafting import facts_of
 from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.notices import tolerated_notices
+from studio_installer.policy.pythons import lost_packages
 from studio_installer.policy.rules import compile_options
 from studio_installer.policy.strays import stray_problems
 from studio_installer.policy.verification import named_by_user
+from studio_installer.util.deleting import delete_ours, is_folder_path
 from studio_installer.util.files import walk
 from studio_installer.util.hashes import record_hash_of
 from studio_installer.util.run import Run
@@ -45,7 +47,7 @@ from studio_installer.venv import bytecode, generations, runtime_package
 from studio_installer.venv.audit import site_listing
 from studio_installer.venv.bytecode import BytecodeCache
 from studio_installer.venv.collisions import collisions
-from studio_installer.venv.distributions import with_current_stats
+from studio_installer.venv.distributions import is_bytecode, with_current_stats
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.saved import has_our_lock
 
@@ -116,6 +118,7 @@ def commit(
         plan, applied, manifest, BytecodeCache(run.cache, goal.python.short), tx.venv.root
     )
     run.events.notify(tolerated_notices(remaining))
+    _leave_old_python(plan, goal, found, tx.venv.root, run)
     _warn_of_collisions(plan, applied, goal, tx.venv.root, run)
     return Committed(state, applied)
 
@@ -126,6 +129,18 @@ def resolution_of(plan: Plan, goal: Goal) -> Resolution:
     return Resolution(
         goal.request, goal.inputs, plan, host.python_abi, host.platform, goal.config.carried
     )
+
+
+def _leave_old_python(plan: Plan, goal: Goal, found: Observed, root: Path, run: Run) -> None:
+    """Names what a change of Python has cost, and removes the old one's empty folders."""
+    if lost := lost_packages(found, plan):
+        listed = ", ".join(f"{dist.name} {dist.version}" for dist in lost)
+        run.events.warning(
+            f"These were installed by hand for the old Python, and are gone: {listed}. "
+            f"--add {lost[0].name} brings one back, and `rollback` all."
+        )
+    for site in {dist.site for dist in found.inventory.superseded} - {goal.site}:
+        delete_ours((root / site).parent, lambda path: is_folder_path(path) or is_bytecode(path))
 
 
 def _warn_of_collisions(plan: Plan, applied: Applied, goal: Goal, root: Path, run: Run) -> None:
@@ -173,7 +188,7 @@ def _has_moved(plan: Plan, applied: Applied, found: Observed) -> bool:
     if found.saved.state is None:
         return bool(applied.displaced)
     saved = found.saved.state.resolution.plan
-    if plan.versions != saved.versions:
+    if plan.versions != saved.versions or found.inventory.superseded:
         return True
     # One version can be another commit, or another build of a wheel.
     contents = {(package.name, package.sha256, package.tree) for package in saved.packages}

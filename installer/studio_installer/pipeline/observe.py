@@ -5,6 +5,7 @@ It changes nothing, and imports nothing from the venv.
 
 from collections.abc import Collection, Iterator
 from functools import partial
+from pathlib import Path
 
 from studio_installer.host.detect import detect_host, for_python
 from studio_installer.inputs.host_file import read_host
@@ -16,10 +17,11 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
 from studio_installer.pipeline.pythons import python_for_broken_venv, require_python_as_named
 from studio_installer.policy.gpus import identify
+from studio_installer.policy.pythons import moved_to
 from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
-from studio_installer.venv import bytecode
+from studio_installer.venv import bytecode, fetched_pythons
 from studio_installer.venv.audit import audit
 from studio_installer.venv.distributions import read_dependencies
 from studio_installer.venv.saved import load_manifest
@@ -40,8 +42,12 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
     examining = Task(partial(examine, venv, old_prefix, run.child_environment))
     manifest = load_manifest(venv)
     scaffold = examining.result(run.cancel)
-    python = scaffold.python or python_for_broken_venv(venv, saved.state, config, run)
-    require_python_as_named(venv, python, config.options, run)
+    damaged_python, python_problems = _audit_base_python(saved, deep=config.options.deep)
+    wanted = scaffold.python or python_for_broken_venv(
+        venv, saved.state, detecting.result(run.cancel), config, run
+    )
+    require_python_as_named(venv, wanted, config, run)
+    python = _as_installed_for(wanted, saved) if scaffold.python is None else wanted
 
     run.events.stage("inspect")
     options = config.options
@@ -55,11 +61,12 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
         deep=options.deep or (manifest is None and not options.no_resolve),
         unaudited=config.tables.unaudited,
     )
-    if manifest is not None:
+    if manifest is not None and python == wanted and not (python.to_fetch or damaged_python):
         inventory = with_bytecode_audited(inventory, venv, manifest, python, run, deep=options.deep)
     machine = detecting.result(run.cancel)
     inventory = inventory._replace(
         problems=(
+            *python_problems,
             *scaffold.problems,
             *_record_problems(saved, manifest, python),
             *inventory.problems,
@@ -70,7 +77,8 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
     inventory = with_stray_dependencies(
         inventory, venv, locked, saved.versions, for_python(machine, python)
     )
-    return Observed(machine, venv, saved, python, scaffold, manifest, inventory)
+    found = Observed(machine, venv, saved, python, scaffold, manifest, inventory, damaged_python)
+    return moved_to(found, wanted)
 
 
 def observe_machine(config: Config, run: Run) -> Host:
@@ -133,3 +141,21 @@ def _record_problems(
     if (made_with := saved.state.resolution.python) != python.short:
         detail = f"it was made with Python {made_with}, and moves to {python.short}"
         yield Problem("python-changed", None, detail)
+
+
+def _audit_base_python(saved: Saved, *, deep: bool) -> tuple[Path | None, list[Problem]]:
+    """Returns the folder of the venv's Python with its damage, if we fetched it and it has any."""
+    home = fetched_pythons.home_of(saved.state.interpreter) if saved.state else None
+    damaged = fetched_pythons.damaged_files(home, deep=deep) if home else {}
+    if home is None or not damaged:
+        return None, []
+    more = f" (and {len(damaged) - 1} more)" if len(damaged) > 1 else ""
+    return home, [Problem("damaged-python", None, f"{home / min(damaged)} is damaged{more}")]
+
+
+def _as_installed_for(python: Interpreter, saved: Saved) -> Interpreter:
+    """Returns a broken venv's next Python, under the version that its packages are for."""
+    earlier = saved.state.resolution.python if saved.state else python.short
+    if earlier == python.short:
+        return python
+    return python._replace(version=f"{earlier.rstrip('t')}.0", abi="t" * earlier.endswith("t"))

@@ -1,12 +1,12 @@
 """Announces a plan, and turns a final one into a command's result."""
 
 from studio_installer.host.shell import shell_warnings
-from studio_installer.model.errors import NeedsPythonError, NoTorchError
-from studio_installer.model.goal import Config, Goal, Observed, Work
+from studio_installer.model.errors import NeedsPythonError
+from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.plan import Plan
 from studio_installer.model.results import Installed, Summary
 from studio_installer.model.torch import Selection
-from studio_installer.pipeline.pythons import uv_command
+from studio_installer.pipeline.python_choice import with_way_to_python
 from studio_installer.policy.notices import (
     outcome_notices,
     plan_notices,
@@ -31,18 +31,8 @@ def require_usable_torch(selection: Selection, goal: Goal, found: Observed, run:
         return
     run.events.notify(rejection_notices(selection, None, goal.tables))
     if isinstance(refusal, NeedsPythonError):
-        raise with_way_to_python(refusal, goal.config, found)
+        raise with_way_to_python(refusal, goal.config, found, run)
     raise refusal
-
-
-def with_way_to_python(error: NeedsPythonError, config: Config, found: Observed) -> NoTorchError:
-    """Returns the error with the fix that holds for this venv."""
-    if config.options.host:
-        return error
-    more = error.more
-    if found.scaffold.python is not None:
-        more += " A venv keeps its Python, so name a new --venv too."
-    return NeedsPythonError(error.message, error.version, more.strip(), uv=uv_command())
 
 
 def conclude(summary: Summary, plan: Plan, goal: Goal, found: Observed, run: Run) -> Summary:

@@ -25,6 +25,8 @@ def prepare_venv(goal: Goal, found: Observed, tx: Transaction, run: Run) -> Appl
         write_whole(tx.venv.root / PENDING_REQUEST, write_pending_request(goal.request))
     tx.vouch({path: file_record(digest=digest) for path, digest in applied.written.items()})
     applied = clear_the_way(applied, tx)
+    for site in {dist.site for dist in found.inventory.superseded} - {goal.site}:
+        tx.displace(set(scaffold.scaffold_files(tx.venv, site).others) - {"pyvenv.cfg"})
     if found.existing_python is None or found.scaffold.needs_rebuild:
         was_moved = any(problem.kind == "moved" for problem in found.scaffold.problems)
         written = _write_scaffold(goal, tx, run, was_moved=was_moved)
@@ -64,7 +66,7 @@ def _write_scaffold(goal: Goal, tx: Transaction, run: Run, *, was_moved: bool) -
     folders = (SCRIPTS, "lib64", site, *ancestors(site))
     missing = {folder for folder in folders if not os.path.lexists(root / folder)}
     try:
-        create_venv(root, goal.python, run, system_packages=system_packages)
+        create_venv(root, goal.python, run, system_packages=system_packages, tables=goal.tables)
     finally:
         new = scaffold.scaffold_files(tx.venv, site).all
         tx.claim([path for path in (*new, *missing) if missing.isdisjoint(ancestors(path))])

@@ -44,7 +44,8 @@ def publish(staged: Staged, applied: Applied, site: str, tx: Transaction, run: R
     arrived = {dist.name for dist in swap.arriving}
     # A rollback returns to the copy that was there before this run, and not to one of its rounds.
     gone = (arrived.union(staged.changes.remove) & before.dists.keys()) - applied.fresh
-    displaced = {name: DisplacedPackage(folder, before.dists[name]) for name in gone}
+    left = [*(before.dists[name] for name in gone), *before.superseded]
+    displaced = {d.name: DisplacedPackage(folder, d) for d in left if d.name != RUNTIME_PACKAGE}
     return applied._replace(
         inventory=after,
         locked_as={name: locked_as[name] for name in locked_as.keys() & after.dists.keys()},
@@ -114,7 +115,8 @@ def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
             staying.append(dist)
 
     before = [inventory.dists[dist.name] for dist in staying if dist.name in staged.dists]
-    return Swap(staying, [*leaving, *inventory.stale], list(arriving.values()), patches, before)
+    leaving += [*inventory.stale, *inventory.superseded]
+    return Swap(staying, leaving, list(arriving.values()), patches, before)
 
 
 def _can_patch(new: Dist, staged: Staged, inventory: Inventory) -> bool:

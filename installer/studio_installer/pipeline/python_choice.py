@@ -1,12 +1,11 @@
-"""Chooses the Python of a new venv: the running one, unless the project or torch needs another."""
+"""Chooses a venv's Python: the one that it has or the running one, unless that does not fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from studio_installer.model.errors import NeedsPythonError, NoTorchError
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.host import Interpreter
-from studio_installer.pipeline.outcome import with_way_to_python
-from studio_installer.pipeline.pythons import installed_pythons, python_for_new_venv
+from studio_installer.pipeline.pythons import python_for_new_venv
 from studio_installer.util.run import Run
 
 GoalFor = Callable[[Interpreter], Goal]
@@ -14,27 +13,53 @@ GoalFor = Callable[[Interpreter], Goal]
 
 def goal_with_best_python(goal_for: GoalFor, config: Config, found: Observed, run: Run) -> Goal:
     """Returns the goal under the first Python that fits it."""
-    python = found.existing_python or python_for_new_venv(config, run)
+    python = found.existing_python or python_for_new_venv(found.machine, config, run)
     goal: Goal | None = None
     try:
         goal = goal_for(python)
         misfit = goal.selection.refusal if goal.selection else None
     except NeedsPythonError as error:
         misfit = error
-    is_fixed = (
-        found.scaffold.python or config.request.python or config.options.host or config.bundle
-    )
-    if isinstance(misfit, NeedsPythonError) and not is_fixed:
-        for other in installed_pythons(run):
+    if isinstance(misfit, NeedsPythonError) and _may_change(config, found, is_demanded=not goal):
+        # Imported here, as a healthy rerun looks for no Python.
+        from studio_installer.pipeline.python_search import other_pythons
+
+        others: Iterable[Interpreter] = other_pythons(misfit, found.machine, config, run)
+        if found.existing_python is not None:
+            # With the same minor version, its packages can stay.
+            others = sorted(others, key=lambda other: other.short != python.short)
+        for other in others:
             if better := _goal_if_it_fits(goal_for, other, goal):
-                run.events.warning(
-                    f"{misfit.message} The venv gets Python {other.version} ({other.base})."
-                )
+                run.events.warning(f"{misfit.message} The venv gets Python {other.version}.")
                 return better
     if goal is None:
         assert isinstance(misfit, NeedsPythonError)
-        raise with_way_to_python(misfit, config, found)
+        raise with_way_to_python(misfit, config, found, run)
     return goal
+
+
+def with_way_to_python(
+    error: NeedsPythonError, config: Config, found: Observed, run: Run
+) -> NoTorchError:
+    """Returns the error with the fix that holds for this venv."""
+    if config.options.host:
+        return error
+    from studio_installer.pipeline.python_sources import not_to_be_had
+
+    result = not_to_be_had(error.message, error.version, config, run)
+    if not _may_change(config, found, is_demanded=bool(error.specifier)):
+        result.fix = f"Pass --python {error.version}, and a new --venv if that exists."
+    result.fix = f"{result.fix} {error.more}".strip()
+    return result
+
+
+def _may_change(config: Config, found: Observed, *, is_demanded: bool) -> bool:
+    """Whether another Python may be taken. A venv of ours moves if its project or lock demands."""
+    if config.request.python or config.options.host or config.bundle:
+        return False
+    if found.saved.state is not None:
+        return is_demanded
+    return found.scaffold.python is None
 
 
 def _goal_if_it_fits(goal_for: GoalFor, python: Interpreter, first: Goal | None) -> Goal | None:

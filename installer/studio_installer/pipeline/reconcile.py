@@ -21,6 +21,7 @@ from studio_installer.pipeline.outcome import conclude, healthy
 from studio_installer.pipeline.plan import first_plan, next_plan
 from studio_installer.pipeline.prepare import prepare_venv
 from studio_installer.pipeline.publish import publish
+from studio_installer.pipeline.python_fetching import adopt_python
 from studio_installer.pipeline.remedies import find_hidden_damage, set_harmful_hooks_aside
 from studio_installer.pipeline.resolve import Setting
 from studio_installer.pipeline.sources import index_for
@@ -39,6 +40,7 @@ def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
     """Installs, verifies and tries again, until the venv is proven or all is undone."""
     assert found.venv is not None
     require_programs_run(found.venv.root, "--venv")
+    adopt_python(goal.python.base, goal.config, run)
     index = index_for(goal, found, run)
     plan = first_plan(goal, found, work, index, run)
     if changes_nothing(plan, work, goal):

@@ -95,7 +95,7 @@ class BuildResolution:
             goal.tables,
             goal.python.base,
             run,
-            foreign=goal.config.options.host is not None,
+            foreign=goal.is_foreign,
             commits=commits_to_keep(goal, self._known.values()),
         )
 

@@ -52,7 +52,7 @@ def stage(
     displaced: Mapping[str, DisplacedPackage] | None = None,
 ) -> Staged:
     """Stages whatever is installed or repaired. A rollback has the `displaced` packages at hand."""
-    if not changes.names and not applied.inventory.stale:
+    if not changes.names and not (applied.inventory.stale or applied.inventory.superseded):
         return Staged(changes, plan)
     run.events.stage("stage")
     folder = tx.new_staging()

@@ -12,6 +12,8 @@ from studio_installer.util.files import absolute
 PACKAGE = Path(__file__).parent.parent
 ROOT = PACKAGE.parent.parent
 BUNDLE_FILE = "bundle.json"
+BUNDLED_PYTHON_LIST = "python/list.json"
+"""In a bundle that carries its Python. That folder is a mirror too."""
 
 
 def constraints_folder() -> Path:
@@ -35,6 +37,16 @@ def default_cache(environ: Mapping[str, str]) -> Path:
     else:
         base = Path(environ.get("XDG_CACHE_HOME") or home / ".cache")
     return base / "studio-installer"
+
+
+def default_python_dir(environ: Mapping[str, str]) -> Path:
+    """Returns where fetched Pythons are kept. Venvs point at them, so it is no cache."""
+    home = Path(os.path.expanduser("~"))
+    if sys.platform == "win32":
+        base = Path(environ.get("LOCALAPPDATA") or home / "AppData" / "Local") / "Programs"
+    else:
+        base = Path(environ.get("XDG_DATA_HOME") or home / ".local" / "share")
+    return base / "studio-installer" / "python"
 
 
 def cache_in(folder: str) -> Path:

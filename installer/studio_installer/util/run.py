@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -96,6 +96,13 @@ class Run:
         while not condition():
             self.check_cancelled()
             time.sleep(0.05)
+
+    @contextlib.contextmanager
+    def exclusively(self, path: Path) -> Iterator[None]:
+        """Holds a lock file, after waiting for any other run that does."""
+        with open(path, "ab") as lock:
+            self.wait_until(lambda: try_lock(lock.fileno()))
+            yield
 
     def new_folder(self) -> Path:
         """Makes an empty, private folder that is removed when the run ends."""

@@ -158,6 +158,12 @@ def python_versions(output: str) -> dict[str, str]:
         return {}
 
 
+def is_bad_archive(output: str) -> bool:
+    """Whether a Python's archive has another hash than its list says, or cannot be read at all."""
+    is_unreadable = "Failed to extract archive" in output and "os error" not in output
+    return is_unreadable or "Hash mismatch" in output
+
+
 def _resolved_line(line: str) -> ResolvedLine:
     text, _, via = (part.strip() for part in line.partition(" # via "))
     # Input files are listed there too, as "-r requirements.in".

@@ -1,4 +1,4 @@
-"""Has uv find Pythons and create venvs."""
+"""Has uv create venvs."""
 
 import shlex
 from pathlib import Path
@@ -6,16 +6,25 @@ from pathlib import Path
 from studio_installer.model.errors import DiskError
 from studio_installer.model.host import Interpreter
 from studio_installer.model.layout import WINDOWS
+from studio_installer.model.tables import Tables
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
 from studio_installer.uv.command import executable, run_uv
-from studio_installer.uv.failures import noisy_python_error
+from studio_installer.uv.failures import known_fix, noisy_python_error
 
 
 def create_venv(
-    root: Path, python: Interpreter, run: Run, *, system_packages: bool = False
+    root: Path,
+    python: Interpreter,
+    run: Run,
+    *,
+    system_packages: bool = False,
+    tables: Tables | None = None,
 ) -> None:
-    """Writes a venv's interpreter, pyvenv.cfg and activation scripts, and keeps all else there."""
+    """Writes a venv's interpreter, pyvenv.cfg and activation scripts, and keeps all else there.
+
+    With `tables`, a failure's cause is looked up in them.
+    """
     options = ["--allow-existing", "--no-project", "--quiet"]
     if system_packages:
         options.append("--system-site-packages")
@@ -25,13 +34,8 @@ def create_venv(
     if messages.is_noisy_python(output):
         raise noisy_python_error(python.base)
     message = f"Could not create the venv {root}:\n{messages.complaint(output)}"
-    raise DiskError(message, "Check that folder's permissions.")
-
-
-def list_pythons(run: Run) -> dict[str, str]:
-    """Returns the path and version of each installed Python that uv knows of."""
-    arguments = ["python", "list", "--only-installed", "--output-format=json", "--quiet"]
-    return messages.python_versions(run_uv(run, arguments).output)
+    fix = known_fix(output, tables) if tables else None
+    raise DiskError(message, fix or "Check that folder's permissions.")
 
 
 def uv_for_shell() -> str:

@@ -63,7 +63,11 @@ def has_our_lock(venv: Venv, state: State | None) -> bool:
 
 def load_manifest(venv: Venv) -> Manifest | None:
     """Returns the venv's files as they were at commit, or None if that record is lost."""
-    path = venv.root / MANIFEST_FILE
+    return load_manifest_at(venv.root / MANIFEST_FILE)
+
+
+def load_manifest_at(path: Path) -> Manifest | None:
+    """Reads a manifest; None if it is missing or damaged."""
     with contextlib.suppress(OSError, MalformedError), open(path, "rb") as lines:
         return read_manifest(lines, path)
     return None
