@@ -7,32 +7,38 @@ import os
 import sys
 
 TOO_OLD = "This installer needs Python 3.10 or newer, and this is Python {}.{}."
-GET_PYTHON = "Install one from https://www.python.org/downloads/ and run install.py with it."
+GET_PYTHON = (
+    "Run `sh install.sh`, or install.bat on Windows, which fetches one. "
+    "Or install one from https://www.python.org/downloads/"
+)
 
 
-def refuse_old_python():
-    # type: () -> int
-    message = TOO_OLD.format(*sys.version_info[:2])
+def refuse(status, code, message, fix):
+    # type: (int, str, str, str) -> None
+    """Reports a failure that comes before the installer is imported, and exits."""
     if "--json" in sys.argv or os.environ.get("STUDIO_INSTALL_JSON", "0") not in ("", "0"):
         import json
 
-        result = {"v": 1, "event": "result", "ok": False, "exit": 2, "overall": 0.0}
+        result = {"v": 1, "event": "result", "ok": False, "exit": status, "overall": 0.0}
         result.update(backend=None, variant=None, torch=None, serves=[], packages={})
-        result.update(skipped=[], changed=[], problems=[], runtime={})
-        result["error"] = {"code": "old-python", "message": message, "fix": GET_PYTHON}
+        result.update(skipped=[], changed=[], problems=[], runtime={}, log=None)
+        result["error"] = {"code": code, "message": message, "fix": fix}
         sys.stdout.write(json.dumps(result) + "\n")
-    sys.stderr.write("error: " + message + "\n" + GET_PYTHON + "\n")
-    return 2
+    sys.stderr.write("error: " + message + "\n" + fix + "\n")
+    sys.exit(status)
 
 
 def isolate():
     # type: () -> None
-    """Import from the standard library and from us alone: the venv may be what is broken."""
+    """Refuses an old Python, and imports from the standard library alone: a venv may be broken."""
+    if sys.version_info < (3, 10):  # noqa: UP036
+        refuse(2, "old-python", TOO_OLD.format(*sys.version_info[:2]), GET_PYTHON)
     folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     foreign = [os.path.normpath(folder) for folder in folders]
+    foreign.append(os.path.dirname(os.path.realpath(__file__)))
     stdlib = os.path.dirname(os.__file__)
     base = (sys.base_prefix, sys.base_exec_prefix, stdlib)
-    sys.path[:] = [os.path.join(os.path.dirname(os.path.realpath(__file__)), "installer")] + [
+    sys.path[:] = [
         entry
         for entry in sys.path
         if entry == stdlib
@@ -40,13 +46,18 @@ def isolate():
     ]
 
 
-if __name__ == "__main__":
-    if sys.version_info < (3, 10):  # noqa: UP036
-        sys.exit(refuse_old_python())
-    isolate()
+def start(root, studio=None):
+    # type: (str, str | None) -> None
+    """Runs the installer that is in `root`. A shipped one names its `studio`'s folder."""
+    sys.path.insert(0, os.path.join(root, "installer"))
     # A bundle may be shared by many machines, and stays as it was made.
-    if os.path.exists(os.path.join(os.path.dirname(sys.path[0]), "bundle.json")):
+    if os.path.exists(os.path.join(root, "bundle.json")):
         sys.dont_write_bytecode = True
     from studio_installer.cli import main
 
-    main(bootstrap=True)
+    main(bootstrap=True, studio=studio)
+
+
+if __name__ == "__main__":
+    isolate()
+    start(os.path.dirname(os.path.realpath(__file__)))

@@ -1,10 +1,11 @@
 """Run every check: python scripts/test.py [PYTEST ARGUMENTS]
 
 Makes its own tool environment in .tools/, then runs ruff, strict mypy and pytest. With arguments,
-it runs pytest alone.
+it runs pytest alone. pytest runs shellcheck, and says so if that or PowerShell is not to be had.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -13,6 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / ".tools" / f"{sys.platform}-{sys.version_info.major}.{sys.version_info.minor}"
 PYTHON = TOOLS / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+PROGRAMS = ROOT / ".tools" / "programs"
+CONDA_PACKAGES = {"shellcheck": "shellcheck", "pwsh": "powershell"}
 OTHER_PLATFORM = "linux" if sys.platform == "win32" else "win32"
 # One more than the cores, as many tests wait for a timeout or a slow server.
 WORKERS = min((os.cpu_count() or 1) + 1, 8)
@@ -44,8 +47,18 @@ def prepare() -> None:
     stamp.write_bytes(wanted)
 
 
+def find_programs() -> None:
+    """Puts the programs that check the starters on PATH, from conda-forge if micromamba is here."""
+    os.environ["PATH"] += f"{os.pathsep}{PROGRAMS / 'bin'}"
+    missing = [package for name, package in CONDA_PACKAGES.items() if not shutil.which(name)]
+    if missing and shutil.which("micromamba") and not PROGRAMS.exists():
+        create = ["micromamba", "create", "--yes", "--quiet", "--channel=conda-forge"]
+        subprocess.run([*create, "--prefix", str(PROGRAMS), *missing], check=True)
+
+
 if __name__ == "__main__":
     prepare()
+    find_programs()
     if not sys.argv[1:]:
         run(["ruff", "check"], ["ruff", "format", "--check"])
         run(["mypy"], ["mypy", f"--platform={OTHER_PLATFORM}", "--cache-dir=.mypy_cache/other"])

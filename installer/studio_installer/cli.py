@@ -44,8 +44,11 @@ _ALWAYS_LOGGED = ("install", "rollback", "bundle")
 _NEVER_THE_TOOLS = (InterruptedRunError, BusyError, ShortageError)
 
 
-def main(*, bootstrap: bool = False) -> NoReturn:
-    """Runs the command line, and exits. install.py asks for the `bootstrap`."""
+def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
+    """Runs the command line, and exits. install.py asks for the `bootstrap`.
+
+    A shipped one names the folder of its `studio`.
+    """
     argv = sys.argv[1:]
     if text := arguments.information(argv, RunOptions(as_script=bootstrap).program):
         sys.stdout.write(text)
@@ -55,7 +58,9 @@ def main(*, bootstrap: bool = False) -> NoReturn:
     if call := studio_call(argv):
         os.environ.update(call.variables)
         argv = call.arguments
-    result = run_command_line(argv, _sink_for, _cancel_on_signals(), as_script=bootstrap)
+    result = run_command_line(
+        argv, _sink_for, _cancel_on_signals(), as_script=bootstrap, studio=studio
+    )
     # Everything is flushed and closed; tearing the interpreter down would only cost time.
     os._exit(_answer_to_studio(result) if call else result["exit"])
 
@@ -66,10 +71,11 @@ def run_command_line(
     cancel: threading.Event | None = None,
     *,
     as_script: bool = False,
+    studio: str | None = None,
 ) -> Event:
     """Parses arguments and runs their command. Returns the result event."""
     try:
-        options = arguments.parse(argv, os.environ)._replace(as_script=as_script)
+        options = arguments.parse(argv, os.environ)._replace(as_script=as_script, studio=studio)
     except InstallError as error:
         options = arguments.output_options(argv, os.environ)
         return refuse(error, options, sink_for(options))
@@ -127,7 +133,7 @@ def _run_command(options: RunOptions, run: Run) -> CommandResult:
         run.share_cache()
     if options.as_script:
         activate_tools(options, run)
-    if options.given.get("project", "none") != "none":
+    if options.given.get("project", options.studio or "none") != "none":
         # Imported here, as it needs the tools.
         from studio_installer.pipeline.config import with_project_defaults
 

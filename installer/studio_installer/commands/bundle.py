@@ -31,9 +31,12 @@ def bundle(options: RunOptions, run: Run) -> Printed:
     plan = make_bundle(folder, plan, goal, index, run)
 
     size = human_size(unshared_size(files_below(folder)))
+    start = f"python {folder / 'install.py'}"
+    if options.with_python:
+        start = f"sh {folder / 'install.sh'}, or install.bat on Windows"
     text = (
         f"{folder} holds {len(plan.packages)} packages ({size}) for Python {goal.host.python} on "
-        f"{goal.host.platform}.\nTo install from it:\n  python {folder / 'install.py'}"
+        f"{goal.host.platform}.\nTo install from it:\n  {start}"
     )
     summary = summarize(plan, goal, found, changed=(), problems=())
     return Printed(text, conclude(summary, plan, goal, found, run))

@@ -2,12 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from urllib.parse import unquote
 
 from studio_installer.formats.bundle import WHEELS, is_bundle, read_bundle, write_bundle
 from studio_installer.formats.lock import write_lock
+from studio_installer.formats.python_list import write_python_list
 from studio_installer.index import (
     Catalog,
     CatalogLimits,
@@ -32,7 +34,10 @@ from studio_installer.model.state import Resolution
 from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.commit import resolution_of
 from studio_installer.pipeline.locking import changing, hold_and_recover
+from studio_installer.pipeline.python_fetching import unpack_checked
+from studio_installer.pipeline.python_sources import python_downloads
 from studio_installer.policy.drafting import draft_plan, facts_of, of_true_cases, torch_of
+from studio_installer.policy.pythons import best_download
 from studio_installer.util.files import (
     SYSTEM_FILES,
     list_folder,
@@ -41,7 +46,12 @@ from studio_installer.util.files import (
     write_whole,
 )
 from studio_installer.util.hashes import as_in_record, record_hash, sha256_of
-from studio_installer.util.locations import BUNDLE_FILE, PACKAGE, ROOT, constraints_folder
+from studio_installer.util.locations import (
+    BUNDLE_FILE,
+    BUNDLED_PYTHON_LIST,
+    ROOT,
+)
+from studio_installer.util.own_files import own_files, source_files
 from studio_installer.util.pins import Pin, read_pins, wheel_folders
 from studio_installer.util.run import Run
 from studio_installer.util.space import require_space
@@ -82,6 +92,8 @@ def make_bundle(folder: Path, plan: Plan, goal: Goal, index: Index, run: Run) ->
         draft = folder / staging
         (draft / WHEELS).mkdir()
         _copy_tools(draft / "tools", goal.config.options, index, run)
+        if goal.config.options.with_python:
+            _copy_python(draft, goal, run)
         builder = builder_for(plan, goal, None, Inventory(), index, run)
         copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, catalog, builder)
         plan = plan._replace(
@@ -99,7 +111,7 @@ def make_bundle(folder: Path, plan: Plan, goal: Goal, index: Index, run: Run) ->
 def _put_in_place(staging: str, tx: Transaction) -> None:
     """Replaces a bundle's own parts, all or none. Whatever else its folder holds stays."""
     folder = tx.venv.root
-    new, old = _own_files(folder / staging), _own_files(folder) if is_bundle(folder) else {}
+    new, old = _bundled_files(folder / staging), _bundled_files(folder) if is_bundle(folder) else {}
     tx.vouch(new, staging)
     # The description goes first and comes last, so that a folder is a bundle only when it is whole.
     tx.displace([BUNDLE_FILE], old)
@@ -110,7 +122,7 @@ def _put_in_place(staging: str, tx: Transaction) -> None:
     tx.commit()
 
 
-def _own_files(folder: Path) -> dict[str, FileRecord]:
+def _bundled_files(folder: Path) -> dict[str, FileRecord]:
     """Returns the files that a bundle's description names, and that description."""
     bundle = read_bundle(folder)
     hashes = bundle.files | {BUNDLE_FILE: record_hash(folder / BUNDLE_FILE)}
@@ -121,10 +133,7 @@ def _own_files(folder: Path) -> dict[str, FileRecord]:
 
 def _copy_installer(draft: Path, config: Config) -> Request:
     """Copies our code and all constraint files. Returns the request as it reads from in there."""
-    launcher = PACKAGE / "launcher" / "install.py"
-    shutil.copyfile(launcher if launcher.exists() else ROOT / "install.py", draft / "install.py")
-    _copy_tree(PACKAGE, draft / "installer" / PACKAGE.name, "constraints", "launcher")
-    _copy_tree(constraints_folder(), draft / "constraints")
+    _copy_files(own_files(), draft)
     rules = tuple(f"rules/{number}" for number in range(len(config.rule_folders)))
     for copy, location in zip(rules, config.rule_folders, strict=True):
         (draft / copy).mkdir(parents=True)
@@ -134,7 +143,7 @@ def _copy_installer(draft: Path, config: Config) -> Request:
     profile = request.profile
     if config.profile is not None and profile not in shipped_profiles():
         profile = "bundled"
-        _copy_tree(config.profile, draft / "constraints" / "profiles" / profile)
+        _copy_files(source_files(config.profile), draft / "constraints" / "profiles" / profile)
     return Request(
         groups=request.groups,
         gpus=request.gpus,
@@ -145,14 +154,26 @@ def _copy_installer(draft: Path, config: Config) -> Request:
     )
 
 
-def _copy_tree(source: Path, target: Path, *left_out: str) -> None:
+def _copy_files(files: Mapping[str, Path], target: Path) -> None:
     """Copies without modes, since the source may be read-only."""
-    ignore = shutil.ignore_patterns("__pycache__", ".*", *left_out)
-    shutil.copytree(
-        source, target, ignore=ignore, copy_function=shutil.copyfile, dirs_exist_ok=True
-    )
-    for folder, _, _ in os.walk(target):
-        os.chmod(folder, 0o755)
+    for name, path in files.items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target / name)
+
+
+def _copy_python(draft: Path, goal: Goal, run: Run) -> None:
+    """Copies the archive of a Python for the goal's host, with a list that names it alone."""
+    config, wanted = goal.config, goal.host.python
+    download = best_download(python_downloads(config, run), wanted, goal.host, goal.tables)
+    if download is None:
+        message = f"No Python {wanted} for {goal.host.platform} can be fetched."
+        raise InputError(message, "Check --python-mirror and --python-list.")
+    archive = unpack_checked(download, run.new_folder(), goal.host, config, run)
+    listed = draft / BUNDLED_PYTHON_LIST
+    _copy_files({unquote(download.path): archive}, listed.parent)
+    # uv puts a mirror in place of this server alone.
+    url = f"{goal.tables.python_servers[-1]}/{download.path}"
+    write_whole(listed, write_python_list(download._replace(url=url, sha256=sha256_of(archive))))
 
 
 def _copy_tools(folder: Path, options: RunOptions, index: Index, run: Run) -> None:

@@ -50,9 +50,13 @@ def read_config(
     if bundle is not None:
         given["find_links"] = bundle.resolution.request.find_links + given.get("find_links", ())
 
+    if _takes_shipped_project(options, base, venv):
+        given["project"] = options.studio
+
     profile = None
     name = given.get("profile", base.profile)
-    if name is None and saved.request is None and bundle is None and not _names_a_stack(options):
+    is_first_run = saved.request is None and bundle is None
+    if name is None and is_first_run and not (_names_a_stack(options) or options.studio):
         name = _triggered_profile(venv, run)
     if name not in (None, "none"):
         profile = profile_folder(name)
@@ -89,7 +93,11 @@ def read_config(
 
 def with_project_defaults(options: RunOptions) -> RunOptions:
     """Returns the options with the venv that the project names, unless they name one."""
-    table = read_studio_table(options.given["project"])
+    folder = options.given.get("project") or options.studio or ""
+    is_project = "project" in options.given or os.path.isfile(Path(folder, "pyproject.toml"))
+    table = read_studio_table(folder) if is_project else None
+    if table is None or "project" in options.given:
+        options = options._replace(studio=None)
     return options._replace(venv=options.venv or (table.venv if table else None))
 
 
@@ -107,6 +115,18 @@ def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> R
 
 def _names_a_stack(options: RunOptions) -> bool:
     return not options.given.keys().isdisjoint(("requirements", "project", "lock"))
+
+
+def _takes_shipped_project(options: RunOptions, base: Request, venv: Venv | None) -> bool:
+    """Whether the project beside a shipped install.py applies: it is only a default."""
+    files = options.given.get("requirements", base.requirements)
+    if options.studio is None or "project" in options.given or any(map(is_project_file, files)):
+        return False
+    if base.project in (None, "none"):
+        return base.project is None
+    # The studio's folder was moved, or copied with its venv.
+    is_inside = venv is not None and venv.root.is_relative_to(options.studio)
+    return is_inside or not os.path.isdir(base.project or "")
 
 
 def _project(request: Request) -> Project | None:

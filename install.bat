@@ -1,0 +1,18 @@
+@echo off
+rem Starts install.py, for a double click or from cmd. Without a Python, install.ps1 gets one.
+rem It has no labels, as cmd loses its place among them if git has changed the line ends.
+setlocal DisableDelayedExpansion
+set "STARTER_CHECK=import _ssl, sys, zlib; sys.exit(sys.version_info < (3, 10))"
+set "STARTER_PYTHON="
+python -I -S -c "%STARTER_CHECK%" >nul 2>&1 && set "STARTER_PYTHON=python"
+if not defined STARTER_PYTHON py -3 -I -S -c "%STARTER_CHECK%" >nul 2>&1 && set "STARTER_PYTHON=py -3"
+set STARTER_RUN="%SystemRoot%\System32\WindowsPowerShell\v1.0\powershell.exe" -NoProfile -ExecutionPolicy Bypass -File "%~dp0install.ps1"
+if defined STARTER_PYTHON set STARTER_RUN=%STARTER_PYTHON% "%~dp0install.py"
+%STARTER_RUN% %*
+set "STARTER_STATUS=%ERRORLEVEL%"
+rem Only Explorer starts a file as cmd /c ""FILE" ", and its window would close at once.
+setlocal EnableDelayedExpansion
+set "STARTER_LINE=!CMDCMDLINE!."
+set "STARTER_LINE=!STARTER_LINE:"=#!"
+if /i "!STARTER_LINE:~-8!"==".bat# #." pause
+exit /b %STARTER_STATUS%

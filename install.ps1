@@ -1,0 +1,100 @@
+# Starts install.py, and first gets a Python if this machine has none. For PowerShell 5.1 and 7:
+#   powershell -ExecutionPolicy Bypass -File install.ps1 [OPTIONS]
+$ProgressPreference = 'SilentlyContinue'
+$words = @($args | ForEach-Object { $_ -join ',' })
+if (-not $MyInvocation.Line) {
+    # -File splits an option at a colon, so take the words as they were given.
+    $given = [Environment]::GetCommandLineArgs()
+    $words = @($given | Select-Object -Skip (1 + [array]::IndexOf($given, @($given -like '*.ps1')[0])))
+}
+$onWindows = $env:OS -eq 'Windows_NT'
+
+function Get-Option($name, $default) {
+    $value = [Environment]::GetEnvironmentVariable("STUDIO_INSTALL_$($name.ToUpper().Replace('-', '_'))")
+    for ($i = 0; $i -lt $words.Count; $i++) {
+        if ($words[$i] -ceq "--$name") { $value = $words[$i + 1] }
+        if ($words[$i] -clike "--$name=*") { $value = $words[$i].Substring($name.Length + 3) }
+    }
+    if ($value) { $value } else { $default }
+}
+function Test-Switch($name) { $words -ccontains "--$name" -or (Get-Option $name '0') -notin '0', 'false', 'no', 'off' }
+function Get-Setting($name) {
+    # A shipped install.py has them all, and a checkout has them in these files.
+    $files = 'install.py', 'installer/studio_installer/starter-pins.toml', 'installer/studio_installer/bootstrap.py', 'constraints/pythons.toml', 'pyproject.toml'
+    $lines = $files | ForEach-Object { Get-Content -LiteralPath "$PSScriptRoot/$_" -ErrorAction SilentlyContinue }
+    foreach ($line in $lines) { if ($line -match "^$name *= *[`"']([^`"']*)") { return $Matches[1] } }
+}
+function Stop-Run($status, $code, $message, $fix) {
+    $message = $message -replace '://[^/ ]*@', '://' -replace '\s+', ' '
+    $result = [ordered]@{ v = 1; event = 'result'; ok = $false; exit = $status; overall = 0; backend = $null; variant = $null; torch = $null; serves = @()
+        packages = @{}; skipped = @(); changed = @(); problems = @(); runtime = @{}; log = $null; error = @{ code = $code; message = $message; fix = $fix } }
+    if (Test-Switch json) { $result | ConvertTo-Json -Compress } else { [Console]::Error.WriteLine("error: $message`n$fix") }
+    exit $status
+}
+function Stop-WithoutPython($why) { Stop-Run 3 'no-usable-torch' "This machine has no Python 3.10 or newer, and $why." $signed }
+function Stop-Failed($said) {
+    if ($said -match '\b4551\b|Application Control') { Stop-Run 6 'disk' "Smart App Control, or a company policy, has blocked a file that is not signed. $said" $signed }
+    if ($said -match 'space|too large|quota|denied|read-only|not start|os error (5|112)\b') { Stop-Run 6 'disk' "Could not write or run files in $pythons. $said" 'Free some space there, or choose another folder with --python-dir.' }
+    Stop-Run 5 'network' "Could not get a Python. $said" 'Check the network and any proxy, and run this again. --index-url and --python-mirror name mirrors.'
+}
+function Find-Python {
+    $fetched = Get-ChildItem -LiteralPath $pythons -ErrorAction SilentlyContinue | Where-Object Name -Like 'cpython-3.*.*' | ForEach-Object { "$($_.FullName)/python.exe", "$($_.FullName)/bin/python" }
+    foreach ($python in @((Get-Option python), 'python', 'python3', 'py') + $fetched | Where-Object { $_ }) {
+        try { if ((& $python -I -S -c 'import _ssl, sys, zlib; print(sys.version_info >= (3, 10))' 2>$null) -eq 'True') { return $python } } catch { $script:refusal = "$_" }
+    }
+}
+function Get-Wheel($name, $target) {
+    $index = (Get-Option index-url @(($env:PIP_INDEX_URL, (Get-Setting _DEFAULT_INDEX)) | Where-Object { $_ })[0]).TrimEnd('/')
+    $page, $web = [uri]"$index/uv/", @{ UseBasicParsing = $true; TimeoutSec = 600 }
+    [Net.ServicePointManager]::SecurityProtocol = [Net.ServicePointManager]::SecurityProtocol -bor [Net.SecurityProtocolType]::Tls12
+    if ($env:PIP_PROXY) { $web.Proxy = $env:PIP_PROXY }
+    if ($page.UserInfo) { $web.Headers = @{ Authorization = 'Basic ' + [Convert]::ToBase64String([Text.Encoding]::UTF8.GetBytes([uri]::UnescapeDataString($page.UserInfo))) } }
+    if ((Invoke-WebRequest $page @web).RawContent -notmatch "href=[`"']([^`"']*$name[^`"'#]*)") { throw "$index does not list $name." }
+    $link = [uri]::new($page, [Net.WebUtility]::HtmlDecode($Matches[1]))
+    if ($link.Authority -ne $page.Authority) { $web.Remove('Headers') }
+    [IO.File]::WriteAllBytes($target, (Invoke-WebRequest $link @web).RawContentStream.ToArray())
+}
+
+$signed = 'Install a signed one with `winget install Python.Python.3.13` or from https://www.python.org/downloads/, and run this again.'
+$data = if ($onWindows) { "$env:LOCALAPPDATA/Programs" } elseif ($env:XDG_DATA_HOME) { $env:XDG_DATA_HOME } else { "$HOME/.local/share" }
+$pythons = [IO.Path]::Combine($PWD.ProviderPath, (Get-Option python-dir "$data/studio-installer/python"))
+if (-not ($python = Find-Python)) {
+    $mirror, $list, $offline = (Get-Option python-mirror $env:UV_PYTHON_INSTALL_MIRROR), (Get-Option python-list), (Test-Switch offline)
+    if ((Test-Path -LiteralPath "$PSScriptRoot/bundle.json", "$PSScriptRoot/python/list.json") -notcontains $false) { $mirror, $list, $offline = "$PSScriptRoot/python", "$PSScriptRoot/python/list.json", $true }
+    if ($mirror -eq 'none') { Stop-WithoutPython 'none is fetched under --python-mirror none' }
+    if ($mirror -and $mirror -notmatch '://') { $mirror = [uri]::new([IO.Path]::Combine($PWD.ProviderPath, $mirror)).AbsoluteUri }
+    $system = if ($onWindows) { 'Windows_' + @(($env:PROCESSOR_ARCHITEW6432, $env:PROCESSOR_ARCHITECTURE) | Where-Object { $_ })[0] } else { (uname -sm) -replace ' ', '_' }
+    $name, $sha256, $null = "$(Get-Setting "uv_$system")".Split(' ')
+    if (-not $name) { Stop-WithoutPython "none can be fetched for $system" }
+    $wheel = "$PSScriptRoot/tools/$name", "$(Get-Option find-links $env:PIP_FIND_LINKS)/$name" | Where-Object { Test-Path -LiteralPath $_ } | ForEach-Object { Convert-Path -LiteralPath $_ } | Select-Object -First 1
+    if ($offline -and -not ($wheel -and $mirror -like 'file:*')) { Stop-WithoutPython 'none is fetched offline' }
+    if (-not (Test-Switch json)) { [Console]::Error.WriteLine("No Python 3.10 or newer was found. Fetching one into $pythons ...") }
+    $work = "$pythons/.starter-$PID"
+    try {
+        $null = [IO.Directory]::CreateDirectory($work)
+        if (-not $wheel) { Get-Wheel $name ($wheel = "$work/$name") }
+        if ((Get-FileHash -LiteralPath $wheel -Algorithm SHA256).Hash -ne $sha256) { throw "$name has the wrong hash: a proxy or mirror may hold a bad copy." }
+        Add-Type -AssemblyName System.IO.Compression.FileSystem
+        $zip = [IO.Compression.ZipFile]::OpenRead($wheel)
+        try { [IO.Compression.ZipFileExtensions]::ExtractToFile(@($zip.Entries | Where-Object FullName -Match 'scripts/uv(\.exe)?$')[0], "$work/uv.exe", $true) } finally { $zip.Dispose() }
+        $options = @('--quiet', '--no-config', '--system-certs', '--no-bin', '--no-registry', '--cache-dir', $work, '--install-dir', $pythons.TrimEnd('\'))
+        if ($mirror) { $options += '--mirror', $mirror }
+        if ($list) { $options += '--python-downloads-json-url', $list }
+        $range = Get-Setting python_for_starters
+        foreach ($wanted in (Get-Option python), "$range,$(Get-Setting requires-python)".TrimEnd(','), $range | Where-Object { $_ }) {
+            $said = "$(& "$work/uv.exe" python install @options $wanted 2>&1)"
+            if ($said -notmatch 'No download found|not a valid Python download') { break }
+        }
+        if ($LASTEXITCODE -and $said -match 'No download found') { Stop-WithoutPython 'the list of Pythons has none that fits' }
+        if ($LASTEXITCODE) { throw $said }
+        if (-not ($python = Find-Python)) { throw "The Python there does not start. $refusal" }
+    } catch { Stop-Failed "$_" } finally { Remove-Item -LiteralPath $work -Recurse -Force -ErrorAction SilentlyContinue }
+}
+
+$words = @("$PSScriptRoot/install.py") + $words
+if ($PSNativeCommandArgumentPassing -in 'Standard', 'Windows') { & $python @words; exit $LASTEXITCODE }
+# Before 7.3, PowerShell drops quotes and empty words, so the command line is spelled out here.
+$env:STUDIO_STARTER_WORDS = ($words | ForEach-Object { '"' + ($_ -replace '(\\*)"', '$1$1\"' -replace '(\\+)$', '$1$1') + '"' }) -join ' '
+& $python --% %STUDIO_STARTER_WORDS%
+$env:STUDIO_STARTER_WORDS = $null
+exit $LASTEXITCODE

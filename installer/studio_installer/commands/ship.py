@@ -1,0 +1,38 @@
+"""`ship DIR`: writes the installer, as one file with three starters, into a studio's folder."""
+
+import os
+from pathlib import Path
+
+from studio_installer import __version__
+from studio_installer.model.errors import InputError
+from studio_installer.model.request import RunOptions
+from studio_installer.model.results import Printed
+from studio_installer.shipping.files import is_as_shipped, shipped_files
+from studio_installer.util.files import absolute, write_whole
+from studio_installer.util.own_files import own_files
+from studio_installer.util.run import Run
+
+
+def ship(options: RunOptions, run: Run) -> Printed:
+    """Writes the four files, unless one of their names is taken by a file of the studio's."""
+    folder = Path(absolute(options.operand or ""))
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder.", "Name the folder of the studio.")
+    files = shipped_files({name: path.read_bytes() for name, path in own_files().items()})
+    if taken := [name for name in files if not _may_replace(folder / name)]:
+        raise InputError(
+            f"{folder} has its own {' and '.join(taken)}, or one that was edited.",
+            "Rename or delete that, and run `ship` again. Nothing was written.",
+        )
+    for name, content in files.items():
+        write_whole(folder / name, content)
+    return Printed(
+        f"Wrote {', '.join(files)} of studio-installer {__version__} into {folder}.\n"
+        "Commit them. Your users run `sh install.sh`, or double-click install.bat."
+    )
+
+
+def _may_replace(path: Path) -> bool:
+    if path.is_symlink() or path.is_dir():
+        return False
+    return not path.exists() or is_as_shipped(path.read_bytes())

@@ -1,0 +1,1 @@
+"""Makes the four files that a studio puts in its own repository."""

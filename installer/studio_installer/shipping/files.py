@@ -1,0 +1,104 @@
+"""Puts the shipped files together, and knows them again, whatever git did to their line ends."""
+
+import base64
+import hashlib
+import io
+import re
+import zipfile
+from collections.abc import Mapping
+
+from studio_installer import __version__
+from studio_installer.shipping.self_unpacking import PAYLOAD_LINE
+
+_PACKAGE = "installer/studio_installer"
+# The starters look for these lines in install.py, and in a checkout in the files themselves.
+_SETTINGS = {
+    f"{_PACKAGE}/starter-pins.toml": r"uv_\w+",
+    f"{_PACKAGE}/bootstrap.py": "_DEFAULT_INDEX",
+    "constraints/pythons.toml": "python_for_starters",
+}
+_HEADER = """\
+# studio-installer {version}, in one file. Written by its `ship` command: do not edit.
+# ruff: noqa
+# fmt: off
+"""
+_MAIN = """
+if __name__ == "__main__":
+    isolate()
+    script = os.path.realpath(__file__)
+    try:
+        root = unpacked(script, "{digest}")
+    except OSError as error:
+        message = "The installer could not unpack itself: " + str(error) + "."
+        refuse(6, "disk", message, "Free some space, or check that folder's permissions.")
+    except ValueError:
+        refuse(2, "bad-input", script + " is damaged.", "Download it again.")
+    start(root, os.path.dirname(script))
+
+# The installer and its constraint files, as a zip in base64:
+"""
+_MARK = re.compile(r"(?s)(?P<body>.*\n)(#|rem) studio-installer \S+ checksum (?P<sum>\w+)\s*")
+
+
+def shipped_files(own: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Returns install.py and the three starters, given the installer's own files."""
+    texts = {name: _with_line_feeds(content) for name, content in own.items()}
+    return {
+        "install.py": _marked(_single_file(texts), "#"),
+        "install.sh": _marked(texts["install.sh"], "#"),
+        "install.ps1": _marked(texts["install.ps1"], "#"),
+        "install.bat": _marked(texts["install.bat"], "rem").replace(b"\n", b"\r\n"),
+    }
+
+
+def is_as_shipped(content: bytes) -> bool:
+    """Whether some release of ours wrote a file, and nobody has edited it since."""
+    mark = _MARK.fullmatch(_with_line_feeds(content))
+    return mark is not None and mark["sum"] == _checksum(mark["body"])
+
+
+def _single_file(texts: Mapping[str, str]) -> str:
+    payload = _zipped(texts)
+    functions, _, _ = texts["install.py"].partition('if __name__ == "__main__":')
+    settings = [
+        line + "\n"
+        for file, name in _SETTINGS.items()
+        for line in re.findall(rf"(?m)^{name} = .*", texts[file])
+    ]
+    encoded = base64.encodebytes(payload).decode().splitlines(keepends=True)
+    return "".join(
+        [
+            _HEADER.format(version=__version__),
+            functions,
+            "# For install.sh and install.ps1:\n",
+            *settings,
+            "\n",
+            texts[f"{_PACKAGE}/shipping/self_unpacking.py"],
+            "\n",
+            _MAIN.format(digest=hashlib.sha256(payload).hexdigest()),
+            *(PAYLOAD_LINE + line for line in encoded),
+        ]
+    )
+
+
+def _zipped(texts: Mapping[str, str]) -> bytes:
+    """Returns a zip that holds nothing of this machine: no times, modes or system."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in sorted(texts):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 3
+            archive.writestr(entry, texts[name], zipfile.ZIP_DEFLATED, 9)
+    return buffer.getvalue()
+
+
+def _marked(text: str, comment: str) -> bytes:
+    return f"{text}{comment} studio-installer {__version__} checksum {_checksum(text)}\n".encode()
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _with_line_feeds(content: bytes) -> str:
+    return content.decode("utf-8-sig", "replace").replace("\r\n", "\n")

@@ -1,0 +1,112 @@
+"""The part of a shipped install.py that unpacks the installer from its own last lines.
+
+It is copied in after install.py's functions, so it too must parse on any Python.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator  # noqa: F401
+
+PAYLOAD_LINE = "#: "
+SIZES = "sizes.txt"
+
+
+def unpacked(script, digest):
+    # type: (str, str) -> str
+    """Returns a folder of this user's that holds the payload. Raises ValueError for a bad one."""
+    failures = []
+    for base in places():
+        try:
+            folder = os.path.join(private_folder(base), digest[:16])
+            if not is_whole(folder):
+                unpack(script, digest, folder)
+            return folder
+        except OSError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def places():
+    # type: () -> Iterator[str]
+    """Yields the cache that was named, the usual one, and a place for a home that is read-only."""
+    named = os.environ.get("STUDIO_INSTALL_CACHE_DIR")
+    for number, word in enumerate(sys.argv):
+        if word.startswith("--cache-dir="):
+            named = word.partition("=")[2]
+        elif sys.argv[number - 1] == "--cache-dir":
+            named = word
+    home = os.path.expanduser("~")
+    usual = os.environ.get("XDG_CACHE_HOME") or os.path.join(home, ".cache")
+    if sys.platform == "win32":
+        usual = os.environ.get("LOCALAPPDATA") or os.path.join(home, "AppData", "Local")
+    elif sys.platform == "darwin":
+        usual = os.path.join(home, "Library", "Caches")
+    for cache in (named and os.path.abspath(os.path.expanduser(named)), usual):
+        if cache and os.path.isabs(cache):
+            ours = "" if os.path.basename(cache) == "studio-installer" else "studio-installer"
+            yield os.path.join(cache, ours, "shipped")
+
+    import tempfile
+
+    user = os.getuid() if sys.platform != "win32" else ""
+    yield os.path.join(tempfile.gettempdir(), "studio-installer-shipped-" + str(user))
+
+
+def private_folder(folder):
+    # type: (str) -> str
+    """Makes a folder, and raises unless only this user can write there: code is run from it."""
+    if not os.path.isdir(folder):
+        os.makedirs(folder, 0o700, True)
+    status = os.lstat(folder)
+    if sys.platform != "win32" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+        raise OSError(folder + " can be changed by another user")
+    return folder
+
+
+def is_whole(folder):
+    # type: (str) -> bool
+    """Whether every file is there, as cleaners and virus scanners take some."""
+    try:
+        with open(os.path.join(folder, SIZES), encoding="utf-8") as lines:
+            listed = [line.rstrip("\n").split(" ", 1) for line in lines]
+        sizes = [os.path.getsize(folder + os.sep + name) == int(size) for size, name in listed]
+    except (OSError, ValueError):
+        return False
+    return bool(sizes) and all(sizes)
+
+
+def unpack(script, digest, folder):
+    # type: (str, str, str) -> None
+    """Replaces each file whole, and the list of sizes last, so that two runs may do it at once."""
+    import base64
+    import hashlib
+    import io
+    import zipfile
+
+    with open(script, encoding="utf-8") as lines:
+        text = "".join(line[len(PAYLOAD_LINE) :] for line in lines if line.startswith(PAYLOAD_LINE))
+    payload = base64.b64decode(text)
+    if hashlib.sha256(payload).hexdigest() != digest:
+        raise ValueError("its hash is wrong")
+    archive = zipfile.ZipFile(io.BytesIO(payload))
+    for name in archive.namelist():
+        replace(os.path.join(folder, name), archive.read(name))
+    sizes = [str(entry.file_size) + " " + entry.filename + "\n" for entry in archive.infolist()]
+    replace(os.path.join(folder, SIZES), "".join(sizes).encode())
+
+
+def replace(path, data):
+    # type: (str, bytes) -> None
+    """Writes a file in one step."""
+    draft = path + "." + str(os.getpid())
+    os.makedirs(os.path.dirname(path), 0o700, True)
+    try:
+        with open(draft, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    finally:
+        if os.path.exists(draft):
+            os.remove(draft)

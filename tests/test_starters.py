@@ -1,0 +1,172 @@
+"""install.sh and install.ps1 get uv and a Python on a machine with none, and start install.py."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from studio_installer.util.pins import read_pins
+from support import wheels
+from support.pythons import fetched, offer, python_dir
+from support.world import BASE_PYTHON, ROOT, linux_only
+
+pytestmark = linux_only
+TOOLS = "cat chmod cut dirname grep gzip head mkdir rm sed sha256sum tail tr uname"
+AWKWARD = [
+    "",
+    "a b",
+    'say "hi"',
+    "it's",
+    "é&|<>^",
+    "$HOME `x` *",
+    "C:\\a b\\",
+    "--i=http://h/p",
+    "3.10",
+]
+ECHO = "import json, sys; print(json.dumps(sys.argv[1:])); sys.exit(7)"
+
+
+class Starter:
+    """A shipped studio in an awkward folder, on a machine with few programs and no Python."""
+
+    def __init__(self, world, shell, archive):
+        self.world, self.folder = world, world.root / "my stüdio #1"
+        program = shutil.which(shell) or pytest.skip(f"needs {shell}")
+        world.run("ship", self.folder)
+        self.server = offer(world, archive)
+        shutil.copytree(world.tools / "wheels", world.general, dirs_exist_ok=True)
+        fetcher = "curl" if shutil.which("curl") and shell != "busybox" else "wget"
+        for name in [*TOOLS.split(), fetcher]:
+            (world.bin / name).symlink_to(program if shell == "busybox" else shutil.which(name))
+        self.command = {
+            "dash": [program, "install.sh"],
+            "busybox": [program, "sh", "install.sh"],
+            "pwsh": [program, "-NoProfile", "-File", "install.ps1"],
+        }[shell]
+        world.env["DOTNET_SYSTEM_GLOBALIZATION_INVARIANT"] = "1"
+
+    def start(self, *arguments, **options):
+        *before, python, script = self.command
+        return self.world.start(
+            *arguments, before=before, python=python, script=script, cwd=self.folder, **options
+        )
+
+    def run(self, *arguments, exit=0, **options):
+        return self.world.finish(self.start(*arguments, "--json", **options)).expect(exit)
+
+    def assert_left_nothing(self):
+        folder = python_dir(self.world)
+        assert not fetched(self.world)
+        assert not [
+            path for path in folder.rglob("*") if path.is_file() and path.stat().st_size > 9
+        ]
+
+
+@pytest.fixture(params=["dash", "busybox", "pwsh"])
+def starter(request, world, own_archive):
+    return Starter(world, request.param, own_archive)
+
+
+def test_shellcheck_passes():
+    shellcheck = shutil.which("shellcheck") or pytest.skip("needs shellcheck")
+    subprocess.run([shellcheck, ROOT / "install.sh", ROOT / ".ci/run"], check=True)
+
+
+def test_the_starters_pin_the_bootstraps_uv():
+    import tomli
+
+    uv = next(pin for pin in read_pins() if pin.name == "uv")
+    pins = tomli.loads((ROOT / "installer/studio_installer/starter-pins.toml").read_text())
+    assert pins and {tuple(line.split()[:2]) for line in pins.values()} <= uv.files.items()
+
+
+def test_a_machine_with_no_python_ends_with_a_venv(world, starter):
+    for script in starter.folder.iterdir():
+        script.write_bytes(script.read_bytes().replace(b"\r", b"").replace(b"\n", b"\r\n"))
+    starter.run(*world.small_stack())
+    [home] = fetched(world)
+    assert not (world.root / "home/.local/bin").exists()
+
+    starter.server.stop()
+    assert starter.run("--offline")["changed"] == []
+    next(home.glob("lib/*/this.py")).unlink()
+    assert "damaged-python" in starter.run("check", exit=1).kinds
+    shutil.rmtree(world.cache)
+    assert world.evaluate("import sys, trainer; print(sys.base_prefix)") == str(home)
+
+
+def test_the_checkouts_starter_reads_the_checkouts_pins(world, starter):
+    starter.folder = ROOT
+    starter.run("detect")
+    assert len(fetched(world)) == 1
+
+
+def test_arguments_and_the_exit_code_are_passed_on(world, starter):
+    (world.bin / "python3").symlink_to(BASE_PYTHON)
+    (starter.folder / "install.py").write_text(ECHO)
+    process = starter.start(*AWKWARD)
+    assert (json.loads(process.communicate()[0]), process.returncode) == (AWKWARD, 7)
+    assert not starter.server.requests
+
+
+def test_powershell_before_7_3_passes_them_on_too(world, own_archive):
+    starter = Starter(world, "pwsh", own_archive)
+    (world.bin / "python3").symlink_to(BASE_PYTHON)
+    (starter.folder / "install.py").write_text(ECHO)
+    words = " ".join("'" + word.replace("'", "''") + "'" for word in AWKWARD)
+    legacy = (
+        f"$PSNativeCommandArgumentPassing = 'Legacy'; ./install.ps1 {words}; exit $LASTEXITCODE"
+    )
+    starter.command[-2:] = ["-Command", legacy]
+    process = starter.start()
+    assert (json.loads(process.communicate()[0]), process.returncode) == (AWKWARD, 7)
+
+
+def test_each_failure_has_its_exit_code_and_leaves_nothing(world, starter, own_archive):
+    def fails(status, words, *arguments, **options):
+        assert words in starter.run(*arguments, exit=status, **options).error
+        starter.assert_left_nothing()
+
+    fails(3, "offline", "--offline")
+    fails(3, "--python-mirror none", "--python-mirror=none")
+
+    starter.server.fault = lambda request: ".whl" in request.path and request.answer(200, b"not it")
+    fails(5, "wrong hash")
+    starter.server.fault = lambda request: False
+    offer(world, own_archive, sha256="0" * 64)
+    fails(5, "Hash mismatch")
+
+    starter.server.ranges, starter.server.cut_after = False, 1000
+    fails(5, "Could not get")
+
+    starter.server.stop()
+    secret = f"http://me:hunter2@{starter.server.host}/simple"
+    assert "hunter2" not in starter.run("--index-url", secret, exit=5).text
+    starter.assert_left_nothing()
+
+
+@pytest.mark.parametrize("limit", [1 << 20, 25 << 20], ids=["download", "unpacking"])
+def test_a_full_disk_is_exit_6(world, own_archive, limit):
+    import resource
+
+    starter = Starter(world, "dash", own_archive)
+    starter.run(exit=6, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit,) * 2))
+    starter.assert_left_nothing()
+
+
+def test_a_bundle_carries_its_python(world, starter):
+    wheels.wheel(world.links, "helper")
+    starter.folder = world.root / "the bündle"
+    world.run("bundle", starter.folder, "--with-python", "--no-torch", *world.asking("helper"))
+    starter.server.stop()
+    del world.env["STUDIO_INSTALL_PYTHON_MIRROR"], world.env["STUDIO_INSTALL_PYTHON_LIST"]
+    starter.run()
+    [home] = fetched(world)
+    assert world.evaluate("import sys, helper; print(sys.base_prefix)") == str(home)
+    assert f"cpython-{sys.version.split()[0]}-" in home.name
+
+    next(home.glob("lib/*/this.py")).unlink()
+    assert "damaged-python" in starter.run().kinds
+    starter.run("check")
