@@ -1,5 +1,6 @@
 """All of detection's reading: files, tools and deadlines. The vendor modules only parse."""
 
+import glob
 import itertools
 import os
 import sys
@@ -7,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from studio_installer.model.host import Doubt, Gpu
-from studio_installer.util.files import list_folder
+from studio_installer.util.files import list_folder, stamp_of
 from studio_installer.util.process import Finished, run_process
 
 TOOL_SECONDS = 8.0
@@ -47,6 +48,10 @@ class Machine:
             return os.path.basename(os.readlink(self._root + path))
         except OSError:
             return ""
+
+    def stamps(self, pattern: str) -> dict[str, str]:
+        """Returns the size and time of each file or folder that a pattern matches."""
+        return {path: stamp_of(path) for path in glob.glob(glob.escape(self._root) + pattern)}
 
     def tool(
         self,

@@ -75,6 +75,8 @@ def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
         "gpus": above.gpus + below.gpus,
         "unaudited": below.unaudited + above.unaudited,
         "never_held": below.never_held + above.never_held,
+        "proof_variables": below.proof_variables + above.proof_variables,
+        "system_files": below.system_files + above.system_files,
         "proven": below.proven | above.proven,
         "python_servers": above.python_servers or below.python_servers,
         "python_for_starters": above.python_for_starters or below.python_for_starters,

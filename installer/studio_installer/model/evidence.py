@@ -79,6 +79,8 @@ class ProbeOutput(NamedTuple):
 
     facts: dict[str, Any]
     failures: list[StepFailure]
+    imported: tuple[str, ...] = ()
+    """The modules that its steps imported, in order."""
 
 
 class Evidence(NamedTuple):

@@ -297,6 +297,10 @@ class Tables(NamedTuple):
     smokes: tuple[Smoke, ...] = ()
     probe_steps: tuple[ProbeStep, ...] = ()
     probe_variables: tuple[ProbeVariables, ...] = ()
+    proof_variables: tuple[str, ...] = ()
+    """Patterns for the variables that a proof depends on."""
+    system_files: tuple[str, ...] = ()
+    """Patterns for the system's files and folders that a proof depends on."""
     index_roots: tuple[IndexRoot, ...] = ()
     backends: tuple[Backend, ...] = ()
     releases: tuple[Release, ...] = ()

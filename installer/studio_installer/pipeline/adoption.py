@@ -20,7 +20,7 @@ def adopt_torch(goal: Goal, found: Observed, run: Run) -> ExistingTorch | None:
     if "torch" in found.inventory.damaged or not can_start or goal.config.options.no_resolve:
         return ExistingTorch(build)
     target = probe_target(Plan(build), goal, found, run.environ, read_only=True)
-    reported, failures = run_steps(torch_steps(goal.tables), target, run)
+    reported, failures, _ = run_steps(torch_steps(goal.tables), target, run)
     facts = observed_facts(reported, build, goal.tables)
     build = build._replace(backend=reported.get("torch.backend") or build.backend)
     if not failures:

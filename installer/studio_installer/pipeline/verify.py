@@ -2,12 +2,21 @@
 
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.plan import Plan
+from studio_installer.model.proofs import Proof, ProofKey
+from studio_installer.pipeline.proof_key import is_as_recorded, proof_key
 from studio_installer.policy.digests import verification_digest
+from studio_installer.policy.proofs import (
+    proof_from,
+    rests_on_editables,
+    steps_left,
+    with_inherited,
+)
 from studio_installer.policy.verification import (
     Steps,
     evidence_from,
@@ -15,12 +24,24 @@ from studio_installer.policy.verification import (
     probe_target,
     steps_for,
 )
+from studio_installer.probe.proofs import Proofs
 from studio_installer.probe.runner import run_steps
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task, usable_cores
 from studio_installer.venv.bytecode import Compilers
-from studio_installer.venv.exports import read_exports
+from studio_installer.venv.distributions import read_dependencies
+from studio_installer.venv.exports import is_editable, read_exports
 from studio_installer.venv.linking import linked_to_torch
+
+
+class _Trial(NamedTuple):
+    """One verification, ready to run."""
+
+    steps: Steps
+    target: ProbeTarget
+    editables: frozenset[str]
+    key: ProofKey | None
+    """None if no proof can speak for this venv."""
 
 
 def verify(
@@ -38,26 +59,64 @@ def verify(
     if earlier is not None and earlier.digest == digest:
         return earlier
     assert found.venv is not None
-    dists = applied.inventory.dists
-    named = (name for name in named_by_user(plan, goal) if name in dists)
-    exports = {name: read_exports(found.venv.root, dists[name]) for name in named}
-    steps = steps_for(plan, dists, exports, goal, _built_for_earlier_torch(applied, goal, found))
-    target = probe_target(plan, goal, found, run.environ, read_only=read_only)
-    if plan.verify_commands:
-        project = None if goal.request.verify else goal.config.project
-        target = target._replace(working_folder=project.folder if project else Path.cwd())
+    root, proofs = found.venv.root, Proofs(run.cache)
+    trial = _trial_for(plan, applied, goal, found, run, read_only=read_only)
+    may_inherit = not (read_only or goal.config.options.deep)
+    proof = proofs.find(trial.key) if trial.key and may_inherit else None
+    has_use_for_proof = trial.key is not None and not read_only
+    intact = Task(lambda: has_use_for_proof and is_as_recorded(applied, root, run))
     if plan.build is not None:
         run.events.stage("probe")
     with Compilers(run, goal.python.base) as compilers:
-        fresh = [dists[name] for name in applied.fresh & dists.keys()]
-        compilers.start(found.venv.root, goal.site, fresh, usable_cores() - 1)
-        output = _probe(steps, target, run)
-    evidence = evidence_from(output, steps, plan, goal)
+        fresh = [
+            applied.inventory.dists[name] for name in applied.fresh & applied.inventory.dists.keys()
+        ]
+        compilers.start(root, goal.site, fresh, usable_cores() - 1)
+        output = _inherit(proof, trial, intact, run) if proof else None
+        if output is None:
+            proof, output = None, _probe(trial.steps, trial.target, run)
+    evidence = evidence_from(output, trial.steps, plan, goal, is_inherited=proof is not None)
+    if intact.result(run.cancel) and trial.key and not evidence.failures:
+        proofs.keep(proof_from(trial.key, trial.steps, output, proof))
+    elif trial.key and evidence.failures:
+        proofs.discard(trial.key)
     # What a failed round warns of may well be mended by the next.
     say = run.events.log if evidence.failures else run.events.warning
     for warning in evidence.warnings:
         say(warning)
     return evidence._replace(digest=digest)
+
+
+def _trial_for(
+    plan: Plan, applied: Applied, goal: Goal, found: Observed, run: Run, *, read_only: bool
+) -> _Trial:
+    assert found.venv is not None
+    root, dists = found.venv.root, applied.inventory.dists
+    named = (name for name in named_by_user(plan, goal) if name in dists)
+    exports = {name: read_exports(root, dists[name]) for name in named}
+    steps = steps_for(plan, dists, exports, goal, _built_for_earlier_torch(applied, goal, found))
+    target = probe_target(plan, goal, found, run.environ, read_only=read_only)
+    if plan.verify_commands:
+        project = None if goal.request.verify else goal.config.project
+        target = target._replace(working_folder=project.folder if project else Path.cwd())
+    editables = frozenset(name for name, dist in dists.items() if is_editable(root, dist))
+    others = (dist for name, dist in dists.items() if name not in editables)
+    if editables and rests_on_editables(
+        editables, read_dependencies(root, others, goal.host), goal.tables
+    ):
+        return _Trial(steps, target, editables, key=None)
+    return _Trial(steps, target, editables, proof_key(plan, applied, goal, found.venv, target, run))
+
+
+def _inherit(proof: Proof, trial: _Trial, intact: Task[bool], run: Run) -> ProbeOutput | None:
+    """Tries what a proof leaves open. Returns None if the files turn out not to be its own."""
+    output = _probe(steps_left(trial.steps, proof, trial.editables), trial.target, run)
+    if not intact.result(run.cancel):
+        run.events.log("no proof is inherited: some file differs from its record")
+        return None
+    run.events.log(f"inherited a proof of {sorted(proof.passed)}")
+    run.events.stage("verify")
+    return with_inherited(output, proof)
 
 
 def _built_for_earlier_torch(applied: Applied, goal: Goal, found: Observed) -> list[str]:
@@ -83,4 +142,4 @@ def _probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
     slow = beside.result(run.cancel)
     # Both processes import torch, and one report of its failure is enough.
     failures = main.failures + [failure for failure in slow.failures if failure.step.slow]
-    return ProbeOutput(slow.facts | main.facts, failures)
+    return ProbeOutput(slow.facts | main.facts, failures, main.imported)

@@ -114,7 +114,9 @@ def probe_target(
     return _with_mask(target, backend.masks[-1], environ) if backend.masks else target
 
 
-def evidence_from(output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal) -> Evidence:
+def evidence_from(
+    output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal, *, is_inherited: bool = False
+) -> Evidence:
     """Sorts the probe's failures into those that count and warnings, and settles the facts."""
     failures, warnings = [], []
     for failure in output.failures:
@@ -131,13 +133,16 @@ def evidence_from(output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal) -> 
         if step.capability and step.required and tried[step.capability].works
     )
     device = "the GPU" if tries_gpu(plan.build, goal.selection) else "the CPU"
+    summary = f"test training ran on {device} ({smokes})" if smokes else "its packages import"
     return Evidence(
         facts=_with_slow_facts(output.facts, plan, goal.tables),
         failures=tuple(failures),
         warnings=tuple(warnings),
         inductor_options=tuple(output.facts.get("inductor.options", ())),
         device_archs=tuple(filter(None, output.facts.get("device.archs", ()))),
-        summary=f"test training ran on {device} ({smokes})" if smokes else "its packages import",
+        summary=f"{summary}, as an earlier run proved of the same files"
+        if is_inherited
+        else summary,
         capabilities={**tried, **steps.untried},
     )
 

@@ -12,7 +12,7 @@ from studio_installer.model.wording import human_size
 from studio_installer.util.process import Finished, address_space_limit, describe_exit, run_process
 from studio_installer.util.run import Run
 
-_SCRIPT = Path(__file__).with_name("script.py")
+SCRIPT = Path(__file__).with_name("script.py")
 _SLOW_FACTOR = 3
 _WITHOUT_TORCH = ("torch", "import", "import_if_found", "command", "smoke", "run")
 """The steps that do not use the torch which the first step imported."""
@@ -26,6 +26,7 @@ def run_steps(
 ) -> ProbeOutput:
     """Runs the steps in one process, and after a failure the rest in a new one."""
     output = ProbeOutput({}, [])
+    imported: list[str] = []
     pending = list(steps)
     while pending:
         # A fresh process has to import torch again before it can go on with it.
@@ -36,12 +37,13 @@ def run_steps(
         pending = batch[max(started, len(again) + 1) :]
         if (index := facts.pop("device.isolate", None)) is not None:
             target = _only_device(index, target)
+        imported += facts.pop("imported", ())
         output.facts.update(facts)
         if failure is not None:
             output.failures.append(failure)
             if failure.step.package == "torch":
                 break
-    return output
+    return output._replace(imported=tuple(dict.fromkeys(imported)))
 
 
 def _only_device(index: int, target: ProbeTarget) -> ProbeTarget:
@@ -75,7 +77,7 @@ def _run_process(
     env = {name: value for name, value in run.child_environment.items() if name not in target.unset}
     env |= dict.fromkeys(target.scratch, str(folder))
     flags = ["-I", "-B"] if target.read_only else ["-I"]
-    command: list[str | Path] = [target.python, *flags, "-X", "faulthandler", _SCRIPT, "spec.json"]
+    command: list[str | Path] = [target.python, *flags, "-X", "faulthandler", SCRIPT, "spec.json"]
     watch = _Watch(results, steps, target.timeout, on_step)
     finished = run_process(command, env=env, cwd=folder, cancel=run.cancel, overdue=watch.overdue)
     watch.read()

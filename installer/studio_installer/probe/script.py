@@ -64,6 +64,7 @@ class Probe:
         self._results = os.open(spec["results"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self._pid = os.getpid()
         self._last_sign = 0.0
+        self._looked_for: dict[str, None] = {}
 
     def say(self, **record: Any) -> None:
         """Appends a record to the results file, unless this is a forked child."""
@@ -74,11 +75,20 @@ class Probe:
         """Reports a fact."""
         self.say(fact=name, value=value)
 
-    def find_spec(self, *_: Any, **__: Any) -> None:
-        """Gives a sign of life on each import, so that a slow disk is not taken for a hang."""
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        """Notes each import. It is a sign of life, so that a slow disk is not taken for a hang."""
+        self._looked_for[name] = None
+        self.sign_of_life()
+
+    def sign_of_life(self) -> None:
+        """Says, at most twice a second, that the step is getting on."""
         if time.monotonic() - self._last_sign > 0.5:
             self._last_sign = time.monotonic()
             self.say()
+
+    def report_imports(self) -> None:
+        """Reports the modules that were imported, in order."""
+        self.fact("imported", [name for name in list(self._looked_for) if name in sys.modules])
 
     def run(self) -> None:
         """Runs the steps in order, up to the first that fails."""
@@ -219,7 +229,7 @@ class Probe:
             for output in process.stdout or ():
                 os.write(1, output)
                 last_line = output.decode(errors="replace").strip() or last_line
-                self.find_spec()
+                self.sign_of_life()
         if process.returncode != 0:
             raise RuntimeError(f"it exited with {process.returncode}: {last_line}")
 
@@ -296,7 +306,9 @@ if __name__ == "__main__":
     # The process is short-lived, and collecting during imports takes a tenth of its time.
     gc.disable()
     with open(sys.argv[1], encoding="utf-8") as spec_file:
-        Probe(json.load(spec_file)).run()
+        probe = Probe(json.load(spec_file))
+    probe.run()
+    probe.report_imports()
     with contextlib.suppress(Exception):
         sys.stdout.flush()
     # Exit handlers can hang, and have nothing to tell us.

@@ -139,6 +139,15 @@ def list_folder(folder: str | Path) -> list[str]:
         return []
 
 
+def stamp_of(path: str | Path) -> str:
+    """Returns a text that changes when a file is replaced, or a folder gains or loses a name."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
 def working_folder() -> str | None:
     """Returns the working folder, or None if it has been deleted."""
     try:

@@ -20,7 +20,7 @@ _MAPPED = re.compile(
 def read_exports(root: Path, dist: Dist) -> Exports:
     """Returns a distribution's commands and, if it is an editable, its modules."""
     commands = _commands(root / dist.info)
-    if not re.search(rb'"editable":\s*true', read_or_empty(root / dist.info / "direct_url.json")):
+    if not is_editable(root, dist):
         return Exports(commands)
     in_site = [root / path for path in dist.files if path.rpartition("/")[0] == dist.site]
     hooks = (read_or_empty(path) for path in in_site if path.suffix == ".py")
@@ -35,6 +35,12 @@ def read_exports(root: Path, dist: Dist) -> Exports:
             [f"{dist.name.replace('-', '_')}.py"] if is_gone else _sources_in(folder, dist.name)
         )
     return Exports(commands, is_editable=True, source_paths=tuple(paths))
+
+
+def is_editable(root: Path, dist: Dist) -> bool:
+    """Whether a distribution's code lies in a folder of the user's."""
+    origin = read_or_empty(root / dist.info / "direct_url.json")
+    return re.search(rb'"editable":\s*true', origin) is not None
 
 
 def lost_targets(site: Path, name: str) -> int:

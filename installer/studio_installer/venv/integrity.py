@@ -26,7 +26,9 @@ class Comparison(NamedTuple):
     times_moved: bool
 
 
-def compare(root: Path, files: Mapping[str, FileRecord], *, deep: bool = False) -> Comparison:
+def compare(
+    root: Path, files: Mapping[str, FileRecord], *, deep: bool = False, cancel: Cancel | None = None
+) -> Comparison:
     """Checks each file's size, time and mode, and its hash if its time moved or if `deep`."""
     damaged: dict[str, FileDamage] = {}
     to_hash = []
@@ -55,7 +57,7 @@ def compare(root: Path, files: Mapping[str, FileRecord], *, deep: bool = False) 
         elif digest and (deep or has_new_time):
             to_hash.append(path)
             times_moved |= has_new_time
-    hashed = hashed_records(root, to_hash)
+    hashed = hashed_records(root, to_hash, cancel)
     for path in to_hash:
         if hashed.get(path, UNKNOWN_FILE)[HASH] != files[path][HASH]:
             damaged[path] = "modified-file"

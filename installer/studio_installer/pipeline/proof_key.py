@@ -1,0 +1,116 @@
+"""Describes a venv and its machine so closely that a proof of one holds for all that match."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from studio_installer.host.identity import machine_identity
+from studio_installer.model.attempt import Applied
+from studio_installer.model.evidence import ProbeTarget
+from studio_installer.model.goal import Goal
+from studio_installer.model.installed import HASH, Dist, FileRecord, files_of
+from studio_installer.model.layout import RUNTIME_PACKAGE, SCRIPTS, Venv
+from studio_installer.model.plan import Plan
+from studio_installer.model.proofs import ProofKey
+from studio_installer.policy.proofs import keyed_variables
+from studio_installer.probe.runner import SCRIPT
+from studio_installer.util.files import list_folder, same_folder, stamp_of, walk
+from studio_installer.util.hashes import sha256_of, sha256_of_text
+from studio_installer.util.run import Run
+from studio_installer.venv import integrity, scaffold
+from studio_installer.venv.distributions import BY_INSTALLERS, is_bytecode
+
+
+def proof_key(
+    plan: Plan, applied: Applied, goal: Goal, venv: Venv, target: ProbeTarget, run: Run
+) -> ProofKey | None:
+    """Returns a venv's key, by the recorded hashes, or None if it can import what we cannot see."""
+    if scaffold.configuration(venv).get("include-system-site-packages") == "true":
+        return None
+    dists, tables = applied.inventory.dists, goal.tables
+    unowned = _unowned(venv.root, goal.site, dists.values())
+    if unowned is None:
+        return None
+    # It says what verification found, and is written afterwards.
+    packages = [dist for name, dist in sorted(dists.items()) if name != RUNTIME_PACKAGE]
+    variables = keyed_variables(run.child_environment, target, plan.env, tables)
+    return ProofKey(
+        files=_hash(
+            _contents(venv.root, files_of(packages)),
+            sorted((package.name, package.sha256 or "") for package in plan.packages),
+        ),
+        unowned=_hash(unowned),
+        interpreter=_hash(goal.python.version, goal.python.base, stamp_of(goal.python.base)),
+        machine=_hash(
+            machine_identity(run.environ, tables.system_files),
+            goal.host._replace(env={}, markers={}),
+            _loader_folders(variables, goal.host.loader_variables),
+            target.device,
+            target.archs,
+        ),
+        variables=_hash(variables | {"PATH": _path_outside(venv, run.child_environment)}),
+        scripts=_hash(
+            sha256_of(SCRIPT),
+            [smoke._replace(script="") for smoke in tables.smokes],
+            tables.probe_steps,
+        ),
+    )
+
+
+def is_as_recorded(applied: Applied, root: Path, run: Run) -> bool:
+    """Whether the files that this run has not hashed yet have the hashes that the key goes by."""
+    dists = applied.inventory.dists
+    files = files_of(dists[name] for name in sorted(dists.keys() - applied.fresh))
+    if integrity.compare(root, files, deep=True, cancel=run.cancel).damaged:
+        return False
+    # Bytecode that came with a fresh package was hashed as it was restored.
+    compiled = applied.bytecode if files else {}
+    damage = integrity.compare(root, compiled, deep=True, cancel=run.cancel).damaged
+    return all(kind == "missing-file" for kind in damage.values())
+
+
+def _contents(root: Path, files: Mapping[str, FileRecord]) -> list[str]:
+    """Lists each file with its hash, apart from those that name the venv's own place."""
+    rows, unhashed = [], []
+    for path, record in files.items():
+        if path.startswith(f"{SCRIPTS}/") or (".dist-info" in path and BY_INSTALLERS.search(path)):
+            continue
+        if record[HASH]:
+            rows.append(f"{path} {record[HASH]}")
+        elif not is_bytecode(path):
+            unhashed.append(path)
+    hashed = integrity.hashed_records(root, unhashed)
+    return sorted([*rows, *(f"{path} {record[HASH]}" for path, record in hashed.items())])
+
+
+def _unowned(root: Path, site: str, dists: Iterable[Dist]) -> list[str] | None:
+    """Lists what no package owns, or returns None if any is unreadable or a folder's link."""
+    owned = files_of(dists)
+    paths = [path for path in walk(root, site) if path not in owned and not is_bytecode(path)]
+    hashed = integrity.hashed_records(root, paths)
+    if len(hashed) < len(paths):
+        return None
+    # Even an empty folder can be imported.
+    folders = [
+        name
+        for name in list_folder(root / site)
+        if name.isidentifier() and name != "__pycache__" and (root / site / name).is_dir()
+    ]
+    return sorted([*folders, *(f"{path} {record[HASH]}" for path, record in hashed.items())])
+
+
+def _loader_folders(variables: Mapping[str, str], names: Iterable[str]) -> list[str]:
+    """Returns the stamps of the files and folders that the loader's variables name."""
+    places = (place for name in names for place in variables.get(name, "").split(os.pathsep))
+    return [stamp_of(place) for place in places if place]
+
+
+def _path_outside(venv: Venv, environ: Mapping[str, str]) -> str:
+    """Returns PATH as it is whether or not the venv is activated."""
+    folders = environ.get("PATH", "").split(os.pathsep)
+    return os.pathsep.join(each for each in folders if not same_folder(each, venv.root / SCRIPTS))
+
+
+def _hash(*parts: object) -> str:
+    return sha256_of_text(json.dumps(parts, sort_keys=True))
