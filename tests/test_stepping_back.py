@@ -211,3 +211,36 @@ def test_two_faults_behind_one_lazy_importers_sentence_are_told_apart(notes):
     offer(notes.links, "notes", {"1.0": lazy}, requires=["sheets", "plots"])
     offer(notes.links, "plots", {"3.0": WORKS, "3.1": LACKS})
     assert len(held(notes.run(*notes.asking("notes")))) == 2
+
+
+def test_two_faults_behind_a_test_runners_last_line_are_both_held(notes):
+    offer(notes.links, "notes", {"1.0": ""}, requires=["sheets", "tabs"])
+    offer(notes.links, "tabs", {"1.0": WORKS, "2.0": RAISES})
+    notes.write(
+        "test_own.py",
+        "import unittest, sheets, tabs\n"
+        "class Own(unittest.TestCase):\n    def test(self): sheets.load(), tabs.load()",
+    )
+    run = notes.run(*notes.asking("notes"), "--verify", "python -m unittest test_own")
+    assert sorted(held(run)) == [("sheets", "1.0", "2.0"), ("tabs", "1.0", "2.0")]
+
+
+def test_a_message_that_varies_holds_no_bystander(notes):
+    code = "import os, sheets\nassert sheets.FITS, f'{object()} in {os.getpid()} {os.getcwd()}'"
+    offer(notes.links, "notes", {"1.0": code}, requires=["abacus", "sheets"])
+    offer(notes.links, "abacus", {"1.0": "", "2.0": ""})
+    offer(notes.links, "sheets", {"1.0": "FITS = True", "2.0": "FITS = False"})
+    assert held(notes.run(*notes.asking("notes"))) == [("sheets", "1.0", "2.0")]
+
+
+def test_a_package_inside_a_namespace_is_blamed(notes):
+    offer(notes.links, "notes", {"1.0": "from corp.wire import load"}, requires=["tabs"])
+    offer(notes.links, "tabs", {"1.0": ""}, requires=["buffers"])
+    for version, code in {"1.0": WORKS, "2.0": LACKS}.items():
+        wheels.wheel(notes.links, "buffers", version, files={"corp/wire/__init__.py": code})
+    assert held(notes.run(*notes.asking("notes"))) == [("buffers", "1.0", "2.0")]
+
+
+def test_a_failing_command_that_implicates_no_package_is_itself_named(world):
+    run = world.run(*world.small_stack(), "--verify", "no-such-command --help", exit=7)
+    assert "Check that command" in run.error and "another version" not in run.error

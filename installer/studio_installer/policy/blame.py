@@ -9,7 +9,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.installed import Dist
 from studio_installer.model.tables import Cause, Tables
 from studio_installer.policy.causes import cause_of_doubt, recognise
-from studio_installer.policy.modules import modules_of
+from studio_installer.policy.modules import modules_of, parents_of
 
 # A frame of a traceback, or of faulthandler's report of a crash.
 _FRAME = re.compile(r'(?m)^[ |]*File "[^"\n]*site-packages[/\\](\w+)[^"\n]*", line ')
@@ -25,8 +25,8 @@ def blame(failure: StepFailure, dists: Mapping[str, Dist]) -> list[str]:
     """
     # A frame names only the top of a namespace, which many packages share.
     owners = {module: name for name, dist in dists.items() for module in modules_of(dist)}
-    frames = modules_in(failure.trace)
-    modules = [*(module.partition(".")[0] for module in failure.modules), *frames]
+    named = (prefix for module in failure.modules for prefix in (module, *parents_of(module)))
+    modules = [*named, *modules_in(failure.trace)]
     names = [*map(owners.get, modules), failure.step.package]
     return [name for name in dict.fromkeys(names) if name is not None and name in dists]
 
@@ -58,7 +58,7 @@ def verification_error(
     lines = [_described(failure, blamable) for failure in failures[:_FAILURES_SHOWN]]
     if cause is not None:
         return VerificationError("\n".join([f"{heading} {cause.message}", *lines]), cause.fix)
-    fix = _general_fix(failures)
+    fix = _general_fix(failures, dists)
     if host.loader_variables:
         fix += f" Also try without {' and '.join(host.loader_variables)}."
     return VerificationError("\n".join([heading, *lines]), fix)
@@ -71,7 +71,7 @@ def _described(failure: StepFailure, dists: Mapping[str, Dist]) -> str:
     return f"  {step}: {' '.join(failure.error.split())[:400]}"
 
 
-def _general_fix(failures: Sequence[StepFailure]) -> str:
+def _general_fix(failures: Sequence[StepFailure], dists: Mapping[str, Dist]) -> str:
     if any(failure.timed_out for failure in failures):
         return (
             "A GPU driver may be stuck: reboot. If this machine is just slow, raise "
@@ -81,6 +81,11 @@ def _general_fix(failures: Sequence[StepFailure]) -> str:
         return (
             "Update the GPU's driver, or choose another build with --backend or --torch; "
             "--backend cpu always runs."
+        )
+    if not any(blame(failure, dists) for failure in failures):
+        return (
+            "Check that command or script: it must exit 0 in the activated venv. Its output is in "
+            "the log."
         )
     return (
         "Ask for another version of the package named above, with --add 'NAME<VERSION', or try "

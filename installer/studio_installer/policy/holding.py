@@ -8,6 +8,7 @@ from studio_installer.model.attempt import Applied, Search
 from studio_installer.model.errors import InstallError, VerificationError
 from studio_installer.model.evidence import Evidence, StepFailure
 from studio_installer.model.goal import Observed
+from studio_installer.model.installed import Dist
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Held, Plan
@@ -23,6 +24,9 @@ MAX_SUSPECTS = 6
 _MAX_DEPENDENCIES = 24
 _MAX_BUILD_TRIALS = 4
 _MISSING_NAME = re.compile(r"(?m)^(ModuleNotFound|Import|Attribute)Error: ")
+
+# Addresses, times, process numbers, and the names of temporary files and of our scratch folders.
+_VARYING = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\btmp\w{8}\b|\d+")
 # Steps that double reach an old release in few rounds.
 _SERIES_BACK = (0, 1, 3, 7)
 
@@ -117,15 +121,25 @@ def after_trial(
 ) -> Search:
     """Keeps the last hold if it has ended the failure, and is not itself behind what is left."""
     dists, trial, failures = applied.inventory.dists, search.trial, evidence.failures
-    is_there = any(each.headline == search.failure.headline for each in failures)
-    if (
-        trial is None
-        or is_there
-        or any(blame(each, dists)[:1] == [trial.name] for each in failures)
-    ):
+    if trial is None or any(blame(each, dists)[:1] == [trial.name] for each in failures):
+        return search
+    # A test runner ends with the same words, whichever package's fault comes first.
+    was_to_blame = blame(search.failure, dists)[:1] == [trial.name]
+    alike = (each for each in failures if _wording(each) == _wording(search.failure))
+    if any(not (was_to_blame and _blames_only_others(each, trial.name, dists)) for each in alike):
         return search
     suspects = suspects_of(failures[0], plan, applied, tables)
     return search._replace(base=plan, evidence=evidence, suspects=suspects, trial=None)
+
+
+def _wording(failure: StepFailure) -> str:
+    """Returns a failure's headline, less what differs between two runs of one fault."""
+    return _VARYING.sub("", failure.headline)
+
+
+def _blames_only_others(failure: StepFailure, name: str, dists: Mapping[str, Dist]) -> bool:
+    blamed = blame(failure, dists)
+    return bool(blamed) and name not in blamed
 
 
 def given_up(search: Search) -> InstallError:

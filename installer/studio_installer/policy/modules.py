@@ -40,7 +40,7 @@ def main_modules(name: str, paths: Iterable[str]) -> list[str]:
     packages, loose = _packages_and_modules(paths)
     if named_alike := [module for module in packages | loose if normalize(module) == name]:
         return sorted(named_alike)[:1]
-    outermost = (module for module in packages | loose if packages.isdisjoint(_parents(module)))
+    outermost = (module for module in packages | loose if packages.isdisjoint(parents_of(module)))
     public = sorted(filter(_is_public, outermost))
     if at_the_top := [module for module in public if "." not in module]:
         return at_the_top
@@ -64,7 +64,8 @@ def _packages_and_modules(paths: Iterable[str]) -> tuple[set[str], set[str]]:
     return packages, modules
 
 
-def _parents(module: str) -> Iterator[str]:
+def parents_of(module: str) -> Iterator[str]:
+    """Yields the packages above a module, nearest first."""
     while module := module.rpartition(".")[0]:
         yield module
 
