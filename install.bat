@@ -4,8 +4,9 @@ rem It has no labels, as cmd loses its place among them if git has changed the l
 setlocal DisableDelayedExpansion
 set "STARTER_CHECK=import _ssl, sys, zlib; sys.exit(sys.version_info < (3, 10))"
 set "STARTER_PYTHON="
-python -I -S -c "%STARTER_CHECK%" >nul 2>&1 && set "STARTER_PYTHON=python"
-if not defined STARTER_PYTHON py -3 -I -S -c "%STARTER_CHECK%" >nul 2>&1 && set "STARTER_PYTHON=py -3"
+rem A bare "python" may be a batch file, as pyenv's is, from which cmd would never return.
+python.exe -I -S -c "%STARTER_CHECK%" >nul 2>&1 && set "STARTER_PYTHON=python.exe"
+if not defined STARTER_PYTHON py.exe -3 -I -S -c "%STARTER_CHECK%" >nul 2>&1 && set "STARTER_PYTHON=py.exe -3"
 set STARTER_RUN="%SystemRoot%\System32\WindowsPowerShell\v1.0\powershell.exe" -NoProfile -ExecutionPolicy Bypass -File "%~dp0install.ps1"
 if defined STARTER_PYTHON set STARTER_RUN=%STARTER_PYTHON% "%~dp0install.py"
 %STARTER_RUN% %*

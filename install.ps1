@@ -38,8 +38,9 @@ function Stop-Failed($said) {
     Stop-Run 5 'network' "Could not get a Python. $said" 'Check the network and any proxy, and run this again. --index-url and --python-mirror name mirrors.'
 }
 function Find-Python {
+    $asked = Get-Option python 'python'
     $fetched = Get-ChildItem -LiteralPath $pythons -ErrorAction SilentlyContinue | Where-Object Name -Like 'cpython-3.*.*' | ForEach-Object { "$($_.FullName)/python.exe", "$($_.FullName)/bin/python" }
-    foreach ($python in @((Get-Option python), 'python', 'python3', 'py') + $fetched | Where-Object { $_ }) {
+    foreach ($python in @($asked, "$asked/python.exe", 'python', 'python3', 'py') + $fetched | Where-Object { $_ }) {
         try { if ((& $python -I -S -c 'import _ssl, sys, zlib; print(sys.version_info >= (3, 10))' 2>$null) -eq 'True') { return $python } } catch { $script:refusal = "$_" }
     }
 }
@@ -81,7 +82,7 @@ if (-not ($python = Find-Python)) {
         if ($mirror) { $options += '--mirror', $mirror }
         if ($list) { $options += '--python-downloads-json-url', $list }
         $range = Get-Setting python_for_starters
-        foreach ($wanted in (Get-Option python), "$range,$(Get-Setting requires-python)".TrimEnd(','), $range | Where-Object { $_ }) {
+        foreach ($wanted in ("$(Get-Option python)" -replace '^([12]\..*|3\.\d(\..*)?)$'), "$range,$(Get-Setting requires-python)".TrimEnd(','), $range | Where-Object { $_ }) {
             $said = "$(& "$work/uv.exe" python install @options $wanted 2>&1)"
             if ($said -notmatch 'No download found|not a valid Python download') { break }
         }

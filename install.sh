@@ -1,7 +1,8 @@
 #!/bin/sh
 # Starts install.py, and first gets a Python if this machine has none: sh install.sh [OPTIONS]
-# The next command runs the rest of this file, less the carriage returns that git may have added.
 # shellcheck disable=SC2317,SC2329
+{ [ -f "$0" ] && [ -f "$(dirname -- "$0")/install.py" ]; } || { echo "error: install.sh needs install.py beside it. Download the whole folder, and run: sh FOLDER/install.sh" >&2; exit 2; } #
+# The next command runs the rest of this file, less the carriage returns that git may have added.
 eval "$(sed '1,/^eval /d' "$0" | tr -d '\r')"; exit #
 
 here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) previous=
@@ -38,7 +39,7 @@ setting() { # NAME. A shipped install.py has them all, and a checkout has them i
     sed -n "s/^$1 *= *[\"']\([^\"']*\).*/\1/p" | sed -n 1p
 }
 find_python() {
-  for python in "$asked" python3 python python3.13 python3.12 python3.11 python3.10 python3.14 "$pythons"/cpython-3.*.*/bin/python; do
+  for python in "$asked" ${asked:+"$asked/bin/python3"} python3 python python3.13 python3.12 python3.11 python3.10 python3.14 "$pythons"/cpython-3.*.*/bin/python; do
     # Without its developer tools, macOS has a stub that opens a dialog.
     [ "$(command -v "$python")" = /usr/bin/python3 ] && [ "$(uname -s)" = Darwin ] && ! xcode-select -p >/dev/null 2>&1 && continue
     "$python" -I -S -c 'import _ssl, sys, zlib; sys.exit(sys.version_info < (3, 10))' </dev/null >/dev/null 2>&1 && return
@@ -87,6 +88,7 @@ get_python() {
   # shellcheck disable=SC2046 # Its words are the arguments.
   get_uv $(setting "uv_$system")
   range=$(setting python_for_starters) required=$(setting requires-python)
+  case $asked in [12].* | 3.[0-9] | 3.[0-9].*) asked= ;; esac # Too old to run install.py, which sees to it.
   for wanted in ${asked:+"$asked"} ${required:+"$range,$required"} "$range"; do
     said=$(UV_NO_CONFIG=1 UV_SYSTEM_CERTS=1 UV_PYTHON_DOWNLOADS=manual UV_CACHE_DIR=$work "$work/uv" python install --quiet --no-bin --no-registry \
       --install-dir "$pythons" ${mirror:+--mirror "$mirror"} ${list:+--python-downloads-json-url "$list"} -- "$wanted" 2>&1 </dev/null) && return

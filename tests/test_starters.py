@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -170,3 +171,28 @@ def test_a_bundle_carries_its_python(world, starter):
     next(home.glob("lib/*/this.py")).unlink()
     assert "damaged-python" in starter.run().kinds
     starter.run("check")
+
+
+def test_a_piped_or_lone_starter_says_what_it_needs(world):
+    lone = world.write("install.sh", (ROOT / "install.sh").read_bytes())
+    for command, folder in ((["sh"], ROOT), (["sh", lone], world.root)):
+        ended = subprocess.run(command, input=lone.read_bytes(), cwd=folder, capture_output=True)
+        assert ended.returncode == 2 and b"needs install.py beside it" in ended.stderr
+
+
+def test_a_python_that_is_too_old_is_not_taken_to_run_the_installer(world, starter, own_archive):
+    listing = Path(world.env["STUDIO_INSTALL_PYTHON_LIST"])
+    rows = json.loads(listing.read_text())
+    old = {
+        key.replace(own_archive.version, "3.9.1"): row | {"minor": 9, "patch": 1}
+        for key, row in rows.items()
+    }
+    listing.write_text(json.dumps(rows | old))
+    starter.run("detect", "--python", "3.9")
+    assert [own_archive.version in home.name for home in fetched(world)] == [True]
+
+
+def test_a_pythons_folder_may_be_named(world, own_archive):
+    starter = Starter(world, "dash", own_archive)
+    starter.run("detect", "--python", Path(BASE_PYTHON).parent.parent)
+    assert not fetched(world)
