@@ -78,6 +78,7 @@ def test_the_project_beside_it_is_the_default_and_follows_a_move(world, studio):
 
 def test_a_pyproject_without_our_table_is_not_taken(world, studio):
     wheels.project(studio, "my-studio")
+    assert "install the default stack" in world.run("ship", studio).said("warning")
     assert "my-studio" not in world.run(*world.small_stack(), script=studio / "install.py").packages
 
 
@@ -109,3 +110,17 @@ def test_an_old_python_is_sent_to_the_starter(world, studio, old):
     if not shutil.which(old) or subprocess.run([old, "-V"], capture_output=True).returncode:
         pytest.skip(f"needs {old}")
     assert "install.sh" in world.run(python=old, script=studio / "install.py", exit=2).error
+
+
+def test_commands_that_would_not_be_installed_are_warned_of(world, studio):
+    project = '[project]\nname = "mine"\nversion = "1"\nscripts = { mine = "mine:main" }\n'
+    for more, warns in (("", True), ("[tool.uv]\npackage = false", False)):
+        world.write("studio/pyproject.toml", project + more)
+        run = world.run("plan", "--no-resolve", "--project", studio)
+        assert ("no [build-system]" in run.said("warning")) is warns
+
+
+def test_a_lock_that_names_this_machines_folders_says_so(world, studio):
+    options = [*world.small_stack(), *world.host()]
+    assert str(world.links) in world.run("lock", studio / "pylock.toml", *options).said("warning")
+    assert str(world.links) not in world.run("lock", "pylock.toml", *options).said("warning")

@@ -26,6 +26,7 @@ from studio_installer.model.request import RunOptions, is_lock_file, is_uv_lock
 from studio_installer.model.results import Printed
 from studio_installer.model.state import Saved
 from studio_installer.model.tags import supported_tags
+from studio_installer.model.urls import local_path
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.lock_writing import (
     MachinePlan,
@@ -68,8 +69,19 @@ def lock(options: RunOptions, run: Run) -> Printed:
         raise StaleLockError("\n  ".join([heading, *changes]), "Run this again without --check.")
     if not is_current:
         write_whole(path, content)
+    if folders := _folders_outside(machines, path.parent):
+        run.events.warning(
+            f"The lock names files in {', '.join(folders)}. Other machines need the same folder, "
+            "or a source that has the same files."
+        )
     heading = f"{path} is {'up to date' if is_current else 'written'}. It serves:"
     return Printed("\n  ".join([heading, *dict.fromkeys(map(described, machines))]))
+
+
+def _folders_outside(machines: Sequence[LockedMachine], home: Path) -> list[str]:
+    """Returns this machine's folders that hold a locked file, and do not travel with the lock."""
+    paths = (local_path(package.url) for machine in machines for package in machine.packages)
+    return sorted({str(path.parent) for path in paths if path and not path.is_relative_to(home)})
 
 
 def _locked_machines(path: Path) -> list[LockedMachine]:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from studio_installer import __version__
+from studio_installer.inputs.project import read_studio_table
 from studio_installer.model.errors import InputError
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
@@ -18,6 +19,7 @@ def ship(options: RunOptions, run: Run) -> Printed:
     folder = Path(absolute(options.operand or ""))
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Name the folder of the studio.")
+    table = read_studio_table(folder)
     files = shipped_files({name: path.read_bytes() for name, path in own_files().items()})
     if taken := [name for name in files if not _may_replace(folder / name)]:
         raise InputError(
@@ -26,6 +28,11 @@ def ship(options: RunOptions, run: Run) -> Printed:
         )
     for name, content in files.items():
         write_whole(folder / name, content)
+    if table is None:
+        run.events.warning(
+            f"{folder} has no pyproject.toml with a [tool.studio-installer] table, so these files "
+            "install the default stack. Add the table, even an empty one, to install your studio."
+        )
     return Printed(
         f"Wrote {', '.join(files)} of studio-installer {__version__} into {folder}.\n"
         "Commit them. Your users run `sh install.sh`, or double-click install.bat."

@@ -43,6 +43,8 @@ def parse_project(data: Mapping[str, Any], file: Path, members: Mapping[str, Pat
         *project.get("dynamic", tuple[str, ...], ())
     }
     is_dynamic = bool(dynamic) or (can_be_built and "project" not in data)
+    has_commands = any(project.raw(key, None) for key in ("scripts", "gui-scripts"))
+    says_if_package = uv.raw("package", None) is not None
     return Project(
         file=file,
         name=normalize(project.get("name", str, "")),
@@ -51,6 +53,7 @@ def parse_project(data: Mapping[str, Any], file: Path, members: Mapping[str, Pat
         features=features,
         is_dynamic=is_dynamic,
         is_package=is_dynamic or uv.get("package", bool, can_be_built),
+        has_unbuilt_commands=has_commands and not (can_be_built or is_dynamic or says_if_package),
         uv=parse_uv_settings(uv, file.parent, members),
         table=parse_studio_table(data, file),
     )

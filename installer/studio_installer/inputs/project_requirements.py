@@ -42,7 +42,7 @@ def project_inputs(
         requirements=requirements,
         replaces_stack=True,
         index_options=(*uv.index_options, *_index_options(project), *sources.index_options),
-        warnings=tuple(_not_honoured(project, uv.ignored)),
+        warnings=(*_not_honoured(project, uv.ignored), *_unbuilt_commands(project)),
         features=tuple(features),
         excluded=dict.fromkeys(sorted(dropped.union(uv.excludes)), str(project.file)),
         pythons=python_limit(project),
@@ -177,6 +177,14 @@ def _itself(project: Project, features: Sequence[Feature]) -> Iterator[Requireme
         stamp=stamp,
         bare=not project.is_dynamic,
     )
+
+
+def _unbuilt_commands(project: Project) -> Iterator[str]:
+    if project.has_unbuilt_commands:
+        yield (
+            f"{project.file} has no [build-system], so the project and its commands are not "
+            "installed. Add that table."
+        )
 
 
 def _maybe_needed(project: Project) -> Iterable[str]:

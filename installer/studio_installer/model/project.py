@@ -103,6 +103,8 @@ class Project(NamedTuple):
     """Only a build can tell its dependencies or its extras."""
     is_package: bool = True
     """It is installed itself, beside its dependencies."""
+    has_unbuilt_commands: bool = False
+    """It declares commands, and says neither how to build it nor that it is no package."""
     uv: UvSettings = UvSettings()
     table: StudioTable | None = None
 

@@ -147,7 +147,7 @@ def _project(request: Request) -> Project | None:
     if project.is_dynamic:
         message = f"Only a build can tell what {project.file} needs."
         raise InputError(message, f"Install it with --project {project.folder}")
-    return project._replace(is_package=False, table=None)
+    return project._replace(is_package=False, has_unbuilt_commands=False, table=None)
 
 
 def _lock(request: Request, table: StudioTable) -> str | None:

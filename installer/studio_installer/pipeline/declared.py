@@ -181,7 +181,9 @@ class _ProjectReader:
         )
 
     def _of_case(self, case: ProjectCase) -> Requirements:
-        project = self._project._replace(dependencies=(), is_package=False)
+        project = self._project._replace(
+            dependencies=(), is_package=False, has_unbuilt_commands=False
+        )
         features = features_named(case.extras, case.groups)
         install = project_inputs(project, features, self._reader()).requirements.install
         inputs = Inputs(Requirements(install)).plus(self._files(case.requirements))

@@ -49,6 +49,8 @@ def with_way_to_python(
     result = not_to_be_had(error.message, error.version, config, run)
     if not _may_change(config, found, is_demanded=bool(error.specifier)):
         result.fix = f"Pass --python {error.version}, and a new --venv if that exists."
+        if config.request.python and "python" not in config.options.given:
+            result.fix += f" This venv keeps the --python {config.request.python} that made it."
     result.fix = f"{result.fix} {error.more}".strip()
     return result
 
