@@ -1,7 +1,6 @@
 """Resumable, hash-checked downloads. Nothing enters the store until it is whole."""
 
 import os
-import re
 import shutil
 import time
 import zipfile
@@ -9,8 +8,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from studio_installer.index.errors import SIGN_IN, StatusError, TransientError
+from studio_installer.index.errors import StatusError, TransientError
 from studio_installer.index.pages import LARGEST_FILE
+from studio_installer.index.pieces import WORTH_PIECES, Pieces
+from studio_installer.index.ranges import span_of, validator_of, web_page_error
 from studio_installer.index.store import Store
 from studio_installer.model.errors import NetworkError, from_os_error
 from studio_installer.model.packages import PackageFile
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from studio_installer.index.http import Http
 
 Progress = Callable[[int, int | None], None]
-_CONTENT_RANGE = re.compile(r"bytes (?P<start>\d{1,18})-\d+/(?P<total>\d{1,18})$")
 
 _SLACK = 1 << 20
 
@@ -45,7 +45,7 @@ def download(
             return file
         transfer = _Transfer(file, partial, http, run, progress)
         try:
-            sha256 = http.retrying(transfer.attempt, transfer.kept)
+            sha256 = transfer.fetch()
         except OSError as error:
             raise from_os_error(error, partial) from error
         target = store.path(sha256, file.filename)
@@ -66,14 +66,6 @@ class _Version(NamedTuple):
     total: str
 
 
-def _validator(response: "httpx.Response") -> str:
-    """Returns the header that If-Range takes: a strong ETag, or else the time."""
-    tag = response.headers.get("ETag", "")
-    return str(
-        tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified", "")
-    )
-
-
 class _Transfer:
     """One file's download, over as many tries as it takes."""
 
@@ -85,28 +77,44 @@ class _Transfer:
         self._tag = path.with_suffix(".tag")
         self._subject = f"{self._file.filename} from {host_of(file.url)}"
 
-    def kept(self) -> int:
+    def fetch(self) -> str:
+        """Fetches the file, in pieces if it is large and its server agrees. Returns its hash."""
+        if (self._file.size or 0) < WORTH_PIECES:
+            return self._http.retrying(self._attempt, self._kept)
+        pieces = Pieces(self._file, self._path, self._http, self._run, self._progress)
+        sha256 = None
+        if not self._kept() and pieces.fetch():
+            sha256 = sha256_of(self._path)
+            if not self._is_right(sha256):
+                self._run.events.log(f"The pieces of {self._subject} do not add up.")
+                delete_record(self._path)
+                sha256 = None
+        sha256 = sha256 or self._http.retrying(self._attempt, self._kept)
+        pieces.discard()
+        return sha256
+
+    def _kept(self) -> int:
         """Returns how many bytes are on disk."""
         return self._path.stat().st_size if self._path.exists() else 0
 
-    def attempt(self) -> str:
+    def _attempt(self) -> str:
         """Fetches what is missing, and returns the hash of the whole if it is right."""
         try:
             self._receive()
         except StatusError as error:
             # There is nothing past what we have: it is whole, or not this file at all.
-            if error.status != 416 or not self.kept():
+            if error.status != 416 or not self._kept():
                 raise
         except _EndlessError:
             delete_record(self._path)
             raise
         sha256 = sha256_of(self._path)
-        if sha256 == self._file.sha256 or (self._file.sha256 is None and self._looks_whole()):
+        if self._is_right(sha256):
             return sha256
         was_web_page = self._is_web_page()
         delete_record(self._path)
         if was_web_page:
-            raise self._web_page_error()
+            raise web_page_error(self._file)
         expected = self._file.sha256 or "that of an archive"
         raise TransientError(
             f"{self._subject} arrived damaged: its hash is {sha256}, not {expected}.",
@@ -114,14 +122,12 @@ class _Transfer:
             retries=2,
         )
 
+    def _is_right(self, sha256: str) -> bool:
+        return sha256 == self._file.sha256 or (self._file.sha256 is None and self._looks_whole())
+
     def _is_web_page(self) -> bool:
         with open(self._path, "rb") as data:
             return data.read(64).lstrip().startswith(b"<")
-
-    def _web_page_error(self) -> TransientError:
-        return TransientError(
-            f"A web page arrived in place of {self._subject}.", SIGN_IN, retries=2
-        )
 
     def _looks_whole(self) -> bool:
         if self._file.filename.endswith((".whl", ".zip")):
@@ -129,7 +135,7 @@ class _Transfer:
         return not self._is_web_page()
 
     def _receive(self) -> None:
-        start, earlier = self.kept(), self._earlier_version()
+        start, earlier = self._kept(), self._earlier_version()
         headers = {"Accept-Encoding": "identity"}
         if start:
             headers["Range"] = f"bytes={start}-"
@@ -140,11 +146,11 @@ class _Transfer:
                 total: int | None = self._resumed_total(response, start, earlier)
             elif start and "html" in response.headers.get("Content-Type", ""):
                 # Hotel networks ask for a new sign-in halfway; what we have is still good.
-                raise self._web_page_error()
+                raise web_page_error(self._file)
             else:
                 length = response.headers.get("Content-Length", "")
                 start, total = 0, int(length) if length.isdecimal() else self._file.size
-            self._tag.write_text(f"{_validator(response)}\n{total or ''}", "latin-1", "replace")
+            self._tag.write_text(f"{validator_of(response)}\n{total or ''}", "latin-1", "replace")
             with open(self._path, "ab" if start else "wb") as output:
                 done = self._copy(response.iter_raw(), output, start, total)
         if total is not None and done < total:
@@ -157,13 +163,13 @@ class _Transfer:
 
     def _resumed_total(self, response: "httpx.Response", start: int, earlier: _Version) -> int:
         """Returns the whole size, if this part continues the very file that we have begun."""
-        span = _CONTENT_RANGE.match(response.headers.get("Content-Range", ""))
-        validators = {earlier.validator, _validator(response)} - {""}
-        continues = span and int(span["start"]) == start and earlier.total in ("", span["total"])
+        span = span_of(response)
+        validators = {earlier.validator, validator_of(response)} - {""}
+        continues = span and span.start == start and earlier.total in ("", str(span.total))
         if span is None or not continues or len(validators) > 1:
             delete_record(self._path)
             raise TransientError(f"{self._subject} changed during the download.", wait=0)
-        return int(span["total"])
+        return span.total
 
     def _copy(self, chunks: Iterator[bytes], output: BinaryIO, done: int, total: int | None) -> int:
         reported, limit = 0.0, self._largest_size()
@@ -184,4 +190,6 @@ class _Transfer:
         """A listed size may be a little out. Without one, the disk is the limit."""
         if self._file.size is not None:
             return 2 * self._file.size + _SLACK
-        return min(LARGEST_FILE, self.kept() + int(0.9 * shutil.disk_usage(self._path.parent).free))
+        return min(
+            LARGEST_FILE, self._kept() + int(0.9 * shutil.disk_usage(self._path.parent).free)
+        )

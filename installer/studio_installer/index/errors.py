@@ -42,3 +42,10 @@ class StatusError(NetworkError):
             f"{who} answered HTTP {status} for {url}.", fixes.get(status, "Check that address.")
         )
         self.status = status
+
+
+class RangesIgnoredError(NetworkError):
+    """The server sent something other than the range that was asked for."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(f"{host_of(url)} does not send parts of files.", "Use another mirror.")

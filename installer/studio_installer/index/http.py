@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -27,6 +28,7 @@ from studio_installer.util.tasks import Once, Task
 
 T = TypeVar("T")
 _MAX_REDIRECTS = 10
+_MAX_PIECE_CONNECTIONS = 16
 
 _SILENCES_FOR_AN_ANSWER = 3
 _MAX_RETRY_AFTER = 120.0
@@ -65,6 +67,8 @@ class Http:
         self._client = Once(self._new_client)
         self._proxy = Once(partial(proxy_for, settings=settings))
         self._netrc = Once(netrc_authorization)
+        self.piece_connections = threading.Semaphore(_MAX_PIECE_CONNECTIONS)
+        """Shared by all large downloads, so that a server is not flooded."""
 
     def get(self, url: str, accept: str = "*/*") -> Page:
         """Fetches a small document whole, with retries."""

@@ -6,8 +6,8 @@ import zlib
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from studio_installer.model.errors import InputError, NetworkError
-from studio_installer.model.urls import host_of
+from studio_installer.index.errors import RangesIgnoredError
+from studio_installer.model.errors import InputError
 
 if TYPE_CHECKING:
     from studio_installer.index.http import Http
@@ -15,13 +15,6 @@ if TYPE_CHECKING:
 _READ_AHEAD = 1 << 16
 
 _LARGEST_METADATA = 1 << 25
-
-
-class RangesIgnoredError(NetworkError):
-    """The server sent something other than the range that was asked for."""
-
-    def __init__(self, url: str) -> None:
-        super().__init__(f"{host_of(url)} does not send parts of files.", "Use another mirror.")
 
 
 def metadata_of_wheel(wheel: Path | IO[bytes]) -> bytes:

@@ -19,6 +19,7 @@ from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.urls import filename_of
 from studio_installer.model.versions import same_version
 from studio_installer.pipeline.builds import builder_for
+from studio_installer.pipeline.single_files import stage_single_files
 from studio_installer.pipeline.unpack import UnpackJob, fetch_and_unpack
 from studio_installer.policy.drafting import torch_of
 from studio_installer.util.files import read_or_empty
@@ -57,6 +58,7 @@ def stage(
     run.events.stage("stage")
     folder = tx.new_staging()
     restored = _restage(changes.install, displaced or {}, tx.venv, tx.venv.root / folder)
+    restored |= _repaired_by_single_files(changes, plan, applied, tx.venv.root / folder, index, run)
     catalog = Catalog(
         index, goal.tables, torch_of(plan, goal), limits=CatalogLimits(frozenset(changes.names))
     )
@@ -120,6 +122,18 @@ def _restage(
         if old and is_that_version and (dist := generations.restage(venv, old, folder)):
             restored[package.name] = dist
     return restored
+
+
+def _repaired_by_single_files(
+    changes: Changes, plan: Plan, applied: Applied, folder: Path, index: Index, run: Run
+) -> dict[str, Dist]:
+    """Stages the damaged files of those packages whose wheels need not be downloaded for them."""
+    repaired = (
+        stage_single_files(package, changes.repair[package.name], applied, folder, index, run)
+        for package in plan.packages
+        if package.name in changes.repair
+    )
+    return {dist.name: dist for dist in repaired if dist}
 
 
 def _wanted(changes: Changes, plan: Plan, inventory: Inventory) -> Iterator[LockedPackage]:

@@ -43,7 +43,7 @@ class UnpackJob(NamedTuple):
     """The packages that are only repaired, each with the files that need no new copy."""
     installed: Mapping[str, Dist] = {}
     restored: Container[str] = ()
-    """The files that a rollback has put into the folder already."""
+    """The files that a rollback, or a repair of single files, has put into the folder already."""
 
 
 class Unpacked(NamedTuple):

@@ -1,0 +1,176 @@
+"""Downloads a large file over several connections, as far from a CDN each one is slow.
+
+Each piece is a file of its own beside the unfinished download, so it resumes at its last byte.
+"""
+
+import math
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from studio_installer.index.errors import RangesIgnoredError, TransientError
+from studio_installer.index.ranges import span_of, validator_of, web_page_error
+from studio_installer.model.errors import NetworkError
+from studio_installer.model.packages import PackageFile
+from studio_installer.util.deleting import delete_record
+from studio_installer.util.files import read_or_empty
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import in_parallel
+
+if TYPE_CHECKING:
+    import httpx
+
+    from studio_installer.index.http import Http
+
+WORTH_PIECES = 16 << 20
+_SMALLEST_PIECE = 4 << 20
+_MOST_PIECES = 32
+_CONNECTIONS = 8
+
+
+class _Piece(NamedTuple):
+    path: Path
+    start: int
+    end: int
+
+    @property
+    def kept(self) -> int:
+        """How many of its bytes are on disk."""
+        return self.path.stat().st_size if self.path.exists() else 0
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether any of its bytes have yet to arrive."""
+        return self.start + self.kept < self.end
+
+
+class Pieces:
+    """One file's download in pieces. Its size must be known."""
+
+    def __init__(
+        self,
+        file: PackageFile,
+        path: Path,
+        http: "Http",
+        run: Run,
+        progress: Callable[[int, int | None], None],
+    ) -> None:
+        self._file, self._path, self._http = file, path, http
+        self._run, self._progress = run, progress
+        self._size = file.size or 0
+        self._note = path.with_suffix(".pieces")
+        self._validator = ""
+        self._reported = 0.0
+        length = max(_SMALLEST_PIECE, math.ceil(self._size / _MOST_PIECES))
+        self._pieces = [
+            _Piece(path.with_suffix(f".{number}"), start, min(start + length, self._size))
+            for number, start in enumerate(range(0, self._size, length))
+        ]
+
+    def fetch(self) -> bool:
+        """Puts the file together at its path. Returns False if its server does not send parts."""
+        try:
+            if self._kept():
+                self._http.retrying(self._ask)
+            else:
+                self._ask()
+            self._http.retrying(self._fetch_missing, self._kept)
+        except NetworkError as error:
+            if isinstance(error, TransientError) and self._kept():
+                raise
+            self._run.events.log(f"{error.message} Using one connection.")
+            return False
+        self._join()
+        return True
+
+    def discard(self) -> None:
+        """Deletes the pieces."""
+        for number in range(_MOST_PIECES):
+            delete_record(self._path.with_suffix(f".{number}"))
+        delete_record(self._note)
+
+    def _kept(self) -> int:
+        return sum(piece.kept for piece in self._pieces)
+
+    def _ask(self) -> None:
+        """Finds out if the server sends parts, and whether those that we have are of this file."""
+        with self._http.open(self._file.url, _headers(0, 1)) as response:
+            self._require_part(response, 0, 1)
+            # A hash tells better, and the servers of one CDN may disagree on a validator.
+            self._validator = "" if self._file.sha256 else validator_of(response)
+            self._http.body_of(response, limit=1)
+        if not (self._file.sha256 or self._validator):
+            raise RangesIgnoredError(self._file.url)
+        version = ascii((self._size, self._validator)).encode()
+        if read_or_empty(self._note) != version:
+            self.discard()
+            self._note.write_bytes(version)
+
+    def _fetch_missing(self) -> None:
+        """Goes on for as long as bytes arrive. A connection that is refused leaves its work."""
+        while missing := deque(piece for piece in self._pieces if piece.is_missing):
+            before, queues = self._kept(), [missing] * min(_CONNECTIONS, len(missing))
+            errors = in_parallel(self._work_through, queues, self._run.cancel, len(queues))
+            if self._kept() == before:
+                raise next(filter(None, errors))
+
+    def _work_through(self, missing: deque[_Piece]) -> NetworkError | None:
+        """Fetches pieces over one connection, until none is left or a try gets nothing."""
+        while True:
+            try:
+                piece = missing.popleft()
+            except IndexError:
+                return None
+            before = piece.kept
+            try:
+                with self._http.piece_connections:
+                    self._receive(piece)
+            except NetworkError as error:
+                if piece.is_missing:
+                    missing.appendleft(piece)
+                if piece.kept == before:
+                    return error
+
+    def _receive(self, piece: _Piece) -> None:
+        start = piece.start + piece.kept
+        with self._http.open(self._file.url, _headers(start, piece.end)) as response:
+            self._require_part(response, start, piece.end)
+            with open(piece.path, "ab") as output:
+                for chunk in response.iter_raw():
+                    self._run.check_cancelled()
+                    if len(chunk) > piece.end - start:
+                        raise RangesIgnoredError(self._file.url)
+                    start += output.write(chunk)
+                    self._report()
+        if start < piece.end:
+            raise TransientError(f"The download of {self._file.filename} was cut.")
+
+    def _require_part(self, response: "httpx.Response", start: int, end: int) -> None:
+        """Raises unless a response is the part that was asked for, or its beginning."""
+        span = span_of(response)
+        if span is None and "html" in response.headers.get("Content-Type", ""):
+            raise web_page_error(self._file)
+        is_that_part = span and span.start == start and span.end <= end and span.total == self._size
+        if not is_that_part or self._validator not in ("", validator_of(response)):
+            raise RangesIgnoredError(self._file.url)
+
+    def _report(self) -> None:
+        if time.monotonic() - self._reported > 0.25:
+            self._reported = time.monotonic()
+            if (done := self._kept()) < self._size:
+                self._progress(done, self._size)
+
+    def _join(self) -> None:
+        """Frees each piece as it goes, so that the disk need not hold the file twice."""
+        with open(self._path, "wb") as output:
+            for piece in self._pieces:
+                with open(piece.path, "rb") as part:
+                    shutil.copyfileobj(part, output, 1 << 20)
+                delete_record(piece.path)
+
+
+def _headers(start: int, end: int) -> dict[str, str]:
+    return {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
