@@ -81,13 +81,20 @@ def _run_process(
     watch = _Watch(results, steps, target.timeout, on_step)
     finished = run_process(command, env=env, cwd=folder, cancel=run.cancel, overdue=watch.overdue)
     watch.read()
-    titles = [step.title for step in steps[: watch.current + 1]]
-    run.events.log(f"probe: {titles}\n{finished.output[-20000:]}")
+    run.events.log(f"probe: {_timings(steps, watch)}\n{finished.output[-20000:]}")
     failure = _failure(steps[watch.current], watch, finished)
     if failure is not None:
         run.events.log(f"{failure.step.title}: {failure.error}\n{failure.trace}")
     facts = {record["fact"]: record["value"] for record in watch.records if "fact" in record}
     return watch.current + 1, facts, failure
+
+
+def _timings(steps: Sequence[Step], watch: "_Watch") -> str:
+    """Lists the steps that were started, and how long each took that passed."""
+    passed = (record for record in watch.records if "seconds" in record)
+    took = {record["end"]: f" {record['seconds']:.2f} s" for record in passed}
+    started = enumerate(steps[: watch.current + 1])
+    return ", ".join(step.title + took.get(number, "") for number, step in started)
 
 
 def _failure(step: Step, watch: "_Watch", finished: Finished) -> StepFailure | None:

@@ -98,6 +98,7 @@ class Probe:
         sys.meta_path.insert(0, self)
         for index, (kind, argument) in enumerate(self.spec["steps"]):
             self.say(begin=index)
+            began = time.monotonic()
             try:
                 getattr(self, "step_" + kind)(argument)
             except BaseException as error:
@@ -111,7 +112,7 @@ class Probe:
                     )
                     # A failed import leaves half a module behind; the rest gets a clean process.
                     return
-            self.say(end=index)
+            self.say(end=index, seconds=time.monotonic() - began)
             if kind == "device" and self.device != self.spec["device"]:
                 return
 
