@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 
 from studio_installer.host.identity import machine_identity
@@ -15,7 +16,13 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.proofs import ProofKey
 from studio_installer.policy.proofs import keyed_variables
 from studio_installer.probe.runner import SCRIPT
-from studio_installer.util.files import list_folder, same_folder, stamp_of, walk
+from studio_installer.util.files import (
+    entries_of,
+    on_disk,
+    same_folder,
+    stamp_of,
+    walk,
+)
 from studio_installer.util.hashes import sha256_of, sha256_of_text
 from studio_installer.util.run import Run
 from studio_installer.venv import integrity, scaffold
@@ -37,7 +44,7 @@ def proof_key(
     variables = keyed_variables(run.child_environment, target, plan.env, tables)
     return ProofKey(
         files=_hash(
-            _contents(venv.root, files_of(packages)),
+            [_hash(_contents(venv.root, dist.files)) for dist in packages],
             sorted((package.name, package.sha256 or "") for package in plan.packages),
         ),
         unowned=_hash(unowned),
@@ -87,16 +94,18 @@ def _contents(root: Path, files: Mapping[str, FileRecord]) -> list[str]:
 def _unowned(root: Path, site: str, dists: Iterable[Dist]) -> list[str] | None:
     """Lists what no package owns, or returns None if any is unreadable or a folder's link."""
     owned = files_of(dists)
-    paths = [path for path in walk(root, site) if path not in owned and not is_bytecode(path)]
+    entries = entries_of(on_disk(root, site))
+    files = chain.from_iterable(
+        walk(root, f"{site}/{name}") if is_folder else [f"{site}/{name}"]
+        for name, is_folder in entries
+    )
+    paths = [path for path in files if path not in owned and not is_bytecode(path)]
     hashed = integrity.hashed_records(root, paths)
     if len(hashed) < len(paths):
         return None
     # Even an empty folder can be imported.
-    folders = [
-        name
-        for name in list_folder(root / site)
-        if name.isidentifier() and name != "__pycache__" and (root / site / name).is_dir()
-    ]
+    folders = {name for name, is_folder in entries if is_folder and name.isidentifier()}
+    folders.discard("__pycache__")
     return sorted([*folders, *(f"{path} {record[HASH]}" for path, record in hashed.items())])
 
 

@@ -33,7 +33,7 @@ from studio_installer.venv.distributions import (
     read_dist,
 )
 from studio_installer.venv.integrity import hashed_records
-from studio_installer.venv.staged import StagedDist, check_wheel, damaged_files
+from studio_installer.venv.staged import StagedDist, StagedWheel, check_wheels, damaged_files
 
 _INSTALL = ("pip", "install", "--quiet", "--no-deps", "--preview-features=pylock")
 
@@ -152,16 +152,15 @@ class Unpacker:
         return {project_of(folder): f"{self._site}/{folder}" for folder in folders}
 
     def _read(self, batch: Sequence[Fetched], unused: _FilesByName) -> dict[str, StagedDist]:
-        folders, cancel = self._metadata_folders(), self._run.cancel
-
-        def check(item: Fetched) -> StagedDist:
-            package, path = item
-            _tidy(self._folder / folders[package.name], package)
-            listed = read_dist(self._folder, folders[package.name])
-            assert path is not None
-            return check_wheel(self._folder, listed, path, unused.get(package.name, {}), cancel)
-
-        return {item.package.name: check(item) for item in batch if item.package.name in folders}
+        folders, wheels = self._metadata_folders(), {}
+        for package, path in batch:
+            if info := folders.get(package.name):
+                assert path is not None
+                _tidy(self._folder / info, package)
+                listed = read_dist(self._folder, info)
+                wheels[package.name] = StagedWheel(path, listed, unused.get(package.name, {}))
+        checked = check_wheels(self._folder, list(wheels.values()), self._run.cancel)
+        return dict(zip(wheels, checked, strict=True))
 
     def _discard(self, name: str, staying: Mapping[str, FileRecord]) -> None:
         if info := self._metadata_folders().get(name):

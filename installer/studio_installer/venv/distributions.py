@@ -74,7 +74,7 @@ def parse_record(data: bytes, site: str) -> dict[str, FileRecord]:
         if path := path_in_venv(site, name):
             algorithm, _, value = digest.partition("=")
             files[path] = file_record(
-                size=int(size) if re.fullmatch(r"[0-9]{1,18}", size) else None,
+                size=int(size) if size.isdecimal() and len(size) <= 18 else None,
                 digest=value.rstrip("=") if algorithm == "sha256" and value else None,
             )
     return files

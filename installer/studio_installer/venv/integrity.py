@@ -2,7 +2,9 @@
 
 import os
 import stat
+import time
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +13,16 @@ from studio_installer.model.installed import HASH, UNKNOWN_FILE, FileDamage, Fil
 from studio_installer.model.layout import WINDOWS
 from studio_installer.util.files import list_folder, on_disk
 from studio_installer.util.hashes import record_hash
-from studio_installer.util.tasks import Cancel, in_parallel
+from studio_installer.util.tasks import Cancel, Task, in_parallel, usable_cores
 from studio_installer.venv.distributions import record_of
 
 _EXTENSIONS = (".so", ".pyd")
+_NEVER_LARGE = (".py", ".pyi", ".pyc", ".h")
 _OWNER_READ_AND_RUN = 0o500
-_HASH_BATCH = 64
+_WORTH_A_THREAD = 1 << 20
+_MAX_THREADS = 16
+_BATCH = 64
+_SLOW_BATCH_SECONDS = 0.1
 
 
 class Comparison(NamedTuple):
@@ -79,9 +85,9 @@ def hashed_records(
     root: Path, paths: Iterable[str], cancel: Cancel | None = None
 ) -> dict[str, FileRecord]:
     """Returns the whole record of each of these files that can be read."""
+    records: dict[str, FileRecord] = {}
 
-    def read(batch: list[str]) -> dict[str, FileRecord]:
-        records = {}
+    def read(batch: Iterable[str]) -> None:
         for path in batch:
             file = on_disk(root, path)
             try:
@@ -89,12 +95,38 @@ def hashed_records(
                     records[path] = record_of(status, record_hash(file))
             except OSError as error:
                 raise_if_shortage(error)
-        return records
 
-    files = list(paths)
-    batches = [files[start : start + _HASH_BATCH] for start in range(0, len(files), _HASH_BATCH)]
-    parts = in_parallel(read, batches, cancel, min(os.cpu_count() or 1, 8))
-    return {path: record for part in parts for path, record in part.items()}
+    large, small = _by_size(root, paths)
+    threads = min(usable_cores(), _MAX_THREADS)
+    beside = Task(
+        partial(in_parallel, read, [[path] for path in large], cancel, max(threads - 1, 1))
+    )
+    # Over small files, threads only get in each other's way, unless each one has to be waited for,
+    # as on a network drive or behind a virus scanner.
+    batches = (small[start : start + _BATCH] for start in range(0, len(small), _BATCH))
+    for batch in batches:
+        began = time.monotonic()
+        read(batch)
+        if time.monotonic() - began > _SLOW_BATCH_SECONDS or (cancel and cancel.is_set()):
+            break
+    in_parallel(read, batches, cancel)
+    beside.result(cancel)
+    return records
+
+
+def _by_size(root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Returns the files that are worth a thread, largest first, and the others."""
+    large, small = {}, []
+    for path in paths:
+        try:
+            size = 0 if path.endswith(_NEVER_LARGE) else os.stat(on_disk(root, path)).st_size
+        except OSError:
+            size = 0
+        if size >= _WORTH_A_THREAD:
+            large[path] = size
+        else:
+            small.append(path)
+    return sorted(large, key=large.__getitem__, reverse=True), small
 
 
 def folders_changed_since(root: Path, folders: Iterable[str], time_ns: int) -> list[str]:

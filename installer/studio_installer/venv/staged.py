@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,13 +35,28 @@ class StagedDist(NamedTuple):
     """The hash that the wheel's RECORD gives each file."""
 
 
-def check_wheel(
-    folder: Path, listed: Dist, wheel: Path, unused: Mapping[str, FileRecord], cancel: Cancel
-) -> StagedDist:
-    """Hashes a staged wheel's files, and gives them the wheel's modes.
+class StagedWheel(NamedTuple):
+    """A wheel that has been unpacked, and is yet to be checked."""
 
-    `listed` is the staged RECORD. A repair uses no copy of a file that it has, whole, in `unused`.
-    """
+    wheel: Path
+    listed: Dist
+    """What the staged RECORD says."""
+    unused: Mapping[str, FileRecord]
+    """The files that a repair has whole, and of which it uses no new copy."""
+
+
+def check_wheels(folder: Path, wheels: Sequence[StagedWheel], cancel: Cancel) -> list[StagedDist]:
+    """Hashes the files of staged wheels, and gives them their wheels' modes."""
+    # All at once, so that one wheel's large files are hashed beside another's small ones.
+    paths = (path for _, listed, unused in wheels for path in listed.files if path not in unused)
+    hashed = hashed_records(folder, paths, cancel)
+    return [_check_wheel(folder, wheel, hashed, cancel) for wheel in wheels]
+
+
+def _check_wheel(
+    folder: Path, staged: StagedWheel, hashed: Mapping[str, FileRecord], cancel: Cancel
+) -> StagedDist:
+    wheel, listed, unused = staged
     with zipfile.ZipFile(wheel) as archive:
         members = members_of(archive, listed.site)
         spared = {
@@ -50,7 +65,9 @@ def check_wheel(
             if unused[path][HASH] is not None and unused[path][HASH] == members[path].digest
         }
         needed = {path: member for path, member in members.items() if path not in spared}
-        files = hashed_records(folder, {*listed.files, *members} - spared.keys(), cancel)
+        paths = {*listed.files, *members} - spared.keys()
+        files = {path: hashed[path] for path in paths if path in hashed}
+        files |= hashed_records(folder, paths - files.keys(), cancel)
         unlike = unlike_wheel(files, needed, archive) | unlike_after_installing(
             folder, listed, archive
         )
