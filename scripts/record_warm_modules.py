@@ -1,57 +1,51 @@
-"""Rewrite constraints/warm-modules.txt: VENV/bin/python scripts/record_warm_modules.py
+"""Rewrite constraints/warm-modules.txt: python scripts/record_warm_modules.py VENV CACHE
 
-Runs the LoRA smoke script in a venv of the default stack, and lists the modules that it imported.
-A stale list costs only speed: what it misses is compiled when it is first imported.
+VENV holds the default stack, and has just been verified with CACHE as its --cache-dir.
+Of the modules that verification imported, this lists those to which no plain import in their own
+package leads. A stale list costs only speed: what it misses is compiled when it is first imported.
 """
 
-import os
-import runpy
-import sys
-import sysconfig
-import tempfile
+import argparse
 from itertools import groupby
 from pathlib import Path
 
-CONSTRAINTS = Path(__file__).resolve().parent.parent / "constraints"
+from studio_installer.probe.proofs import Proofs
+from studio_installer.util.files import walk
+from studio_installer.util.locations import cache_in, constraints_folder
+from studio_installer.venv.imports import Sources
+
 HEADER = """\
-# Modules that a training job imports, in order: a folder, then its modules.
-# They are compiled while other work goes on. scripts/record_warm_modules.py writes this file.
+# Modules that a training job imports lazily, in order: a package, then its modules. They, and all
+# that they import, are compiled ahead. scripts/record_warm_modules.py writes this file.
 """
 
 
-def imported_sources() -> list[str]:
-    site, sources = sysconfig.get_path("purelib") + os.sep, []
-
-    def note(event: str, arguments: tuple[object, ...]) -> None:
-        if event == "exec":
-            sources.append(str(getattr(arguments[0], "co_filename", "")))
-
-    sys.addaudithook(note)
-    sys.argv = ["lora_step.py", "cpu"]
-    for module in (
-        "torch",
-        "numpy",
-        "transformers",
-        "peft",
-        "trl",
-        "bitsandbytes",
-        "fastapi",
-        "uvicorn",
-    ):
-        __import__(module)
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        runpy.run_path(str(CONSTRAINTS / "smoke" / "lora_step.py"))
-        os.chdir(CONSTRAINTS)
-    inside = (path for path in sources if path.startswith(site) and path.endswith(".py"))
-    return list(dict.fromkeys(path[len(site) : -3].replace(os.sep, "/") for path in inside))
+def unreached(venv: Path, imported: tuple[str, ...]) -> list[str]:
+    """Returns the modules that must be named. A wheel may be compiled before the next arrives."""
+    site = next(venv.glob("lib/*/site-packages")).relative_to(venv).as_posix()
+    files = walk(venv, site)
+    roots = []
+    reached: set[str] = set()
+    for module in imported:
+        top = f"{site}/{module.partition('.')[0]}"
+        if module not in reached:
+            own = {path for path in files if path.startswith((f"{top}/", f"{top}.py"))}
+            found = Sources(venv, site, own).reached_from([module])
+            roots += [module] if module in found else []
+            reached.update(found)
+    return roots
 
 
 if __name__ == "__main__":
-    modules = [path.rpartition("/") for path in imported_sources()]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("venv", type=Path)
+    parser.add_argument("cache")
+    arguments = parser.parse_args()
+    modules = unreached(arguments.venv, Proofs(cache_in(arguments.cache)).last_imported())
+    names = [module.rpartition(".") for module in modules]
     rows = [
-        f"{folder or '.'}/ {' '.join(name for _, _, name in group)}\n"
-        for folder, group in groupby(modules, key=lambda parts: parts[0])
+        f"{package}. {' '.join(name for _, _, name in group)}\n"
+        for package, group in groupby(names, key=lambda parts: parts[0])
     ]
-    (CONSTRAINTS / "warm-modules.txt").write_text(HEADER + "".join(rows), "utf-8")
+    (constraints_folder() / "warm-modules.txt").write_text(HEADER + "".join(rows), "utf-8")
     print(f"{len(modules)} modules")

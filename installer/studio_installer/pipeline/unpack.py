@@ -15,6 +15,8 @@ from studio_installer.model.installed import Dist, FileRecord
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import local_path
+from studio_installer.pipeline.compiling import sources_foreseen
+from studio_installer.policy.modules import modules_of
 from studio_installer.util.run import Run
 from studio_installer.util.space import require_space, same_volume
 from studio_installer.util.tasks import Task, in_parallel, usable_cores
@@ -23,7 +25,7 @@ from studio_installer.uv.cache import is_unpacked, repack
 from studio_installer.uv.unpacking import Unpacker
 from studio_installer.venv.bytecode import BytecodeCache, Compilers
 
-# Wheels this large go first and get the whole line, so that they unpack while the rest arrive.
+# Wheels this large go first, so that they unpack while the rest arrive.
 _LARGE = 100 * 1024 * 1024
 _LARGE_LANES, _SMALL_LANES = 4, 6
 # Measured on the default stack: how many times their size its wheels take when unpacked.
@@ -123,8 +125,12 @@ class _Staging:
         return large
 
     def compile(self, dists: Iterable[Dist]) -> None:
+        folder, site = self._job.folder, self._job.site
         whole = [dist for dist in dists if dist.name not in self._job.repairs]
-        self._compilers.start(self._job.folder, self._job.site, whole, max(usable_cores() - 1, 1))
+        requested = {item.name for item in self._job.requirements if item.verify}
+        named = [module for dist in whole if dist.name in requested for module in modules_of(dist)]
+        foreseen = partial(sources_foreseen, folder, site, whole, named, self._run)
+        self._compilers.start(folder, foreseen, usable_cores())
 
     def _is_large_and_new(self, package: LockedPackage) -> bool:
         return (package.size or 0) >= _LARGE and not is_unpacked(package, self._run)
@@ -176,8 +182,16 @@ class _Downloads:
     def _download_all(self, packages: Sequence[LockedPackage]) -> None:
         by_size = sorted(packages, key=lambda package: self._sizes[package.name], reverse=True)
         large = [package for package in by_size if self._sizes[package.name] >= _LARGE]
-        in_parallel(self._download, large, self._run.cancel, _LARGE_LANES)
-        in_parallel(self._download, by_size[len(large) :], self._run.cancel, _SMALL_LANES)
+        rest = by_size[len(large) :]
+        # For their size these have most to compile, which can be done while the others arrive.
+        pure = [package for package in rest if package.filename.endswith("-none-any.whl")]
+        fetch_all = partial(in_parallel, self._download, cancel=self._run.cancel)
+        first = [
+            partial(fetch_all, large, workers=_LARGE_LANES),
+            partial(fetch_all, pure, workers=_SMALL_LANES),
+        ]
+        in_parallel(lambda fetch: fetch(), first, self._run.cancel)
+        fetch_all([package for package in rest if package not in pure], workers=_SMALL_LANES)
 
     def _download(self, package: LockedPackage) -> None:
         self._arrived.put(self._fetch(package, self._count))

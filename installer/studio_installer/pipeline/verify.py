@@ -1,5 +1,6 @@
 """The verify stage: has the probe import, compute and train in the venv."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -7,8 +8,10 @@ from typing import NamedTuple
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step
 from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
 from studio_installer.model.proofs import Proof, ProofKey
+from studio_installer.pipeline.compiling import sources_foreseen, sources_of
 from studio_installer.pipeline.proof_key import is_as_recorded, proof_key
 from studio_installer.policy.digests import verification_digest
 from studio_installer.policy.proofs import (
@@ -32,6 +35,8 @@ from studio_installer.venv.bytecode import Compilers
 from studio_installer.venv.distributions import read_dependencies
 from studio_installer.venv.exports import is_editable, read_exports
 from studio_installer.venv.linking import linked_to_torch
+
+_IMPORTING = ("import", "command")
 
 
 class _Trial(NamedTuple):
@@ -67,14 +72,16 @@ def verify(
     intact = Task(lambda: has_use_for_proof and is_as_recorded(applied, root, run))
     if plan.build is not None:
         run.events.stage("probe")
+    dists = applied.inventory.dists
+    fresh = [dists[name] for name in applied.fresh & dists.keys()]
     with Compilers(run, goal.python.base) as compilers:
-        fresh = [
-            applied.inventory.dists[name] for name in applied.fresh & applied.inventory.dists.keys()
-        ]
-        compilers.start(root, goal.site, fresh, usable_cores() - 1)
+        _start_compiling(compilers, root, goal.site, fresh, proof or trial.steps, run)
         output = _inherit(proof, trial, intact, run) if proof else None
         if output is None:
             proof, output = None, _probe(trial.steps, trial.target, run)
+        else:
+            # Nothing has imported these modules here, and the first job would compile them alone.
+            compilers.finish()
     evidence = evidence_from(output, trial.steps, plan, goal, is_inherited=proof is not None)
     if intact.result(run.cancel) and trial.key and not evidence.failures:
         proofs.keep(proof_from(trial.key, trial.steps, output, proof))
@@ -106,6 +113,26 @@ def _trial_for(
     ):
         return _Trial(steps, target, editables, key=None)
     return _Trial(steps, target, editables, proof_key(plan, applied, goal, found.venv, target, run))
+
+
+def _start_compiling(
+    compilers: Compilers,
+    root: Path,
+    site: str,
+    fresh: Sequence[Dist],
+    guide: Proof | Steps,
+    run: Run,
+) -> None:
+    if not fresh:
+        return
+    if isinstance(guide, Proof):
+        compilers.start(
+            root, partial(sources_of, root, site, fresh, guide.imported), usable_cores()
+        )
+        return
+    named = [step.argument.partition(":")[0] for step in guide.main if step.kind in _IMPORTING]
+    foreseen = partial(sources_foreseen, root, site, fresh, named, run)
+    compilers.start(root, foreseen, usable_cores() - 1)
 
 
 def _inherit(proof: Proof, trial: _Trial, intact: Task[bool], run: Run) -> ProbeOutput | None:

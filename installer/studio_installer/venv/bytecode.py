@@ -8,36 +8,24 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from studio_installer.model.installed import MTIME, SIZE, Dist, FileRecord, Manifest
+from studio_installer.model.errors import InstallError
+from studio_installer.model.installed import HASH, MTIME, SIZE, Dist, FileRecord, Manifest
 from studio_installer.util.cache import discard_cached
 from studio_installer.util.files import link_or_copy, list_folder, on_disk, unique_name
 from studio_installer.util.hashes import record_hash
-from studio_installer.util.locations import constraints_folder
 from studio_installer.util.process import Finished, run_process
 from studio_installer.util.run import Run
-from studio_installer.util.tasks import Task
+from studio_installer.util.tasks import Task, in_parallel
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import record_of
 
 _WORKER = Path(__file__).with_name("compile_worker.py")
 _MODULES_FOR_A_WORKER = 100
 _MAX_WORKERS = 12
-
-
-@cache
-def warm_modules() -> tuple[str, ...]:
-    """Returns the modules to compile ahead, relative to site-packages, in order of import."""
-    with contextlib.suppress(OSError):
-        lines = (constraints_folder() / "warm-modules.txt").read_text("utf-8").splitlines()
-        rows = (line.split() for line in lines if line and not line.startswith("#"))
-        return tuple(
-            f"{folder}{name}.py".removeprefix("./") for folder, *names in rows for name in names
-        )
-    return ()
+_BLOCK = 200
 
 
 def source_of(compiled: str) -> str:
@@ -59,20 +47,30 @@ class Compilers:
     def __init__(self, run: Run, python: str) -> None:
         self._run, self._python = run, python
         self._stop = run.new_folder() / "stop"
-        self._tasks: list[Task[Finished]] = []
+        self._tasks: list[Task[None]] = []
 
-    def start(self, root: Path, site: str, dists: Iterable[Dist], cores: int) -> None:
-        """Starts compiling. It goes from the last import back, and meets verification halfway."""
-        owned = {path for dist in dists for path in dist.files}
-        sources = [
-            f"{root}/{path}"
-            for name in reversed(warm_modules())
-            if (path := f"{site}/{name}") in owned
-        ]
-        count = min(cores, math.ceil(len(sources) / _MODULES_FOR_A_WORKER), _MAX_WORKERS)
-        for share in (sources[index::count] for index in range(count)):
-            work = partial(_run_worker, self._run, self._python, "compile", share, self._stop)
-            self._tasks.append(Task(work))
+    def start(self, root: Path, find_sources: Callable[[], Iterable[str]], cores: int) -> None:
+        """Starts compiling the sources that a function finds, in the order of their import."""
+        if cores > 0:
+            self._tasks.append(Task(lambda: self._compile(root, list(find_sources()), cores)))
+
+    def finish(self) -> None:
+        """Waits until all is compiled."""
+        for task in self._tasks:
+            task.wait(math.inf, self._run.cancel)
+
+    def _compile(self, root: Path, sources: Sequence[str], cores: int) -> None:
+        # Verification compiles what it finds missing. Going backwards through each block meets it
+        # halfway, and so no module is compiled twice.
+        blocks = (sources[start : start + _BLOCK] for start in range(0, len(sources), _BLOCK))
+        paths = [f"{root}/{path}" for block in blocks for path in reversed(block)]
+        count = min(cores, math.ceil(len(paths) / _MODULES_FOR_A_WORKER), _MAX_WORKERS)
+
+        def work(number: int) -> None:
+            with contextlib.suppress(InstallError, OSError):
+                _run_worker(self._run, self._python, "compile", paths[number::count], self._stop)
+
+        in_parallel(work, range(count), None, count)
 
     def __enter__(self) -> "Compilers":
         return self
@@ -80,8 +78,7 @@ class Compilers:
     def __exit__(self, *_: object) -> None:
         self._stop.touch()
         for task in self._tasks:
-            with contextlib.suppress(Exception):
-                task.result()
+            task.wait(math.inf)
 
 
 def present(
@@ -165,13 +162,26 @@ class BytecodeCache:
         return entries
 
     def keep(self, sha256: str, root: Path, entries: Mapping[str, FileRecord]) -> None:
-        """Adds a wheel's bytecode from a venv, unless the cache has it."""
+        """Adds a wheel's bytecode from a venv, unless the cache has all of that."""
         folder, draft = self._folder / sha256[:12], self._folder / f"draft-{unique_name()}"
-        if entries and not folder.exists():
-            with contextlib.suppress(OSError):
-                draft.mkdir(parents=True)
-                for number, path in enumerate(entries):
-                    os.link(f"{root}/{path}", f"{draft}/{number}")
-                (draft / "index.json").write_text(json.dumps(entries))
-                draft.rename(folder)
-            discard_cached(self._cache, draft)
+        if _hashes(entries) <= _cached_hashes(folder):
+            return
+        with contextlib.suppress(OSError):
+            draft.mkdir(parents=True)
+            for number, path in enumerate(entries):
+                os.link(f"{root}/{path}", f"{draft}/{number}")
+            (draft / "index.json").write_text(json.dumps(entries))
+            discard_cached(self._cache, folder)
+            draft.rename(folder)
+        discard_cached(self._cache, draft)
+
+
+def _hashes(entries: Mapping[str, FileRecord]) -> set[str]:
+    return {record[HASH] for record in entries.values()}
+
+
+def _cached_hashes(folder: Path) -> set[str]:
+    try:
+        return _hashes(json.loads((folder / "index.json").read_bytes()))
+    except (OSError, ValueError, TypeError, LookupError, AttributeError):
+        return set()

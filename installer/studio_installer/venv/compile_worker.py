@@ -64,6 +64,8 @@ def main(action: str, listing: str, stop: str = "") -> None:
 
     gc.disable()
     warnings.simplefilter("ignore")
+    if action == "compile" and hasattr(os, "nice"):
+        os.nice(10)
     with open(listing, "rb") as file:
         paths = file.read().decode("utf-8", "surrogatepass").split("\0")
     for number, path in enumerate(map(os.path.normpath, paths)):

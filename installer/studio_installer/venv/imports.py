@@ -1,0 +1,72 @@
+"""Foresees which sources a job will import, so that they can be compiled ahead."""
+
+import contextlib
+import re
+from collections.abc import Container, Iterator, Sequence
+from pathlib import Path
+
+from studio_installer.policy.modules import parents_of
+from studio_installer.util.files import read_or_empty
+from studio_installer.util.locations import constraints_folder
+
+# An import that is not indented always runs. Parsing would cost as much as compiling.
+_IMPORT = re.compile(rb"\n(?:import ([\w., ]+)|from (\.*)([\w.]*) import (\([^)]*\)|[\w, ]*))")
+_NAME = re.compile(r"(?<!as )\b\w[\w.]*")
+
+
+def warm_modules() -> list[str]:
+    """Returns the modules that a training job imports, and that no plain import leads to."""
+    with contextlib.suppress(OSError):
+        lines = (constraints_folder() / "warm-modules.txt").read_text("utf-8").splitlines()
+        rows = (line.split() for line in lines if line and not line.startswith("#"))
+        return [f"{package}{name}".lstrip(".") for package, *names in rows for name in names]
+    return []
+
+
+class Sources:
+    """The modules among some installed files. Paths are relative to `root`."""
+
+    def __init__(self, root: Path, site: str, files: Container[str]) -> None:
+        self._root, self._site, self._files = root, site, files
+
+    def path_of(self, module: str) -> str | None:
+        """Returns a module's source, if it is among the files."""
+        stem = f"{self._site}/{module.replace('.', '/')}"
+        paths = (f"{stem}/__init__.py", f"{stem}.py")
+        return next((path for path in paths if path in self._files), None)
+
+    def reached_from(self, modules: Sequence[str]) -> dict[str, str]:
+        """Returns these modules and all that they import, in Python's order, with their sources.
+
+        One that is named waits for its own turn, whichever module imports it.
+        """
+        reached: dict[str, str] = {}
+        seen: set[str] = set()
+        named = set(modules)
+        pending = list(reversed(modules))
+        while pending:
+            module = pending.pop()
+            if module in seen:
+                continue
+            if unseen := [parent for parent in parents_of(module) if parent not in seen]:
+                pending += [module, *unseen]
+                continue
+            seen.add(module)
+            if path := self.path_of(module):
+                reached[module] = path
+                imported = (name for name in self._imports(module, path) if name not in named)
+                pending += reversed([name for name in imported if name not in seen])
+        return reached
+
+    def _imports(self, module: str, path: str) -> Iterator[str]:
+        """Yields what a source imports. Some of that is a name in a module, and no module."""
+        parts = module.split(".") if path.endswith("/__init__.py") else module.split(".")[:-1]
+        for plain, dots, origin, names in _IMPORT.findall(b"\n" + read_or_empty(self._root / path)):
+            if plain:
+                yield from _NAME.findall(plain.decode())
+                continue
+            above = parts[: len(parts) + 1 - len(dots)] if dots else []
+            package = ".".join(filter(None, [*above, origin.decode()]))
+            yield package
+            if f"{self._site}/{package.replace('.', '/')}.py" not in self._files:
+                yield from (f"{package}.{name}" for name in _NAME.findall(names.decode("latin-1")))
