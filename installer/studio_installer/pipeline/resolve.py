@@ -36,7 +36,7 @@ from studio_installer.policy.resolution import (
 from studio_installer.policy.strays import stray_requirements
 from studio_installer.policy.wishes import specifiers_by_name
 from studio_installer.util.run import Run
-from studio_installer.util.tasks import in_parallel
+from studio_installer.util.tasks import in_parallel, usable_cores
 from studio_installer.uv.resolver import Resolver
 
 
@@ -153,7 +153,11 @@ class BuildResolution:
                 entry, known, dist if is_whole else None, index
             )
 
-        packages = tuple(in_parallel(settled, plan.packages, run.cancel))
+        # Hashing the largest local wheel takes longest, so it must not be the last to start.
+        by_size = sorted(plan.packages, key=_local_size, reverse=True)
+        entries = in_parallel(settled, by_size, run.cancel, max(usable_cores(), 8))
+        entry_of = dict(zip(by_size, entries, strict=True))
+        packages = tuple(entry_of[package] for package in plan.packages)
         before = known_packages(goal, self._setting.found, attempt.plan)
         same_files = {
             p.name
@@ -374,3 +378,8 @@ def _with_hash(
     if known is not None and same_version(known.version, package.version):
         return known
     return LockedPackage(package.name, package.version, "adopted", needed_by=package.needed_by)
+
+
+def _local_size(package: LockedPackage) -> int:
+    path = local_path(package.url)
+    return path.stat().st_size if path and path.is_file() else 0

@@ -14,7 +14,7 @@ def digest_of(path: str | Path, algorithm: str) -> bytes:
 
     digest = hashlib.new(algorithm)
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(1 << 18):
+        while chunk := file.read(1 << 20):
             digest.update(chunk)
     return digest.digest()
 
