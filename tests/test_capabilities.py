@@ -3,7 +3,7 @@
 import pytest
 
 from support import wheels
-from support.world import not_macos
+from support.world import linux_only, not_macos
 
 FAILS = "raise RuntimeError('the kernel is missing')"
 
@@ -150,3 +150,31 @@ def test_every_known_extension_has_a_check(tables):
     checked = {smoke.package for smoke in tables.smokes}
     parts = {extension.name for extension in tables.extensions if extension.same_version_as}
     assert {extension.name for extension in tables.extensions} - parts <= checked
+
+
+ONE_AT_A_TIME = """
+import fcntl, time
+if "holder" not in globals():
+    is_main = "inductor" in open("spec.json").read()
+    time.sleep(0 if is_main == {main_is_first} else 0.5)
+    globals()["holder"] = open({lock!r}, "w")
+    try:
+        fcntl.flock(globals()["holder"], fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        raise RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+    time.sleep(1)
+"""
+
+
+@linux_only
+@pytest.mark.parametrize("main_is_first", [True, False])
+def test_a_gpu_that_takes_one_process_at_a_time_is_given_one(world, main_is_first):
+    code = ONE_AT_A_TIME.format(main_is_first=main_is_first, lock=str(world.root / "gpu"))
+    wheels.torch(world.links, "2.13.0+cu130", gpus=["sm_89"], on_device=code)
+    world.nvidia("8.9")
+    world.write("rules/fused.py", FAILS)
+    row = '[[smoke]]\nid = "fused"\nscript = "fused.py"\nrequired = false\nbeside = true'
+    run = world.run(*world.asking("torch"), *world.rules(row))
+    assert "compile.works" in run["runtime"]
+    assert run["capabilities"]["torch"]["works"] is True
+    assert "the kernel is missing" in run["capabilities"]["fused"]["reason"]

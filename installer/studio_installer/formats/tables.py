@@ -67,7 +67,8 @@ _KEYS: schema.Keys = {
         "name version imports required group companion stays in_every_venv when enabled"
     ),
     Smoke: _keys(
-        "id script needs capability versions package when own_device required expected enabled"
+        "id script needs capability versions package when own_device required expected beside "
+        "enabled"
     ),
     ProbeStep: _keys("id title phase when gpu_only facts rests_on options enabled"),
     ProbeVariables: _keys("id set unset scratch enabled"),

@@ -24,6 +24,13 @@ class Step(NamedTuple):
     """What it proves."""
     expected: bool = True
     """If not, its failure is not even worth a warning."""
+    beside: bool = False
+    """It may run in the second process."""
+
+    @property
+    def starts_torch(self) -> bool:
+        """Whether it imports torch or runs its first kernel, as every process does."""
+        return self.package == "torch" and not self.argument
 
 
 class Capability(NamedTuple):

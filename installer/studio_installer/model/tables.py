@@ -42,6 +42,8 @@ class Smoke(NamedTuple):
     required: bool = True
     """If not, a failure is only recorded, with a warning where success was `expected`."""
     expected: Condition = {}
+    beside: bool = False
+    """It rests on no other step, and so may run in the second process, if there is one."""
 
     @property
     def proves(self) -> str:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.attempt import Applied
-from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step
+from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
 from studio_installer.model.proofs import Proof, ProofKey
 from studio_installer.pipeline.compiling import sources_foreseen, sources_of
+from studio_installer.pipeline.probing import probe
 from studio_installer.pipeline.proof_key import is_as_recorded, proof_key
 from studio_installer.policy.digests import verification_digest
 from studio_installer.policy.proofs import (
@@ -28,7 +29,6 @@ from studio_installer.policy.verification import (
     steps_for,
 )
 from studio_installer.probe.proofs import Proofs
-from studio_installer.probe.runner import run_steps
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task, usable_cores
 from studio_installer.venv.bytecode import Compilers
@@ -78,7 +78,7 @@ def verify(
         _start_compiling(compilers, root, goal.site, fresh, proof or trial.steps, run)
         output = _inherit(proof, trial, intact, run) if proof else None
         if output is None:
-            proof, output = None, _probe(trial.steps, trial.target, run)
+            proof, output = None, probe(trial.steps, trial.target, run)
         else:
             # Nothing has imported these modules here, and the first job would compile them alone.
             compilers.finish()
@@ -137,7 +137,7 @@ def _start_compiling(
 
 def _inherit(proof: Proof, trial: _Trial, intact: Task[bool], run: Run) -> ProbeOutput | None:
     """Tries what a proof leaves open. Returns None if the files turn out not to be its own."""
-    output = _probe(steps_left(trial.steps, proof, trial.editables), trial.target, run)
+    output = probe(steps_left(trial.steps, proof, trial.editables), trial.target, run)
     if not intact.result(run.cancel):
         run.events.log("no proof is inherited: some file differs from its record")
         return None
@@ -156,17 +156,3 @@ def _built_for_earlier_torch(applied: Applied, goal: Goal, found: Observed) -> l
         if name not in applied.fresh and not goal.tables.is_runtime_package(name)
     )
     return linked_to_torch(found.venv.root, stayed)
-
-
-def _probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
-    def announce(step: Step) -> None:
-        if step.package != "torch":
-            run.events.stage("verify")
-            run.events.advance(steps.main.index(step) / len(steps.main))
-
-    beside = Task(partial(run_steps, steps.slow, target, run))
-    main = run_steps(steps.main, target, run, announce)
-    slow = beside.result(run.cancel)
-    # Both processes import torch, and one report of its failure is enough.
-    failures = main.failures + [failure for failure in slow.failures if failure.step.slow]
-    return ProbeOutput(slow.facts | main.facts, failures, main.imported)

@@ -45,6 +45,7 @@ def checks_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Checks:
             slow=True,
             capability=smoke.proves,
             expected=bool(evaluate(smoke.expected, facts)),
+            beside=smoke.beside,
         )
     return Checks(list(steps.values()), untried)
 

@@ -41,11 +41,11 @@ def steps_left(steps: Steps, proof: Proof, editables: Set[str]) -> Steps:
     """
 
     def is_left(step: Step) -> bool:
-        is_always_run = _is_start(step) or step.kind == "run" or step.package in editables
+        is_always_run = step.starts_torch or step.kind == "run" or step.package in editables
         return is_always_run or step.title not in proof.passed
 
     main, slow = (list(filter(is_left, part)) for part in (steps.main, steps.slow))
-    return Steps(main, [] if all(map(_is_start, slow)) else slow, steps.untried)
+    return Steps(main, [] if all(step.starts_torch for step in slow) else slow, steps.untried)
 
 
 def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
@@ -56,11 +56,7 @@ def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
 
 def proof_from(key: ProofKey, steps: Steps, output: ProbeOutput, inherited: Proof | None) -> Proof:
     """Returns the proof of a verification in which no failure counted."""
-    known = {step.title for step in (*steps.main, *steps.slow) if step.kind != "run"}
+    known = {step.title for step in steps.all if step.kind != "run"}
     known |= inherited.passed if inherited else set()
     failed = {failure.step.title for failure in output.failures}
     return Proof(key, frozenset(known - failed), output.facts, output.imported)
-
-
-def _is_start(step: Step) -> bool:
-    return step.package == "torch" and not step.argument

@@ -34,6 +34,11 @@ class Steps(NamedTuple):
     slow: list[Step]
     untried: Mapping[str, Capability] = {}
 
+    @property
+    def all(self) -> list[Step]:
+        """The steps of both processes."""
+        return [*self.main, *self.slow]
+
 
 def torch_steps(tables: Tables) -> list[Step]:
     """Returns the steps that show that torch imports and computes."""
@@ -88,7 +93,8 @@ def steps_for(
     if not goal.config.options.deep and not (on_gpu and lacks_facts):
         return Steps(main, [], untried)
     slow = [Step(row.id, row.title, required=False, slow=True) for row in slow_rows]
-    return Steps(main, [*torch_steps(tables), *slow], untried)
+    second = [*torch_steps(tables), *(step for step in main if step.beside), *slow]
+    return Steps([step for step in main if not step.beside], second, untried)
 
 
 def probe_target(
@@ -126,10 +132,10 @@ def evidence_from(
             failures.append(failure)
         elif failure.step.expected:
             warnings.append(_warning_about(failure, goal))
-    tried = outcomes(steps.main, output.failures)
+    tried = outcomes(steps.all, output.failures)
     smokes = ", ".join(
         step.title
-        for step in steps.main
+        for step in steps.all
         if step.capability and step.required and tried[step.capability].works
     )
     device = "the GPU" if tries_gpu(plan.build, goal.selection) else "the CPU"
