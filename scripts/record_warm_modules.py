@@ -30,7 +30,7 @@ def unreached(venv: Path, imported: tuple[str, ...]) -> list[str]:
         top = f"{site}/{module.partition('.')[0]}"
         if module not in reached:
             own = {path for path in files if path.startswith((f"{top}/", f"{top}.py"))}
-            found = Sources(venv, site, own).reached_from([module])
+            found = dict(Sources(venv, site, own).reached_from([module]))
             roots += [module] if module in found else []
             reached.update(found)
     return roots

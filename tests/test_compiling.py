@@ -14,7 +14,8 @@ def reached(tmp_path, files, *roots):
         path = tmp_path / "site" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
-    return list(Sources(tmp_path, "site", {f"site/{name}" for name in files}).reached_from(roots))
+    sources = Sources(tmp_path, "site", {f"site/{name}" for name in files})
+    return [module for module, _ in sources.reached_from(roots)]
 
 
 @pytest.mark.parametrize(

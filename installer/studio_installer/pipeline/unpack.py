@@ -129,7 +129,7 @@ class _Staging:
         whole = [dist for dist in dists if dist.name not in self._job.repairs]
         requested = {item.name for item in self._job.requirements if item.verify}
         named = [module for dist in whole if dist.name in requested for module in modules_of(dist)]
-        foreseen = partial(sources_foreseen, folder, site, whole, named, self._run)
+        foreseen = sources_foreseen(folder, site, whole, named, self._run)
         self._compilers.start(folder, foreseen, usable_cores())
 
     def _is_large_and_new(self, package: LockedPackage) -> bool:

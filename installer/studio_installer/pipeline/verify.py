@@ -1,7 +1,6 @@
 """The verify stage: has the probe import, compute and train in the venv."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -126,12 +125,10 @@ def _start_compiling(
     if not fresh:
         return
     if isinstance(guide, Proof):
-        compilers.start(
-            root, partial(sources_of, root, site, fresh, guide.imported), usable_cores()
-        )
+        compilers.start(root, sources_of(root, site, fresh, guide.imported), usable_cores())
         return
     named = [step.argument.partition(":")[0] for step in guide.main if step.kind in _IMPORTING]
-    foreseen = partial(sources_foreseen, root, site, fresh, named, run)
+    foreseen = sources_foreseen(root, site, fresh, named, run)
     compilers.start(root, foreseen, usable_cores() - 1)
 
 

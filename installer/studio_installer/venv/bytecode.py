@@ -8,7 +8,9 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 
 from studio_installer.model.errors import InstallError
@@ -18,14 +20,15 @@ from studio_installer.util.files import link_or_copy, list_folder, on_disk, uniq
 from studio_installer.util.hashes import record_hash
 from studio_installer.util.process import Finished, run_process
 from studio_installer.util.run import Run
-from studio_installer.util.tasks import Task, in_parallel
+from studio_installer.util.tasks import Task
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import record_of
 
 _WORKER = Path(__file__).with_name("compile_worker.py")
-_MODULES_FOR_A_WORKER = 100
 _MAX_WORKERS = 12
-_BLOCK = 200
+_IN_HAND = 200
+"""How many sources all workers together take at a time."""
+_SMALLEST_BLOCK = 40
 
 
 def source_of(compiled: str) -> str:
@@ -49,28 +52,29 @@ class Compilers:
         self._stop = run.new_folder() / "stop"
         self._tasks: list[Task[None]] = []
 
-    def start(self, root: Path, find_sources: Callable[[], Iterable[str]], cores: int) -> None:
-        """Starts compiling the sources that a function finds, in the order of their import."""
-        if cores > 0:
-            self._tasks.append(Task(lambda: self._compile(root, list(find_sources()), cores)))
+    def start(self, root: Path, sources: Iterable[str], cores: int) -> None:
+        """Starts compiling sources in their order of import. They may be found as it goes."""
+        workers = min(cores, _MAX_WORKERS)
+        pending, taking = iter(sources), threading.Lock()
+
+        def next_block() -> list[str]:
+            size = 0 if self._stop.exists() else max(_IN_HAND // workers, _SMALLEST_BLOCK)
+            with taking:
+                return [f"{root}/{path}" for path in islice(pending, size)]
+
+        def work() -> None:
+            with contextlib.suppress(InstallError, OSError):
+                while block := next_block():
+                    # Verification compiles what it finds missing. Going backwards meets it halfway,
+                    # and so no module is compiled twice.
+                    _run_worker(self._run, self._python, "compile", block[::-1], self._stop)
+
+        self._tasks += [Task(work) for _ in range(workers)]
 
     def finish(self) -> None:
         """Waits until all is compiled."""
         for task in self._tasks:
             task.wait(math.inf, self._run.cancel)
-
-    def _compile(self, root: Path, sources: Sequence[str], cores: int) -> None:
-        # Verification compiles what it finds missing. Going backwards through each block meets it
-        # halfway, and so no module is compiled twice.
-        blocks = (sources[start : start + _BLOCK] for start in range(0, len(sources), _BLOCK))
-        paths = [f"{root}/{path}" for block in blocks for path in reversed(block)]
-        count = min(cores, math.ceil(len(paths) / _MODULES_FOR_A_WORKER), _MAX_WORKERS)
-
-        def work(number: int) -> None:
-            with contextlib.suppress(InstallError, OSError):
-                _run_worker(self._run, self._python, "compile", paths[number::count], self._stop)
-
-        in_parallel(work, range(count), None, count)
 
     def __enter__(self) -> "Compilers":
         return self

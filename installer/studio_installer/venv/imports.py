@@ -35,12 +35,11 @@ class Sources:
         paths = (f"{stem}/__init__.py", f"{stem}.py")
         return next((path for path in paths if path in self._files), None)
 
-    def reached_from(self, modules: Sequence[str]) -> dict[str, str]:
-        """Returns these modules and all that they import, in Python's order, with their sources.
+    def reached_from(self, modules: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Yields these modules and all that they import, in Python's order, with their sources.
 
         One that is named waits for its own turn, whichever module imports it.
         """
-        reached: dict[str, str] = {}
         seen: set[str] = set()
         named = set(modules)
         pending = list(reversed(modules))
@@ -53,10 +52,9 @@ class Sources:
                 continue
             seen.add(module)
             if path := self.path_of(module):
-                reached[module] = path
+                yield module, path
                 imported = (name for name in self._imports(module, path) if name not in named)
                 pending += reversed([name for name in imported if name not in seen])
-        return reached
 
     def _imports(self, module: str, path: str) -> Iterator[str]:
         """Yields what a source imports. Some of that is a name in a module, and no module."""
