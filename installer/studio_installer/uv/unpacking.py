@@ -159,7 +159,7 @@ class Unpacker:
                 _tidy(self._folder / info, package)
                 listed = read_dist(self._folder, info)
                 wheels[package.name] = StagedWheel(path, listed, unused.get(package.name, {}))
-        checked = check_wheels(self._folder, list(wheels.values()), self._run.cancel)
+        checked = check_wheels(self._folder, list(wheels.values()), self._run)
         return dict(zip(wheels, checked, strict=True))
 
     def _discard(self, name: str, staying: Mapping[str, FileRecord]) -> None:

@@ -96,7 +96,7 @@ def hashed_records(
             except OSError as error:
                 raise_if_shortage(error)
 
-    large, small = _by_size(root, paths)
+    large, small = by_size(root, paths)
     threads = min(usable_cores(), _MAX_THREADS)
     beside = Task(
         partial(in_parallel, read, [[path] for path in large], cancel, max(threads - 1, 1))
@@ -114,7 +114,7 @@ def hashed_records(
     return records
 
 
-def _by_size(root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
+def by_size(root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
     """Returns the files that are worth a thread, largest first, and the others."""
     large, small = {}, []
     for path in paths:

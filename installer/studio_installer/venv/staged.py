@@ -6,6 +6,7 @@ import shutil
 import stat
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ from studio_installer.model.installed import HASH, MODE, UNKNOWN_FILE, Dist, Fil
 from studio_installer.model.layout import WINDOWS
 from studio_installer.util.deleting import delete_scratch
 from studio_installer.util.files import on_disk, unique_name
-from studio_installer.util.tasks import Cancel
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import Cancel, Task, usable_cores
+from studio_installer.venv.bulk_hashing import hashed_in_bulk
 from studio_installer.venv.distributions import record_of
 from studio_installer.venv.integrity import hashed_records
 from studio_installer.venv.wheels import (
@@ -45,16 +48,18 @@ class StagedWheel(NamedTuple):
     """The files that a repair has whole, and of which it uses no new copy."""
 
 
-def check_wheels(folder: Path, wheels: Sequence[StagedWheel], cancel: Cancel) -> list[StagedDist]:
+def check_wheels(folder: Path, wheels: Sequence[StagedWheel], run: Run) -> list[StagedDist]:
     """Hashes the files of staged wheels, and gives them their wheels' modes."""
-    # All at once, so that one wheel's large files are hashed beside another's small ones.
-    paths = (path for _, listed, unused in wheels for path in listed.files if path not in unused)
-    hashed = hashed_records(folder, paths, cancel)
-    return [_check_wheel(folder, wheel, hashed, cancel) for wheel in wheels]
+    paths = [path for _, listed, unused in wheels for path in listed.files if path not in unused]
+    hashing = Task(partial(hashed_in_bulk, folder, paths, usable_cores(), run))
+    # The wheel that takes longest to list is read while the hashing goes on.
+    ordered = sorted(wheels, key=lambda wheel: len(wheel.listed.files), reverse=True)
+    checked = {each.wheel: _check_wheel(folder, each, hashing, run.cancel) for each in ordered}
+    return [checked[each.wheel] for each in wheels]
 
 
 def _check_wheel(
-    folder: Path, staged: StagedWheel, hashed: Mapping[str, FileRecord], cancel: Cancel
+    folder: Path, staged: StagedWheel, hashing: Task[dict[str, FileRecord]], cancel: Cancel
 ) -> StagedDist:
     wheel, listed, unused = staged
     with zipfile.ZipFile(wheel) as archive:
@@ -66,6 +71,7 @@ def _check_wheel(
         }
         needed = {path: member for path, member in members.items() if path not in spared}
         paths = {*listed.files, *members} - spared.keys()
+        hashed = hashing.result(cancel)
         files = {path: hashed[path] for path in paths if path in hashed}
         files |= hashed_records(folder, paths - files.keys(), cancel)
         unlike = unlike_wheel(files, needed, archive) | unlike_after_installing(
