@@ -174,3 +174,13 @@ def files_of(dists: Iterable[Dist]) -> dict[str, FileRecord]:
     for dist in dists:
         files.update(dist.files)
     return files
+
+
+def shared_paths(dists: Iterable[Dist]) -> set[str]:
+    """Returns the paths that more than one of these distributions owns."""
+    seen: set[str] = set()
+    shared: set[str] = set()
+    for dist in dists:
+        shared |= seen.intersection(dist.files)
+        seen.update(dist.files)
+    return shared

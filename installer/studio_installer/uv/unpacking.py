@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from packaging.direct_url import ArchiveInfo, DirectUrl, DirInfo, VcsInfo
 from studio_installer.formats.lock import LOCK_VERSION, TOOL, lock_entry, lock_text
 from studio_installer.index import Fetched
 from studio_installer.model.errors import DiskError
-from studio_installer.model.installed import Dist, FileRecord, files_of
+from studio_installer.model.installed import Dist, FileRecord, files_of, shared_paths
 from studio_installer.model.layout import WINDOWS
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.tables import Tables
@@ -84,14 +83,15 @@ class Unpacker:
 
     def finish(self, placed_before: Container[str]) -> None:
         """Records what the paths of two packages really hold, and drops what no package owns."""
-        owners = Counter(path for dist in self.dists.values() for path in dist.files)
-        shared = hashed_records(self._folder, (path for path, count in owners.items() if count > 1))
+        shared = hashed_records(self._folder, shared_paths(self.dists.values()))
         for dist in self.dists.values():
             dist.files.update({path: shared[path] for path in shared.keys() & dist.files.keys()})
 
+        owned = files_of(self.dists.values())
+
         # uv links whatever its cache holds, listed or not.
         def is_unowned(path: str) -> bool:
-            is_owned = path in owners or path in placed_before or path in STAGING_EXTRAS
+            is_owned = path in owned or path in placed_before or path in STAGING_EXTRAS
             return not (is_owned or is_bytecode(path) or is_folder_path(path))
 
         delete_ours(self._folder, is_unowned)
@@ -152,15 +152,18 @@ class Unpacker:
         return {project_of(folder): f"{self._site}/{folder}" for folder in folders}
 
     def _read(self, batch: Sequence[Fetched], unused: _FilesByName) -> dict[str, StagedDist]:
-        folders, wheels = self._metadata_folders(), {}
-        for package, path in batch:
-            if info := folders.get(package.name):
-                assert path is not None
-                _tidy(self._folder / info, package)
-                listed = read_dist(self._folder, info)
-                wheels[package.name] = StagedWheel(path, listed, unused.get(package.name, {}))
-        checked = check_wheels(self._folder, list(wheels.values()), self._run)
-        return dict(zip(wheels, checked, strict=True))
+        folders = self._metadata_folders()
+
+        def staged(item: Fetched) -> StagedWheel:
+            package, path = item
+            assert path is not None
+            _tidy(self._folder / folders[package.name], package)
+            listed = read_dist(self._folder, folders[package.name])
+            return StagedWheel(path, listed, unused.get(package.name, {}))
+
+        present = {item.package.name: item for item in batch if item.package.name in folders}
+        checked = check_wheels(self._folder, map(staged, present.values()), self._run)
+        return dict(zip(present, checked, strict=True))
 
     def _discard(self, name: str, staying: Mapping[str, FileRecord]) -> None:
         if info := self._metadata_folders().get(name):
@@ -183,7 +186,7 @@ def _staging_entry(item: Fetched) -> pylock.Package:
 
 
 def _require_whole(package: LockedPackage, staged: StagedDist | None) -> None:
-    missing = staged.shipped.keys() - staged.dist.files.keys() if staged else {"its metadata"}
+    missing = set(staged.shipped) - staged.dist.files.keys() if staged else {"its metadata"}
     if missing:
         raise DiskError(
             f"{min(missing)} of {package.name} was gone just after it was unpacked, twice.",

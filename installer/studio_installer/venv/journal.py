@@ -171,7 +171,7 @@ class Transaction:
 
     def _record(self, moves: Sequence[Move]) -> None:
         if moves:
-            _append(journal_path(self.venv), write_batch(moves))
+            _append(journal_path(self.venv), [write_batch(moves)])
             _sync_folder(self.venv.ours)
 
     def _present(self, paths: Iterable[str]) -> list[str]:
@@ -231,10 +231,10 @@ def _rename_whole(root: Path, source: str, target: str) -> None:
         delete_empty_folders(root / source)
 
 
-def _append(path: Path, line: bytes) -> None:
+def _append(path: Path, lines: Iterable[bytes]) -> None:
     try:
         with open(path, "ab") as file:
-            file.write(line)
+            file.writelines(lines)
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:

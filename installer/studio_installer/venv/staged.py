@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +27,9 @@ from studio_installer.venv.wheels import (
     unlike_wheel,
 )
 
+_FILES_AT_ONCE = 30_000
+"""A limit for the sake of memory."""
+
 
 class StagedDist(NamedTuple):
     """A staged distribution, with the true hash of each file."""
@@ -34,8 +37,8 @@ class StagedDist(NamedTuple):
     dist: Dist
     unlike: frozenset[str]
     """The files that are missing, differ from the wheel, or are not in it."""
-    shipped: Mapping[str, str | None]
-    """The hash that the wheel's RECORD gives each file."""
+    shipped: Sequence[str]
+    """The files that the wheel holds."""
 
 
 class StagedWheel(NamedTuple):
@@ -48,8 +51,18 @@ class StagedWheel(NamedTuple):
     """The files that a repair has whole, and of which it uses no new copy."""
 
 
-def check_wheels(folder: Path, wheels: Sequence[StagedWheel], run: Run) -> list[StagedDist]:
-    """Hashes the files of staged wheels, and gives them their wheels' modes."""
+def check_wheels(folder: Path, wheels: Iterable[StagedWheel], run: Run) -> Iterator[StagedDist]:
+    """Hashes the files of staged wheels, and gives them their wheels' modes. Keeps their order."""
+    group: list[StagedWheel] = []
+    for wheel in wheels:
+        group.append(wheel)
+        if sum(len(each.listed.files) for each in group) > _FILES_AT_ONCE:
+            yield from _check_together(folder, group, run)
+            group = []
+    yield from _check_together(folder, group, run)
+
+
+def _check_together(folder: Path, wheels: Sequence[StagedWheel], run: Run) -> list[StagedDist]:
     paths = [path for _, listed, unused in wheels for path in listed.files if path not in unused]
     hashing = Task(partial(hashed_in_bulk, folder, paths, usable_cores(), run))
     # The wheel that takes longest to list is read while the hashing goes on.
@@ -80,7 +93,8 @@ def _check_wheel(
     files |= _with_wheels_modes(folder, files, needed, listed.info)
     dist = listed._replace(files=files | spared)
     unlike |= additions(dist, members) | (members.keys() - listed.files.keys())
-    shipped = {path: member.digest for path, member in members.items()}
+    # The distribution's own strings, so that a large venv's names are in memory once.
+    shipped = [path for path in dist.files if path in members] + list(members.keys() - dist.files)
     return StagedDist(dist, frozenset(unlike), shipped)
 
 
@@ -88,8 +102,8 @@ def damaged_files(staged: StagedDist, beside: Iterable[StagedDist]) -> set[str]:
     """Returns what is wrong with a package. A file that another one ships may hold that one's."""
     damaged = set(staged.unlike)
     for other in beside:
-        if other is not staged:
-            damaged -= (damaged & other.shipped.keys()) - other.unlike
+        if damaged and other is not staged:
+            damaged -= damaged.intersection(other.shipped) - other.unlike
     return damaged
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from studio_installer.formats.journal import Move
 from studio_installer.formats.ledger import LedgerEntry, read_ledger
-from studio_installer.model.errors import DiskError
+from studio_installer.model.errors import DiskError, raise_if_shortage
 from studio_installer.model.installed import HASH, MTIME, SIZE, FileRecord, file_record
 from studio_installer.model.layout import OURS, SET_ASIDE, Venv
 from studio_installer.model.state import DisplacedPackage
@@ -25,7 +25,6 @@ from studio_installer.util.files import (
     is_link,
     list_folder,
     on_disk,
-    read_or_empty,
     unique_name,
     walk,
 )
@@ -114,14 +113,18 @@ class _Ledger:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        path = folder / LEDGER
-        entries = read_ledger(read_or_empty(path), path) or list(_entries_by_record(folder))
-        last_entries = {entry.folder: entry for entry in entries}
-        self._filling = {name for name, entry in last_entries.items() if entry.files is None}
+        self._filling: set[str] = set()
         self._records: dict[str, list[tuple[str, FileRecord]]] = defaultdict(list)
-        for entry in entries:
-            for file, record in (entry.files or {}).items():
-                self._records[file].append((entry.folder, record))
+        # Most of what was vouched for has been published since.
+        present = {path.partition("/")[2] for path in walk(folder)}
+        for number, files, continues in _entries(folder):
+            if files is None:
+                self._filling.add(number)
+                continue
+            if not continues:
+                self._filling.discard(number)
+            for file in present.intersection(files):
+                self._records[file].append((number, files[file]))
 
     def is_ours(self, path: str) -> bool:
         number, _, in_venv = path.partition("/")
@@ -160,6 +163,18 @@ def _is_copy(file: str, record: FileRecord) -> bool:
         return is_alike and record[HASH] is not None and record_hash(file) == record[HASH]
     except OSError:
         return False
+
+
+def _entries(folder: Path) -> Iterator[LedgerEntry]:
+    entry = None
+    try:
+        with open(folder / LEDGER, "rb") as lines:
+            for entry in read_ledger(lines, lines.name):
+                yield entry
+    except OSError as error:
+        raise_if_shortage(error)
+    if entry is None:
+        yield from _entries_by_record(folder)
 
 
 def _entries_by_record(folder: Path) -> Iterator[LedgerEntry]:
