@@ -195,7 +195,7 @@ class Bench:
 
     def _new_venv_and_job(self, tool: str, venv: str, index: str | None = None) -> Sample:
         shutil.rmtree(self.work / venv, ignore_errors=True)
-        os.sync()
+        subprocess.run(["sync"], check=True)
         create: dict[str, list[Command]] = {
             "ours": [],
             "uv": [[uv.find_uv_bin(), "venv", "--python", BASE, venv, "--cache-dir", "uv-cache"]],

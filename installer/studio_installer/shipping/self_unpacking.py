@@ -51,8 +51,10 @@ def places():
 
     import tempfile
 
-    user = os.getuid() if sys.platform != "win32" else ""
-    yield os.path.join(tempfile.gettempdir(), "studio-installer-shipped-" + str(user))
+    user = ""
+    if sys.platform != "win32":
+        user = str(os.getuid())
+    yield os.path.join(tempfile.gettempdir(), "studio-installer-shipped-" + user)
 
 
 def private_folder(folder):
