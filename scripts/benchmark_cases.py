@@ -112,6 +112,7 @@ class Bench:
     def repair(self, tool: str) -> Sample:
         """A repair of one deleted file, and the job."""
         self._delete(self._ready(tool), "peft/config.py")
+        self._settle(self.wheels, f"{tool}-cache", tool)
         again = ["--reinstall"] if tool == "uv" else []
         return self.timed([*self._install(tool, tool), *again], _job(tool))
 
@@ -183,6 +184,16 @@ class Bench:
         """Every tool is at hand before the clock starts, as uv and pip are."""
         self.timed([*OURS, "detect", "--find-links", self.wheels])
 
+    def _settle(self, *folders: str | Path) -> None:
+        """Writes out what is pending, and reads these folders into the system's cache.
+
+        Some machines drop what is idle for a minute, and whoever went first would pay for it.
+        """
+        subprocess.run(["sync"], check=True)
+        present = [path for folder in folders if (path := self.work / folder).exists()]
+        command: Command = ["find", *present, "-type", "f", "-exec", "cat", "{}", "+"]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+
     def _install(self, tool: str, venv: str, index: str | None = None) -> Command:
         source: Command = ["--index-url", index] if index else ["--find-links", self.wheels]
         if tool == "ours":
@@ -195,7 +206,7 @@ class Bench:
 
     def _new_venv_and_job(self, tool: str, venv: str, index: str | None = None) -> Sample:
         shutil.rmtree(self.work / venv, ignore_errors=True)
-        subprocess.run(["sync"], check=True)
+        self._settle(self.wheels, f"{tool}-cache")
         create: dict[str, list[Command]] = {
             "ours": [],
             "uv": [[uv.find_uv_bin(), "venv", "--python", BASE, venv, "--cache-dir", "uv-cache"]],
