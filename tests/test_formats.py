@@ -6,7 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+import pytest
+
 from studio_installer.formats.bundle import read_bundle
+from studio_installer.formats.ledger import LedgerEntry, read_ledger, write_ledger_entry
 from studio_installer.formats.state import (
     read_generation,
     read_state,
@@ -125,3 +128,11 @@ def test_credentials_are_not_saved_but_an_ssh_account_and_a_rules_variables_are(
     saved = read_state(write_state(state), "here").resolution
     assert saved.request.add == ("git+https://host/a", urls[1], "git+ssh://host/c")
     assert saved.plan.env == plan.env
+
+
+@pytest.mark.parametrize("count", [0, 1, 5000, 5001, 12000])
+def test_a_ledger_entry_of_any_size_is_read_back_and_ends_in_its_last_line(count):
+    files = {f"file{number}": [1, 2, "hash", 0o644] for number in range(count)}
+    entries = list(read_ledger(write_ledger_entry(LedgerEntry("1", files)), "ledger"))
+    assert {path: record for entry in entries for path, record in entry.files.items()} == files
+    assert [entry.continues for entry in entries] == [True] * (len(entries) - 1) + [False]

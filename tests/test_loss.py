@@ -74,15 +74,22 @@ def test_a_large_file_in_the_way_of_a_new_package_is_kept(installed):
     assert installed.holds(content)
 
 
-def test_a_patch_that_was_adopted_outlives_its_package(world):
+@pytest.fixture
+def patched(world):
+    """The text of a module that was patched by hand, adopted, and then upgraded away."""
     options = world.small_stack()
     world.make_venv()
     world.by_hand("install", *world.links.iterdir())
-    patched = (world.site / "helper/__init__.py").read_text() + MINE
-    damage(world.site / "helper/__init__.py", patched.encode())
+    text = (world.site / "helper/__init__.py").read_text() + MINE
+    damage(world.site / "helper/__init__.py", text.encode())
     world.run(*options)
     wheels.wheel(world.links, "helper", "2.0")
-    world.run("--upgrade"), world.run("clean")
+    world.run("--upgrade")
+    return text
+
+
+def test_a_patch_that_was_adopted_outlives_its_package(world, patched):
+    world.run("clean")
     assert world.installed()["helper"] == "2.0" and world.holds(patched)
 
 
@@ -199,15 +206,8 @@ def test_only_the_harmful_start_up_hook_is_set_aside(installed):
     installed.evaluate("import my_project")
 
 
-def test_a_rollback_brings_an_adopted_patch_back(world):
-    options = world.small_stack()
-    world.make_venv()
-    world.by_hand("install", *world.links.iterdir())
-    patched = (world.site / "helper/__init__.py").read_text() + MINE
-    damage(world.site / "helper/__init__.py", patched.encode())
-    world.run(*options)
-    wheels.wheel(world.links, "helper", "2.0")
-    world.run("--upgrade"), world.run("rollback")
+def test_a_rollback_brings_an_adopted_patch_back(world, patched):
+    world.run("rollback")
     assert (world.site / "helper/__init__.py").read_text() == patched
 
 
