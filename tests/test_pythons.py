@@ -7,7 +7,7 @@ import pytest
 
 from studio_installer.model.host import Host
 from studio_installer.model.pythons import PythonDownload
-from studio_installer.policy.pythons import best_download
+from studio_installer.policy.pythons import best_download, matches
 from support import wheels
 from support.pythons import fetched, offer, python_dir
 from support.world import assert_repairs, damage, posix_only, wait_until
@@ -188,3 +188,27 @@ def test_smart_app_control_is_named_with_the_way_to_a_signed_python(world):
     world.tool("blocked", f"raise SystemExit({text!r})")
     error = world.run(*world.small_stack(), "--python", world.bin / "blocked", exit=6).error
     assert "Smart App Control" in error and "signed Python" in error
+
+
+@pytest.mark.parametrize(
+    ("wanted", "is_it"),
+    [
+        ("cpython-3.12.11-linux-x86_64-gnu", True),
+        ("cpython-3.12-linux-x86_64", True),
+        ("cpython-3.12.11-linux-aarch64-gnu", False),
+        ("python3.12", True),
+        ("3.1", False),
+    ],
+)
+def test_a_python_is_known_by_each_of_its_names(wanted, is_it):
+    assert matches(PythonDownload("3.12.11", "", "linux", "x86_64", "gnu", ""), wanted) == is_it
+
+
+def test_another_machines_python_may_be_spelled_as_this_ones(world):
+    wheels.wheel(world.links, "helper", tag="py311-none-any")
+    wheels.wheel(world.links, "helper", "2.0", python=">=3.12")
+    plan = ["plan", *world.asking("helper"), "--no-torch", *world.host(python="3.12"), "--python"]
+    for wanted in ("3.11", "python3.11", "cpython-3.11-linux-x86_64-gnu"):
+        assert world.run(*plan, wanted).packages["helper"] == "1.0"
+    assert "takes a version" in world.run(*plan, "3.x", exit=2).error
+    assert "Using 3.12" in world.run(*plan, sys.executable).said("warning")

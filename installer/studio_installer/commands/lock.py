@@ -1,7 +1,6 @@
 """`lock FILE`: writes one pylock.toml for many machines."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -38,7 +37,7 @@ from studio_installer.pipeline.observe import observe_machine
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.lock_machines import differences, with_distinct_extras
 from studio_installer.policy.locks import described
-from studio_installer.policy.pythons import admits_series, python_series
+from studio_installer.policy.pythons import admits_series, python_series, version_for_other_machine
 from studio_installer.util import interpreter
 from studio_installer.util.files import absolute, list_folder, read_or_empty, write_whole
 from studio_installer.util.locations import constraints_folder
@@ -172,11 +171,7 @@ def _common_hosts(config: Config, old: Sequence[LockedMachine]) -> Iterator[tupl
 def _python_to_lock_for(config: Config, old: Sequence[LockedMachine]) -> str:
     """Returns --python, or else the first that fits of the lock's, the running and the best one."""
     if wanted := config.request.python:
-        if not re.fullmatch(r"3\.\d{1,3}(\.\d{1,3})?t?", wanted):
-            raise InputError(
-                f"lock takes a version, and --python is '{wanted}'.", "Write it like 3.12."
-            )
-        return wanted
+        return version_for_other_machine(wanted)
     limits = python_limit(config.project) if config.project else ()
     series = python_series(config.tables)
     choices = [*(machine.host.python for machine in old[:1]), interpreter.running().short, *series]

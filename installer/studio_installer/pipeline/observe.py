@@ -3,6 +3,7 @@
 It changes nothing, and imports nothing from the venv.
 """
 
+import os
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
 from studio_installer.pipeline.pythons import python_for_broken_venv, require_python_as_named
 from studio_installer.policy.gpus import identify
-from studio_installer.policy.pythons import moved_to
+from studio_installer.policy.pythons import moved_to, version_for_other_machine
 from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
@@ -87,8 +88,11 @@ def observe_machine(config: Config, run: Run) -> Host:
         host = detect_host(run.environ, interpreter.running(), config.tables.mask_variables)
     else:
         host = read_host(config.options.host)
-        if (python := config.request.python) and python.startswith("3."):
-            host = host._replace(python=python)
+        wanted = config.request.python
+        if wanted and not os.path.isabs(wanted):
+            host = host._replace(python=version_for_other_machine(wanted))
+        elif wanted and "python" in config.options.given:
+            run.events.warning(f"With --host, --python takes a version. Using {host.python}.")
     return identify(host, config.tables)
 
 

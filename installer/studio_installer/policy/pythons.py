@@ -1,5 +1,6 @@
 """Which Pythons a goal allows, which one to fetch, and what a change of Python means."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from studio_installer.model.errors import InputError, NeedsPythonError
@@ -63,10 +64,19 @@ def is_version(wanted: str) -> bool:
     return bool(release_numbers(_without_prefix(wanted)))
 
 
+def version_for_other_machine(wanted: str) -> str:
+    """Returns the version in a value of --python, such as `3.12` in `python3.12`."""
+    version, _, _ = _without_prefix(wanted).partition("-")
+    if not re.fullmatch(r"3\.\d{1,3}(\.\d{1,3})?t?", version):
+        message = f"For another machine, --python takes a version, and not '{wanted}'."
+        raise InputError(message, "Write it like 3.12.")
+    return version
+
+
 def matches(python: Interpreter | PythonDownload, wanted: str) -> bool:
     """Whether a Python is `3.12`, `3.14t`, `python3.12.4` or `cpython-3.12-macos-aarch64`."""
     version, _, platform = _without_prefix(wanted).partition("-")
-    same_arch = not platform or platform.endswith(python.arch)
+    same_arch = not platform or python.arch in platform.split("-")
     same_threading = version.endswith("t") == bool(python.abi)
     is_that_release = f"{python.version}.".startswith(f"{version.rstrip('t')}.")
     return same_arch and same_threading and is_that_release
