@@ -6,7 +6,7 @@ from pathlib import Path
 
 from studio_installer.index import open_index
 from studio_installer.model.credentials import without_credentials
-from studio_installer.model.errors import DiskError, InputError, NetworkError
+from studio_installer.model.errors import DiskError, InputError, NeedsPythonError, NetworkError
 from studio_installer.model.goal import Config
 from studio_installer.model.host import Host
 from studio_installer.model.inputs import Inputs
@@ -74,11 +74,11 @@ def unpack_checked(
     download: PythonDownload, folder: Path, machine: Host, config: Config, run: Run
 ) -> Path:
     """Fetches an archive and unpacks it into a folder. Returns it, once its hash is known good."""
-    failures = []
+    failures: list[NetworkError | NeedsPythonError] = []
     for url in download_urls(download, config, run):
         try:
             archive = _archive(download, url, machine, config, run)
-        except NetworkError as error:
+        except (NetworkError, NeedsPythonError) as error:
             failures.append(error)
             continue
         if unpack_python(download, archive, folder, run):
@@ -87,6 +87,8 @@ def unpack_checked(
             discard_cached(run.cache, archive)
         message = f"{archive.name} from {host_of(url) or archive.parent} has the wrong hash."
         failures.append(NetworkError(message, "A proxy or mirror may hold a bad copy."))
+    if isinstance(failures[0], NeedsPythonError):
+        raise failures[0]
     raise NetworkError(
         f"Python {download.version} could not be fetched. {failures[0].message}",
         f"{failures[0].fix} Or name a --python-mirror, or install that Python yourself.",
@@ -154,6 +156,6 @@ def _archive(download: PythonDownload, url: str, machine: Host, config: Config, 
     except NetworkError as error:
         if not offline:
             raise
-        message = f"Python {download.short} is not installed."
+        message = f"Python {download.short} is missing or damaged, and its archive is not cached."
         raise not_to_be_had(message, download.short, config, run) from error
     return path

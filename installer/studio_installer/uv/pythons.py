@@ -24,6 +24,9 @@ def list_downloads(run: Run) -> list[PythonDownload]:
     """Returns uv's own list, for every system. It takes no network."""
     every = ("--only-downloads", "--all-versions", "--all-platforms", "--all-arches")
     listing = run_uv(run, [*_LIST, *every], variables={"UV_PYTHON_DOWNLOADS": "manual"})
+    if listing.status != 0:
+        message = f"uv could not list the Pythons to fetch:\n{messages.complaint(listing.output)}"
+        raise DiskError(message, "Mend that, or install the Python yourself.")
     return read_python_listing(listing.output)
 
 
