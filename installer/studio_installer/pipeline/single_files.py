@@ -21,6 +21,8 @@ from studio_installer.venv.wheels import members_of
 
 # Each costs a round trip.
 _MOST_FILES = 100
+# They come over one connection, and neither resume nor fill the cache.
+_MOST_BYTES = 32 << 20
 _READ_SIZE = 8 << 20
 _UNREADABLE = (NetworkError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
@@ -37,7 +39,8 @@ def stage_single_files(
     dist = applied.inventory.dists[package.name]
     if not _has_trusted_hashes(package, dist, damaged, applied) or len(damaged) > _MOST_FILES:
         return None
-    if index.is_here(package.as_file()):
+    size = sum(dist.files[path][SIZE] or 0 for path in damaged)
+    if size > _MOST_BYTES or index.is_here(package.as_file()):
         return None
     try:
         wheel = index.peek(package.as_file())
