@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -25,7 +26,7 @@ def folder(tmp_path_factory):
 
 
 def in_bulk(folder, cache):
-    with Run(None, os.environ, cache) as run:
+    with Run(SimpleNamespace(log=print), os.environ, cache) as run:
         return bulk_hashing.hashed_in_bulk(folder, [*CONTENTS, "folder", "absent"], 4, run)
 
 

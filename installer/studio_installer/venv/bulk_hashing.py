@@ -35,13 +35,14 @@ def hashed_in_bulk(root: Path, paths: Sequence[str], cores: int, run: Run) -> di
 
 
 def _by_worker(root: Path, paths: Sequence[str], run: Run) -> dict[str, FileRecord]:
-    folder = run.new_folder()
+    folder, output = run.new_folder(), ""
     listing, answer = folder / "paths.json", folder / "records.json"
     command: list[str | Path] = [sys.executable, "-I", "-S", "-B", _WORKER, listing, answer]
     try:
         listing.write_text(json.dumps([on_disk(root, path) for path in paths]))
-        run_process(command, env=run.child_environment, cancel=run.cancel)
+        _, output = run_process(command, env=run.child_environment, cancel=run.cancel)
         records = json.loads(answer.read_bytes())
-    except (OSError, ValueError, ShortageError):
+    except (OSError, ValueError, ShortageError) as error:
+        run.events.log(f"a worker hashed nothing: {error!r} {output}")
         return {}
     return {path: tuple(record) for path, record in zip(paths, records, strict=True) if record}

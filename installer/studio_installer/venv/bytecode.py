@@ -5,7 +5,6 @@ Without it the first job spends two thirds of its time compiling.
 
 import contextlib
 import json
-import math
 import os
 import re
 import threading
@@ -63,18 +62,20 @@ class Compilers:
                 return [f"{root}/{path}" for path in islice(pending, size)]
 
         def work() -> None:
-            with contextlib.suppress(InstallError, OSError):
+            try:
                 while block := next_block():
                     # Verification compiles what it finds missing. Going backwards meets it halfway,
                     # and so no module is compiled twice.
                     _run_worker(self._run, self._python, "compile", block[::-1], self._stop)
+            except (InstallError, OSError) as error:
+                self._run.events.log(f"compiling ahead has stopped: {error!r}")
 
         self._tasks += [Task(work) for _ in range(workers)]
 
     def finish(self) -> None:
         """Waits until all is compiled."""
         for task in self._tasks:
-            task.wait(math.inf, self._run.cancel)
+            task.result(self._run.cancel)
 
     def __enter__(self) -> "Compilers":
         return self
@@ -82,7 +83,7 @@ class Compilers:
     def __exit__(self, *_: object) -> None:
         self._stop.touch()
         for task in self._tasks:
-            task.wait(math.inf)
+            task.result()
 
 
 def present(

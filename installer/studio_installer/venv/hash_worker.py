@@ -1,4 +1,7 @@
-"""Run as a script: answers a JSON list of files with the size, time, hash and mode of each."""
+"""Run as a script: answers a JSON list of files with the size, time, hash and mode of each.
+
+It starts in isolation, so it repeats `distributions.record_of`. A test holds them equal.
+"""
 
 import base64
 import hashlib
