@@ -19,7 +19,7 @@ from studio_installer.model.errors import ConflictError, InputError, NoTorchErro
 from studio_installer.model.goal import Config
 from studio_installer.model.host import Host
 from studio_installer.model.locks import LockedMachine
-from studio_installer.model.markers import environment_marker, marker_environment
+from studio_installer.model.markers import marker_environment
 from studio_installer.model.project import Feature
 from studio_installer.model.request import RunOptions, is_lock_file, is_uv_lock
 from studio_installer.model.results import Printed
@@ -35,7 +35,7 @@ from studio_installer.pipeline.lock_writing import (
 )
 from studio_installer.pipeline.observe import observe_machine
 from studio_installer.policy.gpus import identify
-from studio_installer.policy.lock_machines import differences, with_distinct_extras
+from studio_installer.policy.lock_machines import differences, starting_point, with_distinct_extras
 from studio_installer.policy.locks import described
 from studio_installer.policy.pythons import admits_series, python_series, version_for_other_machine
 from studio_installer.util import interpreter
@@ -114,23 +114,16 @@ def _plans(
 ) -> Iterator[MachinePlan]:
     """Yields a plan for each machine. A common one that the stack cannot serve is passed over."""
     options = config.options
-    failures = []
     hosts = dict(_named_hosts(config, run) if options.host else _common_hosts(config, old))
+    if not hosts:
+        message = "No common machine is among the project's `environments`."
+        raise InputError(message, "Name one with --host.")
+    failures = []
     for name, host in hosts.items():
         run.events.decision("lock", f"Resolving for {name}.")
-        earlier = max(kept, key=lambda each: _likeness(each.host, host), default=None)
-        if earlier and earlier.host != host:
-            # A new machine starts from the others' versions, and chooses its own torch.
-            packages = tuple(
-                p
-                for p in earlier.packages
-                if p.name != "torch" and not config.tables.is_bound_to_torch(p.name)
-            )
-            earlier = earlier._replace(packages=packages)
+        for_host = config._replace(options=options._replace(host=name))
         try:
-            yield plan_machine(
-                host, config._replace(options=options._replace(host=name)), earlier, run
-            )
+            yield plan_machine(host, for_host, starting_point(host, kept, config.tables), run)
         except (NoTorchError, ConflictError) as error:
             error.message = f"For {name}: {error.message}"
             if options.host:
@@ -138,17 +131,7 @@ def _plans(
             failures.append(error)
             run.events.warning(f"The lock will not serve one machine. {error.message}")
     if len(failures) == len(hosts):
-        raise (
-            failures[0]
-            if failures
-            else InputError(
-                "No common machine is among the project's `environments`.", "Name one with --host."
-            )
-        )
-
-
-def _likeness(first: Host, second: Host) -> tuple[bool, bool]:
-    return first == second, environment_marker(first) == environment_marker(second)
+        raise failures[0]
 
 
 def _named_hosts(config: Config, run: Run) -> Iterator[tuple[str, Host]]:

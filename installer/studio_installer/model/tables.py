@@ -368,3 +368,7 @@ class Tables(NamedTuple):
         """Whether the files of a package that are on offer depend on the torch build."""
         is_extension = self.extension_named(name) is not None
         return is_extension or name in self.companions or self.is_runtime_package(name)
+
+    def moves_with_torch(self, name: str) -> bool:
+        """Whether a package is torch, or is bound to it."""
+        return name == "torch" or self.is_bound_to_torch(name)

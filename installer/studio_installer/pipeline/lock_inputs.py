@@ -61,7 +61,11 @@ def _stack(
         raise MissingFileError(f"The lock {path} does not exist.", fix)
     request, selection = goal.request, goal.selection
     wanted = features_named(request.extras, request.dependency_groups)
-    hardware = (selection.backend, selection.archs, selection.constraints[:4]) if selection else ()
+    hardware: tuple[object, ...] = ()
+    if selection:
+        asked = selection.constraints
+        limits = (asked.backend, asked.specifier, asked.floor, asked.archs)
+        hardware = (selection.backend, selection.archs, limits)
     machine = (goal.host.platform, goal.host.python, goal.host.glibc, goal.host.drivers, hardware)
     basis = ascii((path, machine, wanted, declared.features))
     key = f"{zlib.crc32(read_or_empty(Path(path))):08x}{zlib.crc32(basis.encode()):08x}"

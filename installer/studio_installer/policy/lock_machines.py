@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from studio_installer.model.goal import Goal
+from studio_installer.model.host import Host
 from studio_installer.model.locks import LockedMachine
 from studio_installer.model.markers import environment_marker
 from studio_installer.model.names import normalize
@@ -67,16 +68,27 @@ def with_distinct_extras(machines: Sequence[LockedMachine]) -> list[LockedMachin
     return list(map(numbered, named))
 
 
+def starting_point(
+    host: Host, kept: Sequence[LockedMachine], tables: Tables
+) -> LockedMachine | None:
+    """Returns a machine's part of the old lock. A new one gets the nearest part, less its torch."""
+
+    def likeness(machine: LockedMachine) -> tuple[bool, bool]:
+        return machine.host == host, environment_marker(machine.host) == environment_marker(host)
+
+    earlier = max(kept, key=likeness, default=None)
+    if earlier is None or earlier.host == host:
+        return earlier
+    packages = (each for each in earlier.packages if not tables.moves_with_torch(each.name))
+    return earlier._replace(packages=tuple(packages))
+
+
 def lowest_of_unlike(plans: Iterable[Plan], tables: Tables) -> dict[str, str]:
     """Returns the lowest version of each package that differs, and need not, between machines."""
     versions: dict[str, set[str]] = defaultdict(set)
     for plan in plans:
         for package in plan.packages:
-            if (
-                package.is_listed
-                and package.name != "torch"
-                and not tables.is_bound_to_torch(package.name)
-            ):
+            if package.is_listed and not tables.moves_with_torch(package.name):
                 versions[package.name].add(package.version)
     return {
         name: min(found, key=version_order) for name, found in versions.items() if len(found) > 1

@@ -126,7 +126,7 @@ def _with_next_build(
 ) -> Replan | Fail:
     """Moves to another build if a new torch, or a new extension, is the likeliest cause."""
     blamed = blame(evidence.failures[0], applied.inventory.dists)[:1]
-    is_compiled = any(name == "torch" or tables.is_bound_to_torch(name) for name in blamed)
+    is_compiled = any(map(tables.moves_with_torch, blamed))
     is_new = not applied.fresh.isdisjoint(blamed)
     if not (plan.build and is_compiled and is_new) or len(attempt.failed_builds) + 1 >= MAX_BUILDS:
         return Fail(error)
