@@ -9,9 +9,9 @@ from typing import IO, TYPE_CHECKING, cast
 
 from studio_installer.index.download import download
 from studio_installer.index.errors import RangesIgnoredError, StatusError
+from studio_installer.index.ranges import RemoteFile
 from studio_installer.index.store import Store
 from studio_installer.index.wheel_metadata import (
-    RemoteFile,
     metadata_of_local_wheel,
     metadata_of_wheel,
 )

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from studio_installer.index.errors import RangesIgnoredError, TransientError
-from studio_installer.index.ranges import span_of, validator_of, web_page_error
+from studio_installer.index.ranges import range_headers, span_of, validator_of, web_page_error
 from studio_installer.model.errors import NetworkError
 from studio_installer.model.packages import PackageFile
 from studio_installer.util.deleting import delete_record
@@ -97,7 +97,7 @@ class Pieces:
 
     def _ask(self) -> None:
         """Finds out if the server sends parts, and whether those that we have are of this file."""
-        with self._http.open(self._file.url, _headers(0, 1)) as response:
+        with self._http.open(self._file.url, range_headers(0, 1)) as response:
             self._require_part(response, 0, 1)
             # A hash tells better, and the servers of one CDN may disagree on a validator.
             self._validator = "" if self._file.sha256 else validator_of(response)
@@ -136,7 +136,7 @@ class Pieces:
 
     def _receive(self, piece: _Piece) -> None:
         start = piece.start + piece.kept
-        with self._http.open(self._file.url, _headers(start, piece.end)) as response:
+        with self._http.open(self._file.url, range_headers(start, piece.end)) as response:
             self._require_part(response, start, piece.end)
             with open(piece.path, "ab") as output:
                 for chunk in response.iter_raw():
@@ -170,7 +170,3 @@ class Pieces:
                 with open(piece.path, "rb") as part:
                     shutil.copyfileobj(part, output, 1 << 20)
                 delete_record(piece.path)
-
-
-def _headers(start: int, end: int) -> dict[str, str]:
-    return {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}

@@ -1,15 +1,19 @@
-"""What a response says of the part of a file that it holds."""
+"""Asks for parts of a file, and reads what a response says of the part that it holds."""
 
+import io
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from studio_installer.index.errors import SIGN_IN, TransientError
+from studio_installer.index.errors import SIGN_IN, RangesIgnoredError, TransientError
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of
 
 if TYPE_CHECKING:
     import httpx
 
+    from studio_installer.index.http import Http
+
+_READ_AHEAD = 1 << 16
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})")
 
 
@@ -41,3 +45,46 @@ def web_page_error(file: PackageFile) -> TransientError:
     """Returns the error for a sign-in page that came in place of a file."""
     message = f"A web page arrived in place of {file.filename} from {host_of(file.url)}."
     return TransientError(message, SIGN_IN, retries=2)
+
+
+def range_headers(start: int, end: int) -> dict[str, str]:
+    """Returns the headers that ask for a part, up to but not including `end`."""
+    return {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+
+
+class RemoteFile(io.RawIOBase):
+    """Enough of a seekable file for zipfile, over range requests."""
+
+    def __init__(self, http: "Http", url: str, size: int) -> None:
+        self._http, self._url, self._size = http, url, size
+        self._position = self._start = 0
+        self._held = b""
+
+    def seekable(self) -> bool:
+        """Says that zipfile may seek."""
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        """Moves the position, and fetches nothing."""
+        bases = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = max(0, offset + bases[whence])
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        """Returns bytes from the last range fetched, or from a new one."""
+        end = self._size if size < 0 else min(self._position + size, self._size)
+        if not self._start <= self._position <= end <= self._start + len(self._held):
+            self._start = max(0, min(self._position, self._size - _READ_AHEAD))
+            self._held = self._http.retrying(
+                lambda: self._fetch(max(end, min(self._start + _READ_AHEAD, self._size)))
+            )
+        data = self._held[self._position - self._start : end - self._start]
+        self._position += len(data)
+        return data
+
+    def _fetch(self, end: int) -> bytes:
+        with self._http.open(self._url, range_headers(self._start, end)) as response:
+            span = span_of(response)
+            if span is None or (span.start, span.end) != (self._start, end):
+                raise RangesIgnoredError(self._url)
+            return self._http.body_of(response, limit=end - self._start)
