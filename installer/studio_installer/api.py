@@ -44,8 +44,9 @@ class Options(_OptionFields):  # type: ignore[misc]
     """The command line's options. What is left out comes from its variable, then from the venv.
 
     A field is named as its flag, with underscores. The lists `requirements`, `constraints`,
-    `build_constraints`, `overrides`, `groups`, `gpus`, `extras` and `dependency_groups` stand for
-    -r, -c, --build-constraint, --override, --with, --gpu, --extra and --group.
+    `build_constraints`, `overrides`, `groups`, `gpus`, `extras`, `dependency_groups` and
+    `skip_checks` stand for -r, -c, --build-constraint, --override, --with, --gpu, --extra, --group
+    and --skip-check.
     """
 
     if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.util.files import absolute
-from studio_installer.util.typed import read_command_line, read_moment
+from studio_installer.util.option_values import read_command_line, read_moment
 
 PROGRESS_MODES = ("auto", "plain", "tauri")
 

@@ -10,13 +10,13 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Checked
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.goal import read_goal
-from studio_installer.pipeline.locking import lock_for_reading
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import conclude
+from studio_installer.pipeline.run_lock import lock_for_reading
 from studio_installer.pipeline.verify import verify
 from studio_installer.policy.diff import as_found
 from studio_installer.policy.notices import summarize, tolerated_notices
-from studio_installer.policy.pythons import moved_to
+from studio_installer.policy.pythons import as_seen_with_python
 from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
 from studio_installer.venv.journal import journal_path
@@ -31,7 +31,7 @@ def check(options: RunOptions, run: Run) -> Checked:
         config = read_config(options, venv, saved, run)
         found = observe(venv, saved, config, run)
         goal = read_goal(config, found, run, use_index=False)
-        found = moved_to(found, goal.python)
+        found = as_seen_with_python(found, goal.python)
         work = work_needed(goal, found)
         plan = saved.state.resolution.plan if saved.state else Plan()
         problems = _problems(work, found, venv)

@@ -4,7 +4,7 @@ from studio_installer.model.layout import SET_ASIDE
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.model.wording import human_size
-from studio_installer.pipeline.locking import lock_and_recover, name_set_aside
+from studio_installer.pipeline.run_lock import lock_and_recover, name_set_aside
 from studio_installer.util.cache import empty_cache
 from studio_installer.util.files import files_below, unshared_size
 from studio_installer.util.run import Run

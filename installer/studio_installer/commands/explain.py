@@ -15,9 +15,9 @@ from studio_installer.model.results import Printed, Summary
 from studio_installer.model.torch import Build
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.goal import read_goal
-from studio_installer.pipeline.locking import lock_for_reading
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.plan import first_plan
+from studio_installer.pipeline.run_lock import lock_for_reading
 from studio_installer.pipeline.sources import index_for
 from studio_installer.policy import advice
 from studio_installer.policy.work import work_needed

@@ -4,10 +4,10 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.goal import read_goal
-from studio_installer.pipeline.locking import lock_and_recover
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import healthy
-from studio_installer.policy.pythons import moved_to
+from studio_installer.pipeline.run_lock import lock_and_recover
+from studio_installer.policy.pythons import as_seen_with_python
 from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
 from studio_installer.venv.saved import load_saved
@@ -22,11 +22,11 @@ def install(options: RunOptions, run: Run) -> Installed:
         goal = read_goal(config, found, run)
         if goal.python.to_fetch or found.damaged_python:
             # Both imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
-            from studio_installer.pipeline.base_python import with_python_provided
+            from studio_installer.pipeline.python_fetching import with_python_provided
 
             found = with_python_provided(goal.python, config, found, run)
             goal = read_goal(config, found, run)
-        found = moved_to(found, goal.python)
+        found = as_seen_with_python(found, goal.python)
         work = work_needed(goal, found)
         run.events.note_problems(work.problems)
         if not work.is_needed:

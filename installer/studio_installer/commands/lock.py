@@ -27,7 +27,7 @@ from studio_installer.model.state import Saved
 from studio_installer.model.tags import supported_tags
 from studio_installer.model.urls import local_path
 from studio_installer.pipeline.config import read_config
-from studio_installer.pipeline.lock_writing import (
+from studio_installer.pipeline.lock_planning import (
     MachinePlan,
     hashed_machine,
     made_alike,

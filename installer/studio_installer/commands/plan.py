@@ -7,12 +7,12 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Planned, PlanRow
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.goal import read_goal
-from studio_installer.pipeline.locking import lock_for_reading
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import announce_plan, conclude, require_usable_torch
+from studio_installer.pipeline.run_lock import lock_for_reading
 from studio_installer.policy.drafting import draft_plan, requested_specifiers
 from studio_installer.policy.notices import summarize
-from studio_installer.policy.pythons import moved_to
+from studio_installer.policy.pythons import as_seen_with_python
 from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
 from studio_installer.venv.saved import load_saved
@@ -25,7 +25,7 @@ def plan(options: RunOptions, run: Run) -> Planned:
         config = read_config(options, venv, saved, run)
         found = observe(venv, saved, config, run)
         goal = read_goal(config, found, run, use_index=not options.no_resolve)
-        found = moved_to(found, goal.python)
+        found = as_seen_with_python(found, goal.python)
         if goal.python.to_fetch:
             run.events.decision("python", f"Python {goal.python.version} would be fetched.")
         work = work_needed(goal, found)

@@ -16,15 +16,15 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
 from studio_installer.model.state import DisplacedPackage, Generation, State
 from studio_installer.model.tables import Tables
-from studio_installer.pipeline.base_python import with_python_provided
 from studio_installer.pipeline.commit import Committed, commit
 from studio_installer.pipeline.config import read_config
-from studio_installer.pipeline.locking import lock_and_recover, transaction
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import conclude
 from studio_installer.pipeline.prepare import prepare_venv
 from studio_installer.pipeline.publish import publish, publish_runtime_package
+from studio_installer.pipeline.python_fetching import with_python_provided
 from studio_installer.pipeline.pythons import python_for_new_venv, python_named
+from studio_installer.pipeline.run_lock import lock_and_recover, transaction
 from studio_installer.pipeline.sources import index_for
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.verify import verify
@@ -32,7 +32,7 @@ from studio_installer.policy.blame import verification_error
 from studio_installer.policy.diff import diff
 from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
 from studio_installer.policy.notices import summarize
-from studio_installer.policy.pythons import moved_to
+from studio_installer.policy.pythons import as_seen_with_python
 from studio_installer.util.files import same_folder
 from studio_installer.util.run import Run
 from studio_installer.venv import generations
@@ -56,7 +56,7 @@ def rollback(options: RunOptions, run: Run) -> Installed:
         if python.to_fetch or found.damaged_python:
             found = with_python_provided(python, config, found, run)
             python = _earlier_python(generation.state, config, found, run)
-        found = moved_to(found, python)
+        found = as_seen_with_python(found, python)
         goal = _earlier_goal(generation.state, python, config, found)
         # The sources are today's, in case a displaced package is damaged.
         index = index_for(goal._replace(config=config), found, run)

@@ -12,7 +12,7 @@ from studio_installer.model.names import normalize
 from studio_installer.model.project import Feature, Project, ProjectCase, StudioTable
 from studio_installer.model.versions import is_specifier
 from studio_installer.util.files import absolute
-from studio_installer.util.typed import read_command_line
+from studio_installer.util.option_values import read_command_line
 
 TABLE_FORMAT = 1
 _KEYS: schema.Keys = {

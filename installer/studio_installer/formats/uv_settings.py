@@ -16,7 +16,7 @@ from studio_installer.model.project import (
     UvSettings,
 )
 from studio_installer.util.files import absolute, as_url
-from studio_installer.util.typed import read_moment
+from studio_installer.util.option_values import read_moment
 
 _TEXTS = tuple[str, ...]
 _HONOURED = (

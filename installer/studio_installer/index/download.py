@@ -187,7 +187,7 @@ class _Transfer:
         return done
 
     def _largest_size(self) -> int:
-        """A listed size may be a little out. Without one, the disk is the limit."""
+        """Returns the most bytes to accept, as a listed size may be a little out, or absent."""
         if self._file.size is not None:
             return 2 * self._file.size + _SLACK
         return min(

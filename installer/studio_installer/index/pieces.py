@@ -71,7 +71,7 @@ class Pieces:
         ]
 
     def fetch(self) -> bool:
-        """Puts the file together at its path. Returns False if its server does not send parts."""
+        """Puts the file together at its path. Returns False if one connection should try."""
         try:
             if self._kept():
                 self._http.retrying(self._ask)
@@ -164,7 +164,7 @@ class Pieces:
                 self._progress(done, self._size)
 
     def _join(self) -> None:
-        """Frees each piece as it goes, so that the disk need not hold the file twice."""
+        """Joins the pieces. Each is freed at once, or the disk would hold the file twice."""
         with open(self._path, "wb") as output:
             for piece in self._pieces:
                 with open(piece.path, "rb") as part:

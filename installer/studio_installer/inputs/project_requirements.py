@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.markers import Marker
 
 from studio_installer.inputs.project import read_project
-from studio_installer.inputs.requirements import RequirementsReader, stamp_of
+from studio_installer.inputs.requirements import RequirementsReader, source_stamp
 from studio_installer.model.errors import InputError
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.names import normalize, requirement_name
@@ -160,7 +160,7 @@ def _itself(project: Project, features: Sequence[Feature]) -> Iterator[Requireme
     if not project.is_package:
         return
     extras = sorted(feature.name for feature in features if feature.kind == "extra")
-    stamp = stamp_of(project.folder)
+    stamp = source_stamp(project.folder)
     if project.is_dynamic:
         # Most such projects read their dependencies from these.
         files = (

@@ -112,7 +112,7 @@ class RequirementsReader:
             return requirement
         if os.path.exists(path):
             editable = requirement.editable and path.is_dir()
-            return requirement._replace(editable=editable, stamp=stamp_of(path))
+            return requirement._replace(editable=editable, stamp=source_stamp(path))
         if requirement.url in self._stamps:
             return requirement._replace(stamp=self._stamps[requirement.url])
         if requirement.name and _CONDA_BUILD.search(path.as_posix()):
@@ -246,7 +246,7 @@ def _split_options(text: str, origin: str) -> Iterator[tuple[str, str]]:
         yield option, value
 
 
-def stamp_of(path: Path) -> str:
+def source_stamp(path: Path) -> str:
     """Returns text that changes with an archive, or with what a source tree says that it needs."""
     if path.is_file():
         return f"{path.stat().st_size} {path.stat().st_mtime_ns}"

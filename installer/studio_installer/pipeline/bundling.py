@@ -33,9 +33,9 @@ from studio_installer.model.requirements import ADDED, Requirement
 from studio_installer.model.state import Resolution
 from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.commit import resolution_of
-from studio_installer.pipeline.locking import changing, hold_and_recover
 from studio_installer.pipeline.python_fetching import unpack_checked
 from studio_installer.pipeline.python_sources import python_downloads
+from studio_installer.pipeline.run_lock import changing, hold_and_recover
 from studio_installer.policy.drafting import draft_plan, facts_of, of_true_cases, torch_of
 from studio_installer.policy.pythons import best_download
 from studio_installer.util.files import (

@@ -19,7 +19,7 @@ from studio_installer.policy.goals import (
     with_existing_torch,
     with_selection,
 )
-from studio_installer.policy.pythons import moved_to, require_sound_python
+from studio_installer.policy.pythons import as_seen_with_python, require_sound_python
 from studio_installer.util.run import Run
 
 
@@ -32,7 +32,7 @@ def read_goal(config: Config, found: Observed, run: Run, *, use_index: bool = Tr
     run.events.stage("select")
     goal_for = partial(_goal_for, config=config, found=found, run=run, use_index=use_index)
     goal = goal_with_best_python(goal_for, config, found, run)
-    found = moved_to(found, goal.python)
+    found = as_seen_with_python(found, goal.python)
     existing = baseline_torch(goal, found.saved.state)
     if existing is None and goal.selection and "torch" in found.inventory.dists:
         # Imported here, as a venv of ours never needs the probe to know its torch.

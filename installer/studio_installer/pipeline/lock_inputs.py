@@ -3,7 +3,7 @@
 import zlib
 from pathlib import Path
 
-from studio_installer.inputs.requirements import stamp_of
+from studio_installer.inputs.requirements import source_stamp
 from studio_installer.model.errors import InputError, MissingFileError
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.inputs import Inputs
@@ -87,7 +87,7 @@ def _located(package: LockedPackage, stack: LockedStack) -> LockedPackage:
         raise InputError(
             message, "If it is a git submodule: git submodule update --init --recursive"
         )
-    package = package._replace(stamp=stamp_of(folder) if folder else "")
+    package = package._replace(stamp=source_stamp(folder) if folder else "")
     return package._replace(asked_as=requirement_of(package, stack).key)
 
 

@@ -18,7 +18,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
 from studio_installer.pipeline.pythons import python_for_broken_venv, require_python_as_named
 from studio_installer.policy.gpus import identify
-from studio_installer.policy.pythons import moved_to, version_for_other_machine
+from studio_installer.policy.pythons import as_seen_with_python, version_for_other_machine
 from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
@@ -79,7 +79,7 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
         inventory, venv, locked, saved.versions, for_python(machine, python)
     )
     found = Observed(machine, venv, saved, python, scaffold, manifest, inventory, damaged_python)
-    return moved_to(found, wanted)
+    return as_seen_with_python(found, wanted)
 
 
 def observe_machine(config: Config, run: Run) -> Host:

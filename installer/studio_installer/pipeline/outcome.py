@@ -6,7 +6,7 @@ from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.plan import Plan
 from studio_installer.model.results import Installed, Summary
 from studio_installer.model.torch import Selection
-from studio_installer.pipeline.python_choice import with_way_to_python
+from studio_installer.pipeline.python_choice import with_python_fix
 from studio_installer.policy.notices import (
     outcome_notices,
     plan_notices,
@@ -31,7 +31,7 @@ def require_usable_torch(selection: Selection, goal: Goal, found: Observed, run:
         return
     run.events.notify(rejection_notices(selection, None, goal.tables))
     if isinstance(refusal, NeedsPythonError):
-        raise with_way_to_python(refusal, goal.config, found, run)
+        raise with_python_fix(refusal, goal.config, found, run)
     raise refusal
 
 

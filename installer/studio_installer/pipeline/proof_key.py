@@ -32,7 +32,10 @@ from studio_installer.venv.distributions import BY_INSTALLERS, is_bytecode
 def proof_key(
     plan: Plan, applied: Applied, goal: Goal, venv: Venv, target: ProbeTarget, run: Run
 ) -> ProofKey | None:
-    """Returns a venv's key, by the recorded hashes, or None if it can import what we cannot see."""
+    """Returns a venv's key, by the recorded hashes, or None if not all of it can be read.
+
+    Nor is there one for a venv that sees the system's packages.
+    """
     if scaffold.configuration(venv).get("include-system-site-packages") == "true":
         return None
     dists, tables = applied.inventory.dists, goal.tables

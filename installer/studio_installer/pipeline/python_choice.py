@@ -34,19 +34,19 @@ def goal_with_best_python(goal_for: GoalFor, config: Config, found: Observed, ru
                 return better
     if goal is None:
         assert isinstance(misfit, NeedsPythonError)
-        raise with_way_to_python(misfit, config, found, run)
+        raise with_python_fix(misfit, config, found, run)
     return goal
 
 
-def with_way_to_python(
+def with_python_fix(
     error: NeedsPythonError, config: Config, found: Observed, run: Run
 ) -> NoTorchError:
     """Returns the error with the fix that holds for this venv."""
     if config.options.host:
         return error
-    from studio_installer.pipeline.python_sources import not_to_be_had
+    from studio_installer.pipeline.python_sources import python_unavailable_error
 
-    result = not_to_be_had(error.message, error.version, config, run)
+    result = python_unavailable_error(error.message, error.version, config, run)
     if not _may_change(config, found, is_demanded=bool(error.specifier)):
         result.fix = f"Pass --python {error.version}, and a new --venv if that exists."
         if config.request.python and "python" not in config.options.given:

@@ -7,22 +7,23 @@ from pathlib import Path
 from studio_installer.index import open_index
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import DiskError, InputError, NeedsPythonError, NetworkError
-from studio_installer.model.goal import Config
-from studio_installer.model.host import Host
+from studio_installer.model.goal import Config, Observed
+from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import HASH, UNKNOWN_FILE
 from studio_installer.model.layout import OURS, Venv
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.pythons import PythonDownload
 from studio_installer.model.urls import filename_of, host_of, local_path
-from studio_installer.pipeline.locking import changing, hold_and_recover
+from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.python_sources import (
     download_urls,
-    not_to_be_had,
     python_dir,
     python_downloads,
+    python_unavailable_error,
 )
 from studio_installer.pipeline.pythons import python_at
+from studio_installer.pipeline.run_lock import changing, hold_and_recover
 from studio_installer.util.cache import discard_cached
 from studio_installer.util.files import walk
 from studio_installer.util.locations import require_programs_run
@@ -32,6 +33,19 @@ from studio_installer.venv import fetched_pythons
 from studio_installer.venv.integrity import hashed_records
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.renaming import rename
+
+
+def with_python_provided(
+    python: Interpreter, config: Config, found: Observed, run: Run
+) -> Observed:
+    """Fetches or repairs what is missing, and looks at the venv again. Its problems stay."""
+    if found.damaged_python is not None:
+        repair_python(found.damaged_python, found.machine, config, run)
+    if python.to_fetch is not None:
+        fetch_python(python.to_fetch, found.machine, config, run)
+    again = observe(found.venv, found.saved, config, run)
+    problems = tuple(dict.fromkeys(found.inventory.problems + again.inventory.problems))
+    return again._replace(inventory=again.inventory._replace(problems=problems))
 
 
 def fetch_python(download: PythonDownload, machine: Host, config: Config, run: Run) -> None:
@@ -157,5 +171,5 @@ def _archive(download: PythonDownload, url: str, machine: Host, config: Config, 
         if not offline:
             raise
         message = f"Python {download.short} is missing or damaged, and its archive is not cached."
-        raise not_to_be_had(message, download.short, config, run) from error
+        raise python_unavailable_error(message, download.short, config, run) from error
     return path

@@ -9,9 +9,9 @@ from studio_installer.model.goal import Config
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.versions import release_numbers
 from studio_installer.pipeline.python_sources import (
-    not_to_be_had,
     python_downloads,
     python_executables,
+    python_unavailable_error,
 )
 from studio_installer.policy.pythons import (
     best_download,
@@ -35,7 +35,7 @@ def find_python(wanted: str, machine: Host, config: Config, run: Run) -> Interpr
             return python
     if download := best_download(python_downloads(config, run), wanted, machine, config.tables):
         return predicted(download, interpreter.running())
-    raise not_to_be_had(f"Python {wanted} is not installed.", wanted, config, run)
+    raise python_unavailable_error(f"Python {wanted} is not installed.", wanted, config, run)
 
 
 def other_pythons(

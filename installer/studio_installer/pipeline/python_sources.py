@@ -52,7 +52,9 @@ def download_urls(download: PythonDownload, config: Config, run: Run) -> list[st
     return [f"{server}/{download.path}" for server in servers]
 
 
-def not_to_be_had(message: str, version: str, config: Config, run: Run) -> NeedsPythonError:
+def python_unavailable_error(
+    message: str, version: str, config: Config, run: Run
+) -> NeedsPythonError:
     """Returns the error for a Python that is not here and was not fetched, with why not."""
     if _mirror(config, run) == "none":
         more = "None is fetched under --python-mirror none."

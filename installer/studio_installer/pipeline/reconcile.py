@@ -16,7 +16,6 @@ from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.results import Installed
 from studio_installer.pipeline.commit import Committed, commit
-from studio_installer.pipeline.locking import transaction
 from studio_installer.pipeline.outcome import conclude, healthy
 from studio_installer.pipeline.plan import first_plan, next_plan
 from studio_installer.pipeline.prepare import prepare_venv
@@ -24,6 +23,7 @@ from studio_installer.pipeline.publish import publish
 from studio_installer.pipeline.python_fetching import adopt_python
 from studio_installer.pipeline.remedies import find_hidden_damage, set_harmful_hooks_aside
 from studio_installer.pipeline.resolve import Setting
+from studio_installer.pipeline.run_lock import transaction
 from studio_installer.pipeline.sources import index_for
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.stepping_back import step_back

@@ -57,25 +57,20 @@ def stage(
         return Staged(changes, plan)
     run.events.stage("stage")
     folder = tx.new_staging()
-    restored = _restage(changes.install, displaced or {}, tx.venv, tx.venv.root / folder)
-    restored |= _repaired_by_single_files(changes, plan, applied, tx.venv.root / folder, index, run)
+    already_staged = _restage(changes.install, displaced or {}, tx.venv, tx.venv.root / folder)
+    already_staged |= _repaired_by_single_files(
+        changes, plan, applied, tx.venv.root / folder, index, run
+    )
     catalog = Catalog(
         index, goal.tables, torch_of(plan, goal), limits=CatalogLimits(frozenset(changes.names))
     )
     wanted = [
         package
         for package in _wanted(changes, plan, applied.inventory)
-        if package.name not in restored
+        if package.name not in already_staged
     ]
-    packages = list(
-        filter(
-            None,
-            (
-                _with_source(package, plan, applied.inventory, catalog, tx.venv)
-                for package in wanted
-            ),
-        )
-    )
+    sourced = (_with_source(each, plan, applied.inventory, catalog, tx.venv) for each in wanted)
+    packages = [package for package in sourced if package]
 
     job = UnpackJob(
         folder=tx.venv.root / folder,
@@ -85,7 +80,7 @@ def stage(
         requirements=plan.requirements.all,
         repairs={name: _whole_files(name, changes, applied.inventory) for name in changes.repair},
         installed=applied.inventory.dists,
-        restored=files_of(restored.values()),
+        restored=files_of(already_staged.values()),
     )
     unpacker = Unpacker(job.folder, job.site, tx.venv.python, goal.tables, run)
     builder = builder_for(plan, goal, tx.venv, applied.inventory, index, run)
@@ -100,7 +95,7 @@ def stage(
         changes=changes,
         plan=plan._replace(packages=completed),
         folder=folder,
-        dists=unpacked.dists | restored,
+        dists=unpacked.dists | already_staged,
         bytecode=unpacked.bytecode,
         unrepaired=frozenset(
             package.name for package in wanted if package.name not in unpacked.dists

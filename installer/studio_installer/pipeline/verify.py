@@ -1,13 +1,11 @@
 """The verify stage: has the probe import, compute and train in the venv."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget
 from studio_installer.model.goal import Goal, Observed
-from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
 from studio_installer.model.proofs import Proof, ProofKey
 from studio_installer.pipeline.compiling import sources_foreseen, sources_of
@@ -35,10 +33,8 @@ from studio_installer.venv.distributions import read_dependencies
 from studio_installer.venv.exports import is_editable, read_exports
 from studio_installer.venv.linking import linked_to_torch
 
-_IMPORTING = ("import", "command")
 
-
-class _Trial(NamedTuple):
+class _Verification(NamedTuple):
     """One verification, ready to run."""
 
     steps: Steps
@@ -64,28 +60,34 @@ def verify(
         return earlier
     assert found.venv is not None
     root, proofs = found.venv.root, Proofs(run.cache)
-    trial = _trial_for(plan, applied, goal, found, run, read_only=read_only)
+    verification = _prepare(plan, applied, goal, found, run, read_only=read_only)
     may_inherit = not (read_only or goal.config.options.deep)
-    proof = proofs.find(trial.key) if trial.key and may_inherit else None
-    has_use_for_proof = trial.key is not None and not read_only
+    proof = proofs.find(verification.key) if verification.key and may_inherit else None
+    has_use_for_proof = verification.key is not None and not read_only
     intact = Task(lambda: has_use_for_proof and is_as_recorded(applied, root, run))
     if plan.build is not None:
         run.events.stage("probe")
     dists = applied.inventory.dists
     fresh = [dists[name] for name in applied.fresh & dists.keys()]
     with Compilers(run, goal.python.base) as compilers:
-        _start_compiling(compilers, root, goal.site, fresh, proof or trial.steps, run)
-        output = _inherit(proof, trial, intact, run) if proof else None
+        if fresh and proof:
+            compilers.start(
+                root, sources_of(root, goal.site, fresh, proof.imported), usable_cores()
+            )
+        elif fresh:
+            foreseen = sources_foreseen(root, goal.site, fresh, verification.steps.modules, run)
+            compilers.start(root, foreseen, usable_cores() - 1)
+        output = _inherit(proof, verification, intact, run) if proof else None
         if output is None:
-            proof, output = None, probe(trial.steps, trial.target, run)
+            proof, output = None, probe(verification.steps, verification.target, run)
         else:
             # Nothing has imported these modules here, and the first job would compile them alone.
             compilers.finish()
-    evidence = evidence_from(output, trial.steps, plan, goal, is_inherited=proof is not None)
-    if intact.result(run.cancel) and trial.key and not evidence.failures:
-        proofs.keep(proof_from(trial.key, trial.steps, output, proof))
-    elif trial.key and evidence.failures:
-        proofs.discard(trial.key)
+    evidence = evidence_from(output, verification.steps, plan, goal, is_inherited=proof is not None)
+    if intact.result(run.cancel) and verification.key and not evidence.failures:
+        proofs.keep(proof_from(verification.key, verification.steps, output, proof))
+    elif verification.key and evidence.failures:
+        proofs.discard(verification.key)
     # What a failed round warns of may well be mended by the next.
     say = run.events.log if evidence.failures else run.events.warning
     for warning in evidence.warnings:
@@ -93,9 +95,9 @@ def verify(
     return evidence._replace(digest=digest)
 
 
-def _trial_for(
+def _prepare(
     plan: Plan, applied: Applied, goal: Goal, found: Observed, run: Run, *, read_only: bool
-) -> _Trial:
+) -> _Verification:
     assert found.venv is not None
     root, dists = found.venv.root, applied.inventory.dists
     named = (name for name in named_by_user(plan, goal) if name in dists)
@@ -110,31 +112,19 @@ def _trial_for(
     if editables and rests_on_editables(
         editables, read_dependencies(root, others, goal.host), goal.tables
     ):
-        return _Trial(steps, target, editables, key=None)
-    return _Trial(steps, target, editables, proof_key(plan, applied, goal, found.venv, target, run))
+        return _Verification(steps, target, editables, key=None)
+    return _Verification(
+        steps, target, editables, proof_key(plan, applied, goal, found.venv, target, run)
+    )
 
 
-def _start_compiling(
-    compilers: Compilers,
-    root: Path,
-    site: str,
-    fresh: Sequence[Dist],
-    guide: Proof | Steps,
-    run: Run,
-) -> None:
-    if not fresh:
-        return
-    if isinstance(guide, Proof):
-        compilers.start(root, sources_of(root, site, fresh, guide.imported), usable_cores())
-        return
-    named = [step.argument.partition(":")[0] for step in guide.main if step.kind in _IMPORTING]
-    foreseen = sources_foreseen(root, site, fresh, named, run)
-    compilers.start(root, foreseen, usable_cores() - 1)
-
-
-def _inherit(proof: Proof, trial: _Trial, intact: Task[bool], run: Run) -> ProbeOutput | None:
+def _inherit(
+    proof: Proof, verification: _Verification, intact: Task[bool], run: Run
+) -> ProbeOutput | None:
     """Tries what a proof leaves open. Returns None if the files turn out not to be its own."""
-    output = probe(steps_left(trial.steps, proof, trial.editables), trial.target, run)
+    output = probe(
+        steps_left(verification.steps, proof, verification.editables), verification.target, run
+    )
     if not intact.result(run.cancel):
         run.events.log("no proof is inherited: some file differs from its record")
         return None

@@ -127,7 +127,7 @@ def predicted(download: PythonDownload, running: Interpreter) -> Interpreter:
     )
 
 
-def moved_to(found: Observed, python: Interpreter) -> Observed:
+def as_seen_with_python(found: Observed, python: Interpreter) -> Observed:
     """Returns what is there, as a venv that is to have this Python sees it."""
     old, inventory = found.existing_python, found.inventory
     if old is None or old == python:

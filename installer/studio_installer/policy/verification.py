@@ -39,6 +39,12 @@ class Steps(NamedTuple):
         """The steps of both processes."""
         return [*self.main, *self.slow]
 
+    @property
+    def modules(self) -> list[str]:
+        """The modules that the steps name."""
+        importing = (step for step in self.main if step.kind in ("import", "command"))
+        return [step.argument.partition(":")[0] for step in importing]
+
 
 def torch_steps(tables: Tables) -> list[Step]:
     """Returns the steps that show that torch imports and computes."""

@@ -32,7 +32,7 @@ from studio_installer.venv.distributions import (
     read_dist,
 )
 from studio_installer.venv.integrity import hashed_records
-from studio_installer.venv.staged import StagedDist, StagedWheel, check_wheels, damaged_files
+from studio_installer.venv.staged import StagedDist, StagedWheel, check_wheels, faulty_files
 
 _INSTALL = ("pip", "install", "--quiet", "--no-deps", "--preview-features=pylock")
 
@@ -102,7 +102,7 @@ class Unpacker:
             item
             for item in batch
             if item.package.name not in staged
-            or damaged_files(staged[item.package.name], staged.values())
+            or faulty_files(staged[item.package.name], staged.values())
         ]
         dists = {name: each.dist for name, each in staged.items()}
         if suspects:

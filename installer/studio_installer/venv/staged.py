@@ -98,7 +98,7 @@ def _check_wheel(
     return StagedDist(dist, frozenset(unlike), shipped)
 
 
-def damaged_files(staged: StagedDist, beside: Iterable[StagedDist]) -> set[str]:
+def faulty_files(staged: StagedDist, beside: Iterable[StagedDist]) -> set[str]:
     """Returns what is wrong with a package. A file that another one ships may hold that one's."""
     damaged = set(staged.unlike)
     for other in beside:
@@ -128,7 +128,7 @@ def _with_wheels_modes(
 
 
 def _change_mode_of_own_copy(file: str, mode: int) -> None:
-    """Every hard link shares a file's mode, so the link is broken first."""
+    """Changes a file's mode. Every hard link shares that, so the link is broken first."""
     if os.stat(file).st_nlink > 1:
         copy = shutil.copy2(file, f"{file}.{unique_name()}")
         delete_scratch(Path(file))
