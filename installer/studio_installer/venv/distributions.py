@@ -30,6 +30,8 @@ BY_INSTALLERS = re.compile(
 """The files that an installer writes, whatever the wheel holds."""
 
 
+# Shared by all records, as each would otherwise hold a number of its own.
+_MODES = tuple(range(0o1000))
 _BYTECODE = re.compile(r"(^|/)__pycache__/[^/]+\.pyc(\.\d+)?$")
 
 
@@ -135,7 +137,7 @@ def with_current_stats(root: Path, dist: Dist) -> Dist:
 
 def record_of(status: os.stat_result, digest: str) -> FileRecord:
     """Returns the whole record of a file."""
-    return file_record(status.st_size, status.st_mtime_ns, digest, status.st_mode & 0o777)
+    return file_record(status.st_size, status.st_mtime_ns, digest, _MODES[status.st_mode & 0o777])
 
 
 def read_dependencies(

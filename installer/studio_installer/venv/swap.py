@@ -4,6 +4,7 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,12 +30,13 @@ class Swap(NamedTuple):
 def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
     """Moves the leaving out and the staged in. Returns the folder that now holds what left."""
     root = tx.venv.root
-    owned = {path for dist in swap.staying for path in dist.files}
-    occupied = _folders(owned) | {site, *ancestors(site)}
-    old = {path for dist in swap.leaving for path in dist.files} - owned
+    occupied = _folders(path for dist in swap.staying for path in dist.files)
+    occupied |= {site, *ancestors(site)}
+    old = _not_owned({path for dist in swap.leaving for path in dist.files}, swap.staying)
     new = {path: record for dist in swap.arriving for path, record in dist.files.items()}
     affected = [*old, *new, *(dist.info for dist in swap.leaving)]
-    units = _units(affected, occupied) - (owned - new.keys()) - occupied
+    units = _units(affected, occupied) - occupied
+    units = _not_owned(units, swap.staying) | {path for path in units if path in new}
     placed = [*new, *(path for path, record in swap.patches.items() if record)]
 
     _make_reachable(root, swap.patches)
@@ -68,10 +70,14 @@ def _as_shipped(root: Path, dist: Dist) -> dict[str, FileRecord]:
     return files
 
 
+def _not_owned(paths: set[str], dists: Iterable[Dist]) -> set[str]:
+    return paths - {path for dist in dists for path in dist.files if path in paths}
+
+
 def _folders(paths: Iterable[str]) -> set[str]:
     """Returns every folder above these paths."""
     parents = {path.rpartition("/")[0] for path in paths} - {""}
-    return parents.union(*map(ancestors, parents))
+    return parents.union(chain.from_iterable(map(ancestors, parents)))
 
 
 def _units(paths: Iterable[str], occupied: set[str]) -> set[str]:
