@@ -210,6 +210,14 @@ def test_the_general_index_stands_in_only_for_the_same_backend(gpu):
     assert gpu.run("plan", *dead)["backend"] == "cpu"
 
 
+def test_a_gpu_wheel_that_stands_in_on_a_cpu_asks_for_no_driver(world):
+    wheels.torch(world.links, "2.11.0", cuda="13.0", requires=["nvidia-cudnn-cu13"])
+    wheels.wheel(world.links, "nvidia-cudnn-cu13")
+    run = world.run("plan", *world.asking(), *world.host())
+    assert (run["backend"], run["torch"]) == ("cpu", "2.11.0")
+    assert "driver" not in run.said("warning")
+
+
 def test_amds_index_gets_its_device_extra_and_its_source_package(world):
     world.serve()
     amd = world.vendor / "amd/rocm/whl-next"

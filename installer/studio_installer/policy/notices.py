@@ -175,7 +175,7 @@ def _cautions(selection: Selection, build: Build, host: Host, tables: Tables) ->
     if constraints.preferred_variant not in ("", build.variant):
         named = constraints.preferred_variant
         yield f"Your files name torch's +{named} build; this machine gets {torch}."
-    variant = tables.variant_named(build.variant)
+    variant = None if build.stands_in else tables.variant_named(build.variant)
     floor = driver_floor(variant, host, selection.archs, tables) if variant else None
     if floor and host.driver_of(tables.backend_named(build.backend).vendor) in (None, NO_DRIVER):
         yield f"The driver's version is unknown; {torch} needs {floor} or newer."
