@@ -92,6 +92,9 @@ def test_a_machine_with_no_python_ends_with_a_venv(world, starter):
 
     starter.server.stop()
     assert starter.run("--offline")["changed"] == []
+    (world.site / "trainer/loop.py").unlink()
+    advice = "".join(starter.start("check").communicate()).partition("To repair: ")[2]
+    subprocess.run(advice.splitlines()[0], shell=True, env=world.variables(), check=True)
     next(home.glob("lib/*/this.py")).unlink()
     assert "damaged-python" in starter.run("check", exit=1).kinds
     shutil.rmtree(world.cache)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from studio_installer.model.layout import for_shell
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.model.state import Saved
@@ -31,9 +32,9 @@ def bundle(options: RunOptions, run: Run) -> Printed:
     plan = make_bundle(folder, plan, goal, index, run)
 
     size = human_size(unshared_size(files_below(folder)))
-    start = f"python {folder / 'install.py'}"
+    start = for_shell("python", str(folder / "install.py"))
     if options.with_python:
-        start = f"sh {folder / 'install.sh'}, or install.bat on Windows"
+        start = f"{for_shell('sh', str(folder / 'install.sh'))}, or install.bat on Windows"
     text = (
         f"{folder} holds {len(plan.packages)} packages ({size}) for Python {goal.host.python} on "
         f"{goal.host.platform}.\nTo install from it:\n  {start}"

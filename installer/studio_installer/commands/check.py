@@ -1,10 +1,10 @@
 """`check`: audits the environment, and changes nothing."""
 
-import shlex
+import sys
 
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.installed import Problem
-from studio_installer.model.layout import Venv
+from studio_installer.model.layout import Venv, for_shell
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Checked
@@ -46,10 +46,13 @@ def check(options: RunOptions, run: Run) -> Checked:
         summary = summary._replace(packages={})
     elif not problems:
         summary = summary._replace(capabilities=saved.state.capabilities)
-    command = f"{options.program} --venv {shlex.quote(str(venv.root))}"
-    return Checked(
-        conclude(summary, plan, goal, found, run), f"{command} --deep" if options.deep else command
-    )
+    return Checked(conclude(summary, plan, goal, found, run), _repair_command(options, venv))
+
+
+def _repair_command(options: RunOptions, venv: Venv) -> str:
+    # After a starter, there may be no `python` on PATH, and install.py may be in another folder.
+    start = [sys.executable, sys.argv[0]] if options.as_script else [options.program]
+    return for_shell(*start, "--venv", str(venv.root), *(["--deep"] if options.deep else []))
 
 
 def _problems(work: Work, found: Observed, venv: Venv) -> list[Problem]:

@@ -49,8 +49,21 @@ class Venv(NamedTuple):
     def activation(self) -> str:
         """The command that activates it."""
         if not WINDOWS:
-            return f"source {shlex.quote(f'{self.root}/bin/activate')}"
+            return for_shell("source", f"{self.root}/bin/activate")
         script = f"{self.root}\\Scripts\\activate"
-        if all(letter.isalnum() or letter in "\\:._-" for letter in script):
-            return script
-        return "& '" + script.replace("'", "''") + ".ps1'"
+        # Without quotes, cmd takes the same line and finds its own script.
+        return script if for_shell(script) == script else for_shell(f"{script}.ps1")
+
+
+def for_shell(program: str, *arguments: str) -> str:
+    """Returns a command as a user would type it: in a POSIX shell, or in PowerShell on Windows."""
+    if not WINDOWS:
+        return shlex.join([program, *arguments])
+    words = [_for_powershell(word) for word in (program, *arguments)]
+    return " ".join(words if words[0] == program else ["&", *words])
+
+
+def _for_powershell(word: str) -> str:
+    if all(letter.isalnum() or letter in "\\/:._-" for letter in word):
+        return word
+    return "'" + word.replace("'", "''") + "'"

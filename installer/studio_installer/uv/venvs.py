@@ -1,11 +1,10 @@
 """Has uv create venvs."""
 
-import shlex
 from pathlib import Path
 
 from studio_installer.model.errors import DiskError
 from studio_installer.model.host import Interpreter
-from studio_installer.model.layout import WINDOWS
+from studio_installer.model.layout import for_shell
 from studio_installer.model.tables import Tables
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
@@ -40,7 +39,4 @@ def create_venv(
 
 def uv_for_shell() -> str:
     """Returns our uv as a user would type it."""
-    path = executable()
-    if not WINDOWS:
-        return shlex.quote(path)
-    return f'& "{path}"' if " " in path else path
+    return for_shell(executable())
