@@ -272,3 +272,9 @@ def test_a_bundle_of_a_project_needs_neither_its_folder_nor_an_index(world, feat
 def test_an_empty_pyproject_is_refused(world):
     folder = world.write("studio/pyproject.toml", "").parent
     assert "declares no project" in world.run("plan", "--project", folder, exit=2).error
+
+
+def test_explain_says_why_a_project_is_not_installed_itself(world):
+    options = studio(world, "[tool.uv]\npackage = false\n")
+    said = world.text("explain", "my-studio", *options)
+    assert "Only its dependencies are installed" in said and "--add" not in said

@@ -134,6 +134,11 @@ def _absent(name: str, plan: Plan, goal: Goal, found: Observed) -> list[str]:
             f"{name} {dist.version} was added by something else.",
             "It is not in the lock, and it stays.",
         ]
+    if (project := goal.config.project) and project.name == name and not project.is_package:
+        return [
+            f"{name} is the project in {project.folder}. Only its dependencies are installed.",
+            "To get it: give it a [build-system], no `package = false`, and use --project.",
+        ]
     row = goal.tables.package_named(name)
     if row is None and (guess := closest(name, plan.versions)):
         return [f"{name} is not installed.", f"Did you mean '{guess}'?"]
