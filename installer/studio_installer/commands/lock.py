@@ -37,7 +37,7 @@ from studio_installer.pipeline.observe import observe_machine
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.lock_machines import differences, starting_point, with_distinct_extras
 from studio_installer.policy.locks import described
-from studio_installer.policy.pythons import admits_series, python_series, version_for_other_machine
+from studio_installer.policy.pythons import python_to_lock_for
 from studio_installer.util import interpreter
 from studio_installer.util.files import absolute, list_folder, read_or_empty, write_whole
 from studio_installer.util.locations import constraints_folder
@@ -141,7 +141,10 @@ def _named_hosts(config: Config, run: Run) -> Iterator[tuple[str, Host]]:
 
 
 def _common_hosts(config: Config, old: Sequence[LockedMachine]) -> Iterator[tuple[str, Host]]:
-    folder, python = constraints_folder() / "hosts", _python_to_lock_for(config, old)
+    folder = constraints_folder() / "hosts"
+    limits = python_limit(config.project) if config.project else ()
+    preferred = [*(machine.host.python for machine in old[:1]), interpreter.running().short]
+    python = python_to_lock_for(config.request.python, preferred, limits, config.tables)
     environments = config.project.uv.environments if config.project else ()
     for name in list_folder(folder):
         host = identify(read_host(str(folder / name)), config.tables)._replace(python=python)
@@ -149,13 +152,3 @@ def _common_hosts(config: Config, old: Sequence[LockedMachine]) -> Iterator[tupl
             Marker(text).evaluate(marker_environment(host)) for text in environments
         ):
             yield name.removesuffix(".json"), host
-
-
-def _python_to_lock_for(config: Config, old: Sequence[LockedMachine]) -> str:
-    """Returns --python, or else the first that fits of the lock's, the running and the best one."""
-    if wanted := config.request.python:
-        return version_for_other_machine(wanted)
-    limits = python_limit(config.project) if config.project else ()
-    series = python_series(config.tables)
-    choices = [*(machine.host.python for machine in old[:1]), interpreter.running().short, *series]
-    return next((each for each in choices if admits_series(limits, each.rstrip("t"))), series[0])

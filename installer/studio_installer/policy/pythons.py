@@ -73,6 +73,17 @@ def version_for_other_machine(wanted: str) -> str:
     return version
 
 
+def python_to_lock_for(
+    wanted: str | None, preferred: Iterable[str], limits: Sequence[Requirement], tables: Tables
+) -> str:
+    """Returns the version that --python names, or else the first that fits, `preferred` first."""
+    if wanted:
+        return version_for_other_machine(wanted)
+    series = python_series(tables)
+    fitting = (each for each in (*preferred, *series) if admits_series(limits, each.rstrip("t")))
+    return next(fitting, series[0])
+
+
 def matches(python: Interpreter | PythonDownload, wanted: str) -> bool:
     """Whether a Python is `3.12`, `3.14t`, `python3.12.4` or `cpython-3.12-macos-aarch64`."""
     version, _, platform = _without_prefix(wanted).partition("-")
