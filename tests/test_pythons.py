@@ -8,8 +8,9 @@ import pytest
 from studio_installer.model.host import Host
 from studio_installer.model.pythons import PythonDownload
 from studio_installer.policy.pythons import best_download, matches
+from studio_installer.uv import command
 from support import wheels
-from support.pythons import fetched, offer, python_dir
+from support.pythons import SERVER, fetched, offer, python_dir
 from support.world import assert_repairs, damage, posix_only, wait_until
 
 OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -62,6 +63,28 @@ def test_uvs_own_list_and_variable_are_used_and_its_hash_holds(world, mirror, ot
     assert "wrong hash" in world.run(*asking(world, other_archive), env=env, exit=5).error
     assert f"cpython-{other_archive.short}." in downloads(mirror)[0]
     assert not fetched(world)
+
+
+def test_a_python_from_the_second_server_is_found_again_offline(world, mirror, other_archive):
+    servers = [f"{mirror.url}/gone", f"{mirror.url}/pythons"]
+    listed = world.root / "pythons.json"
+    listed.write_text(listed.read_text().replace(SERVER, servers[1]))
+    del world.env["STUDIO_INSTALL_PYTHON_MIRROR"]
+    world.run(*asking(world, other_archive), *world.rules(f"python_servers = {servers}"))
+    assert downloads(mirror)[-1].startswith("/pythons/")
+
+    mirror.stop()
+    next(fetched(world)[0].glob("lib/*/this.py")).unlink()
+    assert_repairs(world, "damaged-python", "--offline")
+
+
+@posix_only
+def test_a_uv_that_cannot_list_pythons_is_quoted(world, mirror, other_archive, monkeypatch):
+    world.tool("uv", "raise SystemExit('error: the list is locked')")
+    monkeypatch.setattr(command, "executable", lambda: str(world.bin / "uv"))
+    del world.env["STUDIO_INSTALL_PYTHON_LIST"]
+    error = world.run("plan", *asking(world, other_archive), exit=6).error
+    assert "could not list the Pythons" in error and "the list is locked" in error
 
 
 def test_a_cut_download_is_resumed(world, mirror, other_archive):

@@ -151,6 +151,18 @@ def test_a_single_file_with_another_hash_is_not_used(uncached, server):
     assert (uncached.site / "big/table").read_bytes() == BLOB[: 2 * MB]
 
 
+def test_too_many_bytes_of_single_files_bring_the_wheel_into_the_cache(world, server):
+    blob = BLOB * 2
+    offer(world, blob)
+    install(world, blob=blob)
+    world.run("clean")
+    (world.site / "big/blob").unlink()
+    world.run()
+    server.stop()
+    install(world, "--offline", "--reset", "--venv", world.root / "second", blob=blob)
+    assert next(world.root.glob("second/**/big/blob")).read_bytes() == blob
+
+
 @pytest.mark.parametrize("lack", ["manifest", "ranges", "all files"])
 def test_otherwise_the_wheel_is_fetched_whole(uncached, server, lack):
     before = uncached.tree()
