@@ -71,9 +71,8 @@ def verify(
     fresh = [dists[name] for name in applied.fresh & dists.keys()]
     with Compilers(run, goal.python.base) as compilers:
         if fresh and proof:
-            compilers.start(
-                root, sources_of(root, goal.site, fresh, proof.imported), usable_cores()
-            )
+            imported = sources_of(root, goal.site, fresh, proof.imported)
+            compilers.complete(root, imported, usable_cores())
         elif fresh:
             foreseen = sources_foreseen(root, goal.site, fresh, verification.steps.modules, run)
             compilers.start(root, foreseen, usable_cores() - 1)

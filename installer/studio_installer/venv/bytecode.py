@@ -9,6 +9,7 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -61,16 +62,23 @@ class Compilers:
             with taking:
                 return [f"{root}/{path}" for path in islice(pending, size)]
 
-        def work() -> None:
-            try:
-                while block := next_block():
-                    # Verification compiles what it finds missing. Going backwards meets it halfway,
-                    # and so no module is compiled twice.
-                    _run_worker(self._run, self._python, "compile", block[::-1], self._stop)
-            except (InstallError, OSError) as error:
-                self._run.events.log(f"compiling ahead has stopped: {error!r}")
+        self._tasks += [Task(partial(self._compile, iter(next_block, []))) for _ in range(workers)]
 
-        self._tasks += [Task(work) for _ in range(workers)]
+    def complete(self, root: Path, sources: Sequence[str], cores: int) -> None:
+        """Starts on sources that mostly have their bytecode, with one process for each core."""
+        workers = min(cores, _MAX_WORKERS, len(sources))
+        for number in range(workers):
+            share = [f"{root}/{path}" for path in sources[number::workers]]
+            self._tasks.append(Task(partial(self._compile, [share])))
+
+    def _compile(self, blocks: Iterable[Sequence[str]]) -> None:
+        try:
+            for block in blocks:
+                # Verification compiles what it finds missing. Going backwards meets it halfway,
+                # and so no module is compiled twice.
+                _run_worker(self._run, self._python, "compile", block[::-1], self._stop)
+        except (InstallError, OSError) as error:
+            self._run.events.log(f"compiling ahead has stopped: {error!r}")
 
     def finish(self) -> None:
         """Waits until all is compiled."""
