@@ -1,14 +1,15 @@
 """Compares files on disk with what is known of them."""
 
+import contextlib
 import os
 import stat
 import time
+from collections import deque
 from collections.abc import Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.errors import raise_if_shortage
+from studio_installer.model.errors import InterruptedRunError, raise_if_shortage
 from studio_installer.model.installed import HASH, UNKNOWN_FILE, FileDamage, FileRecord
 from studio_installer.model.layout import WINDOWS
 from studio_installer.util.files import list_folder, on_disk
@@ -97,10 +98,17 @@ def hashed_records(
                 raise_if_shortage(error)
 
     large, small = by_size(root, paths)
-    threads = min(usable_cores(), _MAX_THREADS)
-    beside = Task(
-        partial(in_parallel, read, [[path] for path in large], cancel, max(threads - 1, 1))
-    )
+    waiting = deque(large)
+
+    def read_large() -> None:
+        with contextlib.suppress(IndexError):
+            while path := waiting.popleft():
+                if cancel and cancel.is_set():
+                    raise InterruptedRunError
+                read([path])
+
+    other_cores = min(usable_cores(), _MAX_THREADS) - 1
+    tasks = [Task(read_large) for _ in large[:other_cores]]
     # Over small files, threads only get in each other's way, unless each one has to be waited for,
     # as on a network drive or behind a virus scanner.
     batches = (small[start : start + _BATCH] for start in range(0, len(small), _BATCH))
@@ -110,7 +118,11 @@ def hashed_records(
         if time.monotonic() - began > _SLOW_BATCH_SECONDS or (cancel and cancel.is_set()):
             break
     in_parallel(read, batches, cancel)
-    beside.result(cancel)
+    # On a CPU without SHA instructions, most of the large files are still to do.
+    if waiting:
+        tasks.append(Task(read_large))
+    for task in tasks:
+        task.result(cancel)
     return records
 
 
