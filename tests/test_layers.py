@@ -158,7 +158,7 @@ def test_the_index_is_used_through_its_interface():
 
 def test_few_of_our_modules_are_imported_inside_functions():
     seams = [item for item in our_imports() if item.is_in_function]
-    assert len(seams) <= 20, seams
+    assert len(seams) <= 15, seams
 
 
 LISTER = """

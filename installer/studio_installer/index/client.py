@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, Literal, TypeVar
 
 from studio_installer.index.access import child_variables
 from studio_installer.index.errors import SIGN_IN, StatusError, TransientError
@@ -62,14 +62,15 @@ class Index:
         self._tables = tables
         self._run = run
         self._store = Store(run.cache)
-        self._http = partial(Once(self._new_http), None)
+        http = Once(self._new_http)
+        self._http = partial(http, "patient")
         self._fetcher = Fetcher(self._store, self._http, run, offline=offline)
         self._outages: dict[Source, NetworkError] = {}
         self._refusals: dict[tuple[Source, str], NetworkError] = {}
         self._for_other_platforms: set[str] = set()
         self._listed_there: set[tuple[Source, str]] = set()
         self._too_new: set[tuple[str, str]] = set()
-        self._impatient_http = partial(Once(self._new_impatient_http), None)
+        self._impatient_http = partial(http, "impatient")
         self._failure_of_host: dict[str, NetworkError] = {}
         self._all_files = Once(self._read_all_files)
         self._files = Once(self._read_files)
@@ -216,15 +217,12 @@ class Index:
             return None
         return self._store.path(file.sha256, file.filename)
 
-    def _new_http(self, _: None) -> "Http":
+    def _new_http(self, manner: Literal["patient", "impatient"]) -> "Http":
         # An install from folders alone never pays for importing httpx.
         from studio_installer.index.http import Http
 
-        return Http(self._run, self.settings)
-
-    def _new_impatient_http(self, _: None) -> "Http":
-        from studio_installer.index.http import Http
-
+        if manner == "patient":
+            return Http(self._run, self.settings)
         seconds = min(self.settings.silence_seconds, _OPTIONAL_SOURCE_SECONDS)
         return Http(self._run, self.settings._replace(silence_seconds=seconds, retries=0))
 
