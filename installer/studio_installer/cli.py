@@ -54,7 +54,7 @@ def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
         sys.stdout.write(text)
         sys.exit(0)
     # Manifests are hundreds of thousands of objects that live to the end, and hold no cycles.
-    gc.set_threshold(50_000, 50, 50)
+    gc.set_threshold(150_000, 50, 50)
     if call := studio_call(argv):
         os.environ.update(call.variables)
         argv = call.arguments

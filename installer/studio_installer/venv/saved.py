@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_BUFFER = 1 << 20
+"""One line of a manifest can be megabytes long."""
+
 
 def load_saved(venv: Venv | None) -> Saved:
     """Returns the best that the venv's records say, and names those that are damaged."""
@@ -68,7 +71,7 @@ def load_manifest(venv: Venv) -> Manifest | None:
 
 def load_manifest_at(path: Path) -> Manifest | None:
     """Reads a manifest; None if it is missing or damaged."""
-    with contextlib.suppress(OSError, MalformedError), open(path, "rb") as lines:
+    with contextlib.suppress(OSError, MalformedError), open(path, "rb", _BUFFER) as lines:
         return read_manifest(lines, path)
     return None
 
