@@ -6,6 +6,7 @@ from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
 
+from support import wheels
 from support.world import INSTALL, ROOT
 
 PACKAGE = ROOT / "installer/studio_installer"
@@ -191,6 +192,15 @@ def test_a_healthy_rerun_loads_nothing_that_changes_a_venv(installed):
     loaded = loaded_by_a_healthy_rerun(installed)
     assert "studio_installer.policy.work" in loaded
     assert loaded & set(NEVER_ON_A_HEALTHY_RERUN) == set()
+
+
+def test_a_healthy_rerun_of_plain_requirements_loads_no_parser_for_them(world):
+    wheels.wheel(world.links, "core")
+    project = wheels.studio(world.root / "studio", 'dependencies = ["core>=1,<2"]')
+    world.run("--project", project, "--no-torch", "--find-links", world.links)
+    loaded = loaded_by_a_healthy_rerun(world)
+    assert "studio_installer.inputs.requirement_line" in loaded
+    assert "packaging" not in loaded
 
 
 DELETING_CALLS = {"unlink", "rmtree", "removedirs", "rmdir"}

@@ -167,6 +167,13 @@ def test_a_marker_holds_where_it_holds_for_pip(marker):
     assert ours == install_req_from_line(line).match_markers()
 
 
+@settings(max_examples=200)
+@given(line=joined(NAME[:3], EXTRAS, st.lists(CLAUSE, max_size=3).map(",".join)))
+def test_a_line_reads_the_same_with_a_marker_that_holds(line):
+    read = RequirementsReader(HOST, {}).line
+    assert read(line, "a test") == read(f"{line} ; os_name != ''", "a test")
+
+
 def pips_request(url, *arguments):
     """Returns the proxy and the credentials with which pip would ask for an address."""
     command = create_command("download", isolated=True)

@@ -17,7 +17,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchConstraints
-from studio_installer.model.versions import release_in, version_order
+from studio_installer.model.versions import release_in, satisfies, version_order
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.selection import select
 from studio_installer.policy.torch_constraints import torch_constraints
@@ -326,7 +326,20 @@ VERSIONS = st.builds(
 )
 
 
-@given(VERSIONS, st.sampled_from(["<", "<=", ">", ">=", "==", "!="]), VERSIONS)
+SIGNS = st.sampled_from(["<", "<=", ">", ">=", "==", "!="])
+
+
+@settings(max_examples=400)
+@given(
+    st.builds(str.__add__, RELEASES | VERSIONS, st.sampled_from(["", "+cpu", "+rocm7.2"])),
+    st.lists(st.builds(str.__add__, SIGNS, RELEASES), max_size=2).map(",".join),
+)
+def test_a_plain_specifier_admits_what_packaging_does(version, specifier):
+    expected = SpecifierSet(specifier).contains(version, prereleases=True)
+    assert satisfies(version, specifier) == expected
+
+
+@given(VERSIONS, SIGNS, VERSIONS)
 def test_a_users_pin_admits_what_packaging_does(version, sign, bound):
     request = Request(torch=sign + bound)
     admitted = torch_constraints(request, Inputs(), Tables()).admits(f"{version}+cu130")

@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from packaging.markers import Marker
-
 from studio_installer.inputs.project import read_project
 from studio_installer.inputs.requirements import RequirementsReader, source_stamp
 from studio_installer.model.errors import InputError
 from studio_installer.model.inputs import Inputs
+from studio_installer.model.markers import marker_holds
 from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.project import Feature, PackageSource, Project, ProjectIndex
 from studio_installer.model.requirements import PROJECT, Requirement, Requirements
@@ -150,7 +149,7 @@ class _Sources:
         if source.feature is not None and source.feature not in self._active:
             return False
         try:
-            return source.marker is None or Marker(source.marker).evaluate(self._reader.markers)
+            return marker_holds(source.marker, self._reader.markers)
         except (ValueError, KeyError, RecursionError) as error:
             message = f"{self._project.file}: cannot read the marker '{source.marker!s:.200}'."
             raise InputError(message, "Write it like \"sys_platform == 'linux'\".") from error

@@ -1,4 +1,7 @@
-"""One requirement as pip reads it: a name with its versions, a URL, a file or a folder."""
+"""One requirement as pip reads it: a name with its versions, a URL, a file or a folder.
+
+Importing the parser of `packaging` is a seventh of a healthy rerun, so a plain line does without.
+"""
 
 import glob
 import os
@@ -6,21 +9,21 @@ import re
 from itertools import chain
 from pathlib import Path
 
-from packaging.markers import Marker
-from packaging.requirements import Requirement as ParsedRequirement
-from packaging.utils import parse_wheel_filename
-
 from studio_installer.inputs.pasted import ODD_SPACES
 from studio_installer.model.errors import InputError
+from studio_installer.model.markers import marker_holds
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import filename_of, is_url, local_path
+from studio_installer.model.versions import is_plain_specifier
 from studio_installer.util.files import absolute, working_folder
 
 EXAMPLE = "Write one requirement on a line, such as peft>=0.17."
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 
 _LONGEST_PATH = 1024
+_WORD = r"[A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*"
+_PLAIN = re.compile(rf"(?P<name>{_WORD})(?:\[(?P<extra>{_WORD})\])?(?P<specifier>.*)")
 _EDITABLE = re.compile(r"(?:-e|--editable)[\s=]*")
 _NAME_BEFORE_URL = re.compile(r"[\w.-]+\s*(\[[^\]]*\]\s*)?@")
 _TRAILING_EXTRAS = re.compile(r"\[([\w\s,.-]*)\]$")
@@ -43,8 +46,8 @@ def parse_line(text: str, origin: str, folder: str, markers: dict[str, str]) -> 
     body, *options = re.split(r"\s(?=--[a-z])", rest.strip())
     body = body.strip()
     try:
-        requirement, marker = _parse(body, origin, folder)
-        if marker is not None and not marker.evaluate(markers):
+        requirement = _parse_plain(body, origin) or _parse(body, origin, folder, markers)
+        if requirement is None:
             return None
         is_local = local_path(requirement.url or "") is not None
     except (ValueError, KeyError, RecursionError) as error:
@@ -76,7 +79,20 @@ def unquoted(text: str) -> str:
     return text[1:-1] if is_quoted else text
 
 
-def _parse(text: str, origin: str, folder: str) -> tuple[Requirement, Marker | None]:
+def _parse_plain(text: str, origin: str) -> Requirement | None:
+    """Reads a line such as `trl[peft]>=0.23,<1`. Returns None for any that says more."""
+    match = _PLAIN.fullmatch(text)
+    if match is None or not is_plain_specifier(match["specifier"]):
+        return None
+    specifier = ",".join(sorted(set(match["specifier"].split(","))))
+    extras = (match["extra"],) if match["extra"] else ()
+    return Requirement(normalize(match["name"]), origin, specifier, extras)
+
+
+def _parse(text: str, origin: str, folder: str, markers: dict[str, str]) -> Requirement | None:
+    from packaging.requirements import Requirement as ParsedRequirement
+    from packaging.utils import parse_wheel_filename
+
     # A URL may hold a semicolon, so only one beside a space starts a marker.
     head, *marker = re.split(r"\s;|;\s", text, maxsplit=1)
     head = head.strip()
@@ -90,14 +106,16 @@ def _parse(text: str, origin: str, folder: str) -> tuple[Requirement, Marker | N
         parsed = ParsedRequirement(text)
         if not all(clause.version[:1].isalnum() for clause in parsed.specifier):
             raise ValueError("a version is missing")
+        if parsed.marker and not parsed.marker.evaluate(markers):
+            return None
         specifier, sorted_extras = str(parsed.specifier), tuple(sorted(parsed.extras))
-        return Requirement(normalize(parsed.name), origin, specifier, sorted_extras), parsed.marker
+        return Requirement(normalize(parsed.name), origin, specifier, sorted_extras)
     if filename_of(url).endswith(".whl"):
         name_of_wheel, *_ = parse_wheel_filename(filename_of(url))
         name = name or name_of_wheel
-    requirement = Requirement(normalize(name), origin, extras=tuple(sorted(extras)), url=url)
-    condition = "".join(marker).strip()
-    return requirement, Marker(condition) if condition else None
+    if not marker_holds("".join(marker).strip() or None, markers):
+        return None
+    return Requirement(normalize(name), origin, extras=tuple(sorted(extras)), url=url)
 
 
 def _is_location(text: str) -> bool:

@@ -45,6 +45,16 @@ def marker_environment(host: Host) -> dict[str, str]:
     }
 
 
+def marker_holds(marker: str | None, values: dict[str, str]) -> bool:
+    """Whether a marker is true for these values, or there is none."""
+    if marker is None:
+        return True
+    # Imported here, as a healthy rerun often meets no marker.
+    from packaging.markers import Marker
+
+    return Marker(marker).evaluate(values)
+
+
 def environment_marker(host: Host) -> str:
     """Returns the marker that is true on a host's system, processor and Python."""
     system, machine = SYSTEMS[host.os].sys_platform, machine_name(host)

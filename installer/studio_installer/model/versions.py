@@ -19,6 +19,8 @@ _CLAUSE = re.compile(
     r"\s*(?P<sign>===?|!=|~=|<=?|>=?)\s*v?"
     r"(?P<bound>\d{1,18}(?:\.\d{1,18})*)(?!\d)(?P<suffix>\.\*|[\w.+-]*)\s*"
 )
+_NUMBERS = r"[0-9]{1,18}(?:\.[0-9]{1,18})*"
+_PLAIN_CLAUSE = rf"(?:[=!]=|[<>]=?){_NUMBERS}"
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -90,14 +92,23 @@ def satisfies(version: str, specifier: str) -> bool:
     """Whether a version meets a specifier by PEP 440. A pre-release may."""
     if not specifier:
         return True
+    if is_plain_specifier(specifier) and re.fullmatch(rf"{_NUMBERS}(\+[a-z0-9]+)?", version):
+        return release_in(version, specifier)
     from packaging.specifiers import SpecifierSet
 
     parsed = parse_version(version)
     return parsed is not None and SpecifierSet(specifier).contains(parsed, prereleases=True)
 
 
+def is_plain_specifier(text: str) -> bool:
+    """Whether the text is empty, or only compares with numbers, as `>=2.4,<3` does."""
+    return not text or all(re.fullmatch(_PLAIN_CLAUSE, clause) for clause in text.split(","))
+
+
 def is_specifier(text: str) -> bool:
     """Whether the text is a PEP 440 specifier."""
+    if is_plain_specifier(text):
+        return True
     from packaging.specifiers import SpecifierSet
 
     try:
