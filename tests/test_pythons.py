@@ -37,7 +37,7 @@ def test_a_python_is_fetched_once_and_outlives_the_cache(world, mirror, other_ar
     assert not downloads(mirror) and not fetched(world)
 
     first = world.run(*options)
-    assert any(event["event"] == "progress" for event in first.events)
+    assert any(event.get("unit") == "bytes" for event in first.events)
     [home] = fetched(world)
     assert world.evaluate("import sys, trainer; print(sys.base_prefix)") == str(home)
     paths = world.evaluate("import sysconfig; print(sysconfig.get_config_vars())")

@@ -48,7 +48,7 @@ def test_the_pieces_come_side_by_side_and_each_byte_once(world, server, has_hash
     run = install(world)
     assert not together.broken and together.n_waiting == 0
     assert "one connection" not in run.log and server.sent < server.size + MB
-    done = [event["done"] for event in run.events if event["event"] == "progress"]
+    done = [event["done"] for event in run.events if event.get("unit") == "bytes"]
     assert done == sorted(done) and done[-1] == server.size
 
 
