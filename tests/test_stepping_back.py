@@ -5,15 +5,11 @@ import json
 import pytest
 
 from support import wheels
+from support.wheels import offer
 
 WORKS = "def load(): pass"
 RAISES = "def load(): raise TypeError('an argument is missing')"
 LACKS = ""
-
-
-def offer(folder, name, releases, **options):
-    for version, code in releases.items():
-        wheels.wheel(folder, name, version, files={f"{name}/__init__.py": code}, **options)
 
 
 def offer_notes(folder, *needed):

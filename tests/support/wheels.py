@@ -48,6 +48,13 @@ def wheel(
     return path
 
 
+def offer(folder, name, releases, **options):
+    """Writes a wheel for each version, whose package is that version's code."""
+    for version, code in releases.items():
+        files = {f"{name.replace('-', '_')}/__init__.py": code}
+        wheel(folder, name, version, files=files, **options)
+
+
 def torch(folder, version="2.13.0+cpu", *, requires=(), extras=(), files=None, **traits):
     """A stand-in for hardware that we lack. `traits` are described in stand_in_torch.py."""
     label = version.partition("+")[2]

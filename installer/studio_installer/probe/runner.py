@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,8 +15,6 @@ from studio_installer.util.run import Run
 
 SCRIPT = Path(__file__).with_name("script.py")
 _SLOW_FACTOR = 3
-_WITHOUT_TORCH = ("torch", "import", "import_if_found", "command", "smoke", "run")
-"""The steps that do not use the torch which the first step imported."""
 
 
 def run_steps(
@@ -24,14 +23,18 @@ def run_steps(
     run: Run,
     on_step: Callable[[Step], None] = lambda step: None,
 ) -> ProbeOutput:
-    """Runs the steps in one process, and after a failure the rest in a new one."""
+    """Runs the steps in one process, and after a failure the rest in a new one.
+
+    Packages patch each other, so a step can fail only because of those before it. The new process
+    therefore starts with the failed step, and the failure counts only if it repeats there.
+    """
     output = ProbeOutput({}, [])
     imported: list[str] = []
     pending = list(steps)
+    torch_import = [step for step in steps[:1] if step.kind == "torch"]
+    repeated: set[Step] = set()
     while pending:
-        # A fresh process has to import torch again before it can go on with it.
-        needs_torch = any(step.kind not in _WITHOUT_TORCH for step in pending)
-        again = steps[:1] if needs_torch and pending[0].kind != "torch" else []
+        again = [] if pending[0].kind == "torch" else torch_import
         batch = [*again, *pending]
         started, facts, failure = _run_process(batch, target, run, on_step)
         pending = batch[max(started, len(again) + 1) :]
@@ -39,11 +42,30 @@ def run_steps(
             target = _only_device(index, target)
         imported += facts.pop("imported", ())
         output.facts.update(facts)
-        if failure is not None:
-            output.failures.append(failure)
-            if failure.step.package == "torch":
-                break
+        if failure is None:
+            continue
+        if failure.step not in repeated and _may_be_chance(failure, batch[: started - 1], output):
+            run.events.log(f"trying again in a fresh process: {failure.step.title}")
+            repeated.add(failure.step)
+            pending.insert(0, failure.step)
+            continue
+        output.failures.append(failure)
+        if failure.step.package == "torch":
+            break
+    for step in repeated.difference(failure.step for failure in output.failures):
+        run.events.log(f"{step.title} passed alone, so its first failure does not count")
     return output._replace(imported=tuple(dict.fromkeys(imported)))
+
+
+def _may_be_chance(failure: StepFailure, before: Sequence[Step], output: ProbeOutput) -> bool:
+    """Whether a failure could be due to the steps before it, or to something that passes."""
+    step = failure.step
+    if step.starts_torch:
+        return False
+    if step.kind != "run" and not all(earlier.starts_torch for earlier in before):
+        return True
+    # A virus scanner can lock a new file for a moment. That explains one failure, not a series.
+    return step.required and not failure.timed_out and not output.failures
 
 
 def _only_device(index: int, target: ProbeTarget) -> ProbeTarget:
@@ -76,6 +98,10 @@ def _run_process(
     (folder / "spec.json").write_text(json.dumps(spec), "utf-8")
     env = {name: value for name, value in run.child_environment.items() if name not in target.unset}
     env |= dict.fromkeys(target.scratch, str(folder))
+    # As in the activated venv: DeepSpeed and others start the programs that they install by name.
+    scripts = target.python.parent
+    env["PATH"] = os.pathsep.join(filter(None, [str(scripts), env.get("PATH")]))
+    env["VIRTUAL_ENV"] = str(scripts.parent)
     flags = ["-I", "-B"] if target.read_only else ["-I"]
     command: list[str | Path] = [target.python, *flags, "-X", "faulthandler", SCRIPT, "spec.json"]
     watch = _Watch(results, steps, target.timeout, on_step)

@@ -65,6 +65,7 @@ class Probe:
         self._pid = os.getpid()
         self._last_sign = 0.0
         self._looked_for: dict[str, None] = {}
+        self._variables: dict[str, str] = {}
 
     def say(self, **record: Any) -> None:
         """Appends a record to the results file, unless this is a forked child."""
@@ -95,6 +96,8 @@ class Probe:
         for name in self.spec["unset"]:
             os.environ.pop(name, None)
         os.environ.update(self.spec["env"])
+        # Imports set variables too, which a user's own command would not see.
+        self._variables = dict(os.environ)
         sys.meta_path.insert(0, self)
         for index, (kind, argument) in enumerate(self.spec["steps"]):
             self.say(begin=index)
@@ -215,12 +218,11 @@ class Probe:
         runpy.run_path(script, run_name="__main__")
 
     def step_run(self, line: str) -> None:
-        """Runs a command as in the activated venv. Its output is a sign of life."""
-        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
-        env = dict(os.environ, PATH=path, VIRTUAL_ENV=sys.prefix, PYTHONUNBUFFERED="1")
+        """Runs a command in a process of its own. Its output is a sign of life."""
+        env = dict(self._variables, PYTHONUNBUFFERED="1")
         program, *arguments = shlex.split(line)
         with subprocess.Popen(
-            [shutil.which(program, path=path) or program, *arguments],
+            [shutil.which(program, path=env["PATH"]) or program, *arguments],
             cwd=self.spec["working_folder"],
             env=env,
             stdout=subprocess.PIPE,
