@@ -17,6 +17,7 @@ from studio_installer.model.errors import (
     OPEN_FILES,
     DiskError,
     InputError,
+    InstallError,
     NetworkError,
     ShortageError,
 )
@@ -102,13 +103,18 @@ def _from_bundle(pin: Pin, folder: Path) -> Path:
     )
 
 
-def _failure(run: Run, missing: list[Pin], complaint: str) -> DiskError | NetworkError:
+def _failure(run: Run, missing: list[Pin], complaint: str) -> InstallError:
     if "Too many open files" in complaint:
         return ShortageError(OPEN_FILES, "in pip")
     if "MemoryError" in complaint:
         return ShortageError(MEMORY, "in pip")
     if "No space left" in complaint or "File too large" in complaint:
         return DiskError(f"No space is left in {run.cache}.", FREE_SPACE)
+    if not _has_ssl():
+        return InputError(
+            "This Python was built without SSL, so it cannot fetch the installer's own tools.",
+            "Start the installer with install.sh, or with another Python.",
+        )
     names = " ".join(f"{pin.name}=={pin.version}" for pin in missing)
     words = ("Error", "ERROR", "error", "Could not fetch", "Looking in")
     lines = [
@@ -192,6 +198,8 @@ def _pips(options: RunOptions, run: Run, folder: Path) -> Iterator[list[str]]:
 
 
 def _fetch_pip(options: RunOptions, run: Run, folder: Path) -> Path | None:
+    if not _has_ssl():
+        return None
     import base64
     import http.client
     import re
@@ -221,6 +229,14 @@ def _fetch_pip(options: RunOptions, run: Run, folder: Path) -> Path | None:
     except (OSError, ValueError, http.client.HTTPException) as error:
         run.events.log(f"Could not fetch pip from {page}: {error}")
     return _find(pin, [folder])
+
+
+def _has_ssl() -> bool:
+    try:
+        import ssl  # noqa: F401
+    except ImportError:
+        return False
+    return True
 
 
 def _trust(run: Run) -> "ssl.SSLContext":

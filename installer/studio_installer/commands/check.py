@@ -77,7 +77,7 @@ def _failures(plan: Plan, goal: Goal, found: Observed, run: Run) -> list[Problem
         Problem(
             "verification-failed",
             failure.step.package,
-            f"{failure.step.title}: {failure.error[:300]}",
+            f"{failure.step.title}: {failure.headline}",
         )
         for failure in evidence.failures
     ]

@@ -28,8 +28,8 @@ from studio_installer.pipeline.run_lock import lock_and_recover, transaction
 from studio_installer.pipeline.sources import index_for
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.verify import verify
-from studio_installer.policy.blame import verification_error
 from studio_installer.policy.diff import diff
+from studio_installer.policy.failure_report import verification_error
 from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
 from studio_installer.policy.notices import summarize
 from studio_installer.policy.pythons import as_seen_with_python
@@ -133,7 +133,7 @@ def _verify_and_commit(
 ) -> Committed:
     evidence = verify(plan, applied, goal, found, run)
     if evidence.failures:
-        raise verification_error(evidence.failures, applied.inventory.dists, goal.host, goal.tables)
+        raise verification_error(evidence.failures, plan, applied.inventory.dists, goal)
     return commit(plan._replace(facts=evidence.facts), evidence, applied, goal, found, tx, run)
 
 

@@ -23,6 +23,7 @@ from studio_installer.model.tables import (
     IndexRoot,
     Label,
     Mask,
+    Module,
     Package,
     ProbeStep,
     ProbeVariables,
@@ -50,6 +51,7 @@ _KEYS: schema.Keys = {
         probe_step="probe_steps",
         package="packages",
         smoke="smokes",
+        module="modules",
         index_root="index_roots",
         backend="backends",
         release="releases",
@@ -70,6 +72,7 @@ _KEYS: schema.Keys = {
         "id script needs capability versions package when own_device required expected beside "
         "enabled"
     ),
+    Module: _keys("name package version source enabled"),
     ProbeStep: _keys("id title phase when gpu_only facts rests_on options enabled"),
     ProbeVariables: _keys("id set unset scratch enabled"),
     IndexRoot: _keys("name url mirror_path nightly_path"),
@@ -102,7 +105,7 @@ _KEYS: schema.Keys = {
     ),
     CompileOption: _keys("id when options enabled"),
     BadPython: _keys("version reason source enabled"),
-    Cause: _keys("id pattern message fix unverified shortage"),
+    Cause: _keys("id pattern message fix unverified shortage of_the_binary without_gpu"),
 }
 
 
@@ -115,6 +118,7 @@ def parse_tables(data: dict[str, Any], path: Path) -> Tables:
     return tables._replace(
         packages=tuple(row._replace(name=normalize(row.name)) for row in tables.packages),
         smokes=tuple(row._replace(script=str(path.parent / row.script)) for row in tables.smokes),
+        modules=tuple(row._replace(package=normalize(row.package)) for row in tables.modules),
         extensions=tuple(row._replace(name=normalize(row.name)) for row in tables.extensions),
         wheel_hosts=tuple(_located(row, path.parent) for row in tables.wheel_hosts),
     )

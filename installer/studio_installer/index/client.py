@@ -15,7 +15,7 @@ from studio_installer.index.pages import ForeignPageError, Link, listed_file, pa
 from studio_installer.index.settings import Settings, pip_configuration, settings_for
 from studio_installer.index.store import Store
 from studio_installer.model.conditions import evaluate
-from studio_installer.model.errors import InstallError, NetworkError
+from studio_installer.model.errors import InputError, InstallError, NetworkError
 from studio_installer.model.facts import Facts
 from studio_installer.model.host import Host
 from studio_installer.model.inputs import Inputs
@@ -26,6 +26,7 @@ from studio_installer.model.tables import Tables, WheelHost
 from studio_installer.model.tags import WheelRanks
 from studio_installer.model.urls import host_of, local_path
 from studio_installer.model.wording import filled_in
+from studio_installer.policy.causes import recognise
 from studio_installer.util.cache import TOOLS
 from studio_installer.util.files import list_folder, read_or_empty
 from studio_installer.util.pins import read_pins
@@ -219,7 +220,12 @@ class Index:
 
     def _new_http(self, manner: Literal["patient", "impatient"]) -> "Http":
         # An install from folders alone never pays for importing httpx.
-        from studio_installer.index.http import Http
+        try:
+            from studio_installer.index.http import Http
+        except ImportError as error:
+            if cause := recognise(str(error), self._tables):
+                raise InputError(cause.message, cause.fix) from error
+            raise
 
         if manner == "patient":
             return Http(self._run, self.settings)

@@ -46,6 +46,10 @@ def validate_tables(layer: Tables, whole: Tables, path: Path) -> None:
         for name, versions in smoke.versions.items():
             _require(name in smoke.needs, where, f"{name} is in its versions and not in its needs")
             _require(is_range(versions), where, f"'{versions}' is no version range")
+    for module in layer.modules:
+        if module.enabled:
+            where = f"{path}: module '{module.name}'"
+            _validate_requirement(module.package + module.version, where)
     _validate_patterns(layer, path)
     _validate_extensions(layer, whole, path)
     _validate_releases(layer, path)

@@ -45,16 +45,34 @@ class StepFailure(NamedTuple):
 
     step: Step
     error: str
+    """The error that ended the step."""
     trace: str = ""
     modules: tuple[str, ...] = ()
-    """Those that an ImportError or an AttributeError was about."""
+    """Those that an ImportError or an AttributeError was about, the first error's first."""
     timed_out: bool = False
+    earlier_errors: tuple[str, ...] = ()
+    """The errors that led to it, the first one first. That one is usually the cause."""
+    missing: str | None = None
+    """The module that the first error did not find."""
+    nearby: tuple[str, ...] = ()
+    """The modules whose objects the function that raised first was using."""
+    on_gpu: bool = False
+
+    @property
+    def errors(self) -> tuple[str, ...]:
+        """The whole chain of errors, in the order in which they were raised."""
+        return (*self.earlier_errors, self.error)
+
+    @property
+    def missing_package(self) -> str | None:
+        """The missing module, if it is a whole package and not a part that one has dropped."""
+        return self.missing if self.missing and "." not in self.missing else None
 
     @property
     def headline(self) -> str:
-        """The start of the error, for a message of one line."""
-        first, _, rest = self.error.partition("\n")
-        # Lazy importers put the real error on the next line.
+        """The start of the chain's first error, for a message of one line."""
+        first, _, rest = self.errors[0].partition("\n")
+        # Some put what went wrong on the line after a colon.
         return " ".join([first, *rest.splitlines()[:1]] if first.endswith(":") else [first])[:300]
 
 

@@ -51,6 +51,17 @@ class Smoke(NamedTuple):
         return self.capability or self.id
 
 
+class Module(NamedTuple):
+    """A module whose name does not tell which package provides it."""
+
+    name: str
+    package: str = ""
+    version: str = ""
+    """The releases that have it, if later ones have dropped it."""
+    source: str = ""
+    enabled: bool = True
+
+
 class ProbeStep(NamedTuple):
     """One of the probe script's steps, and when it runs."""
 
@@ -227,6 +238,10 @@ class Cause(NamedTuple):
     fix: str
     unverified: bool = False
     shortage: bool = False
+    of_the_binary: bool = False
+    """Another release or build of the package that owns the binary may do without what it lacks."""
+    without_gpu: bool = False
+    """It applies only to a step that ran with no GPU in sight."""
 
 
 class Label(NamedTuple):
@@ -297,6 +312,7 @@ class Tables(NamedTuple):
     proven: dict[str, str] = {}
     """Releases that have passed verification together."""
     smokes: tuple[Smoke, ...] = ()
+    modules: tuple[Module, ...] = ()
     probe_steps: tuple[ProbeStep, ...] = ()
     probe_variables: tuple[ProbeVariables, ...] = ()
     proof_variables: tuple[str, ...] = ()
@@ -330,6 +346,10 @@ class Tables(NamedTuple):
     def package_named(self, name: str) -> Package | None:
         """Returns a package's row, if the tables know it."""
         return next((package for package in self.packages if package.name == name), None)
+
+    def module_named(self, name: str) -> Module | None:
+        """Returns a module's row, if the tables know it."""
+        return next((module for module in self.modules if module.name == name), None)
 
     def extension_named(self, name: str) -> Extension | None:
         """Returns an extension's row, if the tables know it."""

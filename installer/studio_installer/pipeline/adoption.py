@@ -4,7 +4,7 @@ from studio_installer.model.goal import ExistingTorch, Goal, Observed
 from studio_installer.model.metadata import dependency_names
 from studio_installer.model.plan import Plan
 from studio_installer.model.torch import Build
-from studio_installer.policy.blame import machine_fault
+from studio_installer.policy.causes import machine_fault
 from studio_installer.policy.keeping import declared_build
 from studio_installer.policy.verification import observed_facts, probe_target, torch_steps
 from studio_installer.probe.runner import run_steps
@@ -20,7 +20,8 @@ def adopt_torch(goal: Goal, found: Observed, run: Run) -> ExistingTorch | None:
     if "torch" in found.inventory.damaged or not can_start or goal.config.options.no_resolve:
         return ExistingTorch(build)
     target = probe_target(Plan(build), goal, found, run.environ, read_only=True)
-    reported, failures, _ = run_steps(torch_steps(goal.tables), target, run)
+    output = run_steps(torch_steps(goal.tables), target, run)
+    reported, failures = output.facts, output.failures
     facts = observed_facts(reported, build, goal.tables)
     build = build._replace(backend=reported.get("torch.backend") or build.backend)
     if not failures:

@@ -12,6 +12,7 @@ from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.pipeline.plan import next_plan
 from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import BuildResolution, Setting, resolve
+from studio_installer.policy.blame import requested_dependents
 from studio_installer.policy.holding import (
     MAX_BYTES,
     MAX_SUSPECTS,
@@ -20,7 +21,6 @@ from studio_installer.policy.holding import (
     holds_to_try,
     is_bare_rerun,
     is_safe,
-    requested_dependents,
     suspects_of,
 )
 from studio_installer.policy.next_step import after_fruitless_search, failure_of

@@ -14,7 +14,7 @@ from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Held, Plan
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import is_prerelease, major_minor, satisfies, version_order
-from studio_installer.policy.blame import blame, modules_in
+from studio_installer.policy.blame import blame, modules_in, requested_dependents
 from studio_installer.policy.causes import recognise
 from studio_installer.policy.wishes import specifiers_by_name
 
@@ -60,18 +60,6 @@ def suspects_of(
         if name in listed - fixed and not tables.is_runtime_package(name)
     )
     return tuple(names)[:_MAX_DEPENDENCIES]
-
-
-def requested_dependents(name: str, plan: Plan) -> set[str]:
-    """Returns the requested packages that need a package, also by way of others."""
-    needed_by = {package.name: package.needed_by for package in plan.packages}
-    dependents: set[str] = set()
-    pending = [name]
-    while pending:
-        new = set(needed_by.get(pending.pop(), ())) - dependents
-        dependents |= new
-        pending += new
-    return (dependents & {item.name for item in plan.requirements.direct}) - {name}
 
 
 def holds_to_try(

@@ -28,7 +28,9 @@ from studio_installer.model.installed import owner_of
 from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
-from studio_installer.policy.blame import blame, machine_fault, verification_error
+from studio_installer.policy.blame import blame
+from studio_installer.policy.causes import machine_fault
+from studio_installer.policy.failure_report import verification_error
 from studio_installer.policy.holding import given_up
 
 # Each is gigabytes; after this many, the fault is not in the build.
@@ -113,7 +115,7 @@ def failure_of(attempt: Attempt, applied: Applied, goal: Goal) -> InstallError:
         return attempt.fruitless
     displaced = {name: package.dist for name, package in applied.displaced.items()}
     dists = displaced | applied.inventory.dists
-    return verification_error(attempt.failures, dists, goal.host, goal.tables)
+    return verification_error(attempt.failures, attempt.plan or Plan(), dists, goal)
 
 
 def _with_next_build(

@@ -20,8 +20,8 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Mask, ProbeVariables, Tables
 from studio_installer.model.torch import Build
-from studio_installer.policy.blame import machine_fault
 from studio_installer.policy.capabilities import checks_for, outcomes
+from studio_installer.policy.causes import cause_of
 from studio_installer.policy.drafting import facts_of, of_true_cases
 from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.modules import main_modules, modules_of
@@ -167,7 +167,7 @@ def _counts(failure: StepFailure, plan: Plan, tables: Tables) -> bool:
 
 
 def _warning_about(failure: StepFailure, goal: Goal) -> str:
-    step, cause = failure.step, machine_fault(failure, goal.host, goal.tables)
+    step, cause = failure.step, cause_of(failure, goal.host, goal.tables)
     detail = f"{cause.message} {cause.fix}" if cause else failure.headline
     if step.capability:
         promised_by = f" with this {step.package}" if step.package else ""

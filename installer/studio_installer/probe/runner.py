@@ -15,6 +15,7 @@ from studio_installer.util.run import Run
 
 SCRIPT = Path(__file__).with_name("script.py")
 _SLOW_FACTOR = 3
+_LONGEST_ERROR = 8000
 
 
 def run_steps(
@@ -110,6 +111,7 @@ def _run_process(
     run.events.log(f"probe: {_timings(steps, watch)}\n{finished.output[-20000:]}")
     failure = _failure(steps[watch.current], watch, finished)
     if failure is not None:
+        failure = failure._replace(on_gpu=target.device != "cpu")
         run.events.log(f"{failure.step.title}: {failure.error}\n{failure.trace}")
     facts = {record["fact"]: record["value"] for record in watch.records if "fact" in record}
     return watch.current + 1, facts, failure
@@ -132,10 +134,18 @@ def _failure(step: Step, watch: "_Watch", finished: Finished) -> StepFailure | N
     if end is None:
         error = f"Python crashed with {describe_exit(finished.status or 0)}{_memory_limit()}"
         return StepFailure(step, error, last_output)
-    if "error" not in end:
+    if "errors" not in end:
         return None
-    error = end["error"].strip()[:2000]
-    return StepFailure(step, error, end["trace"] + last_output, tuple(end["modules"]))
+    *earlier, last = (error.strip()[:_LONGEST_ERROR] for error in end["errors"])
+    return StepFailure(
+        step,
+        last,
+        end["trace"] + last_output,
+        modules=tuple(end.get("modules", ())),
+        earlier_errors=tuple(earlier),
+        missing=end["missing"],
+        nearby=tuple(end.get("nearby", ())),
+    )
 
 
 def _memory_limit() -> str:

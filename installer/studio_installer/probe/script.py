@@ -20,6 +20,7 @@ import subprocess
 import sys
 import time
 import traceback
+import types
 from typing import Any
 
 _AMD_KERNEL = """
@@ -40,18 +41,59 @@ def doubled(values):
 """
 
 
-def modules_named_by(error: BaseException | None) -> list[str]:
-    """Returns the modules that an error, or those that led to it, failed to import or to use."""
-    names, seen = [], []
-    while error is not None and error not in seen:
-        seen.append(error)
-        subject = getattr(error, "obj", None)
-        if isinstance(error, ImportError) and isinstance(error.name, str):
-            names.append(error.name)
-        elif isinstance(error, AttributeError) and isinstance(subject, type(sys)):
-            names.append(subject.__name__)
-        error = error.__cause__ or error.__context__
-    return names
+def chain_of(error: BaseException | None) -> list[BaseException]:
+    """Returns an error and those that led to it, the first one first, as a traceback shows them."""
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.insert(0, error)
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return chain
+
+
+def module_named_by(error: BaseException) -> str | None:
+    """Returns the module that an error failed to import, or whose object lacks an attribute."""
+    if isinstance(error, ImportError):
+        return error.name if isinstance(error.name, str) else None
+    if isinstance(error, AttributeError) and getattr(error, "obj", None) is not None:
+        return home_of(error.obj)
+    return None
+
+
+def home_of(value: object) -> str:
+    """Returns the module that a module, a class, a function or an instance comes from."""
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    owner = value if isinstance(value, (type, types.FunctionType)) else type(value)
+    return str(owner.__module__)
+
+
+def modules_near(error: BaseException) -> list[str]:
+    """Returns the modules whose objects the failing function uses.
+
+    A call with the wrong arguments leaves no frame of the function that was called.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    values: list[object] = []
+    for frame in frames[-1:]:
+        values += [frame.f_globals.get(name) for name in frame.f_code.co_names]
+        values += type(frame.f_locals.get("self")).__mro__
+    return list(dict.fromkeys(map(home_of, values)))
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """Returns the record of a step that raised."""
+    chain = chain_of(error)
+    first = chain[0]
+    record = {
+        "errors": [f"{type(each).__name__}: {each}" for each in chain],
+        "trace": traceback.format_exc(),
+        "missing": first.name if isinstance(first, ModuleNotFoundError) else None,
+    }
+    # This looks at other people's objects, which may raise when they are looked at.
+    with contextlib.suppress(Exception):
+        record["modules"] = list(filter(None, map(module_named_by, chain)))
+        record["nearby"] = modules_near(first)
+    return record
 
 
 class Probe:
@@ -107,12 +149,7 @@ class Probe:
             except BaseException as error:
                 may_exit = kind in ("smoke", "command")
                 if not (isinstance(error, SystemExit) and may_exit and not error.code):
-                    self.say(
-                        end=index,
-                        error=f"{type(error).__name__}: {error}",
-                        trace=traceback.format_exc(),
-                        modules=modules_named_by(error),
-                    )
+                    self.say(end=index, **describe(error))
                     # A failed import leaves half a module behind; the rest gets a clean process.
                     return
             self.say(end=index, seconds=time.monotonic() - began)
