@@ -178,3 +178,9 @@ def test_a_gpu_that_takes_one_process_at_a_time_is_given_one(world, main_is_firs
     assert "compile.works" in run["runtime"]
     assert run["capabilities"]["torch"]["works"] is True
     assert "the kernel is missing" in run["capabilities"]["fused"]["reason"]
+
+
+def test_an_extension_that_has_no_check_on_this_backend_is_listed_as_unproven(kernels):
+    wheels.wheel(kernels.links, "causal-conv1d", "1.7.0")
+    capability = kernels.run(*kernels.asking("causal-conv1d"))["capabilities"]["causal-conv1d"]
+    assert capability == {"works": None, "reason": "It has no check on this backend."}

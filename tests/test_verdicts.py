@@ -4,6 +4,7 @@ import pytest
 
 from support import wheels
 from support.wheels import offer
+from support.world import not_macos
 
 
 def with_script(world, code, *needs):
@@ -48,3 +49,113 @@ def test_a_command_does_not_see_the_variables_that_an_import_has_set(world):
     offer(world.links, "tuner", {"1": "import os\nos.environ['TUNER_LOADED'] = '1'"})
     command = "python -c \"import os; print('loaded:', os.getenv('TUNER_LOADED'))\""
     assert "loaded: None" in world.run(*without_torch(world, "tuner"), "--verify", command).log
+
+
+LAZY = """
+def __dir__(): return ["Trainer", "Server"]
+def __getattr__(name):
+    if name == "Trainer":
+        {trainer}
+    elif name == "Server":
+        import {server}
+    else:
+        raise AttributeError(name)
+"""
+USES = '[[use]]\nid = "lazy"\nnames = ["lazy:Server", "lazy:Trainer", "lazy:Gone", "lazy.gone"]\n'
+
+
+def offer_lazy(world, trainer="pass", server="os", **options):
+    offer(world.links, "lazy", {"1.0": LAZY.format(trainer=trainer, server=server)}, **options)
+
+
+@pytest.mark.parametrize("fault", ["raise TypeError('no such field')", "dict.no_such_field"])
+def test_a_name_that_people_use_must_load(world, fault):
+    offer_lazy(world, trainer=fault)
+    options = [*without_torch(world, "lazy"), *world.rules(USES)]
+    assert "loading lazy.Trainer" in world.run(*options, exit=7).error
+    assert "--skip-check" in world.run(*options, "--skip-check", "lazy").said("warning")
+
+
+@pytest.mark.parametrize("keys", ['version = ">=2"', 'needs = ["other"]'])
+def test_names_are_loaded_only_where_their_row_applies(world, keys):
+    offer_lazy(world, trainer="1 / 0")
+    assert (
+        "lazy.Trainer"
+        not in world.run(*without_torch(world, "lazy"), *world.rules(USES + keys)).log
+    )
+
+
+def test_a_name_that_lacks_an_extra_is_only_recorded(world):
+    offer_lazy(world, server="webkit", requires=['python-webkit; extra == "serve"'])
+    run = world.run(*without_torch(world, "lazy"), *world.rules(USES))
+    assert "No module named 'webkit'" in run.log and not run.said("warning")
+    assert "there is no lazy:Gone" in run.log
+
+
+def test_a_name_that_lacks_an_undeclared_package_is_a_warning(world):
+    offer_lazy(world, server="webkit")
+    run = world.run(*without_torch(world, "lazy"), *world.rules(USES))
+    assert "No installed package provides webkit" in run.said("warning")
+
+
+@pytest.mark.parametrize("name", ["lazy:", "lazy.Trainer()", "a:b:c"])
+def test_a_malformed_name_is_refused(world, name):
+    rules = world.rules(f'[[use]]\nid = "lazy"\nnames = ["{name}"]')
+    assert name in world.run("plan", "--no-resolve", *rules, exit=2).error
+
+
+@pytest.mark.parametrize(("extra", "status"), [("pytest", 7), ("webkit", 0)])
+def test_a_projects_own_command_must_load_unless_it_is_for_an_extra(world, extra, status):
+    folder = wheels.studio(world.root / "app", name="app")
+    for kind in ("wheel", "editable"):
+        files = {
+            "app.py": "import os",
+            "app_cli.py": "import webkit",
+            "app-1.0.dist-info/entry_points.txt": "[console_scripts]\napp = app_cli:main\n",
+        }
+        requires = [f'{extra}; extra == "more"']
+        wheels.wheel(folder / "built" / kind, "app", files=files, requires=requires)
+    run = world.run("--project", folder, "--no-torch", "--find-links", world.links, exit=status)
+    assert "loading the command app" in (run.error if status else run.said("warning"))
+
+
+GPU_ONLY = (
+    "import torch\nif not torch.cuda.is_available():\n"
+    "    raise NotImplementedError('This trainer runs only on a GPU.')\n"
+)
+
+
+@not_macos
+def test_a_package_that_needs_a_gpu_waits_for_the_first_run_that_sees_one(world):
+    wheels.torch(world.links, "2.13.0+cu130", gpus=["sm_90"])
+    offer(world.links, "tuner", {"1.0": f"{GPU_ONLY}1 / 0"})
+    world.nvidia("9.0")
+    world.run(*world.asking("torch"), "--gpu", "sm_90")
+    world.nvidia()
+    assert "first run that sees one" in world.run("--add", "tuner").said("warning")
+    assert "verify" not in world.run().stages
+    world.nvidia("9.0")
+    assert "ZeroDivisionError" in world.run(exit=7).error
+
+
+def test_a_package_that_needs_a_gpu_is_refused_beside_a_cpu_torch(world):
+    wheels.torch(world.links)
+    offer(world.links, "tuner", {"1.0": "", "2.0": GPU_ONLY})
+    assert "--gpu sm_90" in world.run(*world.asking("tuner"), exit=7)["error"]["fix"]
+
+
+@not_macos
+def test_a_package_that_is_made_of_triton_kernels_needs_a_compiler(world):
+    world.nvidia("9.0")
+    wheels.torch(world.links, "2.13.0+cu130", gpus=["sm_90"], requires=["triton"])
+    files = {
+        "triton/__init__.py": "def jit(_): raise RuntimeError('Failed to find C compiler.')",
+        "triton/language.py": "constexpr = int",
+    }
+    wheels.wheel(world.links, "triton", "3.7.0", files=files)
+    wheels.wheel(world.links, "liger-kernel")
+    run = world.run(*world.asking("torch"))
+    assert run["capabilities"]["triton"]["works"] is False
+    assert "triton does not work here. No C compiler" in run.said("warning")
+    error = world.run("--add", "liger-kernel", exit=7).error
+    assert "liger-kernel" in error and "build-essential" in error

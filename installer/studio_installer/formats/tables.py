@@ -31,6 +31,7 @@ from studio_installer.model.tables import (
     Rule,
     Smoke,
     Tables,
+    Use,
     Variant,
     WheelHost,
 )
@@ -51,6 +52,7 @@ _KEYS: schema.Keys = {
         probe_step="probe_steps",
         package="packages",
         smoke="smokes",
+        use="uses",
         module="modules",
         index_root="index_roots",
         backend="backends",
@@ -70,8 +72,9 @@ _KEYS: schema.Keys = {
     ),
     Smoke: _keys(
         "id script needs capability versions package when own_device required expected beside "
-        "enabled"
+        "needs_any required_by enabled"
     ),
+    Use: _keys("id package names version needs enabled"),
     Module: _keys("name package version source enabled"),
     ProbeStep: _keys("id title phase when gpu_only facts rests_on options enabled"),
     ProbeVariables: _keys("id set unset scratch enabled"),
@@ -118,6 +121,7 @@ def parse_tables(data: dict[str, Any], path: Path) -> Tables:
     return tables._replace(
         packages=tuple(row._replace(name=normalize(row.name)) for row in tables.packages),
         smokes=tuple(row._replace(script=str(path.parent / row.script)) for row in tables.smokes),
+        uses=tuple(row._replace(package=normalize(row.package or row.id)) for row in tables.uses),
         modules=tuple(row._replace(package=normalize(row.package)) for row in tables.modules),
         extensions=tuple(row._replace(name=normalize(row.name)) for row in tables.extensions),
         wheel_hosts=tuple(_located(row, path.parent) for row in tables.wheel_hosts),

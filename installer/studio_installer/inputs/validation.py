@@ -46,6 +46,13 @@ def validate_tables(layer: Tables, whole: Tables, path: Path) -> None:
         for name, versions in smoke.versions.items():
             _require(name in smoke.needs, where, f"{name} is in its versions and not in its needs")
             _require(is_range(versions), where, f"'{versions}' is no version range")
+    for use in layer.uses:
+        where = f"{path}: use '{use.id}'"
+        _require(bool(use.names) or not use.enabled, where, "it needs names")
+        _validate_ranges([use.version], where)
+        for name in use.names:
+            is_valid = re.fullmatch(r"\w+(\.\w+)*(:\w+)?", name)
+            _require(bool(is_valid), where, f"'{name}' is not `module` or `module:attribute`")
     for module in layer.modules:
         if module.enabled:
             where = f"{path}: module '{module.name}'"

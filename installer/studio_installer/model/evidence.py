@@ -11,10 +11,10 @@ class Step(NamedTuple):
     """One thing for the probe script to do."""
 
     kind: str
-    """`import`, `import_if_found`, `command`, `smoke`, `run`, or the id of a `[[probe_step]]`."""
+    """`import`, `import_if_found`, `use`, `command`, `smoke`, `run`, or a `[[probe_step]]`."""
     title: str
     argument: str = ""
-    """The module to import, the entry point to load, or the script or command line to run."""
+    """The module to import, the name or the entry point to load, or what to run."""
     package: str | None = None
     required: bool = True
     """If not, it only learns facts, and its failure is a warning."""
@@ -106,6 +106,8 @@ class ProbeOutput(NamedTuple):
     failures: list[StepFailure]
     imported: tuple[str, ...] = ()
     """The modules that its steps imported, in order."""
+    skipped: tuple[Step, ...] = ()
+    """The steps that were not run, because their package had failed already."""
 
 
 class Evidence(NamedTuple):
@@ -114,6 +116,11 @@ class Evidence(NamedTuple):
     facts: Facts = {}
     failures: tuple[StepFailure, ...] = ()
     """Those that keep the run from succeeding."""
+    flaws: tuple[StepFailure, ...] = ()
+    """Those that only cost a warning, and that other releases might mend."""
+    skipped: tuple[Step, ...] = ()
+    waits_for_gpu: bool = False
+    """Some step needs a GPU that is not here, and is left to the first run that sees one."""
     warnings: tuple[str, ...] = ()
     inductor_options: tuple[str, ...] = ()
     device_archs: tuple[str, ...] = ()

@@ -110,6 +110,8 @@ class Exports(NamedTuple):
     is_editable: bool = False
     source_paths: tuple[str, ...] = ()
     """An editable's packages and modules, as if they were in site-packages."""
+    optional: frozenset[str] = frozenset()
+    """The packages that only its extras ask for."""
 
 
 class Manifest(NamedTuple):

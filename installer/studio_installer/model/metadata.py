@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from studio_installer.model.host import Host
 from studio_installer.model.markers import marker_environment
-from studio_installer.model.names import normalize
+from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.requirements import Requirement
 
 if TYPE_CHECKING:
@@ -79,6 +79,12 @@ def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement
             if parsed.marker is None or parsed.marker.evaluate(environment):
                 found.append(Requirement(normalize(parsed.name), name, str(parsed.specifier)))
     return tuple(found)
+
+
+def optional_dependencies(metadata: bytes) -> frozenset[str]:
+    """Returns the names of the packages that a package's extras ask for."""
+    lines = (line.partition(";") for line in requires_dist(metadata))
+    return frozenset(requirement_name(wanted) for wanted, _, marker in lines if "extra" in marker)
 
 
 def dependency_names(metadata: bytes, host: Host) -> tuple[str, ...]:

@@ -44,11 +44,27 @@ class Smoke(NamedTuple):
     expected: Condition = {}
     beside: bool = False
     """It rests on no other step, and so may run in the second process, if there is one."""
+    needs_any: tuple[str, ...] = ()
+    """Packages of which one must be installed. Otherwise the capability is not even listed."""
+    required_by: tuple[str, ...] = ()
+    """Packages that cannot work without it. If one is requested, a failure fails the run."""
 
     @property
     def proves(self) -> str:
         """The id of its capability."""
         return self.capability or self.id
+
+
+class Use(NamedTuple):
+    """What people take from a package that loads its parts only when they are asked for."""
+
+    id: str
+    package: str = ""
+    names: tuple[str, ...] = ()
+    """Each is `module` or `module:attribute`."""
+    version: str = ""
+    needs: tuple[str, ...] = ()
+    enabled: bool = True
 
 
 class Module(NamedTuple):
@@ -312,6 +328,7 @@ class Tables(NamedTuple):
     proven: dict[str, str] = {}
     """Releases that have passed verification together."""
     smokes: tuple[Smoke, ...] = ()
+    uses: tuple[Use, ...] = ()
     modules: tuple[Module, ...] = ()
     probe_steps: tuple[ProbeStep, ...] = ()
     probe_variables: tuple[ProbeVariables, ...] = ()

@@ -6,7 +6,8 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.torch import Build
 from studio_installer.policy.causes import machine_fault
 from studio_installer.policy.keeping import declared_build
-from studio_installer.policy.verification import observed_facts, probe_target, torch_steps
+from studio_installer.policy.verdicts import observed_facts
+from studio_installer.policy.verification import probe_target, torch_steps
 from studio_installer.probe.runner import run_steps
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.run import Run

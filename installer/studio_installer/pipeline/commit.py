@@ -90,7 +90,7 @@ def commit(
         verified_digest=verification_digest(
             plan, site_listing(tx.venv.root, goal.site), goal.tables
         ),
-        verified_archs=_verified_archs(plan, applied, goal, old),
+        verified_archs=_verified_archs(plan, evidence, applied, goal, old),
         theirs=_theirs(plan, found),
         tolerated=tuple(sorted({problem.key for problem in remaining})),
         lock_checksum=zlib.crc32(lock),
@@ -196,10 +196,13 @@ def _has_moved(plan: Plan, applied: Applied, found: Observed) -> bool:
     return any((package.name, package.sha256, package.tree) not in contents for package in replaced)
 
 
-def _verified_archs(plan: Plan, applied: Applied, goal: Goal, old: State) -> tuple[str, ...] | None:
+def _verified_archs(
+    plan: Plan, evidence: Evidence, applied: Applied, goal: Goal, old: State
+) -> tuple[str, ...] | None:
     if tries_gpu(plan.build, goal.selection):
         return goal.archs
-    return None if "torch" in applied.fresh else old.verified_archs
+    # What arrives on a login node has yet to meet the GPU.
+    return None if applied.fresh or evidence.waits_for_gpu else old.verified_archs
 
 
 def _theirs(plan: Plan, found: Observed) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
         slow = slow._replace(failures=[each for each in slow.failures if each.step.slow])
     elif _failed_start(slow):
         slow = run_slow()
-    return ProbeOutput(slow.facts | main.facts, main.failures + slow.failures, main.imported)
+    return main._replace(facts=slow.facts | main.facts, failures=main.failures + slow.failures)
 
 
 def _failed_start(output: ProbeOutput) -> StepFailure | None:

@@ -1,11 +1,13 @@
 """The verify stage: has the probe import, compute and train in the venv."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget
 from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.installed import Exports
 from studio_installer.model.plan import Plan
 from studio_installer.model.proofs import Proof, ProofKey
 from studio_installer.pipeline.compiling import sources_foreseen, sources_of
@@ -18,9 +20,9 @@ from studio_installer.policy.proofs import (
     steps_left,
     with_inherited,
 )
+from studio_installer.policy.verdicts import evidence_from
 from studio_installer.policy.verification import (
     Steps,
-    evidence_from,
     named_by_user,
     probe_target,
     steps_for,
@@ -38,6 +40,7 @@ class _Verification(NamedTuple):
     """One verification, ready to run."""
 
     steps: Steps
+    exports: Mapping[str, Exports]
     target: ProbeTarget
     editables: frozenset[str]
     key: ProofKey | None
@@ -82,7 +85,9 @@ def verify(
         else:
             # Nothing has imported these modules here, and the first job would compile them alone.
             compilers.finish()
-    evidence = evidence_from(output, verification.steps, plan, goal, is_inherited=proof is not None)
+    evidence = evidence_from(
+        output, verification.steps, verification.exports, plan, goal, is_inherited=proof is not None
+    )
     if intact.result(run.cancel) and verification.key and not evidence.failures:
         proofs.keep(proof_from(verification.key, verification.steps, output, proof))
     elif verification.key and evidence.failures:
@@ -111,9 +116,9 @@ def _prepare(
     if editables and rests_on_editables(
         editables, read_dependencies(root, others, goal.host), goal.tables
     ):
-        return _Verification(steps, target, editables, key=None)
+        return _Verification(steps, exports, target, editables, key=None)
     return _Verification(
-        steps, target, editables, proof_key(plan, applied, goal, found.venv, target, run)
+        steps, exports, target, editables, proof_key(plan, applied, goal, found.venv, target, run)
     )
 
 

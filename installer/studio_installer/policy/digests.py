@@ -39,6 +39,7 @@ def verification_digest(plan: Plan, contents: str, tables: Tables) -> str:
         {name: value for name, value in plan._asdict().items() if name not in _NOT_VERIFIED_WHOLE},
         [(package.name, package.imports) for package in tables.packages],
         [smoke._replace(script="") for smoke in tables.smokes],
+        tables.uses,
         tables.probe_steps,
         tables.probe_variables,
         tables.compile_options,

@@ -174,7 +174,7 @@ def _dispensable_culprits(
     failing_alone = {failure.step.package for failure in evidence.failures}
     culprits: dict[str, StepFailure] = {}
     for failure in evidence.failures:
-        if failure.step.kind not in ("import", "smoke", "run"):
+        if failure.step.kind not in ("import", "use", "smoke", "run"):
             continue
         blamed = [name for name in blame(failure, applied.inventory.dists) if name in dispensable]
         # A package that imports well by itself is more likely a bystander.

@@ -51,7 +51,7 @@ def steps_left(steps: Steps, proof: Proof, editables: Set[str]) -> Steps:
 def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
     """Returns what the steps that were left have shown, laid over what the proof knew."""
     imported = tuple(dict.fromkeys((*proof.imported, *output.imported)))
-    return ProbeOutput({**proof.facts, **output.facts}, output.failures, imported)
+    return output._replace(facts={**proof.facts, **output.facts}, imported=imported)
 
 
 def proof_from(key: ProofKey, steps: Steps, output: ProbeOutput, inherited: Proof | None) -> Proof:
@@ -59,4 +59,5 @@ def proof_from(key: ProofKey, steps: Steps, output: ProbeOutput, inherited: Proo
     known = {step.title for step in steps.all if step.kind != "run"}
     known |= inherited.passed if inherited else set()
     failed = {failure.step.title for failure in output.failures}
+    failed |= {step.title for step in output.skipped}
     return Proof(key, frozenset(known - failed), output.facts, output.imported)

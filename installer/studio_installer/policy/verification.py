@@ -1,27 +1,20 @@
-"""What verification tries in a venv, and what the probe's output means."""
+"""What verification tries in a venv, and where."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from studio_installer.model.conditions import evaluate
 from studio_installer.model.evidence import (
     Capability,
-    Evidence,
-    ProbeOutput,
     ProbeTarget,
     Step,
-    StepFailure,
 )
-from studio_installer.model.facts import RUNTIME_FACTS, Fact, Facts
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist, Exports, Inventory
 from studio_installer.model.plan import Plan
-from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Mask, ProbeVariables, Tables
 from studio_installer.model.torch import Build
-from studio_installer.policy.capabilities import checks_for, outcomes
-from studio_installer.policy.causes import cause_of
+from studio_installer.policy.capabilities import checks_for, packages_for, uses_for
 from studio_installer.policy.drafting import facts_of, of_true_cases
 from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.modules import main_modules, modules_of
@@ -42,7 +35,7 @@ class Steps(NamedTuple):
     @property
     def modules(self) -> list[str]:
         """The modules that the steps name."""
-        importing = (step for step in self.main if step.kind in ("import", "command"))
+        importing = (step for step in self.main if step.kind in ("import", "use", "command"))
         return [step.argument.partition(":")[0] for step in importing]
 
 
@@ -59,7 +52,7 @@ def named_by_user(plan: Plan, goal: Goal) -> list[str]:
     """Returns the packages that the user's files, `--add` or a profile ask to have verified."""
     cases = of_true_cases(goal.inputs, facts_of(goal, plan.build, plan.facts))
     direct = goal.inputs.requirements.direct + cases.direct
-    return _packages_for(plan, (item for item in direct if item.name != "torch"))
+    return packages_for(plan, (item for item in direct if item.name != "torch"))
 
 
 def steps_for(
@@ -76,9 +69,12 @@ def steps_for(
     tables = goal.tables
     smokes, untried = checks_for(plan, dists, goal)
     runs = [Step("run", f"running {line}", line, slow=True) for line in plan.verify_commands]
-    own = [*_imports(plan, dists, exports, tables, also), *smokes, *runs]
+    imports = _imports(plan, dists, exports, tables, also)
+    own = [*imports, *uses_for(plan, dists, tables), *smokes, *runs]
+    # People start a project by its command. A library's commands are often side shows.
+    projects = {package.name for package in plan.packages if package.kind == "directory"}
     commands = [
-        Step("command", f"loading the command {command} of {name}", entry, name, required=False)
+        Step("command", f"loading the command {command} of {name}", entry, name, name in projects)
         for name in exports
         for command, entry in exports[name].commands.items()
     ]
@@ -126,71 +122,6 @@ def probe_target(
     return _with_mask(target, backend.masks[-1], environ) if backend.masks else target
 
 
-def evidence_from(
-    output: ProbeOutput, steps: Steps, plan: Plan, goal: Goal, *, is_inherited: bool = False
-) -> Evidence:
-    """Sorts the probe's failures into those that count and warnings, and settles the facts."""
-    failures, warnings = [], []
-    for failure in output.failures:
-        if _is_for_want_of_torch(failure, plan):
-            continue
-        if _counts(failure, plan, goal.tables):
-            failures.append(failure)
-        elif failure.step.expected:
-            warnings.append(_warning_about(failure, goal))
-    tried = outcomes(steps.all, output.failures)
-    smokes = ", ".join(
-        step.title
-        for step in steps.all
-        if step.capability and step.required and tried[step.capability].works
-    )
-    device = "the GPU" if tries_gpu(plan.build, goal.selection) else "the CPU"
-    summary = f"test training ran on {device} ({smokes})" if smokes else "its packages import"
-    return Evidence(
-        facts=_with_slow_facts(output.facts, plan, goal.tables),
-        failures=tuple(failures),
-        warnings=tuple(warnings),
-        inductor_options=tuple(output.facts.get("inductor.options", ())),
-        device_archs=tuple(filter(None, output.facts.get("device.archs", ()))),
-        summary=f"{summary}, as an earlier run proved of the same files"
-        if is_inherited
-        else summary,
-        capabilities={**tried, **steps.untried},
-    )
-
-
-def _counts(failure: StepFailure, plan: Plan, tables: Tables) -> bool:
-    """Whether a failure keeps the run from succeeding. That of a mere dependency does not."""
-    step = failure.step
-    is_of_package = step.package is not None and step.kind in ("import", "smoke")
-    return step.required and (not is_of_package or _must_import(step, plan, tables))
-
-
-def _warning_about(failure: StepFailure, goal: Goal) -> str:
-    step, cause = failure.step, cause_of(failure, goal.host, goal.tables)
-    detail = f"{cause.message} {cause.fix}" if cause else failure.headline
-    if step.capability:
-        promised_by = f" with this {step.package}" if step.package else ""
-        return f"{step.capability} does not work here{promised_by}. {detail}"
-    if step.kind == "import":
-        return (
-            f"{step.package} is installed but fails at import: {failure.headline} "
-            f"(With --add {step.package}, it must work for a run to succeed.)"
-        )
-    return f"{step.title} failed; training does not depend on it. {detail}"
-
-
-def observed_facts(reported: Mapping[str, Any], build: Build, tables: Tables) -> dict[str, Fact]:
-    """Returns the runtime facts among all that the probe reported, with the device to train on."""
-    facts = {name: reported[name] for name in RUNTIME_FACTS if reported.get(name) is not None}
-    if "torch.backend" in facts:
-        backend = tables.backend_named(facts["torch.backend"])
-        if build.stands_in or backend.also_serves == build.backend:
-            backend = tables.backend_named(build.backend)
-        facts["torch.device_type"] = backend.device_type
-    return facts
-
-
 def _with_variables(
     target: ProbeTarget,
     groups: Sequence[ProbeVariables],
@@ -232,7 +163,7 @@ def _imports(
 ) -> Iterator[Step]:
     """Yields what was asked for, and whatever else in the venv the tables know how to import."""
     known = {package.name: package.imports for package in tables.packages}
-    for name in dict.fromkeys([*known, *_packages_for(plan, plan.requirements.direct), *also]):
+    for name in dict.fromkeys([*known, *packages_for(plan, plan.requirements.direct), *also]):
         if name not in dists or name == "torch":
             continue
         modules, export = known.get(name), exports.get(name, Exports())
@@ -246,39 +177,9 @@ def _imports(
             yield Step("import_if_found", f"importing {module}", module, name)
 
 
-def _packages_for(plan: Plan, requirements: Iterable[Requirement]) -> list[str]:
-    keys = {item.key for item in requirements if item.verify}
-    return [package.name for package in plan.packages if {package.name, package.asked_as} & keys]
-
-
 def _is_torch_a_checkout(build: Build | None, inventory: Inventory) -> bool:
     """Whether an adopted torch is an editable, whose code lies outside the venv."""
     dist = inventory.dists.get("torch")
     if build is None or build.provenance != "adopted" or dist is None:
         return False
     return f"{dist.site}/torch/__init__.py" not in dist.files
-
-
-def _is_for_want_of_torch(failure: StepFailure, plan: Plan) -> bool:
-    """Whether an import failed only because torch was left out on purpose."""
-    if plan.build is not None or failure.step.kind in ("smoke", "run"):
-        return False
-    return re.search(r"No module named 'torch|PyTorch", failure.error) is not None
-
-
-def _must_import(step: Step, plan: Plan, tables: Tables) -> bool:
-    if step.package in tables.companions:
-        return True
-    keys = {item.key for item in plan.active_requirements.install}
-    return any(p.name == step.package and {p.name, p.asked_as} & keys for p in plan.packages)
-
-
-def _with_slow_facts(reported: Mapping[str, Any], plan: Plan, tables: Tables) -> Facts:
-    """Returns the new facts, with the earlier ones while nothing that they rest on has moved."""
-    if plan.build is None:
-        return {}
-    facts = observed_facts(reported, plan.build, tables)
-    bases = {fact for row in tables.probe_steps for fact in row.rests_on}
-    is_steady = all(facts.get(name) == plan.facts.get(name) for name in bases)
-    torch_did_not_import = "torch.version" not in facts
-    return {**plan.facts, **facts} if is_steady or torch_did_not_import else facts

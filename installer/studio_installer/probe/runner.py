@@ -34,6 +34,7 @@ def run_steps(
     pending = list(steps)
     torch_import = [step for step in steps[:1] if step.kind == "torch"]
     repeated: set[Step] = set()
+    skipped: list[Step] = []
     while pending:
         again = [] if pending[0].kind == "torch" else torch_import
         batch = [*again, *pending]
@@ -53,9 +54,20 @@ def run_steps(
         output.failures.append(failure)
         if failure.step.package == "torch":
             break
+        skipped += [step for step in pending if _would_fail_too(step, failure)]
+        pending = [step for step in pending if step not in skipped]
     for step in repeated.difference(failure.step for failure in output.failures):
         run.events.log(f"{step.title} passed alone, so its first failure does not count")
-    return output._replace(imported=tuple(dict.fromkeys(imported)))
+    return output._replace(imported=tuple(dict.fromkeys(imported)), skipped=tuple(skipped))
+
+
+def _would_fail_too(step: Step, failure: StepFailure) -> bool:
+    """Whether a step loads more of a package that is known to be broken. Each costs a process."""
+    if step.package != failure.step.package or step.kind not in ("use", "command"):
+        return False
+    # A part that lacks an optional package says nothing of the other parts.
+    is_broken_part = failure.step.kind == "use" and not failure.missing_package
+    return failure.step.kind == "import" or is_broken_part
 
 
 def _may_be_chance(failure: StepFailure, before: Sequence[Step], output: ProbeOutput) -> bool:

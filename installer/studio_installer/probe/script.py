@@ -241,6 +241,23 @@ class Probe:
         if importlib.util.find_spec(module) is not None:
             importlib.import_module(module)
 
+    def step_use(self, name: str) -> None:
+        """Loads `module` or `module:attribute`. A release that has no such name passes."""
+        module_name, _, attribute = name.partition(":")
+        try:
+            module = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            if not f"{module_name}.".startswith(f"{error.name}."):
+                raise
+            return print(f"there is no {module_name}")
+        try:
+            getattr(module, attribute or "__name__")
+        except AttributeError:
+            if attribute in dir(module):
+                raise
+            print(f"there is no {name}")
+        return None
+
     def step_command(self, entry_point: str) -> None:
         """Loads what a console script calls. A module that runs at import is asked for help."""
         module, _, attributes = entry_point.partition(":")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from studio_installer.model.installed import Dist, Exports
+from studio_installer.model.metadata import optional_dependencies
 from studio_installer.util.files import read_or_empty
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -18,10 +19,11 @@ _MAPPED = re.compile(
 
 
 def read_exports(root: Path, dist: Dist) -> Exports:
-    """Returns a distribution's commands and, if it is an editable, its modules."""
-    commands = _commands(root / dist.info)
+    """Returns a distribution's commands, its optional packages, and an editable's modules."""
+    optional = optional_dependencies(read_or_empty(root / dist.info / "METADATA"))
+    exports = Exports(_commands(root / dist.info), optional=optional)
     if not is_editable(root, dist):
-        return Exports(commands)
+        return exports
     in_site = [root / path for path in dist.files if path.rpartition("/")[0] == dist.site]
     hooks = (read_or_empty(path) for path in in_site if path.suffix == ".py")
     mapped = [
@@ -34,7 +36,7 @@ def read_exports(root: Path, dist: Dist) -> Exports:
         paths += (
             [f"{dist.name.replace('-', '_')}.py"] if is_gone else _sources_in(folder, dist.name)
         )
-    return Exports(commands, is_editable=True, source_paths=tuple(paths))
+    return exports._replace(is_editable=True, source_paths=tuple(paths))
 
 
 def is_editable(root: Path, dist: Dist) -> bool:
