@@ -149,7 +149,8 @@ def test_a_known_extension_has_its_kernel_run_also_as_a_dependency(world):
 def test_every_known_extension_has_a_check(tables):
     checked = {smoke.package for smoke in tables.smokes}
     parts = {extension.name for extension in tables.extensions if extension.same_version_as}
-    assert {extension.name for extension in tables.extensions} - parts <= checked
+    # xformers' check runs mslk's kernel.
+    assert {extension.name for extension in tables.extensions} - parts - {"mslk"} <= checked
 
 
 ONE_AT_A_TIME = """

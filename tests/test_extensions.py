@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
+from studio_installer.model.extensions import fits_build
+from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import WheelHost
 from support import wheels
 from support.world import ROOT, not_macos
@@ -38,6 +40,10 @@ def official(folder, label):
         ("cu12torch2.10cxx11abitrue", "2.10.0+cu128"),
         ("cu.12.8.torch.2.9", "2.9.1+cu128"),
         ("cu128torch2.9.0andhigher", "2.10.0+cu128"),
+        ("cu128torch29", "2.9.1+cu128"),
+        ("cu128torch291.cxx11abi", "2.9.1+cu128"),
+        ("cu130torch210", "2.10.0+cu130"),
+        ("cu130torch2100", "2.10.0+cu130"),
     ],
 )
 def test_a_label_decides_torch_and_its_cuda(gpu, label, torch):
@@ -70,6 +76,99 @@ def test_a_release_without_a_label_is_fitted_by_the_table(gpu):
         wheels.wheel(gpu.general, "torchcodec", version)
     run = gpu.run("plan", *gpu.asking("torch==2.10.0", "torchcodec"))
     assert run["packages"]["torchcodec"] == "0.10.0"
+
+
+@pytest.mark.parametrize(
+    ("at_vendor", "xformers", "mslk"),
+    [
+        ([], "0.0.35", None),
+        (["1.2.0"], "0.0.35", None),
+        (["1.3.0", "1.4.0"], "0.0.36", "1.3.0+cu130"),
+    ],
+)
+def test_xformers_gets_the_mslk_of_its_torch_or_stays_before_it(gpu, at_vendor, xformers, mslk):
+    wheels.wheel(gpu.general, "xformers", "0.0.35")
+    wheels.wheel(gpu.general, "xformers", "0.0.36", requires=["mslk"])
+    wheels.wheel(gpu.general, "mslk", "0.0.0", files={})
+    for version in at_vendor:
+        wheels.wheel(gpu.vendor / "cu130", "mslk", f"{version}+cu130")
+    packages = gpu.run(
+        "plan", *gpu.host("sm_86"), *gpu.asking("torch==2.13.0", "xformers")
+    ).packages
+    assert (packages["xformers"], packages.get("mslk")) == (xformers, mslk)
+
+
+@pytest.mark.parametrize(
+    ("variant", "at_vendors", "chosen"),
+    [
+        ("cu130", [], "1.0.0"),
+        ("cu130", ["1.0.0+cu130", "1.0.0+cpu"], "1.0.0+cu130"),
+        ("cu128", [], "0.13.0"),
+        ("cu128", ["0.11.1+cu128", "1.0.0+cpu"], "1.0.0+cpu"),
+    ],
+)
+def test_torchcodec_for_cuda_13_is_kept_from_other_builds(gpu, variant, at_vendors, chosen):
+    wheels.torch(gpu.vendor / variant, f"2.11.0+{variant}")
+    for version in ("0.13.0", "1.0.0"):
+        wheels.wheel(gpu.general, "torchcodec", version)
+    for version in at_vendors:
+        wheels.wheel(gpu.vendor / version.partition("+")[2], "torchcodec", version)
+    run = gpu.run("plan", *gpu.host("sm_86"), *gpu.asking("torch==2.11.0", "torchcodec"))
+    assert run["packages"]["torchcodec"] == chosen
+
+
+def test_an_early_torchcodec_is_the_cpu_build_which_needs_no_npp(gpu):
+    for variant in ("cpu", "cu128"):
+        wheels.wheel(gpu.vendor / variant, "torchcodec", f"0.9.1+{variant}")
+    run = gpu.run("plan", *gpu.asking("torch==2.9.1", "torchcodec"))
+    assert run["packages"]["torchcodec"] == "0.9.1+cpu"
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "facts", "fits"),
+    [
+        ("flash-attn", "2.8.3.post2", {"torch.version": "2.13.0"}, True),
+        ("flash-attn", "2.8.3.post2", {"torch.version": "2.14.1"}, False),
+        ("flash-attn", "2.8.3.post2", {"torch.version": "2.13.0", "os": "windows"}, False),
+        ("flash-attn", "2.8.3", {"backend": "rocm", "gpu.archs": ("gfx942",)}, True),
+        ("flash-attn", "2.8.3", {"backend": "rocm", "gpu.archs": ("gfx1100",)}, False),
+        ("mamba-ssm", "2.3.2.post1", {"torch.version": "2.16.0"}, False),
+        ("causal-conv1d", "1.7.0", {"torch.version": "2.16.0"}, True),
+        ("causal-conv1d", "1.7.0", {"torch.version": "2.16.0", "backend": "rocm"}, False),
+        ("sageattention", "2.2.0", {"gpu.capability": "12.1"}, True),
+        ("sageattention", "2.2.0", {"gpu.capability": "7.5"}, False),
+        ("sageattention", "2.2.0", {"gpu.capability": "7.5", "os": "windows"}, True),
+    ],
+)
+def test_a_source_is_offered_only_where_it_compiles_and_runs(tables, name, version, facts, fits):
+    file = PackageFile(name, version, f"{name}-{version}.tar.gz", "")
+    assert fits_build(file, {"os": "linux", "backend": "cuda"} | facts, tables) == fits
+
+
+@pytest.mark.parametrize(
+    ("arch", "kept"),
+    [("sm_86", ["sm80"]), ("sm_89", ["sm89"]), ("sm_90", ["sm90a"]), ("sm_75", None)],
+)
+def test_of_flashinfers_kernels_only_those_of_this_gpu_are_taken(gpu, arch, kept):
+    host, targets = gpu.vendor / "extensions/cu130", ["sm80", "sm89", "sm90a"]
+    wheels.wheel(gpu.general, "flashinfer-python", "0.7.3")
+    parts = [f"flashinfer-jit-cache-{target}==0.7.3+cu130" for target in targets]
+    wheels.wheel(host, "flashinfer-jit-cache", "0.7.3+cu130", requires=parts)
+    for target in targets:
+        wheels.wheel(host, f"flashinfer-jit-cache-{target}", "0.7.3+cu130")
+    run = gpu.run("plan", *gpu.host(arch), *gpu.asking("flashinfer-python", "flashinfer-jit-cache"))
+    taken = [target for target in targets if f"flashinfer-jit-cache-{target}" in run.packages]
+    assert taken == (kept or targets)
+
+
+@pytest.mark.parametrize(("torch", "vision"), [("2.17.0", "0.30.0"), ("2.14.1", "0.29.2")])
+def test_a_companion_that_is_newer_than_the_tables_is_judged_by_its_metadata(gpu, torch, vision):
+    vendor = gpu.vendor / "cu130"
+    wheels.torch(vendor, f"{torch}+cu130")
+    wheels.wheel(vendor, "torchvision", "0.29.2+cu130", requires=["torch>=2.14"])
+    wheels.wheel(vendor, "torchvision", "0.30.0+cu130", requires=["torch>=2.16"])
+    run = gpu.run("plan", *gpu.asking(f"torch=={torch}", "torchvision"))
+    assert run["packages"]["torchvision"] == f"{vision}+cu130"
 
 
 def test_the_parts_of_flashinfer_have_one_version(gpu):

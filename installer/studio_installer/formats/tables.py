@@ -17,6 +17,7 @@ from studio_installer.model.tables import (
     Case,
     Cause,
     CompileOption,
+    CpuBuild,
     Extension,
     Fit,
     GpuRow,
@@ -98,10 +99,11 @@ _KEYS: schema.Keys = {
         "id reason when unless skip add pin override swap env warn cases best_effort source enabled"
     ),
     Label: _keys("id pattern when enabled"),
+    CpuBuild: _keys("index_path preferred"),
     Fit: _keys("when version only"),
     Extension: _keys(
         "name fits on_vendor_index same_version_as compiles build_requires build_env "
-        "gigabytes_per_job source enabled"
+        "gigabytes_per_job source enabled cpu_build parts"
     ),
     WheelHost: _keys(
         "name packages url listing platform_tags community when source enabled", list="wheel_list"

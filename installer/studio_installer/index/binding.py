@@ -10,11 +10,22 @@ from fnmatch import fnmatchcase
 
 from studio_installer.index.client import Index
 from studio_installer.index.settings import DEFAULT_INDEX
-from studio_installer.model.extensions import fits_build, names_a_build, toolkit_distance
+from studio_installer.model.extensions import (
+    fits_build,
+    is_cpu_build,
+    names_a_build,
+    toolkit_distance,
+)
 from studio_installer.model.packages import PackageFile, Source
-from studio_installer.model.tables import Tables
+from studio_installer.model.tables import Extension, Tables
 from studio_installer.model.torch import Build, TorchCandidate
-from studio_installer.model.versions import local_label, public_version, release_in, same_version
+from studio_installer.model.versions import (
+    local_label,
+    public_version,
+    release_in,
+    release_numbers,
+    same_version,
+)
 from studio_installer.policy.builds import release_for
 
 
@@ -40,7 +51,8 @@ class Binding:
         """The projects that have files for other builds."""
         extensions = (name for name in requested if tables.extension_named(name))
         hosts = (host for name in extensions for host in self._wheel_hosts(name))
-        self.sources = list(filter(None, (*index.sources, self.vendor, *hosts)))
+        cpu_indexes = (self._cpu_index(extension) for extension in tables.extensions)
+        self.sources = list(filter(None, (*index.sources, self.vendor, *hosts, *cpu_indexes)))
 
     def files(self, name: str, *, has_installed_copy: bool) -> list[PackageFile]:
         """Returns a project's files that fit the build."""
@@ -92,8 +104,15 @@ class Binding:
         local = [source for source in self._index.sources if not source.remote]
         remote = [source for source in self._index.sources if source.remote]
         vendor = self.vendor if extension.on_vendor_index else None
-        is_hosted = any(name in host.packages for host in self._tables.wheel_hosts)
-        return [*local, vendor, *(self._wheel_hosts(name) if is_hosted else ()), *remote]
+        is_hosted = any(extension.name in host.packages for host in self._tables.wheel_hosts)
+        hosts = self._wheel_hosts(extension.name) if is_hosted else []
+        return list(dict.fromkeys([*local, vendor, self._cpu_index(extension), *hosts, *remote]))
+
+    def _cpu_index(self, extension: Extension) -> Source | None:
+        """Returns the vendor's index with an extension's CPU build, if vendors are asked at all."""
+        if extension.cpu_build is None or self.vendor is None:
+            return None
+        return self._index.vendor(extension.cpu_build.index_path)
 
     def _listed(self, name: str, sources: Iterable[Source | None]) -> list[PackageFile]:
         files = []
@@ -115,7 +134,17 @@ class Binding:
         ]
         if len(fitting) < len(files):
             self.unfit.add(name)
-        return fitting
+        return self._with_cpu_builds_preferred(name, fitting)
+
+    def _with_cpu_builds_preferred(self, name: str, files: list[PackageFile]) -> list[PackageFile]:
+        """Hides a release's other builds, where the tables prefer its CPU build and that exists."""
+        extension = self._tables.extension_named(name)
+        preferred = extension.cpu_build.preferred if extension and extension.cpu_build else None
+        if preferred is None:
+            return files
+        cpu_builds = (file.version for file in files if is_cpu_build(file))
+        releases = {public_version(each) for each in cpu_builds if release_in(each, preferred)}
+        return [f for f in files if is_cpu_build(f) or public_version(f.version) not in releases]
 
     def _torch_files(self, torch: TorchCandidate, *, has_installed_copy: bool) -> list[PackageFile]:
         if torch.file is not None:
@@ -177,6 +206,15 @@ class Binding:
         return next((source for source in self._index.sources if source.url == build.source), None)
 
     def _matching(self, name: str, files: list[PackageFile], build: Build) -> list[PackageFile]:
-        """Narrows files to the tables' release for this torch, if the sources have it."""
+        """Narrows files to the tables' release for this torch, if the sources have it.
+
+        A release that is newer than the tables stays too, beside a torch that goes with the newest
+        one that they know. Its own metadata then decides.
+        """
         matches = release_for(build.version, self._tables).matches.get(name, "")
-        return [file for file in files if release_in(file.version, matches)] or files
+        matching = [file for file in files if release_in(file.version, matches)]
+        newest_row = max(self._tables.releases, key=lambda row: release_numbers(row.series))
+        if not matching or matches != newest_row.matches.get(name):
+            return matching or files
+        oldest = min(release_numbers(file.version) for file in matching)
+        return [file for file in files if release_numbers(file.version) >= oldest]

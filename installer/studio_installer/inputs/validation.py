@@ -70,6 +70,7 @@ def _validate_patterns(layer: Tables, path: Path) -> None:
         *(cause.pattern for cause in layer.causes),
         *(gpu.names for gpu in layer.gpus),
         *(label.pattern for label in layer.labels),
+        *(extension.parts for extension in layer.extensions),
         *(backend.labels for backend in layer.backends),
     ]
     for pattern in filter(None, patterns):
@@ -89,6 +90,9 @@ def _validate_extensions(layer: Tables, whole: Tables, path: Path) -> None:
         where = f"{path}: extension '{extension.name}'"
         _require(extension.gigabytes_per_job > 0, where, "gigabytes_per_job must be above 0")
         _validate_ranges((fit.version for fit in extension.fits), where)
+        _validate_ranges([extension.cpu_build.preferred] if extension.cpu_build else [], where)
+        has_group = not extension.parts or "arch" in re.compile(extension.parts).groupindex
+        _require(has_group, where, "the pattern of its parts needs a group named arch")
         for fit in extension.fits:
             validate_condition(fit.when, whole, where)
         for line in extension.build_requires:

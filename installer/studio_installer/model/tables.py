@@ -1,5 +1,6 @@
 """The rows of the constraint files. docs/rules.md and docs/platforms.md describe each key."""
 
+import re
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple
 
@@ -278,6 +279,14 @@ class Fit(NamedTuple):
     """It is about source archives alone, or about the package index's unlabelled wheels."""
 
 
+class CpuBuild(NamedTuple):
+    """Where an extension has a build for the CPU that works beside any torch build."""
+
+    index_path: str
+    preferred: str | None = None
+    """The releases for which it is a better choice than the GPU's own build."""
+
+
 class Extension(NamedTuple):
     """A package that is compiled against torch."""
 
@@ -292,6 +301,13 @@ class Extension(NamedTuple):
     gigabytes_per_job: int = 2
     source: str = ""
     enabled: bool = True
+    cpu_build: CpuBuild | None = None
+    parts: str | None = None
+    """A pattern for the packages that hold its kernels, one for each GPU architecture."""
+
+    def has_name(self, name: str) -> bool:
+        """Whether a package is this extension, or one of its parts."""
+        return name == self.name or bool(self.parts and re.fullmatch(self.parts, name))
 
 
 class WheelHost(NamedTuple):
@@ -369,8 +385,8 @@ class Tables(NamedTuple):
         return next((module for module in self.modules if module.name == name), None)
 
     def extension_named(self, name: str) -> Extension | None:
-        """Returns an extension's row, if the tables know it."""
-        return next((extension for extension in self.extensions if extension.name == name), None)
+        """Returns the row of an extension, or of the one that a package is a part of."""
+        return next((extension for extension in self.extensions if extension.has_name(name)), None)
 
     @property
     def companions(self) -> frozenset[str]:

@@ -32,6 +32,7 @@ from studio_installer.policy.resolution import (
     preferred_versions,
     requirements_to_resolve,
     with_known_entry,
+    without_parts_for_other_gpus,
 )
 from studio_installer.policy.strays import stray_requirements
 from studio_installer.policy.wishes import specifiers_by_name
@@ -132,6 +133,7 @@ class BuildResolution:
             substitutes = _substitutes_needed(plan, packages, self.catalog, run)
             caps = tuple(caps_for_equal_versions(packages, tables))
             if not substitutes and set(caps) <= set(plan.requirements.constraints):
+                packages = without_parts_for_other_gpus(packages, plan, tables)
                 return plan._replace(requirements=self.draft.requirements, packages=packages)
             plan = plan._replace(
                 requirements=plan.requirements.plus(Requirements(substitutes, caps))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from studio_installer.model.errors import UnresolvableError
-from studio_installer.model.extensions import names_a_build
+from studio_installer.model.extensions import names_a_build, parts_for_other_gpus
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist
 from studio_installer.model.packages import LockedPackage, PackageFile
@@ -124,6 +124,15 @@ def caps_for_equal_versions(packages: Iterable[LockedPackage], tables: Tables) -
             origin = f"{lower}, which must have the same version"
             caps.append(Requirement(higher, origin, f"<={versions[lower]}"))
     return caps
+
+
+def without_parts_for_other_gpus(
+    packages: Sequence[LockedPackage], plan: Plan, tables: Tables
+) -> tuple[LockedPackage, ...]:
+    """Leaves out an extension's kernels for other GPUs than the venv's, unless they are named."""
+    unneeded = parts_for_other_gpus([package.name for package in packages], plan.archs, tables)
+    unneeded -= {item.name for item in plan.requirements.direct}
+    return tuple(package for package in packages if package.name not in unneeded)
 
 
 def with_known_entry(
