@@ -122,6 +122,22 @@ class Transaction:
         finally:
             self.move([(f"{shelf}/{path}", path) for path in present])
 
+    @contextlib.contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """Undoes all that the block has changed when it ends, and nothing that came before it."""
+        journal = journal_path(self.venv)
+        size = journal.stat().st_size if journal.exists() else 0
+        earlier, set_aside = len(_recorded_moves(self.venv)), len(self.set_aside_paths)
+        try:
+            yield
+        finally:
+            _reverse(self.venv.root, _recorded_moves(self.venv)[earlier:])
+            del self.set_aside_paths[set_aside:]
+            # Until this is on the disk, a recovery passes over the renames that are undone already.
+            with open(journal, "ab") as file:
+                file.truncate(size)
+                os.fsync(file.fileno())
+
     def put(self, files: Mapping[str, bytes | Iterable[bytes] | None]) -> None:
         """Writes small files, and displaces those that were there, or that are given as None."""
         folder = self.new_staging()
@@ -184,11 +200,15 @@ class Transaction:
 
 def undo(venv: Venv) -> None:
     """Reverses the journal's renames, and removes it."""
-    for source, target in reversed(_recorded_moves(venv)):
-        if _was_made(venv.root, source, target):
-            _move_back(venv.root, source, target)
+    _reverse(venv.root, _recorded_moves(venv))
     delete_record(journal_path(venv))
     delete_empty_folders(venv.root / SET_ASIDE)
+
+
+def _reverse(root: Path, moves: Sequence[Move]) -> None:
+    for source, target in reversed(moves):
+        if _was_made(root, source, target):
+            _move_back(root, source, target)
 
 
 def _was_made(root: Path, source: str, target: str) -> bool:
