@@ -161,7 +161,7 @@ def test_of_flashinfers_kernels_only_those_of_this_gpu_are_taken(gpu, arch, kept
     assert taken == (kept or targets)
 
 
-@pytest.mark.parametrize(("torch", "vision"), [("2.17.0", "0.30.0"), ("2.14.1", "0.29.2")])
+@pytest.mark.parametrize(("torch", "vision"), [("2.16.0", "0.30.0"), ("2.14.1", "0.29.2")])
 def test_a_companion_that_is_newer_than_the_tables_is_judged_by_its_metadata(gpu, torch, vision):
     vendor = gpu.vendor / "cu130"
     wheels.torch(vendor, f"{torch}+cu130")

@@ -1,7 +1,5 @@
 """When the newest releases fail verification, as little as works is held back."""
 
-import json
-
 import pytest
 
 from support import wheels
@@ -79,21 +77,11 @@ def test_a_dated_index_gives_the_release_that_the_package_was_written_for(world)
     wheels.torch(world.links)
     offer_notes(world.general, "sheets")
     offer(world.general, "sheets", {f"1.{n}": WORKS if n < 4 else RAISES for n in range(20)})
-
-    def page(request):
-        name = request.path.split("/")[-2]
-        files = []
-        for path in world.general.glob(f"{name}-*"):
-            minor = int(path.name.split("-")[1].removeprefix("1."))
-            time = (
-                "2025-01-04T12:00:00Z" if name == "notes" else f"2025-01-{minor + 1:02}T00:00:00Z"
-            )
-            files.append({"filename": path.name, "url": f"../{path.name}", "upload-time": time})
-        body, kind = json.dumps({"files": files}).encode(), "application/vnd.pypi.simple.v1+json"
-        return files and request.answer(200, body, **{"Content-Type": kind})
-
-    server.fault = page
-    assert held(world.run(*world.asking("notes"))) == [("sheets", "1.3", "1.19")]
+    server.day_of = lambda name, version: (
+        "2025-01-04" if name == "notes" else f"2025-01-{int(version[2:]) + 1:02}"
+    )
+    run = world.run(*world.asking("notes"))
+    assert held(run) == [("sheets", "1.3", "1.19")] and run.said("decision").count("Trying") == 1
 
 
 def test_a_fault_that_only_a_command_shows_is_stepped_back_from(notes):
@@ -240,3 +228,83 @@ def test_a_package_inside_a_namespace_is_blamed(notes):
 def test_a_failing_command_that_implicates_no_package_is_itself_named(world):
     run = world.run(*world.small_stack(), "--verify", "no-such-command --help", exit=7)
     assert "Check that command" in run.error and "another version" not in run.error
+
+
+def test_a_trial_that_is_given_up_leaves_no_trace(notes):
+    notes.run(*notes.asking("torch"))
+    notes.by_hand("install", wheels.wheel(notes.root / "own", "helper", "2.0"))
+    wheels.wheel(notes.links, "helper", "1.0")
+    wheels.wheel(notes.links, "baggage")
+    offer(notes.links, "sheets", {"1.5": RAISES}, requires=["helper<2", "baggage"])
+    run = notes.run("--add", "notes")
+    assert "Trying sheets 1.5" in run.said("decision") and run["changed"] == ["notes", "sheets"]
+    assert notes.installed()["helper"] == "2.0" and "baggage" not in notes.installed()
+    assert not notes.aside() and not notes.run("check", "--deep")["problems"]
+
+
+def test_a_trial_runs_only_the_check_that_failed(notes):
+    offer(notes.links, "sheets", {"1.1": RAISES})
+    mark = notes.root / "runs"
+    offer(notes.links, "bystander", {"1.0": f"open({str(mark)!r}, 'a').write('x')"})
+    run = notes.run(*notes.asking("bystander", "notes"))
+    assert run.said("decision").count("Trying sheets") == 2 and mark.read_text() == "xx"
+
+
+def test_a_release_that_the_mirror_refuses_is_passed_over(world):
+    server = world.serve()
+    offer_notes(world.general, "sheets")
+    offer(world.general, "sheets", {"1.0": WORKS, "2.0": WORKS, "3.0": RAISES})
+    server.fault = lambda request: "sheets-2.0" in request.path and request.answer(403)
+    assert held(world.run(*world.asking("notes"), "--no-torch")) == [("sheets", "1.0", "3.0")]
+
+
+def test_a_library_that_cannot_be_opened_makes_a_suspect_of_its_owner_alone(notes):
+    fault = "import arrays\nraise OSError('libobscure.so.3: cannot open shared object file')"
+    offer(notes.links, "arrays", {"1.0": "", "2.0": ""})
+    offer(notes.links, "sheets", {"1.0": fault, "2.0": fault}, requires=["arrays"])
+    offer_notes(notes.links, "sheets")
+    offer(notes.links, "notes", {"0.9": ""})
+    error = notes.run(*notes.asking("notes"), exit=7).error
+    assert "did not mend it: sheets 1.0." in error and "libobscure.so.3" in error
+
+
+@pytest.mark.parametrize("fault_is_in", ["import", "command"])
+@pytest.mark.parametrize("declared", [[], ["setuptools"]])
+def test_a_dropped_module_is_supplied_and_stays(world, fault_is_in, declared):
+    wheels.wheel(world.links, "setuptools", "81.0.0", files={"pkg_resources.py": ""})
+    wheels.wheel(world.links, "setuptools", "82.0.1")
+    wheels.wheel(world.links, "other")
+    files = {
+        "board/__init__.py": "import pkg_resources" if fault_is_in == "import" else "",
+        "board/main.py": "import pkg_resources\ndef run(): pass",
+        "board-1.0.dist-info/entry_points.txt": "[console_scripts]\nboard = board.main:run",
+    }
+    wheels.wheel(world.links, "board", files=files, requires=declared)
+    for arguments in ([*world.asking("board"), "--no-torch"], ["--add", "other"], ["--upgrade"]):
+        run = world.run(*arguments)
+        assert held(run) == [("setuptools", "81.0.0", "82.0.1")]
+        assert "loading the command board of board failed." not in run.said("warning")
+    assert world.evaluate("import board.main") == "" and not world.run()["changed"]
+
+
+def test_a_broken_command_is_not_mended_at_the_cost_of_an_import(world):
+    offer(world.links, "sheets", {"1.0": WORKS, "2.0": "def save(): pass"})
+    files = {
+        "board/__init__.py": "",
+        "board/main.py": "from sheets import load",
+        "board-1.0.dist-info/entry_points.txt": "[console_scripts]\nboard = board.main:load",
+    }
+    wheels.wheel(world.links, "board", files=files, requires=["sheets"])
+    offer(world.links, "notes", {"1.0": "from sheets import save"}, requires=["sheets"])
+    run = world.run(*world.asking("board", "notes"), "--no-torch")
+    assert not held(run) and "loading the command board" in run.said("warning")
+
+
+def test_a_build_that_failed_verification_is_not_reused(world):
+    header = world.root / "codec.h"
+    native = f"pathlib.Path({str(header)!r}).exists() or open('codec.py', 'w').write('1 / 0')"
+    wheels.sdist(world.links, world.root / "scratch", "codec", before=native)
+    options = [*world.asking("codec"), "--no-torch"]
+    assert "ZeroDivisionError" in world.run(*options, exit=7).error
+    header.touch()
+    world.run(*options)

@@ -35,10 +35,10 @@ tokenizer = PreTrainedTokenizerFast(
 )
 settings = {
     "output_dir": "output",
-    "max_steps": 1,
+    # The first step of a warm-up has a learning rate of zero, and Unsloth makes one the default.
+    "max_steps": 2,
     "gradient_accumulation_steps": 1,
     "learning_rate": 0.01,
-    # During a warm-up, the first step has a learning rate of zero.
     "lr_scheduler_type": "constant",
     "warmup_steps": 0,
     "optim": "adamw_torch",

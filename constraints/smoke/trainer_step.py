@@ -1,4 +1,4 @@
-"""One step of transformers' own Trainer, on a tiny model. The first argument is the device."""
+"""Two steps of transformers' own Trainer, on a tiny model. The first argument is the device."""
 
 import math
 import sys
@@ -14,10 +14,10 @@ model = LlamaForCausalLM(shape)
 before = model.lm_head.weight.detach().clone()
 settings = TrainingArguments(
     output_dir="output",
-    max_steps=1,
+    # The first step of a warm-up has a learning rate of zero, whoever made one the default.
+    max_steps=2,
     gradient_accumulation_steps=1,
     learning_rate=0.01,
-    # During a warm-up, the first step has a learning rate of zero.
     lr_scheduler_type="constant",
     warmup_steps=0,
     optim="adamw_torch",
@@ -31,4 +31,4 @@ settings = TrainingArguments(
 rows = [{"input_ids": [2, 3, 4], "labels": [2, 3, 4]}] * 2
 loss = Trainer(model=model, args=settings, train_dataset=rows).train().training_loss
 if not math.isfinite(loss) or torch.equal(model.lm_head.weight.cpu(), before):
-    raise RuntimeError(f"the step did not change the weights (loss {loss})")
+    raise RuntimeError(f"the steps did not change the weights (loss {loss})")

@@ -25,6 +25,8 @@ class Index(socketserver.ThreadingTCPServer):
         self.ranges = self.hashes = True
         self.cut_after = None
         self.delay = 0
+        self.day_of = None
+        """Returns the day on which a package's release was uploaded."""
         self.fault = lambda request: False
         """Returns True if it has answered."""
         self.stopping = threading.Event()
@@ -85,12 +87,17 @@ class Handler(BaseHTTPRequestHandler):
         prefix = path.name.replace("-", "_") + "-"
         files = sorted(path.parent.glob(f"{prefix}[0-9]*")) if path.parent.is_dir() else []
         links = "".join(
-            f'<a href="../{quote(file.name)}{self.fragment(file)}">{file.name}</a>\n'
+            f'<a href="../{quote(file.name)}{self.fragment(file)}"{self.time(file)}>'
+            f"{file.name}</a>\n"
             for file in files
         )
         self.answer(200 if files else 404, links.encode())
 
     do_HEAD = do_GET
+
+    def time(self, file):
+        day = self.server.day_of and self.server.day_of(*file.name.split("-")[:2])
+        return f' data-upload-time="{day}T12:00:00Z"' if day else ""
 
     def fragment(self, file):
         return (

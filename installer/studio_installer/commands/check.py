@@ -73,6 +73,9 @@ def _problems(work: Work, found: Observed, venv: Venv) -> list[Problem]:
 
 def _failures(plan: Plan, goal: Goal, found: Observed, run: Run) -> list[Problem]:
     evidence = verify(plan, as_found(found), goal, found, run, read_only=True)
+    if not evidence.failures:
+        for warning in evidence.warnings:
+            run.events.warning(warning)
     return [
         Problem(
             "verification-failed",

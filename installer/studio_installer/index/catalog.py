@@ -33,6 +33,8 @@ class CatalogLimits(NamedTuple):
     hashes: Mapping[str, tuple[str, ...]] = {}
     specifiers: Mapping[str, str] = {}
     """What the user's own lines ask of each package."""
+    only_sources: frozenset[tuple[str, str]] | None = None
+    """If given, the names and versions of the only source archives that are shown."""
     prefers_wheels: bool = False
     """Extensions show their best wheels alone, and so does every project under --prefer-binary."""
 
@@ -74,6 +76,14 @@ class Catalog:
         return [
             other for other in listed if other.filename == file.filename and other.url != file.url
         ]
+
+    def with_upload_time(self, file: PackageFile) -> PackageFile:
+        """Gives a file without an upload time that of its twin, by hash, at another source."""
+        twins = [] if file.upload_time else [f for f in self.copies_of(file) if f.upload_time]
+        if twins and file.sha256 is None and self.index.is_here(file):
+            _, file = self.index.fetch(file)
+        times = (twin.upload_time for twin in twins if file.sha256 and twin.sha256 == file.sha256)
+        return file._replace(upload_time=next(times, file.upload_time))
 
     def mirrors_for(self, name: str) -> list[Source]:
         """Returns the places of the user's own choosing that may have a copy of a package."""
@@ -153,6 +163,8 @@ class Catalog:
         all_binary = ":all:" in settings.only_binary and name not in settings.no_binary
         if name in self._limits.wheels_only or name in settings.only_binary or all_binary:
             files = [file for file in files if file.is_wheel]
+        if (allowed := self._limits.only_sources) is not None:
+            files = [file for file in files if file.is_wheel or (name, file.version) in allowed]
         if name in settings.no_binary:
             files = [file for file in files if not file.is_wheel]
         if self._limits.prefers_wheels:

@@ -7,7 +7,7 @@ from studio_installer.model.errors import InstallError
 from studio_installer.model.evidence import Evidence, StepFailure
 from studio_installer.model.installed import FileRecord, Inventory, Problem
 from studio_installer.model.packages import LockedPackage
-from studio_installer.model.plan import Exclusion, Held, Plan
+from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.torch import Build
 
@@ -39,24 +39,12 @@ class Applied(NamedTuple):
 
 
 class Search(NamedTuple):
-    """The search for releases that work, which begins when nothing else has helped."""
+    """What the search for releases that work has spent. It begins when nothing else has helped."""
 
     first_error: InstallError
-    base: Plan
-    """The plan with the holds that have helped so far."""
-    evidence: Evidence
-    """What verifying `base` showed."""
-    suspects: tuple[str, ...]
-    """The packages that may be behind it, likeliest first."""
-    trial: Held | None = None
-    """The hold of the last round. There is none while the failure is only being repeated."""
-    tried: tuple[Held, ...] = ()
+    tried: tuple[str, ...] = ()
+    """Each idea in words, such as `transformers 4.44.2`."""
     downloaded: int = 0
-
-    @property
-    def failure(self) -> StepFailure:
-        """The first that `base` still has."""
-        return self.evidence.failures[0]
 
 
 class Attempt(NamedTuple):
@@ -76,6 +64,7 @@ class Attempt(NamedTuple):
     """Packages whose installed copy failed, and is not to be used."""
     has_hashed: bool = False
     has_tried_hooks: bool = False
+    has_tried_flaws: bool = False
     search: Search | None = None
     fruitless: InstallError | None = None
     """The end of a search that found nothing. Only other builds are left to try."""
@@ -105,7 +94,7 @@ class SetHooksAside(NamedTuple):
 
 
 class StepBack(NamedTuple):
-    """Try an earlier release of a package that is to blame."""
+    """Search for earlier releases with which the failed checks pass."""
 
     attempt: Attempt
 

@@ -116,8 +116,10 @@ class Evidence(NamedTuple):
     facts: Facts = {}
     failures: tuple[StepFailure, ...] = ()
     """Those that keep the run from succeeding."""
+    warned: tuple[StepFailure, ...] = ()
+    """Those that only cost a warning."""
     flaws: tuple[StepFailure, ...] = ()
-    """Those that only cost a warning, and that other releases might mend."""
+    """Those among the `warned` that other releases might mend."""
     skipped: tuple[Step, ...] = ()
     waits_for_gpu: bool = False
     """Some step needs a GPU that is not here, and is left to the first run that sees one."""

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from studio_installer.host.detect import detect_host
 from studio_installer.index import Catalog, Index
+from studio_installer.model.attempt import Applied
+from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import Goal
 from studio_installer.model.installed import Inventory
 from studio_installer.model.layout import Venv, site_packages
@@ -15,7 +17,9 @@ from studio_installer.model.versions import public_version
 from studio_installer.pipeline.sources import constraints_in
 from studio_installer.pipeline.torch_search import TorchSearch
 from studio_installer.pipeline.unpack import UnpackJob, fetch_and_unpack
+from studio_installer.policy.blame import blame
 from studio_installer.policy.building import built_for
+from studio_installer.policy.causes import cause_of
 from studio_installer.policy.drafting import torch_of
 from studio_installer.policy.selection import select
 from studio_installer.util import interpreter
@@ -67,6 +71,24 @@ def builder_for(
 
     torch = BuildTorch(plan.build, plan.archs, built_for(plan), torch_site)
     return Builder(setup._replace(torch=torch), index, run)
+
+
+def forget_failed_builds(
+    plan: Plan, evidence: Evidence, applied: Applied, goal: Goal, index: Index, run: Run
+) -> None:
+    """Drops the cached wheel of each source build that failed verification.
+
+    A build can leave out what the machine lacked at the time, so the next run builds it again.
+    """
+    at_fault = set()
+    for failure in (*evidence.failures, *evidence.warned):
+        cause = cause_of(failure, goal.host, goal.tables)
+        is_passing = failure.timed_out or (cause and (cause.shortage or cause.without_gpu))
+        if not is_passing:
+            at_fault |= {failure.step.package, *blame(failure, applied.inventory.dists)[:1]}
+    for package in plan.packages:
+        if package.name in at_fault & applied.fresh and not package.is_wheel:
+            builder_for(plan, goal, None, applied.inventory, index, run).forget(package)
 
 
 def _native_torch(plan: Plan, goal: Goal, index: Index, run: Run) -> TorchCandidate:

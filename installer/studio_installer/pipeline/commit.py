@@ -69,6 +69,8 @@ def commit(
     run: Run,
 ) -> Committed:
     """Makes a proven venv final."""
+    for warning in evidence.warnings:
+        run.events.warning(warning)
     run.events.stage("commit")
     applied = publish_runtime_package(
         _runtime_files(plan, evidence, goal), applied, found, goal.site, tx
@@ -114,9 +116,9 @@ def commit(
     )
     run.check_cancelled()
     tx.commit(state.previous, kept=applied.displaced.values())
-    _cache_bytecode(
-        plan, applied, manifest, BytecodeCache(run.cache, goal.python.short), tx.venv.root
-    )
+    fresh = {name: dist for name, dist in manifest.dists.items() if name in applied.fresh}
+    cache = BytecodeCache(run.cache, goal.python.short)
+    cache.keep_all(plan.packages, fresh, tx.venv.root, manifest.bytecode)
     run.events.notify(tolerated_notices(remaining))
     _leave_old_python(plan, goal, found, tx.venv.root, run)
     _warn_of_collisions(plan, applied, goal, tx.venv.root, run)
@@ -233,14 +235,3 @@ def _rule_copies(config: Config, venv: Venv) -> dict[str, bytes | None]:
         for name, path in files_to_copy(Path(folder), config.tables).items():
             copies[f"{RULES_COPY}/{number}/{name}"] = path.read_bytes()
     return copies
-
-
-def _cache_bytecode(
-    plan: Plan, applied: Applied, manifest: Manifest, cache: BytecodeCache, root: Path
-) -> None:
-    compiled_of = {bytecode.source_of(path): path for path in manifest.bytecode}
-    for package in plan.packages:
-        if package.name in applied.fresh and package.is_wheel and package.sha256:
-            sources = compiled_of.keys() & manifest.dists[package.name].files.keys()
-            paths = (compiled_of[source] for source in sources)
-            cache.keep(package.sha256, root, {path: manifest.bytecode[path] for path in paths})

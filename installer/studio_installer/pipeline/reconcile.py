@@ -15,6 +15,7 @@ from studio_installer.model.attempt import (
 from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.results import Installed
+from studio_installer.pipeline.builds import forget_failed_builds
 from studio_installer.pipeline.commit import Committed, commit
 from studio_installer.pipeline.outcome import conclude, healthy
 from studio_installer.pipeline.plan import first_plan, next_plan
@@ -57,6 +58,7 @@ def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
             else:
                 plan, applied = staged.plan, publish(staged, applied, goal.site, tx, run)
                 evidence = verify(plan, applied, goal, found, run, earlier=attempt.evidence)
+                forget_failed_builds(plan, evidence, applied, goal, index, run)
                 step = next_step(plan, evidence, applied, attempt, goal)
 
             match step:
@@ -72,7 +74,7 @@ def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
                     applied = set_harmful_hooks_aside(hooks, applied, tx, try_venv)
                 case StepBack(attempt):
                     setting = Setting(goal, found, applied.inventory, attempt, index, run)
-                    plan, attempt = step_back(setting, applied)
+                    plan, attempt = step_back(setting, applied, tx)
                 case Fail(failure):
                     raise failure
 

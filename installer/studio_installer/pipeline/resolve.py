@@ -26,6 +26,7 @@ from studio_installer.policy.drafting import torch_of
 from studio_installer.policy.resolution import (
     caps_for_equal_versions,
     commits_to_keep,
+    for_dropped_modules,
     goes_with,
     known_packages,
     optional_to_give_up,
@@ -70,12 +71,22 @@ def at_hand(setting: Setting) -> list[PackageFile]:
 class BuildResolution:
     """Resolves one draft. Solving says nothing, so it can be tried for many builds."""
 
-    def __init__(self, draft: Plan, setting: Setting, installed: Sequence[PackageFile]) -> None:
+    def __init__(
+        self,
+        draft: Plan,
+        setting: Setting,
+        installed: Sequence[PackageFile],
+        *,
+        only_sources: frozenset[tuple[str, str]] | None = None,
+    ) -> None:
         goal, found, inventory, attempt, index, run = self._setting = setting
         tables, known = goal.tables, known_packages(goal, found, attempt.plan)
         requirements = requirements_to_resolve(
             draft,
-            stray_requirements(draft, found, tables),
+            (
+                *stray_requirements(draft, found, tables),
+                *for_dropped_modules(goal, found, attempt.plan),
+            ),
             pip_constraints(index, tables, run),
             tables,
         )
@@ -85,7 +96,8 @@ class BuildResolution:
         self._for_other_torch = _for_other_torch(draft, installed, known, inventory, tables)
         self._known = {name: known[name] for name in known.keys() - self._for_other_torch}
         staying = [file for file in installed if file.name not in self._for_other_torch]
-        self.catalog = Catalog(index, tables, self._torch, staying, _limits(self.requirements))
+        limits = _limits(self.requirements)._replace(only_sources=only_sources)
+        self.catalog = Catalog(index, tables, self._torch, staying, limits)
 
     def resolver(self, catalog: Catalog) -> Resolver:
         """Returns a resolver whose builds see this draft's torch."""

@@ -1,11 +1,11 @@
 """The verify stage: has the probe import, compute and train in the venv."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.attempt import Applied
-from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget
+from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Exports
 from studio_installer.model.plan import Plan
@@ -26,8 +26,10 @@ from studio_installer.policy.verification import (
     named_by_user,
     probe_target,
     steps_for,
+    torch_steps,
 )
 from studio_installer.probe.proofs import Proofs
+from studio_installer.probe.runner import run_steps
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task, usable_cores
 from studio_installer.venv.bytecode import Compilers
@@ -92,11 +94,40 @@ def verify(
         proofs.keep(proof_from(verification.key, verification.steps, output, proof))
     elif verification.key and evidence.failures:
         proofs.discard(verification.key)
-    # What a failed round warns of may well be mended by the next.
-    say = run.events.log if evidence.failures else run.events.warning
+    # A later round may mend these, so they are said only of the venv that stays.
     for warning in evidence.warnings:
-        say(warning)
+        run.events.log(warning)
     return evidence._replace(digest=digest)
+
+
+def try_steps(
+    steps: Sequence[Step],
+    plan: Plan,
+    applied: Applied,
+    goal: Goal,
+    found: Observed,
+    run: Run,
+    to_the_end: bool,
+) -> ProbeOutput:
+    """Runs only some steps of a verification, for a trial of the search. It proves nothing."""
+    assert found.venv is not None
+    run.events.stage("verify")
+    only = Steps([*(torch_steps(goal.tables) if plan.build else ()), *steps], [])
+    dists = applied.inventory.dists
+    fresh = [dists[name] for name in applied.fresh & dists.keys()]
+    with Compilers(run, goal.python.base) as compilers:
+        foreseen = sources_foreseen(found.venv.root, goal.site, fresh, only.modules, run)
+        compilers.start(found.venv.root, foreseen, usable_cores() - 1)
+        target = _target(plan, goal, found, run, read_only=False)
+        return run_steps(only.main, target, run, to_the_end=to_the_end, is_trial=True)
+
+
+def _target(plan: Plan, goal: Goal, found: Observed, run: Run, *, read_only: bool) -> ProbeTarget:
+    target = probe_target(plan, goal, found, run.environ, read_only=read_only)
+    if not plan.verify_commands:
+        return target
+    project = None if goal.request.verify else goal.config.project
+    return target._replace(working_folder=project.folder if project else Path.cwd())
 
 
 def _prepare(
@@ -107,10 +138,7 @@ def _prepare(
     named = (name for name in named_by_user(plan, goal) if name in dists)
     exports = {name: read_exports(root, dists[name]) for name in named}
     steps = steps_for(plan, dists, exports, goal, _built_for_earlier_torch(applied, goal, found))
-    target = probe_target(plan, goal, found, run.environ, read_only=read_only)
-    if plan.verify_commands:
-        project = None if goal.request.verify else goal.config.project
-        target = target._replace(working_folder=project.folder if project else Path.cwd())
+    target = _target(plan, goal, found, run, read_only=read_only)
     editables = frozenset(name for name, dist in dists.items() if is_editable(root, dist))
     others = (dist for name, dist in dists.items() if name not in editables)
     if editables and rests_on_editables(

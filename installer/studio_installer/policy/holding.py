@@ -1,27 +1,21 @@
-"""Which earlier releases to try when the newest ones fail verification, and what a trial showed."""
+"""Which single package to hold back when a check fails, and at which earlier release."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import groupby, zip_longest
 
-from studio_installer.model.attempt import Applied, Search
-from studio_installer.model.errors import InstallError, VerificationError
-from studio_installer.model.evidence import Evidence, StepFailure
+from studio_installer.model.evidence import StepFailure
 from studio_installer.model.goal import Observed
-from studio_installer.model.installed import Dist
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Held, Plan
 from studio_installer.model.tables import Tables
+from studio_installer.model.trials import Trial
 from studio_installer.model.versions import is_prerelease, major_minor, satisfies, version_order
-from studio_installer.policy.blame import blame, modules_in, requested_dependents
+from studio_installer.policy.blame import modules_in
 from studio_installer.policy.causes import recognise
 from studio_installer.policy.wishes import specifiers_by_name
 
-MAX_TRIALS = 8
-MAX_BYTES = 10**9
-MAX_SUSPECTS = 6
-_MAX_DEPENDENCIES = 24
 _MAX_BUILD_TRIALS = 4
 _MISSING_NAME = re.compile(r"(?m)^(ModuleNotFound|Import|Attribute)Error: ")
 
@@ -41,104 +35,82 @@ def is_bare_rerun(plan: Plan, found: Observed) -> bool:
     )
 
 
-def suspects_of(
-    failure: StepFailure, plan: Plan, applied: Applied, tables: Tables
-) -> tuple[str, ...]:
-    """Returns what may be stepped back: the blamed packages, then the first one's dependencies."""
-    blamed = blame(failure, applied.inventory.dists)
-    needed = (p.name for p in plan.packages if blamed and blamed[0] in p.needed_by)
-    listed = {package.name for package in plan.packages if package.is_listed}
-    fixed = {"torch", *tables.companions, *tables.never_held, *applied.users_packages}
-    fixed |= {held.name for held in plan.held}
-    required = {item.name for item in plan.requirements.direct if not item.optional}
-    if failure.step.package in {item.name for item in plan.requirements.direct} - required:
+def is_of_optional(failure: StepFailure, plan: Plan) -> bool:
+    """Whether a failed step is about a package that the request can do without."""
+    asking = [item for item in plan.requirements.direct if item.name == failure.step.package]
+    return bool(asking) and all(item.optional for item in asking)
+
+
+def fixed_packages(
+    failure: StepFailure, plan: Plan, users_packages: Set[str], tables: Tables
+) -> frozenset[str]:
+    """Returns the packages that must not be held back to mend a failure."""
+    fixed = {"torch", *tables.companions, *tables.never_held, *users_packages}
+    fixed |= {p.name for p in plan.packages if not p.is_listed or tables.is_runtime_package(p.name)}
+    if is_of_optional(failure, plan):
         # An optional package is not worth an older release of one that is required.
-        fixed |= required
-    names = (
-        name
-        for name in dict.fromkeys([*blamed, *needed])
-        if name in listed - fixed and not tables.is_runtime_package(name)
-    )
-    return tuple(names)[:_MAX_DEPENDENCIES]
+        fixed |= {item.name for item in plan.requirements.direct if not item.optional}
+    return frozenset(fixed)
 
 
-def holds_to_try(
-    search: Search, files: Mapping[str, Sequence[PackageFile]], proven: Mapping[str, str]
-) -> Iterator[Held]:
-    """Yields the holds that have not been tried, the most promising first.
+def dependencies_in(plan: Plan, names: Iterable[str]) -> list[str]:
+    """Returns the planned packages that some packages need directly."""
+    dependents = set(names)
+    return [p.name for p in plan.packages if not dependents.isdisjoint(p.needed_by)]
 
-    These are the releases that were last proven, then those that were the newest when a requested
-    package was published, and then earlier ones. `files` lists the suspects and their dependents.
-    """
-    plan, failure = search.base, search.failure
-    earlier = {name: _earlier_wheels(name, files[name], plan) for name in search.suspects}
-    known = [
-        (name, file.version)
-        for name, wheels in earlier.items()
-        for file in wheels
-        if file.version == proven.get(name)
-    ]
-    dated = [
-        (name, version)
-        for name, wheels in earlier.items()
-        if (version := _newest_at_publication(name, wheels, files, plan))
-    ]
-    ladders = ([(name, version) for version in _ladder(earlier[name])] for name in earlier)
-    guessed = [pair for rung in zip_longest(*ladders) for pair in rung if pair]
-    tried = {(held.name, held.version) for held in search.tried}
-    for name, version in dict.fromkeys([*known, *dated, *guessed]):
-        if (name, version) not in tried:
-            newest = plan.versions[name]
-            reason = f"With {newest}, {failure.step.title} failed: {failure.headline}"
-            yield Held(name, version, newest, reason)
+
+def earlier_wheels(name: str, files: Sequence[PackageFile], plan: Plan) -> list[PackageFile]:
+    """Returns the wheels below the planned release that the requirements admit, newest first."""
+    limits = specifiers_by_name(plan.active_requirements.all).get(name, "")
+    wheels = _wheels_below(plan.versions[name], files)
+    return [file for file in wheels if satisfies(file.version, limits)]
+
+
+def ladders_of(earlier: Mapping[str, Sequence[PackageFile]]) -> list[tuple[str, str]]:
+    """Returns ever earlier releases of some packages: one step back for each, and then more."""
+    ladders = [[(name, version) for version in _ladder(earlier[name])] for name in earlier]
+    return [pair for rung in zip_longest(*ladders) for pair in rung if pair]
+
+
+def with_holds(plan: Plan, names: Iterable[str], before: Trial) -> Plan:
+    """Returns a plan that lists these packages as held for the failure of an earlier trial."""
+    failure, holds = before.failure, {held.name: held for held in before.plan.held}
+    assert failure is not None
+    for name in sorted(plan.versions.keys() & names):
+        newest = holds[name].newest if name in holds else before.plan.versions.get(name)
+        cause = f"With {before.plan.versions[name]}" if newest else "Without it"
+        reason = f"{cause}, {failure.step.title} failed: {failure.headline}"
+        holds[name] = Held(name, plan.versions[name], newest or plan.versions[name], reason)
+    return plan.holding(holds.values())
 
 
 def is_safe(plan: Plan, base: Plan, tables: Tables) -> bool:
-    """Whether a hold brings no new build, and loses or lowers no package that it must not."""
-    built = {(p.name, p.version) for p in base.packages if p.kind == "sdist"}
-    if any(p.kind == "sdist" and (p.name, p.version) not in built for p in plan.packages):
-        return False
+    """Whether a hold brings no pre-release, and loses or lowers no package that it must not."""
     now, before = plan.versions, base.versions
     guarded = now.keys() & before.keys() & set(tables.never_held)
     is_lowered = any(version_order(now[name]) < version_order(before[name]) for name in guarded)
-    return not is_lowered and len(plan.given_up) == len(base.given_up)
+    has_new_prerelease = any(
+        is_prerelease(now[name]) for name in now if now[name] != before.get(name)
+    )
+    return not (is_lowered or has_new_prerelease) and len(plan.given_up) == len(base.given_up)
 
 
-def after_trial(
-    search: Search, plan: Plan, evidence: Evidence, applied: Applied, tables: Tables
-) -> Search:
-    """Keeps the last hold if it has ended the failure, and is not itself behind what is left."""
-    dists, trial, failures = applied.inventory.dists, search.trial, evidence.failures
-    if trial is None or any(blame(each, dists)[:1] == [trial.name] for each in failures):
-        return search
+def has_helped(name: str, before: Trial, after: Trial) -> bool:
+    """Whether holding a package ended a failure, and is not itself behind the one that is left."""
+    if after.failure is None:
+        return True
+    assert before.failure is not None
+    if after.blamed[:1] == (name,) or not set(before.passed) <= set(after.passed):
+        return False
+    if before.failure.step in after.passed or _wording(after.failure) != _wording(before.failure):
+        return True
     # A test runner ends with the same words, whichever package's fault comes first.
-    was_to_blame = blame(search.failure, dists)[:1] == [trial.name]
-    alike = (each for each in failures if _wording(each) == _wording(search.failure))
-    if any(not (was_to_blame and _blames_only_others(each, trial.name, dists)) for each in alike):
-        return search
-    suspects = suspects_of(failures[0], plan, applied, tables)
-    return search._replace(base=plan, evidence=evidence, suspects=suspects, trial=None)
+    return before.blamed[:1] == (name,) and bool(after.blamed) and name not in after.blamed
 
 
 def _wording(failure: StepFailure) -> str:
     """Returns a failure's headline, less what differs between two runs of one fault."""
     return _VARYING.sub("", failure.headline)
-
-
-def _blames_only_others(failure: StepFailure, name: str, dists: Mapping[str, Dist]) -> bool:
-    blamed = blame(failure, dists)
-    return bool(blamed) and name not in blamed
-
-
-def given_up(search: Search) -> InstallError:
-    """Returns the first failure, with what was tried."""
-    error = search.first_error
-    if not search.tried:
-        return error
-    tried = ", ".join(f"{held.name} {held.version}" for held in search.tried)
-    return VerificationError(
-        f"{error.message}\nEarlier releases did not mend it: {tried}.", error.fix
-    )
 
 
 def blamed_tool(output: str, installed: Set[str], tables: Tables) -> str | None:
@@ -160,37 +132,14 @@ def earlier_tool_releases(
     return list(dict.fromkeys([*dated[:1], *_ladder(wheels)]))[:_MAX_BUILD_TRIALS]
 
 
-def _earlier_wheels(name: str, files: Sequence[PackageFile], plan: Plan) -> list[PackageFile]:
-    """Returns the wheels below the planned release that the requirements admit, newest first."""
-    limits = specifiers_by_name(plan.active_requirements.all).get(name, "")
-    wheels = _wheels_below(plan.versions[name], files)
-    return [file for file in wheels if satisfies(file.version, limits)]
-
-
-def _wheels_below(version: str, files: Sequence[PackageFile]) -> list[PackageFile]:
-    usable = (
-        file
-        for file in files
-        if file.is_wheel
-        and not (file.yanked or is_prerelease(file.version))
-        and version_order(file.version) < version_order(version)
-    )
+def final_wheels(files: Iterable[PackageFile]) -> list[PackageFile]:
+    """Returns the files that the search may take, newest first."""
+    usable = (f for f in files if f.is_wheel and not (f.yanked or is_prerelease(f.version)))
     return sorted(usable, key=lambda file: version_order(file.version), reverse=True)
 
 
-def _newest_at_publication(
-    name: str, wheels: Sequence[PackageFile], files: Mapping[str, Sequence[PackageFile]], plan: Plan
-) -> str | None:
-    """Returns the release that the oldest of a package's requested dependents was written for."""
-
-    def published(package: str) -> str:
-        times = (f.upload_time for f in files[package] if f.version == plan.versions[package])
-        return min(filter(None, times), default="")
-
-    cutoff = min(filter(None, map(published, requested_dependents(name, plan))), default="")
-    if published(name) <= cutoff:
-        return None
-    return next((f.version for f in wheels if f.upload_time and f.upload_time <= cutoff), None)
+def _wheels_below(version: str, files: Sequence[PackageFile]) -> list[PackageFile]:
+    return [f for f in final_wheels(files) if version_order(f.version) < version_order(version)]
 
 
 def _ladder(wheels: Sequence[PackageFile]) -> list[str]:

@@ -21,6 +21,7 @@ from studio_installer.model.errors import (
     InputError,
     InstallError,
     UnresolvableError,
+    VerificationError,
 )
 from studio_installer.model.evidence import Evidence, StepFailure
 from studio_installer.model.goal import Goal
@@ -31,7 +32,6 @@ from studio_installer.model.torch import Build
 from studio_installer.policy.blame import blame
 from studio_installer.policy.causes import machine_fault
 from studio_installer.policy.failure_report import verification_error
-from studio_installer.policy.holding import given_up
 
 # Each is gigabytes; after this many, the fault is not in the build.
 MAX_BUILDS = 3
@@ -50,7 +50,10 @@ def next_step(
         if attempt.replans >= MAX_REPLANS:
             return Fail(_unsettled_rules())
         return Replan(attempt._replace(replans=attempt.replans + 1))
+    may_step_back = not (goal.request.no_fallback or goal.config.bundle or goal.inputs.lock)
     if not evidence.failures:
+        if may_step_back and not attempt.has_tried_flaws and new_flaws(evidence, applied, goal):
+            return StepBack(attempt._replace(has_tried_flaws=True))
         return Done()
 
     causes = (machine_fault(failure, goal.host, goal.tables) for failure in evidence.failures)
@@ -70,7 +73,6 @@ def next_step(
         failed_builds = (*attempt.failed_builds, plan.build)
         if len(failed_builds) < MAX_BUILDS:
             return Replan(attempt._replace(failed_builds=failed_builds, exclusions=()))
-    may_step_back = not (goal.request.no_fallback or goal.config.bundle or goal.inputs.lock)
     if culprits and not (may_step_back and _may_be_the_release(culprits, attempt, goal)):
         return Replan(_without(culprits, applied, attempt, goal.tables))
     if not culprits and not attempt.has_tried_hooks and (hooks := _unowned_hooks(applied)):
@@ -82,16 +84,28 @@ def next_step(
     return StepBack(attempt)
 
 
+def new_flaws(evidence: Evidence, applied: Applied, goal: Goal) -> tuple[StepFailure, ...]:
+    """Returns the flaws that this run may have brought. For older ones, a search has been made."""
+
+    def is_new(flaw: StepFailure) -> bool:
+        module = goal.tables.module_named(flaw.missing_package or "")
+        involved = [*blame(flaw, applied.inventory.dists), module.package if module else ""]
+        return goal.config.options.upgrade or not applied.fresh.isdisjoint(involved)
+
+    return tuple(filter(is_new, evidence.flaws))
+
+
 def after_fruitless_search(
     search: Search, applied: Applied, attempt: Attempt, tables: Tables
 ) -> Replan | Fail:
     """Leaves an optional culprit out. For a required one, another build is the last resort."""
-    plan, evidence = search.base, search.evidence
-    attempt = attempt._replace(plan=plan, evidence=evidence, search=None)
-    searched = evidence._replace(failures=(search.failure,))
+    plan, evidence = attempt.plan, attempt.evidence
+    assert plan is not None and evidence is not None
+    attempt = attempt._replace(search=None)
+    searched = evidence._replace(failures=evidence.failures[:1])
     if culprits := _dispensable_culprits(plan, searched, applied, attempt, tables):
         return Replan(_without(culprits, applied, attempt, tables))
-    return _with_next_build(given_up(search), plan, evidence, applied, attempt, tables)
+    return _with_next_build(_with_what_was_tried(search), plan, evidence, applied, attempt, tables)
 
 
 def after_failed_build(error: UnresolvableError, plan: Plan, attempt: Attempt) -> Replan | Fail:
@@ -116,6 +130,14 @@ def failure_of(attempt: Attempt, applied: Applied, goal: Goal) -> InstallError:
     displaced = {name: package.dist for name, package in applied.displaced.items()}
     dists = displaced | applied.inventory.dists
     return verification_error(attempt.failures, attempt.plan or Plan(), dists, goal)
+
+
+def _with_what_was_tried(search: Search) -> InstallError:
+    error, tried = search.first_error, "; ".join(search.tried)
+    if not tried:
+        return error
+    message = f"{error.message}\nEarlier releases did not mend it: {tried}."
+    return VerificationError(message, error.fix)
 
 
 def _with_next_build(

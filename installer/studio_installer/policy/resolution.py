@@ -23,13 +23,13 @@ from studio_installer.model.versions import (
 
 def requirements_to_resolve(
     draft: Plan,
-    for_strays: Sequence[Requirement],
+    unasked: Sequence[Requirement],
     pip_constraints: Sequence[Requirement],
     tables: Tables,
 ) -> Requirements:
-    """Returns a draft's requirements with torch, the user's own packages and pip's constraints."""
+    """Returns a draft's requirements with torch, pip's constraints, and what else must stay."""
     caps = tuple(item for item in pip_constraints if item.name != "torch")
-    requirements = draft.requirements.plus(Requirements(tuple(for_strays), caps))
+    requirements = draft.requirements.plus(Requirements(tuple(unasked), caps))
     if draft.build is None:
         return requirements
     extras = draft.build.extras
@@ -45,6 +45,18 @@ def requirements_to_resolve(
         for item in requirements.install
     ]
     return requirements._replace(install=(torch, *install))
+
+
+def for_dropped_modules(goal: Goal, found: Observed, previous: Plan | None) -> list[Requirement]:
+    """Returns the packages that a search supplied for a module. No metadata asks for them."""
+    state = None if goal.config.options.upgrade else found.saved.state
+    plan = previous or (state.resolution.plan if state else Plan())
+    held = {each.name for each in plan.held}
+    return [
+        Requirement(row.package, f"the module {row.name}", optional=True)
+        for row in goal.tables.modules
+        if row.version and row.package in held
+    ]
 
 
 def common_requirements(

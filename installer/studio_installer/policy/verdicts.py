@@ -60,6 +60,7 @@ def evidence_from(
         facts=_with_slow_facts(output.facts, plan, goal.tables),
         failures=weighing("counts"),
         flaws=weighing("flaw"),
+        warned=weighing("flaw", "warning"),
         skipped=output.skipped,
         waits_for_gpu=bool(waiting),
         warnings=tuple(warnings),
@@ -135,7 +136,9 @@ def _warning_about(failure: StepFailure, goal: Goal) -> str:
     if cause is None and failure.missing_package:
         detail += f". {advice_for_missing(failure.missing_package, goal)}"
     if step.capability:
-        promised_by = f" with this {step.package}" if step.package else ""
+        promised_by = (
+            f" with this {step.package}" if step.package not in (None, step.capability) else ""
+        )
         return f"{step.capability} does not work here{promised_by}. {detail}"
     if step.kind == "import":
         return (

@@ -23,11 +23,15 @@ def run_steps(
     target: ProbeTarget,
     run: Run,
     on_step: Callable[[Step], None] = lambda step: None,
+    *,
+    to_the_end: bool = True,
+    is_trial: bool = False,
 ) -> ProbeOutput:
     """Runs the steps in one process, and after a failure the rest in a new one.
 
     Packages patch each other, so a step can fail only because of those before it. The new process
-    therefore starts with the failed step, and the failure counts only if it repeats there.
+    therefore starts with the failed step, and the failure counts only if it repeats there. In a
+    trial, where failures are expected, a step that failed alone is not repeated.
     """
     output = ProbeOutput({}, [])
     imported: list[str] = []
@@ -46,13 +50,16 @@ def run_steps(
         output.facts.update(facts)
         if failure is None:
             continue
-        if failure.step not in repeated and _may_be_chance(failure, batch[: started - 1], output):
+        is_surprise = not (is_trial or output.failures)
+        before = batch[: started - 1]
+        if failure.step not in repeated and _may_be_chance(failure, before, is_surprise):
             run.events.log(f"trying again in a fresh process: {failure.step.title}")
             repeated.add(failure.step)
             pending.insert(0, failure.step)
             continue
         output.failures.append(failure)
-        if failure.step.package == "torch":
+        if failure.step.package == "torch" or not to_the_end:
+            skipped += pending
             break
         skipped += [step for step in pending if _would_fail_too(step, failure)]
         pending = [step for step in pending if step not in skipped]
@@ -70,7 +77,7 @@ def _would_fail_too(step: Step, failure: StepFailure) -> bool:
     return failure.step.kind == "import" or is_broken_part
 
 
-def _may_be_chance(failure: StepFailure, before: Sequence[Step], output: ProbeOutput) -> bool:
+def _may_be_chance(failure: StepFailure, before: Sequence[Step], is_surprise: bool) -> bool:
     """Whether a failure could be due to the steps before it, or to something that passes."""
     step = failure.step
     if step.starts_torch:
@@ -78,7 +85,7 @@ def _may_be_chance(failure: StepFailure, before: Sequence[Step], output: ProbeOu
     if step.kind != "run" and not all(earlier.starts_torch for earlier in before):
         return True
     # A virus scanner can lock a new file for a moment. That explains one failure, not a series.
-    return step.required and not failure.timed_out and not output.failures
+    return step.required and not failure.timed_out and is_surprise
 
 
 def _only_device(index: int, target: ProbeTarget) -> ProbeTarget:

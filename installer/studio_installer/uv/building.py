@@ -142,6 +142,11 @@ class Builder:
         built_for = torch.built_for if torch and used_torch else ""
         return Fetched(package._replace(version=version, built_for=built_for), wheel)
 
+    def forget(self, package: LockedPackage) -> None:
+        """Drops a source's cached wheels, so that it is built again."""
+        for key in self._keys(package).values():
+            self._cache.discard(key)
+
     def _keys(self, package: LockedPackage) -> dict[bool, str]:
         """Returns the cache's keys for a build that used torch, and for one that did not."""
         setup, content = self._setup, package.sha256 or package.commit

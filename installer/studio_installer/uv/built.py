@@ -4,6 +4,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+from studio_installer.util.cache import discard_cached
 from studio_installer.util.files import read_or_empty, write_whole
 from studio_installer.util.hashes import sha256_of, sha256_of_text
 
@@ -12,6 +13,7 @@ class BuildCache:
     """Each entry is found by a key that covers all that its build depended on."""
 
     def __init__(self, cache: Path) -> None:
+        self._cache = cache
         self._folder = cache / "built"
 
     def metadata(self, key: str) -> bytes | None:
@@ -34,6 +36,10 @@ class BuildCache:
         with open(wheel, "rb") as file:
             write_whole(self._entry(key) / wheel.name, iter(partial(file.read, 1 << 20), b""))
         write_whole(self._entry(key) / "wheel", os.fsencode(f"{sha256_of(wheel)} {wheel.name}"))
+
+    def discard(self, key: str) -> None:
+        """Deletes an entry."""
+        discard_cached(self._cache, self._entry(key))
 
     def _entry(self, key: str) -> Path:
         return self._folder / sha256_of_text(key)[:20]

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from studio_installer.model.errors import InstallError
 from studio_installer.model.installed import HASH, MTIME, SIZE, Dist, FileRecord, Manifest
+from studio_installer.model.packages import LockedPackage
 from studio_installer.util.cache import discard_cached
 from studio_installer.util.files import link_or_copy, list_folder, on_disk, unique_name
 from studio_installer.util.hashes import record_hash
@@ -173,6 +174,21 @@ class BytecodeCache:
             discard_cached(self._cache, folder)
             return {}
         return entries
+
+    def keep_all(
+        self,
+        packages: Iterable[LockedPackage],
+        dists: Mapping[str, Dist],
+        root: Path,
+        compiled: Mapping[str, FileRecord],
+    ) -> None:
+        """Adds the bytecode of some distributions in a venv, each under the hash of its wheel."""
+        compiled_of = {source_of(path): path for path in compiled}
+        for package in packages:
+            if package.name in dists and package.is_wheel and package.sha256:
+                sources = compiled_of.keys() & dists[package.name].files.keys()
+                paths = (compiled_of[source] for source in sources)
+                self.keep(package.sha256, root, {path: compiled[path] for path in paths})
 
     def keep(self, sha256: str, root: Path, entries: Mapping[str, FileRecord]) -> None:
         """Adds a wheel's bytecode from a venv, unless the cache has all of that."""

@@ -1,0 +1,143 @@
+"""Resolves a whole stack as the index was on the day that one of its packages was published.
+
+The holds of an old stack depend on each other: an old diffusers needs an old huggingface-hub,
+which needs an old transformers. One package at a time cannot find that, and one date can.
+"""
+
+import datetime
+from collections import Counter
+from collections.abc import Iterable, Sequence, Set
+from typing import NamedTuple
+
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.plan import Plan
+from studio_installer.model.tables import Tables
+from studio_installer.model.trials import Trial, Trials
+from studio_installer.model.versions import major_minor, same_version, satisfies, version_order
+from studio_installer.policy.blame import requested_dependents
+from studio_installer.policy.holding import earlier_wheels, final_wheels
+from studio_installer.policy.wishes import specifiers_by_name
+
+# A package that is in the way of a conflict gets this many more days, and in the end is let go.
+_GRACE_DAYS = (0, 120, 365)
+
+
+class Publication(NamedTuple):
+    """The release whose day a stack goes back to."""
+
+    name: str
+    version: str
+    day: datetime.date
+    is_newest: bool
+
+
+def publication_behind(trial: Trial, needs: Iterable[str], trials: Trials) -> Publication | None:
+    """Returns the oldest requested release that a failure involves, or None if none has a date.
+
+    `needs` are the packages that the failed check uses, whether or not its traceback has them.
+    """
+    plan = trial.plan
+    requested = {item.name for item in plan.requirements.direct}
+    requested |= {item.name for item in plan.requirements.limits if not item.rule}
+    names = requested & {*trial.blamed, *trial.nearby, *needs}
+    if not names:
+        names = names.union(*(requested_dependents(name, plan) for name in trial.blamed))
+    publications = []
+    for name, files in trials.releases(sorted(names & plan.versions.keys())).items():
+        version = plan.versions[name]
+        day = next((day_of(file) for file in files if same_version(file.version, version)), None)
+        is_newest = all(
+            version_order(f.version) <= version_order(version) for f in final_wheels(files)
+        )
+        if day is not None:
+            publications.append(Publication(name, version, day, is_newest))
+    # An old pin says more of a stack's age than a package that has simply had no release since.
+    return min(publications, key=lambda each: (each.is_newest, each.day), default=None)
+
+
+def day_of(file: PackageFile) -> datetime.date | None:
+    """Returns the day on which a file was uploaded, if its index says."""
+    try:
+        return datetime.date.fromisoformat((file.upload_time or "")[:10])
+    except ValueError:
+        return None
+
+
+def release_as_of(day: datetime.date, wheels: Sequence[PackageFile]) -> str | None:
+    """Returns the newest of some wheels, which come newest first, that was there on a day.
+
+    If none was, it returns the first series that came later, as the nearest in time.
+    """
+    days = {file.version: uploaded for file in wheels if (uploaded := day_of(file))}
+    if not days:
+        return None
+    then = [version for version, uploaded in days.items() if uploaded <= day]
+    first_series = major_minor(list(days)[-1])
+    return then[0] if then else next(each for each in days if major_minor(each) == first_series)
+
+
+def plan_as_of(
+    day: datetime.date, base: Plan, fixed: Set[str], trials: Trials, tables: Tables
+) -> Plan | None:
+    """Returns a plan with each package as it was on a day, as far as the requirements allow."""
+    exempt = {*fixed, *_only_for_torch(base, tables)}
+    specifiers = _binding_specifiers(base, exempt, trials)
+    floors = {name: f">={base.versions[name]}" for name in base.versions.keys() & tables.never_held}
+    conflicts: Counter[str] = Counter()
+
+    def caps_for(names: Set[str]) -> dict[str, str]:
+        caps = {}
+        movable = (name for name in names - exempt if not tables.moves_with_torch(name))
+        for name, files in trials.releases(sorted(movable)).items():
+            if conflicts[name] < len(_GRACE_DAYS):
+                limit = specifiers.get(name, "")
+                wheels = [file for file in final_wheels(files) if satisfies(file.version, limit)]
+                grace = datetime.timedelta(days=_GRACE_DAYS[conflicts[name]])
+                if release := release_as_of(day + grace, wheels):
+                    caps[name] = f"<={release}"
+        return caps
+
+    names = set(base.versions)
+    caps = caps_for(names)
+    while True:
+        plan = trials.resolve(base, caps | floors)
+        if isinstance(plan, Plan):
+            # Earlier releases bring packages that the newest ones do without.
+            names |= plan.versions.keys()
+            caps = caps_for(names)
+            if all(
+                satisfies(version, caps.get(name, "")) for name, version in plan.versions.items()
+            ):
+                return plan
+            continue
+        in_the_way, failed_caps = plan.packages & caps.keys(), caps
+        if not in_the_way:
+            return None
+        while caps == failed_caps:
+            conflicts.update(in_the_way)
+            caps = caps_for(names)
+
+
+def _only_for_torch(plan: Plan, tables: Tables) -> set[str]:
+    """Returns torch, and the packages that are here only because it needs them."""
+    requested = {item.name for item in plan.requirements.direct}
+    names = {name for name in plan.versions if name == "torch" or tables.is_runtime_package(name)}
+    while True:
+        more = {
+            package.name
+            for package in plan.packages
+            if package.needed_by and names.issuperset(package.needed_by)
+        }
+        if more - requested <= names:
+            return names
+        names |= more - requested
+
+
+def _binding_specifiers(plan: Plan, exempt: Set[str], trials: Trials) -> dict[str, str]:
+    """Returns what is asked of each package by the requirements, and by packages that stay."""
+    requirements = list(plan.active_requirements.all)
+    for name, files in trials.releases(sorted(plan.versions)).items():
+        if name in exempt or not earlier_wheels(name, files, plan):
+            requirements += trials.dependencies(name, plan.versions[name])
+    overrides = specifiers_by_name(plan.active_requirements.overrides)
+    return specifiers_by_name(requirements) | overrides

@@ -1,0 +1,120 @@
+"""An old stack goes back to the day of its publication together, and then comes forward."""
+
+import datetime
+
+import pytest
+
+from studio_installer.model.packages import PackageFile
+from studio_installer.policy.coming_forward import MAX_TRIALS
+from studio_installer.policy.going_back import release_as_of
+from support import wheels
+from support.wheels import offer
+
+DAYS = {"0": "2024-03-01", "1": "2024-01-01", "2": "2024-05-01", "3": "2025-09-01"}
+VERSIONS = ("1.0", "1.1", "2.0", "3.0", "3.1")
+
+
+@pytest.fixture
+def dated(world):
+    """An index on which the major version of each release tells its day."""
+    world.server = world.serve()
+    world.server.day_of = lambda name, version: DAYS[version[0]]
+    return world
+
+
+def old_stack(world, needed, imported=(), unused=(), works_below=2):
+    """`pipelines` 0.9 works only if all that it `needed` is old. Its error points at none."""
+    for name in (*needed, *imported, *unused):
+        offer(world.general, name, {version: f"FORMAT = {version[0]}" for version in VERSIONS})
+    code = "".join(f"import {name}\n" for name in (*needed, *imported))
+    code += (
+        f"def load(parts): assert all(part.FORMAT < {works_below} for part in parts)\n"
+        f"load([{', '.join(needed)}])"
+    )
+    offer(
+        world.general, "pipelines", {"0.9": code, "3.0": ""}, requires=[*needed, *imported, *unused]
+    )
+
+
+def install(world, *lines, **options):
+    return world.run(*world.asking("pipelines==0.9", *lines), "--no-torch", **options)
+
+
+def held(run):
+    return {item["name"]: item["version"] for item in run["held"]}
+
+
+def test_holds_that_depend_on_each_other_are_found_and_the_rest_comes_forward(dated):
+    old_stack(dated, ["hub", "models"], imported=["colours"], unused=[f"aid{n}" for n in range(9)])
+    run = install(dated)
+    assert held(run) == {"hub": "1.1", "models": "1.1"}
+    assert {run.packages[name] for name in ("colours", "aid0", "aid8")} == {"3.1"}
+    assert "as of 2024-03-01, when pipelines 0.9 was published" in run.said("decision")
+    assert not dated.evaluate("import pipelines") and not dated.run()["changed"]
+
+
+def test_the_last_set_that_passed_is_kept_when_the_budget_ends(dated):
+    old_stack(dated, list("acegi"), imported=list("bdfhj"))
+    run = install(dated)
+    assert held(run).keys() >= set("acegi") and not dated.evaluate("import pipelines")
+    # The first failure and its repeat, going back, coming forward, and all checks at the end.
+    assert run.log.count("probe: ") == 2 + 1 + MAX_TRIALS + 1
+
+
+def test_a_floor_is_met_by_the_nearest_release_after_that_day(dated):
+    old_stack(dated, ["hub", "models"], works_below=3)
+    assert held(install(dated, "hub>=2")) == {"hub": "2.0", "models": "1.1"}
+
+
+def test_a_package_in_the_way_of_a_conflict_comes_only_a_little_later(dated):
+    old_stack(dated, ["hub", "models"], works_below=3)
+    offer(dated.general, "models", {"1.1": "FORMAT = 1", "1.0": "FORMAT = 1"}, requires=["hub>=2"])
+    assert held(install(dated))["hub"] == "2.0"
+
+
+def test_a_package_without_a_wheel_for_this_python_then_gets_its_first_one(dated):
+    old_stack(dated, ["hub", "models"], works_below=3)
+    for path in dated.general.glob("hub-1.*"):
+        path.rename(path.with_name(path.name.replace("py3-none", "cp38-cp38")))
+    assert held(install(dated)) == {"hub": "2.0", "models": "1.1"}
+
+
+def test_what_is_never_held_stays_and_the_search_says_so_and_stops(dated):
+    old_stack(dated, ["certifi", "models"])
+    error = install(dated, exit=7).error
+    assert error.count("did not mend it: all packages as of 2024-03-01") == 1
+    assert "published.\n" in error
+
+
+def test_what_torch_needs_limits_how_far_a_package_goes_back(dated):
+    old_stack(dated, ["files", "models"], works_below=3)
+    wheels.torch(dated.links, requires=["files>=2"])
+    run = dated.run(*dated.asking("pipelines==0.9"))
+    assert held(run) == {"files": "2.0", "models": "1.1"}
+
+
+def test_a_file_without_a_date_takes_that_of_its_twin(dated):
+    old_stack(dated, ["hub", "models"])
+    for path in dated.general.glob("*.whl"):
+        (dated.links / path.name).write_bytes(path.read_bytes())
+    assert held(install(dated)) == {"hub": "1.1", "models": "1.1"}
+
+
+def test_a_file_that_is_refused_does_not_cost_the_whole_day(dated):
+    old_stack(dated, ["hub", "models"])
+    dated.server.fault = lambda request: "hub-1.1" in request.path and request.answer(403)
+    assert held(install(dated)) == {"hub": "1.0", "models": "1.1"}
+
+
+def test_a_newest_release_that_is_broken_by_itself_is_still_stepped_back(dated):
+    offer(dated.general, "tuner", {"2.0": "", "3.0": "1 / 0"})
+    assert held(dated.run(*dated.asking("tuner"), "--no-torch")) == {"tuner": "2.0"}
+
+
+@pytest.mark.parametrize(
+    ("day", "release"), [("2024-02-01", "1.1.1"), ("2024-06-01", "2.0"), ("2020-01-01", "1.1.1")]
+)
+def test_the_release_of_a_day(day, release):
+    times = {"2.0": "2024-06-01T23:00:00Z", "1.2": None, "1.1.1": "2024-01-09", "1.1": "2024-01-01"}
+    files = [PackageFile("a", version, "", "", upload_time=time) for version, time in times.items()]
+    assert release_as_of(datetime.date.fromisoformat(day), files) == release
