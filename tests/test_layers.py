@@ -29,6 +29,7 @@ PURE_MODULES = {
     *(
         "bisect",
         "collections",
+        "datetime",
         "contextlib",
         "difflib",
         "errno",

@@ -1,11 +1,15 @@
 """`install`. A fresh install, an upgrade and a repair are one procedure."""
 
+from functools import partial
+
+from studio_installer.model.goal import Config, Observed
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import healthy
+from studio_installer.pipeline.python_choice import with_python_for_wheels
 from studio_installer.pipeline.run_lock import lock_and_recover
 from studio_installer.policy.pythons import as_seen_with_python
 from studio_installer.policy.work import work_needed
@@ -19,19 +23,23 @@ def install(options: RunOptions, run: Run) -> Installed:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         found = observe(venv, saved, config, run)
+        return with_python_for_wheels(partial(_install, found=found, run=run), config, found, run)
+
+
+def _install(config: Config, found: Observed, run: Run) -> Installed:
+    goal = read_goal(config, found, run)
+    if goal.python.to_fetch or found.damaged_python:
+        # Both imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
+        from studio_installer.pipeline.python_fetching import with_python_provided
+
+        found = with_python_provided(goal.python, config, found, run)
         goal = read_goal(config, found, run)
-        if goal.python.to_fetch or found.damaged_python:
-            # Both imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
-            from studio_installer.pipeline.python_fetching import with_python_provided
+    found = as_seen_with_python(found, goal.python)
+    work = work_needed(goal, found)
+    run.events.note_problems(work.problems)
+    if not work.is_needed:
+        return healthy(goal, found, work, run)
 
-            found = with_python_provided(goal.python, config, found, run)
-            goal = read_goal(config, found, run)
-        found = as_seen_with_python(found, goal.python)
-        work = work_needed(goal, found)
-        run.events.note_problems(work.problems)
-        if not work.is_needed:
-            return healthy(goal, found, work, run)
+    from studio_installer.pipeline.reconcile import reconcile
 
-        from studio_installer.pipeline.reconcile import reconcile
-
-        return reconcile(goal, found, work, run)
+    return reconcile(goal, found, work, run)

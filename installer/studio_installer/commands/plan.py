@@ -1,14 +1,16 @@
 """`plan`: what `install` would do, and why. Changes nothing."""
 
 import contextlib
+from functools import partial
 
-from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.goal import Config, Goal, Observed, Work
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Planned, PlanRow
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import announce_plan, conclude, require_usable_torch
+from studio_installer.pipeline.python_choice import with_python_for_wheels
 from studio_installer.pipeline.run_lock import lock_for_reading
 from studio_installer.policy.drafting import draft_plan, requested_specifiers
 from studio_installer.policy.notices import summarize
@@ -24,18 +26,22 @@ def plan(options: RunOptions, run: Run) -> Planned:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         found = observe(venv, saved, config, run)
-        goal = read_goal(config, found, run, use_index=not options.no_resolve)
-        found = as_seen_with_python(found, goal.python)
-        if goal.python.to_fetch:
-            run.events.decision("python", f"Python {goal.python.version} would be fetched.")
-        work = work_needed(goal, found)
-        if options.no_resolve:
-            return _by_the_tables(goal, found, work, run)
+        return with_python_for_wheels(partial(_plan, found=found, run=run), config, found, run)
 
-        # Imported here, so that --no-resolve loads no index or uv.
-        from studio_installer.pipeline.preview import preview
 
-        return preview(goal, found, work, run)
+def _plan(config: Config, found: Observed, run: Run) -> Planned:
+    goal = read_goal(config, found, run, use_index=not config.options.no_resolve)
+    found = as_seen_with_python(found, goal.python)
+    if goal.python.to_fetch:
+        run.events.decision("python", f"Python {goal.python.version} would be fetched.")
+    work = work_needed(goal, found)
+    if config.options.no_resolve:
+        return _by_the_tables(goal, found, work, run)
+
+    # Imported here, so that --no-resolve loads no index or uv.
+    from studio_installer.pipeline.preview import preview
+
+    return preview(goal, found, work, run)
 
 
 def _by_the_tables(goal: Goal, found: Observed, work: Work, run: Run) -> Planned:

@@ -25,8 +25,10 @@ from studio_installer.model.request import Request
 from studio_installer.model.tables import Tables, WheelHost
 from studio_installer.model.tags import WheelRanks
 from studio_installer.model.urls import host_of, local_path
+from studio_installer.model.versions import satisfies
 from studio_installer.model.wording import filled_in
 from studio_installer.policy.causes import recognise
+from studio_installer.policy.other_wheels import OtherWheels, other_wheels
 from studio_installer.util.cache import TOOLS
 from studio_installer.util.files import list_folder, read_or_empty
 from studio_installer.util.pins import read_pins
@@ -75,6 +77,7 @@ class Index:
         self._failure_of_host: dict[str, NetworkError] = {}
         self._all_files = Once(self._read_all_files)
         self._files = Once(self._read_files)
+        self._every_wheel = Once(self._read_every_wheel)
 
     # Sources
 
@@ -186,6 +189,11 @@ class Index:
         """Whether a listing of this project had wheels that do not fit the host."""
         return name in self._for_other_platforms
 
+    def wheels_elsewhere(self, name: str, specifier: str) -> OtherWheels | None:
+        """Returns what some releases' wheels need of a machine, if none of them fits the host."""
+        wheels = [file for file in self._every_wheel(name) if satisfies(file.version, specifier)]
+        return other_wheels(name + specifier, wheels, self.host, self._tables) if wheels else None
+
     def is_too_new(self, name: str, version: str) -> bool:
         """Whether a listing had this version only in files that --exclude-newer leaves out."""
         return (name, version) in self._too_new
@@ -273,6 +281,21 @@ class Index:
         if source.kind == "list" and files and not self.offline:
             self._ask_briefly(files[-1].url, lambda http: http.head(files[-1].url))
         return self._old_enough(files, source)
+
+    def _read_every_wheel(self, name: str) -> list[PackageFile]:
+        """Lists a project's wheels for all machines. They are many, so they are read on demand."""
+        files: list[PackageFile] = []
+        for source in self.sources:
+            if source in self._outages or (source, name) not in self._listed_there:
+                continue
+            if name not in self._for_other_platforms:
+                files += self.files(source, name)
+            elif source.kind != "index" or (source.remote and self.offline):
+                files += self._all_files(source).get(name, [])
+            else:
+                with contextlib.suppress(NetworkError):
+                    files += _files_of(self._page(source, f"{source.url}/{name}/", name), source)
+        return [file for file in files if file.is_wheel and not file.yanked]
 
     def _old_enough(self, files: list[PackageFile], source: Source) -> list[PackageFile]:
         """Applies --exclude-newer. Many mirrors drop the times, so a file without one stays."""

@@ -1,7 +1,7 @@
 """Failures that users can act on. Each kind has its exit code from the interface contract."""
 
 import errno
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 MEMORY, OPEN_FILES, PROCESSES = "memory", "open files", "processes or threads"
 _REMEDIES = {
@@ -67,6 +67,14 @@ class NeedsPythonError(NoTorchError):
         """What is known of the releases that would do."""
 
 
+class WheelsElsewhereError(NeedsPythonError):
+    """A release has wheels only for other Pythons, and the venv may yet get one of those."""
+
+    def __init__(self, message: str, pythons: Sequence[str]) -> None:
+        super().__init__(message, pythons[0])
+        self.pythons = pythons
+
+
 class ConflictError(InstallError):
     """The requirements cannot be met, or a package cannot be built."""
 
@@ -85,6 +93,7 @@ class UnresolvableError(ConflictError):
         packages: frozenset[str],
         detail: str,
         is_build: bool = False,
+        elsewhere: WheelsElsewhereError | None = None,
     ) -> None:
         super().__init__(message, fix)
         self.packages = packages
@@ -92,6 +101,8 @@ class UnresolvableError(ConflictError):
         """The resolver's own account."""
         self.is_build = is_build
         """A package could not be built or read. Otherwise the versions are in conflict."""
+        self.elsewhere = elsewhere
+        """What to raise in its place, if the venv may get another Python."""
 
 
 class NetworkError(InstallError):

@@ -32,6 +32,10 @@ class Config(NamedTuple):
     project: Project | None = None
     lock: str | None = None
     """The lock to install from: the request's, or else the project's."""
+    may_change_python: bool = False
+    """A release without a wheel for this Python ends the resolution, so that another is tried."""
+    python_with_wheels: str | None = None
+    """The version that a new venv gets for that reason."""
 
 
 class Observed(NamedTuple):

@@ -87,6 +87,19 @@ def optional_dependencies(metadata: bytes) -> frozenset[str]:
     return frozenset(requirement_name(wanted) for wanted, _, marker in lines if "extra" in marker)
 
 
+def asks_for_prerelease(lines: Iterable[str], name: str) -> bool:
+    """Whether one of some requirement lines asks for a package from a pre-release on."""
+    from packaging.requirements import Requirement as ParsedRequirement
+
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            parsed = ParsedRequirement(line)
+            floors = (clause for clause in parsed.specifier if "<" not in clause.operator)
+            if normalize(parsed.name) == name and any(clause.prereleases for clause in floors):
+                return True
+    return False
+
+
 def dependency_names(metadata: bytes, host: Host) -> tuple[str, ...]:
     """Returns the sorted names of what a package requires on a host."""
     return tuple(sorted({item.name for item in dependencies_of("", metadata, host)}))

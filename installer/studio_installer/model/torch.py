@@ -68,6 +68,8 @@ class TorchConstraints(NamedTuple):
     hashes: frozenset[str] = frozenset()
     nightly: bool = False
     """Nightly builds are looked for, and rank by their version."""
+    origins: tuple[str, ...] = ()
+    """Where the `specifier` comes from, such as a file and its line."""
 
     def admits(self, version: str) -> bool:
         """Whether this version of torch may be chosen."""
@@ -77,6 +79,13 @@ class TorchConstraints(NamedTuple):
         """Whether a wheel's listed hash shows that it is none of those that the user allows."""
         are_comparable = file.sha256 and all(text.startswith("sha256:") for text in self.hashes)
         return bool(self.hashes and are_comparable) and f"sha256:{file.sha256}" not in self.hashes
+
+    @property
+    def who_asks(self) -> str:
+        """A sentence that names the origins, with a space before it, or nothing."""
+        if not self.origins:
+            return ""
+        return f" torch{self.specifier} is from {' and '.join(self.origins)}."
 
     @property
     def limits(self) -> str:

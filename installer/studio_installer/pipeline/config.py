@@ -30,6 +30,8 @@ from studio_installer.model.request import (
 )
 from studio_installer.model.state import Bundle, Saved, State
 from studio_installer.model.tables import Tables
+from studio_installer.model.versions import local_label
+from studio_installer.policy.builds import with_newer_variant
 from studio_installer.policy.capabilities import require_known_checks
 from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, same_folder
@@ -75,6 +77,8 @@ def read_config(
         in_order = sorted(copies, key=lambda name: (len(name), name))
         rule_folders = tuple(str(venv.root / RULES_COPY / name) for name in in_order)
     tables = _tables(profile, rule_folders)
+    for variant in (request.backend, local_label(request.torch or "")):
+        tables = with_newer_variant(variant, tables)
     require_known_checks(given.get("skip_checks", ()), tables)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
         run.events.warning(f"{path} is empty, so it holds no rules.")

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from studio_installer.index import Index, package_file
 from studio_installer.model.attempt import Applied, Attempt
-from studio_installer.model.errors import ConflictError, NetworkError
+from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.plan import Plan, give_up
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.torch import Selection, TorchCandidate
 from studio_installer.model.versions import major_minor
 from studio_installer.pipeline.from_lock import plan_from_lock
+from studio_installer.pipeline.laggards import with_laggards_explained
 from studio_installer.pipeline.outcome import announce_plan, require_usable_torch
 from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import Setting, resolve
@@ -37,11 +38,8 @@ def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) 
         is_kept = kept and stack.build and kept.build.version == stack.build.version
         draft = draft_plan(goal, *kept) if kept and is_kept else draft_plan(goal, stack.build, {})
         plan = plan_from_lock(draft, stack, setting)
-    elif goal.selection is None:
-        plan = resolve(draft_plan(goal, None, {}), setting)
     else:
-        candidates = _candidates(goal, goal.selection, found, index, run)
-        plan = choose_and_resolve(candidates, setting)
+        plan = with_laggards_explained(_resolved_anew(setting), setting)
     if found.saved.state is not None and not plan.held:
         plan = plan.holding(found.saved.state.resolution.plan.held)
     # The venv's own lock was checked when it was made.
@@ -49,6 +47,19 @@ def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) 
         plan = with_provenance_checked(plan, as_found(found), goal, found.venv, index, run)
     announce_plan(plan, goal, found, run)
     return plan
+
+
+def _resolved_anew(setting: Setting) -> Plan:
+    goal, found = setting.goal, setting.found
+    try:
+        if goal.selection is None:
+            return resolve(draft_plan(goal, None, {}), setting)
+        candidates = _candidates(goal, goal.selection, found, setting.sources, setting.run)
+        return choose_and_resolve(candidates, setting)
+    except UnresolvableError as error:
+        if error.elsewhere and goal.config.may_change_python:
+            raise error.elsewhere from error
+        raise
 
 
 def next_plan(
@@ -166,5 +177,6 @@ def _under_pips_constraints(selection: Selection, goal: Goal, index: Index, run:
         return selection
     run.events.log(f"torch{caps[0].specifier} is from {caps[0].origin}")
     specifiers = filter(None, [selection.constraints.specifier, *(cap.specifier for cap in caps)])
-    constraints = selection.constraints._replace(specifier=",".join(specifiers))
+    origins = (*selection.constraints.origins, *(cap.origin for cap in caps))
+    constraints = selection.constraints._replace(specifier=",".join(specifiers), origins=origins)
     return select(goal.host, constraints, goal.tables)

@@ -1,13 +1,22 @@
 """Chooses a venv's Python: the one that it has or the running one, unless that does not fit."""
 
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
-from studio_installer.model.errors import NeedsPythonError, NoTorchError
+from studio_installer.model.errors import (
+    ConflictError,
+    NeedsPythonError,
+    NetworkError,
+    NoTorchError,
+    UnresolvableError,
+    WheelsElsewhereError,
+)
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.host import Interpreter
 from studio_installer.pipeline.pythons import python_for_new_venv
 from studio_installer.util.run import Run
 
+T = TypeVar("T")
 GoalFor = Callable[[Interpreter], Goal]
 
 
@@ -21,10 +30,7 @@ def goal_with_best_python(goal_for: GoalFor, config: Config, found: Observed, ru
     except NeedsPythonError as error:
         misfit = error
     if isinstance(misfit, NeedsPythonError) and _may_change(config, found, is_demanded=not goal):
-        # Imported here, as a healthy rerun looks for no Python.
-        from studio_installer.pipeline.python_search import other_pythons
-
-        others: Iterable[Interpreter] = other_pythons(misfit, found.machine, config, run)
+        others = _other_pythons(misfit, config, found, run)
         if found.existing_python is not None:
             # With the same minor version, its packages can stay.
             others = sorted(others, key=lambda other: other.short != python.short)
@@ -36,6 +42,46 @@ def goal_with_best_python(goal_for: GoalFor, config: Config, found: Observed, ru
         assert isinstance(misfit, NeedsPythonError)
         raise with_python_fix(misfit, config, found, run)
     return goal
+
+
+def with_python_for_wheels(
+    act: Callable[[Config], T], config: Config, found: Observed, run: Run
+) -> T:
+    """Plans or installs. A new venv gets another Python if only that has wheels for the stack.
+
+    If no such Python can be had, the run goes on with the first, and builds from source.
+    """
+    if found.existing_python or not _may_change(config, found, is_demanded=False):
+        return act(config)
+    try:
+        return act(config._replace(may_change_python=True))
+    except WheelsElsewhereError as error:
+        misfit = error
+    wanted = set(misfit.pythons)
+    for python in _other_pythons(misfit, config, found, run):
+        if python.short not in wanted:
+            continue
+        wanted.remove(python.short)
+        run.events.warning(f"{misfit.message} Trying Python {python.short} for the venv.")
+        try:
+            return act(config._replace(may_change_python=True, python_with_wheels=python.short))
+        except WheelsElsewhereError as error:
+            misfit = error
+            wanted.intersection_update(error.pythons)
+        except (NoTorchError, ConflictError, NetworkError) as error:
+            if isinstance(error, UnresolvableError) and error.is_build:
+                raise
+            run.events.log(f"Python {python.short} is no better: {error.message}")
+    return act(config)
+
+
+def _other_pythons(
+    misfit: NeedsPythonError, config: Config, found: Observed, run: Run
+) -> Iterable[Interpreter]:
+    # Imported here, as a healthy rerun looks for no Python.
+    from studio_installer.pipeline.python_search import other_pythons
+
+    return other_pythons(misfit, found.machine, config, run)
 
 
 def with_python_fix(
@@ -57,7 +103,7 @@ def with_python_fix(
 
 def _may_change(config: Config, found: Observed, *, is_demanded: bool) -> bool:
     """Whether another Python may be taken. A venv of ours moves if its project or lock demands."""
-    if config.request.python or config.options.host or config.bundle:
+    if config.request.python or config.python_with_wheels or config.options.host or config.bundle:
         return False
     if found.saved.state is not None:
         return is_demanded

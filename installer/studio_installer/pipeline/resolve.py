@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 from studio_installer.index import Catalog, CatalogLimits, Index, package_file
 from studio_installer.model.attempt import Attempt
-from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
+from studio_installer.model.errors import (
+    ConflictError,
+    NetworkError,
+    UnresolvableError,
+    WheelsElsewhereError,
+)
 from studio_installer.model.extensions import fits_build
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist, Inventory
@@ -32,6 +37,7 @@ from studio_installer.policy.resolution import (
     optional_to_give_up,
     preferred_versions,
     requirements_to_resolve,
+    unknown_extras,
     with_known_entry,
     without_parts_for_other_gpus,
 )
@@ -58,6 +64,25 @@ def resolve(draft: Plan, setting: Setting) -> Plan:
     """Returns the draft with its packages. Optional requirements in the way are given up."""
     resolution = BuildResolution(draft, setting, at_hand(setting))
     return resolution.settle(resolution.solve({}))
+
+
+def resolve_variation(
+    plan: Plan,
+    setting: Setting,
+    installed: Sequence[PackageFile],
+    *,
+    limits: tuple[Requirement, ...] = (),
+    floors: Mapping[str, str] = {},
+) -> Plan:
+    """Resolves a plan again under further limits, which the result does not record.
+
+    It raises rather than give up an optional requirement or take a new source build for them.
+    """
+    binding = plan.active_requirements.changed(lambda item: item._replace(optional=False))
+    draft = plan._replace(requirements=binding.plus(Requirements(constraints=limits)))
+    built = frozenset((p.name, p.version) for p in plan.packages if p.kind == "sdist")
+    resolution = BuildResolution(draft, setting, installed, only_sources=built)
+    return resolution.settle(resolution.solve(floors))._replace(requirements=plan.requirements)
 
 
 def at_hand(setting: Setting) -> list[PackageFile]:
@@ -110,7 +135,19 @@ class BuildResolution:
             run,
             foreign=goal.is_foreign,
             commits=commits_to_keep(goal, self._known.values()),
+            before_source=self._prefer_python_with_wheels,
         )
+
+    def _prefer_python_with_wheels(self, file: PackageFile) -> None:
+        """Raises for a release that another Python has a wheel of, while that may be chosen."""
+        goal, index = self._setting.goal, self._setting.sources
+        is_wanted_as_source = file.name in index.settings.no_binary
+        if not goal.config.may_change_python or self._setting.attempt.plan or is_wanted_as_source:
+            return
+        elsewhere = index.wheels_elsewhere(file.name, f"=={file.version}")
+        # Which extension is prebuilt depends on torch, and is weighed when that is chosen.
+        if elsewhere and elsewhere.pythons and not goal.tables.extension_named(file.name):
+            raise WheelsElsewhereError(elsewhere.sentence, elsewhere.pythons)
 
     @property
     def preferred(self) -> dict[str, str]:
@@ -129,12 +166,14 @@ class BuildResolution:
         requirements = self.requirements.plus(
             _for_every_venv(self.draft, found, self.catalog, tables)
         )
-        plan = self.draft._replace(requirements=requirements.plus(as_constraints(floors)))
+        plan = self.draft._replace(requirements=requirements)
         plan = plan.excluding(self._unfit_wheels())
         plan = plan.excluding(_without_a_source(plan, self.catalog, resolver, tables, run))
         while True:
             try:
-                packages = resolver.resolve(plan.active_requirements, plan.skipped, self.preferred)
+                packages = resolver.resolve_above(
+                    floors, plan.active_requirements, plan.skipped, self.preferred
+                )
             except UnresolvableError as error:
                 if not self.catalog.show_source_archives(error.packages - floors.keys()):
                     exclusion = optional_to_give_up(error, plan.active_requirements)
@@ -157,6 +196,7 @@ class BuildResolution:
         upgrade = goal.config.options.upgrade
         _report_outages(index, run, upgrade=upgrade)
         _report_yanked(plan.packages, self.catalog, run)
+        _report_unknown_extras(plan, self.catalog, run)
 
         def settled(package: LockedPackage) -> LockedPackage:
             name, known = package.name, self._known.get(package.name)
@@ -200,14 +240,6 @@ class BuildResolution:
                         message, fix, packages=frozenset({file.name}), detail=detail
                     )
                 yield give_up(requirement, "unavailable", detail)
-
-
-def as_constraints(floors: Mapping[str, str]) -> Requirements:
-    """Returns floors as constraints."""
-    origin = "the newest release that any torch allows"
-    return Requirements(
-        constraints=tuple(Requirement(name, origin, f">={floor}") for name, floor in floors.items())
-    )
 
 
 def _for_other_torch(
@@ -375,6 +407,17 @@ def _report_yanked(packages: Iterable[LockedPackage], catalog: Catalog, run: Run
                 f"{package.name}=={package.version} was withdrawn (yanked) by its publisher, but "
                 "is asked for exactly."
             )
+
+
+def _report_unknown_extras(plan: Plan, catalog: Catalog, run: Run) -> None:
+    """Warns where the chosen release lacks an extra, as the only one for this Python may."""
+    for requirement in plan.active_requirements.direct:
+        name, version = requirement.name, plan.versions.get(requirement.name)
+        if requirement.url or not (requirement.extras and version):
+            continue
+        if (file := catalog.find(name, version)) and file.is_wheel:
+            for warning in unknown_extras(requirement, f"{name} {version}", catalog.metadata(file)):
+                run.events.warning(warning)
 
 
 def _with_hash(

@@ -65,6 +65,7 @@ class TorchSearch:
             message += (
                 f" There is only {', '.join(sorted(self._unusable, key=version_order)[-4:])}."
             )
+        message += selection.constraints.who_asks
         if selection.constraints.hashes:
             message += " Only a wheel with one of the hashes that your files give counts."
         wanted = selection.builds[0].version if selection.builds else "a build"

@@ -10,7 +10,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.torch import Build, TorchCandidate
 from studio_installer.model.urls import filename_of
 from studio_installer.model.versions import is_prerelease, public_version, satisfies, version_order
-from studio_installer.pipeline.resolve import BuildResolution, Setting, as_constraints, at_hand
+from studio_installer.pipeline.resolve import BuildResolution, Setting, at_hand
 from studio_installer.policy.candidates import with_wheels_metadata
 from studio_installer.policy.choice import OpenOutcome, Outcome, Shortfall, Versions, choose
 from studio_installer.policy.drafting import draft_plan
@@ -78,8 +78,8 @@ class _Trials:
         run.events.log(f"resolving for any of {len(candidates)} builds {dict(floors)}")
         first = resolutions[0]
         try:
-            packages = first.resolver(catalog).resolve(
-                requirements.plus(as_constraints(floors)), excluded, first.preferred
+            packages = first.resolver(catalog).resolve_above(
+                floors, requirements, excluded, first.preferred
             )
         except UnresolvableError as error:
             if not error.is_build:

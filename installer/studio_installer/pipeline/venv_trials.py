@@ -18,10 +18,10 @@ from studio_installer.model.installed import Dist
 from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Plan
-from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.trials import Limits, Trial
 from studio_installer.pipeline.publish import publish
-from studio_installer.pipeline.resolve import BuildResolution, Setting, at_hand
+from studio_installer.pipeline.resolve import BuildResolution, Setting, at_hand, resolve_variation
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.verify import try_steps, verify
 from studio_installer.policy.blame import blame, owners_of
@@ -127,14 +127,8 @@ class VenvTrials:
         specifiers = [*limits.items(), *((held.name, f"<={held.version}") for held in base.held)]
         specifiers += [(name, f"!={version}") for name, version in self._refused]
         pins = tuple(Requirement(name, "stepping back", text) for name, text in specifiers)
-        # No optional package or rule is given up for a hold, so a conflict with one must show.
-        binding = base.active_requirements.changed(lambda item: item._replace(optional=False))
-        draft = base._replace(requirements=binding.plus(Requirements(constraints=pins)))
         setting = self._setting._replace(attempt=self._setting.attempt._replace(plan=base))
-        built = frozenset((p.name, p.version) for p in base.packages if p.kind == "sdist")
-        resolution = BuildResolution(draft, setting, self._installed, only_sources=built)
-        plan = resolution.settle(resolution.solve({}))
-        return plan._replace(requirements=base.requirements)
+        return resolve_variation(base, setting, self._installed, limits=pins)
 
     @contextlib.contextmanager
     def _installing(self, plan: Plan) -> Iterator[Applied | None]:

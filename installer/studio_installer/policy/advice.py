@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from studio_installer.model.errors import NeedsPythonError, NoTorchError
 from studio_installer.model.host import Doubt, Gpu, Host
 from studio_installer.model.tables import Backend, Tables
-from studio_installer.model.torch import Build, Obstacle, Verdict
+from studio_installer.model.torch import Build, Obstacle, TorchConstraints, Verdict
 from studio_installer.model.versions import (
     local_label,
     public_version,
@@ -131,11 +131,15 @@ def _driver_fix(needed: str, fixable: Sequence[Verdict], backend: Backend) -> st
     return f"Install {backend.title} driver {needed} or newer{older} from {backend.driver_help}."
 
 
-def excluded_by_request(torch: str, backend: str, best: Build, gpus: Sequence[Gpu]) -> NoTorchError:
+def excluded_by_request(
+    constraints: TorchConstraints, best: Build, gpus: Sequence[Gpu]
+) -> NoTorchError:
     """Returns the refusal for a pin or a --backend that rules out every usable build."""
-    asked = f"torch{torch}" + ("" if backend == "auto" else f" with --backend {backend}")
+    asked = f"torch{constraints.limits}"
+    if constraints.backend != "auto":
+        asked += f" with --backend {constraints.backend}"
     return NoTorchError(
-        f"No build of {asked} can run on {_subject(gpus)}.",
+        f"No build of {asked} can run on {_subject(gpus)}.{constraints.who_asks}",
         f"torch {best.version} would: loosen the pin or --backend (--reset forgets earlier "
         "options).",
     )
@@ -151,10 +155,11 @@ def is_below(specifier: str, floor: str) -> bool:
     )
 
 
-def too_old(specifier: str, floor: str) -> NoTorchError:
+def too_old(constraints: TorchConstraints) -> NoTorchError:
     """Returns the refusal for a torch from before the tables begin."""
     return NoTorchError(
-        f"torch{specifier} is too old: this installer supports torch{floor}.",
+        f"torch{constraints.specifier} is too old: this installer supports "
+        f"torch{constraints.floor}.{constraints.who_asks}",
         "Raise that pin, or replace it with --override (--reset forgets earlier options).",
     )
 
@@ -180,11 +185,12 @@ def no_build(host: Host, gpus: Sequence[Gpu], backend: Backend | None) -> NoTorc
 
 def cpu_only(gpu: Gpu) -> str:
     """Words the warning for a GPU that no build can use."""
-    hint = (
-        ""
-        if gpu.arch or gpu.integrated
-        else " If it is a new model, name its architecture with --gpu."
-    )
+    if gpu.integrated:
+        hint = ""
+    elif gpu.arch:
+        hint = " If a newer build can, pass the label of its wheel to --backend."
+    else:
+        hint = " If it is a new model, name its architecture with --gpu."
     return (
         f"No known torch build can use {named(gpu)}, so training runs on the CPU, which is much "
         f"slower.{hint}"

@@ -8,7 +8,10 @@ from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.markers import SYSTEMS
 from studio_installer.model.tables import ArchRow, BuildRow, Release, Tables, Variant
 from studio_installer.model.torch import Build, Obstacle, Verdict
-from studio_installer.model.versions import release_in, release_numbers
+from studio_installer.model.versions import major_minor, release_in, release_numbers
+
+ANY_ARCH = "*"
+"""Stands for the kernels of a build that no table knows. Only running one can judge it."""
 
 
 def release_for(version: str, tables: Tables) -> Release:
@@ -142,7 +145,7 @@ def _kernels(variant: Variant, row: BuildRow, archs: Sequence[str]) -> Sequence[
         members = variant.families.get(_family(variant, archs) or "", ())
         return [arch for arch in row.archs if arch in members]
     if variant.device_extra and archs:
-        return [arch for arch in row.archs if arch in archs]
+        return [arch for arch in row.archs if arch in (*archs, ANY_ARCH)]
     return row.archs
 
 
@@ -162,7 +165,9 @@ def _covers(variant: Variant, kernels: Sequence[str], name: str, tables: Tables)
     toolkit = release_numbers(variant.toolkit or "")
     if arch.toolkit and toolkit < release_numbers(arch.toolkit):
         return False
-    if name in kernels:
+    if name in kernels or ANY_ARCH in kernels:
+        return True
+    if _is_beyond_the_tables(name, variant, tables):
         return True
     relaxed = arch.exact_before_toolkit and toolkit >= release_numbers(arch.exact_before_toolkit)
     if (arch.exact and not relaxed) or not tables.backend_named(variant.backend).minor_compatible:
@@ -172,3 +177,44 @@ def _covers(variant: Variant, kernels: Sequence[str], name: str, tables: Tables)
         code.major == device.major and code.minor <= device.minor
         for code in filter(None, map(compute_capability, kernels))
     )
+
+
+def _is_beyond_the_tables(name: str, variant: Variant, tables: Tables) -> bool:
+    """Whether a GPU is of a newer generation than any row lists, and this variant is the best bet.
+
+    The newest toolkit's builds carry PTX, which the driver compiles for later GPUs.
+    """
+    device = compute_capability(name)
+    if device is None or not tables.backend_named(variant.backend).serves_unknown:
+        return False
+    siblings = [other for other in tables.variants if other.backend == variant.backend]
+    listed = (compute_capability(a) for each in siblings for row in each.builds for a in row.archs)
+    if any(arch and arch.major >= device.major for arch in listed):
+        return False
+    newest = max(major_minor(other.toolkit or "")[0] for other in siblings)
+    return major_minor(variant.toolkit or "")[0] == newest
+
+
+def with_newer_variant(name: str, tables: Tables) -> Tables:
+    """Adds a variant that the user names, such as `cu140`, if it is newer than all in the tables.
+
+    It is taken to be like the newest one, and to run on any GPU.
+    """
+    backend, number = backend_of_label(name, tables), re.search(r"\d[\d.]*\d$", name)
+    models = [v for v in tables.variants if v.backend == backend and v.index_path.endswith(v.name)]
+    if number is None or not models or tables.variant_named(name):
+        return tables
+    toolkit = number[0] if "." in number[0] else f"{number[0][:-1]}.{number[0][-1]}"
+    newest = max(models, key=lambda variant: release_numbers(variant.toolkit or ""))
+    if release_numbers(toolkit) <= release_numbers(newest.toolkit or ""):
+        return tables
+    series = max((release.series for release in tables.releases), key=release_numbers)
+    variant = newest._replace(
+        name=name,
+        index_path=newest.index_path.removesuffix(newest.name) + name,
+        toolkit=toolkit,
+        builds=tuple(
+            BuildRow(row.platforms, f">={series}", archs=(ANY_ARCH,)) for row in newest.builds
+        ),
+    )
+    return tables._replace(variants=(*tables.variants, variant))

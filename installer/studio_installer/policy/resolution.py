@@ -1,12 +1,14 @@
 """What goes into a resolution, and how its answer is reconciled with what is installed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.errors import UnresolvableError, did_you_mean
 from studio_installer.model.extensions import names_a_build, parts_for_other_gpus
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist
+from studio_installer.model.metadata import provided_extras
+from studio_installer.model.names import normalize
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.requirements import Requirement, Requirements
@@ -122,6 +124,14 @@ def optional_to_give_up(error: UnresolvableError, requirements: Requirements) ->
         if requirement.optional and requirement.name in error.packages:
             return give_up(requirement, "unavailable", error.detail)
     return None
+
+
+def unknown_extras(requirement: Requirement, package: str, metadata: bytes) -> Iterator[str]:
+    """Yields a warning for each extra that a requirement names and its package lacks."""
+    offered = provided_extras(metadata)
+    for extra in sorted(set(map(normalize, requirement.extras)) - offered):
+        hint = did_you_mean(extra, offered) if offered else "It has none at all."
+        yield f"{requirement.origin}: {package} has no extra '{extra}'. {hint}"
 
 
 def caps_for_equal_versions(packages: Iterable[LockedPackage], tables: Tables) -> list[Requirement]:

@@ -214,11 +214,9 @@ def _refusal(
     unbound = _verdicts(backend, host, TorchConstraints(), archs, tables)
     usable = ranked(_usable(unbound), host, TorchConstraints(), tables)
     if usable and constraints.floor and advice.is_below(constraints.specifier, constraints.floor):
-        return advice.too_old(constraints.specifier, constraints.floor)
+        return advice.too_old(constraints)
     if usable:
-        return advice.excluded_by_request(
-            constraints.limits, constraints.backend, usable[0], wanted
-        )
+        return advice.excluded_by_request(constraints, usable[0], wanted)
     return advice.fix_for(unbound, wanted, backend)
 
 

@@ -37,6 +37,7 @@ def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> Torch
     return TorchConstraints(
         backend=backend,
         specifier=specifier,
+        origins=tuple(limits.values()),
         floor=stack_row.version if stack_row else "",
         archs=request.arch_names,
         preferred_variant=inputs.preferred_variant,

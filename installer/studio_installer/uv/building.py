@@ -222,7 +222,7 @@ class Builder:
                 result = hook(self._environment(name, tree, held, with_torch=wants_torch))
                 self._run.events.warning(f"{name} is built with {pin}, as the newest fails for it.")
                 return result, wants_torch
-        raise self._failure(name, output)
+        raise self._failure(name, source.package, output)
 
     def _earlier_tools(
         self, package: LockedPackage, output: str, environment: BuildEnvironment
@@ -303,12 +303,17 @@ class Builder:
                 name, f"Its build needs other packages. {error.message}", error.fix
             ) from error
 
-    def _failure(self, name: str, output: str) -> InstallError:
+    def _failure(self, name: str, package: LockedPackage, output: str) -> InstallError:
         if messages.is_out_of_space(output):
             return DiskError(f"No space is left in {self._run.cache} to build {name}.", FREE_SPACE)
         if shortage := messages.shortage_in(output):
             return shortage
-        fix = known_fix(output, self._setup.tables) or _NO_WHEEL
+        fixes = [known_fix(output, self._setup.tables)]
+        if package.is_listed and (
+            other := self._index.wheels_elsewhere(name, f"=={package.version}")
+        ):
+            fixes.append(f"{other.sentence} {other.fix}")
+        fix = " ".join(filter(None, fixes)) or _NO_WHEEL
         if self._setup.torch is None and _LACKS_TORCH.search(output):
             fix = "It is built against torch, which --no-torch leaves out."
         return unbuildable(name, f"The log has all of its output:\n{first_error(output)}", fix)

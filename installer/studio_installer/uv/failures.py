@@ -11,12 +11,15 @@ from studio_installer.model.errors import (
     InstallError,
     NetworkError,
     UnresolvableError,
+    WheelsElsewhereError,
 )
 from studio_installer.model.packages import Source
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import satisfies, version_order
 from studio_installer.policy.causes import recognise
+from studio_installer.policy.other_wheels import OtherWheels
+from studio_installer.policy.wishes import specifiers_by_name
 from studio_installer.uv import messages
 
 _ORIGINS_SHOWN = 8
@@ -108,7 +111,11 @@ def _conflict(
     requirements = list(requirements)
     absences = list(_absences(output, catalog, tables))
     versions = list(_versions_on_offer(output, catalog, requirements))
-    if absences:
+    elsewhere = _wheels_elsewhere(output, catalog, requirements, tables)
+    if elsewhere:
+        absences.append(elsewhere.sentence)
+        fix = elsewhere.fix
+    elif absences:
         fix = "Check the spelling, or add a source with --index-url or --find-links."
     else:
         fix = (
@@ -126,7 +133,27 @@ def _conflict(
         fix,
         packages=named,
         detail=detail,
+        elsewhere=WheelsElsewhereError(elsewhere.sentence, elsewhere.pythons)
+        if elsewhere and elsewhere.pythons
+        else None,
     )
+
+
+def _wheels_elsewhere(
+    output: str, catalog: Catalog, requirements: Sequence[Requirement], tables: Tables
+) -> OtherWheels | None:
+    """Returns what a package of a conflict needs, if its wheels are all for other machines."""
+    specifiers = messages.exact_versions(output) | specifiers_by_name(requirements)
+    for name in sorted(messages.packages_named(output)):
+        specifier = specifiers.get(name, "")
+        files = (file for file in catalog.files(name) if satisfies(file.version, specifier))
+        python = f"{catalog.index.host.python_release}.99"
+        is_on_offer = any(satisfies(python, file.requires_python or "") for file in files)
+        if is_on_offer or tables.moves_with_torch(name):
+            continue
+        if elsewhere := catalog.index.wheels_elsewhere(name, specifier):
+            return elsewhere
+    return None
 
 
 def _absences(output: str, catalog: Catalog, tables: Tables) -> Iterator[str]:

@@ -143,6 +143,12 @@ def lacking_versions(output: str) -> frozenset[str]:
     return frozenset(normalize(none or few) for none, few in _LACKING.findall(output))
 
 
+def exact_versions(output: str) -> dict[str, str]:
+    """Returns the specifier of each package of a conflict that is asked for at one version."""
+    pins = re.findall(rf"\b(?:no version of|depends? on|requires?) ({_NAME})(==[\w.+!]*\w)", output)
+    return {normalize(name): specifier for name, specifier in pins}
+
+
 def resolved_lines(text: str) -> list[ResolvedLine]:
     """Reads the output file of a resolution."""
     lines = (line.strip() for line in text.splitlines())

@@ -1,7 +1,7 @@
 """One resolution of all requirements, by uv, against a catalog."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -19,18 +19,22 @@ from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import (
     InputError,
     UnresolvableError,
-    did_you_mean,
     internal_error,
 )
 from studio_installer.model.markers import assumed_full_python
-from studio_installer.model.metadata import for_resolver, name_and_version_in, provided_extras
-from studio_installer.model.names import normalize
+from studio_installer.model.metadata import (
+    asks_for_prerelease,
+    for_resolver,
+    name_and_version_in,
+    requires_dist,
+)
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import filename_of, fragment_value, local_path
-from studio_installer.model.versions import parse_version
+from studio_installer.model.versions import is_prerelease, parse_version
 from studio_installer.policy.building import unbuildable
+from studio_installer.policy.resolution import unknown_extras
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
 from studio_installer.uv import messages
@@ -56,10 +60,12 @@ class Resolver:
         *,
         foreign: bool = False,
         commits: Mapping[str, str] | None = None,
+        before_source: Callable[[PackageFile], None] = lambda file: None,
     ) -> None:
         """`foreign` says that the catalog's host is not the machine that `python` runs on.
 
         A branch or a tag stays at the one that `commits` has for its requirement.
+        `before_source` is called before a listed source archive is read, and may raise.
         """
         self._catalog = catalog
         self._builder = builder
@@ -68,6 +74,7 @@ class Resolver:
         self._run = run
         self._foreign = foreign
         self._commits = commits or {}
+        self._before_source = before_source
         self._stubs: dict[Path, LockedPackage] = {}
         self._downloads: dict[Path, PackageFile] = {}
         self._located = Once(self._locate)
@@ -77,8 +84,39 @@ class Resolver:
         """Returns a requirement by URL with its real name, and an address that uv can read."""
         return self._located(requirement) if requirement.url else requirement
 
+    def resolve_above(
+        self,
+        floors: Mapping[str, str],
+        wanted: Requirements,
+        excluded: Collection[str],
+        preferred: Mapping[str, str],
+    ) -> tuple[LockedPackage, ...]:
+        """Resolves with floors of the installer's own, and with final releases where they can do.
+
+        uv would rather take a release candidate of one package than an earlier release of another.
+        That may be needed for the user's requirements, but never for these floors.
+        """
+        origin = "the newest release that any torch allows"
+        limits = tuple(Requirement(name, origin, f">={floor}") for name, floor in floors.items())
+        wanted = wanted.plus(Requirements(constraints=limits))
+        packages = self.resolve(wanted, excluded, preferred)
+        finals_only: set[str] = set()
+        while unasked := self._unasked_prereleases(packages, wanted, preferred) - finals_only:
+            finals_only |= unasked
+            try:
+                packages = self.resolve(wanted, excluded, preferred, finals_only)
+            except UnresolvableError:
+                if floors:
+                    raise
+                break
+        return packages
+
     def resolve(
-        self, wanted: Requirements, excluded: Iterable[str], preferred: Mapping[str, str]
+        self,
+        wanted: Requirements,
+        excluded: Iterable[str],
+        preferred: Mapping[str, str],
+        finals_only: Iterable[str] = (),
     ) -> tuple[LockedPackage, ...]:
         """Returns the packages that meet the requirements, at the `preferred` versions if they can.
 
@@ -98,7 +136,8 @@ class Resolver:
             "overrides": list(located.overrides),
             "excludes": [Requirement(name, "a rule") for name in sorted(excluded)],
         }
-        locked = self._compile_with_our_urls(located.install, limits, preferred)
+        options = [f"--prerelease-package={name}=disallow" for name in sorted(finals_only)]
+        locked = self._compile_with_our_urls(located.install, limits, preferred, *options)
         alone = [item for item in located.no_deps if item.name not in locked]
         locked |= self._compile(alone, limits, preferred, "--no-deps")
         if lost := {item.name for item in located.direct} - locked.keys() - excluded:
@@ -110,6 +149,32 @@ class Resolver:
                     asked_as=requirement.key, stamp=requirement.stamp
                 )
         return tuple(locked[name] for name in sorted(locked))
+
+    def _unasked_prereleases(
+        self, packages: Sequence[LockedPackage], wanted: Requirements, preferred: Mapping[str, str]
+    ) -> set[str]:
+        """Returns the packages at a pre-release that neither the user nor a dependent asks for."""
+        catalog, allowed = self._catalog, self._catalog.index.settings.prereleases
+        versions = {package.name: package.version for package in packages}
+        unasked = set()
+        for package in packages:
+            name = package.name
+            if not (package.is_listed and is_prerelease(package.version)):
+                continue
+            is_allowed = allowed.get(name, allowed.get(":all:")) or name in preferred
+            has_finals = any(not is_prerelease(file.version) for file in catalog.files(name))
+            if is_allowed or not has_finals or self._tables.moves_with_torch(name):
+                continue
+            lines = [item.line for item in wanted.all]
+            for dependent in package.needed_by:
+                if file := catalog.find(dependent, versions.get(dependent, "")):
+                    lines += requires_dist(self._metadata(file))
+            if not asks_for_prerelease(lines, name):
+                unasked.add(name)
+        return unasked
+
+    def _metadata(self, file: PackageFile) -> bytes:
+        return self._catalog.metadata(file) if file.is_wheel else self._describe(file)
 
     def _locate_beside(self, editables: Set[Path | None], requirement: Requirement) -> Requirement:
         """Every line about a folder is editable if one is, as after `-e .` and `.[ui]`."""
@@ -166,13 +231,12 @@ class Resolver:
         return stub
 
     def _warn_of_unknown_extras(self, requirement: Requirement, stub: Path) -> None:
-        offered = provided_extras(metadata_of_local_wheel(stub))
-        for extra in sorted(set(map(normalize, requirement.extras)) - offered):
-            hint = did_you_mean(extra, offered) if offered else "It has none at all."
-            name = self._stubs[stub].name
-            self._run.events.warning(f"{requirement.origin}: {name} has no extra '{extra}'. {hint}")
+        metadata = metadata_of_local_wheel(stub)
+        for warning in unknown_extras(requirement, self._stubs[stub].name, metadata):
+            self._run.events.warning(warning)
 
     def _describe(self, file: PackageFile) -> bytes:
+        self._before_source(file)
         return self._builder.metadata(fetch_locked(locked_file(file), self._catalog))
 
     def _compile_with_our_urls(
@@ -180,12 +244,13 @@ class Resolver:
         requirements: Sequence[Requirement],
         limits: Mapping[str, Sequence[Requirement]],
         preferred: Mapping[str, str],
+        *options: str,
     ) -> dict[str, LockedPackage]:
         """Where a package depends on a URL that the user named too, uv is held to our copy."""
         by_url = {item.name: item for item in requirements if item.url}
         while True:
             try:
-                return self._compile(requirements, limits, preferred)
+                return self._compile(requirements, limits, preferred, *options)
             except UnresolvableError as error:
                 name = messages.with_two_urls(error.detail)
                 own = {item.url for item in requirements if item.name == name}
