@@ -118,3 +118,24 @@ def test_the_release_of_a_day(day, release):
     times = {"2.0": "2024-06-01T23:00:00Z", "1.2": None, "1.1.1": "2024-01-09", "1.1": "2024-01-01"}
     files = [PackageFile("a", version, "", "", upload_time=time) for version, time in times.items()]
     assert release_as_of(datetime.date.fromisoformat(day), files) == release
+
+
+def test_a_dependency_is_not_driven_back_years_for_the_sake_of_its_own(dated):
+    old_stack(dated, ["files", "models"], works_below=3)
+    dated.server.day_of = lambda name, version: (
+        "2019-01-01" if (name, version) == ("tables", "0.1") else DAYS[version[0]]
+    )
+    offer(dated.general, "tables", {"0.1": "1 / 0"}, requires=["files"])
+    offer(dated.general, "tables", {"1.0": ""}, requires=["files<1.1"])
+    offer(dated.general, "tables", {"3.0": ""})
+    offer(dated.general, "models", {"1.1": "import tables\nFORMAT = 1"}, requires=["tables"])
+    assert held(install(dated)).keys() == {"files", "models"}
+
+
+def test_each_hold_has_the_reason_of_the_failure_that_blamed_it(dated):
+    offer(dated.general, "hub", {"1.0": "def fetch(): pass", "3.0": "def errors(): pass"})
+    offer(dated.general, "adapters", {"1.0": "", "3.0": "from hub import errors"})
+    code = "from hub import fetch\nimport adapters"
+    offer(dated.general, "pipelines", {"0.9": code}, requires=["hub", "adapters"])
+    reasons = {item["name"]: item["reason"] for item in install(dated)["held"]}
+    assert "'fetch'" in reasons["hub"] and "'errors'" in reasons["adapters"]

@@ -1,5 +1,6 @@
 """Package sources, the files that they offer, and the packages of a lock."""
 
+import datetime
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -53,6 +54,14 @@ class PackageFile(NamedTuple):
     def is_wheel(self) -> bool:
         """Whether it installs without a build."""
         return self.filename.endswith(".whl")
+
+    @property
+    def upload_day(self) -> datetime.date | None:
+        """The day on which it was uploaded, if its index says."""
+        try:
+            return datetime.date.fromisoformat((self.upload_time or "")[:10])
+        except ValueError:
+            return None
 
 
 class LockedPackage(NamedTuple):

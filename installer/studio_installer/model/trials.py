@@ -37,7 +37,7 @@ class Trials(Protocol):
     def dependencies(self, name: str, version: str) -> Sequence[Requirement]:
         """Returns what a release requires."""
 
-    def resolve(self, base: Plan, limits: Limits) -> Plan | UnresolvableError:
+    def plan_within(self, base: Plan, limits: Limits) -> Plan | UnresolvableError:
         """Returns the plan nearest to `base` within the limits, with no new source build."""
 
     def run(self, plan: Plan, steps: Sequence[Step], *, to_the_end: bool = False) -> Trial | None:

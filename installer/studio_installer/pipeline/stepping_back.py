@@ -11,7 +11,13 @@ from studio_installer.pipeline.resolve import Setting
 from studio_installer.pipeline.venv_trials import VenvTrials, trial_of
 from studio_installer.policy.holding import is_bare_rerun, is_of_optional
 from studio_installer.policy.next_step import after_fruitless_search, failure_of, new_flaws
-from studio_installer.policy.search import Outcome, Setup, search
+from studio_installer.policy.search import (
+    MAX_TRIALS,
+    MAX_TRIALS_FOR_A_WARNING,
+    Outcome,
+    Setup,
+    search,
+)
 from studio_installer.venv.journal import Transaction
 
 
@@ -71,6 +77,7 @@ def _search(
         applied.users_packages,
         state.resolution.plan.versions if state else {},
         tried,
+        MAX_TRIALS if evidence.failures else MAX_TRIALS_FOR_A_WARNING,
     )
     return search(trial_of(plan, failures[0], applied.inventory.dists), setup, trials)
 

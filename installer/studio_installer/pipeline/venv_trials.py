@@ -79,7 +79,7 @@ class VenvTrials:
                 metadata = self._catalog.metadata(file)
         return dependencies_of(name, metadata, self._goal.host)
 
-    def resolve(self, base: Plan, limits: Limits) -> Plan | UnresolvableError:
+    def plan_within(self, base: Plan, limits: Limits) -> Plan | UnresolvableError:
         """Returns the plan nearest to `base` within the limits, with no new source build."""
         while True:
             try:

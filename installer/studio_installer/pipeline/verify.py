@@ -119,7 +119,7 @@ def try_steps(
         foreseen = sources_foreseen(found.venv.root, goal.site, fresh, only.modules, run)
         compilers.start(found.venv.root, foreseen, usable_cores() - 1)
         target = _target(plan, goal, found, run, read_only=False)
-        return run_steps(only.main, target, run, to_the_end=to_the_end, is_trial=True)
+        return run_steps(only.main, target, run, to_the_end=to_the_end)
 
 
 def _target(plan: Plan, goal: Goal, found: Observed, run: Run, *, read_only: bool) -> ProbeTarget:

@@ -19,7 +19,8 @@ def come_forward(failing: Trial, working: Trial, trials: Trials) -> Trial:
     forward.follow_tracebacks()
     forward.let_go_of_unimported()
     forward.let_go_in_halves()
-    plan = with_holds(forward.best.plan, forward.held, failing)
+    reasons = {name: forward.reason_for(name) for name in forward.held}
+    plan = with_holds(forward.best.plan, reasons, failing.plan)
     return forward.best._replace(plan=plan)
 
 
@@ -36,7 +37,7 @@ class _Forward:
         }
         self._outcomes = {_key(failing.plan): failing, _key(working.plan): working}
         self._trials_left = MAX_TRIALS
-        self._suspects = [*failing.blamed, *failing.nearby, *self._bringing_imports()]
+        self._suspects = self._suspects_in(failing)
         self.held = set(self._earlier)
         self.best = working
 
@@ -60,6 +61,16 @@ class _Forward:
             if not self._works_with(self.held - group) and len(group) > 1:
                 groups += self._split(group)
 
+    def reason_for(self, name: str) -> Trial:
+        """Returns the failed trial that shows best why a package is held: the last to blame it."""
+        held_at = self.best.plan.versions.get(name)
+        failed = [
+            trial
+            for trial in reversed(self._outcomes.values())
+            if trial.failure and trial.plan.versions.get(name) != held_at
+        ]
+        return next((trial for trial in failed if name in self._suspects_in(trial)), self._failing)
+
     def _split(self, names: Set[str]) -> list[set[str]]:
         """Parts the bystanders from the suspects or, where all are alike, makes two halves."""
         suspects = set(self._suspects)
@@ -81,7 +92,7 @@ class _Forward:
             name: f"=={version}" if name in held else f">={version}"
             for name, version in self._earlier.items()
         }
-        plan = self._trials.resolve(self._failing.plan, limits)
+        plan = self._trials.plan_within(self._failing.plan, limits)
         if not isinstance(plan, Plan):
             return False
         trial = self._outcomes.get(_key(plan))
@@ -92,19 +103,19 @@ class _Forward:
         if trial is None:
             return False
         self._outcomes[_key(plan)] = trial
-        self._suspects += [*trial.blamed, *trial.nearby]
+        self._suspects += self._suspects_in(trial)
         if trial.failure is None:
             self.held, self.best = set(held), trial
         return trial.failure is None
 
-    def _bringing_imports(self) -> list[str]:
-        """Returns the packages whose earlier releases bring the module that was missing."""
-        if self._failing.failure is None or not self._failing.failure.missing_package:
-            return []
-        brought = self._working.imported - self._failing.plan.versions.keys()
-        return [
-            name for p in self._working.plan.packages if p.name in brought for name in p.needed_by
-        ]
+    def _suspects_in(self, trial: Trial) -> list[str]:
+        """Returns what a trial's failure points at, and what once brought a package it lacks."""
+        suspects = [*trial.blamed, *trial.nearby]
+        if trial.failure and trial.failure.missing_package:
+            lacking = self._working.imported - trial.plan.versions.keys()
+            for package in self._working.plan.packages:
+                suspects += package.needed_by if package.name in lacking else ()
+        return suspects
 
 
 def _key(plan: Plan) -> frozenset[tuple[str, str]]:

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Plan
 from studio_installer.model.tables import Tables
-from studio_installer.model.trials import Trial, Trials
+from studio_installer.model.trials import Limits, Trial, Trials
 from studio_installer.model.versions import major_minor, same_version, satisfies, version_order
 from studio_installer.policy.blame import requested_dependents
 from studio_installer.policy.holding import earlier_wheels, final_wheels
+from studio_installer.policy.laggards import far_newer_release
 from studio_installer.policy.wishes import specifiers_by_name
 
 # A package that is in the way of a conflict gets this many more days, and in the end is let go.
@@ -42,10 +43,11 @@ def publication_behind(trial: Trial, needs: Iterable[str], trials: Trials) -> Pu
     names = requested & {*trial.blamed, *trial.nearby, *needs}
     if not names:
         names = names.union(*(requested_dependents(name, plan) for name in trial.blamed))
+    names -= {held.name for held in plan.held}
     publications = []
     for name, files in trials.releases(sorted(names & plan.versions.keys())).items():
         version = plan.versions[name]
-        day = next((day_of(file) for file in files if same_version(file.version, version)), None)
+        day = next((file.upload_day for file in files if same_version(file.version, version)), None)
         is_newest = all(
             version_order(f.version) <= version_order(version) for f in final_wheels(files)
         )
@@ -55,20 +57,12 @@ def publication_behind(trial: Trial, needs: Iterable[str], trials: Trials) -> Pu
     return min(publications, key=lambda each: (each.is_newest, each.day), default=None)
 
 
-def day_of(file: PackageFile) -> datetime.date | None:
-    """Returns the day on which a file was uploaded, if its index says."""
-    try:
-        return datetime.date.fromisoformat((file.upload_time or "")[:10])
-    except ValueError:
-        return None
-
-
 def release_as_of(day: datetime.date, wheels: Sequence[PackageFile]) -> str | None:
     """Returns the newest of some wheels, which come newest first, that was there on a day.
 
     If none was, it returns the first series that came later, as the nearest in time.
     """
-    days = {file.version: uploaded for file in wheels if (uploaded := day_of(file))}
+    days = {file.version: uploaded for file in wheels if (uploaded := file.upload_day)}
     if not days:
         return None
     then = [version for version, uploaded in days.items() if uploaded <= day]
@@ -100,15 +94,16 @@ def plan_as_of(
     names = set(base.versions)
     caps = caps_for(names)
     while True:
-        plan = trials.resolve(base, caps | floors)
+        plan = trials.plan_within(base, caps | floors)
         if isinstance(plan, Plan):
             # Earlier releases bring packages that the newest ones do without.
             names |= plan.versions.keys()
             caps = caps_for(names)
-            if all(
-                satisfies(version, caps.get(name, "")) for name, version in plan.versions.items()
-            ):
-                return plan
+            is_capped = (
+                satisfies(plan.versions[name], caps.get(name, "")) for name in plan.versions
+            )
+            if all(is_capped):
+                return _without_laggards(plan, base, caps | floors, trials)
             continue
         in_the_way, failed_caps = plan.packages & caps.keys(), caps
         if not in_the_way:
@@ -116,6 +111,26 @@ def plan_as_of(
         while caps == failed_caps:
             conflicts.update(in_the_way)
             caps = caps_for(names)
+
+
+def _without_laggards(plan: Plan, base: Plan, limits: Limits, trials: Trials) -> Plan:
+    """Raises each package that is far below its cap, where nothing that depends on it is why.
+
+    The resolver may keep a dependency at its newest, and go back years to a release that allows it.
+    """
+    for name, files in trials.releases(sorted(plan.versions.keys() & limits.keys())).items():
+        package = next((each for each in plan.packages if each.name == name), None)
+        allowed = [file for file in final_wheels(files) if satisfies(file.version, limits[name])]
+        if package is None or not (newer := far_newer_release(package.version, allowed)):
+            continue
+        asked = list(plan.active_requirements.all)
+        for dependent in package.needed_by:
+            asked += trials.dependencies(dependent, plan.versions[dependent])
+        if satisfies(newer, specifiers_by_name(asked).get(name, "")):
+            raised = {**limits, name: f"=={newer}"}
+            if isinstance(better := trials.plan_within(base, raised), Plan):
+                plan, limits = better, raised
+    return plan
 
 
 def _only_for_torch(plan: Plan, tables: Tables) -> set[str]:

@@ -72,15 +72,18 @@ def ladders_of(earlier: Mapping[str, Sequence[PackageFile]]) -> list[tuple[str, 
     return [pair for rung in zip_longest(*ladders) for pair in rung if pair]
 
 
-def with_holds(plan: Plan, names: Iterable[str], before: Trial) -> Plan:
-    """Returns a plan that lists these packages as held for the failure of an earlier trial."""
-    failure, holds = before.failure, {held.name: held for held in before.plan.held}
-    assert failure is not None
-    for name in sorted(plan.versions.keys() & names):
-        newest = holds[name].newest if name in holds else before.plan.versions.get(name)
-        cause = f"With {before.plan.versions[name]}" if newest else "Without it"
-        reason = f"{cause}, {failure.step.title} failed: {failure.headline}"
-        holds[name] = Held(name, plan.versions[name], newest or plan.versions[name], reason)
+def with_holds(plan: Plan, reasons: Mapping[str, Trial], before: Plan) -> Plan:
+    """Returns a plan that lists some packages as held, each for the failure of a trial.
+
+    `before` is the plan without these holds.
+    """
+    holds = {held.name: held for held in before.held}
+    for name in sorted(reasons.keys() & plan.versions.keys() & before.versions.keys()):
+        newest = holds[name].newest if name in holds else before.versions[name]
+        failure, tried = reasons[name].failure, reasons[name].plan.versions.get(name, newest)
+        assert failure is not None
+        reason = f"With {tried}, {failure.step.title} failed: {failure.headline}"
+        holds[name] = Held(name, plan.versions[name], newest, reason)
     return plan.holding(holds.values())
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.versions import is_prerelease, major_minor, same_version, version_order
-from studio_installer.policy.going_back import day_of
 
 _FAR_IN_SERIES = 3
 _FAR_IN_DAYS = 180
@@ -23,7 +22,7 @@ def far_newer_release(version: str, files: Sequence[PackageFile]) -> str | None:
     series = {major_minor(file.version) for file in later} - {major_minor(version)}
     if len(series) < _FAR_IN_SERIES and major_minor(newest.version)[0] == major_minor(version)[0]:
         return None
-    own_days = (day_of(file) for file in files if same_version(file.version, version))
-    own_day, newest_day = next(filter(None, own_days), None), day_of(newest)
+    own_days = (file.upload_day for file in files if same_version(file.version, version))
+    own_day, newest_day = next(filter(None, own_days), None), newest.upload_day
     is_recent = own_day and newest_day and (newest_day - own_day).days < _FAR_IN_DAYS
     return None if is_recent else newest.version

@@ -1,13 +1,13 @@
 """What a run says of its plan and its outcome, and the summary in its result."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from studio_installer.model.facts import runtime_facts
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.installed import Dist, Inventory, Problem
 from studio_installer.model.layout import RUNTIME_PACKAGE, RUNTIME_VERSION
-from studio_installer.model.plan import Changes, Exclusion, Plan
+from studio_installer.model.plan import Changes, Exclusion, Held, Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.results import Notice, PlanRow, Summary
 from studio_installer.model.tables import Package, Tables
@@ -15,6 +15,8 @@ from studio_installer.model.torch import Build, Selection
 from studio_installer.policy import advice, gpus
 from studio_installer.policy.builds import driver_floor
 from studio_installer.policy.drafting import is_asked_for
+
+_HOLDS_EXPLAINED = 3
 
 
 def plan_notices(plan: Plan, goal: Goal, found: Observed) -> Iterator[Notice]:
@@ -72,11 +74,7 @@ def outcome_notices(summary: Summary, plan: Plan, goal: Goal, found: Observed) -
         elif not goal.request.no_torch:
             verb = "removed" if name in dists else "left out"
             yield Notice("rule", f"{name} is {verb}: {reason}", exclusion.rule)
-    for held in plan.held:
-        yield Notice(
-            "warning",
-            f"{held.name} is held at {held.version}. {held.reason} (--upgrade tries again.)",
-        )
+    yield from (Notice("warning", warning) for warning in _about_holds(plan.held))
     for pin in plan.requirements.limits:
         if pin.rule and pin.name in summary.packages:
             yield from _about_pin(pin, plan)
@@ -117,6 +115,18 @@ def plan_rows(changes: Changes, dists: Mapping[str, Dist]) -> tuple[PlanRow, ...
         else:
             rows.append(PlanRow("install", package.name, package.version))
     return tuple(sorted(rows))
+
+
+def _about_holds(holds: Sequence[Held]) -> list[str]:
+    """Words each hold with its reason or, where there are many, all of them in one warning."""
+    again = "(--upgrade tries again.)"
+    if len(holds) <= _HOLDS_EXPLAINED:
+        return [f"{held.name} is held at {held.version}. {held.reason} {again}" for held in holds]
+    listed = ", ".join(f"{held.name} at {held.version}" for held in holds)
+    return [
+        f"The newest releases failed verification, so these are held: {listed}. "
+        f"`explain NAME` says why. {again}"
+    ]
 
 
 def _about_pin(pin: Requirement, plan: Plan) -> Iterator[Notice]:

@@ -38,6 +38,7 @@ from studio_installer.policy.holding import (
 
 MAX_TRIALS = 8
 """Coming forward has a budget of its own."""
+MAX_TRIALS_FOR_A_WARNING = 3
 _MAX_GUESSES = 2
 _MAX_SUSPECTS = 6
 _MAX_DEPENDENCIES = 24
@@ -57,6 +58,7 @@ class Setup(NamedTuple):
     """The releases with which this venv last passed."""
     tried: tuple[str, ...] = ()
     """What earlier searches of this run have tried."""
+    max_trials: int = MAX_TRIALS
 
 
 class Outcome(NamedTuple):
@@ -159,10 +161,10 @@ class _Searcher:
         name, version = guess
         if not self._may_try(f"{name} {version}"):
             return None
-        plan = self._trials.resolve(failing.plan, {name: f"=={version}"})
+        plan = self._trials.plan_within(failing.plan, {name: f"=={version}"})
         if not isinstance(plan, Plan) or name not in plan.versions:
             return None
-        plan = with_holds(plan, {name} & failing.plan.versions.keys(), failing)
+        plan = with_holds(plan, {name: failing}, failing.plan)
         reason = next(held.reason for held in plan.held if held.name == name)
         self._trials.say(f"Trying {name} {version}. {reason}")
         trial = self._trials.run(plan, self._setup.steps)
@@ -171,7 +173,7 @@ class _Searcher:
 
     def _may_try(self, idea: str) -> bool:
         is_new = not {idea, f"{idea} (not to be had)"} & set(self.tried)
-        return is_new and len(self.tried) < MAX_TRIALS
+        return is_new and len(self.tried) < self._setup.max_trials
 
     # Guesses
 

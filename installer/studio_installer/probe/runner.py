@@ -25,13 +25,12 @@ def run_steps(
     on_step: Callable[[Step], None] = lambda step: None,
     *,
     to_the_end: bool = True,
-    is_trial: bool = False,
 ) -> ProbeOutput:
     """Runs the steps in one process, and after a failure the rest in a new one.
 
     Packages patch each other, so a step can fail only because of those before it. The new process
-    therefore starts with the failed step, and the failure counts only if it repeats there. In a
-    trial, where failures are expected, a step that failed alone is not repeated.
+    therefore starts with the failed step, and the failure counts only if it repeats there. Without
+    `to_the_end`, the first failure ends it all, as it may in a trial of the search.
     """
     output = ProbeOutput({}, [])
     imported: list[str] = []
@@ -50,9 +49,8 @@ def run_steps(
         output.facts.update(facts)
         if failure is None:
             continue
-        is_surprise = not (is_trial or output.failures)
-        before = batch[: started - 1]
-        if failure.step not in repeated and _may_be_chance(failure, before, is_surprise):
+        may_repeat = to_the_end and failure.step not in repeated
+        if may_repeat and _may_be_chance(failure, batch[: started - 1], output.failures):
             run.events.log(f"trying again in a fresh process: {failure.step.title}")
             repeated.add(failure.step)
             pending.insert(0, failure.step)
@@ -77,15 +75,17 @@ def _would_fail_too(step: Step, failure: StepFailure) -> bool:
     return failure.step.kind == "import" or is_broken_part
 
 
-def _may_be_chance(failure: StepFailure, before: Sequence[Step], is_surprise: bool) -> bool:
+def _may_be_chance(
+    failure: StepFailure, before: Sequence[Step], counted: Sequence[StepFailure]
+) -> bool:
     """Whether a failure could be due to the steps before it, or to something that passes."""
     step = failure.step
-    if step.starts_torch:
+    if step.starts_torch or any(failure.errors == other.errors for other in counted):
         return False
     if step.kind != "run" and not all(earlier.starts_torch for earlier in before):
         return True
     # A virus scanner can lock a new file for a moment. That explains one failure, not a series.
-    return step.required and not failure.timed_out and is_surprise
+    return step.required and not failure.timed_out and not counted
 
 
 def _only_device(index: int, target: ProbeTarget) -> ProbeTarget:
