@@ -275,3 +275,45 @@ def test_clean_removes_proofs(proven):
     assert proven.proof.is_file()
     proven.world.run("clean")
     assert not (proven.world.cache / "proofs").exists()
+
+
+LOOKS = """
+import importlib.metadata, importlib.util
+open({mark!r}, "a").write("x")
+importlib.util.find_spec("speedy")
+try:
+    importlib.metadata.version("Speed_Ups")
+except ImportError:
+    pass
+"""
+PLUGIN = "[trainer.plugins]\nnew = new\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "runs_again"),
+    [
+        ("new", {"new/__init__.py": ""}, False),
+        ("new", {"new.py": "", "speedy/part.py": ""}, True),
+        ("new", {"new.py": "", "trainer/part.py": ""}, True),
+        ("speed-ups", {"new.py": ""}, True),
+        ("new", {"new.py": "", "new.pth": "import os"}, True),
+        ("new", {"new.py": "", "sitecustomize.py": ""}, True),
+        ("new", {"new.py": "", "new-1.0.dist-info/entry_points.txt": PLUGIN}, True),
+    ],
+)
+def test_a_check_runs_again_only_for_an_addition_that_it_could_notice(
+    world, name, files, runs_again
+):
+    mark = world.root / "runs"
+    world.write("rules/looks.py", LOOKS.format(mark=str(mark)))
+    world.run(*world.small_stack(), *world.rules('[[smoke]]\nid = "looks"\nscript = "looks.py"'))
+    wheels.wheel(world.links, name, files=files)
+    run = world.run("--add", name)
+    assert run["capabilities"]["looks"]["works"] and mark.read_text() == "x" + "x" * runs_again
+
+
+def test_an_addition_that_no_check_looked_for_must_still_import(world):
+    world.run(*world.small_stack())
+    wheels.wheel(world.links, "broken", files={"broken.py": "1 / 0"})
+    run = world.run("--add", "broken", exit=7)
+    assert "ZeroDivisionError" in run.error and "inherited a proof" in run.log

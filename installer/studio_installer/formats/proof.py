@@ -2,6 +2,7 @@
 
 from studio_installer.formats.envelope import unwrap, wrap
 from studio_installer.formats.fields import Fields
+from studio_installer.model.evidence import Sought
 from studio_installer.model.proofs import Proof, ProofKey
 
 PROOF_FORMAT = 1
@@ -15,6 +16,9 @@ def write_proof(proof: Proof) -> bytes:
         "facts": proof.facts,
         "imported": proof.imported,
     }
+    if proof.sought is not None:
+        data["sought_modules"] = sorted(proof.sought.modules)
+        data["sought_distributions"] = sorted(proof.sought.distributions)
     return wrap(data, PROOF_FORMAT)
 
 
@@ -22,9 +26,17 @@ def read_proof(raw: bytes, where: object) -> Proof:
     """Reads a proof. Raises MalformedError for damage, InputError for a newer format."""
     fields = Fields(unwrap(raw, PROOF_FORMAT, where).data)
     key = fields.table("key")
+    sought = None
+    if fields.optional("sought_modules", list) is not None:
+        modules, distributions = (
+            fields.texts("sought_modules"),
+            fields.texts("sought_distributions"),
+        )
+        sought = Sought(frozenset(modules), frozenset(distributions))
     return Proof(
         key=ProofKey(*(key.required(part, str) for part in ProofKey._fields)),
         passed=frozenset(fields.texts("passed")),
         facts=fields.required("facts", dict),
         imported=fields.texts("imported"),
+        sought=sought,
     )

@@ -77,6 +77,7 @@ def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
         "never_held": below.never_held + above.never_held,
         "proof_variables": below.proof_variables + above.proof_variables,
         "system_files": below.system_files + above.system_files,
+        "metadata_scanners": below.metadata_scanners + above.metadata_scanners,
         "proven": below.proven | above.proven,
         "python_servers": above.python_servers or below.python_servers,
         "python_for_starters": above.python_for_starters or below.python_for_starters,

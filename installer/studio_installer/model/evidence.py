@@ -99,6 +99,22 @@ class ProbeTarget(NamedTuple):
     read_only: bool = False
 
 
+class Sought(NamedTuple):
+    """What some steps looked for, whether or not they found it."""
+
+    modules: frozenset[str] = frozenset()
+    """The top-level ones."""
+    distributions: frozenset[str] = frozenset()
+    """Those whose metadata was asked for."""
+
+
+def sought_by_both(first: Sought | None, second: Sought | None) -> Sought | None:
+    """Returns what either of two sets of steps looked for. None means that it is not known."""
+    if first is None or second is None:
+        return None
+    return Sought(first.modules | second.modules, first.distributions | second.distributions)
+
+
 class ProbeOutput(NamedTuple):
     """All that the probe script reported."""
 
@@ -108,6 +124,8 @@ class ProbeOutput(NamedTuple):
     """The modules that its steps imported, in order."""
     skipped: tuple[Step, ...] = ()
     """The steps that were not run, because their package had failed already."""
+    sought: Sought | None = Sought()
+    """None if a process ended before it could say."""
 
 
 class Evidence(NamedTuple):

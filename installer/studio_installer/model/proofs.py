@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from studio_installer.model.evidence import Sought
+
 
 class ProofKey(NamedTuple):
     """All that a proof depends on, each part as a hash. If one differs, the proof is void."""
@@ -26,3 +28,15 @@ class Proof(NamedTuple):
     facts: Mapping[str, Any]
     imported: tuple[str, ...]
     """The modules that those steps imported, in order."""
+    sought: Sought | None = None
+    """What those steps looked for, if that is known."""
+
+
+class Addition(NamedTuple):
+    """A package that is new in a venv, and the ways in which a check could come upon it."""
+
+    name: str
+    modules: frozenset[str]
+    """The names that it adds to the top of site-packages, without suffixes."""
+    loads_unasked: bool
+    """It has a start-up hook, or an entry point by which other packages find plug-ins."""

@@ -352,6 +352,8 @@ class Tables(NamedTuple):
     """Patterns for the variables that a proof depends on."""
     system_files: tuple[str, ...] = ()
     """Patterns for the system's files and folders that a proof depends on."""
+    metadata_scanners: tuple[str, ...] = ()
+    """Modules that read every package's metadata in a way that the probe cannot see."""
     index_roots: tuple[IndexRoot, ...] = ()
     backends: tuple[Backend, ...] = ()
     releases: tuple[Release, ...] = ()

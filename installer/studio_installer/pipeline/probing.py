@@ -2,7 +2,13 @@
 
 from functools import partial
 
-from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, StepFailure
+from studio_installer.model.evidence import (
+    ProbeOutput,
+    ProbeTarget,
+    Step,
+    StepFailure,
+    sought_by_both,
+)
 from studio_installer.policy.verification import Steps
 from studio_installer.probe.runner import run_steps
 from studio_installer.util.run import Run
@@ -29,7 +35,11 @@ def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
         slow = slow._replace(failures=[each for each in slow.failures if each.step.slow])
     elif _failed_start(slow):
         slow = run_slow()
-    return main._replace(facts=slow.facts | main.facts, failures=main.failures + slow.failures)
+    return main._replace(
+        facts=slow.facts | main.facts,
+        failures=main.failures + slow.failures,
+        sought=sought_by_both(main.sought, slow.sought),
+    )
 
 
 def _failed_start(output: ProbeOutput) -> StepFailure | None:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from itertools import chain
 from pathlib import Path
 
@@ -30,28 +30,44 @@ from studio_installer.venv.distributions import BY_INSTALLERS, is_bytecode
 
 
 def proof_key(
-    plan: Plan, applied: Applied, goal: Goal, venv: Venv, target: ProbeTarget, run: Run
+    plan: Plan,
+    applied: Applied,
+    goal: Goal,
+    venv: Venv,
+    target: ProbeTarget,
+    run: Run,
+    *,
+    without: Set[str] = frozenset(),
 ) -> ProofKey | None:
     """Returns a venv's key, by the recorded hashes, or None if not all of it can be read.
 
-    Nor is there one for a venv that sees the system's packages.
+    Nor is there one for a venv that sees the system's packages. The key is as it was before
+    the packages in `without` arrived.
     """
     if scaffold.configuration(venv).get("include-system-site-packages") == "true":
         return None
     dists, tables = applied.inventory.dists, goal.tables
-    unowned = _unowned(venv.root, goal.site, dists.values())
+    unowned = _unowned(venv.root, goal.site, dists, without)
     if unowned is None:
         return None
     # It says what verification found, and is written afterwards.
-    packages = [dist for name, dist in sorted(dists.items()) if name != RUNTIME_PACKAGE]
+    packages = [
+        dist for name, dist in sorted(dists.items()) if name not in {RUNTIME_PACKAGE, *without}
+    ]
     variables = keyed_variables(run.child_environment, target, plan.env, tables)
+    # One interpreter has several names, such as python3 and python3.12.
+    python = os.path.realpath(goal.python.base)
     return ProofKey(
         files=_hash(
             [_hash(_contents(venv.root, dist.files)) for dist in packages],
-            sorted((package.name, package.sha256 or "") for package in plan.packages),
+            sorted(
+                (package.name, package.sha256 or "")
+                for package in plan.packages
+                if package.name not in without
+            ),
         ),
         unowned=_hash(unowned),
-        interpreter=_hash(goal.python.version, goal.python.base, stamp_of(goal.python.base)),
+        interpreter=_hash(goal.python.version, python, stamp_of(python)),
         machine=_hash(
             machine_identity(run.environ, tables.system_files),
             goal.host._replace(env={}, markers={}),
@@ -94,9 +110,11 @@ def _contents(root: Path, files: Mapping[str, FileRecord]) -> list[str]:
     return sorted([*rows, *(f"{path} {record[HASH]}" for path, record in hashed.items())])
 
 
-def _unowned(root: Path, site: str, dists: Iterable[Dist]) -> list[str] | None:
+def _unowned(
+    root: Path, site: str, dists: Mapping[str, Dist], without: Set[str]
+) -> list[str] | None:
     """Lists what no package owns, or returns None if any is unreadable or a folder's link."""
-    owned = files_of(dists)
+    owned = files_of(dists.values())
     entries = entries_of(on_disk(root, site))
     files = chain.from_iterable(
         walk(root, f"{site}/{name}") if is_folder else [f"{site}/{name}"]
@@ -109,7 +127,14 @@ def _unowned(root: Path, site: str, dists: Iterable[Dist]) -> list[str] | None:
     # Even an empty folder can be imported.
     folders = {name for name, is_folder in entries if is_folder and name.isidentifier()}
     folders.discard("__pycache__")
+    if without:
+        others = _top_folders(site, (dist for name, dist in dists.items() if name not in without))
+        folders -= _top_folders(site, (dists[name] for name in without)) - others
     return sorted([*folders, *(f"{path} {record[HASH]}" for path, record in hashed.items())])
+
+
+def _top_folders(site: str, dists: Iterable[Dist]) -> set[str]:
+    return {path.removeprefix(f"{site}/").partition("/")[0] for path in files_of(dists)}
 
 
 def _loader_folders(variables: Mapping[str, str], names: Iterable[str]) -> list[str]:

@@ -15,6 +15,7 @@ from studio_installer.pipeline.probing import probe
 from studio_installer.pipeline.proof_key import is_as_recorded, proof_key
 from studio_installer.policy.digests import verification_digest
 from studio_installer.policy.proofs import (
+    is_untouched_by,
     proof_from,
     rests_on_editables,
     steps_left,
@@ -34,7 +35,7 @@ from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task, usable_cores
 from studio_installer.venv.bytecode import Compilers
 from studio_installer.venv.distributions import read_dependencies
-from studio_installer.venv.exports import is_editable, read_exports
+from studio_installer.venv.exports import is_editable, read_addition, read_exports
 from studio_installer.venv.linking import linked_to_torch
 
 
@@ -67,7 +68,11 @@ def verify(
     root, proofs = found.venv.root, Proofs(run.cache)
     verification = _prepare(plan, applied, goal, found, run, read_only=read_only)
     may_inherit = not (read_only or goal.config.options.deep)
-    proof = proofs.find(verification.key) if verification.key and may_inherit else None
+    proof = None
+    if verification.key and may_inherit:
+        proof = proofs.find(verification.key) or _proof_before_additions(
+            plan, applied, goal, found, verification.target, run
+        )
     has_use_for_proof = verification.key is not None and not read_only
     intact = Task(lambda: has_use_for_proof and is_as_recorded(applied, root, run))
     if plan.build is not None:
@@ -148,6 +153,21 @@ def _prepare(
     return _Verification(
         steps, exports, target, editables, proof_key(plan, applied, goal, found.venv, target, run)
     )
+
+
+def _proof_before_additions(
+    plan: Plan, applied: Applied, goal: Goal, found: Observed, target: ProbeTarget, run: Run
+) -> Proof | None:
+    """Returns the venv's proof from before this run, if no check would notice what was added."""
+    assert found.venv is not None
+    dists = applied.inventory.dists
+    added = dists.keys() - found.inventory.dists.keys()
+    if not added or not found.inventory.dists:
+        return None
+    key = proof_key(plan, applied, goal, found.venv, target, run, without=added)
+    proof = Proofs(run.cache).find(key) if key else None
+    additions = (read_addition(found.venv.root, dists[name]) for name in added)
+    return proof if proof and is_untouched_by(proof, additions, goal.tables) else None
 
 
 def _inherit(

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Set
 from fnmatch import fnmatchcase
 
-from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step
-from studio_installer.model.proofs import Proof, ProofKey
+from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, sought_by_both
+from studio_installer.model.proofs import Addition, Proof, ProofKey
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 from studio_installer.policy.verification import Steps
@@ -34,6 +34,20 @@ def keyed_variables(
     return {name: value for name, value in environ.items() if counts(name)} | dict(target.env)
 
 
+def is_untouched_by(proof: Proof, additions: Iterable[Addition], tables: Tables) -> bool:
+    """Whether no step of a proof would have noticed these packages, had they been there."""
+    if proof.sought is None or not set(proof.imported).isdisjoint(tables.metadata_scanners):
+        return False
+    # On Windows and macOS, a module is found under a folder of another case.
+    modules = {module.lower() for module in proof.sought.modules}
+    return not any(
+        addition.loads_unasked
+        or addition.name in proof.sought.distributions
+        or any(module.lower() in modules for module in addition.modules)
+        for addition in additions
+    )
+
+
 def steps_left(steps: Steps, proof: Proof, editables: Set[str]) -> Steps:
     """Returns what a proof does not answer for.
 
@@ -51,7 +65,8 @@ def steps_left(steps: Steps, proof: Proof, editables: Set[str]) -> Steps:
 def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
     """Returns what the steps that were left have shown, laid over what the proof knew."""
     imported = tuple(dict.fromkeys((*proof.imported, *output.imported)))
-    return output._replace(facts={**proof.facts, **output.facts}, imported=imported)
+    sought = sought_by_both(proof.sought, output.sought)
+    return output._replace(facts={**proof.facts, **output.facts}, imported=imported, sought=sought)
 
 
 def proof_from(key: ProofKey, steps: Steps, output: ProbeOutput, inherited: Proof | None) -> Proof:
@@ -60,4 +75,4 @@ def proof_from(key: ProofKey, steps: Steps, output: ProbeOutput, inherited: Proo
     known |= inherited.passed if inherited else set()
     failed = {failure.step.title for failure in output.failures}
     failed |= {step.title for step in output.skipped}
-    return Proof(key, frozenset(known - failed), output.facts, output.imported)
+    return Proof(key, frozenset(known - failed), output.facts, output.imported, output.sought)

@@ -8,7 +8,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, StepFailure
+from studio_installer.model.evidence import (
+    ProbeOutput,
+    ProbeTarget,
+    Sought,
+    Step,
+    StepFailure,
+    sought_by_both,
+)
+from studio_installer.model.names import normalize
 from studio_installer.model.wording import human_size
 from studio_installer.util.process import Finished, address_space_limit, describe_exit, run_process
 from studio_installer.util.run import Run
@@ -46,6 +54,7 @@ def run_steps(
         if (index := facts.pop("device.isolate", None)) is not None:
             target = _only_device(index, target)
         imported += facts.pop("imported", ())
+        output = output._replace(sought=sought_by_both(output.sought, _sought(facts)))
         output.facts.update(facts)
         if failure is None:
             continue
@@ -64,6 +73,14 @@ def run_steps(
     for step in repeated.difference(failure.step for failure in output.failures):
         run.events.log(f"{step.title} passed alone, so its first failure does not count")
     return output._replace(imported=tuple(dict.fromkeys(imported)), skipped=tuple(skipped))
+
+
+def _sought(facts: dict[str, Any]) -> Sought | None:
+    """Takes what a process looked for out of its facts."""
+    if "sought" not in facts:
+        return None
+    modules, distributions = facts.pop("sought")
+    return Sought(frozenset(modules), frozenset(map(normalize, distributions)))
 
 
 def _would_fail_too(step: Step, failure: StepFailure) -> bool:

@@ -107,6 +107,7 @@ class Probe:
         self._pid = os.getpid()
         self._last_sign = 0.0
         self._looked_for: dict[str, None] = {}
+        self._asked_for: set[str] = set()
         self._variables: dict[str, str] = {}
 
     def say(self, **record: Any) -> None:
@@ -123,6 +124,12 @@ class Probe:
         self._looked_for[name] = None
         self.sign_of_life()
 
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        """Notes each distribution whose metadata is asked for, and finds none itself."""
+        if name := getattr(context, "name", None):
+            self._asked_for.add(str(name))
+        return []
+
     def sign_of_life(self) -> None:
         """Says, at most twice a second, that the step is getting on."""
         if time.monotonic() - self._last_sign > 0.5:
@@ -130,8 +137,10 @@ class Probe:
             self.say()
 
     def report_imports(self) -> None:
-        """Reports the modules that were imported, in order."""
+        """Reports the modules that were imported, in order, and all that was looked for."""
         self.fact("imported", [name for name in list(self._looked_for) if name in sys.modules])
+        modules = {name.partition(".")[0] for name in list(self._looked_for)}
+        self.fact("sought", [sorted(modules), sorted(self._asked_for)])
 
     def run(self) -> None:
         """Runs the steps in order, up to the first that fails."""

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from studio_installer.model.installed import Dist, Exports
 from studio_installer.model.metadata import optional_dependencies
+from studio_installer.model.proofs import Addition
 from studio_installer.util.files import read_or_empty
 
+_CUSTOMIZERS = ("sitecustomize", "usercustomize")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 # How the import hooks of setuptools, and of the `editables` library, name their modules.
 _MAPPED = re.compile(
@@ -37,6 +39,21 @@ def read_exports(root: Path, dist: Dist) -> Exports:
             [f"{dist.name.replace('-', '_')}.py"] if is_gone else _sources_in(folder, dist.name)
         )
     return exports._replace(is_editable=True, source_paths=tuple(paths))
+
+
+def read_addition(root: Path, dist: Dist) -> Addition:
+    """Returns the ways in which other code could come upon a newly installed distribution."""
+    inside = (
+        path.removeprefix(f"{dist.site}/")
+        for path in dist.files
+        if path.startswith(f"{dist.site}/")
+    )
+    tops = {path.partition("/")[0] for path in inside} - {"__pycache__"}
+    modules = frozenset(top.partition(".")[0] for top in tops if not top.endswith(".dist-info"))
+    has_hook = any(top.endswith(".pth") for top in tops) or not modules.isdisjoint(_CUSTOMIZERS)
+    entries = read_or_empty(root / dist.info / "entry_points.txt").decode("utf-8", "replace")
+    groups = set(re.findall(r"(?m)^\s*\[(.+)\]", entries)) - {"console_scripts", "gui_scripts"}
+    return Addition(dist.name, modules, loads_unasked=has_hook or bool(groups))
 
 
 def is_editable(root: Path, dist: Dist) -> bool:
