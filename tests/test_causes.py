@@ -41,6 +41,10 @@ def cause_id(tables, *errors, **fields):
         ("NotImplementedError: Unsloth cannot find any torch accelerator?", "needs-gpu"),
         ("TypeError: Accelerator.__init__() got an unexpected keyword argument", None),
         ("ImportError: cannot import name 'is_gpu_available'", None),
+        ("ModuleNotFoundError: No module named 'helper.gpu'", None),
+        ("AttributeError: module 'cv2' has no attribute 'gpu'", None),
+        ("FileNotFoundError: No such file or directory: '/scratch/gpu/config.json'", None),
+        ("PackageNotFoundError: No package metadata was found for gpu-utils", None),
     ],
 )
 def test_an_error_is_known_by_its_text(tables, error, cause):
@@ -68,7 +72,8 @@ def test_the_first_error_of_a_chain_decides(tables):
 
 def test_a_warning_that_was_printed_on_the_way_is_no_cause(tables):
     noise = f"Could not load libcudart.so.12: {CANNOT_OPEN}\nNo GPU was found."
-    assert cause_id(tables, "TypeError: an argument is missing", trace=noise) is None
+    assert cause_id(tables, "ValueError: the loss is nan", trace=noise) is None
+    assert cause_id(tables, "ImportError: cannot import name 'fetch'", trace=CODEC) is None
 
 
 def test_words_about_a_gpu_are_no_cause_beside_one(tables):

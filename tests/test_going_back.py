@@ -5,7 +5,7 @@ import datetime
 import pytest
 
 from studio_installer.model.packages import PackageFile
-from studio_installer.policy.coming_forward import MAX_TRIALS
+from studio_installer.policy.coming_forward import MAX_FORWARD_TRIALS
 from studio_installer.policy.going_back import release_as_of
 from support import wheels
 from support.wheels import offer
@@ -58,7 +58,7 @@ def test_the_last_set_that_passed_is_kept_when_the_budget_ends(dated):
     run = install(dated)
     assert held(run).keys() >= set("acegi") and not dated.evaluate("import pipelines")
     # The first failure and its repeat, going back, coming forward, and all checks at the end.
-    assert run.log.count("probe: ") == 2 + 1 + MAX_TRIALS + 1
+    assert run.log.count("probe: ") == 2 + 1 + MAX_FORWARD_TRIALS + 1
 
 
 def test_a_floor_is_met_by_the_nearest_release_after_that_day(dated):
@@ -139,3 +139,20 @@ def test_each_hold_has_the_reason_of_the_failure_that_blamed_it(dated):
     offer(dated.general, "pipelines", {"0.9": code}, requires=["hub", "adapters"])
     reasons = {item["name"]: item["reason"] for item in install(dated)["held"]}
     assert "'fetch'" in reasons["hub"] and "'errors'" in reasons["adapters"]
+
+
+def test_a_release_with_a_local_label_goes_back_too(dated):
+    old_stack(dated, ["hub", "models"])
+    offer(dated.general, "kernels", {"1.0+cpu": "", "3.0+cpu": ""})
+    assert held(install(dated, "kernels")) == {"hub": "1.1", "models": "1.1"}
+
+
+def test_a_first_resolution_drives_no_dependency_back_years_either(dated):
+    offer(dated.general, "hub", dict.fromkeys(VERSIONS, ""))
+    offer(dated.general, "models", {"1.0": ""}, requires=["hub"])
+    offer(dated.general, "models", {"3.0": ""}, requires=["hub<2"])
+    offer(dated.general, "tuner", {"3.0": ""}, requires=["hub", "models"])
+    run = dated.run("plan", *dated.asking("hub", "tuner"), "--no-torch")
+    assert run.packages["hub"] == "3.1"
+    run = dated.run("plan", *dated.asking("tuner"), "--no-torch")
+    assert (run.packages["models"], run.packages["hub"]) == ("3.0", "1.1")

@@ -317,3 +317,19 @@ def test_an_addition_that_no_check_looked_for_must_still_import(world):
     wheels.wheel(world.links, "broken", files={"broken.py": "1 / 0"})
     run = world.run("--add", "broken", exit=7)
     assert "ZeroDivisionError" in run.error and "inherited a proof" in run.log
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        "'new' in [each.name for each in importlib.metadata.distributions()]",
+        "'new' in [each.name for each in pkgutil.iter_modules()]",
+        "shutil.which('new-tool')",
+    ],
+)
+def test_a_check_that_looks_around_notices_an_addition(world, search):
+    code = f"import importlib.metadata, pkgutil, shutil\nassert not {search}"
+    wheels.offer(world.links, "tuner", {"1.0": code})
+    wheels.wheel(world.links, "new", script="new-tool")
+    world.run(*world.asking("tuner"), "--no-torch")
+    assert "importing tuner" in world.run("--add", "new", exit=7).error

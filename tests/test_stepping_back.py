@@ -308,3 +308,14 @@ def test_a_build_that_failed_verification_is_not_reused(world):
     assert "ZeroDivisionError" in world.run(*options, exit=7).error
     header.touch()
     world.run(*options)
+
+
+def test_a_trial_leaves_no_bytecode_of_a_single_module(world):
+    wheels.wheel(world.links, "side", files={"side.py": ""})
+    wheels.wheel(world.links, "solo", "1.0", files={"solo.py": "import side"}, requires=["side"])
+    wheels.wheel(world.links, "solo", "2.0", files={"solo.py": ""})
+    offer(world.links, "tuner", {"1.0": "import solo\n1 / 0"}, requires=["solo"])
+    world.run(*world.asking("solo"), "--no-torch")
+    before = world.tree(ours=True)
+    assert "solo 1.0" in world.run("--add", "tuner", exit=7).error
+    assert world.tree(ours=True) == before

@@ -159,3 +159,36 @@ def test_a_package_that_is_made_of_triton_kernels_needs_a_compiler(world):
     assert "triton does not work here. No C compiler" in run.said("warning")
     error = world.run("--add", "liger-kernel", exit=7).error
     assert "liger-kernel" in error and "build-essential" in error
+
+
+def test_a_name_that_lacks_an_extra_does_not_spoil_a_trial(world):
+    releases = {"1.0": LAZY.format(trainer="pass", server="webkit"), "2.0": "1 / 0"}
+    offer(world.links, "lazy", releases, requires=['webkit; extra == "serve"'])
+    assert world.run(*without_torch(world, "lazy"), *world.rules(USES)).packages["lazy"] == "1.0"
+
+
+def test_a_failure_in_a_trial_counts_only_if_it_repeats_alone(world):
+    offer(world.links, "trainer", {"1.0": "PACKING = False", "2.0": "1 / 0"})
+    patch = "import trainer\ntrainer.PACKING = True"
+    offer(world.links, "tuner", {"1": patch}, requires=["trainer"])
+    check = with_script(world, "import trainer\nassert not trainer.PACKING")
+    assert world.run(*without_torch(world, "tuner"), *check).packages["trainer"] == "1.0"
+
+
+def test_a_module_that_a_package_does_without_is_not_what_it_lacks(world):
+    fallback = "try: import ujson\n        except ImportError: from os import gone"
+    offer_lazy(world, trainer=fallback)
+    assert "'gone'" in world.run(*without_torch(world, "lazy"), *world.rules(USES), exit=7).error
+
+
+def test_an_extra_is_known_by_its_whole_name(world):
+    offer_lazy(world, server="utils", requires=['docutils; extra == "docs"'])
+    run = world.run(*without_torch(world, "lazy"), *world.rules(USES))
+    assert "No installed package provides utils" in run.said("warning")
+
+
+def test_a_check_that_is_new_to_a_proven_venv_gets_a_search(world):
+    offer(world.links, "hub", {"1.0": "def fetch(): pass", "2.0": ""})
+    offer_lazy(world, trainer="from hub import fetch", requires=["hub"])
+    assert world.run(*without_torch(world, "lazy")).packages["hub"] == "2.0"
+    assert world.run(*world.rules(USES)).packages["hub"] == "1.0"

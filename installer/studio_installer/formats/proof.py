@@ -19,6 +19,7 @@ def write_proof(proof: Proof) -> bytes:
     if proof.sought is not None:
         data["sought_modules"] = sorted(proof.sought.modules)
         data["sought_distributions"] = sorted(proof.sought.distributions)
+        data["sought_programs"] = sorted(proof.sought.programs)
     return wrap(data, PROOF_FORMAT)
 
 
@@ -28,11 +29,7 @@ def read_proof(raw: bytes, where: object) -> Proof:
     key = fields.table("key")
     sought = None
     if fields.optional("sought_modules", list) is not None:
-        modules, distributions = (
-            fields.texts("sought_modules"),
-            fields.texts("sought_distributions"),
-        )
-        sought = Sought(frozenset(modules), frozenset(distributions))
+        sought = Sought(*(frozenset(fields.texts(f"sought_{part}")) for part in Sought._fields))
     return Proof(
         key=ProofKey(*(key.required(part, str) for part in ProofKey._fields)),
         passed=frozenset(fields.texts("passed")),

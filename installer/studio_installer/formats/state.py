@@ -72,6 +72,7 @@ def _dump_state(state: State) -> dict[str, Any]:
                 name: without_nulls({"works": works, "reason": reason})
                 for name, (works, reason) in state.capabilities.items()
             },
+            "passed_checks": state.passed_checks,
             "theirs": state.theirs,
             "tolerated": state.tolerated,
             "verified_digest": state.verified_digest,
@@ -95,6 +96,7 @@ def _parse_state(data: dict[str, Any], version: int) -> State:
             name: _parse_capability(Fields(table))
             for name, table in fields.mapping("capabilities", dict).items()
         },
+        passed_checks=fields.texts("passed_checks") if fields.has("passed_checks") else None,
         theirs=fields.texts("theirs"),
         tolerated=fields.texts("tolerated"),
         verified_digest=fields.text("verified_digest"),

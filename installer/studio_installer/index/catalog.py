@@ -3,6 +3,7 @@
 It shows what `binding` allows beside a torch build, within the limits of the requirements.
 """
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -101,6 +102,13 @@ class Catalog:
             if not (copies := self.copies_of(file)):
                 raise
             return self.index.metadata(copies[0])
+
+    def wheel_metadata(self, name: str, version: str) -> bytes:
+        """Returns a release's METADATA, or nothing if it has no wheel that can be read."""
+        file = self.find(name, version)
+        with contextlib.suppress(NetworkError):
+            return self.metadata(file) if file and file.is_wheel else b""
+        return b""
 
     def show_source_archives(self, names: Iterable[str]) -> bool:
         """Stops hiding these projects' source archives. Returns whether any were hidden."""

@@ -26,6 +26,8 @@ class Step(NamedTuple):
     """If not, its failure is not even worth a warning."""
     beside: bool = False
     """It may run in the second process."""
+    needs: tuple[str, ...] = ()
+    """The packages that it imports in any case."""
 
     @property
     def starts_torch(self) -> bool:
@@ -53,7 +55,7 @@ class StepFailure(NamedTuple):
     earlier_errors: tuple[str, ...] = ()
     """The errors that led to it, the first one first. That one is usually the cause."""
     missing: str | None = None
-    """The module that the first error did not find."""
+    """The module that the first error did not find, unless a fallback failed for another reason."""
     nearby: tuple[str, ...] = ()
     """The modules whose objects the function that raised first was using."""
     on_gpu: bool = False
@@ -106,13 +108,19 @@ class Sought(NamedTuple):
     """The top-level ones."""
     distributions: frozenset[str] = frozenset()
     """Those whose metadata was asked for."""
+    programs: frozenset[str] = frozenset()
+    """Those that were looked up on PATH."""
 
 
 def sought_by_both(first: Sought | None, second: Sought | None) -> Sought | None:
     """Returns what either of two sets of steps looked for. None means that it is not known."""
     if first is None or second is None:
         return None
-    return Sought(first.modules | second.modules, first.distributions | second.distributions)
+    return Sought(
+        first.modules | second.modules,
+        first.distributions | second.distributions,
+        first.programs | second.programs,
+    )
 
 
 class ProbeOutput(NamedTuple):
@@ -125,7 +133,7 @@ class ProbeOutput(NamedTuple):
     skipped: tuple[Step, ...] = ()
     """The steps that were not run, because their package had failed already."""
     sought: Sought | None = Sought()
-    """None if a process ended before it could say."""
+    """None if a step listed all that is installed, or a process ended before it could say."""
 
 
 class Evidence(NamedTuple):
@@ -139,6 +147,8 @@ class Evidence(NamedTuple):
     flaws: tuple[StepFailure, ...] = ()
     """Those among the `warned` that other releases might mend."""
     skipped: tuple[Step, ...] = ()
+    passed: tuple[str, ...] = ()
+    """The titles of the steps that passed, less the user's commands, which may hold secrets."""
     waits_for_gpu: bool = False
     """Some step needs a GPU that is not here, and is left to the first run that sees one."""
     warnings: tuple[str, ...] = ()

@@ -38,5 +38,7 @@ class Addition(NamedTuple):
     name: str
     modules: frozenset[str]
     """The names that it adds to the top of site-packages, without suffixes."""
+    programs: frozenset[str]
+    """The names that it adds to the venv's folder of scripts, without suffixes."""
     loads_unasked: bool
     """It has a start-up hook, or an entry point by which other packages find plug-ins."""

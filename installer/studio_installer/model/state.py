@@ -37,6 +37,8 @@ class State(NamedTuple):
     verified: str = ""
     """What verification did, in words."""
     capabilities: Mapping[str, Capability] = {}
+    passed_checks: tuple[str, ...] | None = None
+    """The titles of the checks that passed. None if the release that saved it kept no list."""
     verified_digest: str = ""
     """Of all that this verification depended on."""
     verified_archs: tuple[str, ...] | None = None

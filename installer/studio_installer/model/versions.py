@@ -166,3 +166,13 @@ def _holds(release: ReleaseNumbers, text: str) -> bool:
     is_prefix = clause["suffix"] == ".*"
     equal = padded[: len(written)] == written if is_prefix else release == bound
     return not equal if sign == "!=" else equal
+
+
+def at_most(version: str) -> str:
+    """Returns the specifier for a release and those before it. It may not have a local label."""
+    return f"<={public_version(version)}"
+
+
+def at_least(version: str) -> str:
+    """Returns the specifier for a release and those after it. It may not have a local label."""
+    return f">={public_version(version)}"

@@ -80,12 +80,14 @@ def forget_failed_builds(
 
     A build can leave out what the machine lacked at the time, so the next run builds it again.
     """
-    at_fault = set()
-    for failure in (*evidence.failures, *evidence.warned):
+    at_fault: set[str] = set()
+    # A library's command often lacks an extra, which says nothing of the build.
+    warned = (failure for failure in evidence.warned if failure.step.kind != "command")
+    for failure in (*evidence.failures, *warned):
         cause = cause_of(failure, goal.host, goal.tables)
         is_passing = failure.timed_out or (cause and (cause.shortage or cause.without_gpu))
         if not is_passing:
-            at_fault |= {failure.step.package, *blame(failure, applied.inventory.dists)[:1]}
+            at_fault.update(blame(failure, applied.inventory.dists)[:1])
     for package in plan.packages:
         if package.name in at_fault & applied.fresh and not package.is_wheel:
             builder_for(plan, goal, None, applied.inventory, index, run).forget(package)

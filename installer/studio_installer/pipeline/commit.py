@@ -89,6 +89,7 @@ def commit(
         interpreter=goal.python.base,
         verified=evidence.summary,
         capabilities=evidence.capabilities,
+        passed_checks=evidence.passed,
         verified_digest=verification_digest(
             plan, site_listing(tx.venv.root, goal.site), goal.tables
         ),

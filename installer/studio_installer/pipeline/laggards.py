@@ -1,15 +1,23 @@
-"""Says why a package that the user named is far behind its newest release."""
+"""Raises packages that are far behind their newest release, or says why a named one is."""
 
+import contextlib
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from studio_installer.index import Catalog
 from studio_installer.model.errors import (
     InstallError,
     NetworkError,
     UnresolvableError,
     WheelsElsewhereError,
 )
+from studio_installer.model.metadata import dependencies_of
+from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.versions import public_version, satisfies
-from studio_installer.pipeline.resolve import Setting, at_hand, resolve_variation
-from studio_installer.policy.laggards import far_newer_release
+from studio_installer.pipeline.resolve import BuildResolution, Setting, at_hand, resolve_variation
+from studio_installer.policy.laggards import far_newer_release, overlooked_release
 from studio_installer.policy.resolution import preferred_versions
 from studio_installer.policy.wishes import specifiers_by_name
 
@@ -23,10 +31,11 @@ def with_laggards_explained(plan: Plan, setting: Setting) -> Plan:
     Where there is none, the resolver only happened to favour another package, and the newest
     release is taken.
     """
+    plan = _with_dependencies_raised(plan, setting)
     laggards = _laggards(plan, setting)
     for name, newest in list(laggards.items())[:_MAX_EXPLAINED]:
         try:
-            plan = _with_release(name, newest, plan, setting)
+            plan = _with_floors({name: public_version(newest)}, plan, setting)
         except (UnresolvableError, NetworkError, WheelsElsewhereError) as error:
             setting.run.events.warning(
                 f"{name} {plan.versions[name]} is far behind its newest release, {newest}. "
@@ -35,33 +44,70 @@ def with_laggards_explained(plan: Plan, setting: Setting) -> Plan:
     return plan
 
 
+def _with_dependencies_raised(plan: Plan, setting: Setting) -> Plan:
+    """Raises the packages that nobody named, and that the resolver took back for no need."""
+    named = {item.name for item in plan.active_requirements.direct}
+    dependencies = partial(_dependencies, BuildResolution(plan, setting, ()).catalog)
+    floors: dict[str, str] = {}
+    tried: set[str] = set()
+    while len(tried) < _MAX_EXPLAINED:
+        unnamed = (p for p in _newly_chosen(plan, setting) if p.name not in named | tried)
+        releases = (
+            (p.name, overlooked_release(p, plan, _listed(p.name, setting), dependencies))
+            for p in unnamed
+        )
+        name, newer = next((pair for pair in releases if pair[1]), ("", None))
+        if newer is None:
+            break
+        tried.add(name)
+        with contextlib.suppress(UnresolvableError, NetworkError, WheelsElsewhereError):
+            plan = _with_floors(floors | {name: public_version(newer)}, plan, setting)
+            floors[name] = public_version(newer)
+    return plan
+
+
+def _newly_chosen(plan: Plan, setting: Setting) -> list[LockedPackage]:
+    """Returns the packages whose release this run has chosen, less those that torch decides."""
+    tables, staying = setting.goal.tables, preferred_versions(setting.goal, setting.found)
+    return [
+        package
+        for package in plan.packages
+        if package.is_listed
+        and package.name not in staying
+        and not (tables.moves_with_torch(package.name) or tables.is_runtime_package(package.name))
+    ]
+
+
+def _listed(name: str, setting: Setting) -> list[PackageFile]:
+    index = setting.sources
+    return [file for source in index.sources for file in index.files(source, name)]
+
+
+def _dependencies(catalog: Catalog, name: str, version: str) -> Sequence[Requirement]:
+    return dependencies_of(name, catalog.wheel_metadata(name, version), catalog.index.host)
+
+
 def _laggards(plan: Plan, setting: Setting) -> dict[str, str]:
     """Returns the newest release of each named package that is newly chosen, and is far behind."""
-    goal, index = setting.goal, setting.sources
-    staying = preferred_versions(goal, setting.found)
     specifiers = specifiers_by_name(plan.active_requirements.all)
-    named = {item.name for item in goal.inputs.requirements.direct if not item.optional}
+    named = {item.name for item in setting.goal.inputs.requirements.direct if not item.optional}
     laggards = {}
-    for package in plan.packages:
+    for package in _newly_chosen(plan, setting):
         name = package.name
-        if name not in named or name in staying or not package.is_listed:
-            continue
-        listed = (file for source in index.sources for file in index.files(source, name))
+        listed = _listed(name, setting) if name in named else []
         admitted = [file for file in listed if satisfies(file.version, specifiers.get(name, ""))]
-        newest = far_newer_release(package.version, admitted)
-        # The choice of torch has said why, for the packages that go with it.
-        if newest and not goal.tables.moves_with_torch(name):
+        if newest := far_newer_release(package.version, admitted):
             laggards[name] = newest
     return laggards
 
 
-def _with_release(name: str, version: str, plan: Plan, setting: Setting) -> Plan:
-    """Returns the plan with one package at a newer release, and no other named one at an older."""
+def _with_floors(floors: Mapping[str, str], plan: Plan, setting: Setting) -> Plan:
+    """Returns the plan with some packages at newer releases, and no named one at an older."""
     named = {item.name for item in plan.active_requirements.direct}
-    floors = {
+    as_now = {
         p.name: public_version(p.version) for p in plan.packages if p.name in named and p.is_listed
     }
-    return resolve_variation(plan, setting, at_hand(setting), floors=floors | {name: version})
+    return resolve_variation(plan, setting, at_hand(setting), floors={**as_now, **floors})
 
 
 def _reason(error: InstallError) -> str:

@@ -9,7 +9,7 @@ from studio_installer.pipeline.plan import next_plan
 from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import Setting
 from studio_installer.pipeline.venv_trials import VenvTrials, trial_of
-from studio_installer.policy.holding import is_bare_rerun, is_of_optional
+from studio_installer.policy.holding import has_passed_before, is_of_optional
 from studio_installer.policy.next_step import after_fruitless_search, failure_of, new_flaws
 from studio_installer.policy.search import (
     MAX_TRIALS,
@@ -30,7 +30,7 @@ def step_back(setting: Setting, applied: Applied, tx: Transaction) -> tuple[Plan
         return _without_flaws(plan, evidence, setting, applied, tx), attempt
 
     spent = attempt.search or Search(failure_of(attempt, applied, goal))
-    if not is_bare_rerun(plan, found):
+    if not has_passed_before(evidence.failures[0].step, plan, found):
         trials = VenvTrials(setting, applied, tx, spent.downloaded)
         failures = [*evidence.failures, *evidence.flaws]
         mended, tried = _search(failures, setting, applied, trials, spent.tried)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from studio_installer.index import package_file
 from studio_installer.model.attempt import Applied
@@ -19,7 +20,8 @@ from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
-from studio_installer.model.trials import Limits, Trial
+from studio_installer.model.search import Limits, Trial
+from studio_installer.model.versions import at_most
 from studio_installer.pipeline.publish import publish
 from studio_installer.pipeline.resolve import BuildResolution, Setting, at_hand, resolve_variation
 from studio_installer.pipeline.stage import stage
@@ -27,6 +29,7 @@ from studio_installer.pipeline.verify import try_steps, verify
 from studio_installer.policy.blame import blame, owners_of
 from studio_installer.policy.diff import diff
 from studio_installer.policy.holding import is_safe
+from studio_installer.policy.modules import modules_of
 from studio_installer.util.tasks import Once, in_parallel
 from studio_installer.venv import bytecode
 from studio_installer.venv.distributions import read_metadata
@@ -70,13 +73,11 @@ class VenvTrials:
 
     def dependencies(self, name: str, version: str) -> Sequence[Requirement]:
         """Returns what a release requires, or nothing if that cannot be learned without a build."""
-        dist, file = self._applied.inventory.dists.get(name), self._catalog.find(name, version)
-        metadata = b""
+        dist = self._applied.inventory.dists.get(name)
         if dist is not None and dist.version == version:
             metadata = read_metadata(self._tx.venv.root, dist)
-        elif file is not None and file.is_wheel:
-            with contextlib.suppress(NetworkError):
-                metadata = self._catalog.metadata(file)
+        else:
+            metadata = self._catalog.wheel_metadata(name, version)
         return dependencies_of(name, metadata, self._goal.host)
 
     def plan_within(self, base: Plan, limits: Limits) -> Plan | UnresolvableError:
@@ -99,11 +100,11 @@ class VenvTrials:
         with self._installing(plan) as applied:
             if applied is None:
                 return None
-            found = self._setting.found
-            output = try_steps(steps, plan, applied, self._goal, found, self._run, to_the_end)
-        dists = applied.inventory.dists
-        not_passed = {*output.skipped, *(failure.step for failure in output.failures)}
-        return trial_of(plan, next(iter(output.failures), None), dists)._replace(
+            found, ends_all = self._setting.found, None if to_the_end else self._counts
+            output = try_steps(steps, plan, applied, self._goal, found, self._run, ends_all)
+        dists, failures = applied.inventory.dists, list(filter(self._counts, output.failures))
+        not_passed = {*output.skipped, *(failure.step for failure in failures)}
+        return trial_of(plan, next(iter(failures), None), dists)._replace(
             passed=tuple(step for step in steps if step not in not_passed),
             imported=frozenset(owners_of(output.imported, dists)),
         )
@@ -120,11 +121,17 @@ class VenvTrials:
         """Tells the user what is being tried."""
         self._run.events.decision("hold", message)
 
+    def _counts(self, failure: StepFailure) -> bool:
+        """Whether a failure spoils a trial. A name that was not tried before may lack an extra."""
+        evidence = self._setting.attempt.evidence
+        is_untried = evidence is not None and failure.step in evidence.skipped
+        return not (is_untried and failure.step.kind == "use" and failure.missing_package)
+
     def _list(self, name: str) -> list[PackageFile]:
         return [self._catalog.with_upload_time(file) for file in self._catalog.files(name)]
 
     def _resolve(self, base: Plan, limits: Limits) -> Plan:
-        specifiers = [*limits.items(), *((held.name, f"<={held.version}") for held in base.held)]
+        specifiers = [*limits.items(), *((held.name, at_most(held.version)) for held in base.held)]
         specifiers += [(name, f"!={version}") for name, version in self._refused]
         pins = tuple(Requirement(name, "stepping back", text) for name, text in specifiers)
         setting = self._setting._replace(attempt=self._setting.attempt._replace(plan=base))
@@ -151,6 +158,10 @@ class VenvTrials:
             compiled = bytecode.present(tx.venv.root, dists.values(), applied.bytecode)
             cache = bytecode.BytecodeCache(run.cache, goal.python.short)
             cache.keep_all(staged.plan.packages, dists, tx.venv.root, compiled)
+            # A package's folder leaves with its bytecode, but that of a single module would stay.
+            modules = {module for dist in dists.values() for module in modules_of(dist)}
+            loose = (path for path in compiled if path.startswith(f"{goal.site}/__pycache__/"))
+            tx.claim([path for path in loose if Path(path).name.partition(".")[0] in modules])
 
     def _spend(self, files: Iterable[PackageFile]) -> None:
         """Counts a trial's downloads. Raises if the search would then have fetched too much."""

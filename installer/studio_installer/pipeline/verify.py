@@ -1,11 +1,11 @@
 """The verify stage: has the probe import, compute and train in the venv."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.attempt import Applied
-from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step
+from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Exports
 from studio_installer.model.plan import Plan
@@ -112,7 +112,7 @@ def try_steps(
     goal: Goal,
     found: Observed,
     run: Run,
-    to_the_end: bool,
+    ends_all: Callable[[StepFailure], bool] | None,
 ) -> ProbeOutput:
     """Runs only some steps of a verification, for a trial of the search. It proves nothing."""
     assert found.venv is not None
@@ -124,7 +124,7 @@ def try_steps(
         foreseen = sources_foreseen(found.venv.root, goal.site, fresh, only.modules, run)
         compilers.start(found.venv.root, foreseen, usable_cores() - 1)
         target = _target(plan, goal, found, run, read_only=False)
-        return run_steps(only.main, target, run, to_the_end=to_the_end)
+        return run_steps(only.main, target, run, ends_all=ends_all)
 
 
 def _target(plan: Plan, goal: Goal, found: Observed, run: Run, *, read_only: bool) -> ProbeTarget:

@@ -53,6 +53,7 @@ def checks_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Checks:
             capability=smoke.proves,
             expected=bool(evaluate(smoke.expected, facts)),
             beside=smoke.beside,
+            needs=smoke.needs,
         )
     for smoke in goal.tables.smokes:
         if smoke.proves == smoke.package and smoke.proves in dists.keys() - steps.keys():
@@ -65,7 +66,7 @@ def uses_for(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> list[Step
     requested = packages_for(plan, plan.requirements.direct)
     installed = dists.keys() if plan.build else dists.keys() - {"torch"}
     return [
-        Step("use", f"loading {name.replace(':', '.')}", name, use.package)
+        Step("use", f"loading {name.replace(':', '.')}", name, use.package, needs=use.needs)
         for use in tables.uses
         if use.package in requested
         and use.id not in plan.skipped_checks

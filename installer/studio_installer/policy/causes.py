@@ -8,6 +8,8 @@ from studio_installer.model.host import Doubt, Host
 from studio_installer.model.tables import Cause, Tables
 from studio_installer.model.wording import filled_in
 
+_ERRORS_OF_VERSIONS = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError")
+
 
 def recognise(text: str, tables: Tables) -> Cause | None:
     """Returns the first cause whose pattern occurs in the text of a failure."""
@@ -24,6 +26,9 @@ def cause_of(failure: StepFailure, host: Host, tables: Tables) -> Cause | None:
     for error in failure.errors:
         if cause := _first_in(error, causes):
             return cause
+    # Such an error says itself what is wrong, whatever was printed before it.
+    if failure.errors[0].startswith(_ERRORS_OF_VERSIONS):
+        return None
     # A traceback's source lines are indented, and mention causes that did not occur.
     said = "\n".join(line for line in failure.trace.splitlines() if not line.startswith(" "))
     # Healthy packages print warnings about GPUs, and about libraries that they can do without.

@@ -3,11 +3,11 @@
 from collections.abc import Set
 
 from studio_installer.model.plan import Plan
-from studio_installer.model.trials import Trial, Trials
-from studio_installer.model.versions import version_order
+from studio_installer.model.search import Trial, Trials
+from studio_installer.model.versions import at_least, version_order
 from studio_installer.policy.holding import dependencies_in, with_holds
 
-MAX_TRIALS = 7
+MAX_FORWARD_TRIALS = 7
 
 
 def come_forward(failing: Trial, working: Trial, trials: Trials) -> Trial:
@@ -36,7 +36,7 @@ class _Forward:
             if name in newest and version_order(version) < version_order(newest[name])
         }
         self._outcomes = {_key(failing.plan): failing, _key(working.plan): working}
-        self._trials_left = MAX_TRIALS
+        self._trials_left = MAX_FORWARD_TRIALS
         self._suspects = self._suspects_in(failing)
         self.held = set(self._earlier)
         self.best = working
@@ -89,7 +89,7 @@ class _Forward:
         if not held or not self._trials_left:
             return False
         limits = {
-            name: f"=={version}" if name in held else f">={version}"
+            name: f"=={version}" if name in held else at_least(version)
             for name, version in self._earlier.items()
         }
         plan = self._trials.plan_within(self._failing.plan, limits)

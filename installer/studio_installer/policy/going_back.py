@@ -11,12 +11,19 @@ from typing import NamedTuple
 
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Plan
+from studio_installer.model.search import Limits, Trial, Trials
 from studio_installer.model.tables import Tables
-from studio_installer.model.trials import Limits, Trial, Trials
-from studio_installer.model.versions import major_minor, same_version, satisfies, version_order
+from studio_installer.model.versions import (
+    at_least,
+    at_most,
+    major_minor,
+    same_version,
+    satisfies,
+    version_order,
+)
 from studio_installer.policy.blame import requested_dependents
 from studio_installer.policy.holding import earlier_wheels, final_wheels
-from studio_installer.policy.laggards import far_newer_release
+from studio_installer.policy.laggards import overlooked_release
 from studio_installer.policy.wishes import specifiers_by_name
 
 # A package that is in the way of a conflict gets this many more days, and in the end is let go.
@@ -32,15 +39,13 @@ class Publication(NamedTuple):
     is_newest: bool
 
 
-def publication_behind(trial: Trial, needs: Iterable[str], trials: Trials) -> Publication | None:
-    """Returns the oldest requested release that a failure involves, or None if none has a date.
-
-    `needs` are the packages that the failed check uses, whether or not its traceback has them.
-    """
+def publication_behind(trial: Trial, trials: Trials) -> Publication | None:
+    """Returns the oldest requested release that a failure involves, or None if none has a date."""
+    assert trial.failure is not None
     plan = trial.plan
     requested = {item.name for item in plan.requirements.direct}
     requested |= {item.name for item in plan.requirements.limits if not item.rule}
-    names = requested & {*trial.blamed, *trial.nearby, *needs}
+    names = requested & {*trial.blamed, *trial.nearby, *trial.failure.step.needs}
     if not names:
         names = names.union(*(requested_dependents(name, plan) for name in trial.blamed))
     names -= {held.name for held in plan.held}
@@ -73,60 +78,70 @@ def release_as_of(day: datetime.date, wheels: Sequence[PackageFile]) -> str | No
 def plan_as_of(
     day: datetime.date, base: Plan, fixed: Set[str], trials: Trials, tables: Tables
 ) -> Plan | None:
-    """Returns a plan with each package as it was on a day, as far as the requirements allow."""
-    exempt = {*fixed, *_only_for_torch(base, tables)}
-    specifiers = _binding_specifiers(base, exempt, trials)
-    floors = {name: f">={base.versions[name]}" for name in base.versions.keys() & tables.never_held}
-    conflicts: Counter[str] = Counter()
+    """Returns a plan with each package as it was on a day, as far as the requirements allow.
 
-    def caps_for(names: Set[str]) -> dict[str, str]:
-        caps = {}
-        movable = (name for name in names - exempt if not tables.moves_with_torch(name))
-        for name, files in trials.releases(sorted(movable)).items():
-            if conflicts[name] < len(_GRACE_DAYS):
-                limit = specifiers.get(name, "")
-                wheels = [file for file in final_wheels(files) if satisfies(file.version, limit)]
-                grace = datetime.timedelta(days=_GRACE_DAYS[conflicts[name]])
-                if release := release_as_of(day + grace, wheels):
-                    caps[name] = f"<={release}"
-        return caps
-
-    names = set(base.versions)
-    caps = caps_for(names)
+    Each round caps a package that is new to the plan, or loosens a cap for good, so the loop ends.
+    """
+    caps = _Caps(day, base, fixed, trials, tables)
+    floors = {
+        name: at_least(base.versions[name]) for name in base.versions.keys() & tables.never_held
+    }
     while True:
-        plan = trials.plan_within(base, caps | floors)
-        if isinstance(plan, Plan):
-            # Earlier releases bring packages that the newest ones do without.
-            names |= plan.versions.keys()
-            caps = caps_for(names)
-            is_capped = (
-                satisfies(plan.versions[name], caps.get(name, "")) for name in plan.versions
-            )
-            if all(is_capped):
-                return _without_laggards(plan, base, caps | floors, trials)
-            continue
-        in_the_way, failed_caps = plan.packages & caps.keys(), caps
-        if not in_the_way:
-            return None
-        while caps == failed_caps:
-            conflicts.update(in_the_way)
-            caps = caps_for(names)
+        plan = trials.plan_within(base, caps.limits | floors)
+        if not isinstance(plan, Plan):
+            if not caps.loosen(plan.packages):
+                return None
+        # Earlier releases bring packages that the newest ones do without.
+        elif not caps.extend_to(plan):
+            return _without_laggards(plan, base, caps.limits | floors, trials)
+
+
+class _Caps:
+    """The newest release that each package may have on a day."""
+
+    def __init__(
+        self, day: datetime.date, base: Plan, fixed: Set[str], trials: Trials, tables: Tables
+    ) -> None:
+        self._day, self._trials, self._tables = day, trials, tables
+        exempt = {*fixed, *_only_for_torch(base, tables)}
+        self._specifiers = _binding_specifiers(base, exempt, trials)
+        self._seen = exempt
+        self._conflicts: Counter[str] = Counter()
+        self.limits: dict[str, str] = {}
+        self.extend_to(base)
+
+    def extend_to(self, plan: Plan) -> bool:
+        """Caps the packages that a plan is the first to have. Returns whether it exceeds a cap."""
+        new = plan.versions.keys() - self._seen
+        self._seen |= new
+        self._update(name for name in new if not self._tables.moves_with_torch(name))
+        return not all(satisfies(plan.versions[name], self.limits.get(name, "")) for name in new)
+
+    def loosen(self, names: Set[str]) -> bool:
+        """Gives the packages in a conflict more days. Returns False if none of them has a cap."""
+        in_the_way, before = names & self.limits.keys(), dict(self.limits)
+        while in_the_way and self.limits == before:
+            self._conflicts.update(in_the_way)
+            self._update(in_the_way)
+        return bool(in_the_way)
+
+    def _update(self, names: Iterable[str]) -> None:
+        for name, files in self._trials.releases(sorted(names)).items():
+            self.limits.pop(name, None)
+            if self._conflicts[name] < len(_GRACE_DAYS):
+                grace = datetime.timedelta(days=_GRACE_DAYS[self._conflicts[name]])
+                asked = self._specifiers.get(name, "")
+                wheels = [file for file in final_wheels(files) if satisfies(file.version, asked)]
+                if release := release_as_of(self._day + grace, wheels):
+                    self.limits[name] = at_most(release)
 
 
 def _without_laggards(plan: Plan, base: Plan, limits: Limits, trials: Trials) -> Plan:
-    """Raises each package that is far below its cap, where nothing that depends on it is why.
-
-    The resolver may keep a dependency at its newest, and go back years to a release that allows it.
-    """
+    """Raises each package that is far below its cap, where nothing that depends on it is why."""
     for name, files in trials.releases(sorted(plan.versions.keys() & limits.keys())).items():
         package = next((each for each in plan.packages if each.name == name), None)
-        allowed = [file for file in final_wheels(files) if satisfies(file.version, limits[name])]
-        if package is None or not (newer := far_newer_release(package.version, allowed)):
-            continue
-        asked = list(plan.active_requirements.all)
-        for dependent in package.needed_by:
-            asked += trials.dependencies(dependent, plan.versions[dependent])
-        if satisfies(newer, specifiers_by_name(asked).get(name, "")):
+        allowed = [file for file in files if satisfies(file.version, limits[name])]
+        if package and (newer := overlooked_release(package, plan, allowed, trials.dependencies)):
             raised = {**limits, name: f"=={newer}"}
             if isinstance(better := trials.plan_within(base, raised), Plan):
                 plan, limits = better, raised

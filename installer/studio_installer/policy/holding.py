@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import groupby, zip_longest
 
-from studio_installer.model.evidence import StepFailure
+from studio_installer.model.evidence import Capability, Step, StepFailure
 from studio_installer.model.goal import Observed
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Held, Plan
+from studio_installer.model.search import Trial
 from studio_installer.model.tables import Tables
-from studio_installer.model.trials import Trial
 from studio_installer.model.versions import is_prerelease, major_minor, satisfies, version_order
 from studio_installer.policy.blame import modules_in
 from studio_installer.policy.causes import recognise
@@ -25,14 +25,19 @@ _VARYING = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\btmp\w{8}\b|\d+")
 _SERIES_BACK = (0, 1, 3, 7)
 
 
-def is_bare_rerun(plan: Plan, found: Observed) -> bool:
-    """Whether these very releases were proven for this request, so that none can be at fault."""
+def has_passed_before(step: Step, plan: Plan, found: Observed) -> bool:
+    """Whether these very releases once passed a check here, so that none can be at fault."""
     state = found.saved.state
-    return (
-        state is not None
-        and plan.versions == state.resolution.plan.versions
-        and plan.verify_commands == state.resolution.plan.verify_commands
-    )
+    if state is None or plan.versions != state.resolution.plan.versions:
+        return False
+    if step.kind == "run":
+        return plan.verify_commands == state.resolution.plan.verify_commands
+    if state.passed_checks is not None:
+        return step.title in state.passed_checks
+    # Releases that kept no list did not require names or commands to load.
+    if step.capability:
+        return bool(state.capabilities.get(step.capability, Capability(None)).works)
+    return step.kind not in ("use", "command")
 
 
 def is_of_optional(failure: StepFailure, plan: Plan) -> bool:

@@ -1,9 +1,18 @@
-"""Which of the packages that the user named are far behind their newest release."""
+"""Which packages are far behind their newest release."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from studio_installer.model.packages import PackageFile
-from studio_installer.model.versions import is_prerelease, major_minor, same_version, version_order
+from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.versions import (
+    is_prerelease,
+    major_minor,
+    same_version,
+    satisfies,
+    version_order,
+)
+from studio_installer.policy.wishes import specifiers_by_name
 
 _FAR_IN_SERIES = 3
 _FAR_IN_DAYS = 180
@@ -26,3 +35,24 @@ def far_newer_release(version: str, files: Sequence[PackageFile]) -> str | None:
     own_day, newest_day = next(filter(None, own_days), None), newest.upload_day
     is_recent = own_day and newest_day and (newest_day - own_day).days < _FAR_IN_DAYS
     return None if is_recent else newest.version
+
+
+def overlooked_release(
+    package: LockedPackage,
+    plan: Plan,
+    files: Sequence[PackageFile],
+    dependencies_of: Callable[[str, str], Iterable[Requirement]],
+) -> str | None:
+    """Returns a far newer wheel of a package that the request and all its dependents admit.
+
+    The resolver may keep a dependency at its newest, and go back years to a release that allows it.
+    """
+    wheels = [file for file in files if file.is_wheel]
+    if far_newer_release(package.version, wheels) is None:
+        return None
+    asked = list(plan.active_requirements.all)
+    for dependent in package.needed_by:
+        asked += dependencies_of(dependent, plan.versions[dependent])
+    specifier = specifiers_by_name(asked).get(package.name, "")
+    admitted = [file for file in wheels if satisfies(file.version, specifier)]
+    return far_newer_release(package.version, admitted)

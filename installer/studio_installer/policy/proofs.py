@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Set
 from fnmatch import fnmatchcase
+from pathlib import PurePath
 
 from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, sought_by_both
 from studio_installer.model.proofs import Addition, Proof, ProofKey
@@ -40,9 +41,11 @@ def is_untouched_by(proof: Proof, additions: Iterable[Addition], tables: Tables)
         return False
     # On Windows and macOS, a module is found under a folder of another case.
     modules = {module.lower() for module in proof.sought.modules}
+    programs = {PurePath(program).stem for program in proof.sought.programs}
     return not any(
         addition.loads_unasked
         or addition.name in proof.sought.distributions
+        or not programs.isdisjoint(addition.programs)
         or any(module.lower() in modules for module in addition.modules)
         for addition in additions
     )

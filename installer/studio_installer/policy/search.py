@@ -16,7 +16,7 @@ from studio_installer.model.goal import Goal
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Held, Plan
-from studio_installer.model.trials import Trial, Trials
+from studio_installer.model.search import Trial, Trials
 from studio_installer.model.versions import satisfies, version_order
 from studio_installer.policy.causes import cause_of
 from studio_installer.policy.coming_forward import come_forward
@@ -92,7 +92,7 @@ class _Searcher:
         if cause := cause_of(failing.failure, self._setup.goal.host, self._tables):
             owner = failing.blamed[:1] if cause.of_the_binary else ()
             return self._first_to_help(failing, self._earlier_releases(failing, owner))
-        publication = publication_behind(failing, self._needs(failing.failure.step), self._trials)
+        publication = publication_behind(failing, self._trials)
         if publication is None:
             return self._first_to_help(failing, self._undated_guesses(failing))
 
@@ -122,7 +122,7 @@ class _Searcher:
             return None
         plan = failing.plan
         if row.package not in plan.versions:
-            # A hold on such a package also asks for it, so this one comes first.
+            # `for_dropped_modules` asks for each such package that a plan holds.
             reason = f"{failing.failure.step.title} needs {row.name}, which later releases lack."
             held = Held(row.package, version, wheels[0].version, reason)
             failing = failing._replace(plan=plan._replace(held=(*plan.held, held)))
@@ -229,7 +229,3 @@ class _Searcher:
         assert failing.failure is not None
         users_packages = self._setup.users_packages
         return fixed_packages(failing.failure, failing.plan, users_packages, self._tables)
-
-    def _needs(self, step: Step) -> tuple[str, ...]:
-        smokes = (smoke for smoke in self._tables.smokes if smoke.id == step.title)
-        return next((smoke.needs for smoke in smokes), ())

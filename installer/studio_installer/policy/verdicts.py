@@ -56,12 +56,15 @@ def evidence_from(
     summary = f"test training ran on {device} ({smokes})" if smokes else "its packages import"
     if is_inherited:
         summary += ", as an earlier run proved of the same files"
+    not_passed = {*output.skipped, *(failure.step for failure in output.failures)}
+    passed = {step.title for step in steps.all if step not in not_passed and step.kind != "run"}
     return Evidence(
         facts=_with_slow_facts(output.facts, plan, goal.tables),
         failures=weighing("counts"),
         flaws=weighing("flaw"),
         warned=weighing("flaw", "warning"),
         skipped=output.skipped,
+        passed=tuple(sorted(passed)),
         waits_for_gpu=bool(waiting),
         warnings=tuple(warnings),
         inductor_options=tuple(output.facts.get("inductor.options", ())),
@@ -106,12 +109,11 @@ def _lacks_an_extra(failure: StepFailure, exports: Mapping[str, Exports], tables
     if module is None:
         return False
     row = tables.module_named(module)
-    words = (
-        {normalize(module), row.package.removesuffix("-headless")} if row else {normalize(module)}
-    )
+    name = row.package.removesuffix("-headless") if row else normalize(module)
+    # Packages such as python-dotenv and pyzmq are named after their module.
+    names = {normalize(module), name, f"py{name}", f"python-{name}", f"{name}-python", f"{name}-py"}
     optional = exports.get(failure.step.package or "", Exports()).optional
-    # Names such as python-dotenv and pyyaml only contain their module's.
-    return any(word in name for word in words for name in optional)
+    return any(each.removesuffix("-headless") in names for each in optional)
 
 
 def _has_no_command_left(step: Step, output: ProbeOutput, steps: Steps) -> bool:

@@ -32,13 +32,13 @@ def run_steps(
     run: Run,
     on_step: Callable[[Step], None] = lambda step: None,
     *,
-    to_the_end: bool = True,
+    ends_all: Callable[[StepFailure], bool] | None = None,
 ) -> ProbeOutput:
     """Runs the steps in one process, and after a failure the rest in a new one.
 
     Packages patch each other, so a step can fail only because of those before it. The new process
-    therefore starts with the failed step, and the failure counts only if it repeats there. Without
-    `to_the_end`, the first failure ends it all, as it may in a trial of the search.
+    therefore starts with the failed step, and the failure counts only if it repeats there. A trial
+    of the search stops at the first failure for which `ends_all` is true.
     """
     output = ProbeOutput({}, [])
     imported: list[str] = []
@@ -50,6 +50,7 @@ def run_steps(
         again = [] if pending[0].kind == "torch" else torch_import
         batch = [*again, *pending]
         started, facts, failure = _run_process(batch, target, run, on_step)
+        # If torch's own import fails in a later process, the step after it is not left waiting.
         pending = batch[max(started, len(again) + 1) :]
         if (index := facts.pop("device.isolate", None)) is not None:
             target = _only_device(index, target)
@@ -58,14 +59,17 @@ def run_steps(
         output.facts.update(facts)
         if failure is None:
             continue
-        may_repeat = to_the_end and failure.step not in repeated
-        if may_repeat and _may_be_chance(failure, batch[: started - 1], output.failures):
+        is_doubtful = _may_be_patched(failure.step, batch[: started - 1]) or (
+            ends_all is None and _may_be_chance(failure, output.failures)
+        )
+        is_known = any(failure.errors == other.errors for other in output.failures)
+        if is_doubtful and not is_known and failure.step not in repeated:
             run.events.log(f"trying again in a fresh process: {failure.step.title}")
             repeated.add(failure.step)
             pending.insert(0, failure.step)
             continue
         output.failures.append(failure)
-        if failure.step.package == "torch" or not to_the_end:
+        if failure.step.package == "torch" or (ends_all and ends_all(failure)):
             skipped += pending
             break
         skipped += [step for step in pending if _would_fail_too(step, failure)]
@@ -79,8 +83,8 @@ def _sought(facts: dict[str, Any]) -> Sought | None:
     """Takes what a process looked for out of its facts."""
     if "sought" not in facts:
         return None
-    modules, distributions = facts.pop("sought")
-    return Sought(frozenset(modules), frozenset(map(normalize, distributions)))
+    modules, distributions, programs = facts.pop("sought")
+    return Sought(frozenset(modules), frozenset(map(normalize, distributions)), frozenset(programs))
 
 
 def _would_fail_too(step: Step, failure: StepFailure) -> bool:
@@ -92,17 +96,21 @@ def _would_fail_too(step: Step, failure: StepFailure) -> bool:
     return failure.step.kind == "import" or is_broken_part
 
 
-def _may_be_chance(
-    failure: StepFailure, before: Sequence[Step], counted: Sequence[StepFailure]
-) -> bool:
-    """Whether a failure could be due to the steps before it, or to something that passes."""
-    step = failure.step
-    if step.starts_torch or any(failure.errors == other.errors for other in counted):
+def _may_be_patched(step: Step, before: Sequence[Step]) -> bool:
+    """Whether a step ran after others that did more than load what it loads itself."""
+    if step.starts_torch or step.kind == "run":
         return False
-    if step.kind != "run" and not all(earlier.starts_torch for earlier in before):
-        return True
-    # A virus scanner can lock a new file for a moment. That explains one failure, not a series.
-    return step.required and not failure.timed_out and not counted
+    loaded = {*step.needs, step.package} if step.kind in ("use", "command") else {*step.needs}
+    return not all(
+        earlier.starts_torch or (earlier.kind in ("import", "use") and earlier.package in loaded)
+        for earlier in before
+    )
+
+
+def _may_be_chance(failure: StepFailure, counted: Sequence[StepFailure]) -> bool:
+    """Whether a virus scanner may have locked a new file. That explains one failure, no series."""
+    step = failure.step
+    return step.required and not (step.starts_torch or failure.timed_out or counted)
 
 
 def _only_device(index: int, target: ProbeTarget) -> ProbeTarget:

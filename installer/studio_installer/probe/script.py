@@ -13,6 +13,7 @@ import importlib.util
 import json
 import logging
 import os
+import pkgutil
 import runpy
 import shlex
 import shutil
@@ -80,19 +81,34 @@ def modules_near(error: BaseException) -> list[str]:
     return list(dict.fromkeys(map(home_of, values)))
 
 
+def missing_module(chain: list[BaseException]) -> str | None:
+    """Returns the module whose absence a chain of errors is about.
+
+    A package that does without a module, and then fails for another reason, does not lack it.
+    """
+    first = chain[0]
+    if not isinstance(first, ModuleNotFoundError) or not first.name:
+        return None
+    word = first.name.partition(".")[0].lower()
+    is_passed_on = (
+        later.__cause__ or isinstance(later, ModuleNotFoundError) or word in str(later).lower()
+        for later in chain[1:]
+    )
+    return first.name if all(is_passed_on) else None
+
+
 def describe(error: BaseException) -> dict[str, Any]:
     """Returns the record of a step that raised."""
     chain = chain_of(error)
-    first = chain[0]
     record = {
         "errors": [f"{type(each).__name__}: {each}" for each in chain],
         "trace": traceback.format_exc(),
-        "missing": first.name if isinstance(first, ModuleNotFoundError) else None,
+        "missing": missing_module(chain),
     }
     # This looks at other people's objects, which may raise when they are looked at.
     with contextlib.suppress(Exception):
         record["modules"] = list(filter(None, map(module_named_by, chain)))
-        record["nearby"] = modules_near(first)
+        record["nearby"] = modules_near(chain[0])
     return record
 
 
@@ -108,6 +124,8 @@ class Probe:
         self._last_sign = 0.0
         self._looked_for: dict[str, None] = {}
         self._asked_for: set[str] = set()
+        self._programs: set[str] = set()
+        self._has_listed_all = False
         self._variables: dict[str, str] = {}
 
     def say(self, **record: Any) -> None:
@@ -128,7 +146,25 @@ class Probe:
         """Notes each distribution whose metadata is asked for, and finds none itself."""
         if name := getattr(context, "name", None):
             self._asked_for.add(str(name))
+        else:
+            callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())}
+            # These two show a new package only by its entry points, or by a module's name.
+            self._has_listed_all |= callers.isdisjoint(("entry_points", "packages_distributions"))
         return []
+
+    def watch_searches(self) -> None:
+        """Notes each search for a program, and each listing of all modules."""
+        which, iter_modules = shutil.which, pkgutil.iter_modules
+
+        def watched_which(cmd: Any, *arguments: Any, **options: Any) -> Any:
+            self._programs.add(os.fsdecode(cmd))
+            return which(cmd, *arguments, **options)
+
+        def watched_iter_modules(path: Any = None, prefix: str = "") -> Any:
+            self._has_listed_all |= path is None or path is sys.path
+            return iter_modules(path, prefix)
+
+        shutil.which, pkgutil.iter_modules = watched_which, watched_iter_modules
 
     def sign_of_life(self) -> None:
         """Says, at most twice a second, that the step is getting on."""
@@ -140,7 +176,8 @@ class Probe:
         """Reports the modules that were imported, in order, and all that was looked for."""
         self.fact("imported", [name for name in list(self._looked_for) if name in sys.modules])
         modules = {name.partition(".")[0] for name in list(self._looked_for)}
-        self.fact("sought", [sorted(modules), sorted(self._asked_for)])
+        if not self._has_listed_all:
+            self.fact("sought", [sorted(modules), sorted(self._asked_for), sorted(self._programs)])
 
     def run(self) -> None:
         """Runs the steps in order, up to the first that fails."""
@@ -150,6 +187,7 @@ class Probe:
         # Imports set variables too, which a user's own command would not see.
         self._variables = dict(os.environ)
         sys.meta_path.insert(0, self)
+        self.watch_searches()
         for index, (kind, argument) in enumerate(self.spec["steps"]):
             self.say(begin=index)
             began = time.monotonic()

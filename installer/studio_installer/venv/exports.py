@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from studio_installer.model.installed import Dist, Exports
+from studio_installer.model.layout import SCRIPTS
 from studio_installer.model.metadata import optional_dependencies
 from studio_installer.model.proofs import Addition
 from studio_installer.util.files import read_or_empty
@@ -53,7 +54,8 @@ def read_addition(root: Path, dist: Dist) -> Addition:
     has_hook = any(top.endswith(".pth") for top in tops) or not modules.isdisjoint(_CUSTOMIZERS)
     entries = read_or_empty(root / dist.info / "entry_points.txt").decode("utf-8", "replace")
     groups = set(re.findall(r"(?m)^\s*\[(.+)\]", entries)) - {"console_scripts", "gui_scripts"}
-    return Addition(dist.name, modules, loads_unasked=has_hook or bool(groups))
+    programs = frozenset(Path(path).stem for path in dist.files if path.startswith(f"{SCRIPTS}/"))
+    return Addition(dist.name, modules, programs, loads_unasked=has_hook or bool(groups))
 
 
 def is_editable(root: Path, dist: Dist) -> bool:
