@@ -163,12 +163,12 @@ def test_of_flashinfers_kernels_only_those_of_this_gpu_are_taken(gpu, arch, kept
 
 @pytest.mark.parametrize(("torch", "vision"), [("2.16.0", "0.30.0"), ("2.14.1", "0.29.2")])
 def test_a_companion_that_is_newer_than_the_tables_is_judged_by_its_metadata(gpu, torch, vision):
-    vendor = gpu.vendor / "cu130"
-    wheels.torch(vendor, f"{torch}+cu130")
-    wheels.wheel(vendor, "torchvision", "0.29.2+cu130", requires=["torch>=2.14"])
-    wheels.wheel(vendor, "torchvision", "0.30.0+cu130", requires=["torch>=2.16"])
+    vendor = gpu.vendor / "cu132"
+    wheels.torch(vendor, f"{torch}+cu132")
+    wheels.wheel(vendor, "torchvision", "0.29.2+cu132", requires=["torch>=2.14"])
+    wheels.wheel(vendor, "torchvision", "0.30.0+cu132", requires=["torch>=2.16"])
     run = gpu.run("plan", *gpu.asking(f"torch=={torch}", "torchvision"))
-    assert run["packages"]["torchvision"] == f"{vision}+cu130"
+    assert run["packages"]["torchvision"] == f"{vision}+cu132"
 
 
 def test_the_parts_of_flashinfer_have_one_version(gpu):

@@ -225,7 +225,10 @@ def test_a_long_windows_path_gets_the_form_without_a_limit(path, extended):
             '[WinError 1114] A DLL initialization routine failed. Error loading "c10.dll"',
             "vc-runtime-old",
         ),
-        ('[WinError 126] Not found. Error loading "c10_xpu.dll" or one of its dependencies.', None),
+        (
+            '[WinError 126] Not found. Error loading "c10_xpu.dll" or one of its dependencies.',
+            "shared-library-elsewhere",
+        ),
         ("Microsoft Visual C++ Redistributable is not installed", "vc-runtime"),
         ("cannot allocate memory in static TLS block", None),
         ("torch.OutOfMemoryError", None),
