@@ -44,6 +44,8 @@ def make_inputs() -> None:
     wheels.wheel(links, "trainer", requires=["helper"])
     for name in ("helper", "other", "nested"):
         wheels.wheel(links, name)
+    # Every venv gets a pip, and the real one would make the samples large.
+    wheels.wheel(links, "pip", "23.0")
     wheels.wheel(ROOT / "loose", "loose")
     wheels.wheel(ROOT / "later", "trainer", "2.0", requires=["other"])
     (ROOT / "requirements.txt").write_text("trainer\n-r nested.txt\n")

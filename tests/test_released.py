@@ -12,10 +12,10 @@ from support.world import INSTALL, ROOT, linux_only
 pytestmark = linux_only
 
 
-@pytest.fixture
-def released(world):
+@pytest.fixture(params=["format-1", "format-2"])
+def released(world, request):
     """Returns a function that makes one of the sample venvs the target."""
-    samples.unpack(world.root)
+    samples.unpack(world.root, request.param)
     # The time of a local wheel is part of what the venv remembers, and an archive rounds it.
     shutil.rmtree(world.root / "loose")
 

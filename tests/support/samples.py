@@ -19,9 +19,9 @@ _SYSTEM = {"linux": "linux", "darwin": "macos"}.get(sys.platform)
 _MACHINE = platform.machine().replace("arm64", "aarch64")
 
 
-def unpack(root):
+def unpack(root, release):
     """Puts the venvs `upgraded`, `adopted` and `bundled`, the `bundle` and their inputs there."""
-    shutil.unpack_archive(SAMPLES / "studio.zip", root)
+    shutil.unpack_archive(SAMPLES.with_name(release) / "studio.zip", root)
     for folder in sorted(root.rglob("python3.11"), reverse=True):
         folder.rename(folder.with_name(f"python{_PYTHON}"))
     _reseal(root / "bundle/bundle.json", root)
@@ -54,6 +54,9 @@ def _moved(data, root):
 
 
 def _reseal(path, root, **changes):
-    data = json.loads(_moved(path.read_bytes(), root))["data"] | changes
-    body = json.dumps(data, separators=(",", ":")).encode()
-    path.write_bytes(b'{"format":1,"checksum":%d,"data":\n%s\n}\n' % (zlib.crc32(body), body))
+    document = json.loads(_moved(path.read_bytes(), root))
+    body = json.dumps(document["data"] | changes, separators=(",", ":")).encode()
+    path.write_bytes(
+        b'{"format":%d,"checksum":%d,"data":\n%s\n}\n'
+        % (document["format"], zlib.crc32(body), body)
+    )
