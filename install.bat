@@ -7,6 +7,8 @@ set "STARTER_PYTHON="
 rem A bare "python" may be a batch file, as pyenv's is, from which cmd would never return.
 python.exe -I -S -c "%STARTER_CHECK%" >nul 2>&1 && set "STARTER_PYTHON=python.exe"
 if not defined STARTER_PYTHON py.exe -3 -I -S -c "%STARTER_CHECK%" >nul 2>&1 && set "STARTER_PYTHON=py.exe -3"
+rem Started from PowerShell 7, Windows PowerShell would inherit modules that it cannot load.
+if not defined STARTER_PYTHON set "PSModulePath="
 set STARTER_RUN="%SystemRoot%\System32\WindowsPowerShell\v1.0\powershell.exe" -NoProfile -ExecutionPolicy Bypass -File "%~dp0install.ps1"
 if defined STARTER_PYTHON set STARTER_RUN=%STARTER_PYTHON% "%~dp0install.py"
 %STARTER_RUN% %*

@@ -44,12 +44,18 @@ function Find-Python {
         try { if ((& $python -I -S -c 'import _ssl, sys, zlib; print(sys.version_info >= (3, 10))' 2>$null) -eq 'True') { return $python } } catch { $script:refusal = "$_" }
     }
 }
+function Get-NetrcLogin($server) {
+    $text = $env:NETRC, "$HOME/.netrc", "$HOME/_netrc" | Where-Object { $_ } | ForEach-Object { Get-Content -LiteralPath $_ -ErrorAction SilentlyContinue }
+    $entry = ("$text" -split '(?:^|\s)machine\s+') -match "^$([regex]::Escape($server))\s" | Select-Object -First 1
+    if ($entry) { ('login', 'password' | ForEach-Object { [regex]::Match($entry, "\s$_\s+(\S+)").Groups[1].Value.Trim('"') }) -join ':' }
+}
 function Get-Wheel($name, $target) {
     $index = (Get-Option index-url @(($env:PIP_INDEX_URL, (Get-Setting _DEFAULT_INDEX)) | Where-Object { $_ })[0]).TrimEnd('/')
     $page, $web = [uri]"$index/uv/", @{ UseBasicParsing = $true; TimeoutSec = 600 }
     [Net.ServicePointManager]::SecurityProtocol = [Net.ServicePointManager]::SecurityProtocol -bor [Net.SecurityProtocolType]::Tls12
     if ($env:PIP_PROXY) { $web.Proxy = $env:PIP_PROXY }
-    if ($page.UserInfo) { $web.Headers = @{ Authorization = 'Basic ' + [Convert]::ToBase64String([Text.Encoding]::UTF8.GetBytes([uri]::UnescapeDataString($page.UserInfo))) } }
+    $login = if ($page.UserInfo) { [uri]::UnescapeDataString($page.UserInfo) } else { Get-NetrcLogin $page.Host }
+    if ($login) { $web.Headers = @{ Authorization = 'Basic ' + [Convert]::ToBase64String([Text.Encoding]::UTF8.GetBytes($login)) } }
     if ((Invoke-WebRequest $page @web).RawContent -notmatch "href=[`"']([^`"']*$name[^`"'#]*)") { throw "$index does not list $name." }
     $link = [uri]::new($page, [Net.WebUtility]::HtmlDecode($Matches[1]))
     if ($link.Authority -ne $page.Authority) { $web.Remove('Headers') }
@@ -74,7 +80,7 @@ if (-not ($python = Find-Python)) {
     try {
         $null = [IO.Directory]::CreateDirectory($work)
         if (-not $wheel) { Get-Wheel $name ($wheel = "$work/$name") }
-        if ((Get-FileHash -LiteralPath $wheel -Algorithm SHA256).Hash -ne $sha256) { throw "$name has the wrong hash: a proxy or mirror may hold a bad copy." }
+        if (([BitConverter]::ToString([Security.Cryptography.SHA256]::Create().ComputeHash([IO.File]::ReadAllBytes($wheel))) -replace '-') -ne $sha256) { throw "$name has the wrong hash: a proxy or mirror may hold a bad copy." }
         Add-Type -AssemblyName System.IO.Compression.FileSystem
         $zip = [IO.Compression.ZipFile]::OpenRead($wheel)
         try { [IO.Compression.ZipFileExtensions]::ExtractToFile(@($zip.Entries | Where-Object FullName -Match 'scripts/uv(\.exe)?$')[0], "$work/uv.exe", $true) } finally { $zip.Dispose() }

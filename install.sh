@@ -22,7 +22,8 @@ done
 
 is_on() { case $1 in '' | 0 | [Ff]alse | [Nn]o | [Oo]ff) return 1 ;; esac; }
 plain() { printf '%s' "$1" | sed 's#://[^/ ]*@#://#g' | tr '\001-\037' ' '; }
-quoted() { plain "$1" | sed 's/[\\"]/\\&/g'; }
+escaped() { sed 's/[\\"]/\\&/g'; }
+quoted() { plain "$1" | escaped; }
 fail() { # EXIT CODE MESSAGE FIX
   is_on "$json" && printf '{"v": 1, "event": "result", "ok": false, "exit": %s, "overall": 0.0, "backend": null, "variant": null, "torch": null, "serves": [], "packages": {}, "skipped": [], "changed": [], "problems": [], "runtime": {}, "log": null, "error": {"code": "%s", "message": "%s", "fix": "%s"}}\n' "$1" "$2" "$(quoted "$3")" "$(quoted "$4")"
   is_on "$json" || printf 'error: %s\n%s\n' "$(plain "$3")" "$4" >&2
@@ -47,9 +48,9 @@ find_python() {
   return 1
 }
 download() { # URL FILE. A later try resumes, and the last starts afresh, for a server without ranges.
-  for try in 1 2 3 4; do
+  for try in 1 2 3 4; do # curl reads the address from its input, where other users cannot see a password.
     [ "$try" = 4 ] && rm -f "$2"
-    if command -v curl >/dev/null; then said=$(curl -fsSL --connect-timeout 30 -y 60 -C - -o "$2" -- "$1" 2>&1); else said=$(wget -c -t 1 -O "$2" -- "$1" 2>&1); fi && return
+    if command -v curl >/dev/null; then said=$(printf 'url = "%s"\n' "$(printf %s "$1" | escaped)" | curl -fsSL --netrc-optional --connect-timeout 30 -y 60 -C - -o "$2" -K - 2>&1); else said=$(wget -c -t 1 -O "$2" -- "$1" 2>&1); fi && return
   done
   failed "$1" "$(printf '%s\n' "$said" | grep . | tail -n 1)"
 }
@@ -66,7 +67,9 @@ get_uv() { # WHEEL SHA256, and the OFFSET LENGTH CRC SIZE of uv in it
     : "${index:=$(setting _DEFAULT_INDEX)}"
     download "${index%/}/uv/" "$work/page"
     link=$(tr '<' '\n' <"$work/page" | sed -n "s/.*href=[\"']\([^\"']*$1[^\"'#]*\).*/\1/p" | sed -n '1{s/&amp;/\&/g;p;}')
-    case $link in '') failed uv "$index does not list $1." ;; *://*) ;; /*) link=$(printf %s "$index" | cut -d / -f 1-3)$link ;; *) link=${index%/}/uv/$link ;; esac
+    origin=$(printf %s "$index" | cut -d / -f 1-3)
+    case $link in "$(plain "$origin")"/*) link=${link#"$(plain "$origin")"} ;; esac # The index's password is for its own host alone.
+    case $link in '') failed uv "$index does not list $1." ;; *://*) ;; /*) link=$origin$link ;; *) link=${index%/}/uv/$link ;; esac
     download "$(printf '%s\n' "$link" | sed -e :up -e 's#/[^/]*/\.\./#/#' -e 't up')" "$wheel"
   fi
   has_hash "$wheel" "$2" || failed uv "$1 has the wrong hash: a proxy or mirror may hold a bad copy."
@@ -87,11 +90,12 @@ get_python() {
   system=$(uname -s)_$(uname -m)$(ldd /bin/sh 2>&1 | grep -q musl && echo _musl)
   # shellcheck disable=SC2046 # Its words are the arguments.
   get_uv $(setting "uv_$system")
+  [ -n "$mirror" ] && export UV_PYTHON_INSTALL_MIRROR="$mirror"
   range=$(setting python_for_starters) required=$(setting requires-python)
   case $asked in [12].* | 3.[0-9] | 3.[0-9].*) asked= ;; esac # Too old to run install.py, which sees to it.
   for wanted in ${asked:+"$asked"} ${required:+"$range,$required"} "$range"; do
     said=$(UV_NO_CONFIG=1 UV_SYSTEM_CERTS=1 UV_PYTHON_DOWNLOADS=manual UV_CACHE_DIR=$work "$work/uv" python install --quiet --no-bin --no-registry \
-      --install-dir "$pythons" ${mirror:+--mirror "$mirror"} ${list:+--python-downloads-json-url "$list"} -- "$wanted" 2>&1 </dev/null) && return
+      --install-dir "$pythons" ${list:+--python-downloads-json-url "$list"} -- "$wanted" 2>&1 </dev/null) && return
     case $said in *'No download found'* | *'not a valid Python download'*) ;; *) failed Python "$said" ;; esac
   done
   no_python "the list of Pythons has none that fits"

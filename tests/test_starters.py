@@ -199,3 +199,25 @@ def test_a_pythons_folder_may_be_named(world, own_archive):
     starter = Starter(world, "dash", own_archive)
     starter.run("detect", "--python", Path(BASE_PYTHON).parent.parent)
     assert not fetched(world)
+
+
+@pytest.mark.parametrize("place", ["address", "netrc"])
+def test_the_indexs_password_is_sent_for_whole_links_too(world, starter, place):
+    server = starter.server
+    wheel = next(world.general.glob("uv-*"))
+
+    def private(request):
+        if not request.path.startswith("/simple"):
+            return False
+        if request.headers.get("Authorization") != "Basic bWU6aHVudGVyMg==":
+            return request.answer(401, WWW_Authenticate='Basic realm="index"')
+        link = f'<a href="{server.url}/simple/{wheel.name}">uv</a>'
+        return request.path.endswith("/uv/") and request.answer(200, link.encode())
+
+    server.fault = private
+    if place == "netrc":
+        world.write("home/.netrc", "machine 127.0.0.1\n login me\n password hunter2\n").chmod(0o600)
+    else:
+        world.env["PIP_INDEX_URL"] = f"http://me:hunter2@{server.host}/simple"
+    starter.run("detect")
+    assert len(fetched(world)) == 1
