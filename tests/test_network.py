@@ -270,11 +270,7 @@ def test_the_json_api_with_metadata_files_and_yanks(world, server):
 
     server.fault = json_api
     assert world.run("plan", *world.options)["packages"]["helper"] == "2.0"
-    assert not any(
-        path.startswith("/simple/helper-") and path.endswith(".whl")
-        for method, path in server.requests
-        if method == "GET"
-    )
+    assert not list(world.cache.glob("wheels/*/helper-*"))
 
     assert "yanked" in world.run("plan", *world.options, "--add", "helper==3.0").said("warning")
 

@@ -86,8 +86,14 @@ def test_pieces_of_a_file_that_was_replaced_are_not_used(world, server):
 @pytest.mark.parametrize("status", [None, 400, 403, 416, 429, 503])
 def test_a_server_without_ranges_or_against_them_gets_one_connection(world, server, status):
     server.ranges = False
-    server.fault = lambda request: status and "Range" in request.headers and request.answer(status)
-    assert "Using one connection" in install(world).log
+    whole = []
+    server.fault = lambda request: (
+        status and request.answer(status)
+        if "Range" in request.headers
+        else whole.append(request.path)
+    )
+    install(world)
+    assert sum(path.endswith(".whl") for path in whole) == 1
 
 
 @pytest.mark.parametrize("status", [403, 429])
@@ -174,3 +180,61 @@ def test_otherwise_the_wheel_is_fetched_whole(uncached, server, lack):
         shutil.rmtree(next(uncached.site.glob("big-*")))
     uncached.run()
     assert server.sent >= server.size and uncached.tree() == before
+
+
+def test_no_connection_asks_again_before_retry_after_has_passed(world, server):
+    asked, together = [], threading.Barrier(5, timeout=30)
+
+    def busy_once(request):
+        if not is_piece(request):
+            return False
+        asked.append(time.monotonic())
+        if len(asked) > 5:
+            return False
+        together.wait()
+        if request.headers["Range"].startswith("bytes=0-"):
+            return request.answer(429, Retry_After=1)
+        time.sleep(0.3)
+        return False
+
+    server.fault = busy_once
+    install(world)
+    assert len(asked) == 6 and asked[5] - asked[4] >= 1
+
+
+def test_head_is_never_asked_and_a_plan_reads_only_the_metadata(world, server):
+    world.run("plan", "--no-torch", "-r", world.write("big.txt", "big"))
+    assert server.sent < MB and {method for method, _ in server.requests} == {"GET"}
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+def test_a_cut_download_starts_afresh_where_ranges_are_refused(world, server, status):
+    def cuts_once(request):
+        if "Range" in request.headers:
+            return request.answer(status)
+        server.cut_after = MB if not server.sent else None
+        return False
+
+    server.fault = cuts_once
+    assert "Starting afresh" in install(world, env={"PIP_RETRIES": "1"}).log
+
+
+def test_a_download_without_a_hash_is_not_kept_if_it_is_damaged(world, server):
+    server.hashes = False
+    data = next(world.general.glob("big-*")).read_bytes()
+    damaged = world.write("damaged.whl", data[:9000] + bytes(100) + data[9100:])
+    server.fault = lambda request: ".whl" in request.path and not request.send_file(damaged)
+    assert "arrived damaged" in install(world, exit=5, env={"PIP_RETRIES": "0"}).error
+    server.fault = lambda request: False
+    install(world)
+
+
+def test_a_file_without_a_hash_is_fetched_again_only_once_it_was_rebuilt(world, server):
+    server.hashes = False
+    install(world)
+    shutil.rmtree(world.venv)
+    install(world)
+    assert server.sent < server.size + MB
+    shutil.rmtree(world.venv)
+    offer(world, BLOB[::-1])
+    install(world, blob=BLOB[::-1])

@@ -12,6 +12,7 @@ from studio_installer.index.access import child_variables
 from studio_installer.index.errors import SIGN_IN, StatusError, TransientError
 from studio_installer.index.fetcher import Fetcher, OnBytes
 from studio_installer.index.pages import ForeignPageError, Link, listed_file, parse_list, parse_page
+from studio_installer.index.ranges import outline_of
 from studio_installer.index.settings import Settings, pip_configuration, settings_for
 from studio_installer.index.store import Store
 from studio_installer.model.conditions import evaluate
@@ -279,7 +280,7 @@ class Index:
             file.url: file.other_hash for file in files if file.other_hash
         }
         if source.kind == "list" and files and not self.offline:
-            self._ask_briefly(files[-1].url, lambda http: http.head(files[-1].url))
+            self._ask_briefly(files[-1].url, partial(outline_of, files[-1].url))
         return self._old_enough(files, source)
 
     def _read_every_wheel(self, name: str) -> list[PackageFile]:

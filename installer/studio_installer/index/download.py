@@ -1,14 +1,16 @@
 """Resumable, hash-checked downloads. Nothing enters the store until it is whole."""
 
+import gzip
 import os
 import shutil
 import time
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from studio_installer.index.errors import StatusError, TransientError
+from studio_installer.index.errors import StatusError, TransientError, may_be_about_ranges
 from studio_installer.index.pages import LARGEST_FILE
 from studio_installer.index.pieces import WORTH_PIECES, Pieces
 from studio_installer.index.ranges import span_of, validator_of, web_page_error
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 Progress = Callable[[int, int | None], None]
 
 _SLACK = 1 << 20
+# zipfile raises whatever a damaged header leads it to.
+_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
 def download(
@@ -74,13 +78,14 @@ class _Transfer:
     ) -> None:
         self._file, self._path, self._http = file, path, http
         self._run, self._progress = run, progress
+        self._may_resume = True
         self._tag = path.with_suffix(".tag")
         self._subject = f"{self._file.filename} from {host_of(file.url)}"
 
     def fetch(self) -> str:
         """Fetches the file, in pieces if it is large and its server agrees. Returns its hash."""
         if (self._file.size or 0) < WORTH_PIECES:
-            return self._http.retrying(self._attempt, self._kept)
+            return self._over_one_connection()
         pieces = Pieces(self._file, self._path, self._http, self._run, self._progress)
         sha256 = None
         if not self._kept() and pieces.fetch():
@@ -89,9 +94,20 @@ class _Transfer:
                 self._run.events.log(f"The pieces of {self._subject} do not add up.")
                 delete_record(self._path)
                 sha256 = None
-        sha256 = sha256 or self._http.retrying(self._attempt, self._kept)
+        sha256 = sha256 or self._over_one_connection()
         pieces.discard()
         return sha256
+
+    def _over_one_connection(self) -> str:
+        """Resumes after each cut or, if the server refuses that, starts afresh."""
+        try:
+            return self._http.retrying(self._attempt, self._kept)
+        except NetworkError as error:
+            if not (self._kept() and may_be_about_ranges(error)):
+                raise
+            self._run.events.log(f"{error.message} Starting afresh.")
+        self._may_resume = False
+        return self._http.retrying(self._attempt, self._kept)
 
     def _kept(self) -> int:
         """Returns how many bytes are on disk."""
@@ -130,12 +146,21 @@ class _Transfer:
             return data.read(64).lstrip().startswith(b"<")
 
     def _looks_whole(self) -> bool:
-        if self._file.filename.endswith((".whl", ".zip")):
-            return zipfile.is_zipfile(self._path)
+        """Whether a file without a listed hash passes the checksums of its own format."""
+        try:
+            if self._file.filename.endswith((".whl", ".zip")):
+                with zipfile.ZipFile(self._path) as archive:
+                    return archive.testzip() is None
+            if self._file.filename.endswith((".gz", ".tgz")):
+                with gzip.open(self._path) as content:
+                    while content.read(1 << 20):
+                        self._run.check_cancelled()
+        except _DAMAGED_ARCHIVE:
+            return False
         return not self._is_web_page()
 
     def _receive(self) -> None:
-        start, earlier = self._kept(), self._earlier_version()
+        start, earlier = self._kept() if self._may_resume else 0, self._earlier_version()
         headers = {"Accept-Encoding": "identity"}
         if start:
             headers["Range"] = f"bytes={start}-"
@@ -144,7 +169,7 @@ class _Transfer:
         with self._http.open(self._file.url, headers) as response:
             if response.status_code == 206:
                 total: int | None = self._resumed_total(response, start, earlier)
-            elif start and "html" in response.headers.get("Content-Type", ""):
+            elif self._kept() and "html" in response.headers.get("Content-Type", ""):
                 # Hotel networks ask for a new sign-in halfway; what we have is still good.
                 raise web_page_error(self._file)
             else:

@@ -18,10 +18,12 @@ class TransientError(NetworkError):
         *,
         retries: int | None = None,
         wait: float | None = None,
+        status: int | None = None,
     ) -> None:
         super().__init__(message, fix)
         self.retries = retries
         self.wait = wait
+        self.status = status
 
 
 class StatusError(NetworkError):
@@ -49,3 +51,13 @@ class RangesIgnoredError(NetworkError):
 
     def __init__(self, url: str) -> None:
         super().__init__(f"{host_of(url)} does not send parts of files.", "Use another mirror.")
+
+
+def may_be_about_ranges(error: NetworkError) -> bool:
+    """Whether a request for part of a file failed in a way in which a plain one might not.
+
+    Other transient failures are outages, after which the part that has arrived is still of use.
+    """
+    return isinstance(error, StatusError) or (
+        isinstance(error, TransientError) and error.status == 500
+    )

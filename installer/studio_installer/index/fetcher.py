@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 from studio_installer.index.download import download
 from studio_installer.index.errors import RangesIgnoredError, StatusError
-from studio_installer.index.ranges import RemoteFile
+from studio_installer.index.ranges import Outline, RemoteFile, outline_of
 from studio_installer.index.store import Store
 from studio_installer.index.wheel_metadata import (
     metadata_of_local_wheel,
@@ -25,7 +25,7 @@ from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
 
 if TYPE_CHECKING:
-    from studio_installer.index.http import Head, Http
+    from studio_installer.index.http import Http
 
 OnBytes = Callable[[PackageFile, int], None]
 """Told how many bytes of a file have arrived."""
@@ -49,7 +49,7 @@ class Fetcher:
         self.other_hashes: dict[str, str] = {}
         """By URL, what listings give in place of a SHA-256."""
         self._local_hash = Once(store.hash_of)
-        self._head: Once[str, Head] = Once(lambda url: http().head(url))
+        self._outline = Once(self._read_outline)
         self.metadata = Once(self._read_metadata)
 
     def fetch(self, file: PackageFile, on_bytes: OnBytes | None = None) -> tuple[Path, PackageFile]:
@@ -79,13 +79,12 @@ class Fetcher:
         """Returns the size from its listing, or else from its server."""
         if file.size is not None or self._offline:
             return file.size
-        return self._head(file.url).size
+        return self._outline(file.url).size
 
     def _from_store(self, file: PackageFile) -> PackageFile | None:
         if file.sha256 is None and (self._offline or file.source):
-            # An index never reuses a file name, so an earlier download is still the right one.
-            earlier = self._store.files_from(file.source or file.url)
-            file = next((other for other in earlier if other.filename == file.filename), file)
+            earlier = self._store.earlier_download(file)
+            file = earlier if earlier and not self._was_replaced(file, earlier) else file
         if file.sha256 is None or not self._store.holds(file):
             return None
         path = self._store.path(file.sha256, file.filename)
@@ -97,6 +96,14 @@ class Fetcher:
         with contextlib.suppress(DiskError):
             self._store.remember(file)
         return file
+
+    def _was_replaced(self, file: PackageFile, earlier: PackageFile) -> bool:
+        """Whether a server that lists no hashes has another file under this name by now."""
+        if self._offline:
+            return False
+        size, _, validator = self._outline(file.url)
+        validators = {validator, self._store.noted(f"validator of {earlier.sha256}")} - {""}
+        return size not in (None, earlier.size) or len(validators) > 1
 
     def _require_as_announced(self, file: PackageFile) -> None:
         """Raises if a file is not as its listing said, or its metadata not as was resolved with."""
@@ -137,11 +144,21 @@ class Fetcher:
         size = self._store.path(whole.sha256 or "", whole.filename).stat().st_size
         progress(size, size)
         self._store.remember(whole)
+        if file.sha256 is None and (outline := self._outline.known(file.url)):
+            self._store.note(f"validator of {whole.sha256}", outline.validator)
         return whole._replace(size=size)
 
     def _with_known_size(self, file: PackageFile) -> PackageFile:
-        head = self._head.known(file.url)
-        return file._replace(size=head.size or None) if head and file.size is None else file
+        outline = self._outline.known(file.url)
+        return file._replace(size=outline.size or None) if outline and file.size is None else file
+
+    def _read_outline(self, url: str) -> Outline:
+        try:
+            return outline_of(url, self._http())
+        except NetworkError as error:
+            # If the server is really down, the download will say so.
+            self._run.events.log(f"the size of {url} is unknown: {error.message}")
+            return Outline()
 
     def _read_metadata(self, file: PackageFile) -> bytes:
         if path := local_path(file.url):
@@ -183,7 +200,7 @@ class Fetcher:
         """Opens a wheel on its server, if it is large and the server sends parts of files."""
         if self._is_small(file):
             return None
-        size, offers_ranges = self._head(file.url)
+        size, offers_ranges, _ = self._outline(file.url)
         if not offers_ranges or size is None:
             return None
         return cast(IO[bytes], RemoteFile(self._http(), file.url, size))

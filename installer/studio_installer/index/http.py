@@ -46,13 +46,6 @@ class Page(NamedTuple):
     body: bytes
 
 
-class Head(NamedTuple):
-    """What a server says of a file without sending it."""
-
-    size: int | None = None
-    offers_ranges: bool = False
-
-
 class _Route(NamedTuple):
     proxy: str | None
     verify: bool
@@ -67,6 +60,8 @@ class Http:
         self._client = Once(self._new_client)
         self._proxy = Once(partial(proxy_for, settings=settings))
         self._netrc = Once(netrc_authorization)
+        self._quiet_until: dict[str, float] = {}
+        """When each host that sent a Retry-After may be asked again, by any connection."""
         self.piece_connections = threading.Semaphore(_MAX_PIECE_CONNECTIONS)
         """Shared by all large downloads, so that a server is not flooded."""
 
@@ -98,20 +93,6 @@ class Http:
                 raise NetworkError(message, "Check that address, and any proxy on the way.")
         return bytes(body)
 
-    def head(self, url: str) -> Head:
-        """Asks for a file's size. A server that refuses the question leaves it unknown."""
-
-        def attempt() -> Head:
-            with self.open(url, {"Accept-Encoding": "identity"}, "HEAD") as response:
-                length = response.headers.get("Content-Length", "")
-                offers_ranges = "bytes" in response.headers.get("Accept-Ranges", "")
-                return Head(int(length) if length.isdecimal() else None, offers_ranges)
-
-        try:
-            return self.retrying(attempt)
-        except StatusError:
-            return Head()
-
     def retrying(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
         """Repeats an attempt after transient failures.
 
@@ -131,26 +112,25 @@ class Http:
                 events = self._run.events
                 say = events.warning if wait >= _WAIT_WORTH_A_WARNING else events.log
                 say(f"{error.message} Trying again in {wait:.1f} s.")
-                deadline = time.monotonic() + wait
-                while time.monotonic() < deadline:
-                    self._run.check_cancelled()
-                    time.sleep(0.05)
+                self._sleep_until(time.monotonic() + wait)
+
+    def _sleep_until(self, deadline: float) -> None:
+        self._run.wait_until(lambda: time.monotonic() >= deadline)
 
     @contextlib.contextmanager
-    def open(
-        self, url: str, headers: Mapping[str, str], method: str = "GET"
-    ) -> Iterator[httpx.Response]:
+    def open(self, url: str, headers: Mapping[str, str]) -> Iterator[httpx.Response]:
         """Makes one try. We follow redirects, so each host gets its own proxy and credentials."""
         for _ in range(_MAX_REDIRECTS):
             self._run.check_cancelled()
             host, proxy = host_of(url), None
+            self._sleep_until(self._quiet_until.get(host, 0))
             try:
                 with _as_invalid_url():
                     proxy = self._proxy(_origin(url))
-                    response = self._send(method, url, headers, proxy)
+                    response = self._send(url, headers, proxy)
                 with contextlib.closing(response):
                     if not response.has_redirect_location:
-                        _check_status(without_userinfo(url), response)
+                        self._check_status(without_userinfo(url), response)
                         yield response
                         return
                     with _as_invalid_url():
@@ -164,13 +144,11 @@ class Http:
                 raise
         raise NetworkError(f"{host_of(url)} redirects in a loop.", SIGN_IN)
 
-    def _send(
-        self, method: str, url: str, headers: Mapping[str, str], proxy: str | None
-    ) -> httpx.Response:
+    def _send(self, url: str, headers: Mapping[str, str], proxy: str | None) -> httpx.Response:
         secret = authorization_for(url, self._settings, self._netrc(_origin(url)))
         sent = {**headers, "Authorization": secret} if secret else headers
         client = self._client(_Route(proxy, verify=not self._is_trusted(host_of(url))))
-        request = client.build_request(method, without_userinfo(url), headers=sent)
+        request = client.build_request("GET", without_userinfo(url), headers=sent)
         # Interim responses are no silence, and could go on for ever.
         sending = Task(partial(client.send, request, stream=True))
         if not sending.wait(
@@ -178,6 +156,21 @@ class Http:
         ):
             raise httpx.ReadTimeout("no final answer")
         return sending.result()
+
+    def _check_status(self, url: str, response: httpx.Response) -> None:
+        status = response.status_code
+        if status in (408, 429) or (status >= 500 and status not in (501, 511)):
+            wait = _retry_after(response.headers.get("Retry-After", ""))
+            if wait is not None:
+                self._quiet_until[host_of(url)] = time.monotonic() + wait
+            raise TransientError(
+                f"{host_of(url)} answered HTTP {status} for {url}.",
+                "The server is busy or down. Try again later, or use a mirror.",
+                wait=wait,
+                status=status,
+            )
+        if status >= 300:
+            raise StatusError(url, status)
 
     def _is_trusted(self, host: str) -> bool:
         trusted = self._settings.trusted_hosts
@@ -240,18 +233,6 @@ def _as_invalid_url() -> Iterator[None]:
         yield
     except (ValueError, OverflowError) as error:
         raise httpx.InvalidURL(str(error)) from error
-
-
-def _check_status(url: str, response: httpx.Response) -> None:
-    status = response.status_code
-    if status in (408, 429) or (status >= 500 and status not in (501, 511)):
-        raise TransientError(
-            f"{host_of(url)} answered HTTP {status} for {url}.",
-            "The server is busy or down. Try again later, or use a mirror.",
-            wait=_retry_after(response.headers.get("Retry-After", "")),
-        )
-    if status >= 300:
-        raise StatusError(url, status)
 
 
 def _retry_after(header: str) -> float | None:

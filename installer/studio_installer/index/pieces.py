@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from studio_installer.index.errors import RangesIgnoredError, TransientError
+from studio_installer.index.errors import RangesIgnoredError, TransientError, may_be_about_ranges
 from studio_installer.index.ranges import range_headers, span_of, validator_of, web_page_error
 from studio_installer.model.errors import NetworkError
 from studio_installer.model.packages import PackageFile
@@ -79,7 +79,11 @@ class Pieces:
                 self._ask()
             self._http.retrying(self._fetch_missing, self._kept)
         except NetworkError as error:
-            if isinstance(error, TransientError) and self._kept():
+            if (
+                isinstance(error, TransientError)
+                and self._kept()
+                and not may_be_about_ranges(error)
+            ):
                 raise
             self._run.events.log(f"{error.message} Using one connection.")
             return False

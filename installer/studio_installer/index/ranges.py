@@ -4,7 +4,7 @@ import io
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from studio_installer.index.errors import SIGN_IN, RangesIgnoredError, TransientError
+from studio_installer.index.errors import SIGN_IN, RangesIgnoredError, StatusError, TransientError
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of
 
@@ -23,6 +23,35 @@ class Span(NamedTuple):
     start: int
     end: int
     total: int
+
+
+class Outline(NamedTuple):
+    """What a server tells of a file without sending it."""
+
+    size: int | None = None
+    offers_ranges: bool = False
+    validator: str = ""
+
+
+def outline_of(url: str, http: "Http") -> Outline:
+    """Asks once for a file's first byte. A server that refuses leaves everything unknown.
+
+    HEAD would not do: mirrors refuse it, fail at it, or answer it with another length.
+    """
+    try:
+        with http.open(url, range_headers(0, 1)) as response:
+            if span := span_of(response):
+                # A connection can be used again only once its answer has been read.
+                if span.end == 1:
+                    http.body_of(response, limit=1)
+                return Outline(span.total, offers_ranges=True, validator=validator_of(response))
+            length = response.headers.get("Content-Length", "")
+            if response.status_code != 200 or "html" in response.headers.get("Content-Type", ""):
+                return Outline()
+            size = int(length) if length.isdecimal() else None
+            return Outline(size, validator=validator_of(response))
+    except StatusError:
+        return Outline()
 
 
 def span_of(response: "httpx.Response") -> Span | None:

@@ -71,22 +71,46 @@ class Store:
 
     def remember(self, file: PackageFile) -> None:
         """Notes which source a downloaded file came from."""
-        note = self._notes(file.source or file.url) / f"{sha256_of_text(file.filename)[:20]}.json"
-        write_whole(note, write_download_note(file))
+        write_whole(self._download_note(file), write_download_note(file))
+
+    def earlier_download(self, file: PackageFile) -> PackageFile | None:
+        """Returns what was last downloaded under this name from this source."""
+        return self._read_download_note(self._download_note(file))
 
     def files_from(self, source: str) -> list[PackageFile]:
         """Returns the downloads from one source, which is what it offers without a network."""
-        folder, files = self._notes(source), []
-        for name in list_folder(folder):
-            with contextlib.suppress(OSError, ValueError):
-                file = read_download_note((folder / name).read_bytes())
-                if self.holds(file):
-                    files.append(file)
-        return files
+        folder = self._source_folder(source)
+        files = (self._read_download_note(folder / name) for name in list_folder(folder))
+        return list(filter(None, files))
+
+    def note(self, subject: str, text: str) -> None:
+        """Keeps something that a server has said, if the cache can be written."""
+        if self.noted(subject) != text:
+            with contextlib.suppress(DiskError):
+                write_whole(self._note_path(subject), text.encode())
+
+    def noted(self, subject: str) -> str:
+        """Returns what `note` has kept, or nothing."""
+        return read_or_empty(self._note_path(subject)).decode("utf-8", "replace")
 
     def holds(self, file: PackageFile) -> bool:
         """Whether the file has been downloaded."""
         return file.sha256 is not None and self.path(file.sha256, file.filename).is_file()
 
-    def _notes(self, source: str) -> Path:
+    def _source_folder(self, source: str) -> Path:
         return self._cache / "sources" / sha256_of_text(without_credentials(source))[:20]
+
+    def _note_path(self, subject: str) -> Path:
+        return self._cache / "notes" / sha256_of_text(without_credentials(subject))[:20]
+
+    def _download_note(self, file: PackageFile) -> Path:
+        return (
+            self._source_folder(file.source or file.url)
+            / f"{sha256_of_text(file.filename)[:20]}.json"
+        )
+
+    def _read_download_note(self, path: Path) -> PackageFile | None:
+        with contextlib.suppress(OSError, ValueError):
+            file = read_download_note(path.read_bytes())
+            return file if self.holds(file) else None
+        return None

@@ -13,8 +13,8 @@ from studio_installer.model.requirements import PROJECT, Requirement, Requiremen
 from studio_installer.model.urls import is_url, local_path
 from studio_installer.policy.features import features_named
 from studio_installer.policy.locks import inputs_of, requirement_of, unmet_by
-from studio_installer.util.files import read_or_empty
 from studio_installer.util.run import Run
+from studio_installer.util.text import read_text
 
 
 def with_lock(path: str, declared: Inputs, goal: Goal, found: Observed, run: Run) -> Inputs:
@@ -68,7 +68,7 @@ def _stack(
         hardware = (selection.backend, selection.archs, limits)
     machine = (goal.host.platform, goal.host.python, goal.host.glibc, goal.host.drivers, hardware)
     basis = ascii((path, machine, wanted, declared.features))
-    key = f"{zlib.crc32(read_or_empty(Path(path))):08x}{zlib.crc32(basis.encode()):08x}"
+    key = f"{zlib.crc32(read_text(path).encode()):08x}{zlib.crc32(basis.encode()):08x}"
     if saved and saved.key == key and not goal.config.options.upgrade:
         return saved, []
     # Imported here, so that a healthy rerun loads neither uv nor the parser of locks.

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -111,13 +112,16 @@ def _topmost_missing(root: Path, paths: Iterable[str]) -> set[str]:
 
 
 def _bytecode_of(root: Path, modules: Iterable[str]) -> list[str]:
-    found = []
+    stems: dict[str, set[str]] = defaultdict(set)
     for module in modules:
         folder, _, name = module.rpartition("/")
-        prefix = f"{name.removesuffix('.py')}.cpython"
-        cached = list_folder(root / folder / "__pycache__")
-        found += [f"{folder}/__pycache__/{pyc}" for pyc in cached if pyc.startswith(prefix)]
-    return found
+        stems[f"{folder}/__pycache__"].add(name.removesuffix(".py"))
+    return [
+        f"{folder}/{name}"
+        for folder in stems
+        for name in list_folder(root / folder)
+        if name.rpartition(".cpython")[0] in stems[folder]
+    ]
 
 
 def _make_reachable(root: Path, paths: Iterable[str]) -> None:
