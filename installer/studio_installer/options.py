@@ -67,7 +67,8 @@ def _requirement(text: str) -> str:
     path = line.removeprefix(prefix).strip()
     if path.endswith((".txt", ".in")) and os.path.isfile(path):
         raise InputError(f"--add takes a requirement, and {path} is a file.", f"Use -r {path}")
-    exists_as_path = ("." in path or "/" in path) and os.path.exists(path)
+    is_bare_folder = prefix and not set(path) & set(":@/\\'\"")
+    exists_as_path = is_bare_folder or (("." in path or "/" in path) and os.path.exists(path))
     return prefix + absolute(path) if path.startswith((".", "~")) or exists_as_path else line
 
 

@@ -46,7 +46,8 @@ def parse_line(text: str, origin: str, folder: str, markers: dict[str, str]) -> 
     body, *options = re.split(r"\s(?=--[a-z])", rest.strip())
     body = body.strip()
     try:
-        requirement = _parse_plain(body, origin) or _parse(body, origin, folder, markers)
+        requirement = None if editable else _parse_plain(body, origin)
+        requirement = requirement or _parse(body, origin, folder, markers, editable=bool(editable))
         if requirement is None:
             return None
         is_local = local_path(requirement.url or "") is not None
@@ -89,7 +90,9 @@ def _parse_plain(text: str, origin: str) -> Requirement | None:
     return Requirement(normalize(match["name"]), origin, specifier, extras)
 
 
-def _parse(text: str, origin: str, folder: str, markers: dict[str, str]) -> Requirement | None:
+def _parse(
+    text: str, origin: str, folder: str, markers: dict[str, str], *, editable: bool
+) -> Requirement | None:
     from packaging.requirements import Requirement as ParsedRequirement
     from packaging.utils import parse_wheel_filename
 
@@ -100,7 +103,7 @@ def _parse(text: str, origin: str, folder: str, markers: dict[str, str]) -> Requ
         parsed = ParsedRequirement(named[0].rstrip("@"))
         url = _as_url(head[named.end() :].strip(), folder)
         name, extras = parsed.name, parsed.extras
-    elif _is_location(unquoted(head)):
+    elif editable or _is_location(unquoted(head)):
         url, name, extras = _parse_location(unquoted(head), folder)
     else:
         parsed = ParsedRequirement(text)

@@ -1,5 +1,6 @@
 """Reads the constraint files, and lays later ones over earlier ones."""
 
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ def load_tables(shipped: Sequence[Path], users: Sequence[str] = ()) -> Tables:
             raise InputError(
                 f"--rules {location} does not exist.", "Check the path, or use --reset."
             )
+        _require_no_renamed_file(location)
         for path in _toml_files(location):
             layer = _read(path)
             tables = _overlay(tables, layer, path)
@@ -49,6 +51,14 @@ def empty_rules(location: Path) -> list[Path]:
     """Returns the files of a `--rules` that are empty, or the folder itself if it has none."""
     files = _toml_files(location)
     return [path for path in files if not plain(read_text(path)).strip()] if files else [location]
+
+
+def _require_no_renamed_file(folder: Path) -> None:
+    """Raises for a file to which an editor has added a suffix. Windows hides that suffix."""
+    for name in list_folder(folder):
+        if match := re.fullmatch(r"(?i)([^.].*\.toml)\.(txt|text|rtf|docx?|odt)", name):
+            message = f"{folder / name} is not read, as its name does not end in .toml."
+            raise InputError(message, f"Save it as plain text, named {match[1]}, or move it away.")
 
 
 def _toml_files(location: Path) -> list[Path]:

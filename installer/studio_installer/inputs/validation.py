@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from studio_installer.model.conditions import as_list, terms
+from studio_installer.model.arch import parse_arch
+from studio_installer.model.conditions import as_facts_spell_it, as_list, terms
 from studio_installer.model.credentials import in_all_text
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.facts import FACTS
@@ -15,6 +16,7 @@ from studio_installer.model.tables import Rule, Tables, Variant
 from studio_installer.model.urls import is_url
 from studio_installer.model.versions import is_range, release_numbers
 from studio_installer.model.wording import filled_in
+from studio_installer.policy.builds import backend_of_label
 
 MAX_NESTING = 32
 _NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
@@ -172,6 +174,8 @@ def validate_condition(condition: object, tables: Tables, where: str, depth: int
     if not isinstance(condition, dict):
         raise InputError(f"{where}: a condition is a table.", 'Write it like { os = "linux" }.')
     for key, value in terms(condition):
+        if value == [] and key != "all":
+            raise InputError(f"{where}: '{key}' is an empty list, so it never holds.", "Fill it.")
         if key in ("not", "any", "all"):
             takes_list = key != "not"
             if isinstance(value, list) != takes_list:
@@ -196,7 +200,14 @@ def _correction(fact: str, value: object, tables: Tables) -> str | None:
     if FACTS[fact] == "version":
         valid = isinstance(value, str) and is_range(value)
         return None if valid else 'Use a range such as ">=2.8,<2.9".'
-    return None if isinstance(value, str) else "Use text in quotes."
+    if not isinstance(value, str):
+        return "Use text in quotes."
+    word = as_facts_spell_it(fact, value)
+    if fact == "gpu.archs" and not parse_arch(word) and word not in {g.arch for g in tables.gpus}:
+        return "Name an architecture, such as sm_90 or gfx1100. `detect` shows this machine's."
+    if fact == "variant" and not (tables.variant_named(word) or backend_of_label(word, tables)):
+        return did_you_mean(word, [variant.name for variant in tables.variants])
+    return None
 
 
 def _words_for(fact: str, tables: Tables) -> list[str]:

@@ -1,9 +1,12 @@
 """Three-valued conditions over facts. None is unknown, which is not false."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from studio_installer.model.arch import normal_arch
 from studio_installer.model.facts import FACTS, Facts
+from studio_installer.model.names import normalize
 from studio_installer.model.tables import Condition
 from studio_installer.model.versions import release_in
 
@@ -32,7 +35,7 @@ def _term(key: str, value: Any, facts: Facts) -> bool | None:
         return _all(evaluate(part, facts) for part in value)
     if key == "any":
         return _not(_all(_not(evaluate(part, facts)) for part in value))
-    fact, choices = facts.get(key), as_list(value)
+    fact, choices = facts.get(key), [as_facts_spell_it(key, each) for each in as_list(value)]
     if fact is None:
         return None
     if isinstance(fact, tuple):
@@ -40,6 +43,15 @@ def _term(key: str, value: Any, facts: Facts) -> bool | None:
     if FACTS[key] == "version":
         return any(release_in(str(fact), choice) for choice in choices)
     return fact in choices
+
+
+def as_facts_spell_it(fact: str, value: Any) -> Any:
+    """Returns a condition's value in the fact's own spelling, such as `sm_90` for `SM90`."""
+    if fact == "gpu.archs":
+        return normal_arch(value)
+    if fact == "variant":
+        return re.sub(r"^cu(?:da)?[ _-]?(\d+)\.?(\d)$", r"cu\1\2", value.strip().lower())
+    return normalize(value) if fact == "torch.requires" else value
 
 
 def _not(value: bool | None) -> bool | None:

@@ -213,3 +213,12 @@ def did_you_mean(word: str, known: Collection[str]) -> str:
     """Returns the fix for an unknown word: the nearest known one, or else all of them."""
     guess = closest(word, known)
     return f"Did you mean '{guess}'?" if guess else f"Use one of: {', '.join(sorted(known))}."
+
+
+def slip_of(word: str, known: Iterable[str]) -> str | None:
+    """Returns the known word from which this one differs by only a slip of the fingers."""
+    import difflib
+
+    words = sorted(known)
+    swapped = (other for other in words if sorted(other) == sorted(word))
+    return next(swapped, None) or next(iter(difflib.get_close_matches(word, words, 1, 0.8)), None)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from studio_installer.model.errors import UnresolvableError, did_you_mean
+from studio_installer.model.errors import InputError, UnresolvableError, did_you_mean, slip_of
 from studio_installer.model.extensions import names_a_build, parts_for_other_gpus
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist
@@ -127,11 +127,18 @@ def optional_to_give_up(error: UnresolvableError, requirements: Requirements) ->
 
 
 def unknown_extras(requirement: Requirement, package: str, metadata: bytes) -> Iterator[str]:
-    """Yields a warning for each extra that a requirement names and its package lacks."""
+    """Yields a warning for each extra that a requirement names and its package lacks.
+
+    Real files name extras that have since been removed, so it raises only for a misspelt one.
+    """
     offered = provided_extras(metadata)
-    for extra in sorted(set(map(normalize, requirement.extras)) - offered):
+    named = set(map(normalize, requirement.extras))
+    for extra in sorted(named - offered):
+        message = f"{requirement.origin}: {package} has no extra '{extra}'."
+        if meant := slip_of(extra, offered - named):
+            raise InputError(message, f"Did you mean '{meant}'?")
         hint = did_you_mean(extra, offered) if offered else "It has none at all."
-        yield f"{requirement.origin}: {package} has no extra '{extra}'. {hint}"
+        yield f"{message} {hint}"
 
 
 def caps_for_equal_versions(packages: Iterable[LockedPackage], tables: Tables) -> list[Requirement]:
