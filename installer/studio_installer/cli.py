@@ -24,6 +24,7 @@ from studio_installer.model.errors import (
 )
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import CommandResult
+from studio_installer.model.secrets import note_variables
 from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.json_lines import JsonLines
 from studio_installer.report.tauri import Tauri
@@ -173,6 +174,7 @@ def _cache(options: RunOptions) -> Path:
 
 
 def _reporter(options: RunOptions, sink: Sink, cache: Path) -> Reporter:
+    note_variables(os.environ)
     reporter = Reporter(sink, cache, options.command)
     reporter.log(f"studio-installer {__version__}, Python {sys.version.split()[0]}: {options}")
     return reporter

@@ -197,7 +197,11 @@ def _entry(copies: Sequence[LockedPackage], folder: Path) -> pylock.Package:
     if not copies[0].is_listed:
         return first
     wheels = {wheel.filename: wheel for entry in (first, *others) for wheel in entry.wheels or ()}
-    index = copies[0].source if copies[0].source.startswith("http") else None
+    index = (
+        without_credentials(copies[0].source)
+        if copies[0].source.startswith(("http", "${"))
+        else None
+    )
     return replace(first, index=index, wheels=[wheels[name] for name in sorted(wheels)] or None)
 
 

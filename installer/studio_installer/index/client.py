@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal, TypeVar
 
 from studio_installer.index.access import child_variables
-from studio_installer.index.errors import SIGN_IN, StatusError, TransientError
+from studio_installer.index.errors import (
+    SIGN_IN,
+    StatusError,
+    TransientError,
+    require_variables_set,
+)
 from studio_installer.index.fetcher import Fetcher, OnBytes
 from studio_installer.index.pages import ForeignPageError, Link, listed_file, parse_list, parse_page
 from studio_installer.index.ranges import outline_of
@@ -23,6 +28,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import Venv
 from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.request import Request
+from studio_installer.model.secrets import expand
 from studio_installer.model.tables import Tables, WheelHost
 from studio_installer.model.tags import WheelRanks
 from studio_installer.model.urls import host_of, local_path
@@ -203,29 +209,39 @@ class Index:
 
     def fetch(self, file: PackageFile, on_bytes: OnBytes | None = None) -> tuple[Path, PackageFile]:
         """Returns the file's path on this machine, and the file with the hash of what is there."""
-        return self._fetcher.fetch(file, on_bytes)
+        return self._fetcher.fetch(self._expanded(file), on_bytes)
 
     def metadata(self, file: PackageFile) -> bytes:
         """Returns a wheel's METADATA, with as little downloading as its server allows."""
-        return self._fetcher.metadata(file)
+        return self._fetcher.metadata(self._expanded(file))
 
     def peek(self, file: PackageFile) -> Path | IO[bytes] | None:
         """Returns a wheel to read a little of, or None if that would take a large download."""
-        return self._fetcher.peek(file)
+        return self._fetcher.peek(self._expanded(file))
 
     def size(self, file: PackageFile) -> int | None:
         """Returns a file's size, if its listing or its server tells."""
-        return self._fetcher.size(file)
+        return self._fetcher.size(self._expanded(file))
 
     def is_here(self, file: PackageFile) -> bool:
         """Whether fetching a file would take no download."""
-        return self._fetcher.is_here(file)
+        return self._fetcher.is_here(self._expanded(file))
 
     def stored_path(self, file: PackageFile) -> Path | None:
         """Returns where the cache holds a download, if it does."""
         if file.sha256 is None or not self._store.holds(file):
             return None
         return self._store.path(file.sha256, file.filename)
+
+    def address(self, stored: str) -> str:
+        """Returns a stored address with its variables filled in. Raises if one is not set."""
+        url = expand(stored, self._run.environ)
+        require_variables_set(url)
+        return url
+
+    def _expanded(self, file: PackageFile) -> PackageFile:
+        """Fills in the variables of a locked file's address. The cache can do without them."""
+        return file._replace(url=expand(file.url, self._run.environ)) if "${" in file.url else file
 
     def _new_http(self, manner: Literal["patient", "impatient"]) -> "Http":
         # An install from folders alone never pays for importing httpx.

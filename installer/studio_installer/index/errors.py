@@ -1,6 +1,7 @@
 """Network failures that the client tells apart, in a module that need not import httpx."""
 
 from studio_installer.model.errors import NetworkError
+from studio_installer.model.secrets import unset_variable
 from studio_installer.model.urls import host_of
 
 _RETRY_LATER = "Check the connection and run this again; finished downloads are kept."
@@ -61,3 +62,12 @@ def may_be_about_ranges(error: NetworkError) -> bool:
     return isinstance(error, StatusError) or (
         isinstance(error, TransientError) and error.status == 500
     )
+
+
+def require_variables_set(url: str) -> None:
+    """Raises if an address names a variable that is not set."""
+    if name := unset_variable(url):
+        raise NetworkError(
+            f"{url} needs the variable {name}, which is not set.",
+            "Set it, and run this again. Its value is never saved.",
+        )

@@ -17,7 +17,12 @@ import httpx
 
 from studio_installer import __version__
 from studio_installer.index.access import authorization_for, netrc_authorization, proxy_for
-from studio_installer.index.errors import SIGN_IN, StatusError, TransientError
+from studio_installer.index.errors import (
+    SIGN_IN,
+    StatusError,
+    TransientError,
+    require_variables_set,
+)
 from studio_installer.index.settings import Settings
 from studio_installer.model.credentials import without_userinfo
 from studio_installer.model.errors import InputError, NetworkError, raise_if_shortage
@@ -120,6 +125,7 @@ class Http:
     @contextlib.contextmanager
     def open(self, url: str, headers: Mapping[str, str]) -> Iterator[httpx.Response]:
         """Makes one try. We follow redirects, so each host gets its own proxy and credentials."""
+        require_variables_set(url)
         for _ in range(_MAX_REDIRECTS):
             self._run.check_cancelled()
             host, proxy = host_of(url), None

@@ -192,7 +192,8 @@ def _joined(base: str, link: str) -> str:
         return ""
     # A page on the network has no business naming this machine's files.
     schemes = ("https:", "http:", "file:") if base.startswith("file:") else ("https:", "http:")
-    return url if url.startswith(schemes) and url.isprintable() else ""
+    # Nor may it ask for the value of a variable.
+    return url.replace("${", "%24%7B") if url.startswith(schemes) and url.isprintable() else ""
 
 
 class _Html(HTMLParser):

@@ -17,11 +17,16 @@ from studio_installer.inputs.requirement_line import (
     parse_line,
     unquoted,
 )
-from studio_installer.model.credentials import escape_userinfo
+from studio_installer.model.credentials import (
+    escape_userinfo,
+    without_credentials,
+    without_userinfo,
+)
 from studio_installer.model.errors import InputError, MissingFileError
 from studio_installer.model.host import Host
 from studio_installer.model.markers import marker_environment
 from studio_installer.model.requirements import FileLines, Line, Requirement
+from studio_installer.model.secrets import PLACEHOLDER, expand, sounds_secret, unset_variable
 from studio_installer.model.urls import is_url, local_path
 from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.text import read_text
@@ -101,6 +106,7 @@ class RequirementsReader:
 
     def line(self, text: str, origin: str, folder: str = "") -> Requirement | None:
         """Returns one line's requirement, or None if its marker rules it out."""
+        written, text = text, self._expanded(text)
         text, ignored = _SOURCE_OPTION.subn("", plain(text))
         if ignored:
             self.warnings.append(
@@ -108,8 +114,10 @@ class RequirementsReader:
                 "Give it a line of its own."
             )
         requirement = parse_line(text, origin, folder, self.markers)
-        if requirement is None or (path := local_path(requirement.url or "")) is None:
+        if requirement is None or requirement.url is None:
             return requirement
+        if (path := local_path(requirement.url)) is None:
+            return requirement._replace(stamp=self._stamp_of_variables(written, requirement.url))
         if os.path.exists(path):
             editable = requirement.editable and path.is_dir()
             return requirement._replace(editable=editable, stamp=source_stamp(path))
@@ -140,9 +148,9 @@ class RequirementsReader:
         folder = os.path.dirname(path)
         for number, written in self._lines(path, includes):
             origin = f"{path}, line {number}"
-            text = escape_userinfo(self._expanded(written))
+            text = self._expanded(written)
             if is_requirement(text):
-                if requirement := self.line(text, origin, folder):
+                if requirement := self.line(written, origin, folder):
                     yield requirement
                 continue
             deeper = (*includes, _Include(real_path, origin))
@@ -171,8 +179,18 @@ class RequirementsReader:
         return self.files[path]
 
     def _expanded(self, text: str) -> str:
-        """Replaces each ${NAME} that is set."""
-        return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda m: self._environ.get(m[1]) or m[0], text)
+        return escape_userinfo(expand(text, self._environ))
+
+    def _stamp_of_variables(self, written: str, url: str) -> str:
+        """Returns text that changes when an address's variables, which are not saved, do.
+
+        A new password names no other file, and a variable that is not set says nothing.
+        """
+        if unset_variable(url):
+            return self._stamps.get(without_credentials(url), "")
+        names = PLACEHOLDER.findall(without_userinfo(written))
+        values = [self._environ.get(name) for name in names if not sounds_secret(name)]
+        return sha256_of_text(ascii(values))[:6] if values else ""
 
 
 def _at(includes: tuple[_Include, ...]) -> str:
@@ -192,6 +210,8 @@ def _fix_for(path: str, error: InputError) -> str:
 
 def _checked_path(location: str, includes: tuple[_Include, ...]) -> str:
     """Returns a file's path, unless it is remote, part of a cycle or nested too deeply."""
+    if name := unset_variable(location):
+        raise InputError(f"{_at(includes)}{location} needs the variable {name}.", "Set it.")
     if is_url(location) and local_path(location) is None:
         fix = "Download that file, and name the copy. For a package's own URL, use --add."
         raise InputError(f"{_at(includes)}{location} is a URL.", fix)

@@ -4,6 +4,15 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from studio_installer.model.secrets import (
+    HIDDEN,
+    PLACEHOLDER,
+    could_be_secret,
+    masked,
+    sounds_secret,
+    with_placeholders,
+)
+
 T = TypeVar("T")
 
 _USERINFO = re.compile(
@@ -17,13 +26,42 @@ _USERINFO = re.compile(
 )
 _PARAMETER = re.compile(r"([?&][\w.-]+)=[^&#\s'\"]*")
 _SECRET_NAME = re.compile("(?i)token|key|sig|secret|pass|auth|credential")
+_WITH_USERINFO = re.compile(r"(https?://)\*{4}@([^\s'\"<>]+)")
+# The tokens of Hugging Face, GitHub, GitLab, the package index, OpenAI and AWS, and HTTP's header.
+_TOKEN_SHAPES = re.compile(
+    r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
+    r"|pypi-[\w-]{50,}|sk-[\w-]{32,}|AKIA[A-Z0-9]{16}\b|(?<=Bearer )[\w.~+/=-]{16,})"
+)
+# An option with its argument, or a variable with its value.
+_NAMED_VALUE = re.compile(
+    r"""(?<![\w-])(?P<name>--[\w-]{1,60}(?=[ =])|[A-Z][A-Z0-9_]{1,60}(?==))[ =]["']?"""
+    r"""(?P<value>[^\s"'$*-][^\s"']*)"""
+)
 
 
 def redact(text: str) -> str:
-    """Replaces credentials by stars, for people to read."""
+    """Hides every secret, for people to read."""
+    text = _TOKEN_SHAPES.sub(HIDDEN, masked(redact_addresses(text)))
+    return _NAMED_VALUE.sub(_hidden_if_secret, text)
+
+
+def redact_addresses(text: str) -> str:
+    """Hides the secrets in URLs, and leaves all other text alone."""
     if "://" not in text:
         return text
-    return _with_secret_parameters_as("****", _USERINFO.sub("****@", text))
+    # With its password, a URL would not be known as the one that a variable holds.
+    text = _WITH_USERINFO.sub(_with_hidden_userinfo, _USERINFO.sub(f"{HIDDEN}@", text))
+    return _with_secret_parameters_as(HIDDEN, with_placeholders(text))
+
+
+def _with_hidden_userinfo(url: re.Match[str]) -> str:
+    contracted = with_placeholders(url[1] + url[2])
+    return contracted if contracted.startswith("${") else url[0]
+
+
+def _hidden_if_secret(match: re.Match[str]) -> str:
+    is_secret = sounds_secret(match["name"]) and could_be_secret(match["value"])
+    return match[0].removesuffix(match["value"]) + HIDDEN if is_secret else match[0]
 
 
 def escape_userinfo(text: str) -> str:
@@ -42,12 +80,14 @@ def without_credentials(text: str) -> str:
     """Removes credentials for saving, so that a URL works once they are given again."""
     if "://" not in text:
         return text
-    return _with_secret_parameters_as("", without_userinfo(text))
+    return _with_secret_parameters_as("", with_placeholders(without_userinfo(text)))
 
 
 def _with_secret_parameters_as(value: str, text: str) -> str:
     def replaced(parameter: re.Match[str]) -> str:
         name = parameter[1]
+        if PLACEHOLDER.fullmatch(parameter[0].partition("=")[2]):
+            return parameter[0]
         if _SECRET_NAME.search(name):
             return f"{name}={value}"
         # Its value may be another address, with parameters of its own.

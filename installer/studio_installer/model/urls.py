@@ -34,6 +34,8 @@ def host_of(url: str) -> str:
 
 
 def is_url(text: str) -> bool:
-    """Whether the text is a URL, and not a path such as C:/wheels."""
+    """Whether the text is a URL, and not a path such as C:/wheels. `${NAME}` may stand for one."""
+    if text.startswith("${"):
+        return True
     scheme, separator, _ = text.partition(":")
     return bool(separator) and ("://" in text or scheme == "file") and len(scheme) > 1

@@ -1,6 +1,7 @@
 """Writes a bundle: the installer, its tools, a lock and every wheel."""
 
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -242,6 +243,7 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
         requirement = requirement._replace(hashes=())
         if requirement.origin == ADDED:
             requirement = requirement._replace(origin="--add of the bundle")
+        requirement = requirement._replace(origin=_without_folders(requirement.origin))
         if requirement.url is None:
             return requirement
         package = by_key.get(requirement.key)
@@ -255,9 +257,15 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
         index_options=(),
         files={},
         warnings=(),
+        excluded={name: _without_folders(who) for name, who in goal.inputs.excluded.items()},
     )
     goal = goal._replace(inputs=inputs)
     build = plan.build._replace(source="") if plan.build else None
     return resolution_of(draft_plan(goal, build, {}).answered_by(plan), goal)._replace(
         request=request
     )
+
+
+def _without_folders(origin: str) -> str:
+    """Returns who asks for something with just a file's name, as a bundle is handed on."""
+    return re.sub(r"^(/|\w:[/\\]|\\\\)(.*[/\\])?", "", origin)

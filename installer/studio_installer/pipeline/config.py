@@ -28,6 +28,7 @@ from studio_installer.model.request import (
     is_uv_lock,
     merge_request,
 )
+from studio_installer.model.secrets import note_variables
 from studio_installer.model.state import Bundle, Saved, State
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import local_label
@@ -79,6 +80,8 @@ def read_config(
     tables = _tables(profile, rule_folders)
     for variant in (request.backend, local_label(request.torch or "")):
         tables = with_newer_variant(variant, tables)
+    for rule in tables.rules:
+        note_variables(rule.env)
     require_known_checks(given.get("skip_checks", ()), tables)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
         run.events.warning(f"{path} is empty, so it holds no rules.")

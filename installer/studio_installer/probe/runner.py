@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from studio_installer.model.credentials import redact
 from studio_installer.model.evidence import (
     ProbeOutput,
     ProbeTarget,
@@ -18,6 +19,7 @@ from studio_installer.model.evidence import (
 )
 from studio_installer.model.names import normalize
 from studio_installer.model.wording import human_size
+from studio_installer.util.option_values import with_secrets_filled_in
 from studio_installer.util.process import Finished, address_space_limit, describe_exit, run_process
 from studio_installer.util.run import Run
 
@@ -130,7 +132,7 @@ def _run_process(
     results.touch()
     spec = {
         "results": str(results),
-        "steps": [(step.kind, step.argument) for step in steps],
+        "steps": [(step.kind, _argument(step, run)) for step in steps],
         "inside": str(target.torch_inside or ""),
         "device": target.device,
         "working_folder": str(target.working_folder or ""),
@@ -151,6 +153,8 @@ def _run_process(
     command: list[str | Path] = [target.python, *flags, "-X", "faulthandler", SCRIPT, "spec.json"]
     watch = _Watch(results, steps, target.timeout, on_step)
     finished = run_process(command, env=env, cwd=folder, cancel=run.cancel, overdue=watch.overdue)
+    # A secret must be hidden before any part of the output is cut off.
+    finished = finished._replace(output=redact(finished.output))
     watch.read()
     run.events.log(f"probe: {_timings(steps, watch)}\n{finished.output[-20000:]}")
     failure = _failure(steps[watch.current], watch, finished)
@@ -159,6 +163,12 @@ def _run_process(
         run.events.log(f"{failure.step.title}: {failure.error}\n{failure.trace}")
     facts = {record["fact"]: record["value"] for record in watch.records if "fact" in record}
     return watch.current + 1, facts, failure
+
+
+def _argument(step: Step, run: Run) -> str:
+    return (
+        with_secrets_filled_in(step.argument, run.environ) if step.kind == "run" else step.argument
+    )
 
 
 def _timings(steps: Sequence[Step], watch: "_Watch") -> str:
@@ -180,7 +190,7 @@ def _failure(step: Step, watch: "_Watch", finished: Finished) -> StepFailure | N
         return StepFailure(step, error, last_output)
     if "errors" not in end:
         return None
-    *earlier, last = (error.strip()[:_LONGEST_ERROR] for error in end["errors"])
+    *earlier, last = (redact(error.strip())[:_LONGEST_ERROR] for error in end["errors"])
     return StepFailure(
         step,
         last,

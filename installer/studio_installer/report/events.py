@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from studio_installer.model.credentials import in_all_text, redact
+from studio_installer.model.credentials import in_all_text, redact, redact_addresses
 from studio_installer.model.errors import DiskError, InstallError
 from studio_installer.model.installed import Problem
 from studio_installer.model.results import CommandResult, Notice, StageName, Summary
@@ -41,6 +41,8 @@ _STAGES = {
     "commit": _Stage("Saving", 0.98, 0.99),
 }
 _HEARTBEAT_SECONDS = 1.0
+# Programs act on these, so a weak password that is also a package or a folder must not change them.
+_FOR_PROGRAMS = ("venv", "activate", "log", "packages", "changed", "name")
 
 
 class Sink:
@@ -184,7 +186,11 @@ class Reporter:
         self._overall = max(self._overall, reached)
         self._last_event = time.monotonic()
         overall = round(self._overall, 4)
-        return {"v": 1, "event": kind, **in_all_text(redact, fields), "overall": overall}
+        shown = {
+            name: in_all_text(redact_addresses if name in _FOR_PROGRAMS else redact, value)
+            for name, value in fields.items()
+        }
+        return {"v": 1, "event": kind, **shown, "overall": overall}
 
     def _deliver(self, show: Callable[[], None]) -> None:
         try:

@@ -22,8 +22,9 @@ def new_log_path(cache: Path) -> Path:
 
 
 def open_log(path: Path) -> TextIO:
-    """Opens a new log, with a lock that shows it to be in use."""
+    """Opens a new log that only this user can read, with a lock that shows it to be in use."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(mode=0o600)
     file = path.open("w", encoding="utf-8", errors="replace")
     # On Windows a lock would keep readers out, and an open file cannot be deleted anyway.
     if not WINDOWS:

@@ -15,7 +15,7 @@ from studio_installer.index import (
     metadata_of_local_wheel,
     package_file,
 )
-from studio_installer.model.credentials import without_credentials
+from studio_installer.model.credentials import without_credentials, without_userinfo
 from studio_installer.model.errors import (
     InputError,
     UnresolvableError,
@@ -182,7 +182,8 @@ class Resolver:
         return self.locate(requirement._replace(editable=is_editable))
 
     def _locate(self, requirement: Requirement) -> Requirement:
-        url, index = requirement.url or "", self._catalog.index
+        index = self._catalog.index
+        url = index.address(requirement.url or "")
         if (file := package_file(url)) and file.is_wheel and index.rank(file.filename) is None:
             target = f"Python {index.host.python_release} on this {index.host.platform} system"
             detail = f"{file.filename} is not for {target}."
@@ -338,9 +339,9 @@ class Resolver:
             name, "", "archive", subdirectory=fragment_value(url, "subdirectory")
         )
         if url.startswith("git+"):
-            parts = urlsplit(without_credentials(address.removeprefix("git+")))
+            parts = urlsplit(without_userinfo(address.removeprefix("git+")))
             path_in_host, _, revision = parts.path.partition("@")
-            repository = f"{parts.scheme}://{parts.netloc}{path_in_host}"
+            repository = without_credentials(f"{parts.scheme}://{parts.netloc}{path_in_host}")
             return package._replace(kind="vcs", url=repository, commit=unquote(revision) or None)
         path, filename = local_path(url), filename_of(url)
         if path is not None and path.is_dir():

@@ -16,6 +16,7 @@ from packaging.requirements import Requirement as ParsedRequirement
 
 from studio_installer.formats.fields import Fields, checked
 from studio_installer.index import Index
+from studio_installer.model.credentials import without_userinfo
 from studio_installer.model.errors import InputError, NetworkError
 from studio_installer.model.metadata import has_name, requires_dist, write_metadata
 from studio_installer.model.versions import release_in
@@ -55,8 +56,14 @@ def unpack_archive(archive: Path, run: Run) -> Path:
 
 def check_out(url: str, revision: str | None, index: Index, run: Run) -> tuple[Path, str]:
     """Clones a repository into a scratch folder. Returns that, and the revision's commit."""
-    folder = run.new_folder()
+    folder, origin = run.new_folder(), url if "://" in url else f"https://{url}"
+    address = without_userinfo(index.address(url).removeprefix("git+"))
     env = run.child_environment | index.child_variables()
+    if address != url:
+        # git fills in the variables' values by this rule, so they stay off its command line.
+        count = int(env["GIT_CONFIG_COUNT"])
+        env[f"GIT_CONFIG_KEY_{count}"] = f"url.{address}.insteadOf"
+        env |= {f"GIT_CONFIG_VALUE_{count}": origin, "GIT_CONFIG_COUNT": str(count + 1)}
 
     def git(*arguments: str, may_fail: bool = False) -> Finished:
         finished = run_process(["git", *arguments], env=env, cwd=folder, cancel=run.cancel)
@@ -68,7 +75,7 @@ def check_out(url: str, revision: str | None, index: Index, run: Run) -> tuple[P
             )
         return finished
 
-    git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", url, ".")
+    git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", origin, ".")
     commit = "HEAD"
     if revision is not None:
         names = (
