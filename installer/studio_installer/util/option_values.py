@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 
-from studio_installer.model.errors import InputError
+from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.secrets import (
     PLACEHOLDER,
     could_be_secret,
@@ -14,6 +14,9 @@ from studio_installer.model.secrets import (
     sounds_secret,
     value_of,
 )
+from studio_installer.model.sources import STRATEGIES
+
+_SECONDS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def read_command_line(text: str, where: str = "--verify") -> str:
@@ -67,15 +70,40 @@ def _placeholder_for(option: str, value: str) -> str:
     return f"${{{name}}}"
 
 
+def read_strategy(text: str, where: str = "--index-strategy") -> str:
+    """Returns the name of an index strategy, or raises."""
+    if text not in STRATEGIES:
+        raise InputError(f"{where} '{text}' is not known.", did_you_mean(text, STRATEGIES))
+    return text
+
+
+def read_span(text: str) -> int | None:
+    """Returns the seconds in a span such as `24 hours`, `1w 2d` or `PT24H`, or else None."""
+    text = text.strip().lower()
+    if iso := re.fullmatch(r"p((?:\d+[wd])*)(?:t((?:\d+[hms])+))?", text):
+        text = iso[1] + (iso[2] or "")
+    term = r"(\d{1,6}) ?(w|wks?|weeks?|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?)"
+    if not re.fullmatch(rf"({term},? ?){{1,5}}", text):
+        return 0 if text == "0" else None
+    return sum(int(number) * _SECONDS[unit[0]] for number, unit in re.findall(term, text))
+
+
+def read_cutoff(text: str, where: str) -> str:
+    """Returns a limit on upload times in a form that stays the same from day to day."""
+    moment = read_moment(text, where)
+    return moment if read_span(text) is None else text
+
+
 def read_moment(text: str, where: str = "--exclude-newer") -> str:
-    """Reads a date, a timestamp or a span. A span ends at midnight, so that it holds all day."""
+    """Reads a date, a timestamp or a span. Whole days end at midnight, and so hold all day."""
     from datetime import date, datetime, time, timedelta, timezone
 
-    span = re.fullmatch(r"(?i)P?(\d{1,4}) ?(d|days?|w|weeks?)", text)
+    seconds = read_span(text)
     try:
-        if span:
-            days = int(span[1]) * (7 if span[2].lower().startswith("w") else 1)
-            moment = datetime.combine(date.today() - timedelta(days), time())
+        if seconds is not None and not re.search(r"(?i)\d ?[hms]|^0$", text):
+            moment = datetime.combine(date.today() - timedelta(seconds=seconds), time())
+        elif seconds is not None:
+            moment = datetime.now() - timedelta(seconds=seconds)
         elif len(text) == len("2026-01-31"):
             moment = datetime.combine(date.fromisoformat(text) + timedelta(1), time())
         else:
