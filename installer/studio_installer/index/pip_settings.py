@@ -1,0 +1,157 @@
+"""pip's configuration: what `pip install` would see, and what each setting means here.
+
+A test holds the three lists below against the pinned pip's own options.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Set
+from pathlib import Path
+
+from studio_installer.model.credentials import escape_userinfo
+from studio_installer.model.errors import InputError, closest
+from studio_installer.model.sources import SourceOptions, from_pip_option, joined
+from studio_installer.model.wording import is_true
+from studio_installer.util.locations import home_if_none
+from studio_installer.util.option_values import read_cutoff
+from studio_installer.util.run import Run
+
+ORIGIN = "pip's configuration"
+_LISTS = (
+    *("extra-index-url", "find-links", "trusted-host"),
+    *("all-releases", "only-final", "only-binary", "no-binary"),
+)
+_SWITCHES = ("no-index", "pre", "prefer-binary", "require-hashes")
+HONOURED = frozenset(
+    (
+        *_LISTS,
+        *_SWITCHES,
+        *("index-url", "uploaded-prior-to", "constraint", "build-constraint", "timeout", "retries"),
+        *("proxy", "no-proxy-env", "cert", "client-cert"),
+    )
+)
+REFUSED = {
+    "config-settings": "A package would be built without them. Build its wheel with pip, and name "
+    "that folder with --find-links.",
+    "only-deps": "Name the dependencies themselves, or the project with -r pyproject.toml.",
+    "no-deps": "Name a file of such packages with --no-deps.",
+    "ignore-requires-python": "Choose a Python that the packages allow, with --python.",
+}
+"""They would change what is installed, and have no counterpart here. Each has its fix."""
+PASSED_OVER = frozenset(
+    (
+        # What to install, and for which machine, is the request's to say.
+        *("requirement", "requirements-from-script", "editable", "group", "dry-run", "upgrade"),
+        *("upgrade-strategy", "force-reinstall", "ignore-installed", "python", "platform"),
+        *("python-version", "implementation", "abi"),
+        # The target is the venv.
+        *("target", "user", "no-user", "root", "prefix", "src", "break-system-packages"),
+        *("require-virtualenv", "root-user-action", "exists-action", "compile", "no-compile"),
+        # People set these to build against torch, which builds here do anyway.
+        *("no-build-isolation", "use-pep517", "check-build-dependencies"),
+        # This is how it is here in any case.
+        *("no-require-hashes", "refresh-package", "resume-retries", "no-input"),
+        # pip's own output, cache and workings.
+        *("help", "debug", "verbose", "quiet", "log", "report", "progress-bar", "no-color"),
+        *("no-warn-script-location", "no-warn-conflicts", "no-python-version-warning", "no-clean"),
+        *("cache-dir", "no-cache-dir", "disable-pip-version-check", "isolated", "use-feature"),
+        *("use-deprecated", "keyring-provider"),
+    )
+)
+SYNONYMS = {
+    "default-timeout": "timeout",
+    "pypi-url": "index-url",
+    "no-dependencies": "no-deps",
+    "only-dependencies": "only-deps",
+    "require-venv": "require-virtualenv",
+    **dict.fromkeys(("source", "source-dir", "source-directory"), "src"),
+    **dict.fromkeys(("log-file", "local-log"), "log"),
+}
+
+
+def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
+    """Returns the settings that `pip install` would see in a venv, whichever Python runs us.
+
+    The bootstrap pins pip, whose loader has no public name.
+    """
+    with _variables_set(home_if_none(run.cache)):
+        values = _load_pips_files(venv)
+    settings = {
+        SYNONYMS.get(name := key.removeprefix(section), name): escape_userinfo(value)
+        for section in ("global.", "install.", ":env:.")
+        for key, value in values.items()
+        if key.startswith(section) and value
+    }
+    for name in sorted(_unknown_to_pip(settings.keys())):
+        guess = closest(name, HONOURED)
+        hint = f" Did you mean '{guess}'?" if guess else ""
+        run.events.warning(f"{ORIGIN} has '{name}', which pip does not know.{hint}")
+    return settings
+
+
+def refused_settings(pip: Mapping[str, str]) -> tuple[str, ...]:
+    """Returns the settings that are switched on, and that cannot be honoured."""
+    is_off = ("0", "false", "no", "off", "n", "f")
+    return tuple(name for name in REFUSED if pip.get(name, "0").lower() not in is_off)
+
+
+def pip_source_options(pip: Mapping[str, str]) -> SourceOptions:
+    """Returns the sources and safeguards in pip's settings."""
+    options = []
+    for name, text in pip.items():
+        if name in _LISTS:
+            options += [from_pip_option(f"--{name}", value, ORIGIN) for value in listed_in(text)]
+        elif name == "index-url" or (name in _SWITCHES and is_true(text)):
+            options.append(from_pip_option(f"--{name}", text, ORIGIN))
+        elif name == "uploaded-prior-to":
+            # For pip, a date means the start of that day.
+            moment = f"{text}T00:00:00" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else text
+            options.append(SourceOptions(exclude_newer=(read_cutoff(moment, f"{ORIGIN}: {name}"),)))
+    return joined(options)
+
+
+def _unknown_to_pip(names: Set[str]) -> Set[str]:
+    """Returns the settings that none of pip's commands has. Asking them all is slow, and rare."""
+    unknown = names - {*HONOURED, *REFUSED, *PASSED_OVER, "config-file"}
+    if not unknown:
+        return unknown
+    from pip._internal.commands import commands_dict, create_command
+
+    parsers = [create_command(command).parser for command in commands_dict]
+    return {name for name in unknown if not any(each.has_option(f"--{name}") for each in parsers)}
+
+
+def _load_pips_files(venv: Path | None) -> dict[str, str]:
+    from pip._internal.configuration import CONFIG_BASENAME, Configuration, Kind
+    from pip._internal.exceptions import ConfigurationError
+
+    class InVenv(Configuration):
+        def iter_config_files(self) -> Iterator[tuple[Kind, list[str]]]:
+            for kind, files in super().iter_config_files():
+                yield kind, [str(venv / CONFIG_BASENAME)] if venv and kind == Kind.SITE else files
+
+    configuration = InVenv(isolated=False)
+    try:
+        configuration.load()
+    except ConfigurationError as error:
+        raise InputError(f"pip's configuration is broken: {error}", "Correct that file.") from error
+    return {key: value for _, file in configuration.items() for key, value in file.items()}
+
+
+@contextlib.contextmanager
+def _variables_set(variables: Mapping[str, str]) -> Iterator[None]:
+    """Sets variables that are not set, for a library that reads our own environment."""
+    new = variables.keys() - os.environ.keys()
+    os.environ.update({name: variables[name] for name in new})
+    try:
+        yield
+    finally:
+        for name in new:
+            del os.environ[name]
+
+
+def listed_in(text: str) -> list[str]:
+    """Splits a setting at spaces, as pip does. A whole line that is an existing path stays one."""
+    lines = [line.strip() for line in text.splitlines()]
+    return [part for line in lines for part in ([line] if os.path.exists(line) else line.split())]
