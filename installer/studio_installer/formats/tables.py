@@ -48,7 +48,8 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
 _KEYS: schema.Keys = {
     Tables: _keys(
         "not_installable unaudited never_held proven probe_variables python_servers "
-        "python_for_starters proof_variables system_files metadata_scanners",
+        "python_for_starters proof_variables system_files metadata_scanners "
+        "public_indexes own_packages known_hooks",
         bad_python="bad_pythons",
         probe_step="probe_steps",
         package="packages",

@@ -354,6 +354,12 @@ class Tables(NamedTuple):
     """Patterns for the system's files and folders that a proof depends on."""
     metadata_scanners: tuple[str, ...] = ()
     """Modules that read every package's metadata in a way that the probe cannot see."""
+    public_indexes: tuple[str, ...] = ()
+    """The starts of the addresses of vendors' indexes, beside the `index_roots`."""
+    own_packages: tuple[str, ...] = ()
+    """A studio's own, whose new releases do not wait."""
+    known_hooks: tuple[str, ...] = ()
+    """Patterns for the whole code of start-up hooks that are not worth a warning."""
     index_roots: tuple[IndexRoot, ...] = ()
     backends: tuple[Backend, ...] = ()
     releases: tuple[Release, ...] = ()
