@@ -67,11 +67,11 @@ def test_includes_and_index_options(tmp_path):
     )
     lines, reader = read(tmp_path, text, **{"with space": "one", "caps": "two<2"})
     assert (lines, [need.line for need in reader.constraints]) == (["one"], ["two<2"])
-    assert reader.index_options == [
-        ("--extra-index-url", "https://a.example/simple"),
-        ("--pre", ""),
-        ("--find-links", str(tmp_path)),
+    assert [source[:2] for source in reader.sources.named] == [
+        ("extra", "https://a.example/simple"),
+        ("links", str(tmp_path)),
     ]
+    assert reader.sources.all_releases == (":all:",)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,12 @@ from typing import NamedTuple
 
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.util.files import absolute
-from studio_installer.util.option_values import read_command_line, read_moment
+from studio_installer.util.option_values import (
+    read_command_line,
+    read_moment,
+    read_span,
+    read_strategy,
+)
 
 PROGRESS_MODES = ("auto", "plain", "tauri")
 
@@ -72,6 +77,18 @@ def _requirement(text: str) -> str:
     return prefix + absolute(path) if path.startswith((".", "~")) or exists_as_path else line
 
 
+def _moment_or_none(text: str) -> str | None:
+    return None if text == "none" else read_moment(text)
+
+
+def _cooldown(text: str) -> str:
+    if read_span(text) is None:
+        raise InputError(
+            f"--cooldown '{text}' is no duration.", "Write it like '24 hours', '3 days' or 0."
+        )
+    return text.strip()
+
+
 def _seconds(text: str) -> float:
     if not text.isdecimal() or float(text) < 1:
         raise InputError("--probe-timeout is not a number of seconds.", "Try 300.")
@@ -118,7 +135,13 @@ SECTIONS = {
             "build_constraints", "--build-constraint", "FILE", "limits for builds alone", absolute
         ),
         Option("pre", "--pre", "", "admit pre-releases, and nightly torch"),
-        Option("exclude_newer", "--exclude-newer", "DATE", "leave out later uploads", read_moment),
+        Option(
+            "exclude_newer",
+            "--exclude-newer",
+            "DATE",
+            "leave out later uploads, or none",
+            _moment_or_none,
+        ),
         Option(
             "backend",
             "--backend",
@@ -138,6 +161,28 @@ SECTIONS = {
     ),
     "from where (remembered; pip's configuration applies too)": (
         Option("index_url", "-i --index-url", "URL", "the package index", absolute),
+        Option(
+            "extra_index_url",
+            "--extra-index-url",
+            "URL",
+            "one more; a name that it has is its own",
+            absolute,
+            repeatable=True,
+        ),
+        Option(
+            "index_strategy",
+            "--index-strategy",
+            "NAME",
+            "unsafe-best-match merges indexes, as pip does",
+            read_strategy,
+        ),
+        Option(
+            "cooldown",
+            "--cooldown",
+            "DURATION",
+            "prefer releases this old (24 hours; 0 is off)",
+            _cooldown,
+        ),
         Option(
             "find_links", "-f --find-links", "DIR", "a folder of wheels", absolute, repeatable=True
         ),

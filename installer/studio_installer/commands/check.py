@@ -17,6 +17,7 @@ from studio_installer.pipeline.verify import verify
 from studio_installer.policy.diff import as_found
 from studio_installer.policy.notices import summarize, tolerated_notices
 from studio_installer.policy.pythons import as_seen_with_python
+from studio_installer.policy.source_changes import files_name_other_sources
 from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
 from studio_installer.venv.journal import journal_path
@@ -34,7 +35,7 @@ def check(options: RunOptions, run: Run) -> Checked:
         found = as_seen_with_python(found, goal.python)
         work = work_needed(goal, found)
         plan = saved.state.resolution.plan if saved.state else Plan()
-        problems = _problems(work, found, venv)
+        problems = _problems(work, goal, found, venv)
         if not problems and work.unproven:
             problems = _failures(work.locked or plan, goal, found, run)
 
@@ -55,7 +56,7 @@ def _repair_command(options: RunOptions, venv: Venv) -> str:
     return for_shell(*start, "--venv", str(venv.root), *(["--deep"] if options.deep else []))
 
 
-def _problems(work: Work, found: Observed, venv: Venv) -> list[Problem]:
+def _problems(work: Work, goal: Goal, found: Observed, venv: Venv) -> list[Problem]:
     """Returns the work's problems, and the rest of the work in the form of problems."""
     problems = list(work.problems)
     is_explained = any(problem.kind in ("wrong-build", "python-changed") for problem in problems)
@@ -64,7 +65,7 @@ def _problems(work: Work, found: Observed, venv: Venv) -> list[Problem]:
     if found.saved.state is None:
         detail = "this installer has not completed it" if venv_exists(venv) else "it does not exist"
         problems.append(Problem("not-installed", None, detail))
-    elif work.locked is None and not is_explained:
+    elif (work.locked is None or files_name_other_sources(goal)) and not is_explained:
         problems.append(
             Problem("outdated", None, "the request, its files or the rules have changed")
         )

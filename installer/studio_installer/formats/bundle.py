@@ -6,14 +6,14 @@ from pathlib import Path
 
 from studio_installer.formats.envelope import is_whole, unwrap, wrap
 from studio_installer.formats.fields import Fields, MalformedError
-from studio_installer.formats.migrations import resolution_from_format_1
+from studio_installer.formats.migrations import current_resolution
 from studio_installer.formats.resolution import dump_resolution, parse_resolution
 from studio_installer.model.errors import InputError
 from studio_installer.model.state import Bundle, Resolution
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.locations import BUNDLE_FILE
 
-BUNDLE_FORMAT = 2
+BUNDLE_FORMAT = 3
 WHEELS = "wheels"
 
 
@@ -31,9 +31,7 @@ def read_bundle(folder: Path) -> Bundle:
     raw = read_or_empty(path)
     try:
         version, data = unwrap(raw, BUNDLE_FORMAT, path)
-        resolution = parse_resolution(
-            Fields(resolution_from_format_1(data) if version == 1 else data)
-        )
+        resolution = parse_resolution(Fields(current_resolution(data, version)))
         files = Fields(data).mapping("files", str)
     except MalformedError as error:
         raise InputError(f"{path} is damaged.", "Copy the bundle again.") from error

@@ -1,16 +1,60 @@
-"""Turns the data of format 1 into that of format 2, before it is read."""
+"""Turns the data of earlier formats into that of the present one, before it is read."""
 
+import json
 import re
 from typing import Any
 
 from studio_installer.formats.fields import Fields
 from studio_installer.formats.requirements import parse_requirement
+from studio_installer.formats.sources import dump_sources, parse_option
+from studio_installer.model.sources import NamedSource, SourceOptions, from_pip_option, joined
 
 _FILE_OPTIONS = ("requirements", "constraints", "overrides", "no_deps")
 _FILE_AND_LINE = re.compile(r"(?P<path>.+), line (?P<number>\d+)", re.DOTALL)
 
 
-def resolution_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
+def current_resolution(data: dict[str, Any], version: int) -> dict[str, Any]:
+    """Returns a bundle's resolution of any released format as the present one stores it."""
+    data = _resolution_from_format_1(data) if version == 1 else data
+    return _resolution_from_format_2(data) if version <= 2 else data
+
+
+def current_state(data: dict[str, Any], version: int) -> dict[str, Any]:
+    """Returns a state of any released format as the present one stores it.
+
+    Format 1 does not say which scripts were run, so it gets no digest, and is verified once more.
+    """
+    old = Fields(data)
+    resolution = current_resolution(old.required("resolution", dict), version)
+    if version == 1:
+        resolution |= {"facts": old.mapping("observed", object)}
+    return data | {"resolution": resolution}
+
+
+def _resolution_from_format_2(data: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 stored sources as pip's options, and as some of our own invention."""
+    old = Fields(data)
+    options = map(parse_option, old.table("inputs").items("index_options", list))
+    sources = dump_sources(joined([_from_option(*option) for option in options]))
+    return data | {
+        "inputs": old.required("inputs", dict) | {"sources": json.loads(json.dumps(sources))}
+    }
+
+
+def _from_option(option: str, value: str) -> SourceOptions:
+    name, _, url = value.partition(" ")
+    meanings = {
+        "--first-index": SourceOptions((NamedSource("first", value),)),
+        "--torch-source": SourceOptions((NamedSource("torch", value),)),
+        "--index-for": SourceOptions((NamedSource("bound-index", url, packages=(name,)),)),
+        "--links-for": SourceOptions((NamedSource("bound-links", url, packages=(name,)),)),
+        "--from-vendor": SourceOptions(from_vendor=(value,)),
+        "--exclude-newer": SourceOptions(exclude_newer=(value,)),
+    }
+    return meanings.get(option) or from_pip_option(option, value, "your files")
+
+
+def _resolution_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
     """Returns a resolution of format 1 as format 2 stores it."""
     old = Fields(data)
     skips = [skip | {"cause": "rule"} for skip in old.table("wanted").items("skips", dict)]
@@ -21,16 +65,6 @@ def resolution_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
         "inputs": old.required("inputs", dict) | {"files": _files(old)},
         "exclusions": skips + given_up,
     }
-
-
-def state_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
-    """Returns a state of format 1 as format 2 stores it.
-
-    Format 1 does not say which scripts were run, so it gets no digest, and is verified once more.
-    """
-    old = Fields(data)
-    resolution = resolution_from_format_1(old.required("resolution", dict))
-    return data | {"resolution": resolution | {"facts": old.mapping("observed", object)}}
 
 
 def _exclusion(key: str, reason: str) -> dict[str, str]:

@@ -9,6 +9,7 @@ from studio_installer.formats.machines import (
     parse_features,
     parse_locked_stack,
 )
+from studio_installer.formats.sources import dump_sources, parse_sources
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.requirements import Line, Requirement, Requirements
 
@@ -80,7 +81,7 @@ def dump_inputs(inputs: Inputs) -> dict[str, Any]:
     return {
         **dump_requirements(inputs.requirements),
         "replaces_stack": inputs.replaces_stack,
-        "index_options": inputs.index_options,
+        "sources": dump_sources(inputs.sources),
         "favourite": inputs.preferred_variant,
         "profile_flags": inputs.profile_flags,
         "warnings": inputs.warnings,
@@ -101,7 +102,7 @@ def parse_inputs(fields: Fields) -> Inputs:
     return Inputs(
         requirements=parse_requirements(fields),
         replaces_stack=fields.flag("replaces_stack"),
-        index_options=tuple(map(_parse_option, fields.items("index_options", list))),
+        sources=parse_sources(Fields(fields.optional("sources", dict) or {})),
         preferred_variant=fields.text("favourite"),
         profile_flags=fields.texts("profile_flags"),
         warnings=fields.texts("warnings"),
@@ -115,13 +116,6 @@ def parse_inputs(fields: Fields) -> Inputs:
             for path, lines in fields.mapping("files", list).items()
         },
     )
-
-
-def _parse_option(pair: object) -> tuple[str, str]:
-    match pair:
-        case [str(option), str(value)]:
-            return option, value
-    raise MalformedError("an index option is a name and a value")
 
 
 def _parse_line(pair: object) -> Line:

@@ -5,12 +5,12 @@ from typing import Any
 from studio_installer.formats.envelope import unwrap, wrap
 from studio_installer.formats.fields import Fields, MalformedError, without_nulls
 from studio_installer.formats.manifest import dump_dist, parse_dist
-from studio_installer.formats.migrations import state_from_format_1
+from studio_installer.formats.migrations import current_state
 from studio_installer.formats.resolution import dump_resolution, parse_resolution
 from studio_installer.model.evidence import Capability
 from studio_installer.model.state import DisplacedPackage, Generation, State
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 
 
 def write_state(state: State) -> bytes:
@@ -85,7 +85,7 @@ def _dump_state(state: State) -> dict[str, Any]:
 
 
 def _parse_state(data: dict[str, Any], version: int) -> State:
-    fields = Fields(state_from_format_1(data) if version == 1 else data)
+    fields = Fields(current_state(data, version))
     return State(
         resolution=parse_resolution(fields.table("resolution")),
         prefix=fields.required("prefix", str),

@@ -15,19 +15,24 @@ from studio_installer.model.project import (
     ProjectIndex,
     UvSettings,
 )
+from studio_installer.model.sources import ALL, NamedSource, SourceOptions
 from studio_installer.util.files import absolute, as_url
-from studio_installer.util.option_values import read_moment
+from studio_installer.util.option_values import read_cutoff, read_strategy
 
 _TEXTS = tuple[str, ...]
+SOURCE_KEYS = (
+    *("index-strategy", "no-index", "no-build", "no-build-package", "no-binary-package"),
+    *("prerelease", "exclude-newer", "exclude-newer-package"),
+)
 _HONOURED = (
     *("override-dependencies", "constraint-dependencies", "exclude-dependencies"),
     *("build-constraint-dependencies", "extra-build-dependencies", "extra-build-variables"),
-    *("no-build-isolation-package", "index-strategy", "index-url", "extra-index-url"),
-    *("find-links", "no-index", "no-build", "no-build-package", "no-binary-package"),
-    *("prerelease", "exclude-newer"),
+    "no-build-isolation-package",
+    *SOURCE_KEYS,
 )
 # These are read elsewhere, or say only how uv itself locks, publishes, caches or connects.
 _WITHOUT_EFFECT = (
+    *("index-url", "extra-index-url", "find-links"),
     *("sources", "index", "conflicts", "package", "workspace", "dev-dependencies"),
     *("default-groups", "dependency-groups", "environments", "required-environments"),
     *("required-version", "managed", "pip", "build-backend", "fork-strategy", "add-bounds"),
@@ -66,7 +71,7 @@ _KEYS: schema.Keys = {
 
 def parse_uv_settings(uv: schema.Table, folder: Path, members: Mapping[str, Path]) -> UvSettings:
     """Reads the table. `members` has the folders of the workspace, by name."""
-    indexes = tuple(_indexes(uv, folder))
+    indexes = tuple(parse_indexes(uv, folder))
     stored = {
         normalize(name): schema.load(
             tuple[_StoredSource, ...], as_list(entries), f"{uv.where}: sources: {name}", _KEYS
@@ -81,8 +86,7 @@ def parse_uv_settings(uv: schema.Table, folder: Path, members: Mapping[str, Path
             for name, entries in stored.items()
         },
         indexes=indexes,
-        merges_indexes=uv.get("index-strategy", str, "first-index") != "first-index",
-        index_options=tuple(_index_options(uv, folder)),
+        options=_source_options(uv, folder),
         conflicts=tuple(_conflicts(uv)),
         overrides=uv.get("override-dependencies", _TEXTS, ()),
         constraints=uv.get("constraint-dependencies", _TEXTS, ()),
@@ -137,7 +141,8 @@ def _url(stored: _StoredSource, folder: Path) -> str | None:
     return f"{url}#subdirectory={stored.subdirectory}" if url and stored.subdirectory else url
 
 
-def _indexes(uv: schema.Table, folder: Path) -> Iterator[ProjectIndex]:
+def parse_indexes(uv: schema.Table, folder: Path) -> Iterator[ProjectIndex]:
+    """Yields the indexes that one of uv's tables names, in the order in which uv asks them."""
     for entry in uv.tables("index"):
         if not (url := entry.get("url", str, "")):
             raise InputError(f"{entry.where}: 'url' is missing.", "Add 'url'.")
@@ -147,28 +152,37 @@ def _indexes(uv: schema.Table, folder: Path) -> Iterator[ProjectIndex]:
             explicit=entry.get("explicit", bool, False),
             default=entry.get("default", bool, False),
             is_flat=entry.get("format", str, "simple") == "flat",
+            origin=entry.where,
         )
     for url in uv.get("extra-index-url", _TEXTS, ()):
-        yield ProjectIndex(absolute(url, folder).rstrip("/"))
+        yield ProjectIndex(absolute(url, folder).rstrip("/"), origin=uv.where)
     if url := uv.get("index-url", str, ""):
-        yield ProjectIndex(absolute(url, folder).rstrip("/"), default=True)
+        yield ProjectIndex(absolute(url, folder).rstrip("/"), default=True, origin=uv.where)
 
 
-def _index_options(uv: schema.Table, folder: Path) -> Iterator[tuple[str, str]]:
-    """Yields the settings that a requirements file has an option for, as those options."""
-    yield from (("--find-links", absolute(url, folder)) for url in uv.get("find-links", _TEXTS, ()))
-    yield from (("--only-binary", name) for name in uv.get("no-build-package", _TEXTS, ()))
-    yield from (("--no-binary", name) for name in uv.get("no-binary-package", _TEXTS, ()))
-    if uv.get("no-build", bool, False):
-        yield "--only-binary", ":all:"
-    if uv.get("no-index", bool, False):
-        yield "--no-index", ""
-    if mode := {"allow": "--all-releases", "disallow": "--only-final"}.get(
-        uv.get("prerelease", str, "")
-    ):
-        yield mode, ":all:"
-    if moment := uv.raw("exclude-newer", None):
-        yield "--exclude-newer", read_moment(str(moment), f"{uv.where}: exclude-newer")
+def _source_options(uv: schema.Table, folder: Path) -> SourceOptions:
+    def cutoff(value: object, key: str) -> str:
+        return "" if value is False else read_cutoff(str(value), f"{uv.where}: {key}")
+
+    links = (absolute(url, folder) for url in uv.get("find-links", _TEXTS, ()))
+    formats = [("--only-binary", ALL)] if uv.get("no-build", bool, False) else []
+    formats += [("--only-binary", name) for name in uv.get("no-build-package", _TEXTS, ())]
+    formats += [("--no-binary", name) for name in uv.get("no-binary-package", _TEXTS, ())]
+    strategy, prerelease = uv.get("index-strategy", str, ""), uv.get("prerelease", str, "")
+    for_all = cutoff(uv.raw("exclude-newer", False), "exclude-newer")
+    return SourceOptions(
+        named=tuple(NamedSource("links", url, uv.where) for url in links),
+        no_index=uv.get("no-index", bool, False),
+        strategy=strategy and read_strategy(strategy, f"{uv.where}: index-strategy"),
+        all_releases=(ALL,) if prerelease == "allow" else (),
+        only_final=(ALL,) if prerelease == "disallow" else (),
+        formats=tuple(formats),
+        exclude_newer=(for_all,) if for_all else (),
+        exclude_newer_package={
+            normalize(name): cutoff(value, f"exclude-newer-package: {name}")
+            for name, value in uv.get("exclude-newer-package", dict[str, Any], {}).items()
+        },
+    )
 
 
 def _conflicts(uv: schema.Table) -> Iterator[frozenset[Feature]]:

@@ -7,6 +7,7 @@ from studio_installer.index.catalog import Catalog, CatalogLimits, OpenCatalog
 from studio_installer.index.client import Index, open_index
 from studio_installer.index.locked import Fetched, download_sizes, fetch_locked
 from studio_installer.index.pages import package_file
+from studio_installer.index.standing import Standing, standing_of
 from studio_installer.index.wheel_metadata import metadata_of_local_wheel
 
 __all__ = [
@@ -15,9 +16,11 @@ __all__ = [
     "Fetched",
     "Index",
     "OpenCatalog",
+    "Standing",
     "download_sizes",
     "fetch_locked",
     "metadata_of_local_wheel",
     "open_index",
     "package_file",
+    "standing_of",
 ]

@@ -4,7 +4,7 @@ It shows what `binding` allows beside a torch build, within the limits of the re
 """
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from packaging.utils import parse_wheel_filename
@@ -12,14 +12,19 @@ from packaging.version import Version
 
 from studio_installer.index.binding import Binding
 from studio_installer.index.client import Index
+from studio_installer.index.reserve import Reserve
 from studio_installer.index.settings import DEFAULT_INDEX
+from studio_installer.index.standing import Standing
 from studio_installer.model.errors import NetworkError
 from studio_installer.model.packages import PackageFile, Source
+from studio_installer.model.sources import ALL
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchCandidate
 from studio_installer.model.versions import (
     parse_version,
+    public_version,
     satisfies,
+    version_order,
 )
 from studio_installer.util.tasks import Once
 
@@ -38,6 +43,16 @@ class CatalogLimits(NamedTuple):
     """If given, the names and versions of the only source archives that are shown."""
     prefers_wheels: bool = False
     """Extensions show their best wheels alone, and so does every project under --prefer-binary."""
+    for_builds: bool = False
+    """It serves build requirements, which `--no-binary :all:` leaves alone."""
+    kept: frozenset[tuple[str, str]] = frozenset()
+    """Names and versions that were chosen earlier, and so have no cooldown."""
+    kept_files: frozenset[str] = frozenset()
+    """Of a version's files, one of these is taken first."""
+    standing: Callable[[str], Standing] = lambda name: "stays"
+    """Says whether a package's installed version may stay."""
+    may_admit: Callable[[Set[str]], bool] = lambda names: True
+    """Whether a conflict of these packages is reason enough to let withheld releases in."""
 
 
 class Catalog:
@@ -62,10 +77,27 @@ class Catalog:
         self._hides_sources: dict[str, bool] = {}
         self._listed = Once(self._list)
         self._files = Once(self._read_files)
+        self._last_resorts = Once(self._find_last_resorts)
+        self.reserve = Reserve(lambda name: self._last_resorts(name))
 
     def files(self, name: str) -> list[PackageFile]:
+        """Returns the best file of each version of a project, less those that are withheld."""
+        withheld = set(self.reserve.withheld(name))
+        return [file for file in self.all_files(name) if not withheld or file not in withheld]
+
+    def all_files(self, name: str) -> list[PackageFile]:
         """Returns the best file of each version of a project."""
         return list(self._files(name).values())
+
+    def admit_more(self, names: Set[str]) -> list[str]:
+        """Lets in withheld releases of the packages in a conflict. Returns those that had some."""
+        listed = [name for name in names if self._files.known(name)]
+        is_of_use = any(map(self.reserve.withheld, listed)) and self._limits.may_admit(names)
+        return self.reserve.admit_more(listed) if is_of_use else []
+
+    def is_installed_copy(self, file: PackageFile) -> bool:
+        """Whether a file is on offer only because it is installed."""
+        return file is self._installed.get(file.name)
 
     def find(self, name: str, version: str) -> PackageFile | None:
         """Returns the file of one version, if there is one."""
@@ -116,6 +148,7 @@ class Catalog:
         self._hides_sources |= dict.fromkeys(hidden, False)
         if hidden:
             self._files = Once(self._read_files)
+            self._last_resorts = Once(self._find_last_resorts)
         return bool(hidden)
 
     def names(self) -> set[str]:
@@ -147,6 +180,16 @@ class Catalog:
         from_vendor = self._torch is not None and self._torch.build.provenance == "vendor"
         return from_vendor and source == self._binding.vendor
 
+    def is_wanted_as_source(self, name: str) -> bool:
+        """Whether --no-binary applies. torch and what we add or bind to it have wheels alone."""
+        settings, tables = self.index.settings, self._tables
+        is_exempt = (
+            self._limits.for_builds
+            or tables.moves_with_torch(name)
+            or name in {*tables.in_every_venv, *settings.only_binary}
+        )
+        return name in settings.no_binary or (ALL in settings.no_binary and not is_exempt)
+
     def _list(self, name: str) -> list[PackageFile]:
         return self._binding.files(name, has_installed_copy=name in self._installed)
 
@@ -157,23 +200,62 @@ class Catalog:
         installed = self._installed.get(name)
         # There is only ever one torch to choose.
         is_surplus = name == "torch" and bool(best)
-        if installed and not is_surplus and not self.index.is_too_new(name, installed.version):
+        is_barred = installed is not None and (
+            self.index.ages.is_too_new(name, installed.version)
+            or self._limits.standing(name) == "misplaced"
+        )
+        if installed and not (is_surplus or is_barred):
             best.setdefault(parse_version(installed.version), installed)
         if not best:
             self._missing.add(name)
         return best
+
+    def _find_last_resorts(self, name: str) -> list[PackageFile]:
+        """Returns the releases to withhold, less one that the user's lines cannot do without."""
+        index, limits, files = self.index, self._limits, self.all_files(name)
+        installed = self._installed.get(name)
+        chosen = {parse_version(installed.version) if installed else None}
+        young = [
+            file
+            for file in files
+            if index.ages.is_young(file)
+            and (name, public_version(file.version)) not in limits.kept
+            and parse_version(file.version) not in chosen
+        ]
+        # Some mirrors date each file by when they first fetched it. Such dates tell nothing.
+        if len(young) == len(files) or name == "torch":
+            young = []
+        young.sort(key=lambda file: version_order(file.version), reverse=True)
+        young.sort(key=lambda file: file.upload_time or "")
+        outranked = sorted(
+            filter(index.is_outranked, files),
+            key=lambda file: version_order(file.version),
+            reverse=True,
+        )
+        removed = [
+            f for f in files if self.is_installed_copy(f) and limits.standing(name) == "removed"
+        ]
+        withheld = list(dict.fromkeys([*young, *outranked, *removed]))
+        if not withheld:
+            return []
+        specifier = limits.specifiers.get(name, "")
+        fitting = {file for file in files if satisfies(file.version, specifier)}
+        needed = (
+            [] if fitting - set(withheld) else [file for file in withheld if file in fitting][:1]
+        )
+        return [file for file in withheld if file not in needed]
 
     def _best_of_each_version(
         self, name: str, files: list[PackageFile]
     ) -> dict[Version | None, PackageFile]:
         settings = self.index.settings
         # As in pip, what is said of one package beats what is said of all.
-        all_binary = ":all:" in settings.only_binary and name not in settings.no_binary
+        all_binary = ALL in settings.only_binary and name not in settings.no_binary
         if name in self._limits.wheels_only or name in settings.only_binary or all_binary:
             files = [file for file in files if file.is_wheel]
         if (allowed := self._limits.only_sources) is not None:
             files = [file for file in files if file.is_wheel or (name, file.version) in allowed]
-        if name in settings.no_binary:
+        if self.is_wanted_as_source(name):
             files = [file for file in files if not file.is_wheel]
         if self._limits.prefers_wheels:
             files = self._preferring_wheels(name, files)
@@ -196,11 +278,19 @@ class Catalog:
         may_do = len(wheels) < len(files) and any(satisfies(f.version, specifier) for f in wheels)
         return wheels if may_do and self._hides_sources.setdefault(name, True) else files
 
-    def _drawbacks(self, file: PackageFile) -> tuple[bool, bool, bool, int]:
+    def _drawbacks(self, file: PackageFile) -> tuple[object, ...]:
         allowed = self._limits.hashes.get(file.name, ())
         has_other_hash = bool(allowed and file.sha256) and f"sha256:{file.sha256}" not in allowed
         rank = self.index.rank(file.filename) if file.is_wheel else None
-        return has_other_hash, file.yanked, not file.is_wheel, rank or 0
+        return (
+            has_other_hash,
+            file.yanked,
+            self.index.is_outranked(file),
+            file.filename not in self._limits.kept_files,
+            not file.is_wheel,
+            self.index.ages.is_young(file),
+            rank or 0,
+        )
 
 
 class OpenCatalog(Catalog):
@@ -212,7 +302,8 @@ class OpenCatalog(Catalog):
     def __init__(
         self, catalogs: Sequence[Catalog], torches: Sequence[PackageFile], tables: Tables
     ) -> None:
-        super().__init__(catalogs[0].index, tables, None)
+        first = catalogs[0]
+        super().__init__(first.index, tables, None, first._installed.values(), first._limits)
         self._catalogs, self._torches = catalogs, torches
 
     def names(self) -> set[str]:
@@ -228,9 +319,9 @@ class OpenCatalog(Catalog):
         if name == "torch":
             return {parse_version(file.version): file for file in self._torches}
         first, *others = self._catalogs
-        files = first.files(name)
+        files = first.all_files(name)
         if self._tables.is_bound_to_torch(name) or first.has_files_for_other_builds(name):
-            files = files + [file for catalog in others for file in catalog.files(name)]
+            files = files + [file for catalog in others for file in catalog.all_files(name)]
         extension = self._tables.extension_named(name)
         if extension and extension.compiles:
             files = [file for file in files if file.is_wheel] or files

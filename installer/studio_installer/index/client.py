@@ -4,11 +4,11 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal, TypeVar
 
 from studio_installer.index.access import child_variables
+from studio_installer.index.ages import Ages
 from studio_installer.index.errors import (
     SIGN_IN,
     StatusError,
@@ -16,10 +16,13 @@ from studio_installer.index.errors import (
     require_variables_set,
 )
 from studio_installer.index.fetcher import Fetcher, OnBytes
+from studio_installer.index.ownership import STRATEGY_FIX, Offer, Ownership
 from studio_installer.index.pages import ForeignPageError, Link, listed_file, parse_list, parse_page
+from studio_installer.index.pip_settings import pip_configuration
 from studio_installer.index.ranges import outline_of
-from studio_installer.index.settings import Settings, pip_configuration, settings_for
+from studio_installer.index.settings import Settings, settings_for
 from studio_installer.index.store import Store
+from studio_installer.index.uv_indexes import uv_source_options
 from studio_installer.model.conditions import evaluate
 from studio_installer.model.errors import InputError, InstallError, NetworkError
 from studio_installer.model.facts import Facts
@@ -31,7 +34,7 @@ from studio_installer.model.request import Request
 from studio_installer.model.secrets import expand
 from studio_installer.model.tables import Tables, WheelHost
 from studio_installer.model.tags import WheelRanks
-from studio_installer.model.urls import host_of, local_path
+from studio_installer.model.urls import fragment_value, host_of, local_path
 from studio_installer.model.versions import satisfies
 from studio_installer.model.wording import filled_in
 from studio_installer.policy.causes import recognise
@@ -79,9 +82,13 @@ class Index:
         self._refusals: dict[tuple[Source, str], NetworkError] = {}
         self._for_other_platforms: set[str] = set()
         self._listed_there: set[tuple[Source, str]] = set()
-        self._too_new: set[tuple[str, str]] = set()
         self._impatient_http = partial(http, "impatient")
         self._failure_of_host: dict[str, NetworkError] = {}
+        self._hashes: dict[tuple[Source, str], frozenset[str]] = {}
+        self._filenames: dict[tuple[Source, str], frozenset[str]] = {}
+        self.ownership = Ownership(settings, tables, self._offer_of, self._store, offline=offline)
+        self.ages = Ages(settings, tables, self.ownership.is_package_index)
+        self._source_at = {source.url: source for source in settings.sources}
         self._all_files = Once(self._read_all_files)
         self._files = Once(self._read_files)
         self._every_wheel = Once(self._read_every_wheel)
@@ -152,14 +159,25 @@ class Index:
 
     def files(self, source: Source, name: str) -> list[PackageFile]:
         """Returns a project's source archives, and those of its wheels that fit the host."""
-        if source in self._outages or not self._may_serve(source, name):
-            return []
-        try:
-            return self._files((source, name))
-        except NetworkError as error:
-            self._outages.setdefault(source, error)
-            self._run.events.log(f"{source} is down: {error.message}")
-            return []
+        return self._listing(source, name) if self.ownership.may_serve(source, name) else []
+
+    def ready_files(self, name: str) -> list[PackageFile]:
+        """Returns a project's files at the user's sources, less those that are a last resort."""
+        listed = (file for source in self.sources for file in self.files(source, name))
+        return [
+            file for file in listed if not (self.ages.is_young(file) or self.is_outranked(file))
+        ]
+
+    def is_outranked(self, file: PackageFile) -> bool:
+        """Whether a file is from a later index than its name's, as unsafe-first-match allows."""
+        source = self._source_at.get(file.source)
+        return source is not None and self.ownership.is_outranked(source, file.name)
+
+    def has_removed(self, source: Source, file: PackageFile) -> bool:
+        """Whether a package index has answered without a file. A yanked one is still listed."""
+        if not self.ownership.is_package_index(source) or not self._offer_of(source, file.name):
+            return False
+        return file.filename not in self._filenames[source, file.name]
 
     def names(self, source: Source) -> set[str]:
         """Returns the projects of a source that needs no network; none for any other."""
@@ -188,6 +206,18 @@ class Index:
         """Returns the first outage, which may be why something is missing, or else this error."""
         return next((e for source, e in self._outages.items() if not source.optional), error)
 
+    def require_answers(self) -> None:
+        """Raises if an index that can own names is down, or has refused to say what it has."""
+        claimants = {index.source for index in self.ownership.claimants}
+        refused = ((source, error) for (source, _), error in self._refusals.copy().items())
+        for source, error in (*self.outages.items(), *refused):
+            if source in claimants:
+                raise error
+
+    def explanations(self, name: str) -> list[str]:
+        """Words what has kept some of a project's files from being on offer."""
+        return list(filter(None, [self.ownership.explanation(name), self.ages.explanation(name)]))
+
     def refusal(self, source: Source, name: str) -> NetworkError | None:
         """Returns the 403 or the web page that some indexes answer for a project that they lack."""
         return self._refusals.get((source, name))
@@ -200,10 +230,6 @@ class Index:
         """Returns what some releases' wheels need of a machine, if none of them fits the host."""
         wheels = [file for file in self._every_wheel(name) if satisfies(file.version, specifier)]
         return other_wheels(name + specifier, wheels, self.host, self._tables) if wheels else None
-
-    def is_too_new(self, name: str, version: str) -> bool:
-        """Whether a listing had this version only in files that --exclude-newer leaves out."""
-        return (name, version) in self._too_new
 
     # Files
 
@@ -257,25 +283,32 @@ class Index:
         seconds = min(self.settings.silence_seconds, _OPTIONAL_SOURCE_SECONDS)
         return Http(self._run, self.settings._replace(silence_seconds=seconds, retries=0))
 
-    def _may_serve(self, source: Source, name: str) -> bool:
-        """Keeps a stranger's package of the same name from standing in for a project's own."""
-        settings = self.settings
-        if name in settings.source_of:
-            return source == settings.source_of[name]
-        if source in settings.torch_sources:
-            return name == "torch" or self._tables.is_bound_to_torch(name)
-        if source in settings.explicit:
-            return False
-        if source.kind != "index" or source not in settings.sources:
-            return True
-        earlier = takewhile(lambda first: first != source, settings.first_indexes)
-        return not any(self._may_have(first, name) for first in earlier)
+    def _listing(self, source: Source, name: str) -> list[PackageFile]:
+        if source in self._outages:
+            return []
+        try:
+            return self._files((source, name))
+        except NetworkError as error:
+            self._outages.setdefault(source, self._explained(error, source))
+            self._run.events.log(f"{source} is down: {error.message}")
+            return []
 
-    def _may_have(self, source: Source, name: str) -> bool:
-        """An index that is down, or that refuses to say, may have it."""
-        if self.files(source, name) or (source, name) in self._listed_there:
-            return True
-        return source in self._outages or (source, name) in self._refusals
+    def _offer_of(self, source: Source, name: str) -> Offer | None:
+        self._listing(source, name)
+        if source in self._outages or (source, name) in self._refusals:
+            return None
+        has_name = (source, name) in self._listed_there
+        return Offer(has_name, self._hashes.get((source, name), frozenset()))
+
+    def _explained(self, error: NetworkError, source: Source) -> NetworkError:
+        """Adds to the failure of an index that can own names why the run needs its answer."""
+        if source not in {index.source for index in self.ownership.claimants}:
+            return error
+        return NetworkError(
+            f"{error.message} That index is named in {self.settings.origins[source]}. Without its "
+            "answer, a stranger's package could take the place of one of its own.",
+            f"{error.fix} If it is no longer needed, remove it there. {STRATEGY_FIX}",
+        )
 
     def _read_files(self, project: tuple[Source, str]) -> list[PackageFile]:
         source, name = project
@@ -285,9 +318,13 @@ class Index:
             has_others = len(files) < len(listed)
         else:
             links = self._page(source, f"{source.url}/{name}/", name)
+            if self.ownership.claimants:
+                hashes = (link.sha256 or fragment_value(link.url, "sha256") for link in links)
+                self._hashes[project] = frozenset(each.lower() for each in hashes if each)
             fitting = [link for link in links if self._fits(link.filename)]
             files = [file for file in _files_of(fitting, source) if file.name == name]
             has_others = len(fitting) < len(links)
+        self._filenames[project] = frozenset(file.filename for file in files)
         if files or has_others:
             self._listed_there.add(project)
         if has_others:
@@ -297,13 +334,14 @@ class Index:
         }
         if source.kind == "list" and files and not self.offline:
             self._ask_briefly(files[-1].url, partial(outline_of, files[-1].url))
-        return self._old_enough(files, source)
+        return self.ages.old_enough(name, files, source)
 
     def _read_every_wheel(self, name: str) -> list[PackageFile]:
         """Lists a project's wheels for all machines. They are many, so they are read on demand."""
         files: list[PackageFile] = []
         for source in self.sources:
-            if source in self._outages or (source, name) not in self._listed_there:
+            is_listed = (source, name) in self._listed_there and source not in self._outages
+            if not (is_listed and self.ownership.may_serve(source, name)):
                 continue
             if name not in self._for_other_platforms:
                 files += self.files(source, name)
@@ -313,21 +351,6 @@ class Index:
                 with contextlib.suppress(NetworkError):
                     files += _files_of(self._page(source, f"{source.url}/{name}/", name), source)
         return [file for file in files if file.is_wheel and not file.yanked]
-
-    def _old_enough(self, files: list[PackageFile], source: Source) -> list[PackageFile]:
-        """Applies --exclude-newer. Many mirrors drop the times, so a file without one stays."""
-        if self.settings.exclude_newer is None:
-            return files
-        if source.remote and files and not any(file.upload_time for file in files):
-            self._run.events.warning(
-                f"{source} gives no upload times; --exclude-newer passes it by."
-            )
-        # Both are in UTC, so their texts sort as they do.
-        cutoff = self.settings.exclude_newer[: len("2026-01-31T12:00:00")]
-        kept = [file for file in files if (file.upload_time or "") < cutoff]
-        gone = {file.version for file in files} - {file.version for file in kept}
-        self._too_new.update((files[0].name, version) for version in gone)
-        return kept
 
     def _ask_briefly(self, url: str, ask: Callable[["Http"], T]) -> T:
         """Asks an optional host. One that has failed is not asked again, for any of its indexes."""
@@ -366,7 +389,7 @@ class Index:
             if name is None or error.status not in (403, 404, 410):
                 raise
             if error.status == 403 and not source.optional:
-                self._refusals[source, name] = error
+                self._refusals[source, name] = self._explained(error, source)
             return []
         except ValueError as error:
             message = f"{url} is not a package index: {error}."
@@ -376,7 +399,7 @@ class Index:
             if error.asks_to_sign_in or name is None or host_of(page.url) != host_of(url):
                 raise failure from error
             # Some indexes answer so for a project that they lack, and serve the others.
-            self._refusals[source, name] = failure
+            self._refusals[source, name] = self._explained(failure, source)
             return []
 
 
@@ -393,7 +416,8 @@ def open_index(
 ) -> Index:
     """Returns the index for a request. A bundle's install uses none of pip's configuration."""
     pip = {"no-index": "1"} if bundled else pip_configuration(venv.root if venv else None, run)
-    settings = settings_for(request, inputs, pip, run.environ)
+    of_uv = None if bundled else uv_source_options(run.environ)
+    settings = settings_for(request, inputs, pip, run.environ, of_uv)
     run.events.log(f"sources: {', '.join(map(str, settings.sources))}")
     run.events.log(f"not passed to children: {' '.join(stray_variables(run.environ))}")
     return Index(settings, host, tables, run, offline=offline or bundled)

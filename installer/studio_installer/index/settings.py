@@ -2,39 +2,84 @@
 
 import contextlib
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta, timezone
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
+from studio_installer.index.pip_settings import (
+    ORIGIN,
+    REFUSED,
+    listed_in,
+    pip_source_options,
+    refused_settings,
+)
 from studio_installer.model.credentials import escape_userinfo, without_userinfo
 from studio_installer.model.errors import InputError
 from studio_installer.model.inputs import Inputs
-from studio_installer.model.names import normalize
 from studio_installer.model.packages import Source
 from studio_installer.model.request import Request
+from studio_installer.model.secrets import expand, unset_variable
+from studio_installer.model.sources import ALL, STRATEGIES, NamedSource, SourceOptions
 from studio_installer.model.wording import is_true
 from studio_installer.util.files import as_url
-from studio_installer.util.locations import home_if_none
-from studio_installer.util.run import Run
+from studio_installer.util.option_values import read_moment, read_span
 
 DEFAULT_INDEX = "https://pypi.org/simple"
+DEFAULT_COOLDOWN = "24 hours"
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+class OwnIndex(NamedTuple):
+    """An index of the user's own, to which the names that it has belong."""
+
+    source: Source
+    origin: str
+    is_strict: bool
+    """It is a project's, and owns its names even if it is a folder or a mirror."""
 
 
 class Settings(NamedTuple):
     """Where to look for packages, and how to get there."""
 
     sources: tuple[Source, ...]
+    general_index: Source | None
+    own_indexes: tuple[OwnIndex, ...]
+    """In the order in which they claim names."""
+    strategy: str
+    source_of: dict[str, Source]
+    """The one place that each of these packages may come from."""
+    only_for: dict[Source, frozenset[str]]
+    """These sources serve no other packages."""
+    torch_sources: frozenset[Source]
+    """These serve only torch, and what goes with it."""
+    from_vendor: frozenset[str]
+    """Packages that a project takes from the index of its torch."""
+    origins: dict[Source, str]
+    """Where each source was named."""
     torch_mirror: str | None
     """The vendors' own indexes if None; no vendor at all if "none"."""
     vendor_mirrors: dict[str, str]
     sole_torch_index: Source | None
-    secret_urls: tuple[str, ...]
-    """Every URL that was given with credentials."""
+    community_wheels: bool
+
     constraint_files: tuple[str, ...]
     build_constraint_files: tuple[str, ...]
+    prereleases: dict[str, bool]
+    """Whether they are allowed, for a package or for ":all:"."""
+    only_binary: frozenset[str]
+    no_binary: frozenset[str]
+    prefer_binary: bool
+    require_hashes: str
+    """Who asks for it, if anyone does."""
+    exclude_newer: str | None
+    """Like the other moments here, it is in UTC as ISO 8601 writes it."""
+    exclude_newer_package: dict[str, str | None]
+    cooled_by: str | None
+    """A file that was uploaded after this moment is taken only if nothing else fits."""
+
+    secret_urls: tuple[str, ...]
+    """Every URL that was given with credentials."""
     proxy: str | None
     ignores_proxy_variables: bool
     certificates: tuple[str, ...]
@@ -42,154 +87,185 @@ class Settings(NamedTuple):
     trusted_hosts: tuple[str, ...]
     silence_seconds: float
     retries: int
-    prereleases: dict[str, bool]
-    """Whether they are allowed, for a package or for ":all:"."""
-    only_binary: frozenset[str]
-    no_binary: frozenset[str]
-    prefer_binary: bool
-    exclude_newer: str | None
-    community_wheels: bool
-    first_indexes: tuple[Source, ...]
-    """A project's. The first of them that has a name is the only index for it."""
-    source_of: dict[str, Source]
-    """The one place that each of these packages may come from."""
-    explicit: frozenset[Source]
-    """These serve only the packages that are bound to them."""
-    torch_sources: frozenset[Source]
-    """These serve only torch, and what goes with it."""
-    from_vendor: frozenset[str]
-    """Packages that a project takes from the index of its torch."""
 
+    refused: tuple[str, ...]
+    """pip's settings that cannot be honoured."""
 
-def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
-    """Returns the settings that `pip install` would see in a venv, whichever Python runs us.
-
-    The bootstrap pins pip, whose loader has no public name.
-    """
-    with _variables_set(home_if_none(run.cache)):
-        values = _load_pips_files(venv)
-    return {
-        key.removeprefix(section).replace("default-timeout", "timeout"): escape_userinfo(value)
-        for section in ("global.", "install.", ":env:.")
-        for key, value in values.items()
-        if key.startswith(section) and value
-    }
-
-
-def _load_pips_files(venv: Path | None) -> dict[str, str]:
-    from pip._internal.configuration import CONFIG_BASENAME, Configuration, Kind
-    from pip._internal.exceptions import ConfigurationError
-
-    class InVenv(Configuration):
-        def iter_config_files(self) -> Iterator[tuple[Kind, list[str]]]:
-            for kind, files in super().iter_config_files():
-                yield kind, [str(venv / CONFIG_BASENAME)] if venv and kind == Kind.SITE else files
-
-    configuration = InVenv(isolated=False)
-    try:
-        configuration.load()
-    except ConfigurationError as error:
-        raise InputError(f"pip's configuration is broken: {error}", "Correct that file.") from error
-    return {key: value for _, file in configuration.items() for key, value in file.items()}
-
-
-@contextlib.contextmanager
-def _variables_set(variables: Mapping[str, str]) -> Iterator[None]:
-    """Sets variables that are not set, for a library that reads our own environment."""
-    new = variables.keys() - os.environ.keys()
-    os.environ.update({name: variables[name] for name in new})
-    try:
-        yield
-    finally:
-        for name in new:
-            del os.environ[name]
-
-
-def _locations(text: str) -> list[str]:
-    """pip splits at spaces; a whole line that is an existing path is plainly meant as one."""
-    lines = [line.strip() for line in text.splitlines()]
-    return [part for line in lines for part in ([line] if os.path.exists(line) else line.split())]
+    def require_honoured(self, *, for_build: bool) -> None:
+        """Raises for a setting of pip's that would change a resolution, or else a build."""
+        for name in self.refused:
+            if (name == "config-settings") == for_build:
+                message = f"{ORIGIN} sets {name}, which this installer cannot honour."
+                raise InputError(message, f"Unset it for this run. {REFUSED[name]}")
 
 
 def settings_for(
-    request: Request, inputs: Inputs, pip: Mapping[str, str], environ: Mapping[str, str]
+    request: Request,
+    inputs: Inputs,
+    pip: Mapping[str, str],
+    environ: Mapping[str, str],
+    of_uv: SourceOptions | None = None,
 ) -> Settings:
-    """Merges the flags, the requirements files' options and pip's configuration, in that order."""
-    in_files: dict[str, list[str]] = defaultdict(list)
-    for option, value in inputs.index_options:
-        in_files[option.removeprefix("--")].append(value)
+    """Merges the flags, the user's files, pip's configuration and uv's, in that order."""
 
-    def in_both(option: str) -> list[str]:
-        return in_files[option] + _locations(pip.get(option, ""))
+    def expanded(location: str) -> str:
+        return escape_userinfo(expand(location, environ))
 
-    def names(option: str) -> frozenset[str]:
-        return frozenset(normalize(name) for text in in_files[option] for name in text.split(","))
-
-    def own(option: str) -> list[str]:
-        # A project that names the default index means whatever stands for it here.
-        return [url for url in in_files[option] if url.rpartition(" ")[2] != DEFAULT_INDEX]
-
-    mains = [request.index_url, *reversed(in_files["index-url"]), pip.get("index-url")]
-    indexes = [next(filter(None, mains), DEFAULT_INDEX), *in_both("extra-index-url")]
-    if in_files["no-index"] or (is_true(pip.get("no-index", "")) and not request.index_url):
-        indexes = []
-    links = [*request.find_links, *in_both("find-links")]
-    mirror, sole = request.torch_index_url, request.sole_torch_index
-    every_url = [mirror, sole, *mains, *indexes, *links, *request.vendor_mirrors.values()]
+    of_pip, of_uv = pip_source_options(pip), of_uv or SourceOptions()
+    options = inputs.sources.plus(of_pip).plus(of_uv)
+    in_use = _in_use(request, inputs.sources, of_pip, of_uv)
+    named = [source._replace(url=expanded(source.url)) for source in in_use]
+    mirror = request.torch_index_url and expanded(request.torch_index_url)
+    if mirror not in (None, "none"):
+        named = [source for source in named if source.role != "torch"]
+    sole = request.sole_torch_index
+    every_url = [mirror, sole, *request.vendor_mirrors.values()]
+    every_url += [expanded(source.url) for source in (*in_use, *options.named)]
     every_url += [item.url for item in inputs.requirements.all]
-    every_url += [text.rpartition(" ")[2] for _, text in inputs.index_options]
-    first = tuple(Source(_index_url(url)) for url in own("first-index"))
-    source_of = dict(_bound(own("index-for"), "index")) | dict(_bound(own("links-for"), "links"))
-    has_mirror = mirror not in (None, "none")
-    for_torch = [
-        Source(_index_url(url), optional=True) for url in own("torch-source") if not has_mirror
-    ]
-    general = _sources([*first, *_general_sources(links, indexes)])
     certificates = filter(None, [pip.get("cert"), *map(environ.get, _CERTIFICATE_VARIABLES)])
-    prereleases = {":all:": True} if in_files["pre"] or request.pre else {}
-    prereleases |= dict.fromkeys(names("all-releases") - {":none:"}, True)
-    prereleases |= dict.fromkeys(names("only-final") - {":none:"}, False)
+    only_binary, no_binary = _formats(of_pip.formats + inputs.sources.formats)
+    moments = map(read_moment, options.exclude_newer)
     return Settings(
-        sources=_sources([*general, *source_of.values(), *for_torch]),
-        first_indexes=first,
-        source_of=source_of,
-        explicit=frozenset(source_of.values()) - set(general),
-        torch_sources=frozenset(for_torch),
-        from_vendor=names("from-vendor"),
+        sources=_sources(map(_source, named)),
+        general_index=next((_source(each) for each in named if each.role == "general"), None),
+        own_indexes=tuple(
+            OwnIndex(_source(each), each.origin, is_strict=each.role == "first")
+            for each in named
+            if each.role in ("first", "extra")
+        ),
+        strategy=request.index_strategy or options.strategy or STRATEGIES[0],
+        source_of={
+            each.packages[0]: _source(each)
+            for each in named
+            if each.role in ("bound-index", "bound-links")
+        },
+        only_for=_only_for(named),
+        torch_sources=frozenset(_source(each) for each in named if each.role == "torch"),
+        from_vendor=frozenset(options.from_vendor),
+        origins={_source(each): each.origin for each in reversed(named)},
         torch_mirror=_index_url(mirror) if mirror and mirror != "none" else mirror,
         vendor_mirrors={prefix: _index_url(url) for prefix, url in request.vendor_mirrors.items()},
         sole_torch_index=Source(_index_url(sole)) if sole else None,
-        secret_urls=tuple(url for url in every_url if url and without_userinfo(url) != url),
-        constraint_files=tuple(_locations(pip.get("constraint", ""))),
+        community_wheels=request.community_wheels,
+        constraint_files=tuple(listed_in(pip.get("constraint", ""))),
         build_constraint_files=(
             *request.build_constraints,
-            *_locations(pip.get("build-constraint", "")),
+            *listed_in(pip.get("build-constraint", "")),
         ),
-        exclude_newer=request.exclude_newer or min(in_files["exclude-newer"], default=None),
-        community_wheels=request.community_wheels,
+        prereleases={
+            **dict.fromkeys([ALL] * request.pre + list(options.all_releases), True),
+            **dict.fromkeys(options.only_final, False),
+        },
+        only_binary=only_binary,
+        no_binary=no_binary,
+        prefer_binary=options.prefer_binary,
+        require_hashes=options.require_hashes,
+        exclude_newer=request.exclude_newer or min(moments, default=None),
+        exclude_newer_package={
+            name: read_moment(text) if text else None
+            for name, text in options.exclude_newer_package.items()
+        },
+        cooled_by=_start_of(request.cooldown or DEFAULT_COOLDOWN),
+        secret_urls=tuple(url for url in every_url if url and without_userinfo(url) != url),
         proxy=pip.get("proxy"),
         ignores_proxy_variables=is_true(pip.get("no-proxy-env", "")),
         certificates=tuple(dict.fromkeys(map(os.path.expanduser, certificates))),
         client_certificate=pip.get("client-cert"),
-        trusted_hosts=tuple(host.lower() for host in in_both("trusted-host")),
+        trusted_hosts=options.trusted_hosts,
         silence_seconds=max(_number(pip, "timeout", 20.0), 0.1),
         retries=int(_number(pip, "retries", 5)),
-        prereleases=prereleases,
-        only_binary=names("only-binary"),
-        no_binary=names("no-binary"),
-        prefer_binary=bool(in_files["prefer-binary"]) or is_true(pip.get("prefer-binary", "")),
+        refused=refused_settings(pip),
     )
 
 
-def _general_sources(links: Iterable[str], indexes: Iterable[str]) -> list[Source]:
-    sources = [Source(_checked(link), "links") for link in links]
-    return sources + [Source(_index_url(index)) for index in indexes]
+def _in_use(
+    request: Request, of_files: SourceOptions, of_pip: SourceOptions, of_uv: SourceOptions
+) -> list[NamedSource]:
+    """Returns the sources that count, with at most one general index among them."""
+    of_all = of_files.plus(of_pip).plus(of_uv)
+    flagged = [
+        NamedSource("general", url, "--index-url") for url in filter(None, [request.index_url])
+    ]
+    flagged_extras = [
+        NamedSource("extra", url, "--extra-index-url") for url in request.extra_index_url
+    ]
+    chosen = [*flagged, *reversed(of_files.with_role("general"))]
+    configured = [*of_pip.with_role("general"), *of_uv.with_role("general")[:1]]
+    general, *others = chosen[:1] or configured or [NamedSource("general", DEFAULT_INDEX)]
+    # Where pip and uv have different indexes, uv's may be the one with the private packages.
+    extras = [
+        *flagged_extras,
+        *of_all.with_role("extra"),
+        *(each._replace(role="extra") for each in others),
+    ]
+    if not _is_default(general) and any(map(_is_default, extras)):
+        # Many make the private index the main one, and name the public one as the extra.
+        extras.insert(0, general._replace(role="extra"))
+        general = NamedSource("general", DEFAULT_INDEX)
+    indexes = [
+        general,
+        *(
+            each
+            for each in extras
+            if not _is_default(each) and each.url.rstrip("/") != general.url.rstrip("/")
+        ),
+    ]
+    if of_files.no_index:
+        indexes = []
+    elif of_pip.no_index and not request.index_url:
+        indexes = flagged_extras
+    # A project that names the default index means whatever stands for it here.
+    first = [each for each in of_files.with_role("first") if not _is_default(each)]
+    bound = [
+        each
+        for each in of_files.with_role("bound-index", "bound-links", "torch")
+        if not _is_default(each)
+    ]
+    links = [NamedSource("links", url, "--find-links") for url in request.find_links]
+    return [*first, *links, *of_all.with_role("links"), *indexes, *bound]
 
 
-def _bound(pairs: Iterable[str], kind: Literal["index", "links"]) -> Iterator[tuple[str, Source]]:
-    for pair in pairs:
-        name, _, url = pair.partition(" ")
-        yield name, Source(_index_url(url), kind)
+def _is_default(source: NamedSource) -> bool:
+    return source.url.rstrip("/") in (DEFAULT_INDEX, "https://pypi.python.org/simple")
+
+
+def _source(named: NamedSource) -> Source:
+    if named.role == "links":
+        return Source(_checked(named.url), "links")
+    kind: Literal["index", "links"] = "links" if named.role == "bound-links" else "index"
+    return Source(_index_url(named.url), kind, optional=named.role == "torch")
+
+
+def _only_for(named: Iterable[NamedSource]) -> dict[Source, frozenset[str]]:
+    """Returns the packages of each source that was only ever named for some."""
+    packages: dict[Source, frozenset[str]] = {}
+    for_all = set()
+    for each in named:
+        packages[_source(each)] = packages.get(_source(each), frozenset()).union(each.packages)
+        if not each.packages:
+            for_all.add(_source(each))
+    return {source: names for source, names in packages.items() if source not in for_all}
+
+
+def _formats(options: Iterable[tuple[str, str]]) -> tuple[frozenset[str], frozenset[str]]:
+    """Returns the packages that must be wheels, and those that must not, by pip's own rules."""
+    from pip._internal.models.format_control import FormatControl
+
+    wheels: set[str] = set()
+    sources: set[str] = set()
+    for option, value in options:
+        own, other = (wheels, sources) if option == "--only-binary" else (sources, wheels)
+        if not value.startswith("-"):
+            FormatControl.handle_mutual_excludes(value.replace(" ", ""), own, other)
+    return frozenset(wheels), frozenset(sources)
+
+
+def _start_of(cooldown: str) -> str | None:
+    seconds = read_span(cooldown)
+    if not seconds:
+        return None
+    now = datetime.now(timezone.utc)
+    return (now - timedelta(seconds=min(seconds, now.timestamp()))).isoformat(timespec="seconds")
 
 
 def _sources(sources: Iterable[Source]) -> tuple[Source, ...]:
@@ -204,6 +280,9 @@ def _index_url(location: str) -> str:
 def _checked(location: str) -> str:
     """Returns a location as a URL without credentials, or raises if it is not usable."""
     url = without_userinfo(as_url(location))
+    if unset_variable(url):
+        # Asking it will name the variable. A repair from the cache never does ask.
+        return url
     try:
         parts = urlsplit(url)
         valid = parts.scheme == "file" or (

@@ -1,5 +1,6 @@
 """Reads a project's pyproject.toml, with the files that it refers to."""
 
+import contextlib
 import glob
 import os
 from pathlib import Path
@@ -7,11 +8,12 @@ from typing import Any
 
 from studio_installer.formats import schema
 from studio_installer.formats.project import parse_project, parse_studio_table
+from studio_installer.formats.uv_settings import SOURCE_KEYS, parse_uv_settings
 from studio_installer.inputs.toml_files import read_toml
 from studio_installer.model.conditions import as_list
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize
-from studio_installer.model.project import Project, StudioTable
+from studio_installer.model.project import Project, StudioTable, UvSettings
 
 PROJECT_FILE = "pyproject.toml"
 
@@ -27,13 +29,54 @@ def read_project(location: str | Path) -> Project:
         )
         raise InputError(f"{file} does not exist.", fix)
     data = read_toml(file)
-    project = parse_project(data, file, _workspace_members(data, file))
+    project = _parse(file, data)
     if not ("project" in data or project.is_dynamic or project.features or project.table):
         raise InputError(f"{file} declares no project.", "Give it a [project] table.")
-    if file.with_name("uv.toml").is_file():
-        uv = project.uv._replace(ignored=(*project.uv.ignored, "the file uv.toml"))
-        return project._replace(uv=uv)
-    return project
+    root = _workspace_root(file)
+    return _with_sources_of(_parse(root, read_toml(root)).uv, project) if root else project
+
+
+def _parse(file: Path, data: dict[str, Any]) -> Project:
+    return _with_uv_toml(parse_project(data, file, _workspace_members(data, file)))
+
+
+def _with_uv_toml(project: Project) -> Project:
+    """Adds the sources and safeguards of a uv.toml. As in uv, its indexes are asked first."""
+    file, own = project.file.with_name("uv.toml"), project.uv
+    if not file.is_file():
+        return project
+    uv = parse_uv_settings(schema.Table(read_toml(file), str(file)), project.folder, {})
+    others = [key for key in uv.honoured if key not in SOURCE_KEYS]
+    return project._replace(
+        uv=own._replace(
+            indexes=uv.indexes + own.indexes,
+            options=uv.options.plus(own.options),
+            ignored=(*own.ignored, *(f"{key} in uv.toml" for key in (*others, *uv.ignored))),
+        )
+    )
+
+
+def _workspace_root(file: Path) -> Path | None:
+    """Returns the pyproject.toml above a project, if its workspace has that project as a member."""
+    above = (folder / PROJECT_FILE for folder in file.parent.parents)
+    root = next(filter(os.path.isfile, above), None)
+    # A file up there may be anybody's, so its mistakes are none of this project's.
+    with contextlib.suppress(InputError):
+        if root and file.parent in _workspace_members(read_toml(root), root).values():
+            return root
+    return None
+
+
+def _with_sources_of(root: UvSettings, member: Project) -> Project:
+    """Lets the indexes, sources and safeguards of a workspace's root hold for a member."""
+    own = member.uv
+    return member._replace(
+        uv=own._replace(
+            sources={**root.sources, **own.sources},
+            indexes=root.indexes + own.indexes,
+            options=root.options.plus(own.options),
+        )
+    )
 
 
 def read_studio_table(location: str | Path) -> StudioTable | None:

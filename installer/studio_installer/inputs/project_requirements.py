@@ -9,8 +9,9 @@ from studio_installer.model.errors import InputError
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.markers import marker_holds
 from studio_installer.model.names import normalize, requirement_name
-from studio_installer.model.project import Feature, PackageSource, Project, ProjectIndex
+from studio_installer.model.project import Feature, PackageSource, Project
 from studio_installer.model.requirements import PROJECT, Requirement, Requirements
+from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.urls import local_path
 from studio_installer.util.hashes import record_hash
 
@@ -40,7 +41,7 @@ def project_inputs(
     return Inputs(
         requirements=requirements,
         replaces_stack=True,
-        index_options=(*uv.index_options, *_index_options(project), *sources.index_options),
+        sources=uv.options.plus(SourceOptions((*_indexes(project), *sources.bound))),
         warnings=(*_not_honoured(project, uv.ignored), *_unbuilt_commands(project)),
         features=tuple(features),
         excluded=dict.fromkeys(sorted(dropped.union(uv.excludes)), str(project.file)),
@@ -104,11 +105,16 @@ def _of_stranger(folder: Path, item: Requirement, reader: RequirementsReader) ->
     sources = _Sources(project, active, reader)
     own = [*(each.name for each in declared if not each.url), *_maybe_needed(project)]
     constraints = sources.as_constraints(own)
-    unnamed = any(not index.explicit for index in project.uv.indexes)
-    settings = [*project.uv.honoured, *project.uv.ignored, *(["index"] if unnamed else [])]
+    names = tuple(dict.fromkeys(own))
+    indexes = [
+        source._replace(role="links" if source.role == "links" else "first", packages=names)
+        for source in (*_indexes(project), *project.uv.options.named)
+        if names
+    ]
+    settings = [*project.uv.honoured, *project.uv.ignored]
     return Inputs(
         requirements=Requirements(constraints=constraints),
-        index_options=tuple(sources.index_options),
+        sources=SourceOptions((*indexes, *sources.bound)),
         warnings=tuple(
             _not_honoured(project, settings, " Only --project takes a project's settings.")
         ),
@@ -122,7 +128,7 @@ class _Sources:
     def __init__(self, project: Project, active: set[Feature], reader: RequirementsReader) -> None:
         self._project, self._active, self._reader = project, active, reader
         self._indexes = {index.name: index for index in project.uv.indexes}
-        self.index_options: list[tuple[str, str]] = []
+        self.bound: list[NamedSource] = []
 
     def applied_to(self, item: Requirement) -> Requirement:
         source = next(filter(self._applies, self._project.uv.sources.get(item.name, ())), None)
@@ -130,8 +136,8 @@ class _Sources:
             return item
         if source.index_name:
             index = self._indexes[source.index_name]
-            option = "--links-for" if index.is_flat else "--index-for"
-            self.index_options.append((option, f"{item.name} {index.url}"))
+            role: Role = "bound-links" if index.is_flat else "bound-index"
+            self.bound.append(NamedSource(role, index.url, index.origin, (item.name,)))
             return item
         located = self._reader.line(f"{item.name} @ {source.url}", item.origin)
         assert located is not None
@@ -190,15 +196,8 @@ def _maybe_needed(project: Project) -> Iterable[str]:
     return project.uv.sources if project.is_dynamic else ()
 
 
-def _index_options(project: Project) -> Iterator[tuple[str, str]]:
-    def option(index: ProjectIndex) -> str:
-        if index.is_flat:
-            return "--find-links"
-        if index.default:
-            return "--index-url"
-        return "--extra-index-url" if project.uv.merges_indexes else "--first-index"
-
-    return ((option(index), index.url) for index in project.uv.indexes if not index.explicit)
+def _indexes(project: Project) -> list[NamedSource]:
+    return [index.as_source("first") for index in project.uv.indexes if not index.explicit]
 
 
 def python_limit(project: Project) -> tuple[Requirement, ...]:

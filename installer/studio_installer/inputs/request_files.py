@@ -48,7 +48,7 @@ def with_request_files(
     return base._replace(
         requirements=inherited.plus(own),
         replaces_stack=base.replaces_stack or bool(request.requirements),
-        index_options=tuple(reader.index_options),
+        sources=reader.sources,
         files=reader.files,
         warnings=(*base.warnings, *warnings),
     )

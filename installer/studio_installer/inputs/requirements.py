@@ -27,6 +27,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.markers import marker_environment
 from studio_installer.model.requirements import FileLines, Line, Requirement
 from studio_installer.model.secrets import PLACEHOLDER, expand, sounds_secret, unset_variable
+from studio_installer.model.sources import NamedSource, SourceOptions, from_pip_option, joined
 from studio_installer.model.urls import is_url, local_path
 from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.text import read_text
@@ -56,7 +57,8 @@ _SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no
 
 
 _SOURCE_OPTION = re.compile(
-    r"(?<=\S)\s(?:-i|-f|--index-url|--extra-index-url|--find-links|--trusted-host)[\s=]+\S+"
+    r"(?<=\S)\s(?P<option>-i|-f|--index-url|--extra-index-url|--find-links|--trusted-host)"
+    r"[\s=]+(?P<value>\S+)"
 )
 # What `pip freeze` prints for a package from conda.
 _CONDA_BUILD = re.compile(r"[_-]\d{13}/work(/|$)")
@@ -83,12 +85,17 @@ class RequirementsReader:
         self._seen_requirements: set[str] = set()
         self._seen_constraints: set[str] = set()
         self.constraints: list[Requirement] = []
-        self.index_options: list[tuple[str, str]] = []
+        self._options: list[SourceOptions] = []
         self.files: dict[str, tuple[Line, ...]] = {}
         self.gone: list[str] = []
         """The files for which remembered lines stood in."""
         self.empty: list[str] = []
         self.warnings: list[str] = []
+
+    @property
+    def sources(self) -> SourceOptions:
+        """The sources and safeguards of all that has been read."""
+        return joined(self._options)
 
     def read(
         self, paths: Iterable[str], remembered: FileLines | None = None
@@ -107,13 +114,10 @@ class RequirementsReader:
     def line(self, text: str, origin: str, folder: str = "") -> Requirement | None:
         """Returns one line's requirement, or None if its marker rules it out."""
         written, text = text, self._expanded(text)
-        text, ignored = _SOURCE_OPTION.subn("", plain(text))
-        if ignored:
-            self.warnings.append(
-                f"{origin}: an index option after a requirement has no effect, as in pip. "
-                "Give it a line of its own."
-            )
-        requirement = parse_line(text, origin, folder, self.markers)
+        requirement = parse_line(_SOURCE_OPTION.sub("", plain(text)), origin, folder, self.markers)
+        if requirement is not None:
+            for match in _SOURCE_OPTION.finditer(plain(text)):
+                self._add_option_beside_requirement(match["option"], match["value"], origin, folder)
         if requirement is None or requirement.url is None:
             return requirement
         if (path := local_path(requirement.url)) is None:
@@ -130,6 +134,25 @@ class RequirementsReader:
             return requirement._replace(url=None, editable=False)
         fix = "Correct the path. If it is from another machine's freeze, give name==version."
         raise InputError(f"{origin}: {path} does not exist.", fix)
+
+    def _add_option(self, option: str, value: str, origin: str, folder: str) -> None:
+        value = locate(value, folder) if option in _LOCATIONS else value
+        self._options.append(from_pip_option(option, value, origin))
+
+    def _add_option_beside_requirement(
+        self, option: str, value: str, origin: str, folder: str
+    ) -> None:
+        """Heeds what pip passes over, as the package would otherwise come from a stranger.
+
+        Such an index is meant for that line, so it joins the general one and does not replace it.
+        """
+        option, value = _ALIASES.get(option, option), unquoted(value)
+        if option in ("--index-url", "--extra-index-url"):
+            self._options.append(
+                SourceOptions((NamedSource("first", locate(value, folder), origin),))
+            )
+        else:
+            self._add_option(option, value, origin, folder)
 
     def _add_constraints(self, path: str, includes: tuple[_Include, ...]) -> None:
         # Read to the end first: the file may include others, which add to the same list.
@@ -159,10 +182,8 @@ class RequirementsReader:
                     yield from self._file(locate(value, folder), deeper, constraints=constraints)
                 elif option == "--constraint":
                     self._add_constraints(locate(value, folder), deeper)
-                elif option in _LOCATIONS:
-                    self.index_options.append((option, locate(value, folder)))
                 else:
-                    self.index_options.append((option, value))
+                    self._add_option(option, value, origin, folder)
 
     def _lines(self, path: str, includes: tuple[_Include, ...]) -> tuple[Line, ...]:
         try:

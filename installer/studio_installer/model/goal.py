@@ -86,6 +86,8 @@ class Goal(NamedTuple):
     """The venv's or the bundle's resolution, which stands unless something has changed."""
     locked_commits: Mapping[str, str] = {}
     """By the key of its requirement, where the lock that is being rewritten has a repository."""
+    locked_files: frozenset[str] = frozenset()
+    """The names of that lock's files."""
     records_outdated: bool = False
     """The files by which a profile's studio knows of the install need writing."""
 

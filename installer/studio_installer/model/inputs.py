@@ -6,6 +6,7 @@ from typing import NamedTuple
 from studio_installer.model.locks import LockedStack
 from studio_installer.model.project import BuildNeeds, Feature
 from studio_installer.model.requirements import FileLines, Requirement, Requirements
+from studio_installer.model.sources import SourceOptions
 from studio_installer.model.tables import Condition
 
 
@@ -14,7 +15,7 @@ class Inputs(NamedTuple):
 
     requirements: Requirements = Requirements()
     replaces_stack: bool = False
-    index_options: tuple[tuple[str, str], ...] = ()
+    sources: SourceOptions = SourceOptions()
     preferred_variant: str = ""
     """The label of torch in a freeze."""
     profile_flags: tuple[str, ...] = ()
@@ -42,7 +43,7 @@ class Inputs(NamedTuple):
         return Inputs(
             requirements=self.requirements.plus(more.requirements),
             replaces_stack=self.replaces_stack or more.replaces_stack,
-            index_options=self.index_options + more.index_options,
+            sources=self.sources.plus(more.sources),
             preferred_variant=self.preferred_variant or more.preferred_variant,
             profile_flags=self.profile_flags + more.profile_flags,
             files={**self.files, **more.files},

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.tables import Condition
 
 
@@ -36,6 +37,12 @@ class ProjectIndex(NamedTuple):
     explicit: bool = False
     default: bool = False
     is_flat: bool = False
+    origin: str = ""
+
+    def as_source(self, role: Role) -> NamedSource:
+        """Returns it as a source, with this role unless it is the default or a page of links."""
+        role = "links" if self.is_flat else "general" if self.default else role
+        return NamedSource(role, self.url, self.origin)
 
 
 class BuildNeeds(NamedTuple):
@@ -50,9 +57,8 @@ class UvSettings(NamedTuple):
 
     sources: Mapping[str, tuple[PackageSource, ...]] = {}
     indexes: tuple[ProjectIndex, ...] = ()
-    merges_indexes: bool = False
-    """The best version on any index wins, and not the first index that has the name."""
-    index_options: tuple[tuple[str, str], ...] = ()
+    options: SourceOptions = SourceOptions()
+    """All but the `indexes`."""
     conflicts: tuple[frozenset[Feature], ...] = ()
     overrides: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()

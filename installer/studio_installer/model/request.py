@@ -28,6 +28,10 @@ class Request(NamedTuple):
     torch: str | None = None
     no_torch: bool = False
     index_url: str | None = None
+    extra_index_url: tuple[str, ...] = ()
+    index_strategy: str | None = None
+    cooldown: str | None = None
+    """A span of time, as it was written."""
     torch_index_url: str | None = None
     profile: str | None = None
     build_constraints: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from studio_installer.host.detect import detect_host
-from studio_installer.index import Catalog, Index
+from studio_installer.index import Catalog, CatalogLimits, Index
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import Goal
@@ -43,7 +43,7 @@ def builder_for(
 
     @cache
     def catalog() -> Catalog:
-        return Catalog(native_index(), goal.tables, None)
+        return Catalog(native_index(), goal.tables, None, limits=CatalogLimits(for_builds=True))
 
     setup = BuildSetup(
         python=python,
@@ -117,7 +117,10 @@ def _unpack_torch(
         "build", f"Fetching torch {torch.build.version} first, as a build needs it."
     )
     python, tables = setup.python, setup.tables
-    catalog, builder = Catalog(index, tables, torch), Builder(setup, index, run)
+    catalog, builder = (
+        Catalog(index, tables, torch, limits=CatalogLimits(for_builds=True)),
+        Builder(setup, index, run),
+    )
     wanted = Requirement("torch", "a build", f"=={torch.build.version}", torch.build.extras)
     resolver = Resolver(catalog, builder, tables, python.base, run)
     packages = resolver.resolve(Requirements((wanted,)), excluded=(), preferred={})

@@ -31,6 +31,7 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.requirements import ADDED, Requirement
+from studio_installer.model.sources import SourceOptions
 from studio_installer.model.state import Resolution
 from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.commit import resolution_of
@@ -254,7 +255,7 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
         requirements=goal.inputs.requirements.plus(cases).changed(bundled),
         by_build=(),
         lock=None,
-        index_options=(),
+        sources=SourceOptions(),
         files={},
         warnings=(),
         excluded={name: _without_folders(who) for name, who in goal.inputs.excluded.items()},

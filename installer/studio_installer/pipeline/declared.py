@@ -176,7 +176,7 @@ class _ProjectReader:
         install = reader.read(paths)
         return Inputs(
             requirements=Requirements(install, tuple(reader.constraints)),
-            index_options=tuple(reader.index_options),
+            sources=reader.sources,
             warnings=tuple(reader.warnings),
         )
 

@@ -9,6 +9,7 @@ from studio_installer.model.packages import LockedPackage, PackageFile, locked_f
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.urls import host_of
+from studio_installer.pipeline.required_hashes import require_hashed_lines, require_hashed_packages
 from studio_installer.pipeline.resolve import BuildResolution, Setting
 from studio_installer.policy.resolution import known_packages
 from studio_installer.util.tasks import in_parallel
@@ -35,8 +36,11 @@ def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
         pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
         trees = [item for item in wanted.direct if item.origin == stack.path and item.url]
         limits = Requirements(constraints=(*pins, *(item._replace(bare=True) for item in trees)))
+        require_hashed_lines(resolution.requirements, resolution.catalog, goal)
         resolver = resolution.resolver(resolution.catalog)
         added = resolver.resolve(beside.plus(limits), draft.skipped, resolution.preferred)
+        setting.sources.require_answers()
+        require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)
         packages |= {package.name: _as_installed(package, known) or package for package in added}
     packages |= {package.name: package for package in in_parallel(settled, locked, run.cancel)}
     return draft._replace(

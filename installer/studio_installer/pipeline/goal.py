@@ -90,7 +90,7 @@ def _has_declarations(goal: Goal) -> bool:
     has_folders = any(folder and folder.is_dir() for folder in folders)
     return any(
         (config.project, config.lock, request.extras, request.dependency_groups, has_folders)
-    )
+    ) or bool(goal.inputs.sources.with_role("first"))
 
 
 def _read_inputs(

@@ -12,7 +12,7 @@ from studio_installer.model.errors import (
     WheelsElsewhereError,
 )
 from studio_installer.model.metadata import dependencies_of
-from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.versions import public_version, satisfies
@@ -53,7 +53,7 @@ def _with_dependencies_raised(plan: Plan, setting: Setting) -> Plan:
     while len(tried) < _MAX_EXPLAINED:
         unnamed = (p for p in _newly_chosen(plan, setting) if p.name not in named | tried)
         releases = (
-            (p.name, overlooked_release(p, plan, _listed(p.name, setting), dependencies))
+            (p.name, overlooked_release(p, plan, setting.sources.ready_files(p.name), dependencies))
             for p in unnamed
         )
         name, newer = next((pair for pair in releases if pair[1]), ("", None))
@@ -78,11 +78,6 @@ def _newly_chosen(plan: Plan, setting: Setting) -> list[LockedPackage]:
     ]
 
 
-def _listed(name: str, setting: Setting) -> list[PackageFile]:
-    index = setting.sources
-    return [file for source in index.sources for file in index.files(source, name)]
-
-
 def _dependencies(catalog: Catalog, name: str, version: str) -> Sequence[Requirement]:
     return dependencies_of(name, catalog.wheel_metadata(name, version), catalog.index.host)
 
@@ -94,7 +89,7 @@ def _laggards(plan: Plan, setting: Setting) -> dict[str, str]:
     laggards = {}
     for package in _newly_chosen(plan, setting):
         name = package.name
-        listed = _listed(name, setting) if name in named else []
+        listed = setting.sources.ready_files(name) if name in named else []
         admitted = [file for file in listed if satisfies(file.version, specifiers.get(name, ""))]
         if newest := far_newer_release(package.version, admitted):
             laggards[name] = newest

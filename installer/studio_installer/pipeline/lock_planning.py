@@ -44,7 +44,8 @@ def plan_machine(
     versions = {package.name: package.version for package in packages if package.version}
     commits = earlier.commits if earlier else {}
     found = Observed(host, saved=Saved(versions=versions))
-    goal = read_goal(config, found, run)._replace(locked_commits=commits)
+    files = frozenset(package.filename for package in packages)
+    goal = read_goal(config, found, run)._replace(locked_commits=commits, locked_files=files)
     index = index_for(goal, found, run)
     if (
         goal.selection
@@ -53,7 +54,9 @@ def plan_machine(
     ):
         with contextlib.suppress(ConflictError, NoTorchError):
             pinned = config._replace(request=config.request._replace(torch=versions["torch"]))
-            same = read_goal(pinned, found, run)._replace(locked_commits=commits)
+            same = read_goal(pinned, found, run)._replace(
+                locked_commits=commits, locked_files=files
+            )
             if _backend_stays(same, goal):
                 return MachinePlan(
                     first_plan(same, found, work_needed(same, found), index, run), same, index

@@ -153,7 +153,7 @@ def _candidates(
     for candidate in (
         () if selection.refusal else search.candidates(package_file(url) if url else None)
     ):
-        if kept is not None and index.is_too_new("torch", kept.build.version):
+        if kept is not None and index.ages.is_too_new("torch", kept.build.version):
             kept = None
         if kept is not None and not is_upgrade(candidate.build, kept.build):
             yield kept

@@ -68,7 +68,9 @@ class _StudioPackages:
         if versions and (not newest or self._open_catalog is None):
             return versions[0]
         catalog = self._catalog(name)
-        listed = (file.version for file in catalog.files(name) if file.is_wheel and not file.yanked)
+        listed = (
+            file.version for file in catalog.all_files(name) if file.is_wheel and not file.yanked
+        )
         versions += SpecifierSet(specifier).filter(listed)
         if not versions:
             absent = ConflictError(

@@ -1,10 +1,18 @@
 """Resolves a draft for one torch build, in the light of what the venv already holds."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from studio_installer.index import Catalog, CatalogLimits, Index, package_file
+from studio_installer.index import (
+    Catalog,
+    CatalogLimits,
+    Index,
+    Standing,
+    package_file,
+    standing_of,
+)
 from studio_installer.model.attempt import Attempt
 from studio_installer.model.errors import (
     ConflictError,
@@ -22,9 +30,15 @@ from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
 from studio_installer.model.urls import local_path
-from studio_installer.model.versions import same_version
+from studio_installer.model.versions import public_version, same_version
 from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.installed_candidates import installed_candidates
+from studio_installer.pipeline.required_hashes import (
+    check_before_building,
+    require_hashed_lines,
+    require_hashed_packages,
+)
+from studio_installer.pipeline.source_notices import report_sources
 from studio_installer.pipeline.sources import pip_constraints
 from studio_installer.policy.building import built_for
 from studio_installer.policy.drafting import torch_of
@@ -37,14 +51,14 @@ from studio_installer.policy.resolution import (
     optional_to_give_up,
     preferred_versions,
     requirements_to_resolve,
-    unknown_extras,
     with_known_entry,
     without_parts_for_other_gpus,
 )
+from studio_installer.policy.source_changes import is_given_up
 from studio_installer.policy.strays import stray_requirements
 from studio_installer.policy.wishes import specifiers_by_name
 from studio_installer.util.run import Run
-from studio_installer.util.tasks import in_parallel, usable_cores
+from studio_installer.util.tasks import Once, in_parallel, usable_cores
 from studio_installer.uv.resolver import Resolver
 
 
@@ -81,7 +95,9 @@ def resolve_variation(
     binding = plan.active_requirements.changed(lambda item: item._replace(optional=False))
     draft = plan._replace(requirements=binding.plus(Requirements(constraints=limits)))
     built = frozenset((p.name, p.version) for p in plan.packages if p.kind == "sdist")
-    resolution = BuildResolution(draft, setting, installed, only_sources=built)
+    resolution = BuildResolution(
+        draft, setting, installed, only_sources=built, may_admit=lambda _: False
+    )
     return resolution.settle(resolution.solve(floors))._replace(requirements=plan.requirements)
 
 
@@ -103,6 +119,7 @@ class BuildResolution:
         installed: Sequence[PackageFile],
         *,
         only_sources: frozenset[tuple[str, str]] | None = None,
+        may_admit: Callable[[Set[str]], bool] = lambda in_conflict: True,
     ) -> None:
         goal, found, inventory, attempt, index, run = self._setting = setting
         tables, known = goal.tables, known_packages(goal, found, attempt.plan)
@@ -121,7 +138,15 @@ class BuildResolution:
         self._for_other_torch = _for_other_torch(draft, installed, known, inventory, tables)
         self._known = {name: known[name] for name in known.keys() - self._for_other_torch}
         staying = [file for file in installed if file.name not in self._for_other_torch]
-        limits = _limits(self.requirements)._replace(only_sources=only_sources)
+        self._standing = Once(self._standing_of)
+        chosen = (*self.preferred.items(), *draft.versions.items())
+        limits = _limits(self.requirements)._replace(
+            only_sources=only_sources,
+            kept=frozenset((name, public_version(version)) for name, version in chosen),
+            kept_files=goal.locked_files,
+            standing=self._standing,
+            may_admit=may_admit,
+        )
         self.catalog = Catalog(index, tables, self._torch, staying, limits)
 
     def resolver(self, catalog: Catalog) -> Resolver:
@@ -135,13 +160,27 @@ class BuildResolution:
             run,
             foreign=goal.is_foreign,
             commits=commits_to_keep(goal, self._known.values()),
-            before_source=self._prefer_python_with_wheels,
+            before_source=self._before_source,
         )
+
+    def _standing_of(self, name: str) -> Standing:
+        """A lock names each file by its hash, and so holds wherever that file came from."""
+        goal, known = self._setting.goal, self._known.get(name)
+        if known is None or not known.is_listed or name == "torch" or goal.inputs.lock:
+            return "stays"
+        return standing_of(
+            known.as_file(), self._setting.sources, goal.tables, partial(is_given_up, goal=goal)
+        )
+
+    def _before_source(self, file: PackageFile) -> None:
+        """Raises if the code in a listed source archive must not run."""
+        self._prefer_python_with_wheels(file)
+        check_before_building(file, self.requirements, self.catalog, self._setting.goal)
 
     def _prefer_python_with_wheels(self, file: PackageFile) -> None:
         """Raises for a release that another Python has a wheel of, while that may be chosen."""
         goal, index = self._setting.goal, self._setting.sources
-        is_wanted_as_source = file.name in index.settings.no_binary
+        is_wanted_as_source = self.catalog.is_wanted_as_source(file.name)
         if not goal.config.may_change_python or self._setting.attempt.plan or is_wanted_as_source:
             return
         elsewhere = index.wheels_elsewhere(file.name, f"=={file.version}")
@@ -162,6 +201,8 @@ class BuildResolution:
         """Returns the draft with packages, none of which is below its floor."""
         goal, found, *_, run = self._setting
         run.events.stage("resolve")
+        self.catalog.index.settings.require_honoured(for_build=False)
+        require_hashed_lines(self.requirements, self.catalog, goal)
         resolver, tables = self.resolver(self.catalog), goal.tables
         requirements = self.requirements.plus(
             _for_every_venv(self.draft, found, self.catalog, tables)
@@ -194,14 +235,17 @@ class BuildResolution:
         """Makes a solved plan final: gives its warnings, and completes its entries."""
         goal, _, inventory, attempt, index, run = self._setting
         upgrade = goal.config.options.upgrade
-        _report_outages(index, run, upgrade=upgrade)
-        _report_yanked(plan.packages, self.catalog, run)
-        _report_unknown_extras(plan, self.catalog, run)
+        index.require_answers()
+        require_hashed_packages(plan.packages, self.requirements, self.catalog, goal)
+        report_sources(plan, self.catalog, self.preferred, goal, run)
+        leaving = self._leaving_their_source(plan)
+        outdated = self._for_other_torch | leaving
 
         def settled(package: LockedPackage) -> LockedPackage:
-            name, known = package.name, self._known.get(package.name)
+            name = package.name
+            known = None if name in leaving else self._known.get(name)
             entry = with_known_entry(package, known, inventory.dists.get(name), upgrade=upgrade)
-            dist = None if name in self._for_other_torch else inventory.dists.get(name)
+            dist = None if name in outdated else inventory.dists.get(name)
             is_whole = name not in inventory.damaged
             return self._lost.get(name) or _with_hash(
                 entry, known, dist if is_whole else None, index
@@ -223,8 +267,24 @@ class BuildResolution:
         return plan._replace(
             packages=packages,
             evict=attempt.distrusted | (given_up & goal.tables.companions),
-            reinstall=frozenset(self._for_other_torch - same_files - {"torch"}),
+            reinstall=frozenset(outdated - same_files - {"torch"}),
         )
+
+    def _leaving_their_source(self, plan: Plan) -> set[str]:
+        """Returns the packages whose locked file gives way. Warns of a removed one that stays."""
+        leaving = set()
+        for name, version in plan.versions.items():
+            if self._standing(name) == "stays":
+                continue
+            file = self.catalog.find(name, version)
+            if file is None or not self.catalog.is_installed_copy(file):
+                leaving.add(name)
+                continue
+            self._setting.run.events.warning(
+                f"{name} {version} is gone from {self._known[name].source}, and stays only because "
+                "nothing else fits. Indexes remove releases that are harmful: find out why it went."
+            )
+        return leaving
 
     def _unfit_wheels(self) -> Iterator[Exclusion]:
         """Gives up each wheel that is named by URL and is for another build, or raises for it."""
@@ -385,39 +445,6 @@ def _substitutes_needed(
 
     needed = set(chain.from_iterable(in_parallel(dependencies, packages, run.cancel)))
     return tuple(swap for name, swap in unused.items() if name in needed)
-
-
-def _report_outages(index: Index, run: Run, *, upgrade: bool) -> None:
-    """Warns of each source that failed. An upgrade that reached no index at all fails."""
-    outages = index.outages
-    remote = [source for source in index.sources if source.remote]
-    if upgrade and remote and all(source in outages for source in remote):
-        raise outages[remote[0]]
-    for source, error in outages.items():
-        if upgrade or source.optional or source in index.sources:
-            place = "its prebuilt wheels" if source.optional else source
-            run.events.warning(f"{error.message} Going on without {place}.")
-
-
-def _report_yanked(packages: Iterable[LockedPackage], catalog: Catalog, run: Run) -> None:
-    for package in packages:
-        file = catalog.find(package.name, package.version) if package.is_listed else None
-        if file is not None and file.yanked:
-            run.events.warning(
-                f"{package.name}=={package.version} was withdrawn (yanked) by its publisher, but "
-                "is asked for exactly."
-            )
-
-
-def _report_unknown_extras(plan: Plan, catalog: Catalog, run: Run) -> None:
-    """Warns where the chosen release lacks an extra, as the only one for this Python may."""
-    for requirement in plan.active_requirements.direct:
-        name, version = requirement.name, plan.versions.get(requirement.name)
-        if requirement.url or not (requirement.extras and version):
-            continue
-        if (file := catalog.find(name, version)) and file.is_wheel:
-            for warning in unknown_extras(requirement, f"{name} {version}", catalog.metadata(file)):
-                run.events.warning(warning)
 
 
 def _with_hash(

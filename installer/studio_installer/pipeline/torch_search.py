@@ -65,7 +65,7 @@ class TorchSearch:
             message += (
                 f" There is only {', '.join(sorted(self._unusable, key=version_order)[-4:])}."
             )
-        message += selection.constraints.who_asks
+        message = " ".join([message + selection.constraints.who_asks, *index.explanations("torch")])
         if selection.constraints.hashes:
             message += " Only a wheel with one of the hashes that your files give counts."
         wanted = selection.builds[0].version if selection.builds else "a build"
@@ -140,7 +140,7 @@ class TorchSearch:
         """Yields the package index's own wheels, with a warning where a vendor's was expected."""
         outages = [self._index.outages[s] for s in self._asked if s in self._index.outages]
         why = outages[-1].message if outages else "No vendor index offers a build."
-        for candidate in _as_configured(self._judged(unlabelled)):
+        for candidate in self._young_last(_as_configured(self._judged(unlabelled))):
             if self._expected_of_each_index():
                 size = ", though it is a large GPU build" if candidate.build.stands_in else ""
                 warning = f"{why} The package index's own torch stands in{size}."
@@ -148,6 +148,12 @@ class TorchSearch:
                     warning += f" {self._about_the_mirror()}"
                 candidate = candidate._replace(warning=warning)
             yield candidate
+
+    def _young_last(self, candidates: list[TorchCandidate]) -> list[TorchCandidate]:
+        """Moves the releases that are within their cooldown to the end."""
+        return sorted(
+            candidates, key=lambda each: bool(each.file and self._index.ages.is_young(each.file))
+        )
 
     def _judged(
         self, files: Iterable[PackageFile], home: str | None = None

@@ -1,6 +1,7 @@
 """Carries out the resolutions that the choice of torch asks for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
+from itertools import tee
 
 from studio_installer.index import OpenCatalog
 from studio_installer.model.errors import UnresolvableError
@@ -25,8 +26,15 @@ _BLAMED_SHOWN = 3
 
 def choose_and_resolve(candidates: Iterable[TorchCandidate], setting: Setting) -> Plan:
     """Returns the plan for the best of these builds."""
-    trials = _Trials(setting)
-    outcome, passed_over = choose(candidates, trials)
+    candidates, again = tee(candidates)
+    trials = _Trials(setting, is_last_try=False)
+    try:
+        outcome, passed_over = choose(candidates, trials)
+    except UnresolvableError:
+        if not trials.has_withheld_releases:
+            raise
+        trials = _Trials(setting, is_last_try=True)
+        outcome, passed_over = choose(again, trials)
     if outcome.candidate.warning:
         setting.run.events.warning(outcome.candidate.warning)
     return trials.settle(outcome)._replace(passed_over=passed_over)
@@ -35,7 +43,9 @@ def choose_and_resolve(candidates: Iterable[TorchCandidate], setting: Setting) -
 class _Trials:
     """The `Trials` of `policy.choice`, with uv and the index."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, *, is_last_try: bool) -> None:
+        self._is_last_try = is_last_try
+        self.has_withheld_releases = False
         self._setting, self._goal = setting, setting.goal
         self._installed = at_hand(setting)
         self._wishes = wishes_of(self._goal, preferred_versions(self._goal, setting.found))
@@ -148,8 +158,7 @@ class _Trials:
         python = full_python(goal)
         versions = {
             public_version(file.version)
-            for source in index.sources
-            for file in index.files(source, name)
+            for file in index.ready_files(name)
             if not (file.yanked or is_prerelease(file.version))
             and satisfies(file.version, specifier)
             and satisfies(python, file.requires_python or "")
@@ -176,7 +185,13 @@ class _Trials:
         kept = self._goal.kept_torch
         facts = kept.facts if kept and kept.build.version == build.version else {}
         draft = draft_plan(self._goal, build, facts)._replace(torch_file=candidate.file)
-        return BuildResolution(draft, self._setting, self._installed)
+        return BuildResolution(draft, self._setting, self._installed, may_admit=self._may_admit)
+
+    def _may_admit(self, in_conflict: Set[str]) -> bool:
+        """Another torch is a better way out of a conflict than a release that is a day old."""
+        is_allowed = self._is_last_try or "torch" not in in_conflict
+        self.has_withheld_releases |= not is_allowed
+        return is_allowed
 
     def _torch_stub(self, version: str) -> PackageFile:
         metadata = write_metadata("torch", version, (), (), None)

@@ -11,6 +11,7 @@ from studio_installer.model.state import Resolution, State
 from studio_installer.policy.digests import resolution_digest, verification_digest
 from studio_installer.policy.drafting import draft_plan
 from studio_installer.policy.goals import tries_gpu
+from studio_installer.policy.source_changes import files_name_other_sources, have_sources_changed
 from studio_installer.policy.strays import stray_problems
 
 # Only the resolver can put these right.
@@ -86,7 +87,7 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
         return True
     if goal.config.bundle is not None:
         return False
-    if goal.config.options.upgrade:
+    if goal.config.options.upgrade or have_sources_changed(goal):
         return True
     # What was given up gets another chance if the user names a source, or tries it by hand.
     if state is None or not state.resolution.plan.given_up:
@@ -116,7 +117,8 @@ def _is_proven(plan: Plan, goal: Goal, found: Observed) -> bool:
 def _records_are_behind(goal: Goal, state: State) -> bool:
     bundle = goal.config.bundle
     is_other_bundle = bundle is not None and bundle.identity != state.bundle
-    return is_other_bundle or goal.records_outdated or not _is_same_request(goal, state.resolution)
+    is_same = _is_same_request(goal, state.resolution) and not files_name_other_sources(goal)
+    return is_other_bundle or goal.records_outdated or not is_same
 
 
 def _is_same_request(goal: Goal, saved: Resolution) -> bool:

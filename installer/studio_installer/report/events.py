@@ -104,10 +104,10 @@ class Reporter:
         if self._first_time(f"{topic}: {message}"):
             self._emit("decision", topic=topic, message=message, **fields)
 
-    def warning(self, message: str) -> None:
+    def warning(self, message: str, **fields: object) -> None:
         """Warns, once."""
         if self._first_time(f"warning: {message}"):
-            self._emit("warning", message=message)
+            self._emit("warning", message=message, **fields)
 
     def notify(self, notices: Iterable[Notice]) -> None:
         """Sends each notice as a warning or a decision."""

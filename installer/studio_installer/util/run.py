@@ -40,7 +40,7 @@ class Events(Protocol):
     def decision(self, topic: str, message: str, **fields: object) -> None:
         """Says what was decided."""
 
-    def warning(self, message: str) -> None:
+    def warning(self, message: str, **fields: object) -> None:
         """Warns."""
 
     def notify(self, notices: Iterable[Notice]) -> None:

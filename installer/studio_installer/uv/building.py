@@ -196,6 +196,7 @@ class Builder:
 
         Also returns whether it had torch.
         """
+        self._index.settings.require_honoured(for_build=True)
         tree = self._tree(source)
         name = source.package.name or filename_of(source.package.url)
         system, needs = build_system(tree), self._setup.needs.get(name, BuildNeeds())

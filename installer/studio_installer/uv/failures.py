@@ -94,6 +94,7 @@ def _not_found(output: str, catalog: Catalog) -> dict[str, list[Source]]:
 def _outage_behind(output: str, catalog: Catalog) -> NetworkError | None:
     """Returns the failure of a source that might have had what the resolver lacked."""
     index, not_found = catalog.index, _not_found(output, catalog)
+    index.require_answers()
     for source, error in index.outages.items():
         was_asked = not source.optional and any(source in asked for asked in not_found.values())
         if was_asked or source in index.sources or catalog.is_home_of_torch(source):
@@ -126,6 +127,7 @@ def _conflict(
         "The requirements cannot all be met.",
         *absences,
         *versions,
+        *(sentence for name in sorted(named) for sentence in catalog.index.explanations(name)),
         *_origins(named, requirements),
     ]
     return UnresolvableError(
@@ -188,8 +190,6 @@ def _versions_on_offer(
             older = len(versions) - len(newest)
             more = f", and {older} older" if older else ""
             yield f"The versions of {name} for this machine are {', '.join(newest)}{more}."
-            if cutoff := catalog.index.settings.exclude_newer:
-                yield f"--exclude-newer leaves out what was uploaded after {cutoff}."
 
 
 def _origins(named: frozenset[str], requirements: Iterable[Requirement]) -> list[str]:

@@ -12,6 +12,7 @@ import shutil
 import socketserver
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,8 +33,6 @@ from studio_installer.uv.stubs import stub_name, write_stub
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 Describe = Callable[[PackageFile], bytes]
-
-
 """Returns the METADATA of a source archive."""
 
 
@@ -77,7 +76,44 @@ def run_with_catalog(
     variables: Mapping[str, str] | None = None,
     describe: Describe | None = None,
 ) -> None:
-    """Runs uv with the catalog as its only index. A failure names the `requirements` at fault."""
+    """Runs uv with the catalog as its only index. A failure names the `requirements` at fault.
+
+    After a conflict, withheld releases are let in. In the end only those stay that were needed.
+    """
+    attempt = partial(
+        _run_once, arguments, catalog, tables, run, cwd, list(requirements), variables, describe
+    )
+    reserve, admitted = catalog.reserve, set[str]()
+    while True:
+        try:
+            attempt()
+            break
+        except UnresolvableError as error:
+            more = [] if error.is_build else catalog.admit_more(error.packages)
+            admitted.update(more)
+            if not more:
+                for name in admitted:
+                    reserve.admit_exactly(name, 0)
+                raise
+    for name in sorted(admitted) if len(admitted) > 1 else ():
+        count = reserve.admitted(name)
+        reserve.admit_exactly(name, 0)
+        try:
+            attempt()
+        except UnresolvableError:
+            reserve.admit_exactly(name, count)
+
+
+def _run_once(
+    arguments: Sequence[str | Path],
+    catalog: Catalog,
+    tables: Tables,
+    run: Run,
+    cwd: Path,
+    requirements: Sequence[Requirement],
+    variables: Mapping[str, str] | None,
+    describe: Describe | None,
+) -> None:
     env = {**catalog.index.child_variables(), **(variables or {})}
     options = []
     with serve(catalog, run, describe) as view:

@@ -1,0 +1,65 @@
+"""What a file's age means: --exclude-newer leaves late ones out, and young ones wait."""
+
+from collections.abc import Callable
+
+from studio_installer.index.settings import Settings
+from studio_installer.model.packages import PackageFile, Source
+from studio_installer.model.tables import Tables
+
+
+class Ages:
+    """Judges files by their upload times, and remembers what it has left out."""
+
+    def __init__(
+        self, settings: Settings, tables: Tables, is_package_index: Callable[[Source], bool]
+    ) -> None:
+        """Folders and vendors are no package indexes, and their files can do without a time."""
+        self._settings, self._tables = settings, tables
+        self._indexes = {source.url for source in settings.sources if is_package_index(source)}
+        self._too_new: dict[str, set[str]] = {}
+        self._undated: dict[str, Source] = {}
+
+    def old_enough(self, name: str, files: list[PackageFile], source: Source) -> list[PackageFile]:
+        """Returns those of a project's files that --exclude-newer allows."""
+        cutoff = self._cutoff(name)
+        if cutoff is None:
+            return files
+        kept = [file for file in files if not _is_after(file, cutoff)]
+        if source.url in self._indexes and not all(file.upload_time for file in kept):
+            self._undated[name] = source
+            kept = [file for file in kept if file.upload_time]
+        gone = {file.version for file in files} - {file.version for file in kept}
+        self._too_new.setdefault(name, set()).update(gone)
+        return kept
+
+    def is_too_new(self, name: str, version: str) -> bool:
+        """Whether a listing had this version only in files that --exclude-newer leaves out."""
+        return version in self._too_new.get(name, ())
+
+    def is_young(self, file: PackageFile) -> bool:
+        """Whether a file is within its cooldown. A studio's own packages have none."""
+        settings, name = self._settings, file.name
+        if settings.cooled_by is None or not _is_after(file, settings.cooled_by):
+            return False
+        is_lifted = settings.exclude_newer_package.get(name, "") is None
+        is_own = name in settings.source_of or name in self._tables.own_packages
+        return file.source in self._indexes and not (is_lifted or is_own)
+
+    def explanation(self, name: str) -> str | None:
+        """Says what --exclude-newer has left out of a project, if anything."""
+        if name in self._undated:
+            return (
+                f"{self._undated[name]} gives no upload times for {name}, which --exclude-newer "
+                "needs. Use an index that gives them, or pass --exclude-newer none."
+            )
+        if self._too_new.get(name):
+            return f"--exclude-newer leaves out uploads of {name} after {self._cutoff(name)}."
+        return None
+
+    def _cutoff(self, name: str) -> str | None:
+        return self._settings.exclude_newer_package.get(name, self._settings.exclude_newer)
+
+
+def _is_after(file: PackageFile, moment: str) -> bool:
+    """Both times are in UTC, so their texts sort as they do."""
+    return (file.upload_time or "") >= moment[: len("2026-01-31T12:00:00")]

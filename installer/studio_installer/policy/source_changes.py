@@ -1,0 +1,44 @@
+"""What it means for a venv that the user names other sources than those it was resolved with."""
+
+from studio_installer.model.credentials import in_all_text, without_credentials
+from studio_installer.model.goal import Goal
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.request import Request
+
+
+def files_name_other_sources(goal: Goal) -> bool:
+    """Whether the user's files or project have changed their sources or safeguards."""
+    before = None if goal.config.bundle else goal.baseline
+    return before is not None and not goal.inputs.sources.means_the_same_as(before.inputs.sources)
+
+
+def have_sources_changed(goal: Goal) -> bool:
+    """Whether the files or the flags have. pip's settings vary by shell, and do not count."""
+
+    def flags(request: Request) -> object:
+        named = (request.index_url, request.extra_index_url, request.index_strategy)
+        return in_all_text(without_credentials, named)
+
+    before = goal.baseline
+    has_other_flags = before is not None and flags(goal.request) != flags(before.request)
+    return has_other_flags or files_name_other_sources(goal)
+
+
+def is_given_up(source: str, goal: Goal) -> bool:
+    """Whether the user has turned away from an index that is not among this run's.
+
+    One that only this shell's settings lack still counts. Otherwise a forgotten variable would
+    trade a private package for a stranger's.
+    """
+    before = goal.baseline
+    if before is None or goal.config.options.upgrade:
+        return True
+    if _general_index(goal.request, goal.inputs) != _general_index(before.request, before.inputs):
+        return True
+    named = [*before.request.extra_index_url, *(each.url for each in before.inputs.sources.named)]
+    return source in {url.rstrip("/") for url in named}
+
+
+def _general_index(request: Request, inputs: Inputs) -> str:
+    in_files = [source.url for source in inputs.sources.with_role("general")]
+    return without_credentials(request.index_url or "".join(in_files[-1:])).rstrip("/")
