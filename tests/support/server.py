@@ -27,6 +27,8 @@ class Index(socketserver.ThreadingTCPServer):
         self.delay = 0
         self.day_of = None
         """Returns the day on which a package's release was uploaded."""
+        self.time_of = None
+        """Returns the moment at which a file was uploaded, where the day is too coarse."""
         self.fault = lambda request: False
         """Returns True if it has answered."""
         self.stopping = threading.Event()
@@ -96,6 +98,8 @@ class Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def time(self, file):
+        if self.server.time_of:
+            return f' data-upload-time="{self.server.time_of(file)}"'
         day = self.server.day_of and self.server.day_of(*file.name.split("-")[:2])
         return f' data-upload-time="{day}T12:00:00Z"' if day else ""
 
