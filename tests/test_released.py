@@ -1,7 +1,6 @@
 """Venvs and bundles that an earlier release made are checked, repaired and rolled back."""
 
 import shutil
-from unittest.mock import ANY
 
 import pytest
 import tomli
@@ -27,13 +26,16 @@ def released(world, request):
     return target
 
 
+def without_our_own(tree):
+    """The lock and studio_runtime are written as this release writes them."""
+    return {
+        path: tree[path] for path in tree if path != "pylock.toml" and "studio_runtime" not in path
+    }
+
+
 def test_a_released_venv_is_healthy_and_is_repaired_without_a_resolution(released):
     world = released("upgraded")
-    # The lock and studio_runtime are written as this release writes them.
-    whole = {
-        path: ANY if path == "pylock.toml" or "studio_runtime" in path else content
-        for path, content in world.tree().items()
-    }
+    whole = without_our_own(world.tree())
     lock = tomli.loads((world.venv / "pylock.toml").read_text())
     check = world.run("check")
     assert check.skipped["unobtainable"] == "optional"
@@ -41,9 +43,10 @@ def test_a_released_venv_is_healthy_and_is_repaired_without_a_resolution(release
     (world.site / "trainer/__init__.py").unlink()
     repair = world.run()
     assert (repair["changed"], repair.kinds) == (["trainer"], {"missing-file"})
-    assert "resolve" not in repair.stages and world.tree() == whole
+    assert "resolve" not in repair.stages and without_our_own(world.tree()) == whole
     assert tomli.loads((world.venv / "pylock.toml").read_text())["packages"] == lock["packages"]
     assert "verify" not in world.run().stages
+    assert not list(world.site.glob("studio_runtime*.dist-info"))
 
 
 def test_a_released_generation_is_rolled_back_without_its_sources(released):

@@ -312,11 +312,7 @@ class World:
         return found
 
     def installed(self):
-        return dict(
-            path.stem.split("-", 1)
-            for path in self.site.glob("*.dist-info")
-            if not path.name.startswith("studio_runtime")
-        )
+        return dict(path.stem.split("-", 1) for path in self.site.glob("*.dist-info"))
 
     def aside(self):
         return {

@@ -21,6 +21,8 @@ UNFINISHED = f"{OURS}/unfinished"
 """Marks a folder in which only the user's files outlived a first install."""
 RECORDS = (*STATE_FILES, MANIFEST_FILE, PENDING_REQUEST, UNFINISHED)
 """These are ours by their names."""
+OWN_METADATA = ".studio-info"
+"""In place of `.dist-info`, so that `pip freeze` lists no name that a stranger could publish."""
 RUNTIME_PACKAGE = "studio-runtime"
 RUNTIME_VERSION = "1"
 

@@ -18,6 +18,7 @@ from studio_installer.model.installed import (
     FileRecord,
     file_record,
 )
+from studio_installer.model.layout import OWN_METADATA
 from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Requirement
@@ -37,7 +38,7 @@ _BYTECODE = re.compile(r"(^|/)__pycache__/[^/]+\.pyc(\.\d+)?$")
 
 def is_metadata_folder(name: str) -> bool:
     """Whether a name in site-packages is a distribution's, and not pip's leftover of one."""
-    return name.endswith((".dist-info", ".egg-info")) and not name.startswith("~")
+    return name.endswith((".dist-info", ".egg-info", OWN_METADATA)) and not name.startswith("~")
 
 
 def name_and_version(metadata_folder: str) -> tuple[str, str]:

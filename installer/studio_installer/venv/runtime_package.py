@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from studio_installer.model.installed import Dist
-from studio_installer.model.layout import RUNTIME_PACKAGE, RUNTIME_VERSION
+from studio_installer.model.layout import OWN_METADATA, RUNTIME_PACKAGE, RUNTIME_VERSION
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.hashes import record_hash
 from studio_installer.venv.distributions import read_dist, with_current_stats
 
-_INFO = f"studio_runtime-{RUNTIME_VERSION}.dist-info"
+_INFO = f"studio_runtime-{RUNTIME_VERSION}{OWN_METADATA}"
 _METADATA = f"Metadata-Version: 2.1\nName: {RUNTIME_PACKAGE}\nVersion: {RUNTIME_VERSION}\n"
 _MODULE = '''\
 """What the installer observed of this environment. Importing this does not import torch."""
