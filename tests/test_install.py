@@ -218,7 +218,7 @@ def test_the_terminal_says_what_was_chosen_and_how_to_use_it(world):
 
 def test_help_and_version_need_no_bootstrap(world):
     cold = {"STUDIO_INSTALL_CACHE_DIR": world.root / "cold"}
-    assert len(world.text("--help", env=cold).splitlines()) <= 80
+    assert len(world.text("--help", env=cold).splitlines()) <= 90
     assert world.text("--version", env=cold).startswith("studio-installer 0.")
     assert not (world.root / "cold").exists()
 

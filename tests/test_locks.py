@@ -114,7 +114,8 @@ def test_a_wheel_that_is_listed_without_a_hash_is_downloaded_once(world, server)
     assert digest in (world.root / "pylock.toml").read_text()
     server.sent = 0
     world.run(*locking(world, None), "--check")
-    assert server.sent == 0
+    # One byte of each file shows that the server still has the same.
+    assert server.sent < 10
 
 
 def test_the_common_machines_are_locked_as_far_as_they_can_be_served(world, server):

@@ -1,5 +1,6 @@
 """A Python is fetched, shared, audited and repaired like a package."""
 
+import gzip
 import shutil
 import sys
 
@@ -57,7 +58,8 @@ def test_a_wrong_hash_leaves_nothing(world, other_archive):
 
 
 def test_uvs_own_list_and_variable_are_used_and_its_hash_holds(world, mirror, other_archive):
-    mirror.fault = lambda request: ".tar.gz" in request.path and request.answer(200, b"not it")
+    other = gzip.compress(b"not it")
+    mirror.fault = lambda request: ".tar.gz" in request.path and request.answer(200, other)
     env = dict.fromkeys(("STUDIO_INSTALL_PYTHON_MIRROR", "STUDIO_INSTALL_PYTHON_LIST"))
     env["UV_PYTHON_INSTALL_MIRROR"] = f"{mirror.url}/pythons"
     assert "wrong hash" in world.run(*asking(world, other_archive), env=env, exit=5).error

@@ -42,11 +42,13 @@ def test_a_path_of_condas_builders_is_installed_by_name(world, path):
     world.run(*world.asking("trainer @ file:///work/my-fork"), exit=2)
 
 
-@pytest.mark.parametrize("option", ["--index-url ", "--extra-index-url=", "-f "])
-def test_an_index_option_after_a_requirement_is_ignored_as_in_pip(world, option):
+@pytest.mark.parametrize("option", ["--index-url ", "--extra-index-url="])
+def test_a_torch_index_after_a_requirement_is_only_a_preference(world, option):
     world.small_stack()
-    run = world.run("plan", *world.asking(f"trainer==1.0 {option}http://127.0.0.1:9/whl"))
-    assert "trainer" in run["packages"] and "line 1: an index option" in run.said("warning")
+    vendor = world.rules('[[index_root]]\nname = "mine"\nurl = "http://127.0.0.1:9/whl"')
+    run = world.run("plan", *world.asking(f"torch {option}http://127.0.0.1:9/whl/cu121"), *vendor)
+    [warning] = run.said("warning").splitlines()
+    assert run["torch"] == "2.13.0+cpu" and "+cu121" in warning
 
 
 def test_an_empty_submodule_is_named(world):

@@ -64,9 +64,13 @@ CASES = {
     "one more requirement": (lambda: work(names=("trainer", "one")), {"resolve", "unproven"}),
     "--upgrade": (lambda: work(upgrade=True), {"resolve"}),
     "--deep": (lambda: work(deep=True), {"unproven"}),
-    "another index": (lambda: work(request=Request(index_url="https://example.com")), {"save"}),
-    "another index, after giving something up": (
-        lambda: work(GAVE_UP, request=Request(index_url="https://example.com")),
+    "another index": (
+        lambda: work(request=Request(index_url="https://example.com")),
+        {"resolve", "save"},
+    ),
+    "another folder": (lambda: work(request=Request(find_links=("/wheels",))), {"save"}),
+    "another folder, after giving something up": (
+        lambda: work(GAVE_UP, request=Request(find_links=("/wheels",))),
         {"resolve", "save"},
     ),
     "something given up, and nothing new": (lambda: work(GAVE_UP), set()),

@@ -81,13 +81,17 @@ class SourceOptions(NamedTuple):
 
         def essence(options: SourceOptions) -> SourceOptions:
             options = options._replace(
-                named=tuple(sorted({source._replace(origin="") for source in options.named})),
+                named=tuple(dict.fromkeys(map(_bare, options.named))),
                 require_hashes=str(bool(options.require_hashes)),
                 trusted_hosts=(),
             )
             return in_all_text(without_credentials, options)
 
         return essence(self) == essence(other)
+
+
+def _bare(source: NamedSource) -> NamedSource:
+    return source._replace(url=source.url.rstrip("/"), origin="")
 
 
 def from_pip_option(option: str, value: str, origin: str) -> SourceOptions:
