@@ -17,7 +17,7 @@ from studio_installer.util.run import Run
 from studio_installer.venv.target import choose_target
 
 _LOG_LINES = 60
-_FIELDS = ("venv", "torch", "runtime", "skipped", "problems", "packages")
+_FIELDS = ("venv", "torch", "runtime", "skipped", "problems", "hooks", "packages")
 
 
 def report(options: RunOptions, run: Run) -> Printed:

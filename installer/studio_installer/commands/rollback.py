@@ -66,7 +66,7 @@ def rollback(options: RunOptions, run: Run) -> Installed:
             applied = prepare_venv(goal, found, tx, run)
             changes = _changes(generation, plan, applied, goal.tables)
             staged = stage(changes, plan, applied, goal, index, tx, run, _usable(generation, venv))
-            applied = publish(staged, applied, goal.site, tx, run)
+            applied = publish(staged, applied, goal.site, goal.tables, tx, run)
             if generation.state is None:
                 applied = _remove_our_records(applied, goal, found, tx)
                 verified = "it is as it was before this installer first ran, and unverified"
@@ -78,7 +78,8 @@ def rollback(options: RunOptions, run: Run) -> Installed:
 
     summary = summarize(plan, goal, found, applied.changed, problems=())
     summary = summary._replace(capabilities=capabilities)
-    return Installed(conclude(summary, plan, goal, found, run), verified, rolled_back=True)
+    summary = conclude(summary, plan, goal, found, run, applied.inventory.dists)
+    return Installed(summary, verified, rolled_back=True)
 
 
 def _earlier_python(state: State | None, config: Config, found: Observed, run: Run) -> Interpreter:

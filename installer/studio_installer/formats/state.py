@@ -73,6 +73,7 @@ def _dump_state(state: State) -> dict[str, Any]:
                 for name, (works, reason) in state.capabilities.items()
             },
             "passed_checks": state.passed_checks,
+            "hooks": state.hooks,
             "theirs": state.theirs,
             "tolerated": state.tolerated,
             "verified_digest": state.verified_digest,
@@ -97,6 +98,7 @@ def _parse_state(data: dict[str, Any], version: int) -> State:
             for name, table in fields.mapping("capabilities", dict).items()
         },
         passed_checks=fields.texts("passed_checks") if fields.has("passed_checks") else None,
+        hooks=fields.texts("hooks") if fields.has("hooks") else None,
         theirs=fields.texts("theirs"),
         tolerated=fields.texts("tolerated"),
         verified_digest=fields.text("verified_digest"),

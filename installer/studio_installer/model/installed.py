@@ -114,6 +114,22 @@ class Exports(NamedTuple):
     """The packages that only its extras ask for."""
 
 
+class Hook(NamedTuple):
+    """A file whose code runs whenever the venv's Python starts."""
+
+    file: str
+    package: str | None
+    digest: str
+    """Of its code."""
+    is_known: bool
+    """The tables know its code to be harmless."""
+
+    @property
+    def identity(self) -> str:
+        """What tells it from a new hook. A Python of another version keeps it in another folder."""
+        return f"{self.file.rpartition('site-packages/')[2]} {self.digest}"
+
+
 class Manifest(NamedTuple):
     """Each file as it was at commit. Audits go by this, as a RECORD can itself be damaged."""
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from studio_installer.model.evidence import Capability
 from studio_installer.model.facts import Facts
-from studio_installer.model.installed import Problem
+from studio_installer.model.installed import Hook, Problem
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Exclusion, Held
 from studio_installer.model.torch import Build
@@ -45,6 +45,7 @@ class Summary(NamedTuple):
     venv: Venv | None = None
     capabilities: Mapping[str, Capability] = {}
     held: tuple[Held, ...] = ()
+    hooks: tuple[Hook, ...] = ()
 
 
 class Installed(NamedTuple):

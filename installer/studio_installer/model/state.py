@@ -47,6 +47,8 @@ class State(NamedTuple):
     """Locked packages that were here before us, and so are never removed as unneeded."""
     tolerated: tuple[str, ...] = ()
     """The keys of problems in the user's own packages that could not be repaired."""
+    hooks: tuple[str, ...] | None = None
+    """The identities of the start-up hooks. None if the release that saved it kept no list."""
     lock_checksum: int = 0
     written: dict[str, str] = {}
     """The hash of each file that we wrote and no package owns, such as an activation script."""

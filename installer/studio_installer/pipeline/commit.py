@@ -48,6 +48,7 @@ from studio_installer.venv.audit import site_listing
 from studio_installer.venv.bytecode import BytecodeCache
 from studio_installer.venv.collisions import collisions
 from studio_installer.venv.distributions import is_bytecode, with_current_stats
+from studio_installer.venv.hooks import code_hooks
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.saved import has_our_lock
 
@@ -96,6 +97,7 @@ def commit(
         verified_archs=_verified_archs(plan, evidence, applied, goal, old),
         theirs=_theirs(plan, found),
         tolerated=tuple(sorted({problem.key for problem in remaining})),
+        hooks=tuple(hook.identity for hook in code_hooks(tx.venv.root, goal.site, {}, goal.tables)),
         lock_checksum=zlib.crc32(lock),
         written=_written(applied, side_files),
         previous=tx.name if is_new_generation else old.previous,

@@ -25,6 +25,7 @@ from studio_installer.util.tasks import Task
 from studio_installer.venv import bytecode, fetched_pythons
 from studio_installer.venv.audit import audit
 from studio_installer.venv.distributions import read_dependencies
+from studio_installer.venv.hooks import code_hooks, warnings_about
 from studio_installer.venv.saved import load_manifest
 from studio_installer.venv.scaffold import examine
 from studio_installer.venv.target import venv_exists
@@ -40,6 +41,7 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
     if venv is None or not venv_exists(venv):
         return Observed(detecting.result(run.cancel), venv, saved)
     old_prefix = saved.state.prefix if saved.state else None
+    _name_new_hooks(venv, saved, config, run)
     examining = Task(partial(examine, venv, old_prefix, run.child_environment))
     manifest = load_manifest(venv)
     scaffold = examining.result(run.cancel)
@@ -80,6 +82,16 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
     )
     found = Observed(machine, venv, saved, python, scaffold, manifest, inventory, damaged_python)
     return as_seen_with_python(found, wanted)
+
+
+def _name_new_hooks(venv: Venv, saved: Saved, config: Config, run: Run) -> None:
+    """Warns of the hooks that have come since the last run, before the venv's Python starts."""
+    if saved.state and saved.state.hooks is not None:
+        hooks = code_hooks(
+            venv.root, site_packages(saved.state.resolution.python), {}, config.tables
+        )
+        for warning in warnings_about(hooks, saved.state.hooks):
+            run.events.warning(warning)
 
 
 def observe_machine(config: Config, run: Run) -> Host:

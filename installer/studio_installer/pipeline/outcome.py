@@ -1,8 +1,11 @@
 """Announces a plan, and turns a final one into a command's result."""
 
+from collections.abc import Mapping
+
 from studio_installer.host.shell import shell_warnings
 from studio_installer.model.errors import NeedsPythonError
 from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
 from studio_installer.model.results import Installed, Summary
 from studio_installer.model.torch import Selection
@@ -15,6 +18,7 @@ from studio_installer.policy.notices import (
     tolerated_notices,
 )
 from studio_installer.util.run import Run
+from studio_installer.venv.hooks import code_hooks
 from studio_installer.venv.saved import refresh_manifest
 
 
@@ -35,13 +39,26 @@ def require_usable_torch(selection: Selection, goal: Goal, found: Observed, run:
     raise refusal
 
 
-def conclude(summary: Summary, plan: Plan, goal: Goal, found: Observed, run: Run) -> Summary:
-    """Says what was left out or held back, and what in this shell could harm training."""
+def conclude(
+    summary: Summary,
+    plan: Plan,
+    goal: Goal,
+    found: Observed,
+    run: Run,
+    dists: Mapping[str, Dist] | None = None,
+) -> Summary:
+    """Says what was left out or held back, and what in this shell could harm training.
+
+    It returns the summary with the venv's hooks. `dists` are its packages, if they have changed.
+    """
     run.events.notify(outcome_notices(summary, plan, goal, found))
     if goal.config.options.host is None:
         for warning in shell_warnings(run.environ, goal.host, goal.tables):
             run.events.warning(warning)
-    return summary
+    if found.venv is None:
+        return summary
+    hooks = code_hooks(found.venv.root, goal.site, dists or found.inventory.dists, goal.tables)
+    return summary._replace(hooks=tuple(hooks))
 
 
 def healthy(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:

@@ -6,29 +6,36 @@ from studio_installer.model.attempt import Applied
 from studio_installer.model.goal import Observed
 from studio_installer.model.installed import (
     HASH,
+    UNKNOWN_FILE,
     Dist,
     FileRecord,
+    Hook,
     Inventory,
     files_of,
 )
 from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.state import DisplacedPackage
+from studio_installer.model.tables import Tables
 from studio_installer.pipeline.stage import Staged
 from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import STAGING_EXTRAS
 from studio_installer.venv import runtime_package
+from studio_installer.venv.hooks import code_hooks, warnings_about
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.swap import Swap, swap_in
 from studio_installer.venv.sweeping import as_they_are
 
 
-def publish(staged: Staged, applied: Applied, site: str, tx: Transaction, run: Run) -> Applied:
+def publish(
+    staged: Staged, applied: Applied, site: str, tables: Tables, tx: Transaction, run: Run
+) -> Applied:
     """Returns the venv as it is after the staged changes."""
     locked_as = applied.locked_as | {package.name: package for package in staged.plan.packages}
     if not staged.folder:
         return applied._replace(locked_as=locked_as)
     run.events.stage("publish")
     before = applied.inventory
+    _name_new_hooks(staged, before, site, tables, tx, run)
     swap = _swap_for(staged, before)
     _vouch_for(staged, tx)
     folder = swap_in(swap, staged.folder, site, tx)
@@ -74,17 +81,38 @@ def publish_runtime_package(
     tx.vouch(files_of(new), folder)
     swap_in(Swap(list(others.values()), [old] if old else [], new), folder, site, tx)
     # New facts alone are no change of packages; a repair, or a new variable, is.
-    only_new_facts = old and is_whole and any(dist.files.keys() == old.files.keys() for dist in new)
+    only_new_facts = old and is_whole and any(_modules(dist) == _modules(old) for dist in new)
     return applied._replace(
         inventory=applied.inventory._replace(dists=others | {dist.name: dist for dist in new}),
         changed=applied.changed if only_new_facts else applied.changed | {RUNTIME_PACKAGE},
     )
 
 
+def _name_new_hooks(
+    staged: Staged, before: Inventory, site: str, tables: Tables, tx: Transaction, run: Run
+) -> None:
+    """Warns of the staged hooks that the venv has not had, while none of them can run yet."""
+
+    def is_new(hook: Hook) -> bool:
+        copies = (dists.get(hook.package or "") for dists in (before.dists, staged.dists))
+        old, new = (
+            dist.files.get(hook.file, UNKNOWN_FILE)[HASH] if dist else None for dist in copies
+        )
+        return old is None or old != new
+
+    hooks = code_hooks(tx.venv.root / staged.folder, site, staged.dists, tables)
+    for warning in warnings_about(filter(is_new, hooks), seen=()):
+        run.events.warning(warning)
+
+
 def _overlaid(dist: Dist, placed: Mapping[str, FileRecord]) -> Dist:
     """Returns a package with the new records of those of its files that another has replaced."""
     shared = {path: placed[path] for path in dist.files.keys() & placed.keys()}
     return dist._replace(files=dist.files | shared) if shared else dist
+
+
+def _modules(dist: Dist) -> set[str]:
+    return {path for path in dist.files if not path.startswith(f"{dist.info}/")}
 
 
 def _vouch_for(staged: Staged, tx: Transaction) -> None:

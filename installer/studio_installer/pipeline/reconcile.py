@@ -56,7 +56,10 @@ def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
             except UnresolvableError as error:
                 step: NextStep = after_failed_build(error, plan, attempt)
             else:
-                plan, applied = staged.plan, publish(staged, applied, goal.site, tx, run)
+                plan, applied = (
+                    staged.plan,
+                    publish(staged, applied, goal.site, goal.tables, tx, run),
+                )
                 evidence = verify(plan, applied, goal, found, run, earlier=attempt.evidence)
                 forget_failed_builds(plan, evidence, applied, goal, index, run)
                 step = next_step(plan, evidence, applied, attempt, goal)
@@ -91,4 +94,6 @@ def _result(committed: Committed, work: Work, goal: Goal, found: Observed, run: 
     changed = applied.changed - (applied.fresh - {*applied.inventory.dists, *found.inventory.dists})
     summary = summarize(plan, goal, found, changed, repaired)
     summary = summary._replace(capabilities=state.capabilities)
-    return Installed(conclude(summary, plan, goal, found, run), state.verified)
+    return Installed(
+        conclude(summary, plan, goal, found, run, applied.inventory.dists), state.verified
+    )

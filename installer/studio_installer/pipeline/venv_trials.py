@@ -151,7 +151,7 @@ class VenvTrials:
                 self._note_refused_file(error)
                 yield None
                 return
-            applied = publish(staged, self._applied, goal.site, tx, run)
+            applied = publish(staged, self._applied, goal.site, goal.tables, tx, run)
             yield applied
             # The next trial has most of these packages again.
             dists = {name: applied.inventory.dists[name] for name in staged.dists}

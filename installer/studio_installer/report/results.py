@@ -56,6 +56,7 @@ def summary_fields(summary: Summary) -> dict[str, Any]:
             }
             for held in summary.held
         ],
+        "hooks": [{"package": hook.package, "file": hook.file} for hook in summary.hooks],
         "changed": list(summary.changed),
         "problems": [
             {"kind": problem.kind, "package": problem.package, "detail": problem.detail}
