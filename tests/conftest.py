@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from studio_installer.inputs.tables import load_tables
+from studio_installer.model import secrets
 from studio_installer.util.locations import constraints_folder
 from support import pythons
 from support.head_start import HeadStart
@@ -84,3 +85,10 @@ def other_archive(tools_cache):
 @pytest.fixture(scope="session")
 def own_archive(tools_cache):
     return pythons.archive_of(BASE_PYTHON, tools_cache / "pythons")
+
+
+@pytest.fixture(autouse=True)
+def no_secrets_of_other_tests():
+    """Most commands run in this process, which would remember them."""
+    for known in (secrets._anywhere, secrets._in_addresses, secrets._typed):
+        known.clear()
