@@ -28,7 +28,6 @@ from studio_installer.util.run import Run
 from studio_installer.util.text import read_text
 
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
-_NOT_SOURCE = re.compile(r"\..*|build|dist|__pycache__|node_modules|.*\.egg-info")
 _MOST_FILES = 20_000
 
 
@@ -97,18 +96,27 @@ def check_out(url: str, revision: str | None, index: Index, run: Run) -> tuple[P
 
 
 def fingerprint(folder: Path) -> str | None:
-    """Returns a hash of a folder's names, sizes and times, or None if it is too large for that."""
+    """Returns a hash of the names, sizes and times of all that a build can see in a folder.
+
+    It returns None for a folder that is too large for that, whose build is then not cached.
+    """
     marks: list[object] = []
-    for current, folders, files in os.walk(folder):
-        is_venv = "pyvenv.cfg" in files
-        folders[:] = sorted(
-            name for name in folders if not is_venv and not _NOT_SOURCE.fullmatch(name)
-        )
-        for path in () if is_venv else (os.path.join(current, name) for name in sorted(files)):
+    seen = set()
+    for current, folders, files in os.walk(folder, followlinks=True):
+        place = os.path.realpath(current)
+        if "pyvenv.cfg" in files or place in seen:
+            folders.clear()
+            continue
+        seen.add(place)
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        if os.path.basename(current) == ".git":
+            # A version may come from the commit and its tags.
+            folders[:], files = ["refs"], ["HEAD", "packed-refs"]
+        for path in (os.path.join(current, name) for name in sorted(files)):
             with contextlib.suppress(OSError):
                 status = os.stat(path)
                 marks.append((path, status.st_size, status.st_mtime_ns))
-        if len(marks) > _MOST_FILES:
+        if len(marks) + len(seen) > _MOST_FILES:
             return None
     return sha256_of_text(ascii(marks))
 
