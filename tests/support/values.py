@@ -14,6 +14,7 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.state import Resolution, Saved, State
+from studio_installer.model.surroundings import Shell
 from studio_installer.model.torch import Build
 from studio_installer.policy.digests import verification_digest
 from studio_installer.policy.drafting import draft_plan
@@ -77,6 +78,7 @@ def healthy(*names, host=CPU_HOST, build=CPU_BUILD, request=None, tables=None, g
         Resolution(saved_request, wanted.inputs, plan, "3.12", host.platform),
         "/env",
         verified_digest=verification_digest(plan, "listing", wanted.tables),
+        shells=(Shell(),),
         verified_archs=wanted.archs if tries_gpu(build, wanted.selection) else None,
     )
     dists = [dist(package.name, package.version) for package in packages]

@@ -13,7 +13,7 @@ from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import conclude
 from studio_installer.pipeline.run_lock import lock_for_reading
-from studio_installer.pipeline.verify import verify
+from studio_installer.pipeline.verify import verify, verify_in_part
 from studio_installer.policy.diff import as_found
 from studio_installer.policy.notices import summarize, tolerated_notices
 from studio_installer.policy.pythons import as_seen_with_python
@@ -26,7 +26,10 @@ from studio_installer.venv.target import venv_exists
 
 
 def check(options: RunOptions, run: Run) -> Checked:
-    """Returns the problems that `install` would repair. It verifies if `install` would."""
+    """Returns the problems that `install` would repair.
+
+    It runs the checks that `install` would, and imports the packages in any case.
+    """
     with lock_for_reading(options, run) as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
@@ -36,8 +39,10 @@ def check(options: RunOptions, run: Run) -> Checked:
         work = work_needed(goal, found)
         plan = saved.state.resolution.plan if saved.state else Plan()
         problems = _problems(work, goal, found, venv)
-        if not problems and work.unproven:
-            problems = _failures(work.locked or plan, goal, found, run)
+        if not problems:
+            problems = _failures(work.locked or plan, work, goal, found, run)
+            # Without --deep, a rerun might see no reason to try again.
+            options = options._replace(deep=options.deep or bool(problems))
 
     run.events.notify(tolerated_notices(work.tolerated))
     for warning in goal.inputs.warnings:
@@ -72,8 +77,12 @@ def _problems(work: Work, goal: Goal, found: Observed, venv: Venv) -> list[Probl
     return problems
 
 
-def _failures(plan: Plan, goal: Goal, found: Observed, run: Run) -> list[Problem]:
-    evidence = verify(plan, as_found(found), goal, found, run, read_only=True)
+def _failures(plan: Plan, work: Work, goal: Goal, found: Observed, run: Run) -> list[Problem]:
+    if work.unproven or work.recheck.everything:
+        evidence = verify(plan, as_found(found), goal, found, run, read_only=True)
+    else:
+        due = work.recheck._replace(imports=True)
+        evidence = verify_in_part(due, plan, goal, found, run, read_only=True)
     if not evidence.failures:
         for warning in evidence.warnings:
             run.events.warning(warning)

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from studio_installer.model.goal import Config, Observed
+from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.goal import read_goal
-from studio_installer.pipeline.observe import observe
+from studio_installer.pipeline.observe import audit_fetched_python, observe
 from studio_installer.pipeline.outcome import healthy
 from studio_installer.pipeline.python_choice import with_python_for_wheels
 from studio_installer.pipeline.run_lock import lock_and_recover
@@ -28,8 +28,9 @@ def install(options: RunOptions, run: Run) -> Installed:
 
 def _install(config: Config, found: Observed, run: Run) -> Installed:
     goal = read_goal(config, found, run)
+    found = _with_new_python_audited(found, goal)
     if goal.python.to_fetch or found.damaged_python:
-        # Both imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
+        # These imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
         from studio_installer.pipeline.python_fetching import with_python_provided
 
         found = with_python_provided(goal.python, config, found, run)
@@ -37,9 +38,19 @@ def _install(config: Config, found: Observed, run: Run) -> Installed:
     found = as_seen_with_python(found, goal.python)
     work = work_needed(goal, found)
     run.events.note_problems(work.problems)
-    if not work.is_needed:
+    if not work.is_needed and not work.recheck.is_needed:
         return healthy(goal, found, work, run)
 
     from studio_installer.pipeline.reconcile import reconcile
 
     return reconcile(goal, found, work, run)
+
+
+def _with_new_python_audited(found: Observed, goal: Goal) -> Observed:
+    """Notes any damage in a fetched Python that the venv is about to get."""
+    state = found.saved.state
+    if found.damaged_python or (state and state.interpreter == goal.python.base):
+        return found
+    home, problems = audit_fetched_python(goal.python.base, deep=goal.config.options.deep)
+    inventory = found.inventory._replace(problems=(*problems, *found.inventory.problems))
+    return found._replace(damaged_python=home, inventory=inventory)

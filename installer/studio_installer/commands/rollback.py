@@ -62,6 +62,11 @@ def rollback(options: RunOptions, run: Run) -> Installed:
         index = index_for(goal._replace(config=config), found, run)
         plan = generation.state.resolution.plan if generation.state else Plan()
 
+        # The projects that return are those whose code moved. The others stay as they are.
+        projects = {package.name for package in plan.packages if package.kind == "directory"}
+        outdated = frozenset(projects & generation.displaced.keys())
+        found = found._replace(inventory=found.inventory._replace(outdated=outdated))
+
         with transaction(found, run) as tx:
             applied = prepare_venv(goal, found, tx, run)
             changes = _changes(generation, plan, applied, goal.tables)
@@ -72,7 +77,9 @@ def rollback(options: RunOptions, run: Run) -> Installed:
                 verified = "it is as it was before this installer first ran, and unverified"
                 capabilities: Mapping[str, Capability] = {}
             else:
-                state, applied = _verify_and_commit(staged.plan, applied, goal, found, tx, run)
+                state, applied = _verify_and_commit(
+                    staged.plan, generation.state, applied, goal, found, tx, run
+                )
                 plan, verified = state.resolution.plan, state.verified
                 capabilities = state.capabilities
 
@@ -130,11 +137,23 @@ def _changes(generation: Generation, plan: Plan, applied: Applied, tables: Table
 
 
 def _verify_and_commit(
-    plan: Plan, applied: Applied, goal: Goal, found: Observed, tx: Transaction, run: Run
+    plan: Plan,
+    earlier: State,
+    applied: Applied,
+    goal: Goal,
+    found: Observed,
+    tx: Transaction,
+    run: Run,
 ) -> Committed:
     evidence = verify(plan, applied, goal, found, run)
     if evidence.failures:
         raise verification_error(evidence.failures, plan, applied.inventory.dists, goal)
+    # A rerun must see that the restored builds are older than their folders.
+    code = {
+        name: now._replace(built=earlier.code.get(name, now).built)
+        for name, now in evidence.surroundings.code.items()
+    }
+    evidence = evidence._replace(surroundings=evidence.surroundings._replace(code=code))
     return commit(plan._replace(facts=evidence.facts), evidence, applied, goal, found, tx, run)
 
 

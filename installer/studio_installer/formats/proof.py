@@ -15,6 +15,7 @@ def write_proof(proof: Proof) -> bytes:
         "passed": sorted(proof.passed),
         "facts": proof.facts,
         "imported": proof.imported,
+        "setting": proof.setting,
     }
     if proof.sought is not None:
         data["sought_modules"] = sorted(proof.sought.modules)
@@ -36,4 +37,5 @@ def read_proof(raw: bytes, where: object) -> Proof:
         facts=fields.required("facts", dict),
         imported=fields.texts("imported"),
         sought=sought,
+        setting=fields.text("setting"),
     )

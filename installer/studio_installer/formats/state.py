@@ -9,6 +9,7 @@ from studio_installer.formats.migrations import current_state
 from studio_installer.formats.resolution import dump_resolution, parse_resolution
 from studio_installer.model.evidence import Capability
 from studio_installer.model.state import DisplacedPackage, Generation, State
+from studio_installer.model.surroundings import ProjectCode, Shell
 
 STATE_FORMAT = 3
 
@@ -74,6 +75,8 @@ def _dump_state(state: State) -> dict[str, Any]:
             },
             "passed_checks": state.passed_checks,
             "hooks": state.hooks,
+            "shells": [shell._asdict() for shell in state.shells],
+            "code": {name: code._asdict() for name, code in state.code.items()},
             "theirs": state.theirs,
             "tolerated": state.tolerated,
             "verified_digest": state.verified_digest,
@@ -99,6 +102,13 @@ def _parse_state(data: dict[str, Any], version: int) -> State:
         },
         passed_checks=fields.texts("passed_checks") if fields.has("passed_checks") else None,
         hooks=fields.texts("hooks") if fields.has("hooks") else None,
+        shells=tuple(
+            Shell(each.text("machine"), each.text("variables")) for each in fields.tables("shells")
+        ),
+        code={
+            name: ProjectCode(Fields(table).text("live"), Fields(table).text("built"))
+            for name, table in fields.mapping("code", dict).items()
+        },
         theirs=fields.texts("theirs"),
         tolerated=fields.texts("tolerated"),
         verified_digest=fields.text("verified_digest"),

@@ -49,6 +49,7 @@ _KEYS: schema.Keys = {
     Tables: _keys(
         "not_installable unaudited never_held proven probe_variables python_servers "
         "python_for_starters proof_variables system_files metadata_scanners "
+        "library_variables harmless_variables system_programs editor_tools "
         "public_indexes own_packages known_hooks",
         bad_python="bad_pythons",
         probe_step="probe_steps",

@@ -1,12 +1,13 @@
-"""What tells this machine, as it is today, from any other. A proof holds for one alone."""
+"""What tells this machine and its Python, as they are today, from any other."""
 
-import platform
+import os
 import re
-import socket
+import sys
 from collections.abc import Iterable, Mapping
-from string import Template
 
 from studio_installer.host.machine import Machine
+from studio_installer.model.host import Interpreter
+from studio_installer.util.files import stamp_of
 from studio_installer.util.process import address_space_limit
 
 # The other lines, such as the clock rate, change from moment to moment.
@@ -14,15 +15,35 @@ _CPU_LINE = re.compile(r"(?m)^(?:model name|flags|Features|CPU part|cpu)\s*:.*")
 
 
 def machine_identity(environ: Mapping[str, str], system_files: Iterable[str]) -> list[object]:
-    """Returns the machine's names, CPU and limits, and the stamps of its libraries and drivers."""
+    """Returns the machine's kernel, CPU and limits, and the stamps of its libraries and drivers."""
     machine = Machine(environ)
-    patterns = (Template(pattern).safe_substitute(environ) for pattern in system_files)
+    patterns = (
+        re.sub(r"\$\{(\w+)\}", lambda name: environ.get(name[1], name[0]), pattern)
+        for pattern in system_files
+    )
+    if sys.platform == "win32":
+        kernel = str(sys.getwindowsversion().build)
+    else:
+        kernel = os.uname().release
     return [
-        socket.gethostname(),
-        platform.release(),
-        machine.read("/etc/machine-id"),
+        kernel,
         sorted(set(_CPU_LINE.findall(machine.read("/proc/cpuinfo")))),
         environ.get("PROCESSOR_IDENTIFIER"),
         address_space_limit(),
         [machine.stamps(pattern) for pattern in patterns],
     ]
+
+
+def python_identity(python: Interpreter) -> list[str]:
+    """Returns a Python's version and place, and the stamps of the folders of its own modules."""
+    # One interpreter has several names, such as python3 and python3.12.
+    executable = os.path.realpath(python.base)
+    beside = os.path.dirname(executable)
+    library = f"{beside}/../lib/python{python.short}"
+    places = (library, f"{library}/lib-dynload", f"{beside}/Lib", f"{beside}/DLLs")
+    return [python.version, executable, *stamps_of_places((executable, *places))]
+
+
+def stamps_of_places(values: Iterable[str]) -> list[str]:
+    """Returns the stamps of the files and folders in values such as LD_LIBRARY_PATH's."""
+    return [stamp_of(place) for value in values for place in value.split(os.pathsep) if place]

@@ -79,18 +79,18 @@ def _with_digest(smoke: Smoke) -> Smoke:
     return smoke._replace(digest=f"{zlib.crc32(read_or_empty(Path(smoke.script))):08x}")
 
 
+_GROWING_LISTS = (
+    *("unaudited", "never_held", "proof_variables", "library_variables", "harmless_variables"),
+    *("system_files", "system_programs", "editor_tools", "metadata_scanners", "public_indexes"),
+    *("own_packages", "known_hooks"),
+)
+
+
 def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
     merged: dict[str, Any] = {
         # The first row that fits a GPU wins, so a user's rows go first.
         "gpus": above.gpus + below.gpus,
-        "unaudited": below.unaudited + above.unaudited,
-        "never_held": below.never_held + above.never_held,
-        "proof_variables": below.proof_variables + above.proof_variables,
-        "system_files": below.system_files + above.system_files,
-        "metadata_scanners": below.metadata_scanners + above.metadata_scanners,
-        "public_indexes": below.public_indexes + above.public_indexes,
-        "own_packages": below.own_packages + above.own_packages,
-        "known_hooks": below.known_hooks + above.known_hooks,
+        **{name: getattr(below, name) + getattr(above, name) for name in _GROWING_LISTS},
         "proven": below.proven | above.proven,
         "python_servers": above.python_servers or below.python_servers,
         "python_for_starters": above.python_for_starters or below.python_for_starters,

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from studio_installer.model.facts import Facts
+from studio_installer.model.surroundings import Surroundings
 
 
 class Step(NamedTuple):
@@ -28,6 +29,11 @@ class Step(NamedTuple):
     """It may run in the second process."""
     needs: tuple[str, ...] = ()
     """The packages that it imports in any case."""
+
+    @property
+    def loads(self) -> bool:
+        """Whether it only imports something."""
+        return self.kind in ("import", "import_if_found", "use", "command")
 
     @property
     def starts_torch(self) -> bool:
@@ -156,5 +162,7 @@ class Evidence(NamedTuple):
     device_archs: tuple[str, ...] = ()
     summary: str = ""
     capabilities: Mapping[str, Capability] = {}
+    surroundings: Surroundings = Surroundings()
+    """As they were when the checks began."""
     digest: str = ""
     """Of what was verified."""

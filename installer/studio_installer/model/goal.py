@@ -13,6 +13,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.project import Project
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.state import Bundle, Resolution, Saved
+from studio_installer.model.surroundings import Recheck, Surroundings
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection
 
@@ -53,6 +54,7 @@ class Observed(NamedTuple):
     inventory: Inventory = Inventory()
     damaged_python: Path | None = None
     """The folder of the venv's base Python, if we fetched that and it needs a repair."""
+    surroundings: Surroundings = Surroundings()
 
     @property
     def users_packages(self) -> frozenset[str]:
@@ -125,8 +127,9 @@ class Work(NamedTuple):
     """The last verification no longer speaks for the venv. Any other work is verified too."""
     save: bool = False
     """The packages may be right, but our records or the profile's are behind."""
+    recheck: Recheck = Recheck()
 
     @property
     def is_needed(self) -> bool:
-        """False for a healthy venv."""
+        """False for a venv that needs no change, and at most a `recheck`."""
         return bool(self.problems) or self.resolve or self.unproven or self.save

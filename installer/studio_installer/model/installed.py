@@ -167,6 +167,8 @@ class Inventory(NamedTuple):
     """Some file has a new time and its old content, as after a copy or a restore."""
     folders: tuple[str, ...] = ()
     """Those that hold the manifest's modules."""
+    outdated: frozenset[str] = frozenset()
+    """The local projects whose folder has changed since they were built."""
 
 
 class Scaffold(NamedTuple):

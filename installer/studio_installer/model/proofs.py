@@ -30,6 +30,8 @@ class Proof(NamedTuple):
     """The modules that those steps imported, in order."""
     sought: Sought | None = None
     """What those steps looked for, if that is known."""
+    setting: str = ""
+    """A checksum of all else that an import might notice. Where it differs, they are repeated."""
 
 
 class Addition(NamedTuple):

@@ -9,6 +9,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request
+from studio_installer.model.surroundings import ProjectCode, Shell
 
 
 class Resolution(NamedTuple):
@@ -49,6 +50,10 @@ class State(NamedTuple):
     """The keys of problems in the user's own packages that could not be repaired."""
     hooks: tuple[str, ...] | None = None
     """The identities of the start-up hooks. None if the release that saved it kept no list."""
+    shells: tuple[Shell, ...] = ()
+    """Those in which it has passed since then, the latest first."""
+    code: Mapping[str, ProjectCode] = {}
+    """Each local project's folder, as it last passed."""
     lock_checksum: int = 0
     written: dict[str, str] = {}
     """The hash of each file that we wrote and no package owns, such as an activation script."""

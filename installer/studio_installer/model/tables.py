@@ -350,6 +350,14 @@ class Tables(NamedTuple):
     probe_variables: tuple[ProbeVariables, ...] = ()
     proof_variables: tuple[str, ...] = ()
     """Patterns for the variables that a proof depends on."""
+    library_variables: tuple[str, ...] = ()
+    """Patterns for those that name folders of libraries, on whose contents it depends too."""
+    harmless_variables: tuple[str, ...] = ()
+    """Patterns, in capitals, for the variables whose change calls for no check at all."""
+    system_programs: tuple[str, ...] = ()
+    """The programs on PATH that checks use."""
+    editor_tools: tuple[str, ...] = ()
+    """Patterns for the command lines of processes that are no job, though a venv runs them."""
     system_files: tuple[str, ...] = ()
     """Patterns for the system's files and folders that a proof depends on."""
     metadata_scanners: tuple[str, ...] = ()

@@ -98,6 +98,8 @@ def commit(
         theirs=_theirs(plan, found),
         tolerated=tuple(sorted({problem.key for problem in remaining})),
         hooks=tuple(hook.identity for hook in code_hooks(tx.venv.root, goal.site, {}, goal.tables)),
+        shells=(evidence.surroundings.shell,),
+        code=evidence.surroundings.code,
         lock_checksum=zlib.crc32(lock),
         written=_written(applied, side_files),
         previous=tx.name if is_new_generation else old.previous,
@@ -194,6 +196,8 @@ def _has_moved(plan: Plan, applied: Applied, found: Observed) -> bool:
         return bool(applied.displaced)
     saved = found.saved.state.resolution.plan
     if plan.versions != saved.versions or found.inventory.superseded:
+        return True
+    if not found.inventory.outdated.isdisjoint(applied.displaced):
         return True
     # One version can be another commit, or another build of a wheel.
     contents = {(package.name, package.sha256, package.tree) for package in saved.packages}

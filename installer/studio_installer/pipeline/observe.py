@@ -17,8 +17,10 @@ from studio_installer.model.layout import MANIFEST_FILE, RUNTIME_PACKAGE, Venv, 
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
 from studio_installer.pipeline.pythons import python_for_broken_venv, require_python_as_named
+from studio_installer.pipeline.surroundings import changed_since, look_around
 from studio_installer.policy.gpus import identify
 from studio_installer.policy.pythons import as_seen_with_python, version_for_other_machine
+from studio_installer.policy.surroundings import projects_to_rebuild
 from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
@@ -45,7 +47,8 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
     examining = Task(partial(examine, venv, old_prefix, run.child_environment))
     manifest = load_manifest(venv)
     scaffold = examining.result(run.cancel)
-    damaged_python, python_problems = _audit_base_python(saved, deep=config.options.deep)
+    base = saved.state.interpreter if saved.state else ""
+    damaged_python, python_problems = audit_fetched_python(base, deep=config.options.deep)
     wanted = scaffold.python or python_for_broken_venv(
         venv, saved.state, detecting.result(run.cancel), config, run
     )
@@ -81,7 +84,28 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
         inventory, venv, locked, saved.versions, for_python(machine, python)
     )
     found = Observed(machine, venv, saved, python, scaffold, manifest, inventory, damaged_python)
-    return as_seen_with_python(found, wanted)
+    return _with_surroundings(as_seen_with_python(found, wanted), python, config, run)
+
+
+def _with_surroundings(found: Observed, python: Interpreter, config: Config, run: Run) -> Observed:
+    """Returns what was found with its surroundings, and the projects that need a new build."""
+    state, venv, dists = found.saved.state, found.venv, found.inventory.dists
+    if state is None or venv is None:
+        return found
+    plan = state.resolution.plan
+    now = look_around(plan, dists, venv, python, config, run)
+    unrecorded: set[str] = set()
+    if found.manifest and not state.shells:
+        unrecorded = changed_since(plan, dists, venv, found.manifest.written_ns)
+    outdated = projects_to_rebuild(state, now, unrecorded)
+    problems = (
+        Problem("outdated", name, "its folder has changed since it was built")
+        for name in sorted(outdated)
+    )
+    inventory = found.inventory._replace(
+        outdated=outdated, problems=(*found.inventory.problems, *problems)
+    )
+    return found._replace(inventory=inventory, surroundings=now)
 
 
 def _name_new_hooks(venv: Venv, saved: Saved, config: Config, run: Run) -> None:
@@ -159,9 +183,9 @@ def _record_problems(
         yield Problem("python-changed", None, detail)
 
 
-def _audit_base_python(saved: Saved, *, deep: bool) -> tuple[Path | None, list[Problem]]:
-    """Returns the folder of the venv's Python with its damage, if we fetched it and it has any."""
-    home = fetched_pythons.home_of(saved.state.interpreter) if saved.state else None
+def audit_fetched_python(executable: str, *, deep: bool) -> tuple[Path | None, list[Problem]]:
+    """Returns the folder of a Python with its damage, if we fetched it and it has any."""
+    home = fetched_pythons.home_of(executable)
     damaged = fetched_pythons.damaged_files(home, deep=deep) if home else {}
     if home is None or not damaged:
         return None, []

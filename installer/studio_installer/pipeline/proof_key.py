@@ -1,12 +1,15 @@
 """Describes a venv and its machine so closely that a proof of one holds for all that match."""
 
 import json
-import os
+import socket
 from collections.abc import Iterable, Mapping, Set
 from itertools import chain
 from pathlib import Path
 
-from studio_installer.host.identity import machine_identity
+from studio_installer.host.identity import (
+    python_identity,
+)
+from studio_installer.host.machine import Machine
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import ProbeTarget
 from studio_installer.model.goal import Goal
@@ -14,13 +17,12 @@ from studio_installer.model.installed import HASH, Dist, FileRecord, files_of
 from studio_installer.model.layout import RUNTIME_PACKAGE, SCRIPTS, Venv
 from studio_installer.model.plan import Plan
 from studio_installer.model.proofs import ProofKey
+from studio_installer.pipeline.surroundings import path_outside, shell_of
 from studio_installer.policy.proofs import keyed_variables
 from studio_installer.probe.runner import SCRIPT
 from studio_installer.util.files import (
     entries_of,
     on_disk,
-    same_folder,
-    stamp_of,
     walk,
 )
 from studio_installer.util.hashes import sha256_of, sha256_of_text
@@ -37,12 +39,14 @@ def proof_key(
     target: ProbeTarget,
     run: Run,
     *,
+    projects: Set[str],
     without: Set[str] = frozenset(),
 ) -> ProofKey | None:
     """Returns a venv's key, by the recorded hashes, or None if not all of it can be read.
 
     Nor is there one for a venv that sees the system's packages. The key is as it was before
-    the packages in `without` arrived.
+    the packages in `without` arrived. It leaves out the files of local `projects`, whose steps
+    are never inherited.
     """
     if scaffold.configuration(venv).get("include-system-site-packages") == "true":
         return None
@@ -51,12 +55,9 @@ def proof_key(
     if unowned is None:
         return None
     # It says what verification found, and is written afterwards.
-    packages = [
-        dist for name, dist in sorted(dists.items()) if name not in {RUNTIME_PACKAGE, *without}
-    ]
+    left_out = {RUNTIME_PACKAGE, *projects, *without}
+    packages = [dist for name, dist in sorted(dists.items()) if name not in left_out]
     variables = keyed_variables(run.child_environment, target, plan.env, tables)
-    # One interpreter has several names, such as python3 and python3.12.
-    python = os.path.realpath(goal.python.base)
     return ProofKey(
         files=_hash(
             [_hash(_contents(venv.root, dist.files)) for dist in packages],
@@ -67,15 +68,16 @@ def proof_key(
             ),
         ),
         unowned=_hash(unowned),
-        interpreter=_hash(goal.python.version, python, stamp_of(python)),
+        interpreter=_hash(python_identity(goal.python)),
         machine=_hash(
-            machine_identity(run.environ, tables.system_files),
+            socket.gethostname(),
+            Machine(run.environ).read("/etc/machine-id"),
+            shell_of(plan, venv, goal.python, tables, run).machine,
             goal.host._replace(env={}, markers={}),
-            _loader_folders(variables, goal.host.loader_variables),
             target.device,
             target.archs,
         ),
-        variables=_hash(variables | {"PATH": _path_outside(venv, run.child_environment)}),
+        variables=_hash(variables | {"PATH": path_outside(venv, run.child_environment)}),
         scripts=_hash(
             sha256_of(SCRIPT),
             [smoke._replace(script="") for smoke in tables.smokes],
@@ -135,18 +137,6 @@ def _unowned(
 
 def _top_folders(site: str, dists: Iterable[Dist]) -> set[str]:
     return {path.removeprefix(f"{site}/").partition("/")[0] for path in files_of(dists)}
-
-
-def _loader_folders(variables: Mapping[str, str], names: Iterable[str]) -> list[str]:
-    """Returns the stamps of the files and folders that the loader's variables name."""
-    places = (place for name in names for place in variables.get(name, "").split(os.pathsep))
-    return [stamp_of(place) for place in places if place]
-
-
-def _path_outside(venv: Venv, environ: Mapping[str, str]) -> str:
-    """Returns PATH as it is whether or not the venv is activated."""
-    folders = environ.get("PATH", "").split(os.pathsep)
-    return os.pathsep.join(each for each in folders if not same_folder(each, venv.root / SCRIPTS))
 
 
 def _hash(*parts: object) -> str:

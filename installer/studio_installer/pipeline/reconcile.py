@@ -22,6 +22,7 @@ from studio_installer.pipeline.plan import first_plan, next_plan
 from studio_installer.pipeline.prepare import prepare_venv
 from studio_installer.pipeline.publish import publish
 from studio_installer.pipeline.python_fetching import adopt_python
+from studio_installer.pipeline.recheck import still_works
 from studio_installer.pipeline.remedies import find_hidden_damage, set_harmful_hooks_aside
 from studio_installer.pipeline.resolve import Setting
 from studio_installer.pipeline.run_lock import transaction
@@ -40,6 +41,10 @@ from studio_installer.util.run import Run
 def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
     """Installs, verifies and tries again, until the venv is proven or all is undone."""
     assert found.venv is not None
+    if not work.is_needed:
+        if still_works(goal, found, work, run):
+            return healthy(goal, found, work, run)
+        work = work._replace(unproven=True)
     require_programs_run(found.venv.root, "--venv")
     adopt_python(goal.python.base, goal.config, run)
     index = index_for(goal, found, run)

@@ -1,6 +1,7 @@
 """The verify stage: has the probe import, compute and train in the venv."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,16 +9,22 @@ from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Exports
+from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Plan
 from studio_installer.model.proofs import Proof, ProofKey
+from studio_installer.model.surroundings import Recheck, Surroundings
 from studio_installer.pipeline.compiling import sources_foreseen, sources_of
 from studio_installer.pipeline.probing import probe
 from studio_installer.pipeline.proof_key import is_as_recorded, proof_key
+from studio_installer.pipeline.surroundings import look_around
+from studio_installer.policy.diff import as_found
 from studio_installer.policy.digests import verification_digest
 from studio_installer.policy.proofs import (
     is_untouched_by,
     proof_from,
-    rests_on_editables,
+    rests_on_projects,
+    setting_of,
+    steps_due,
     steps_left,
     with_inherited,
 )
@@ -45,9 +52,9 @@ class _Verification(NamedTuple):
     steps: Steps
     exports: Mapping[str, Exports]
     target: ProbeTarget
-    editables: frozenset[str]
-    key: ProofKey | None
-    """None if no proof can speak for this venv."""
+    projects: frozenset[str]
+    """The editables, and the packages that were built from a folder."""
+    surroundings: Surroundings
 
 
 def verify(
@@ -67,13 +74,13 @@ def verify(
     assert found.venv is not None
     root, proofs = found.venv.root, Proofs(run.cache)
     verification = _prepare(plan, applied, goal, found, run, read_only=read_only)
+    key_of = partial(_key, verification, plan, applied, goal, found.venv, run)
+    key, setting = key_of(), setting_of(verification.surroundings.shell, root)
     may_inherit = not (read_only or goal.config.options.deep)
     proof = None
-    if verification.key and may_inherit:
-        proof = proofs.find(verification.key) or _proof_before_additions(
-            plan, applied, goal, found, verification.target, run
-        )
-    has_use_for_proof = verification.key is not None and not read_only
+    if key and may_inherit:
+        proof = proofs.find(key) or _proof_before_additions(key_of, applied, goal, found, run)
+    has_use_for_proof = key is not None and not read_only
     intact = Task(lambda: has_use_for_proof and is_as_recorded(applied, root, run))
     if plan.build is not None:
         run.events.stage("probe")
@@ -86,7 +93,12 @@ def verify(
         elif fresh:
             foreseen = sources_foreseen(root, goal.site, fresh, verification.steps.modules, run)
             compilers.start(root, foreseen, usable_cores() - 1)
-        output = _inherit(proof, verification, intact, run) if proof else None
+        output = None
+        if proof is not None:
+            # An import may depend on the venv's very path, or on something that no key holds.
+            to_import = verification.projects | (applied.fresh & verification.exports.keys())
+            left = steps_left(verification.steps, proof, to_import, setting)
+            output = _inherit(proof, left, verification.target, intact, run)
         if output is None:
             proof, output = None, probe(verification.steps, verification.target, run)
         else:
@@ -95,14 +107,32 @@ def verify(
     evidence = evidence_from(
         output, verification.steps, verification.exports, plan, goal, is_inherited=proof is not None
     )
-    if intact.result(run.cancel) and verification.key and not evidence.failures:
-        proofs.keep(proof_from(verification.key, verification.steps, output, proof))
-    elif verification.key and evidence.failures:
-        proofs.discard(verification.key)
+    if intact.result(run.cancel) and key and not evidence.failures:
+        proofs.keep(proof_from(key, setting, verification.steps, output, proof))
+    elif key and evidence.failures:
+        proofs.discard(key)
     # A later round may mend these, so they are said only of the venv that stays.
     for warning in evidence.warnings:
         run.events.log(warning)
-    return evidence._replace(digest=digest)
+    return evidence._replace(digest=digest, surroundings=verification.surroundings)
+
+
+def verify_in_part(
+    due: Recheck, plan: Plan, goal: Goal, found: Observed, run: Run, *, read_only: bool = False
+) -> Evidence:
+    """Runs the checks that are due in an unchanged venv. Only the failures and warnings count."""
+    assert found.venv is not None
+    applied = as_found(found)
+    verification = _prepare(plan, applied, goal, found, run, read_only=read_only)
+    steps = verification.steps
+    if not _rests_on(due.projects, verification, applied, goal, found.venv):
+        steps = steps_due(steps, due, verification.projects)
+    evidence = evidence_from(
+        probe(steps, verification.target, run), steps, verification.exports, plan, goal
+    )
+    if evidence.failures and (key := _key(verification, plan, applied, goal, found.venv, run)):
+        Proofs(run.cache).discard(key)
+    return evidence
 
 
 def try_steps(
@@ -144,19 +174,53 @@ def _prepare(
     exports = {name: read_exports(root, dists[name]) for name in named}
     steps = steps_for(plan, dists, exports, goal, _built_for_earlier_torch(applied, goal, found))
     target = _target(plan, goal, found, run, read_only=read_only)
-    editables = frozenset(name for name, dist in dists.items() if is_editable(root, dist))
-    others = (dist for name, dist in dists.items() if name not in editables)
-    if editables and rests_on_editables(
-        editables, read_dependencies(root, others, goal.host), goal.tables
-    ):
-        return _Verification(steps, exports, target, editables, key=None)
-    return _Verification(
-        steps, exports, target, editables, proof_key(plan, applied, goal, found.venv, target, run)
+    projects = {package.name for package in plan.packages if package.kind == "directory"}
+    projects.update(name for name, dist in dists.items() if is_editable(root, dist))
+    surroundings = look_around(plan, dists, found.venv, goal.python, goal.config, run)
+    return _Verification(steps, exports, target, frozenset(projects & dists.keys()), surroundings)
+
+
+def _key(
+    verification: _Verification,
+    plan: Plan,
+    applied: Applied,
+    goal: Goal,
+    venv: Venv,
+    run: Run,
+    without: Set[str] = frozenset(),
+) -> ProofKey | None:
+    """Returns the key of the venv's proof, or None if no proof can speak for it."""
+    dists = applied.inventory.dists
+    editables = {name for name in verification.projects if is_editable(venv.root, dists[name])}
+    if _rests_on(editables, verification, applied, goal, venv):
+        return None
+    apart = {
+        name
+        for name in verification.projects - editables
+        if not read_addition(venv.root, dists[name]).loads_unasked
+        and not _rests_on({name}, verification, applied, goal, venv)
+    }
+    target = verification.target
+    return proof_key(plan, applied, goal, venv, target, run, projects=apart, without=without)
+
+
+def _rests_on(
+    names: Set[str], verification: _Verification, applied: Applied, goal: Goal, venv: Venv
+) -> bool:
+    """Whether checks other than the local projects' own depend on some of those projects."""
+    dists = applied.inventory.dists
+    others = (dist for name, dist in dists.items() if name not in verification.projects)
+    return bool(names) and rests_on_projects(
+        names, read_dependencies(venv.root, others, goal.host), goal.tables
     )
 
 
 def _proof_before_additions(
-    plan: Plan, applied: Applied, goal: Goal, found: Observed, target: ProbeTarget, run: Run
+    key_without: Callable[[Set[str]], ProofKey | None],
+    applied: Applied,
+    goal: Goal,
+    found: Observed,
+    run: Run,
 ) -> Proof | None:
     """Returns the venv's proof from before this run, if no check would notice what was added."""
     assert found.venv is not None
@@ -164,19 +228,17 @@ def _proof_before_additions(
     added = dists.keys() - found.inventory.dists.keys()
     if not added or not found.inventory.dists:
         return None
-    key = proof_key(plan, applied, goal, found.venv, target, run, without=added)
+    key = key_without(added)
     proof = Proofs(run.cache).find(key) if key else None
     additions = (read_addition(found.venv.root, dists[name]) for name in added)
     return proof if proof and is_untouched_by(proof, additions, goal.tables) else None
 
 
 def _inherit(
-    proof: Proof, verification: _Verification, intact: Task[bool], run: Run
+    proof: Proof, left: Steps, target: ProbeTarget, intact: Task[bool], run: Run
 ) -> ProbeOutput | None:
     """Tries what a proof leaves open. Returns None if the files turn out not to be its own."""
-    output = probe(
-        steps_left(verification.steps, proof, verification.editables), verification.target, run
-    )
+    output = probe(left, target, run)
     if not intact.result(run.cancel):
         run.events.log("no proof is inherited: some file differs from its record")
         return None

@@ -41,7 +41,8 @@ def diff(
     """Returns what to install, repair and remove. Local projects are rebuilt once if asked."""
     dists = applied.inventory.dists
     projects = (package.name for package in plan.packages if package.kind == "directory")
-    again = plan.reinstall.union(projects if rebuild_projects else ()) - applied.fresh
+    again = plan.reinstall.union(projects if rebuild_projects else (), applied.inventory.outdated)
+    again -= applied.fresh
     again |= {
         name
         for name, old in applied.locked_as.items()

@@ -23,7 +23,7 @@ def resolution_digest(plan: Plan) -> str:
     """
     groups = [sorted(set(map(_described, group))) for group in plan.requirements]
     swaps = sorted((name, _described(swap)) for name, swap in plan.swaps.items())
-    return _digest(plan.build.version if plan.build else None, groups, sorted(plan.skipped), swaps)
+    return checksum(plan.build.version if plan.build else None, groups, sorted(plan.skipped), swaps)
 
 
 def verification_digest(plan: Plan, contents: str, tables: Tables) -> str:
@@ -32,7 +32,7 @@ def verification_digest(plan: Plan, contents: str, tables: Tables) -> str:
     It alone says whether a verification still stands, between rounds and between runs. `contents`
     is a text that changes with what is installed.
     """
-    return _digest(
+    return checksum(
         contents,
         sorted(plan.versions.items()),
         sorted({item.key for item in plan.requirements.direct if item.verify}),
@@ -51,6 +51,6 @@ def _described(requirement: Requirement) -> str:
     return f"{line} {sorted(requirement.hashes)} {requirement.stamp} {requirement.optional}"
 
 
-def _digest(*parts: object) -> str:
-    """A checksum tells a change as well as a hash would, and needs no slow import."""
+def checksum(*parts: object) -> str:
+    """Returns a text that changes with the parts. Unlike a hash, it needs no slow import."""
     return f"{zlib.crc32(json.dumps(parts, default=str, sort_keys=True).encode()):08x}"

@@ -1,5 +1,6 @@
 """When a proof may be inherited, and what is still tried then."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Set
 from fnmatch import fnmatchcase
 from pathlib import PurePath
@@ -7,20 +8,24 @@ from pathlib import PurePath
 from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, sought_by_both
 from studio_installer.model.proofs import Addition, Proof, ProofKey
 from studio_installer.model.requirements import Requirement
+from studio_installer.model.surroundings import Recheck, Shell
 from studio_installer.model.tables import Tables
+from studio_installer.policy.digests import checksum
 from studio_installer.policy.verification import Steps
 
+_LONG_PATH = 100
 
-def rests_on_editables(
-    editables: Set[str], of_others: Mapping[str, Iterable[Requirement]], tables: Tables
+
+def rests_on_projects(
+    projects: Set[str], of_others: Mapping[str, Iterable[Requirement]], tables: Tables
 ) -> bool:
-    """Whether a smoke script, or what the other packages require, is an editable.
+    """Whether a smoke script, or another package, needs one of these local projects.
 
-    Its code can change without our knowing, and with it the outcome of any step.
+    A change of its code can then change the outcome of any step.
     """
     needed = {name for smoke in tables.smokes for name in smoke.needs}
     needed |= {item.name for requirements in of_others.values() for item in requirements}
-    return not needed.isdisjoint(editables)
+    return not needed.isdisjoint(projects)
 
 
 def keyed_variables(
@@ -51,18 +56,37 @@ def is_untouched_by(proof: Proof, additions: Iterable[Addition], tables: Tables)
     )
 
 
-def steps_left(steps: Steps, proof: Proof, editables: Set[str]) -> Steps:
+def setting_of(shell: Shell, root: PurePath) -> str:
+    """Returns a checksum of the variables, and of what is unusual about a venv's path."""
+    unusual = sorted(set(re.sub(r"[A-Za-z0-9_./\\-]", "", str(root))))
+    return checksum(shell.variables, unusual, len(str(root)) > _LONG_PATH)
+
+
+def steps_left(steps: Steps, proof: Proof, to_import: Set[str], setting: str) -> Steps:
     """Returns what a proof does not answer for.
 
-    That is torch's start and kernel, editables, the user's commands, and what has not passed yet.
+    That is torch's start and kernel, the packages `to_import`, the user's commands, and what has
+    not passed yet. In another setting, it answers for no import.
     """
 
     def is_left(step: Step) -> bool:
-        is_always_run = step.starts_torch or step.kind == "run" or step.package in editables
+        is_in_doubt = step.package in to_import or setting != proof.setting
+        is_always_run = step.starts_torch or step.kind == "run" or (step.loads and is_in_doubt)
         return is_always_run or step.title not in proof.passed
 
     main, slow = (list(filter(is_left, part)) for part in (steps.main, steps.slow))
     return Steps(main, [] if all(step.starts_torch for step in slow) else slow, steps.untried)
+
+
+def steps_due(steps: Steps, due: Recheck, projects: Set[str]) -> Steps:
+    """Returns the steps of a recheck. Local `projects` often import each other."""
+
+    def is_due(step: Step) -> bool:
+        if due.projects and (step.kind == "run" or (step.loads and step.package in projects)):
+            return True
+        return step.starts_torch or (due.imports and step.kind in ("import", "import_if_found"))
+
+    return Steps(list(filter(is_due, steps.main)), [])
 
 
 def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
@@ -72,10 +96,13 @@ def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
     return output._replace(facts={**proof.facts, **output.facts}, imported=imported, sought=sought)
 
 
-def proof_from(key: ProofKey, steps: Steps, output: ProbeOutput, inherited: Proof | None) -> Proof:
+def proof_from(
+    key: ProofKey, setting: str, steps: Steps, output: ProbeOutput, inherited: Proof | None
+) -> Proof:
     """Returns the proof of a verification in which no failure counted."""
     known = {step.title for step in steps.all if step.kind != "run"}
     known |= inherited.passed if inherited else set()
     failed = {failure.step.title for failure in output.failures}
     failed |= {step.title for step in output.skipped}
-    return Proof(key, frozenset(known - failed), output.facts, output.imported, output.sought)
+    passed = frozenset(known - failed)
+    return Proof(key, passed, output.facts, output.imported, output.sought, setting)

@@ -8,11 +8,13 @@ from studio_installer.model.installed import Problem
 from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Resolution, State
+from studio_installer.model.surroundings import Recheck
 from studio_installer.policy.digests import resolution_digest, verification_digest
 from studio_installer.policy.drafting import draft_plan
 from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.source_changes import files_name_other_sources, have_sources_changed
 from studio_installer.policy.strays import stray_problems
+from studio_installer.policy.surroundings import checks_to_repeat
 
 # Only the resolver can put these right.
 _NEED_RESOLUTION = ("unmet-dependency", "mismatched-package")
@@ -32,12 +34,13 @@ def work_needed(goal: Goal, found: Observed) -> Work:
         resolve=locked is None or _calls_for_resolution(goal, state, problems),
         unproven=locked is None or not _is_proven(locked, goal, found),
         save=state is None or _records_are_behind(goal, state),
+        recheck=checks_to_repeat(state, found.surroundings) if state else Recheck(),
     )
 
 
 def changes_nothing(plan: Plan, work: Work, goal: Goal) -> bool:
     """Whether a new resolution, as for an upgrade, was the only work and gave the same answer."""
-    if work.locked is None or work._replace(resolve=False).is_needed:
+    if work.locked is None or work._replace(resolve=False).is_needed or work.recheck.is_needed:
         return False
     has_projects = any(package.kind == "directory" for package in plan.packages)
     if has_projects and goal.config.options.upgrade:
@@ -58,9 +61,12 @@ def _problems(goal: Goal, found: Observed) -> list[Problem]:
         if goal.selection and _is_same_request(goal, saved):
             detail = f"{torch.build.version} no longer suits this machine or the request"
             problems.append(Problem("wrong-build", "torch", detail))
-    if not goal.request.no_torch:
-        plan = draft_plan(goal, *torch) if torch else draft_plan(goal, None, {})
-        problems += stray_problems(plan, found.inventory, found.saved.versions, goal.tables)
+    plan = draft_plan(goal, *torch) if torch else draft_plan(goal, None, {})
+    strays = stray_problems(plan, found.inventory, found.saved.versions, goal.tables)
+    # --no-torch only keeps torch from being installed. It is no reason to remove the user's.
+    problems += (
+        each for each in strays if each.kind == "unmet-dependency" or not goal.request.no_torch
+    )
     if RUNTIME_PACKAGE not in found.inventory.dists:
         problems.append(Problem("missing-package", RUNTIME_PACKAGE, "it is not installed"))
     return problems

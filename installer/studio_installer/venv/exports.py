@@ -1,6 +1,7 @@
 """What a distribution offers beyond its list of files: an editable's modules, and its commands."""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from studio_installer.model.installed import Dist, Exports
 from studio_installer.model.layout import SCRIPTS
 from studio_installer.model.metadata import optional_dependencies
 from studio_installer.model.proofs import Addition
+from studio_installer.model.urls import local_path
 from studio_installer.util.files import read_or_empty
 
 _CUSTOMIZERS = ("sitecustomize", "usercustomize")
@@ -62,6 +64,19 @@ def is_editable(root: Path, dist: Dist) -> bool:
     """Whether a distribution's code lies in a folder of the user's."""
     origin = read_or_empty(root / dist.info / "direct_url.json")
     return re.search(rb'"editable":\s*true', origin) is not None
+
+
+def origin_of(root: Path, dist: Dist) -> str | None:
+    """Returns the URL by which a distribution was installed, or None if it was found by name."""
+    try:
+        return str(json.loads(read_or_empty(root / dist.info / "direct_url.json"))["url"])
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def editable_folder(root: Path, dist: Dist) -> Path | None:
+    """Returns the folder of an editable."""
+    return local_path(origin_of(root, dist) or "") if is_editable(root, dist) else None
 
 
 def lost_targets(site: Path, name: str) -> int:

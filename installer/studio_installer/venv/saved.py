@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, TypeVar
 from studio_installer.formats.fields import MalformedError
 from studio_installer.formats.manifest import read_manifest, write_manifest
 from studio_installer.formats.request import read_pending_request
-from studio_installer.formats.state import read_state
+from studio_installer.formats.state import read_state, write_state
+from studio_installer.model.errors import DiskError
 from studio_installer.model.installed import Manifest
 from studio_installer.model.layout import (
     LOCK_FILE,
@@ -79,9 +80,16 @@ def load_manifest_at(path: Path) -> Manifest | None:
 def refresh_manifest(venv: Venv, manifest: Manifest) -> None:
     """Records the files' new times after a copy or a restore, to spare audits the hashing."""
     dists = {name: with_current_stats(venv.root, dist) for name, dist in manifest.dists.items()}
-    write_whole(
-        venv.root / MANIFEST_FILE, write_manifest(manifest._replace(dists=dists)), durable=True
-    )
+    with contextlib.suppress(DiskError):
+        lines = write_manifest(manifest._replace(dists=dists))
+        write_whole(venv.root / MANIFEST_FILE, lines, durable=True)
+
+
+def save_if_possible(venv: Venv, state: State) -> None:
+    """Replaces the state outside a transaction. It must describe the same packages."""
+    with contextlib.suppress(DiskError):
+        for name in STATE_FILES:
+            write_whole(venv.root / name, write_state(state), durable=True)
 
 
 def load_record(read: Callable[[bytes, Path], T], path: Path) -> T | None:
