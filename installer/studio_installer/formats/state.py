@@ -37,6 +37,7 @@ def write_generation(generation: Generation) -> bytes:
         "kept": {
             name: [kept.folder, dump_dist(kept.dist)] for name, kept in generation.displaced.items()
         },
+        "users": [name for name, kept in generation.displaced.items() if kept.is_users],
         "added": generation.added,
     }
     return wrap(table, STATE_FORMAT)
@@ -49,7 +50,10 @@ def read_generation(raw: bytes, where: object) -> Generation:
     state = fields.optional("state", dict)
     return Generation(
         state=_parse_state(state, contents.format) if state else None,
-        displaced={name: _parse_kept(row) for name, row in fields.mapping("kept", list).items()},
+        displaced={
+            name: _parse_kept(row)._replace(is_users=name in fields.texts("users"))
+            for name, row in fields.mapping("kept", list).items()
+        },
         added=fields.texts("added"),
     )
 

@@ -78,6 +78,8 @@ class DisplacedPackage(NamedTuple):
 
     folder: str
     dist: Dist
+    is_users: bool = False
+    """No source is known to offer it, so it is set aside when its generation goes."""
 
 
 class Generation(NamedTuple):

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 
 
 def human_size(size: float) -> str:
-    """Returns a number of bytes in kB, MB or GB."""
+    """Returns a number of bytes in kB, MB or GB, unless it is too small for those."""
+    if 0 < size < 1e3:
+        return f"{size:.0f} bytes"
     if size >= 1e9:
         return f"{size / 1e9:.1f} GB"
     return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

@@ -7,6 +7,7 @@ from pathlib import Path
 from studio_installer.formats.journal import Move
 from studio_installer.formats.state import read_prefix
 from studio_installer.model.goal import Observed
+from studio_installer.model.installed import SIZE
 from studio_installer.model.layout import (
     PENDING_REQUEST,
     RUN_LOCK,
@@ -16,6 +17,7 @@ from studio_installer.model.layout import (
     Venv,
 )
 from studio_installer.model.request import RunOptions
+from studio_installer.model.wording import human_size
 from studio_installer.report.logs import venv_line
 from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import same_folder, write_whole
@@ -25,7 +27,7 @@ from studio_installer.venv import journal, runlock
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.renaming import require_inside
 from studio_installer.venv.saved import load_record, load_state
-from studio_installer.venv.sweeping import sweep, work_folders
+from studio_installer.venv.sweeping import as_they_are, sweep, work_folders
 from studio_installer.venv.target import choose_target, is_usable_as_venv
 
 _SET_ASIDE_SHOWN = 10
@@ -92,12 +94,23 @@ def changing(venv: Venv, run: Run, previous: str | None = None) -> Iterator[Tran
 
 def name_set_aside(moves: Sequence[Move], venv: Venv, run: Run) -> None:
     """Tells the user where their files are now. The log has them all."""
-    lines = [f"{path} was set aside as {venv.root / place}" for path, place in moves]
+    sizes = [_size_of(venv.root / place) for _, place in moves]
+    lines = [
+        f"{path} was set aside as {venv.root / place} ({human_size(size)})"
+        for (path, place), size in zip(moves, sizes, strict=True)
+    ]
     for line in lines[:_SET_ASIDE_SHOWN]:
         run.events.warning(line)
     if more := lines[_SET_ASIDE_SHOWN:]:
         run.events.log("\n".join(more))
-        run.events.warning(f"{len(more)} more files were set aside in {venv.root / SET_ASIDE}")
+        size = human_size(sum(sizes[_SET_ASIDE_SHOWN:]))
+        run.events.warning(
+            f"{len(more)} more files ({size}) were set aside in {venv.root / SET_ASIDE}"
+        )
+
+
+def _size_of(path: Path) -> int:
+    return sum(record[SIZE] for record in as_they_are(path.parent, [path.name]).values())
 
 
 def _target(options: RunOptions, run: Run) -> Venv:

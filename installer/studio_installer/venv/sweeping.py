@@ -10,12 +10,21 @@ import re
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from studio_installer.formats.journal import Move
 from studio_installer.formats.ledger import LedgerEntry, read_ledger
+from studio_installer.formats.state import read_generation
 from studio_installer.model.errors import DiskError, raise_if_shortage
-from studio_installer.model.installed import HASH, MTIME, SIZE, FileRecord, file_record
+from studio_installer.model.installed import (
+    HASH,
+    MTIME,
+    SIZE,
+    FileRecord,
+    content_only,
+    file_record,
+)
 from studio_installer.model.layout import OURS, SET_ASIDE, Venv
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.util.deleting import delete_ours, delete_record, is_folder_path
@@ -29,14 +38,15 @@ from studio_installer.util.files import (
     walk,
 )
 from studio_installer.util.hashes import record_hash
+from studio_installer.venv import integrity
 from studio_installer.venv.distributions import BY_INSTALLERS, is_bytecode, read_dist
 from studio_installer.venv.renaming import is_taken, rename
+from studio_installer.venv.saved import load_record
 
 WORK_PREFIX = "tx-"
 LEDGER = "ledger"
 GENERATION = "previous.json"
-# A changed file of ours up to this size may be somebody's edit, and is kept.
-LARGEST_EDIT = 1 << 20
+_CHUNK = 1 << 20
 
 
 def work_folders(venv: Venv) -> list[str]:
@@ -63,12 +73,8 @@ def clear(venv: Venv, name: str, kept: Iterable[DisplacedPackage] | None = None)
     Returns what was set aside: each file's path in the venv, and where it is now.
     """
     folder = venv.ours / name
-    ledger = _Ledger(folder)
-    generation = {
-        f"{package.folder.rpartition('/')[2]}/{path}": record
-        for package in kept or ()
-        for path, record in package.dist.files.items()
-    }
+    ledger, generation = _Ledger(folder, venv.root), _files_in_folder(kept or ())
+    users_files = _files_in_folder(_last_copies(venv, folder) if kept is None else ())
     strangers = []
 
     def may_go(path: str) -> bool:
@@ -78,7 +84,7 @@ def clear(venv: Venv, name: str, kept: Iterable[DisplacedPackage] | None = None)
             return False
         if path in generation and _is_owned(on_disk(folder, path), generation[path]):
             return False
-        if not ledger.is_ours(path):
+        if path in users_files or not ledger.is_ours(path):
             strangers.append(path)
             return False
         return True
@@ -89,6 +95,23 @@ def clear(venv: Venv, name: str, kept: Iterable[DisplacedPackage] | None = None)
     if set(walk(folder)) <= {LEDGER}:
         delete_ours(folder, lambda path: is_folder_path(path) or path == LEDGER)
     return moves
+
+
+def _files_in_folder(packages: Iterable[DisplacedPackage]) -> dict[str, FileRecord]:
+    return {
+        f"{package.folder.rpartition('/')[2]}/{path}": record
+        for package in packages
+        for path, record in package.dist.files.items()
+    }
+
+
+def _last_copies(venv: Venv, folder: Path) -> Iterator[DisplacedPackage]:
+    """Yields the user's own packages in a generation, unless they are back in the venv."""
+    generation = load_record(read_generation, folder / GENERATION)
+    for package in generation.displaced.values() if generation else ():
+        contents = {path: content_only(record) for path, record in package.dist.files.items()}
+        if package.is_users and integrity.compare(venv.root, contents, deep=True).damaged:
+            yield package
 
 
 def as_they_are(root: Path, paths: Iterable[str]) -> dict[str, FileRecord]:
@@ -111,8 +134,8 @@ def aside_folder(name: str) -> str:
 class _Ledger:
     """What one transaction has vouched for. Each of its numbered folders mirrors the venv."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, root: Path) -> None:
+        self._folder, self._root = folder, root
         self._filling: set[str] = set()
         self._records: dict[str, list[tuple[str, FileRecord]]] = defaultdict(list)
         # Most of what was vouched for has been published since.
@@ -133,10 +156,13 @@ class _Ledger:
         if number in self._filling or is_bytecode(in_venv):
             return True
         file = on_disk(self._folder, path)
-        # A record from another folder shows only that we have a copy of the same content.
-        return any(
-            _is_owned(file, record) if folder == number else _is_copy(file, record)
-            for folder, record in self._records.get(in_venv, ())
+        records = self._records.get(in_venv, ())
+        here = [record for folder, record in records if folder == number]
+        return (
+            any(_is_owned(file, record) for record in here)
+            # A record from another folder shows only that we have a copy of the same content.
+            or any(_is_copy(file, record) for folder, record in records if folder != number)
+            or any(_is_cut_off(file, on_disk(self._root, in_venv), record) for record in here)
         )
 
 
@@ -150,10 +176,27 @@ def _is_owned(file: str, record: FileRecord) -> bool:
         return True
     if not stat.S_ISREG(status.st_mode):
         return False
-    if not 0 < status.st_size <= LARGEST_EDIT or BY_INSTALLERS.search(file):
-        return True
     is_known_by_name_alone = record[MTIME] is None and record[HASH] is None
-    return is_known_by_name_alone or _is_copy(file, record)
+    if is_known_by_name_alone or BY_INSTALLERS.search(file):
+        return True
+    return _holds_only_zeros(file) or _is_copy(file, record)
+
+
+def _holds_only_zeros(file: str) -> bool:
+    """Whether a file is empty, or as a power cut leaves it."""
+    with contextlib.suppress(OSError), open(file, "rb") as content:
+        return not any(chunk.strip(b"\0") for chunk in iter(partial(content.read, _CHUNK), b""))
+    return False
+
+
+def _is_cut_off(file: str, restored: str, record: FileRecord) -> bool:
+    """Whether a file is the start of the original, which is back in its place."""
+    if is_link(file) or not os.path.isfile(file) or not _is_copy(restored, record):
+        return False
+    with contextlib.suppress(OSError), open(file, "rb") as start, open(restored, "rb") as whole:
+        chunks = iter(partial(start.read, _CHUNK), b"")
+        return all(chunk == whole.read(len(chunk)) for chunk in chunks)
+    return False
 
 
 def _is_copy(file: str, record: FileRecord) -> bool:
