@@ -30,6 +30,8 @@ _LARGE = 100 * 1024 * 1024
 _LARGE_LANES, _SMALL_LANES = 4, 6
 # Measured on the default stack: how many times their size its wheels take when unpacked.
 _EXPANSION = 2.5
+# Of those, this much is text. What is larger is so by its libraries.
+_TEXT_SHARE, _MOST_TEXT = 0.25, 400 * 10**6
 
 
 class UnpackJob(NamedTuple):
@@ -236,10 +238,11 @@ def _space_needed(
         in_venv += size
         if not is_unpacked(package, run):
             in_cache += size
-    # On one volume, the venv's files are links into the cache.
+    # On one volume, all but the venv's text files are links into the cache.
+    copied = min(in_venv * _TEXT_SHARE, _MOST_TEXT)
     return [
         (run.cache, in_cache),
-        (job.folder, 0 if same_volume(run.cache, job.folder) else in_venv),
+        (job.folder, int(copied) if same_volume(run.cache, job.folder) else in_venv),
     ]
 
 

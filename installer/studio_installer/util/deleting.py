@@ -41,6 +41,11 @@ def delete_scratch(path: Path) -> None:
         _unlink(str(path))
 
 
+def delete_scratch_file(path: str) -> None:
+    """Deletes one file in a folder that is ours alone."""
+    _unlink(path)
+
+
 def delete_record(path: Path) -> None:
     """Deletes one of our own records, which is ours by its name. Raises if it cannot."""
     retry_if_locked(lambda: path.unlink(missing_ok=True))

@@ -153,7 +153,7 @@ def harmful(
 class BytecodeCache:
     """Keeps each wheel's verified bytecode for the next venv.
 
-    It stays valid there because uv's links keep the sources' times.
+    It stays valid there because links and our copies keep the sources' times.
     """
 
     def __init__(self, cache: Path, python: str) -> None:

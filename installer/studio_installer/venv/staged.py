@@ -19,6 +19,7 @@ from studio_installer.util.tasks import Cancel, Task, usable_cores
 from studio_installer.venv.bulk_hashing import hashed_in_bulk
 from studio_installer.venv.distributions import record_of
 from studio_installer.venv.integrity import hashed_records
+from studio_installer.venv.unsharing import unshare_text
 from studio_installer.venv.wheels import (
     Member,
     additions,
@@ -64,6 +65,7 @@ def check_wheels(folder: Path, wheels: Iterable[StagedWheel], run: Run) -> Itera
 
 def _check_together(folder: Path, wheels: Sequence[StagedWheel], run: Run) -> list[StagedDist]:
     paths = [path for _, listed, unused in wheels for path in listed.files if path not in unused]
+    unshare_text(folder, list(dict.fromkeys(paths)), run.cancel)
     hashing = Task(partial(hashed_in_bulk, folder, paths, usable_cores(), run))
     # The wheel that takes longest to list is read while the hashing goes on.
     ordered = sorted(wheels, key=lambda wheel: len(wheel.listed.files), reverse=True)

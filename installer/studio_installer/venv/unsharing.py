@@ -1,0 +1,49 @@
+"""Gives a venv its own copy of each text file, so that an edit in it reaches no other venv."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from studio_installer.model.errors import from_os_error
+from studio_installer.util.deleting import delete_scratch_file
+from studio_installer.util.files import on_disk
+from studio_installer.util.tasks import Cancel, in_parallel, usable_cores
+
+_TEXT = re.compile(
+    r"(\.(py[ix]?|pxd|pth|[ch](pp|c|xx)?|cuh?|hip|inl|cmake|jsonl?|ya?ml|toml|ini|cfg|conf|txt|md|rst"
+    r"|csv|xml|html?|css|[mc]?js|ts|svelte|vue|jinja2?|j2|tmpl|in|sh|bat|ps1|proto|mplstyle)"
+    r"|/[^./]+)$"
+)
+"""Also what has no suffix, such as METADATA or a command."""
+_LARGEST_TEXT = 32 << 20
+_BATCH = 500
+
+
+def unshare_text(folder: Path, paths: Sequence[str], cancel: Cancel) -> None:
+    """Replaces each text file that is a hard link with a copy. A clone shares nothing already."""
+    text = [on_disk(folder, path) for path in paths if _TEXT.search(path)]
+    batches = [text[start : start + _BATCH] for start in range(0, len(text), _BATCH)]
+    in_parallel(_unshare, batches, cancel, min(usable_cores(), 4))
+
+
+def _unshare(files: Sequence[str]) -> None:
+    for file in files:
+        try:
+            with open(file, "rb", buffering=0) as source:
+                status = os.fstat(source.fileno())
+                if status.st_nlink == 1 or status.st_size > _LARGEST_TEXT:
+                    continue
+                content = source.readall()
+        except OSError:
+            # The check that follows finds it missing or unreadable.
+            continue
+        try:
+            delete_scratch_file(file)
+            with open(file, "xb", opener=partial(os.open, mode=status.st_mode & 0o777)) as copy:
+                copy.write(content)
+            # Cached bytecode is valid for a source of this time.
+            os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+        except OSError as error:
+            raise from_os_error(error, file) from error
