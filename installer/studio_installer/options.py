@@ -221,6 +221,7 @@ SECTIONS = {
         ),
         Option("upgrade", "--upgrade", "", "move to the newest versions allowed"),
         Option("retry_optional", "--retry-optional", "", "try again for what was left out"),
+        Option("even_if_running", "--even-if-running", "", "replace packages under running jobs"),
         Option("deep", "--deep", "", "hash every file and probe again"),
         Option("offline", "--offline", "", "use folders and the cache only"),
         Option("cache_dir", "--cache-dir", "DIR", "where every cache is kept", absolute),

@@ -90,6 +90,7 @@ class RunOptions(NamedTuple):
     offline: bool = False
     upgrade: bool = False
     retry_optional: bool = False
+    even_if_running: bool = False
     deep: bool = False
     probe_timeout: float = 90.0
     json: bool = False
