@@ -55,6 +55,8 @@ class Observed(NamedTuple):
     damaged_python: Path | None = None
     """The folder of the venv's base Python, if we fetched that and it needs a repair."""
     surroundings: Surroundings = Surroundings()
+    giving_way: frozenset[str] = frozenset()
+    """The user's own builds with which the venv has just failed verification."""
 
     @property
     def users_packages(self) -> frozenset[str]:

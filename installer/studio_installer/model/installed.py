@@ -144,6 +144,8 @@ class Inventory(NamedTuple):
     dists: dict[str, Dist] = {}
     in_manifest: frozenset[str] = frozenset()
     """The distributions that are described by the manifest, and not by their own RECORD."""
+    by_hand: frozenset[str] = frozenset()
+    """The locked packages of which something else has installed another version or build."""
     damaged: dict[str, dict[str, FileDamage]] = {}
     """For each package, its damaged files."""
     contested: dict[str, set[str]] = {}

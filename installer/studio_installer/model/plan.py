@@ -85,6 +85,8 @@ class Plan(NamedTuple):
     """Installed packages that go unless they are planned, whoever installed them."""
     reinstall: frozenset[str] = frozenset()
     """Installed at the planned version, but not from the planned file."""
+    own_builds: frozenset[str] = frozenset()
+    """Installed by hand in a locked package's place, and offered by no source."""
 
     @property
     def versions(self) -> dict[str, str]:

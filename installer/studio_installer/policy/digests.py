@@ -11,7 +11,7 @@ from studio_installer.model.tables import Tables
 # Every other field of a plan counts for verification, so that a new one cannot be forgotten.
 _NOT_VERIFIED_WHOLE = (
     *("build", "archs", "facts", "requirements", "exclusions", "swaps", "warnings", "packages"),
-    *("passed_over", "held", "torch_file", "evict", "reinstall"),
+    *("passed_over", "held", "torch_file", "evict", "reinstall", "own_builds"),
 )
 
 

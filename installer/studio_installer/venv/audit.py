@@ -100,6 +100,7 @@ def audit(
     return Inventory(
         dists=copies.dists,
         in_manifest=copies.in_manifest,
+        by_hand=copies.by_hand,
         damaged=damage,
         contested=contested,
         stale=(*copies.stale, *overlaid),

@@ -1,11 +1,11 @@
 """Which copy of each distribution counts, and how the installed versions differ from the lock."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.installed import Dist, Problem
+from studio_installer.model.installed import HASH, UNKNOWN_FILE, Dist, Problem
 from studio_installer.model.versions import release_numbers, same_version
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import is_metadata_folder, project_of, read_dist
@@ -16,6 +16,7 @@ class Copies(NamedTuple):
 
     dists: dict[str, Dist]
     in_manifest: frozenset[str]
+    by_hand: frozenset[str]
     stale: list[Dist]
     problems: list[Problem]
 
@@ -36,6 +37,9 @@ def find_copies(
     dists, problems = {}, []
     for name in sorted(folders.keys() | of_this_python.keys()):
         ours = of_this_python.get(name)
+        if ours and _is_overwritten(root, ours):
+            stale.append(of_this_python.pop(name))
+            ours = None
         others = [read_dist(root, info) for info in folders[name] if not ours or info != ours.info]
         copies = _best_first(root, others, locked.get(name))
         if ours and copies and ours.info not in folders[name]:
@@ -51,7 +55,28 @@ def find_copies(
     in_manifest = frozenset(
         name for name, dist in of_this_python.items() if dists[name].info == dist.info
     )
-    return Copies(dists, in_manifest, stale, [*problems, *_against_lock(dists, locked)])
+    by_hand = frozenset((locked.keys() & dists.keys()) - in_manifest if recorded else ())
+    by_hand -= {name for name, dist in recorded.items() if dist.site != site}
+    problems += _against_lock(dists, locked, by_hand)
+    return Copies(dists, in_manifest, by_hand, stale, problems)
+
+
+def _is_overwritten(root: Path, ours: Dist) -> bool:
+    """Whether a new RECORD truly says that another build of our version is in its place."""
+    listing = f"{ours.info}/RECORD"
+    if (
+        listing not in ours.files
+        or not integrity.compare(root, {listing: ours.files[listing]}).damaged
+    ):
+        return False
+    new = {
+        path: record
+        for path, record in read_dist(root, ours.info).files.items()
+        if path.startswith(f"{ours.site}/")
+        and not path.startswith(f"{ours.info}/")
+        and record[HASH] not in (None, ours.files.get(path, UNKNOWN_FILE)[HASH])
+    }
+    return len(integrity.compare(root, new, deep=True).damaged) < len(new)
 
 
 def _best_first(root: Path, copies: list[Dist], locked_version: str | None) -> list[Dist]:
@@ -63,10 +88,14 @@ def _best_first(root: Path, copies: list[Dist], locked_version: str | None) -> l
     return sorted(copies, key=merit, reverse=True) if len(copies) > 1 else copies
 
 
-def _against_lock(dists: Mapping[str, Dist], locked: Mapping[str, str]) -> Iterator[Problem]:
+def _against_lock(
+    dists: Mapping[str, Dist], locked: Mapping[str, str], by_hand: Set[str]
+) -> Iterator[Problem]:
     for name, version in locked.items():
         if name not in dists:
             yield Problem("missing-package", name, f"{version} is not installed")
         elif not same_version(dists[name].version, version):
             detail = f"{dists[name].version} is installed, but the lock has {version}"
             yield Problem("drift", name, detail)
+        elif name in by_hand:
+            yield Problem("drift", name, f"another build of {version} is installed")
