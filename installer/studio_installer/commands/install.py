@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from studio_installer.model.errors import OwnBuildError
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
@@ -43,7 +44,14 @@ def _install(config: Config, found: Observed, run: Run) -> Installed:
 
     from studio_installer.pipeline.reconcile import reconcile
 
-    return reconcile(goal, found, work, run)
+    try:
+        return reconcile(goal, found, work, run)
+    except OwnBuildError as error:
+        # All is undone, so the venv is as it was found.
+        run.cancel.resume_work()
+        names, cause = ", ".join(sorted(error.packages)), error.message.splitlines()[1].strip()
+        run.events.warning(f"Your own build of {names} fails ({cause}). Trying the release.")
+        return _install(config, found._replace(giving_way=found.giving_way | error.packages), run)
 
 
 def _with_new_python_audited(found: Observed, goal: Goal) -> Observed:

@@ -15,6 +15,7 @@ from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
 from studio_installer.model.state import DisplacedPackage, Generation, State
+from studio_installer.model.surroundings import Surroundings
 from studio_installer.model.tables import Tables
 from studio_installer.pipeline.commit import Committed, commit
 from studio_installer.pipeline.config import read_config
@@ -25,6 +26,7 @@ from studio_installer.pipeline.publish import publish, publish_runtime_package
 from studio_installer.pipeline.python_fetching import with_python_provided
 from studio_installer.pipeline.pythons import python_for_new_venv, python_named
 from studio_installer.pipeline.run_lock import lock_and_recover, transaction
+from studio_installer.pipeline.shared_files import settle_shared_files
 from studio_installer.pipeline.sources import index_for
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.verify import verify
@@ -72,19 +74,22 @@ def rollback(options: RunOptions, run: Run) -> Installed:
             changes = _changes(generation, plan, applied, goal.tables)
             staged = stage(changes, plan, applied, goal, index, tx, run, _usable(generation, venv))
             applied = publish(staged, applied, goal.site, goal.tables, tx, run)
+            applied = settle_shared_files(plan, applied, goal, index, tx, run)
             if generation.state is None:
                 applied = _remove_our_records(applied, goal, found, tx)
                 verified = "it is as it was before this installer first ran, and unverified"
                 capabilities: Mapping[str, Capability] = {}
             else:
                 state, applied = _verify_and_commit(
-                    staged.plan, generation.state, applied, goal, found, tx, run
+                    staged.plan, generation, applied, goal, found, tx, run
                 )
                 plan, verified = state.resolution.plan, state.verified
                 capabilities = state.capabilities
 
     summary = summarize(plan, goal, found, applied.changed, problems=())
-    summary = summary._replace(capabilities=capabilities)
+    dists = applied.inventory.dists
+    versions = {name: dists[name].version for name in summary.packages if name in dists}
+    summary = summary._replace(capabilities=capabilities, packages={**summary.packages, **versions})
     summary = conclude(summary, plan, goal, found, run, applied.inventory.dists)
     return Installed(summary, verified, rolled_back=True)
 
@@ -130,15 +135,24 @@ def _changes(generation: Generation, plan: Plan, applied: Applied, tables: Table
     if generation.state is None:
         added = tuple(name for name in generation.added if name in installed)
         return Changes(install=tuple(displaced), remove=added)
-    # What the change removed of the user's own goes back too.
-    theirs = [package for package in displaced if package.name not in (*plan.versions, *installed)]
+    # What the change replaced or removed of the user's own goes back too.
+    theirs = {
+        package.name: package
+        for package in displaced
+        if generation.displaced[package.name].is_users
+        or package.name not in (*plan.versions, *installed)
+    }
     changes = diff(plan, applied, tables)
-    return changes._replace(install=(*changes.install, *theirs))
+    return Changes(
+        install=(*(each for each in changes.install if each.name not in theirs), *theirs.values()),
+        repair={name: paths for name, paths in changes.repair.items() if name not in theirs},
+        remove=tuple(name for name in changes.remove if name not in theirs),
+    )
 
 
 def _verify_and_commit(
     plan: Plan,
-    earlier: State,
+    generation: Generation,
     applied: Applied,
     goal: Goal,
     found: Observed,
@@ -146,15 +160,29 @@ def _verify_and_commit(
     run: Run,
 ) -> Committed:
     evidence = verify(plan, applied, goal, found, run)
+    earlier, dists = generation.state, applied.inventory.dists
+    assert earlier is not None
+    own = {name for name, kept in generation.displaced.items() if kept.is_users}
+    adopted = {
+        p.name for p in plan.packages if p.kind == "adopted" and p.version == dists[p.name].version
+    }
+    if evidence.failures and not own:
+        raise verification_error(evidence.failures, plan, dists, goal)
     if evidence.failures:
-        raise verification_error(evidence.failures, plan, applied.inventory.dists, goal)
+        # The user must be able to have their work back, if only to mend it.
+        failure = evidence.failures[0]
+        run.events.warning(f"{failure.step.title} fails, as before: {failure.headline}")
+        summary = "it has your own packages again, and fails verification"
+        evidence = evidence._replace(summary=summary, surroundings=Surroundings())
     # A rerun must see that the restored builds are older than their folders.
     code = {
         name: now._replace(built=earlier.code.get(name, now).built)
         for name, now in evidence.surroundings.code.items()
     }
     evidence = evidence._replace(surroundings=evidence.surroundings._replace(code=code))
-    return commit(plan._replace(facts=evidence.facts), evidence, applied, goal, found, tx, run)
+    by_hand = (own & plan.versions.keys()) - adopted
+    plan = plan if by_hand else plan._replace(facts=evidence.facts)
+    return commit(plan, evidence, applied, goal, found, tx, run, by_hand=by_hand)
 
 
 def _remove_our_records(applied: Applied, goal: Goal, found: Observed, tx: Transaction) -> Applied:

@@ -135,8 +135,16 @@ class VerificationError(InstallError):
     code = "verification-failed"
 
 
+class OwnBuildError(VerificationError):
+    """It did not work with packages that the user built. It may with the released ones."""
+
+    def __init__(self, error: InstallError, packages: frozenset[str]) -> None:
+        super().__init__(error.message, error.fix)
+        self.packages = packages
+
+
 class BusyError(InstallError):
-    """Another run holds the venv or the cache."""
+    """Another run holds the venv or the cache, or a job is running in the venv."""
 
     exit = 8
     code = "busy"

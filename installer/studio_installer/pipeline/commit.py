@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence
 from studio_installer.model.facts import runtime_facts
 from studio_installer.model.goal import Config, Goal, Observed
-from studio_installer.model.installed import UNKNOWN_FILE, Manifest, Problem
+from studio_installer.model.installed import MTIME, UNKNOWN_FILE, Manifest, Problem, files_of
 from studio_installer.model.layout import (
     LOCK_FILE,
     MANIFEST_FILE,
@@ -30,6 +30,7 @@ from studio_installer.model.state import Generation, Resolution, State
 from studio_installer.pipeline.goal import completion_files
 from studio_installer.pipeline.observe import with_stray_dependencies
 from studio_installer.pipeline.publish import publish_runtime_package
+from studio_installer.pipeline.shared_files import warn_of_collisions
 from studio_installer.policy.digests import verification_digest
 from studio_installer.policy.drafting import facts_of
 from studio_installer.policy.goals import tries_gpu
@@ -37,17 +38,17 @@ from studio_installer.policy.notices import tolerated_notices
 from studio_installer.policy.pythons import lost_packages
 from studio_installer.policy.rules import compile_options
 from studio_installer.policy.strays import stray_problems
-from studio_installer.policy.verification import named_by_user
 from studio_installer.util.deleting import delete_ours, is_folder_path
 from studio_installer.util.files import walk
 from studio_installer.util.hashes import record_hash_of
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
+from studio_installer.uv.cache import unpacked_copies
 from studio_installer.venv import bytecode, generations, runtime_package
 from studio_installer.venv.audit import site_listing
 from studio_installer.venv.bytecode import BytecodeCache
-from studio_installer.venv.collisions import collisions
 from studio_installer.venv.distributions import is_bytecode, with_current_stats
+from studio_installer.venv.flushing import flush
 from studio_installer.venv.hooks import code_hooks
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.saved import has_our_lock
@@ -68,8 +69,10 @@ def commit(
     found: Observed,
     tx: Transaction,
     run: Run,
+    *,
+    by_hand: Set[str] = frozenset(),
 ) -> Committed:
-    """Makes a proven venv final."""
+    """Makes a proven venv final. The next run judges anew the packages that are there `by_hand`."""
     for warning in evidence.warnings:
         run.events.warning(warning)
     run.events.stage("commit")
@@ -77,7 +80,8 @@ def commit(
         _runtime_files(plan, evidence, goal), applied, found, goal.site, tx
     )
     remaining = _remaining_problems(plan, applied, goal, found, tx.venv)
-    manifest = _manifest(plan, applied, found, tx.venv.root)
+    manifest = _manifest(plan.versions.keys() - by_hand, applied, found, tx.venv.root)
+    flushing = Task(partial(flush, tx.venv.root, _new_files(manifest, found.manifest)))
     resolution = resolution_of(plan, goal)
     lock = write_lock(resolution)
     old = found.saved.state or State(resolution, prefix="")
@@ -119,14 +123,23 @@ def commit(
             **dict.fromkeys(STATE_FILES, write_state(state)),
         }
     )
+    flushing.result(run.cancel)
     run.check_cancelled()
     tx.commit(state.previous, kept=applied.displaced.values())
+    for name, kept in applied.displaced.items() if is_new_generation else ():
+        if kept.is_users:
+            run.events.warning(
+                f"Your own {name} {kept.dist.version}, which no source is known to offer, had to "
+                "go. `rollback` returns it."
+            )
+        elif name in found.inventory.damaged or applied.problems:
+            generations.mend(tx.venv, kept, unpacked_copies(kept.dist, run))
     fresh = {name: dist for name, dist in manifest.dists.items() if name in applied.fresh}
     cache = BytecodeCache(run.cache, goal.python.short)
     cache.keep_all(plan.packages, fresh, tx.venv.root, manifest.bytecode)
     run.events.notify(tolerated_notices(remaining))
     _leave_old_python(plan, goal, found, tx.venv.root, run)
-    _warn_of_collisions(plan, applied, goal, tx.venv.root, run)
+    warn_of_collisions(plan, applied, goal, tx.venv.root, run)
     return Committed(state, applied)
 
 
@@ -150,15 +163,6 @@ def _leave_old_python(plan: Plan, goal: Goal, found: Observed, root: Path, run: 
         delete_ours((root / site).parent, lambda path: is_folder_path(path) or is_bytecode(path))
 
 
-def _warn_of_collisions(plan: Plan, applied: Applied, goal: Goal, root: Path, run: Run) -> None:
-    named = set(named_by_user(plan, goal)) if applied.fresh else set()
-    for path, hidden, in_place in collisions(root, applied.inventory.dists, named):
-        run.events.warning(
-            f"{hidden} and {in_place} own the same files, such as {path}, and those of {in_place} "
-            f'are in place. To use {hidden}, add a rule with skip = ["{in_place}"].'
-        )
-
-
 def _runtime_files(plan: Plan, evidence: Evidence, goal: Goal) -> dict[str, bytes]:
     facts = facts_of(goal, plan.build, plan.facts)
     options = compile_options(goal.tables, facts, evidence.inductor_options)
@@ -177,8 +181,8 @@ def _remaining_problems(
     return unrepaired + stray_problems(plan, inventory, plan.versions, goal.tables)
 
 
-def _manifest(plan: Plan, applied: Applied, found: Observed, root: Path) -> Manifest:
-    dists = {name: applied.inventory.dists[name] for name in (*plan.versions, RUNTIME_PACKAGE)}
+def _manifest(names: Set[str], applied: Applied, found: Observed, root: Path) -> Manifest:
+    dists = {name: applied.inventory.dists[name] for name in (*sorted(names), RUNTIME_PACKAGE)}
     compiled = Task(partial(bytecode.present, root, list(dists.values()), applied.bytecode))
     before = found.inventory
     untouched = frozenset() if before.times_moved else before.in_manifest - applied.changed
@@ -190,9 +194,20 @@ def _manifest(plan: Plan, applied: Applied, found: Observed, root: Path) -> Mani
     return Manifest(dists, compiled.result(), time.time_ns())
 
 
+def _new_files(manifest: Manifest, old: Manifest | None) -> list[str]:
+    """Returns the files that have been written since the last commit."""
+    now = files_of(manifest.dists.values()) | manifest.bytecode
+    before = files_of(old.dists.values()) | old.bytecode if old else {}
+    return [
+        path
+        for path, record in now.items()
+        if before.get(path, UNKNOWN_FILE)[MTIME] != record[MTIME]
+    ]
+
+
 def _has_moved(plan: Plan, applied: Applied, found: Observed) -> bool:
     """Whether `rollback` should return to the venv as it was found: a repair is no such change."""
-    if found.saved.state is None:
+    if found.saved.state is None or any(each.is_users for each in applied.displaced.values()):
         return bool(applied.displaced)
     saved = found.saved.state.resolution.plan
     if plan.versions != saved.versions or found.inventory.superseded:

@@ -19,6 +19,7 @@ from studio_installer.policy.goals import (
     with_existing_torch,
     with_selection,
 )
+from studio_installer.policy.own_builds import has_own_torch
 from studio_installer.policy.pythons import as_seen_with_python, require_sound_python
 from studio_installer.util.run import Run
 
@@ -33,12 +34,15 @@ def read_goal(config: Config, found: Observed, run: Run, *, use_index: bool = Tr
     goal_for = partial(_goal_for, config=config, found=found, run=run, use_index=use_index)
     goal = goal_with_best_python(goal_for, config, found, run)
     found = as_seen_with_python(found, goal.python)
-    existing = baseline_torch(goal, found.saved.state)
+    is_own = has_own_torch(found, goal.tables) and not (goal.inputs.lock or config.bundle)
+    existing = None if is_own else baseline_torch(goal, found.saved.state)
     if existing is None and goal.selection and "torch" in found.inventory.dists:
         # Imported here, as a venv of ours never needs the probe to know its torch.
         from studio_installer.pipeline.adoption import adopt_torch
 
         existing = adopt_torch(goal, found, run)
+    if is_own and with_existing_torch(goal, existing).kept_torch is None:
+        existing = baseline_torch(goal, found.saved.state)
     goal = with_existing_torch(goal, existing)
     if found.saved.state and completion_files(goal, found, found.saved.versions, run):
         return goal._replace(records_outdated=True)

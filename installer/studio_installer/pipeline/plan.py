@@ -13,6 +13,7 @@ from studio_installer.model.versions import major_minor
 from studio_installer.pipeline.from_lock import plan_from_lock
 from studio_installer.pipeline.laggards import with_laggards_explained
 from studio_installer.pipeline.outcome import announce_plan, require_usable_torch
+from studio_installer.pipeline.own_builds import with_users_work_kept
 from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import Setting, resolve
 from studio_installer.pipeline.sources import pip_constraints
@@ -40,10 +41,11 @@ def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) 
         plan = plan_from_lock(draft, stack, setting)
     else:
         plan = with_laggards_explained(_resolved_anew(setting), setting)
+    resolved, plan = plan, with_users_work_kept(plan, setting)
     if found.saved.state is not None and not plan.held:
         plan = plan.holding(found.saved.state.resolution.plan.held)
     # The venv's own lock was checked when it was made.
-    if work.resolve or goal.config.bundle:
+    if work.resolve or goal.config.bundle or plan.packages != resolved.packages:
         plan = with_provenance_checked(plan, as_found(found), goal, found.venv, index, run)
     announce_plan(plan, goal, found, run)
     return plan

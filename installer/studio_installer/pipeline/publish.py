@@ -21,6 +21,7 @@ from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import STAGING_EXTRAS
 from studio_installer.venv import runtime_package
 from studio_installer.venv.hooks import code_hooks, warnings_about
+from studio_installer.venv.integrity import hashed_records
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.swap import Swap, swap_in
 from studio_installer.venv.sweeping import as_they_are
@@ -41,10 +42,11 @@ def publish(
     folder = swap_in(swap, staged.folder, site, tx)
 
     unrepaired = applied.unrepaired | staged.unrepaired
-    placed = files_of(swap.arriving)
+    placed = files_of(swap.arriving) | {path: new for path, new in swap.patches.items() if new}
     staying = (_overlaid(dist, placed) for dist in swap.staying)
     after = Inventory(
         dists={dist.name: dist for dist in (*staying, *swap.arriving)},
+        by_hand=before.by_hand.difference(staged.changes.remove, staged.dists),
         damaged={name: files for name, files in before.damaged.items() if name in unrepaired},
         hooks=tuple(path for path in before.hooks if (tx.venv.root / path).exists()),
     )
@@ -53,6 +55,11 @@ def publish(
     gone = (arrived.union(staged.changes.remove) & before.dists.keys()) - applied.fresh
     left = [*(before.dists[name] for name in gone), *before.superseded]
     displaced = {d.name: DisplacedPackage(folder, d) for d in left if d.name != RUNTIME_PACKAGE}
+    for name in displaced.keys() & staged.irreplaceable:
+        # It is kept as it is, with any edits.
+        files = hashed_records(tx.venv.root / folder, displaced[name].dist.files)
+        tx.vouch(files, folder)
+        displaced[name] = DisplacedPackage(folder, displaced[name].dist._replace(files=files), True)
     return applied._replace(
         inventory=after,
         locked_as={name: locked_as[name] for name in locked_as.keys() & after.dists.keys()},

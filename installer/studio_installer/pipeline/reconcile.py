@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from studio_installer.index import Index
 from studio_installer.model.attempt import (
     Attempt,
     Done,
@@ -12,8 +13,10 @@ from studio_installer.model.attempt import (
     SetHooksAside,
     StepBack,
 )
-from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.errors import OwnBuildError, UnresolvableError, VerificationError
 from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.installed import files_of
+from studio_installer.model.plan import Plan
 from studio_installer.model.results import Installed
 from studio_installer.pipeline.builds import forget_failed_builds
 from studio_installer.pipeline.commit import Committed, commit
@@ -26,16 +29,21 @@ from studio_installer.pipeline.recheck import still_works
 from studio_installer.pipeline.remedies import find_hidden_damage, set_harmful_hooks_aside
 from studio_installer.pipeline.resolve import Setting
 from studio_installer.pipeline.run_lock import transaction
+from studio_installer.pipeline.shared_files import settle_shared_files, with_collisions_named
 from studio_installer.pipeline.sources import index_for
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.stepping_back import step_back
 from studio_installer.pipeline.verify import verify
 from studio_installer.policy.diff import diff
-from studio_installer.policy.next_step import after_failed_build, next_step
+from studio_installer.policy.next_step import after_failed_build, is_shortage, next_step
 from studio_installer.policy.notices import summarize
+from studio_installer.policy.own_builds import newly_kept
 from studio_installer.policy.work import changes_nothing
 from studio_installer.util.locations import require_programs_run
 from studio_installer.util.run import Run
+from studio_installer.util.tasks import Task
+from studio_installer.venv.flushing import flush
+from studio_installer.venv.journal import Transaction
 
 
 def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
@@ -53,26 +61,35 @@ def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
         return healthy(goal, found, work, run)
 
     with transaction(found, run) as tx:
-        applied, attempt = prepare_venv(goal, found, tx, run), Attempt()
-        while True:
-            changes = diff(plan, applied, goal.tables, rebuild_projects=goal.config.options.upgrade)
-            try:
-                staged = stage(changes, plan, applied, goal, index, tx, run)
-            except UnresolvableError as error:
-                step: NextStep = after_failed_build(error, plan, attempt)
-            else:
-                plan, applied = (
-                    staged.plan,
-                    publish(staged, applied, goal.site, goal.tables, tx, run),
-                )
-                evidence = verify(plan, applied, goal, found, run, earlier=attempt.evidence)
-                forget_failed_builds(plan, evidence, applied, goal, index, run)
-                step = next_step(plan, evidence, applied, attempt, goal)
+        committed = _install_and_verify(plan, goal, found, index, tx, run)
+    return _result(committed, work, goal, found, run)
 
+
+def _install_and_verify(
+    plan: Plan, goal: Goal, found: Observed, index: Index, tx: Transaction, run: Run
+) -> Committed:
+    applied, attempt = prepare_venv(goal, found, tx, run), Attempt()
+    own_builds = newly_kept(plan, found)
+    while True:
+        changes = diff(plan, applied, goal.tables, rebuild_projects=goal.config.options.upgrade)
+        try:
+            staged = stage(changes, plan, applied, goal, index, tx, run)
+        except UnresolvableError as error:
+            step: NextStep = after_failed_build(error, plan, attempt)
+        else:
+            plan, applied = staged.plan, publish(staged, applied, goal.site, goal.tables, tx, run)
+            applied = settle_shared_files(plan, applied, goal, index, tx, run)
+            # The commit flushes again, and finds little left to wait for.
+            flushing = Task(partial(flush, tx.venv.root, files_of(staged.dists.values())))
+            evidence = verify(plan, applied, goal, found, run, earlier=attempt.evidence)
+            flushing.result(run.cancel)
+            forget_failed_builds(plan, evidence, applied, goal, index, run)
+            step = next_step(plan, evidence, applied, attempt, goal, own_builds)
+
+        try:
             match step:
                 case Done():
-                    committed = commit(plan, evidence, applied, goal, found, tx, run)
-                    return _result(committed, work, goal, found, run)
+                    return commit(plan, evidence, applied, goal, found, tx, run)
                 case Replan(attempt):
                     plan = next_plan(goal, found, applied, attempt, index, run)
                 case HashFiles(attempt):
@@ -85,15 +102,24 @@ def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
                     plan, attempt = step_back(setting, applied, tx)
                 case Fail(failure):
                     raise failure
+        except OwnBuildError:
+            raise
+        except VerificationError as error:
+            if own_builds and not is_shortage(evidence, goal):
+                raise OwnBuildError(error, own_builds) from error
+            raise with_collisions_named(
+                error, evidence.failures, plan, applied, goal, tx.venv.root
+            ) from None
 
 
 def _result(committed: Committed, work: Work, goal: Goal, found: Observed, run: Run) -> Installed:
     state, applied = committed
     plan = state.resolution.plan
+    kept = {f"drift {name}" for name in found.inventory.by_hand - applied.displaced.keys()}
     repaired = [
         problem
         for problem in work.problems + applied.problems
-        if problem.key not in state.tolerated
+        if problem.key not in {*state.tolerated, *kept}
     ]
     # A package that one round added and a later one removed has not changed.
     changed = applied.changed - (applied.fresh - {*applied.inventory.dists, *found.inventory.dists})

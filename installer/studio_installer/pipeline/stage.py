@@ -19,9 +19,12 @@ from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.urls import filename_of
 from studio_installer.model.versions import same_version
 from studio_installer.pipeline.builds import builder_for
+from studio_installer.pipeline.jobs import require_no_jobs
+from studio_installer.pipeline.releases import Make, make_of
 from studio_installer.pipeline.single_files import stage_single_files
 from studio_installer.pipeline.unpack import UnpackJob, fetch_and_unpack
 from studio_installer.policy.drafting import torch_of
+from studio_installer.policy.own_builds import without_repairs_of
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import Unpacker
@@ -40,6 +43,8 @@ class Staged(NamedTuple):
     dists: dict[str, Dist] = {}
     bytecode: dict[str, FileRecord] = {}
     unrepaired: frozenset[str] = frozenset()
+    irreplaceable: frozenset[str] = frozenset()
+    """The packages that leave, and that no source is known to offer."""
 
 
 def stage(
@@ -56,6 +61,10 @@ def stage(
     if not changes.names and not (applied.inventory.stale or applied.inventory.superseded):
         return Staged(changes, plan)
     run.events.stage("stage")
+    makes = _makes(changes, applied, goal, tx.venv, index if displaced is None else None)
+    own = {name for name, make in makes.items() if make == "own"}
+    changes, left_damaged = without_repairs_of(own, changes, plan, applied.inventory)
+    require_no_jobs(changes, applied, goal, tx.venv, run)
     folder = tx.new_staging()
     already_staged = _restage(changes.install, displaced or {}, tx.venv, tx.venv.root / folder)
     already_staged |= _repaired_by_single_files(
@@ -88,6 +97,8 @@ def stage(
     with tx.without(applied.noisy_hooks):
         unpacked = fetch_and_unpack(job, unpacker, catalog, builder, run)
     run.check_cancelled()
+    # One may have started during the downloads.
+    require_no_jobs(changes, applied, goal, tx.venv, run)
     completed = tuple(
         _completed(package, unpacked.packages.get(package.name)) for package in plan.packages
     )
@@ -97,10 +108,21 @@ def stage(
         folder=folder,
         dists=unpacked.dists | already_staged,
         bytecode=unpacked.bytecode,
-        unrepaired=frozenset(
+        unrepaired=left_damaged.union(
             package.name for package in wanted if package.name not in unpacked.dists
         ),
+        irreplaceable=frozenset(name for name, make in makes.items() if make != "release"),
     )
+
+
+def _makes(
+    changes: Changes, applied: Applied, goal: Goal, venv: Venv, index: Index | None
+) -> dict[str, Make]:
+    """Returns the make of each package that changes, and that we did not install."""
+    dists, locked = applied.inventory.dists, applied.locked_as
+    ours = {name for name in locked if locked[name].kind != "adopted"} - applied.inventory.by_hand
+    names = (dists.keys() & set(changes.names)) - ours - applied.fresh
+    return {name: make_of(dists[name], venv.root, goal.tables, index) for name in names}
 
 
 def _restage(
@@ -183,7 +205,7 @@ def _may_repair_with(file: PackageFile, dist: Dist | None, venv: Venv, index: In
 
 
 def _completed(planned: LockedPackage, staged: LockedPackage | None) -> LockedPackage:
-    if staged is None or planned.kind == "adopted":
+    if staged is None or planned.kind == "adopted" or staged.kind == "adopted":
         return planned
     return planned._replace(
         version=staged.version,

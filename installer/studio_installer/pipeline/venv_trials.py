@@ -24,6 +24,7 @@ from studio_installer.model.search import Limits, Trial
 from studio_installer.model.versions import at_most
 from studio_installer.pipeline.publish import publish
 from studio_installer.pipeline.resolve import BuildResolution, Setting, at_hand, resolve_variation
+from studio_installer.pipeline.shared_files import settle_shared_files
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.verify import try_steps, verify
 from studio_installer.policy.blame import blame, owners_of
@@ -152,7 +153,7 @@ class VenvTrials:
                 yield None
                 return
             applied = publish(staged, self._applied, goal.site, goal.tables, tx, run)
-            yield applied
+            yield settle_shared_files(plan, applied, goal, self._index, tx, run)
             # The next trial has most of these packages again.
             dists = {name: applied.inventory.dists[name] for name in staged.dists}
             compiled = bytecode.present(tx.venv.root, dists.values(), applied.bytecode)

@@ -42,6 +42,7 @@ def diff(
     dists = applied.inventory.dists
     projects = (package.name for package in plan.packages if package.kind == "directory")
     again = plan.reinstall.union(projects if rebuild_projects else (), applied.inventory.outdated)
+    again |= {p.name for p in plan.packages if p.kind != "adopted"} & applied.inventory.by_hand
     again -= applied.fresh
     again |= {
         name

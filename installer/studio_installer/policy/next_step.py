@@ -3,7 +3,7 @@
 Each remedy can be used only so often, so the loop that asks here comes to an end.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from studio_installer.model.attempt import (
     Applied,
@@ -20,6 +20,7 @@ from studio_installer.model.attempt import (
 from studio_installer.model.errors import (
     InputError,
     InstallError,
+    OwnBuildError,
     UnresolvableError,
     VerificationError,
 )
@@ -32,6 +33,7 @@ from studio_installer.model.torch import Build
 from studio_installer.policy.blame import blame
 from studio_installer.policy.causes import machine_fault
 from studio_installer.policy.failure_report import verification_error
+from studio_installer.policy.own_builds import blamed_among
 
 # Each is gigabytes; after this many, the fault is not in the build.
 MAX_BUILDS = 3
@@ -39,9 +41,17 @@ MAX_REPLANS = 12
 
 
 def next_step(
-    plan: Plan, evidence: Evidence, applied: Applied, attempt: Attempt, goal: Goal
+    plan: Plan,
+    evidence: Evidence,
+    applied: Applied,
+    attempt: Attempt,
+    goal: Goal,
+    own_builds: Set[str] = frozenset(),
 ) -> NextStep:
-    """Returns the first of these that applies, with what this round has taught."""
+    """Returns the first of these that applies, with what this round has taught.
+
+    `own_builds` are the user's, which this run keeps in the place of releases if they work.
+    """
     failures = _latest_of_each_step(evidence.failures, attempt.failures)
     attempt = attempt._replace(plan=plan, evidence=evidence, failures=failures)
 
@@ -56,9 +66,10 @@ def next_step(
             return StepBack(attempt._replace(has_tried_flaws=True))
         return Done()
 
-    causes = (machine_fault(failure, goal.host, goal.tables) for failure in evidence.failures)
-    if any(cause and cause.shortage for cause in causes):
+    if is_shortage(evidence, goal):
         return Fail(failure_of(attempt, applied, goal))
+    if blamed := blamed_among(own_builds, evidence.failures, applied.inventory.dists):
+        return Fail(OwnBuildError(failure_of(attempt, applied, goal), blamed))
 
     culprits = _dispensable_culprits(plan, evidence, applied, attempt, goal.tables)
     # Neither a missing system library nor a timeout is damage, or the fault of a build.
@@ -82,6 +93,12 @@ def next_step(
     if attempt.fruitless:
         return _with_next_build(attempt.fruitless, plan, evidence, applied, attempt, goal.tables)
     return StepBack(attempt)
+
+
+def is_shortage(evidence: Evidence, goal: Goal) -> bool:
+    """Whether the machine has run out of something. That is no package's fault."""
+    causes = (machine_fault(failure, goal.host, goal.tables) for failure in evidence.failures)
+    return any(cause and cause.shortage for cause in causes)
 
 
 def new_flaws(evidence: Evidence, applied: Applied, goal: Goal) -> tuple[StepFailure, ...]:

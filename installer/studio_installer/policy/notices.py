@@ -12,6 +12,7 @@ from studio_installer.model.requirements import Requirement
 from studio_installer.model.results import Notice, PlanRow, Summary
 from studio_installer.model.tables import Package, Tables
 from studio_installer.model.torch import Build, Selection
+from studio_installer.model.versions import satisfies
 from studio_installer.policy import advice, gpus
 from studio_installer.policy.builds import driver_floor
 from studio_installer.policy.drafting import is_asked_for
@@ -78,7 +79,7 @@ def outcome_notices(summary: Summary, plan: Plan, goal: Goal, found: Observed) -
     for pin in plan.requirements.limits:
         if pin.rule and pin.name in summary.packages:
             yield from _about_pin(pin, plan)
-    yield from _about_hand_made_pins(summary, dists)
+    yield from _about_hand_made_pins(summary, plan, dists)
     moved = [
         f"{name} {dists[name].version} -> {version}"
         for name, version in plan.versions.items()
@@ -136,14 +137,23 @@ def _about_pin(pin: Requirement, plan: Plan) -> Iterator[Notice]:
         yield Notice("rule", f"{pin.name} is held at {pin.specifier} by {pin.origin}.", pin.rule)
 
 
-def _about_hand_made_pins(summary: Summary, dists: Mapping[str, Dist]) -> Iterator[Notice]:
+def _about_hand_made_pins(
+    summary: Summary, plan: Plan, dists: Mapping[str, Dist]
+) -> Iterator[Notice]:
+    """Yields a warning for each release that returns to the lock, with the way to have it."""
     drifted = {problem.package for problem in summary.problems if problem.kind == "drift"}
-    for name in filter(drifted.__contains__, dists):
-        if summary.packages.get(name) not in (None, dists[name].version):
-            version = dists[name].version
+    for name in filter((drifted - plan.own_builds).__contains__, dists):
+        version = dists[name].version
+        if summary.packages.get(name) in (None, version):
+            continue
+        message = f"{name} {version} was installed by hand, and gives way to the lock."
+        limits = (item for item in plan.active_requirements.all if item.name == name)
+        if limit := next((each for each in limits if not satisfies(version, each.specifier)), None):
+            advice = f"It is outside {limit.specifier}, from {limit.origin}."
+        else:
             option = f"--torch {version}" if name == "torch" else f"--add {name}=={version}"
-            message = f"{name} {version} was installed by hand, and gives way to the lock."
-            yield Notice("warning", f"{message} To have that version, run with {option}")
+            advice = f"To have that version, run with {option}"
+        yield Notice("warning", f"{message} {advice}")
 
 
 def _worth_naming(plan: Plan, goal: Goal, inventory: Inventory) -> tuple[Exclusion, ...]:

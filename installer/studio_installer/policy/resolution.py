@@ -21,6 +21,7 @@ from studio_installer.model.versions import (
     same_version,
     version_order,
 )
+from studio_installer.policy.own_builds import has_own_torch
 
 
 def requirements_to_resolve(
@@ -90,9 +91,10 @@ def known_packages(goal: Goal, found: Observed, previous: Plan | None) -> dict[s
     if goal.baseline and goal.baseline.is_for_python(goal.host):
         state = found.saved.state
         plans = [state.resolution.plan, goal.baseline.plan] if state else [goal.baseline.plan]
-    if previous is not None:
-        plans.append(previous)
-    return {package.name: package for plan in plans for package in plan.packages}
+    known = {package.name: package for plan in plans for package in plan.packages}
+    if has_own_torch(found, goal.tables):
+        known.pop("torch", None)
+    return known | {package.name: package for package in (previous.packages if previous else ())}
 
 
 def preferred_versions(goal: Goal, found: Observed, previous: Plan | None = None) -> dict[str, str]:

@@ -95,6 +95,13 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
         return False
     if goal.config.options.upgrade or have_sources_changed(goal):
         return True
+    # Whoever uninstalls their own build wants a release again.
+    gone = {problem.package for problem in problems if problem.kind == "missing-package"} - {
+        "torch"
+    }
+    locked = state.resolution.plan.packages if state else ()
+    if any(package.kind == "adopted" and package.name in gone for package in locked):
+        return True
     # What was given up gets another chance if the user names a source, or tries it by hand.
     if state is None or not state.resolution.plan.given_up:
         return False

@@ -23,6 +23,10 @@ class Cancel:
         """Stops the run's own threads and children. The user's flag stays as it is."""
         self._stopped = True
 
+    def resume_work(self) -> None:
+        """Lets new work start, after all that was stopped has been undone."""
+        self._stopped = False
+
     def is_set(self) -> bool:
         """Whether work should stop."""
         return self._stopped or self._by_user.is_set()

@@ -1,4 +1,4 @@
-"""uv's cache of unpacked wheels. Venvs link to its files, so damage in one can be damage here."""
+"""uv's cache of unpacked wheels. Venvs link to its binaries, so damage there is damage here."""
 
 import re
 import shutil
@@ -50,22 +50,28 @@ def evict(names: Sequence[str], run: Run) -> None:
     run_uv(run, ["cache", "clean", "--force", *names])
 
 
+def unpacked_copies(installed: Dist, run: Run) -> list[Path]:
+    """Returns the folders in which uv has unpacked a wheel of a package's version."""
+    info = installed.info.rpartition("/")[2]
+    return [found.parent for found in (run.cache / "uv").glob(f"archive-v*/*/{info}")]
+
+
 def repack(package: LockedPackage, installed: Dist, run: Run) -> Fetched | None:
     """Makes a wheel from uv's unpacked copy, if that holds the very files that were installed.
 
     It is a repair's last resort when the wheel itself is gone.
     """
-    site, _, info = installed.info.rpartition("/")
+    site = installed.site
     expected = {
         path.removeprefix(f"{site}/"): record
         for path, record in installed.files.items()
         if path.startswith(site) and not BY_INSTALLERS.search(path)
     }
     contents = {member: content_only(record) for member, record in expected.items()}
-    for found in (run.cache / "uv").glob(f"archive-v*/*/{info}"):
-        if not integrity.compare(found.parent, contents, deep=True).damaged:
+    for folder in unpacked_copies(installed, run):
+        if not integrity.compare(folder, contents, deep=True).damaged:
             wheel = run.new_folder() / package.filename
-            _pack(found.parent, expected, wheel)
+            _pack(folder, expected, wheel)
             return Fetched(package._replace(sha256=sha256_of(wheel), size=None), wheel)
     return None
 

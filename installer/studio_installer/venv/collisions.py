@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.installed import HASH, UNKNOWN_FILE, Dist, shared_paths
+from studio_installer.model.installed import HASH, SIZE, UNKNOWN_FILE, Dist, shared_paths
 from studio_installer.policy.modules import modules_of
 from studio_installer.util.files import read_or_empty
 from studio_installer.venv.distributions import parse_record
@@ -13,26 +13,38 @@ _CODE = (".py", ".so", ".pyd", ".dll")
 
 
 class Collision(NamedTuple):
-    """A file of one package that holds another's content."""
+    """Packages that ship other content under one path. The first one's is to be in place."""
 
     path: str
-    hidden: str
-    in_place: str
+    owners: tuple[str, ...]
+    is_settled: bool
 
-
-def collisions(root: Path, dists: Mapping[str, Dist], names: Set[str]) -> Iterator[Collision]:
-    """Yields one file of each of these packages that another has overwritten."""
-    contested = shared_paths(dists.values()) if names else set()
-    for name in sorted(names & dists.keys()):
-        dist = dists[name]
-        shared = [path for path in contested & dist.files.keys() if path.endswith(_CODE)]
-        if not shared:
-            continue
-        shipped = parse_record(read_or_empty(root / dist.info / "RECORD"), dist.site)
+    def is_module_of(self, dist: Dist) -> bool:
+        """Whether the file is part of what a package is imported as."""
         modules = tuple(f"{dist.site}/{module.replace('.', '/')}" for module in modules_of(dist))
-        for path in sorted(shared):
-            digest = shipped.get(path, UNKNOWN_FILE)[HASH]
-            if path.startswith(modules) and digest not in (None, dist.files[path][HASH]):
-                other = next(key for key in dists if key != name and path in dists[key].files)
-                yield Collision(path.removeprefix(f"{dist.site}/"), name, other)
-                break
+        return self.path.endswith(_CODE) and self.path.startswith(modules)
+
+
+def collisions(root: Path, dists: Mapping[str, Dist], named: Set[str]) -> Iterator[Collision]:
+    """Yields each path on which its owners disagree.
+
+    A package that is `named` wins. Otherwise the larger does, which is usually the edition that
+    has all that the other has, and more.
+    """
+    contested = shared_paths(dists.values())
+    shipped = {
+        name: parse_record(read_or_empty(root / dist.info / "RECORD"), dist.site)
+        for name, dist in dists.items()
+        if contested and not contested.isdisjoint(dist.files)
+    }
+
+    def precedence(name: str) -> tuple[bool, int, str]:
+        own = (record for path, record in shipped[name].items() if ".dist-info/" not in path)
+        return name not in named, -sum(record[SIZE] or 0 for record in own), name
+
+    ranked = sorted(shipped, key=precedence)
+    for path in sorted(contested):
+        digests = {name: shipped[name].get(path, UNKNOWN_FILE)[HASH] for name in ranked}
+        owners = tuple(name for name in ranked if digests[name] and path in dists[name].files)
+        if len({digests[name] for name in owners}) > 1:
+            yield Collision(path, owners, dists[owners[0]].files[path][HASH] == digests[owners[0]])

@@ -45,8 +45,10 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
     # A module that moves alone takes its bytecode along.
     modules = [path for path in (*units, *swap.patches) if path.endswith(".py")]
     ours = (_as_shipped(root, dist) for dist in (*swap.leaving, *swap.patched))
+    overwritten = new.keys() | swap.patches.keys()
     shared = (
-        {path: dist.files[path] for path in dist.files.keys() & new.keys()} for dist in swap.staying
+        {path: dist.files[path] for path in dist.files.keys() & overwritten}
+        for dist in swap.staying
     )
     displaced = tx.displace([*units, *swap.patches, *_bytecode_of(root, modules)], *ours, *shared)
     placed += _bytecode_of(root / staging, [path for path in modules if path in new])
