@@ -447,11 +447,11 @@ def test_a_failed_run_undoes_a_rebuild(installed):
     assert installed.tree() == before
 
 
-def test_a_fork_of_the_same_version_goes_whole(installed):
+def test_a_broken_fork_of_the_same_version_goes_whole(installed):
     whole = installed.tree()
-    files = {"helper/__init__.py": "FORK = True and 'longer'", "helper/more.py": "", "fork.pth": ""}
+    files = {"helper/__init__.py": "raise ValueError('fork')", "helper/more.py": "", "fork.pth": ""}
     installed.by_hand("install", "--reinstall", wheels.wheel(installed.root, "helper", files=files))
-    assert_repairs(installed, "modified-file", changed=["helper"])
+    assert_repairs(installed, "drift", changed=["helper"])
     assert installed.tree() == whole
 
 
