@@ -294,3 +294,13 @@ def test_the_process_lists_of_windows_and_macos(world):
         Process(8, 1, "/Library/Python a.py", True),
         Process(9, 1, "vim", False),
     ]
+
+
+def test_the_advice_for_a_damaged_own_build_of_no_released_version_works(world):
+    with_demo(world)
+    build_by_hand(world, "1.1.dev0")
+    world.run()
+    damage(world.site / "demo/__init__.py", b"half an edit")
+    assert "--upgrade" in world.run(exit=4).error
+    assert world.run("--upgrade").packages["demo"] == "1.0"
+    assert world.holds("half an edit")

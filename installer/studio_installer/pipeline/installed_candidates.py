@@ -32,7 +32,8 @@ def installed_candidates(
         has_drifted = name in files and files[name].version != dist.version
         is_damaged = set(inventory.damaged.get(name, {}).values()) - {"stale-launcher"}
         # A damaged package can be repaired only if we know where it came from.
-        if has_drifted or (is_damaged and name not in known) or name == RUNTIME_PACKAGE:
+        has_source = name in known and known[name].kind != "adopted"
+        if has_drifted or (is_damaged and not has_source) or name == RUNTIME_PACKAGE:
             continue
         if stub := _metadata_wheel(dist, read_metadata(venv.root, dist), folder):
             files[name] = stub
