@@ -53,7 +53,14 @@ def start(root, studio=None):
     # A bundle may be shared by many machines, and stays as it was made.
     if os.path.exists(os.path.join(root, "bundle.json")):
         sys.dont_write_bytecode = True
-    from studio_installer.cli import main
+    try:
+        from studio_installer.cli import main
+    except (EOFError, ValueError, TypeError, ImportError):
+        # Python trusts bytecode that a power cut has damaged behind its header.
+        for folder, _, names in os.walk(sys.path[0]):
+            for name in (name for name in names if name.endswith(".pyc")):
+                os.remove(os.path.join(folder, name))
+        from studio_installer.cli import main
 
     main(bootstrap=True, studio=studio)
 

@@ -31,6 +31,7 @@ from studio_installer.report.tauri import Tauri
 from studio_installer.report.terminal import Terminal
 from studio_installer.util.cache import CACHE_LOCK
 from studio_installer.util.locations import (
+    PACKAGE,
     as_others_see_it,
     cache_in,
     require_programs_run,
@@ -38,7 +39,7 @@ from studio_installer.util.locations import (
 )
 from studio_installer.util.process import require_address_space
 from studio_installer.util.run import Run
-from studio_installer.util.tools import discard_damaged_tools
+from studio_installer.util.tools import discard_damaged_bytecode, discard_damaged_tools
 
 _ALWAYS_LOGGED = ("install", "rollback", "bundle")
 
@@ -91,7 +92,12 @@ def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> 
         reporter.open_log()
     outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
     may_be_tools = isinstance(outcome, InstallError) and not isinstance(outcome, _NEVER_THE_TOOLS)
-    if options.as_script and may_be_tools and discard_damaged_tools(cache):
+    is_bug = isinstance(outcome, InstallError) and outcome.code == InstallError.code
+    if (
+        options.as_script
+        and may_be_tools
+        and (discard_damaged_tools(cache) | (is_bug and discard_damaged_bytecode(PACKAGE)))
+    ):
         reporter.warning("The installer's own tools in the cache were damaged; starting again.")
         outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
     return reporter.finish(outcome)

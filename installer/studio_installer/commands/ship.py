@@ -27,7 +27,12 @@ def ship(options: RunOptions, run: Run) -> Printed:
             "Rename or delete that, and run `ship` again. Nothing was written.",
         )
     for name, content in files.items():
-        write_whole(folder / name, content)
+        path = folder / name
+        mode = path.stat().st_mode if path.exists() else None
+        write_whole(path, content)
+        # The maintainer may have made a starter executable.
+        if mode is not None:
+            path.chmod(mode)
     if table is None:
         run.events.warning(
             f"{folder} has no pyproject.toml with a [tool.studio-installer] table, so these files "

@@ -65,7 +65,9 @@ class Store:
                 return str(digest)
         digest = sha256_of(path)
         if status.st_size > _WORTH_A_NOTE:
-            with contextlib.suppress(DiskError):
+            with contextlib.suppress(DiskError, OSError), open(path, "rb") as file:
+                # The note must not outlast a power cut that empties the file.
+                os.fsync(file.fileno())
                 write_whole(note, json.dumps([*stamp, digest]).encode())
         return digest
 

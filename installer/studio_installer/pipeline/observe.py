@@ -30,6 +30,7 @@ from studio_installer.venv.distributions import read_dependencies
 from studio_installer.venv.hooks import code_hooks, warnings_about
 from studio_installer.venv.saved import load_manifest
 from studio_installer.venv.scaffold import examine
+from studio_installer.venv.sweeping import work_folders
 from studio_installer.venv.target import venv_exists
 
 _BYTECODE_NAMED = 5
@@ -184,11 +185,15 @@ def _record_problems(
 
 
 def audit_fetched_python(executable: str, *, deep: bool) -> tuple[Path | None, list[Problem]]:
-    """Returns the folder of a Python with its damage, if we fetched it and it has any."""
+    """Returns the folder of a Python with its damage, if we fetched it and it has any.
+
+    It also returns the folder if a repair there was killed, and has left its files behind.
+    """
     home = fetched_pythons.home_of(executable)
     damaged = fetched_pythons.damaged_files(home, deep=deep) if home else {}
     if home is None or not damaged:
-        return None, []
+        is_untidy = home and os.access(home.parent, os.W_OK) and work_folders(Venv(home.parent))
+        return home if is_untidy else None, []
     more = f" (and {len(damaged) - 1} more)" if len(damaged) > 1 else ""
     return home, [Problem("damaged-python", None, f"{home / min(damaged)} is damaged{more}")]
 

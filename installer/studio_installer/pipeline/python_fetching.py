@@ -67,11 +67,15 @@ def fetch_python(download: PythonDownload, machine: Host, config: Config, run: R
 
 def repair_python(home: Path, machine: Host, config: Config, run: Run) -> None:
     """Puts back the damaged files of a fetched Python."""
-    download = next((each for each in python_downloads(config, run) if each.key == home.name), None)
-    if download is None:
-        message = f"The Python in {home} is damaged, and no list of Pythons has it."
-        raise InputError(message, "Name its --python-mirror and --python-list, or delete it.")
     with _changing(home.parent, run) as tx:
+        # Taking hold of the folder has cleared up after any run that was killed.
+        if not fetched_pythons.damaged_files(home, deep=True):
+            return
+        listed = python_downloads(config, run)
+        download = next((each for each in listed if each.key == home.name), None)
+        if download is None:
+            message = f"The Python in {home} is damaged, and no list of Pythons has it."
+            raise InputError(message, "Name its --python-mirror and --python-list, or delete it.")
         _repair(home, download, machine, config, tx, run)
 
 

@@ -5,13 +5,14 @@ It is copied in after install.py's functions, so it too must parse on any Python
 
 import os
 import sys
+import zlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator  # noqa: F401
 
 PAYLOAD_LINE = "#: "
-SIZES = "sizes.txt"
+CHECKSUMS = "checksums.txt"
 
 
 def unpacked(script, digest):
@@ -70,19 +71,22 @@ def private_folder(folder):
 
 def is_whole(folder):
     # type: (str) -> bool
-    """Whether every file is there, as cleaners and virus scanners take some."""
+    """Whether each file is as it was unpacked. Cleaners take some, and power cuts empty them."""
     try:
-        with open(os.path.join(folder, SIZES), encoding="utf-8") as lines:
-            listed = [line.rstrip("\n").split(" ", 1) for line in lines]
-        sizes = [os.path.getsize(folder + os.sep + name) == int(size) for size, name in listed]
+        with open(os.path.join(folder, CHECKSUMS), encoding="utf-8") as lines:
+            listed = lines.read().split("\n")
+        for checksum, name in (line.split(" ", 1) for line in listed[:-1]):
+            with open(folder + os.sep + name, "rb", 0) as file:
+                if zlib.crc32(file.read()) != int(checksum):
+                    return False
     except (OSError, ValueError):
         return False
-    return bool(sizes) and all(sizes)
+    return listed[-1] == "end"
 
 
 def unpack(script, digest, folder):
     # type: (str, str, str) -> None
-    """Replaces each file whole, and the list of sizes last, so that two runs may do it at once."""
+    """Replaces each file whole, and the checksums last, so that two runs may do it at once."""
     import base64
     import hashlib
     import io
@@ -96,8 +100,8 @@ def unpack(script, digest, folder):
     archive = zipfile.ZipFile(io.BytesIO(payload))
     for name in archive.namelist():
         replace(os.path.join(folder, name), archive.read(name))
-    sizes = [str(entry.file_size) + " " + entry.filename + "\n" for entry in archive.infolist()]
-    replace(os.path.join(folder, SIZES), "".join(sizes).encode())
+    listed = [str(entry.CRC) + " " + entry.filename + "\n" for entry in archive.infolist()]
+    replace(os.path.join(folder, CHECKSUMS), ("".join(listed) + "end").encode())
 
 
 def replace(path, data):

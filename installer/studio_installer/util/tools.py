@@ -8,10 +8,12 @@ import os
 import stat
 import sys
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from studio_installer.model.errors import InstallError, raise_if_shortage
 from studio_installer.util.cache import TOOLS, discard_cached
+from studio_installer.util.deleting import delete_ours
 from studio_installer.util.files import read_or_empty, walk
 from studio_installer.util.pins import PINS
 from studio_installer.util.run import Run
@@ -113,14 +115,22 @@ def discard_damaged_tools(cache: Path) -> bool:
     folder = tools_folder(cache)
     with contextlib.suppress(InstallError):
         if are_tools_whole(folder) and not (
-            are_tools_whole(folder, deep=True) and _has_sound_bytecode(folder)
+            are_tools_whole(folder, deep=True) and not any(_damaged_bytecode(folder))
         ):
             discard_cached(cache, folder)
             return True
     return False
 
 
-def _has_sound_bytecode(folder: Path) -> bool:
+def discard_damaged_bytecode(folder: Path) -> bool:
+    """Deletes the damaged bytecode of the installer itself. Returns whether there was any."""
+    damaged = set(_damaged_bytecode(folder))
+    if damaged:
+        delete_ours(folder, damaged.__contains__)
+    return bool(damaged)
+
+
+def _damaged_bytecode(folder: Path) -> Iterator[str]:
     """Python trusts all that follows a right header."""
     for path in walk(folder):
         data = read_or_empty(folder / path) if path.endswith(".pyc") else b""
@@ -128,8 +138,7 @@ def _has_sound_bytecode(folder: Path) -> bool:
             if data.startswith(importlib.util.MAGIC_NUMBER):
                 marshal.loads(data[_PYC_HEADER:])
         except (EOFError, ValueError, TypeError):
-            return False
-    return True
+            yield path
 
 
 def _crc_of(path: str) -> int:

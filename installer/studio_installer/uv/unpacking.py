@@ -64,10 +64,8 @@ class Unpacker:
 
         `unused` has the whole files of each package that is only repaired.
         """
-        if failure := self._install(batch, self._folder):
-            dists = self._after_failure(batch, failure, unused)
-        else:
-            dists = self._checked(batch, unused)
+        self._install_past_damage(batch)
+        dists = self._checked(batch, unused)
         self.dists |= dists
         for package, _ in batch:
             if package.sha256:
@@ -106,43 +104,44 @@ class Unpacker:
         ]
         dists = {name: each.dist for name, each in staged.items()}
         if suspects:
-            evict([item.package.name for item in suspects], self._run)
-            dists |= self._install_again(suspects, unused, beside=dists.values())
+            self._install_afresh(suspects, beside=dists.values())
+            staged = self._read(suspects, unused)
+            for package, _ in suspects:
+                _require_whole(package, staged.get(package.name))
+            dists |= {name: each.dist for name, each in staged.items()}
         return dists
 
-    def _after_failure(
-        self, batch: Sequence[Fetched], failure: str, unused: _FilesByName
-    ) -> dict[str, Dist]:
-        names = messages.packages_named(failure) & {item.package.name for item in batch}
-        if not names:
+    def _install_past_damage(self, batch: Sequence[Fetched]) -> None:
+        """Installs a batch, however many of its entries in uv's cache are damaged."""
+        failure = self._install(batch, self._folder)
+        if failure is None:
+            return
+        named = messages.packages_named(failure)
+        culprits = [item for item in batch if item.package.name in named]
+        if not culprits:
             raise unpacking_error(failure, self._python, self._tables)
-        evict(sorted(names), self._run)
-        return self._install_again(batch, unused, beside=())
+        # If the wheel itself is at fault, this raises, and the rest of the cache is spared.
+        self._install_afresh(culprits, beside=())
+        others = [item for item in batch if item not in culprits]
+        self._discard(others, beside=())
+        # uv names only the first package that fails, so a second failure may be one of many.
+        if others and self._install(others, self._folder):
+            self._install_afresh(others, beside=())
 
-    def _install_again(
-        self, batch: Sequence[Fetched], unused: _FilesByName, beside: Iterable[Dist]
-    ) -> dict[str, Dist]:
-        """Installs packages that uv's cache no longer has. What it unpacks now is right."""
-        names = {item.package.name for item in batch}
-        staying = files_of(
-            dist for dist in (*self.dists.values(), *beside) if dist.name not in names
-        )
-        for name in names:
-            self._discard(name, staying)
-        if failure := self._install(batch, self._folder):
+    def _install_afresh(self, batch: Sequence[Fetched], beside: Iterable[Dist]) -> None:
+        """Installs packages from their wheels, and from nothing that uv has cached."""
+        is_evicted = evict([item.package.name for item in batch], self._run)
+        self._discard(batch, beside)
+        if failure := self._install(batch, self._folder, *(() if is_evicted else ("--no-cache",))):
             raise unpacking_error(failure, self._python, self._tables)
-        staged = self._read(batch, unused)
-        for package, _ in batch:
-            _require_whole(package, staged.get(package.name))
-        return {name: each.dist for name, each in staged.items()}
 
-    def _install(self, batch: Sequence[Fetched], prefix: Path) -> str | None:
+    def _install(self, batch: Sequence[Fetched], prefix: Path, *options: str) -> str | None:
         """Returns uv's output if the wheels could not be installed."""
         cwd = self._run.new_folder()
         entries = [_staging_entry(item) for item in batch]
         lock = pylock.Pylock(lock_version=LOCK_VERSION, created_by=TOOL, packages=entries)
         (cwd / "pylock.toml").write_bytes(lock_text(lock))
-        arguments: list[str | Path] = [*_INSTALL, "--requirements=pylock.toml"]
+        arguments: list[str | Path] = [*_INSTALL, *options, "--requirements=pylock.toml"]
         arguments += ["--python", self._python, "--prefix", prefix, "--offline", "--no-index"]
         status, output = run_uv(self._run, arguments, cwd=cwd, writes_to=prefix)
         return None if status == 0 else output or "uv stopped without a word"
@@ -165,8 +164,12 @@ class Unpacker:
         checked = check_wheels(self._folder, map(staged, present.values()), self._run)
         return dict(zip(present, checked, strict=True))
 
-    def _discard(self, name: str, staying: Mapping[str, FileRecord]) -> None:
-        if info := self._metadata_folders().get(name):
+    def _discard(self, batch: Sequence[Fetched], beside: Iterable[Dist]) -> None:
+        """Takes what there is of some packages out of the folder, but for files of others."""
+        names, folders = {item.package.name for item in batch}, self._metadata_folders()
+        others = (dist for dist in (*self.dists.values(), *beside) if dist.name not in names)
+        staying = files_of(others)
+        for info in (folders[name] for name in names & folders.keys()):
             for path in read_dist(self._folder, info).files.keys() - staying.keys():
                 delete_scratch(self._folder / path)
             delete_scratch(self._folder / info)
