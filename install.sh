@@ -32,7 +32,7 @@ fail() { # EXIT CODE MESSAGE FIX
 no_python() { fail 3 no-usable-torch "This machine has no Python 3.10 or newer, and $1." "Install one from https://www.python.org/downloads/ or with your package manager, and run this again."; }
 no_disk() { fail 6 disk "Could not write or run files in $pythons. $1" "Free some space there, or choose another folder with --python-dir."; }
 failed() { # WHAT OUTPUT
-  case $2 in *[Nn]o\ space* | *too\ large* | *[Qq]uota* | *[Ww]rit[ei]* | *ermission\ denied*) no_disk "$2" ;; esac
+  case $2 in *[Nn]o\ space* | *too\ large* | *[Qq]uota* | *[Ww]rit[ei]* | *ermission\ denied* | *failed\ to\ lock*) no_disk "$2" ;; esac
   fail 5 network "Could not get $1. $2" "Check the network and any proxy, and run this again. --index-url and --python-mirror name mirrors."
 }
 setting() { # NAME. A shipped install.py has them all, and a checkout has them in these files.
@@ -76,6 +76,16 @@ get_uv() { # WHEEL SHA256, and the OFFSET LENGTH CRC SIZE of uv in it
   # A zip's member is a gzip stream, but for a header and a trailer.
   said=$({ { printf '\037\213\010\0\0\0\0\0\0\003'; tail -c "+$(($3 + 1))" "$wheel" | head -c "$4"; little_endian "$5"; little_endian "$6"; } | gzip -dc >"$work/uv" && chmod +x "$work/uv"; } 2>&1) || no_disk "$said"
 }
+fetch_python() { # CACHE
+  said=$(UV_NO_CONFIG=1 UV_SYSTEM_CERTS=1 UV_PYTHON_DOWNLOADS=manual UV_CACHE_DIR=$1 "$work/uv" python install --quiet --no-bin --no-registry \
+    --install-dir "$pythons" ${list:+--python-downloads-json-url "$list"} -- "$wanted" 2>&1 </dev/null)
+}
+fetch_python_without_locks() { # Some cluster file systems have none, so uv's lock goes among the temporary files.
+  locks=$(mktemp -d) && : >"$locks/lock" && ln -sf "$locks/lock" "$pythons/.lock" && fetch_python "$locks"
+  fetched=$?
+  rm -rf "$locks" "$pythons/.lock"
+  return "$fetched"
+}
 get_python() {
   [ "$mirror" = none ] && no_python "none is fetched under --python-mirror none"
   case $mirror in file:*) ;; '' | *://*) is_on "$offline" && no_python "none is fetched offline" ;; *) mirror=file://$({ cd -- "$mirror" && pwd; } | sed 's/%/%25/g; s/#/%23/g; s/?/%3F/g') ;; esac
@@ -94,8 +104,8 @@ get_python() {
   range=$(setting python_for_starters) required=$(setting requires-python)
   case $asked in [12].* | 3.[0-9] | 3.[0-9].*) asked= ;; esac # Too old to run install.py, which sees to it.
   for wanted in ${asked:+"$asked"} ${required:+"$range,$required"} "$range"; do
-    said=$(UV_NO_CONFIG=1 UV_SYSTEM_CERTS=1 UV_PYTHON_DOWNLOADS=manual UV_CACHE_DIR=$work "$work/uv" python install --quiet --no-bin --no-registry \
-      --install-dir "$pythons" ${list:+--python-downloads-json-url "$list"} -- "$wanted" 2>&1 </dev/null) && return
+    fetch_python "$work" && return
+    case $said in *'failed to lock'*) fetch_python_without_locks && return ;; esac
     case $said in *'No download found'* | *'not a valid Python download'*) ;; *) failed Python "$said" ;; esac
   done
   no_python "the list of Pythons has none that fits"

@@ -9,6 +9,7 @@ from studio_installer.util.cache import empty_cache
 from studio_installer.util.files import files_below, unshared_size
 from studio_installer.util.run import Run
 from studio_installer.uv.cache import UV_CACHE_SHAPES
+from studio_installer.uv.command import cache_for_uv
 from studio_installer.venv.sweeping import sweep, work_folders
 
 
@@ -19,7 +20,7 @@ def clean(options: RunOptions, run: Run) -> Printed:
         kept = (venv.ours / name for name in work_folders(venv))
         freed = unshared_size(files_below(*kept))
         name_set_aside(sweep(venv, keep=None), venv, run)
-    freed += empty_cache(run.cache, UV_CACHE_SHAPES)
+    freed += sum(empty_cache(cache, UV_CACHE_SHAPES) for cache in {run.cache, cache_for_uv(run)})
     lines = [
         f"Removed the cache in {run.cache}, and what {venv.root} kept for rollback.",
         f"That freed {human_size(freed)}. Files that a venv shares with the cache stay on disk.",

@@ -1,6 +1,7 @@
 """Takes hold of the venv for a run, and undoes what a killed or a failed run left."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -35,9 +36,14 @@ _SET_ASIDE_SHOWN = 10
 
 @contextlib.contextmanager
 def lock_and_recover(options: RunOptions, run: Run) -> Iterator[Venv]:
-    """Holds the target venv for a change, after undoing any transaction that was killed."""
+    """Holds the target venv for a change, after undoing any transaction that was killed.
+
+    One that cannot be written is held for reading, as it may need no change.
+    """
     venv = Venv(as_others_see_it(_target(options, run).root, RUN_LOCK))
-    with hold_and_recover(venv, run):
+    is_read_only = os.path.isdir(venv.ours) and not os.access(venv.ours, os.W_OK)
+    may_only_read = is_read_only and not journal.journal_path(venv).exists()
+    with runlock.for_reading(venv) if may_only_read else hold_and_recover(venv, run):
         yield venv
 
 

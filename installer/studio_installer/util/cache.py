@@ -34,7 +34,7 @@ _LEFTOVERS = (
 )
 _ENTRIES = (
     rf"wheels/{_KEY}/({_ARCHIVE})?",
-    rf"partial/{_KEY}(\.lock|\.tag|\.pieces|\.\d\d?)?",
+    rf"partial/{_KEY}(\.lock|\.claim|\.tag|\.pieces|\.\d\d?)?",
     rf"(metadata|hashes|notes|unpacked|proofs)/{_KEY}",
     rf"sources/{_KEY}/({_KEY}\.json)?",
     r"bytecode/3\.\d+t?/([0-9a-f]{12}/(\d{1,5}|index\.json)?)?",

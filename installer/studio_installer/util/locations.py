@@ -67,6 +67,11 @@ def writable_cache(environ: Mapping[str, str]) -> Path:
     is_writable = cache.is_absolute() and existing.is_dir() and os.access(existing, os.W_OK)
     if is_writable and programs_run(cache):
         return cache
+    return temporary_cache()
+
+
+def temporary_cache() -> Path:
+    """Returns a folder of this user's among the temporary files."""
     import tempfile
 
     if sys.platform == "win32":

@@ -1,7 +1,9 @@
 """File locks that end with the process that holds them. (`filelock` takes 50 ms to import.)"""
 
+import errno
 import os
 import sys
+from pathlib import Path
 
 if sys.platform == "win32":
     import msvcrt
@@ -10,6 +12,23 @@ else:
 
 # msvcrt has no shared locks. Each sharer takes one byte of this range, and an owner all of it.
 _BYTES = 1 << 30
+
+
+def has_locks(path: Path) -> bool:
+    """Whether the file system of a lock file has locks. Some on clusters have none."""
+    if sys.platform == "win32":
+        return True
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return True
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+    finally:
+        os.close(descriptor)
+    return True
 
 
 def try_lock(descriptor: int, *, shared: bool = False, if_unsupported: bool = True) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
@@ -18,9 +19,10 @@ from studio_installer.util.cache import (
     has_leftovers,
     new_scratch,
 )
+from studio_installer.util.claims import keeping, try_claim
 from studio_installer.util.files import unique_name
 from studio_installer.util.locations import home_if_none
-from studio_installer.util.locks import try_lock
+from studio_installer.util.locks import has_locks, try_lock
 from studio_installer.util.process import clean_environment
 from studio_installer.util.tasks import Cancel, Once
 
@@ -101,8 +103,13 @@ class Run:
     def exclusively(self, path: Path) -> Iterator[None]:
         """Holds a lock file, after waiting for any other run that does."""
         with open(path, "ab") as lock:
-            self.wait_until(lambda: try_lock(lock.fileno()))
-            yield
+            if has_locks(path):
+                self.wait_until(lambda: try_lock(lock.fileno()))
+                yield
+            else:
+                self.wait_until(partial(try_claim, claim := path.with_suffix(".claim")))
+                with keeping(claim):
+                    yield
 
     def new_folder(self) -> Path:
         """Makes an empty, private folder that is removed when the run ends."""

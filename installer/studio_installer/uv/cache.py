@@ -13,7 +13,7 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.util.files import walk
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.run import Run
-from studio_installer.uv.command import run_uv
+from studio_installer.uv.command import cache_for_uv, run_uv
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import BY_INSTALLERS
 
@@ -43,17 +43,17 @@ def cache_key(package: LockedPackage) -> str:
     return f"https://{(package.sha256 or '')[:20]}.invalid/"
 
 
-def evict(names: Sequence[str], run: Run) -> None:
-    """Removes some packages from uv's cache."""
+def evict(names: Sequence[str], run: Run) -> bool:
+    """Removes some packages from uv's cache. Returns whether that worked."""
     run.events.log(f"evicting from uv's cache: {list(names)}")
     # Otherwise it waits for every other uv, also for one that is waiting for this build.
-    run_uv(run, ["cache", "clean", "--force", *names])
+    return run_uv(run, ["cache", "clean", "--force", *names]).status == 0
 
 
 def unpacked_copies(installed: Dist, run: Run) -> list[Path]:
     """Returns the folders in which uv has unpacked a wheel of a package's version."""
     info = installed.info.rpartition("/")[2]
-    return [found.parent for found in (run.cache / "uv").glob(f"archive-v*/*/{info}")]
+    return [found.parent for found in (cache_for_uv(run) / "uv").glob(f"archive-v*/*/{info}")]
 
 
 def repack(package: LockedPackage, installed: Dist, run: Run) -> Fetched | None:

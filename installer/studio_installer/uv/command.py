@@ -6,6 +6,9 @@ from pathlib import Path
 
 from studio_installer.model.errors import FREE_SPACE, MEMORY, TOO_LARGE, DiskError, ShortageError
 from studio_installer.util import process
+from studio_installer.util.cache import CACHE_LOCK
+from studio_installer.util.locations import temporary_cache
+from studio_installer.util.locks import has_locks
 from studio_installer.util.process import describe_exit, run_process
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
@@ -23,6 +26,11 @@ def executable() -> str:
     return str(unpacked or uv.find_uv_bin())
 
 
+def cache_for_uv(run: Run) -> Path:
+    """Returns the cache that holds uv's folder. uv cannot work on a file system without locks."""
+    return run.cache if has_locks(run.cache / CACHE_LOCK) else temporary_cache()
+
+
 def run_uv(
     run: Run,
     arguments: Sequence[str | Path],
@@ -36,7 +44,7 @@ def run_uv(
     env = {
         **run.child_environment,
         **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(cwd)),
-        "UV_CACHE_DIR": str(run.cache / "uv"),
+        "UV_CACHE_DIR": str(cache_for_uv(run) / "uv"),
         "UV_NO_CONFIG": "1",
         "UV_NO_PROGRESS": "1",
         "UV_NO_WRAP": "1",

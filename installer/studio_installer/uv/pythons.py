@@ -6,7 +6,10 @@ from urllib.parse import unquote
 from studio_installer.formats.python_list import read_python_listing, write_python_list
 from studio_installer.model.errors import DiskError
 from studio_installer.model.pythons import PythonDownload
+from studio_installer.util.deleting import delete_scratch
 from studio_installer.util.files import link_or_copy
+from studio_installer.util.locations import temporary_cache
+from studio_installer.util.locks import has_locks
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
 from studio_installer.uv.command import run_uv
@@ -42,6 +45,13 @@ def unpack_python(download: PythonDownload, archive: Path, folder: Path, run: Ru
         source = f"--python-downloads-json-url={(mirror / 'list.json').as_uri()}"
     arguments: list[str | Path] = [*_INSTALL, source, "--install-dir", folder, download.key]
     variables = {"UV_PYTHON_DOWNLOADS": "manual"}
+    (lock := folder / ".lock").parent.mkdir(parents=True, exist_ok=True)
+    lock.touch()
+    if not has_locks(lock):
+        # uv insists on locking this file, though the folder is ours alone.
+        delete_scratch(lock)
+        (elsewhere := temporary_cache() / "python.lock").touch()
+        lock.symlink_to(elsewhere)
     status, output = run_uv(run, arguments, variables=variables, writes_to=folder)
     if status != 0 and not messages.is_bad_archive(output):
         message = f"Python {download.version} could not be unpacked:\n{messages.complaint(output)}"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from studio_installer.formats.journal import Move, read_moves, write_batch
 from studio_installer.formats.ledger import LedgerEntry, write_ledger_entry
-from studio_installer.model.errors import from_os_error
+from studio_installer.model.errors import BusyError, from_os_error
 from studio_installer.model.installed import FileRecord
 from studio_installer.model.layout import JOURNAL, OURS, SET_ASIDE, Venv
 from studio_installer.model.state import DisplacedPackage
@@ -20,6 +20,7 @@ from studio_installer.util.files import (
     ancestors,
     is_link,
     on_disk,
+    read_or_empty,
     unique_name,
     walk,
     write_whole,
@@ -61,6 +62,7 @@ class Transaction:
         self.set_aside_paths: list[Move] = []
         self.committed = False
         self._folders = 0
+        self._has_journal = False
 
     def new_staging(self) -> str:
         """Makes a folder for us alone to fill. Vouch for its files before any is moved out."""
@@ -137,6 +139,7 @@ class Transaction:
             with open(journal, "ab") as file:
                 file.truncate(size)
                 os.fsync(file.fileno())
+            self._has_journal = size > 0
 
     def put(self, files: Mapping[str, bytes | Iterable[bytes] | None]) -> None:
         """Writes small files, and displaces those that were there, or that are given as None."""
@@ -159,6 +162,7 @@ class Transaction:
 
         If that is this one's, it holds on to the `kept` packages.
         """
+        self._require_own_journal()
         _sync_folder(self.venv.root)
         _sync_folder(self.venv.ours)
         delete_record(journal_path(self.venv))
@@ -170,6 +174,8 @@ class Transaction:
 
     def abort(self, previous: str | None = None) -> None:
         """Undoes all changes, and clears every transaction's folder but the `previous`."""
+        if self._was_undone_by_another():
+            return
         undo(self.venv)
         self.set_aside_paths = sweep(self.venv, keep=previous)
 
@@ -187,8 +193,22 @@ class Transaction:
 
     def _record(self, moves: Sequence[Move]) -> None:
         if moves:
+            self._require_own_journal()
             _append(journal_path(self.venv), [write_batch(moves)])
+            self._has_journal = True
             _sync_folder(self.venv.ours)
+
+    def _was_undone_by_another(self) -> bool:
+        """Where locks do not reach every machine, another run may take this one for killed."""
+        mark = self.name.removeprefix(WORK_PREFIX).encode()
+        return self._has_journal and mark not in read_or_empty(journal_path(self.venv))
+
+    def _require_own_journal(self) -> None:
+        if self._was_undone_by_another():
+            raise BusyError(
+                f"Another run has undone what this one did in {self.venv.root}.",
+                "Wait for it to end, then run this again.",
+            )
 
     def _present(self, paths: Iterable[str]) -> list[str]:
         """Returns the paths that exist in the venv itself, less those that go with a folder."""

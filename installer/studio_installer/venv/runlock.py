@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterator
 
 from studio_installer.model.errors import BusyError
-from studio_installer.model.layout import RUN_LOCK, WINDOWS, Venv
+from studio_installer.model.layout import RUN_CLAIM, RUN_LOCK, WINDOWS, Venv
+from studio_installer.util.claims import is_claimed, keeping, try_claim
 from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import list_folder
-from studio_installer.util.locks import try_lock
+from studio_installer.util.locks import has_locks, try_lock
 from studio_installer.util.run import Run
 
 
@@ -27,7 +28,8 @@ def for_changing(venv: Venv, run: Run) -> Iterator[None]:
         if not path.exists() or not os.path.samestat(os.fstat(file.fileno()), path.stat()):
             raise _busy(venv)
         try:
-            yield
+            with contextlib.nullcontext() if has_locks(path) else _claimed(venv):
+                yield
         finally:
             if list_folder(venv.ours) == [path.name]:
                 if WINDOWS:
@@ -45,9 +47,15 @@ def for_reading(venv: Venv) -> Iterator[None]:
         # A venv that we never changed has no lock file.
         with contextlib.suppress(OSError):
             file = stack.enter_context(open(venv.root / RUN_LOCK, "rb"))
-            if not try_lock(file.fileno(), shared=True):
+            if not try_lock(file.fileno(), shared=True) or is_claimed(venv.root / RUN_CLAIM):
                 raise _busy(venv)
         yield
+
+
+def _claimed(venv: Venv) -> contextlib.AbstractContextManager[None]:
+    if not try_claim(venv.root / RUN_CLAIM):
+        raise _busy(venv)
+    return keeping(venv.root / RUN_CLAIM)
 
 
 def _try_to_own(descriptor: int, venv: Venv) -> bool:
