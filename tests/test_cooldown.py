@@ -112,3 +112,10 @@ def test_an_older_torch_is_a_better_way_out_than_a_young_release(fresh):
 def test_an_index_that_dates_every_file_today_is_used_whole(fresh):
     fresh.hours = dict.fromkeys(HOURS, 0)
     assert plan(fresh, "demo>=1").packages == {"demo": "3.0", "helper": "3.0"}
+
+
+def test_an_old_release_candidate_is_not_taken_for_a_young_first_release(world):
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    world.serve().time_of = lambda file: "2024-01-01T00:00:00Z" if "rc" in file.name else now
+    wheels.wheel(world.general, "demo", "1.0rc1"), wheels.wheel(world.general, "demo", "1.0")
+    assert world.run("plan", *world.asking("demo"), "--no-torch").packages["demo"] == "1.0"

@@ -1,5 +1,6 @@
 """A name belongs to the index that the user named for it, wherever they named it."""
 
+import base64
 import shutil
 
 import pytest
@@ -184,3 +185,80 @@ def test_a_removed_release_that_a_package_needs_stays_and_an_outage_removes_noth
     world.public.fault = lambda request: request.answer(503)
     assert "gone" not in run(world, "demo", env=NO_RETRIES).said("warning")
     assert world.installed()["demo"] == "2.0"
+
+
+def whose(world):
+    return world.evaluate("import acme; print(acme.WHOSE)")
+
+
+def test_a_folders_index_also_serves_its_dependencies_dependencies(world, company):
+    wheels.wheel(company.folder, "acme-sdk", requires=["acme"])
+    body = f'dependencies = ["acme-sdk"]\n[[tool.uv.index]]\nurl = "{company.index}"'
+    folder = wheels.studio(world.root / "lib", body, name="lib")
+    assert run(world, f"-e {folder.as_posix()}", command="plan").packages["acme"] == "1.0"
+
+
+def test_a_public_mirror_on_one_line_claims_no_private_name(world, company):
+    shutil.copytree(world.general, world.served / "mirror")
+    lines = (f"demo -i {world.public.url}/mirror", f"--extra-index-url {company.index}", "acme")
+    assert run(world, *lines, command="plan").packages["acme"] == "1.0"
+
+
+def test_a_mirror_that_cannot_be_proven_one_does_not_outrank_a_private_index(world, company):
+    shutil.copytree(world.general, world.served / "mirror")
+    env = {"PIP_EXTRA_INDEX_URL": f"{company.url}/mirror {company.index}", **NO_RETRIES}
+    company.hashes = False
+    assert run(world, "acme", command="plan", env=env).packages["acme"] == "1.0"
+    world.public.fault = lambda request: request.answer(503)
+    run(world, "acme", command="plan", env=env, exit=5)
+
+
+@pytest.mark.parametrize("variable", ["UV_DEFAULT_INDEX", "PIP_EXTRA_INDEX_URL"])
+def test_a_private_main_index_keeps_its_names_from_a_public_mirror(world, company, variable):
+    wheels.wheel(world.general, "pip")
+    env = {"PIP_INDEX_URL": company.index, variable: f"{world.public.url}/simple"}
+    planned = run(world, "acme", "demo", command="plan", env=env).packages
+    assert (planned["acme"], planned["demo"]) == ("1.0", "1.0")
+
+
+def test_an_outage_of_the_general_index_lowers_nothing_to_a_mirrors_version(world, company):
+    shutil.copy(next(world.general.glob("demo-*")), company.folder)
+    wheels.wheel(world.general, "demo", "2.0"), wheels.wheel(world.links, "other")
+    assert run(world, f"--extra-index-url {company.index}", "demo").packages["demo"] == "2.0"
+    world.public.fault = lambda request: request.answer(503)
+    assert world.run("--add", "other", env=NO_RETRIES).packages["demo"] == "2.0"
+
+
+def test_offline_an_index_that_was_never_asked_lets_no_stranger_in(world, company):
+    run(world, "acme")
+    request = [*world.asking(f"--extra-index-url {company.index}", "acme"), "--no-torch"]
+    world.run(*request, "--offline", "--venv", world.root / "other", exit=(4, 5))
+    world.run("--offline", exit=(4, 5))
+    world.run()
+    assert whose(world) == "ours"
+
+
+def test_uvs_variables_sign_in_to_the_index_of_that_name(world, company):
+    good = "Basic " + base64.b64encode(b"me:hunter/2222").decode()
+    company.fault = lambda got: got.headers.get("Authorization") != good and got.answer(401)
+    env = {"UV_INDEX_MY_CORP_USERNAME": "me", "UV_INDEX_MY_CORP_PASSWORD": "hunter/2222"}
+    env["UV_INDEX"] = f"my-corp={company.index}"
+    assert run(world, "acme", command="plan", env=env).packages["acme"] == "1.0"
+
+
+@pytest.mark.parametrize("lets_us_in", [True, False])
+def test_a_bucket_that_forbids_absent_names_is_told_from_a_refusal(world, company, lets_us_in):
+    def as_a_bucket(request):
+        if lets_us_in and request.path.endswith("/private/"):
+            return request.answer(200)
+        return not (lets_us_in and "acme" in request.path) and request.answer(403)
+
+    company.fault = as_a_bucket
+    lines = (f"--extra-index-url {company.index}", "acme", "demo")
+    planned = run(world, *lines, command="plan", exit=0 if lets_us_in else 5).packages
+    assert planned.get("acme") == ("1.0" if lets_us_in else None)
+
+
+def test_a_private_index_on_the_torch_mirrors_server_is_no_vendor(world, company):
+    lines, more = (f"--extra-index-url {company.index}", "acme"), ["--torch-index-url", company.url]
+    assert run(world, *lines, command="plan", more=more).packages["acme"] == "1.0"

@@ -50,7 +50,8 @@ class Ages:
         if name in self._undated:
             return (
                 f"{self._undated[name]} gives no upload times for {name}, which --exclude-newer "
-                "needs. Use an index that gives them, or pass --exclude-newer none."
+                "needs. Use an index that gives them, or lift the limit where it is set; "
+                "--exclude-newer none takes back the flag."
             )
         if self._too_new.get(name):
             return f"--exclude-newer leaves out uploads of {name} after {self._cutoff(name)}."

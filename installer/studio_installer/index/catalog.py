@@ -21,6 +21,7 @@ from studio_installer.model.sources import ALL
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchCandidate
 from studio_installer.model.versions import (
+    is_prerelease,
     parse_version,
     public_version,
     satisfies,
@@ -180,6 +181,12 @@ class Catalog:
         from_vendor = self._torch is not None and self._torch.build.provenance == "vendor"
         return from_vendor and source == self._binding.vendor
 
+    def is_wanted_as_wheel(self, name: str) -> bool:
+        """Whether --only-binary applies. What is said of one package beats what is said of all."""
+        settings = self.index.settings
+        all_binary = ALL in settings.only_binary and name not in settings.no_binary
+        return all_binary or name in settings.only_binary
+
     def is_wanted_as_source(self, name: str) -> bool:
         """Whether --no-binary applies. torch and what we add or bind to it have wheels alone."""
         settings, tables = self.index.settings, self._tables
@@ -225,6 +232,9 @@ class Catalog:
         # Some mirrors date each file by when they first fetched it. Such dates tell nothing.
         if len(young) == len(files) or name == "torch":
             young = []
+        # An old release candidate is no stand-in for the first release.
+        if all(is_prerelease(file.version) for file in set(files).difference(young)):
+            young = [file for file in young if is_prerelease(file.version)]
         young.sort(key=lambda file: version_order(file.version), reverse=True)
         young.sort(key=lambda file: file.upload_time or "")
         outranked = sorted(
@@ -248,10 +258,7 @@ class Catalog:
     def _best_of_each_version(
         self, name: str, files: list[PackageFile]
     ) -> dict[Version | None, PackageFile]:
-        settings = self.index.settings
-        # As in pip, what is said of one package beats what is said of all.
-        all_binary = ALL in settings.only_binary and name not in settings.no_binary
-        if name in self._limits.wheels_only or name in settings.only_binary or all_binary:
+        if name in self._limits.wheels_only or self.is_wanted_as_wheel(name):
             files = [file for file in files if file.is_wheel]
         if (allowed := self._limits.only_sources) is not None:
             files = [file for file in files if file.is_wheel or (name, file.version) in allowed]

@@ -40,7 +40,7 @@ from studio_installer.model.wording import filled_in
 from studio_installer.policy.causes import recognise
 from studio_installer.policy.other_wheels import OtherWheels, other_wheels
 from studio_installer.util.cache import TOOLS
-from studio_installer.util.files import list_folder, read_or_empty
+from studio_installer.util.files import list_folder, read_or_empty, unique_name
 from studio_installer.util.pins import read_pins
 from studio_installer.util.process import stray_variables
 from studio_installer.util.run import Run
@@ -92,6 +92,7 @@ class Index:
         self._all_files = Once(self._read_all_files)
         self._files = Once(self._read_files)
         self._every_wheel = Once(self._read_every_wheel)
+        self._forbids_absent = Once(self._answers_403_for_absent_names)
 
     # Sources
 
@@ -298,7 +299,8 @@ class Index:
         if source in self._outages or (source, name) in self._refusals:
             return None
         has_name = (source, name) in self._listed_there
-        return Offer(has_name, self._hashes.get((source, name), frozenset()))
+        hashes = self._hashes.get((source, name), frozenset())
+        return Offer(has_name, hashes, self._filenames.get((source, name), frozenset()))
 
     def _explained(self, error: NetworkError, source: Source) -> NetworkError:
         """Adds to the failure of an index that can own names why the run needs its answer."""
@@ -375,6 +377,21 @@ class Index:
             by_name.setdefault(file.name, []).append(file)
         return by_name
 
+    def _answers_403_for_absent_names(self, source: Source) -> bool:
+        """Whether an index lets us in, and forbids a name that it cannot have, as buckets do."""
+
+        def status_of(url: str) -> int:
+            try:
+                self._http().get(url, _ACCEPT)
+            except StatusError as error:
+                return error.status
+            return 200
+
+        return (
+            status_of(f"{source.url}/absent-{unique_name()}/") == 403
+            and status_of(f"{source.url}/") == 200
+        )
+
     def _page(self, source: Source, url: str, name: str | None) -> list[Link]:
         """Reads one project's page of an index or, without a name, a page of links."""
         if path := local_path(url):
@@ -388,7 +405,7 @@ class Index:
         except StatusError as error:
             if name is None or error.status not in (403, 404, 410):
                 raise
-            if error.status == 403 and not source.optional:
+            if error.status == 403 and not source.optional and not self._forbids_absent(source):
                 self._refusals[source, name] = self._explained(error, source)
             return []
         except ValueError as error:

@@ -4,7 +4,7 @@ We import what we install, so a warning about a stranger's namesake would come t
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple, cast, get_args
 
 from studio_installer.index.settings import OwnIndex, Settings
 from studio_installer.index.store import Store
@@ -23,6 +23,14 @@ class Offer(NamedTuple):
 
     has_name: bool = False
     hashes: frozenset[str] = frozenset()
+    filenames: frozenset[str] = frozenset()
+
+
+Claim = Literal["absent", "a copy", "perhaps a copy", "a namesake", "its own"]
+"""What an index has under a name. Without hashes to compare, a mirror is only `perhaps` one.
+
+A public mirror has `a namesake` of a package on a general index that is private.
+"""
 
 
 class Ownership:
@@ -54,7 +62,13 @@ class Ownership:
         """Whether an address is in a vendor's public index, or in the user's mirror of those."""
         settings, tables = self._settings, self._tables
         starts = [*tables.public_indexes, *(root.url for root in tables.index_roots)]
-        starts += filter(None, [settings.torch_mirror, *settings.vendor_mirrors.values()])
+        starts += settings.vendor_mirrors.values()
+        if settings.torch_mirror and f"{url}/".startswith(f"{settings.torch_mirror}/"):
+            # A company's one server may hold its private index beside the builds of torch.
+            folders = url.removeprefix(settings.torch_mirror).split("/")[1:]
+            roots = {root.mirror_path for root in tables.index_roots}
+            if not folders or any(tables.variant_named(each) or each in roots for each in folders):
+                return True
         starts += [settings.sole_torch_index.url] if settings.sole_torch_index else []
         return any(f"{url}/".startswith(f"{start.rstrip('/')}/") for start in starts)
 
@@ -95,26 +109,47 @@ class Ownership:
     def _find_owner(self, name: str) -> OwnIndex | None:
         if name in self._settings.source_of:
             return None
-        only_for = self._settings.only_for
-        asked = (each for each in self.claimants if name in only_for.get(each.source, (name,)))
-        return next((index for index in asked if self._owns(index, name)), None)
+        general, doubtful = self._settings.general_index, None
+        for index in self.claimants:
+            claim = self._claim(index, name) if name in (index.packages or (name,)) else "absent"
+            if claim in ("absent", "a copy"):
+                continue
+            # While the general index is down, either of two could be a mirror, so the run ends.
+            is_undecided = doubtful and general and self._offer_of(general, name) is None
+            if general and (is_undecided or claim == "a namesake"):
+                return OwnIndex(general, self._settings.origins[general], is_strict=False)
+            if claim == "its own":
+                return index
+            doubtful = doubtful or index
+        return doubtful
 
-    def _owns(self, index: OwnIndex, name: str) -> bool:
-        # Offline, an index lists only what is cached, which says little of what it has.
+    def _claim(self, index: OwnIndex, name: str) -> Claim:
         subject = f"{index.source.url} has {name}"
-        if self._offline and index.source.remote and (verdict := self._store.noted(subject)):
-            return verdict == "its own"
+        if self._offline and index.source.remote:
+            # It lists only what is cached. If it was never asked, it is as if it were down.
+            noted = self._store.noted(subject)
+            return cast(Claim, noted) if noted in get_args(Claim) else "its own"
         offer = self._offer_of(index.source, name)
         if offer is None:
-            return True
-        is_mirror = offer.has_name and not index.is_strict and self._is_mirrored(offer, name)
-        if not self._offline:
-            verdict = "a copy" if is_mirror else "its own"
-            self._store.note(subject, verdict if offer.has_name else "")
-        return offer.has_name and not is_mirror
-
-    def _is_mirrored(self, offer: Offer, name: str) -> bool:
-        """Whether the general index has one of the very files of an offer."""
+            return "its own"
         general = self._settings.general_index
-        public = self._offer_of(general, name) if general and offer.hashes else None
-        return public is not None and not public.hashes.isdisjoint(offer.hashes)
+        if not offer.has_name or index.is_strict or general is None:
+            claim: Claim = "its own" if offer.has_name else "absent"
+        elif (public := self._offer_of(general, name)) is None:
+            return "perhaps a copy"
+        elif not public.hashes.isdisjoint(offer.hashes):
+            claim = "a copy"
+        elif public.has_name and self._is_public(index.source) and not self._is_public(general):
+            # The user has made the private index the main one, and a public mirror the extra.
+            claim = "a namesake"
+        elif not (offer.hashes and public.hashes) and offer.filenames & public.filenames:
+            claim = "perhaps a copy"
+        else:
+            claim = "its own"
+        self._store.note(subject, claim)
+        return claim
+
+    def _is_public(self, source: Source) -> bool:
+        """Whether an index has what every venv gets, as every copy of the public one does."""
+        offers = (self._offer_of(source, name) for name in sorted(self._tables.in_every_venv))
+        return any(offer is not None and offer.has_name for offer in offers)

@@ -37,6 +37,8 @@ class OwnIndex(NamedTuple):
     origin: str
     is_strict: bool
     """It is a project's, and owns its names even if it is a folder or a mirror."""
+    packages: tuple[str, ...] = ()
+    """If given, it claims no other names in this place of the order."""
 
 
 class Settings(NamedTuple):
@@ -129,7 +131,7 @@ def settings_for(
         sources=_sources(map(_source, named)),
         general_index=next((_source(each) for each in named if each.role == "general"), None),
         own_indexes=tuple(
-            OwnIndex(_source(each), each.origin, is_strict=each.role == "first")
+            OwnIndex(_source(each), each.origin, each.role == "first", each.packages)
             for each in named
             if each.role in ("first", "extra")
         ),

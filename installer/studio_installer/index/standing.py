@@ -14,17 +14,25 @@ Standing = Literal["stays", "removed", "misplaced"]
 
 
 def standing_of(
-    locked: PackageFile, index: Index, tables: Tables, is_given_up: Callable[[str], bool]
+    locked: PackageFile,
+    index: Index,
+    tables: Tables,
+    is_given_up: Callable[[str], bool],
+    *,
+    have_sources_changed: bool,
 ) -> Standing:
     """Judges a locked file. `is_given_up` is asked about an index that this run does not have."""
     name, ownership = locked.name, index.ownership
-    if index.offline or not locked.source or ownership.is_vendors(locked.source):
+    if not locked.source or ownership.is_vendors(locked.source):
+        return "stays"
+    if index.offline and not have_sources_changed:
         return "stays"
     home = {without_credentials(source.url): source for source in index.sources}.get(locked.source)
     if home is not None:
         if not ownership.may_serve(home, name):
-            return "misplaced"
-        return "removed" if index.has_removed(home, locked) else "stays"
+            # While its own index is down, a mirror looks like the owner of its name.
+            return "stays" if home in index.outages and not have_sources_changed else "misplaced"
+        return "removed" if not index.offline and index.has_removed(home, locked) else "stays"
     if name in index.settings.source_of:
         return "misplaced"
     if local_path(locked.source) or tables.moves_with_torch(name):

@@ -8,12 +8,13 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from urllib.parse import quote
 
 import tomli
 
 from studio_installer.formats import schema
 from studio_installer.formats.uv_settings import parse_indexes
-from studio_installer.model.credentials import escape_userinfo
+from studio_installer.model.credentials import escape_userinfo, without_userinfo
 from studio_installer.model.errors import InputError
 from studio_installer.model.sources import NamedSource, Role, SourceOptions, joined
 from studio_installer.model.wording import is_true
@@ -32,15 +33,28 @@ def uv_source_options(environ: Mapping[str, str]) -> SourceOptions:
     """Returns those indexes and their strategy, the one that counts most first."""
     named = tuple(
         # An index may be written as NAME=URL.
-        NamedSource(role, escape_userinfo(re.sub(r"^[\w.-]+=", "", url)), variable)
+        NamedSource(role, _with_credentials(escape_userinfo(url), name, environ), variable)
         for variable, role in _VARIABLES.items()
-        for url in environ.get(variable, "").split()
+        for name, url in re.findall(r"(?:([\w.-]+)=)?(\S+)", environ.get(variable, ""))
     )
     strategy = environ.get("UV_INDEX_STRATEGY", "")
     in_variables = SourceOptions(
         named, strategy=strategy and read_strategy(strategy, "UV_INDEX_STRATEGY")
     )
-    return joined([in_variables, *(each for file in _files(environ) for each in _read(file))])
+    return joined(
+        [in_variables, *(each for file in _files(environ) for each in _read(file, environ))]
+    )
+
+
+def _with_credentials(url: str, name: str, environ: Mapping[str, str]) -> str:
+    """Returns an address with the user and password from uv's variables for a named index."""
+    prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+    user, password = (
+        quote(environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")
+    )
+    if not (user or password) or without_userinfo(url) != url:
+        return url
+    return url.replace("://", f"://{user}:{password}@", 1)
 
 
 def _files(environ: Mapping[str, str]) -> list[Path]:
@@ -57,13 +71,17 @@ def _files(environ: Mapping[str, str]) -> list[Path]:
     return list(filter(os.path.isfile, files))
 
 
-def _read(file: Path) -> Iterator[SourceOptions]:
+def _read(file: Path, environ: Mapping[str, str]) -> Iterator[SourceOptions]:
     try:
         top = schema.Table(tomli.loads(read_text(file)), str(file))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not valid TOML: {error!s:.200}.", "Correct it.") from error
     for table in (top.table("pip"), top):
-        indexes = (index for index in parse_indexes(table, file.parent) if not index.explicit)
+        indexes = (
+            index._replace(url=_with_credentials(index.url, index.name, environ))
+            for index in parse_indexes(table, file.parent)
+            if not index.explicit
+        )
         strategy = table.get("index-strategy", str, "")
         yield SourceOptions(
             tuple(index.as_source("extra") for index in indexes),

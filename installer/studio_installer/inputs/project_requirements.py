@@ -111,6 +111,10 @@ def _of_stranger(folder: Path, item: Requirement, reader: RequirementsReader) ->
         for source in (*_indexes(project), *project.uv.options.named)
         if names
     ]
+    # Its private dependencies may need others that are private too.
+    indexes += [
+        each._replace(role="extra", packages=()) for each in indexes if each.role == "first"
+    ]
     settings = [*project.uv.honoured, *project.uv.ignored]
     return Inputs(
         requirements=Requirements(constraints=constraints),

@@ -117,7 +117,9 @@ class RequirementsReader:
         requirement = parse_line(_SOURCE_OPTION.sub("", plain(text)), origin, folder, self.markers)
         if requirement is not None:
             for match in _SOURCE_OPTION.finditer(plain(text)):
-                self._add_option_beside_requirement(match["option"], match["value"], origin, folder)
+                self._add_option_beside_requirement(
+                    match["option"], match["value"], requirement.name, origin, folder
+                )
         if requirement is None or requirement.url is None:
             return requirement
         if (path := local_path(requirement.url)) is None:
@@ -140,7 +142,7 @@ class RequirementsReader:
         self._options.append(from_pip_option(option, value, origin))
 
     def _add_option_beside_requirement(
-        self, option: str, value: str, origin: str, folder: str
+        self, option: str, value: str, name: str, origin: str, folder: str
     ) -> None:
         """Heeds what pip passes over, as the package would otherwise come from a stranger.
 
@@ -148,9 +150,9 @@ class RequirementsReader:
         """
         option, value = _ALIASES.get(option, option), unquoted(value)
         if option in ("--index-url", "--extra-index-url"):
-            self._options.append(
-                SourceOptions((NamedSource("first", locate(value, folder), origin),))
-            )
+            extra = NamedSource("extra", locate(value, folder), origin)
+            first = [extra._replace(role="first", packages=(name,))] if name else []
+            self._options.append(SourceOptions((*first, extra)))
         else:
             self._add_option(option, value, origin, folder)
 

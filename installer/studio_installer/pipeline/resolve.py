@@ -54,7 +54,7 @@ from studio_installer.policy.resolution import (
     with_known_entry,
     without_parts_for_other_gpus,
 )
-from studio_installer.policy.source_changes import is_given_up
+from studio_installer.policy.source_changes import have_sources_changed, is_given_up
 from studio_installer.policy.strays import stray_requirements
 from studio_installer.policy.wishes import specifiers_by_name
 from studio_installer.util.run import Run
@@ -169,7 +169,11 @@ class BuildResolution:
         if known is None or not known.is_listed or name == "torch" or goal.inputs.lock:
             return "stays"
         return standing_of(
-            known.as_file(), self._setting.sources, goal.tables, partial(is_given_up, goal=goal)
+            known.as_file(),
+            self._setting.sources,
+            goal.tables,
+            partial(is_given_up, goal=goal),
+            have_sources_changed=have_sources_changed(goal),
         )
 
     def _before_source(self, file: PackageFile) -> None:
