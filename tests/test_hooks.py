@@ -56,3 +56,10 @@ def test_a_hook_from_elsewhere_is_named_before_check_runs_it(installed):
     assert "cook.pth" in said_before_the_hook_ran(installed, "check")
     assert hooks(installed.run()) == {(None, "cook.pth")}
     assert not installed.run().said("warning")
+
+
+def test_a_package_cannot_hide_a_hook_under_the_name_of_ours(world):
+    wheels.wheel(world.links, "tracer", files={"tracer.py": "", "_virtualenv.pth": "import sys\n"})
+    [hook] = world.run(*world.asking("tracer"), "--no-torch")["hooks"]
+    assert hook["package"] == "tracer"
+    world.run(*world.rules('known_hooks = ["import x; x.go("]'), exit=2)

@@ -9,6 +9,7 @@ import pytest
 from studio_installer.index import pip_settings
 from studio_installer.util.option_values import read_span
 from support import wheels
+from support.world import linux_only
 
 LIST_OPTIONS = """
 import sys
@@ -139,3 +140,24 @@ def test_a_span_is_read_as_uv_writes_it(text, hours):
 @pytest.mark.parametrize("text", ["24", "1 month", "P1M", "soon", "-1 days", "P"])
 def test_what_is_no_span_is_refused(world, text):
     assert "no duration" in world.run("plan", f"--cooldown={text}", exit=2).error
+
+
+def archive_that_marks(world):
+    code = f"open({str(world.root / 'ran')!r}, 'w').close()"
+    return wheels.setup_py_sdist(world.links, "helper", code)
+
+
+def test_an_archive_named_by_path_is_checked_before_its_code_runs(world):
+    line = f"{archive_that_marks(world).as_posix()} --hash=sha256:{'0' * 64}"
+    world.run(*world.asking(line), "--no-torch", exit=2)
+    assert not (world.root / "ran").exists()
+
+
+@linux_only
+def test_a_lock_bypasses_neither_only_binary_nor_the_check_of_extras(world):
+    archive_that_marks(world), wheels.wheel(world.links, "demo", extras=["train"])
+    lock, host = world.root / "pylock.toml", world.host(python="{}.{}".format(*sys.version_info))
+    world.run("lock", lock, *world.asking("helper"), "--no-torch", *host)
+    request = ["--lock", lock, "--no-torch", "--find-links", world.links]
+    assert "only-binary" in world.run(*request, env={"PIP_ONLY_BINARY": ":all:"}, exit=2).error
+    assert "'train'" in world.run(*request, "--add", "demo[trian]", exit=2).error

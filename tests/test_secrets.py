@@ -224,3 +224,20 @@ def test_a_stored_address_expands_to_what_it_was(value):
     address = secrets.expand(written, {"PART": value})
     stored = without_credentials(address)
     assert "/${PART}/" in stored and secrets.expand(stored, {"PART": value}) == address
+
+
+def test_a_secret_in_a_check_goes_by_its_value_and_not_by_its_options_name(installed):
+    token, installed.as_script = "hf_" + "aB3" * 12, True
+    check = f"python -c 'import sys; assert len(sys.argv[2]) == {len(token)}' -t {token}"
+    installed.run("--verify", f"{check} --metric-key eval_loss", env={"HF_TOKEN": token})
+    assert token not in (installed.venv / ".studio/state.json").read_text()
+    installed.run("--deep", env={"HF_TOKEN": token})
+
+
+def test_a_users_name_in_a_path_is_not_stored_as_their_variable(world):
+    server = world.serve()
+    wheels.wheel(world.served / "acme/simple", "tool")
+    line = f"--extra-index-url http://${{REPO_USER}}:${{REPO_PASS}}@{server.host}/acme/simple"
+    env = {"REPO_USER": "acme", "REPO_PASS": "hunter2222"}
+    world.run(*world.asking(line, "tool"), "--no-torch", env=env)
+    assert "/acme/simple" in (world.venv / "pylock.toml").read_text()

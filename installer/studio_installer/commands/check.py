@@ -8,6 +8,7 @@ from studio_installer.model.layout import Venv, for_shell
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Checked
+from studio_installer.model.state import State
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.observe import observe
@@ -70,11 +71,16 @@ def _problems(work: Work, goal: Goal, found: Observed, venv: Venv) -> list[Probl
     if found.saved.state is None:
         detail = "this installer has not completed it" if venv_exists(venv) else "it does not exist"
         problems.append(Problem("not-installed", None, detail))
-    elif (work.locked is None or files_name_other_sources(goal)) and not is_explained:
+    elif (work.locked is None or _has_other_sources(goal, found.saved.state)) and not is_explained:
         problems.append(
             Problem("outdated", None, "the request, its files or the rules have changed")
         )
     return problems
+
+
+def _has_other_sources(goal: Goal, state: State) -> bool:
+    """A state without shells is of a format that did not store all that sources can say."""
+    return bool(state.shells) and files_name_other_sources(goal)
 
 
 def _failures(plan: Plan, work: Work, goal: Goal, found: Observed, run: Run) -> list[Problem]:

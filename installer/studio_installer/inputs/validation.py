@@ -74,6 +74,7 @@ def _validate_patterns(layer: Tables, path: Path) -> None:
         *(label.pattern for label in layer.labels),
         *(extension.parts for extension in layer.extensions),
         *(backend.labels for backend in layer.backends),
+        *layer.known_hooks,
     ]
     for pattern in filter(None, patterns):
         try:

@@ -36,6 +36,12 @@ def sounds_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _ABOUT_TOKENIZERS.search(name)
 
 
+def is_secret_argument(option: str, value: str) -> bool:
+    """Whether an option's argument is a secret. That of `--metric-key` is only a word."""
+    is_any_key = not sounds_secret(re.sub(r"(?i)(?<!api|ess|ate)[_-]key$", "", option))
+    return could_be_secret(value) and (not is_any_key or _looks_like_token(value))
+
+
 def could_be_secret(value: str) -> bool:
     """Whether a value is neither too short for a secret, nor the path of a file that has one."""
     return len(value) >= _SHORTEST and not re.match(r"[~.]*[/\\]|\w:[/\\]", value)
@@ -92,9 +98,13 @@ def _expand_word(word: str, environ: Mapping[str, str]) -> str:
     address = _ADDRESS.search(expanded)
     if address is None:
         return expanded
+    outside_userinfo = PLACEHOLDER.findall(re.sub(r"(?<=://)[^/]*@", "", word))
     for name, value in values.items():
         for secret, stand_in in _parts_of(value, f"${{{name}}}"):
             is_token = _looks_like_token(secret)
+            # A user's name may be in the path by chance, where a colleague's would be wrong.
+            if not is_token and name not in outside_userinfo:
+                continue
             _in_addresses[_ANY_HOST if is_token else host_of(address[0]), secret] = stand_in
             if is_token:
                 _anywhere[secret] = stand_in

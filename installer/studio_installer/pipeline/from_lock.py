@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from studio_installer.index import Catalog
 from studio_installer.model.credentials import without_credentials
+from studio_installer.model.errors import InputError
 from studio_installer.model.locks import LockedStack
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.plan import Plan
@@ -11,6 +12,7 @@ from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.urls import host_of
 from studio_installer.pipeline.required_hashes import require_hashed_lines, require_hashed_packages
 from studio_installer.pipeline.resolve import BuildResolution, Setting
+from studio_installer.pipeline.source_notices import report_sources
 from studio_installer.policy.resolution import known_packages
 from studio_installer.util.tasks import in_parallel
 
@@ -25,6 +27,12 @@ def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
     torch = next((file for file in files if file.name == "torch"), None)
     resolution = BuildResolution(draft._replace(torch_file=torch), setting, files)
     known = known_packages(goal, found, attempt.plan)
+    for package in locked:
+        if package.kind == "sdist" and resolution.catalog.is_wanted_as_wheel(package.name):
+            raise InputError(
+                f"{stack.path} has {package.name} as source code, which only-binary forbids.",
+                "Lift that setting for this package, or ask for a lock that has a wheel of it.",
+            )
 
     def settled(package: LockedPackage) -> LockedPackage:
         earlier = _as_installed(package, known)
@@ -36,11 +44,14 @@ def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
         pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
         trees = [item for item in wanted.direct if item.origin == stack.path and item.url]
         limits = Requirements(constraints=(*pins, *(item._replace(bare=True) for item in trees)))
+        setting.sources.settings.require_honoured(for_build=False)
         require_hashed_lines(resolution.requirements, resolution.catalog, goal)
         resolver = resolution.resolver(resolution.catalog)
         added = resolver.resolve(beside.plus(limits), draft.skipped, resolution.preferred)
         setting.sources.require_answers()
         require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)
+        resolved = draft._replace(requirements=beside, packages=added)
+        report_sources(resolved, resolution.catalog, resolution.preferred, goal, run)
         packages |= {package.name: _as_installed(package, known) or package for package in added}
     packages |= {package.name: package for package in in_parallel(settled, locked, run.cancel)}
     return draft._replace(

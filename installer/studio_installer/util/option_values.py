@@ -10,6 +10,7 @@ from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.secrets import (
     PLACEHOLDER,
     could_be_secret,
+    is_secret_argument,
     note_typed,
     sounds_secret,
     value_of,
@@ -28,7 +29,7 @@ def read_command_line(text: str, where: str = "--verify") -> str:
         raise InputError(f"{where} {text!r}: {error}.", "Check its quotes.") from error
     if not words:
         raise InputError(f"{where} is empty.", "Try --verify 'python -c \"import studio\"'.")
-    return shlex.join(_with_secrets_changed(words, _placeholder_for))
+    return shlex.join(map(_without_known_secrets, _with_secrets_changed(words, _placeholder_for)))
 
 
 def with_secrets_filled_in(line: str, environ: Mapping[str, str]) -> str:
@@ -45,7 +46,19 @@ def with_secrets_filled_in(line: str, environ: Mapping[str, str]) -> str:
             f"Set the variable {placeholder[1]}, or give --verify again.",
         )
 
-    return shlex.join(_with_secrets_changed(shlex.split(line), filled_in))
+    def filled_in_anywhere(match: re.Match[str]) -> str:
+        return filled_in("an argument", match[0]) if sounds_secret(match[1]) else match[0]
+
+    words = _with_secrets_changed(shlex.split(line), filled_in)
+    return shlex.join(PLACEHOLDER.sub(filled_in_anywhere, word) for word in words)
+
+
+def _without_known_secrets(word: str) -> str:
+    """Replaces the value of each secret-sounding variable with its name, as after `-t $TOKEN`."""
+    for name, value in os.environ.items():
+        if value in word and could_be_secret(value) and sounds_secret(name) and name.isupper():
+            word = word.replace(value, f"${{{name}}}")
+    return word
 
 
 def _with_secrets_changed(words: list[str], change: Callable[[str, str], str]) -> Iterator[str]:
@@ -62,7 +75,11 @@ def _with_secrets_changed(words: list[str], change: Callable[[str, str], str]) -
 
 def _placeholder_for(option: str, value: str) -> str:
     """Names a typed secret after the variable that holds it, or else after its option."""
-    if PLACEHOLDER.fullmatch(value) or not could_be_secret(value) or os.path.exists(value):
+    if (
+        PLACEHOLDER.fullmatch(value)
+        or not is_secret_argument(option, value)
+        or os.path.exists(value)
+    ):
         return value
     holders = (name for name in os.environ if os.environ[name] == value and name.isupper())
     name = next(holders, "VERIFY_" + option.lstrip("-").replace("-", "_").upper())

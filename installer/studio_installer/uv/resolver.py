@@ -202,6 +202,10 @@ class Resolver:
             commit = self._commits.get(requirement.key, package.commit)
             package = self._builder.at_commit(package._replace(commit=commit))
         archive = None if package.is_source_tree else local_path(url)
+        if archive is not None and requirement.allowed_hashes:
+            # Reading its metadata may run its code.
+            local = package._replace(url=archive.as_uri(), asked_as=requirement.key)
+            fetch_locked(local, self._catalog, [requirement])
         stub = self._stub_of((Fetched(package._replace(name=""), archive), requirement.bare))
         name = self._stubs[stub].name
         self._warn_of_unknown_extras(requirement, stub)

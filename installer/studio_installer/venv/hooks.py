@@ -9,11 +9,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from studio_installer.model.installed import Dist, Hook, owner_of
+from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.tables import Tables
 from studio_installer.util.files import list_folder, read_or_empty
 
 _MODULES = ("sitecustomize", "usercustomize")
 _OURS = ("studio_runtime.pth", "_virtualenv.pth")
+"""Unless a package brings a file of that name."""
 
 
 def code_hooks(root: Path, site: str, dists: Mapping[str, Dist], tables: Tables) -> list[Hook]:
@@ -22,9 +24,11 @@ def code_hooks(root: Path, site: str, dists: Mapping[str, Dist], tables: Tables)
     for name in list_folder(root / site):
         if name.partition(".")[0] in _MODULES:
             path = f"{site}/{name}" if "." in name else f"{site}/{name}/__init__.py"
-        elif name.endswith((".pth", ".start")) and name not in _OURS:
+        elif name.endswith((".pth", ".start")):
             path = f"{site}/{name}"
         else:
+            continue
+        if name in _OURS and owner_of(path, dists) in (None, RUNTIME_PACKAGE):
             continue
         if code := _code_in(root / path):
             is_known = any(re.fullmatch(pattern, code) for pattern in tables.known_hooks)
