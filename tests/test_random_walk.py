@@ -1,4 +1,7 @@
-"""Whatever is run, cancelled or killed, the user's files are all found again.
+"""A seeded walk over commands, damage, kills and the user's own files and builds.
+
+After each step the promises hold: nothing of the user's is lost, a failure has changed nothing,
+and exit 0 means a venv that works.
 
 STUDIO_TEST_SEEDS=200 tries more seeds than the usual few.
 """
@@ -18,7 +21,7 @@ from support.scenarios import newer_stack
 from support.world import damage, posix_only
 
 SEEDS = range(int(os.environ.get("STUDIO_TEST_SEEDS", "4")))
-STEPS = 9
+STEPS = 10
 NAMES = ("notes.txt", "mine.py", "model.safetensors", "12345678", "run.log", "a.tmp", "new/b.json")
 COMMANDS = (
     [],
@@ -80,6 +83,31 @@ class User:
                 shutil.rmtree(folder)
                 self._link(folder, self._new_outside_file().parent)
 
+    def build(self):
+        """Installs an own build of a dependency, unless pip would delete some of their work."""
+        folder = self.world.site / "helper"
+        if folder.is_dir() and not folder.is_symlink() and not self._found(folder):
+            files = {"helper/__init__.py": self._new_content()}
+            built = wheels.wheel(self.world.root / "build", "helper", files=files)
+            self.world.by_hand("install", "--reinstall", built)
+
+    def suffer(self):
+        """Loses or zeroes a module that is not theirs, a record of the venv, and cached files."""
+        modules = [path for path in self._modules() if not path.read_text().startswith("# mine")]
+        records = [
+            path for path in self.world.venv.glob(".studio/*.json*") if not self._is_mine(path)
+        ]
+        cached = sorted(
+            path for path in files_below(self.world.cache / "uv") if not self._is_mine(path)
+        )
+        for files, count in ((modules, 1), (sorted(records), 1), (cached, 8)):
+            for path in self.chance.sample(files, min(len(files), self.chance.randint(0, count))):
+                size = path.stat().st_size
+                path.unlink() if self.chance.random() < 0.5 else damage(path, bytes(size))
+
+    def _is_mine(self, path):
+        return path.is_symlink() or path.read_bytes().startswith(b"# mine")
+
     def assert_has_everything(self, story):
         found = self._found(self.world.venv, self.world.cache)
         assert (self.contents | self.links) - found == set(), story
@@ -129,7 +157,7 @@ class User:
 
 @posix_only
 @pytest.mark.parametrize("seed", SEEDS)
-def test_every_file_and_link_of_the_users_is_found_again(world, seed):
+def test_every_promise_holds_along_a_random_walk(world, seed):
     chance = random.Random(seed)
     user, request, story = User(world, chance), world.small_stack(), []
     for name in ("a", "b"):
@@ -154,9 +182,17 @@ def test_every_file_and_link_of_the_users_is_found_again(world, seed):
             killed(world, str(chance.randint(1, 16)), *arguments)
         else:
             during = {} if end == "finish" else {chance.choice(STAGES): meddle}
-            world.run(*arguments, exit=(0, 2, 4, 6, 7, 130), during=during)
+            is_settled = end == "finish" and not (world.venv / ".studio/journal").exists()
+            before = world.tree()
+            run = world.run(*arguments, exit=(0, 2, 4, 6, 7, 130), during=during)
+            if is_settled and run.exit:
+                assert world.tree() == before, story
+            elif is_settled and command[:1] not in (["clean"], ["rollback"]):
+                world.run("check", "--deep")
         user.assert_has_everything(story)
         newer_stack(world)
+        if world.python.exists() and end != "kill" and chance.random() < 0.5:
+            chance.choice([user.build, user.suffer])()
         user.act(in_work_folders=end != "kill")
     world.run("--reset", *request), world.run("clean")
     user.assert_has_everything(story)
