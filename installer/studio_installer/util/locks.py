@@ -16,18 +16,12 @@ _BYTES = 1 << 30
 
 def has_locks(path: Path) -> bool:
     """Whether the file system of a lock file has locks. Some on clusters have none."""
-    if sys.platform == "win32":
-        return True
     try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError:
-        return True
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with open(path, "rb") as file:
+            if sys.platform != "win32":
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-    finally:
-        os.close(descriptor)
     return True
 
 
