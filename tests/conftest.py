@@ -92,3 +92,9 @@ def no_secrets_of_other_tests():
     """Most commands run in this process, which would remember them."""
     for known in (secrets._anywhere, secrets._in_addresses, secrets._typed):
         known.clear()
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """No test cuts the power, so commands in this process need not wait for their writes."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)

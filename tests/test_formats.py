@@ -84,7 +84,7 @@ def filled(kind):
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if kind is Plan:
         return Plan(*map(filled, typing.get_type_hints(kind).values()))._replace(
-            torch_file=None, evict=frozenset(), reinstall=frozenset()
+            torch_file=None, evict=frozenset(), reinstall=frozenset(), own_builds=frozenset()
         )
     if kind is Inputs:
         hints = typing.get_type_hints(kind)

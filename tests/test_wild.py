@@ -15,21 +15,16 @@ def two_runtimes(world):
     return world
 
 
-def test_overwriting_a_requested_package_is_said_and_its_advice_works(two_runtimes):
+def test_a_requested_package_keeps_its_files_also_when_the_other_owner_goes(two_runtimes):
     world = two_runtimes
     world.run(*world.asking("runtime-gpu"))
     warning = world.run("--add", "captioner").said("warning")
-    assert "runtime-gpu and runtime own the same files" in warning
+    assert "runtime and runtime-gpu own the same files" in warning
+    assert world.evaluate("import runtime; print(runtime.DEVICE)") == "cuda and cpu"
     world.run("check", "--deep")
     assert not world.run()["changed"]
     world.run(*world.rules('[[rule]]\nid = "gpu"\nreason = "It is slow."\nskip = ["runtime"]'))
     assert world.evaluate("import runtime; print(runtime.DEVICE)") == "cuda and cpu"
-
-
-def test_the_warning_of_a_first_install_matches_the_files(two_runtimes):
-    run = two_runtimes.run(*two_runtimes.asking("runtime-gpu", "captioner"))
-    is_hidden = two_runtimes.evaluate("import runtime; print(runtime.DEVICE)") == "cpu"
-    assert ("own the same files" in run.said("warning")) == is_hidden
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,9 @@ def _failures(plan: Plan, work: Work, goal: Goal, found: Observed, run: Run) -> 
     if work.unproven or work.recheck.everything:
         evidence = verify(plan, as_found(found), goal, found, run, read_only=True)
     else:
-        due = work.recheck._replace(imports=True)
+        is_named = any(item.name == "torch" for item in goal.inputs.requirements.all)
+        has_torch = work.recheck.torch or is_named or not goal.inputs.replaces_stack
+        due = work.recheck._replace(imports=True, torch=has_torch)
         evidence = verify_in_part(due, plan, goal, found, run, read_only=True)
     if not evidence.failures:
         for warning in evidence.warnings:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from studio_installer.host.machine import Machine
 from studio_installer.model.host import Interpreter
-from studio_installer.util.files import stamp_of
+from studio_installer.util.files import list_folder, stamp_of
 from studio_installer.util.process import address_space_limit
 
 # The other lines, such as the clock rate, change from moment to moment.
@@ -35,13 +35,14 @@ def machine_identity(environ: Mapping[str, str], system_files: Iterable[str]) ->
 
 
 def python_identity(python: Interpreter) -> list[str]:
-    """Returns a Python's version and place, and the stamps of the folders of its own modules."""
+    """Returns a Python's version and place, and the names of its own modules."""
     # One interpreter has several names, such as python3 and python3.12.
     executable = os.path.realpath(python.base)
     beside = os.path.dirname(executable)
     library = f"{beside}/../lib/python{python.short}"
-    places = (library, f"{library}/lib-dynload", f"{beside}/Lib", f"{beside}/DLLs")
-    return [python.version, executable, *stamps_of_places((executable, *places))]
+    folders = (library, f"{library}/lib-dynload", f"{beside}/Lib", f"{beside}/DLLs")
+    modules = [name for folder in folders for name in list_folder(folder) if name != "__pycache__"]
+    return [python.version, executable, stamp_of(executable), *modules]
 
 
 def stamps_of_places(values: Iterable[str]) -> list[str]:

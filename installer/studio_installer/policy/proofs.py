@@ -84,7 +84,8 @@ def steps_due(steps: Steps, due: Recheck, projects: Set[str]) -> Steps:
     def is_due(step: Step) -> bool:
         if due.projects and (step.kind == "run" or (step.loads and step.package in projects)):
             return True
-        return step.starts_torch or (due.imports and step.kind in ("import", "import_if_found"))
+        is_import = step.kind in ("import", "import_if_found")
+        return due.torch if step.starts_torch else due.imports and is_import
 
     return Steps(list(filter(is_due, steps.main)), [])
 

@@ -48,6 +48,7 @@ def checks_to_repeat(state: State, now: Surroundings) -> Recheck:
     return Recheck(
         everything=all(shell.machine != now.shell.machine for shell in state.shells),
         imports=now.shell not in state.shells,
+        torch=now.shell not in state.shells,
         projects=frozenset(changed),
     )
 
