@@ -43,7 +43,7 @@ CASES = {
         "Healthy rerun, with a project and a lock",
         Bench.rerun_of_project,
         ("stat loop",),
-        3,
+        4,
         turns=7,
     ),
     "plan": Case("plan --no-resolve", Bench.plan, ("bare Python",), 10, turns=7),

@@ -4,10 +4,12 @@ Makes its own tool environment in .tools/, then runs ruff, strict mypy and pytes
 it runs pytest alone. pytest runs shellcheck, and says so if that or PowerShell is not to be had.
 """
 
+import atexit
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 from pathlib import Path
 
@@ -16,6 +18,7 @@ TOOLS = ROOT / ".tools" / f"{sys.platform}-{sys.version_info.major}.{sys.version
 PYTHON = TOOLS / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 PROGRAMS = ROOT / ".tools" / "programs"
 CONDA_PACKAGES = {"shellcheck": "shellcheck", "pwsh": "powershell"}
+MEMORY_DISK, PLENTY = "/dev/shm", 16 * 10**9
 OTHER_PLATFORM = "linux" if sys.platform == "win32" else "win32"
 # One more than the cores, as many tests wait for a timeout or a slow server.
 WORKERS = min((os.cpu_count() or 1) + 1, 8)
@@ -56,10 +59,22 @@ def find_programs() -> None:
         subprocess.run([*create, "--prefix", str(PROGRAMS), *missing], check=True)
 
 
+def use_memory_for_temporary_files() -> None:
+    """Has the tests make their venvs in memory, where there is plenty. That saves a sixth."""
+    if sys.platform != "linux" or not os.access(MEMORY_DISK, os.W_OK):
+        return
+    disk, memory = os.statvfs(MEMORY_DISK), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if min(disk.f_bavail * disk.f_frsize, memory) > PLENTY and not disk.f_flag & os.ST_NOEXEC:
+        folder = tempfile.mkdtemp(dir=MEMORY_DISK)
+        atexit.register(subprocess.run, ["sh", "-c", 'chmod -R u+rwX "$0"; rm -rf "$0"', folder])
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", folder)
+
+
 if __name__ == "__main__":
     prepare()
     find_programs()
     if not sys.argv[1:]:
+        use_memory_for_temporary_files()
         run(["ruff", "check"], ["ruff", "format", "--check"])
         run(["mypy"], ["mypy", f"--platform={OTHER_PLATFORM}", "--cache-dir=.mypy_cache/other"])
     run(["pytest", "-q", "-rs", f"-n{WORKERS}", "--dist=worksteal", *sys.argv[1:]])

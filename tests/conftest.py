@@ -1,10 +1,13 @@
+import functools
 import os
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from studio_installer.inputs import tables as table_files
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model import secrets
 from studio_installer.util.locations import constraints_folder
@@ -98,3 +101,15 @@ def no_secrets_of_other_tests():
 def no_waiting_for_the_disk(monkeypatch):
     """No test cuts the power, so commands in this process need not wait for their writes."""
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shipped_tables_read_once():
+    """Parsing them again for each of some thousand commands would take a minute."""
+    read, remembered = table_files._read, functools.cache(table_files._read)
+
+    def read_or_remember(path):
+        return (remembered if path.is_relative_to(constraints_folder()) else read)(path)
+
+    with mock.patch.object(table_files, "_read", read_or_remember):
+        yield

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -304,3 +305,21 @@ def test_the_advice_for_a_damaged_own_build_of_no_released_version_works(world):
     assert "--upgrade" in world.run(exit=4).error
     assert world.run("--upgrade").packages["demo"] == "1.0"
     assert world.holds("half an edit")
+
+
+def test_an_own_build_stays_though_pip_left_the_old_metadata_folder_behind(world):
+    with_demo(world)
+    build_by_hand(world, "1.1.dev0")
+    world.write(world.site / "demo-1.0.dist-info/notes.txt", "mine too")
+    assert world.run().packages["demo"] == "1.1.dev0"
+    assert world.holds("mine too")
+    assert_healthy(world)
+
+
+def test_an_own_build_that_is_a_second_copy_is_set_aside(world):
+    with_demo(world)
+    old = shutil.copytree(world.site / "demo-1.0.dist-info", world.root / "old")
+    build_by_hand(world, "1.1.dev0")
+    old.rename(world.site / "demo-1.0.dist-info")
+    assert "duplicate" in world.run().kinds
+    assert world.holds(MINE)

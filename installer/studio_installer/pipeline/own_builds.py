@@ -52,7 +52,7 @@ def with_users_work_kept(plan: Plan, setting: Setting) -> Plan:
         )
     for name in sorted(kept):
         run.events.decision("keep", f"Your own build of {name} {dists[name].version} stays.")
-    return with_adopted(plan, kept)._replace(own_builds=own)
+    return with_adopted(plan, kept).holding(plan.held)._replace(own_builds=own)
 
 
 def _within(

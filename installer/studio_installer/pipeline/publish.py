@@ -17,9 +17,11 @@ from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.tables import Tables
 from studio_installer.pipeline.stage import Staged
+from studio_installer.policy.own_builds import is_unreleased
 from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import STAGING_EXTRAS
 from studio_installer.venv import runtime_package
+from studio_installer.venv.exports import origin_of
 from studio_installer.venv.hooks import code_hooks, warnings_about
 from studio_installer.venv.integrity import hashed_records
 from studio_installer.venv.journal import Transaction
@@ -37,7 +39,11 @@ def publish(
     run.events.stage("publish")
     before = applied.inventory
     _name_new_hooks(staged, before, site, tables, tx, run)
-    swap = _swap_for(staged, before)
+    # Nothing keeps a second copy for `rollback`.
+    own = [
+        d for d in before.stale if is_unreleased(d.version, tables) and origin_of(tx.venv.root, d)
+    ]
+    swap = _swap_for(staged, before)._replace(to_set_aside=own)
     _vouch_for(staged, tx)
     folder = swap_in(swap, staged.folder, site, tx)
 

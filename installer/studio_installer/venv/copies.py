@@ -10,6 +10,8 @@ from studio_installer.model.versions import release_numbers, same_version
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import is_metadata_folder, project_of, read_dist
 
+_LISTS = ("METADATA", "RECORD", "PKG-INFO")
+
 
 class Copies(NamedTuple):
     """The distributions of a venv: one of each name, and the rest."""
@@ -42,8 +44,8 @@ def find_copies(
             ours = None
         others = [read_dist(root, info) for info in folders[name] if not ours or info != ours.info]
         copies = _best_first(root, others, locked.get(name))
-        if ours and copies and ours.info not in folders[name]:
-            # Another installer replaced ours, and may have left some of its files.
+        if ours and copies and not any((root / ours.info / each).exists() for each in _LISTS):
+            # Another installer replaced ours, and may have left some of its files and folders.
             stale.append(ours)
         elif ours:
             copies.insert(0, ours)

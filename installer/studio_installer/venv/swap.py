@@ -26,6 +26,8 @@ class Swap(NamedTuple):
     """Single files of staying packages to replace, or to remove (None)."""
     patched: Sequence[Dist] = ()
     """Those packages as they were installed."""
+    to_set_aside: Sequence[Dist] = ()
+    """Those among the leaving whose files are the user's."""
 
 
 def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
@@ -44,7 +46,8 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
 
     # A module that moves alone takes its bytecode along.
     modules = [path for path in (*units, *swap.patches) if path.endswith(".py")]
-    ours = (_as_shipped(root, dist) for dist in (*swap.leaving, *swap.patched))
+    going = (dist for dist in (*swap.leaving, *swap.patched) if dist not in swap.to_set_aside)
+    ours = (_as_shipped(root, dist) for dist in going)
     overwritten = new.keys() | swap.patches.keys()
     shared = (
         {path: dist.files[path] for path in dist.files.keys() & overwritten}
