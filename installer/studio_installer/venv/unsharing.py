@@ -12,28 +12,34 @@ from studio_installer.util.files import on_disk
 from studio_installer.util.tasks import Cancel, in_parallel, usable_cores
 
 _TEXT = re.compile(
-    r"(\.(py[ix]?|pxd|pth|[ch](pp|c|xx)?|cuh?|hip|inl|cmake|jsonl?|ya?ml|toml|ini|cfg|conf|txt|md|rst"
-    r"|csv|xml|html?|css|[mc]?js|ts|svelte|vue|jinja2?|j2|tmpl|in|sh|bat|ps1|proto|mplstyle)"
-    r"|/[^./]+)$"
+    r"\.(py[ix]?|pxd|pth|[ch](pp|c|xx)?|cuh?|hip|inl|cmake|jsonl?|ya?ml|toml|ini|cfg|conf|txt|md|rst"
+    r"|csv|xml|html?|css|[mc]?js|ts|svelte|vue|jinja2?|j2|tmpl|in|sh|bat|ps1|proto|mplstyle)$"
 )
-"""Also what has no suffix, such as METADATA or a command."""
 _LARGEST_TEXT = 32 << 20
+_LARGEST_WITHOUT_SUFFIX = 1 << 20
+"""Such are METADATA and scripts. Larger ones are programs."""
 _BATCH = 500
 
 
 def unshare_text(folder: Path, paths: Sequence[str], cancel: Cancel) -> None:
     """Replaces each text file that is a hard link with a copy. A clone shares nothing already."""
-    text = [on_disk(folder, path) for path in paths if _TEXT.search(path)]
+    text = [on_disk(folder, path) for path in paths if _TEXT.search(path) or _lacks_suffix(path)]
     batches = [text[start : start + _BATCH] for start in range(0, len(text), _BATCH)]
-    in_parallel(_unshare, batches, cancel, min(usable_cores(), 4))
+    # On two cores, a second thread only doubles the work.
+    in_parallel(_unshare, batches, cancel, max(1, min(usable_cores() // 2, 4)))
+
+
+def _lacks_suffix(path: str) -> bool:
+    return "." not in os.path.basename(path)
 
 
 def _unshare(files: Sequence[str]) -> None:
     for file in files:
+        largest = _LARGEST_WITHOUT_SUFFIX if _lacks_suffix(file) else _LARGEST_TEXT
         try:
             with open(file, "rb", buffering=0) as source:
                 status = os.fstat(source.fileno())
-                if status.st_nlink == 1 or status.st_size > _LARGEST_TEXT:
+                if status.st_nlink == 1 or status.st_size > largest:
                     continue
                 content = source.readall()
         except OSError:
