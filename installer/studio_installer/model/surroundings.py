@@ -38,7 +38,7 @@ class Recheck(NamedTuple):
     everything: bool = False
     imports: bool = False
     torch: bool = False
-    """Its start, and a kernel."""
+    """Its import."""
     projects: frozenset[str] = frozenset()
     """Those whose code has changed. They are imported, and the `verify` commands run."""
 

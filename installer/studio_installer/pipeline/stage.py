@@ -122,7 +122,12 @@ def _makes(
     dists, locked = applied.inventory.dists, applied.locked_as
     ours = {name for name in locked if locked[name].kind != "adopted"} - applied.inventory.by_hand
     names = (dists.keys() & set(changes.names)) - ours - applied.fresh
-    return {name: make_of(dists[name], venv.root, goal.tables, index) for name in names}
+    makes = {name: make_of(dists[name], venv.root, goal.tables, index) for name in names}
+    # The index lists no wheels for a Python that the venv is leaving, and so cannot tell.
+    for dist in applied.inventory.superseded:
+        if dist.name not in ours and make_of(dist, venv.root, goal.tables, None) == "own":
+            makes[dist.name] = "own"
+    return makes
 
 
 def _restage(

@@ -85,7 +85,8 @@ def steps_due(steps: Steps, due: Recheck, projects: Set[str]) -> Steps:
         if due.projects and (step.kind == "run" or (step.loads and step.package in projects)):
             return True
         is_import = step.kind in ("import", "import_if_found")
-        return due.torch if step.starts_torch else due.imports and is_import
+        # No kernel is run, as a job may have the GPU to itself.
+        return due.torch if step.kind == "torch" else due.imports and is_import
 
     return Steps(list(filter(is_due, steps.main)), [])
 
