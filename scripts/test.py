@@ -77,4 +77,5 @@ if __name__ == "__main__":
         use_memory_for_temporary_files()
         run(["ruff", "check"], ["ruff", "format", "--check"])
         run(["mypy"], ["mypy", f"--platform={OTHER_PLATFORM}", "--cache-dir=.mypy_cache/other"])
-    run(["pytest", "-q", "-rs", f"-n{WORKERS}", "--dist=worksteal", *sys.argv[1:]])
+    chosen = sys.argv[1:] or ["-m", "not thorough"]
+    run(["pytest", "-q", "-rs", f"-n{WORKERS}", "--dist=worksteal", *chosen])

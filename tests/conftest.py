@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 import subprocess
 from pathlib import Path
 from unittest import mock
@@ -26,8 +27,27 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# Long tests that mostly repeat what others cover. The usual run leaves them out.
+THOROUGH = (
+    r"along_a_random_walk\[[2-9]\]",
+    r"writes_a_secret_anywhere\[2\]",
+    r"search_through_every_build\[(1\d|2\d)\]",
+    r"(carries_its_python|for_whole_links_too|leaves_nothing|to_run_the_installer)\[pwsh",
+    r"for_whole_links_too\[dash-netrc",
+    r"mends_its_unpacked_copy\[cli\.\*",
+    r"is_never_called_healthy\[False",
+    r"power_cut_has_wiped\[emptied",
+    r"wheel_from_the_sdist_installs_and_bundles",
+    r"eight_venvs_at_once",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The long tests start first, so that the short ones fill the other cores meanwhile."""
+    """Marks the thorough tests. The long ones start first, and the short fill the other cores."""
+    for item in items:
+        if re.search("|".join(THOROUGH), item.name):
+            item.add_marker("thorough")
     items.sort(key=lambda item: item.get_closest_marker("real") is None)
 
 

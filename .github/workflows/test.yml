@@ -17,3 +17,4 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python scripts/test.py
+      - run: python scripts/test.py -m thorough
