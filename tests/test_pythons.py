@@ -179,6 +179,7 @@ def test_a_changed_requires_python_moves_the_venv_and_names_the_loss(world, mirr
         "--reset", "-r", require(other_archive.short), "--no-torch", "-f", world.links
     )
     assert "mine 1.0" in moved.said("warning")
+    assert "Your own mine 1.0" in moved.said("warning")
     assert world.evaluate(f"import helper; {VERSION}") == other_archive.version
     assert world.run()["changed"] == []
 
