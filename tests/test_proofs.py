@@ -297,6 +297,7 @@ PLUGIN = "[trainer.plugins]\nnew = new\n"
         ("new", {"new.py": "", "trainer/part.py": ""}, True),
         ("speed-ups", {"new.py": ""}, True),
         ("new", {"new.py": "", "new.pth": "import os"}, True),
+        ("new", {"new.py": "", "new.start": "new:main"}, True),
         ("new", {"new.py": "", "sitecustomize.py": ""}, True),
         ("new", {"new.py": "", "new-1.0.dist-info/entry_points.txt": PLUGIN}, True),
     ],

@@ -13,8 +13,8 @@ from studio_installer.model.metadata import optional_dependencies
 from studio_installer.model.proofs import Addition
 from studio_installer.model.urls import local_path
 from studio_installer.util.files import read_or_empty
+from studio_installer.venv.hooks import is_read_at_start
 
-_CUSTOMIZERS = ("sitecustomize", "usercustomize")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 # How the import hooks of setuptools, and of the `editables` library, name their modules.
 _MAPPED = re.compile(
@@ -53,7 +53,7 @@ def read_addition(root: Path, dist: Dist) -> Addition:
     )
     tops = {path.partition("/")[0] for path in inside} - {"__pycache__"}
     modules = frozenset(top.partition(".")[0] for top in tops if not top.endswith(".dist-info"))
-    has_hook = any(top.endswith(".pth") for top in tops) or not modules.isdisjoint(_CUSTOMIZERS)
+    has_hook = any(map(is_read_at_start, tops))
     entries = read_or_empty(root / dist.info / "entry_points.txt").decode("utf-8", "replace")
     groups = set(re.findall(r"(?m)^\s*\[(.+)\]", entries)) - {"console_scripts", "gui_scripts"}
     programs = frozenset(Path(path).stem for path in dist.files if path.startswith(f"{SCRIPTS}/"))

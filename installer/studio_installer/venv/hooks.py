@@ -21,13 +21,8 @@ _OURS = ("studio_runtime.pth", "_virtualenv.pth")
 def code_hooks(root: Path, site: str, dists: Mapping[str, Dist], tables: Tables) -> list[Hook]:
     """Returns the hooks in a site-packages, but for ours. A `.pth` file of paths alone is none."""
     hooks = []
-    for name in list_folder(root / site):
-        if name.partition(".")[0] in _MODULES:
-            path = f"{site}/{name}" if "." in name else f"{site}/{name}/__init__.py"
-        elif name.endswith((".pth", ".start")):
-            path = f"{site}/{name}"
-        else:
-            continue
+    for name in filter(is_read_at_start, list_folder(root / site)):
+        path = f"{site}/{name}" if "." in name else f"{site}/{name}/__init__.py"
         if name in _OURS and owner_of(path, dists) in (None, RUNTIME_PACKAGE):
             continue
         if code := _code_in(root / path):
@@ -35,6 +30,11 @@ def code_hooks(root: Path, site: str, dists: Mapping[str, Dist], tables: Tables)
             digest = f"{zlib.crc32(code.encode()):08x}"
             hooks.append(Hook(path, owner_of(path, dists), digest, is_known))
     return hooks
+
+
+def is_read_at_start(name: str) -> bool:
+    """Whether Python reads this file or folder of site-packages whenever it starts."""
+    return name.partition(".")[0] in _MODULES or name.endswith((".pth", ".start"))
 
 
 def warnings_about(hooks: Iterable[Hook], seen: Iterable[str]) -> list[str]:
