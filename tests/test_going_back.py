@@ -156,3 +156,19 @@ def test_a_first_resolution_drives_no_dependency_back_years_either(dated):
     assert run.packages["hub"] == "3.1"
     run = dated.run("plan", *dated.asking("tuner"), "--no-torch")
     assert (run.packages["models"], run.packages["hub"]) == ("3.0", "1.1")
+
+
+@pytest.mark.parametrize(("once_brought", "holds"), [(["webkit"], {"files": "1.0"}), ([], {})])
+def test_an_optional_package_that_a_dependency_once_brought_along_comes_back(
+    dated, once_brought, holds
+):
+    offer(dated.general, "webkit", {"1.0": ""})
+    offer(dated.general, "files", {"1.0": ""}, requires=once_brought)
+    offer(dated.general, "files", {"3.0": ""})
+    lazy = "def __getattr__(name):\n if name == 'Demo': import webkit\n else: raise AttributeError"
+    requires = ["files", 'webkit; extra == "demos"']
+    offer(dated.general, "pipelines", {"0.9": lazy, "3.0": ""}, requires=requires)
+    rules = dated.rules('[[use]]\nid = "pipelines"\nnames = ["pipelines:Demo"]')
+    run = dated.run(*dated.asking("pipelines==0.9"), "--no-torch", *rules)
+    assert held(run) == holds and ("webkit" in run.packages) == bool(holds)
+    assert ("Trying" in run.said("decision")) == bool(holds)

@@ -152,6 +152,8 @@ class Evidence(NamedTuple):
     """Those that only cost a warning."""
     flaws: tuple[StepFailure, ...] = ()
     """Those among the `warned` that other releases might mend."""
+    lacking_extras: tuple[StepFailure, ...] = ()
+    """Names that failed to load for want of an optional package. They cost no warning."""
     skipped: tuple[Step, ...] = ()
     passed: tuple[str, ...] = ()
     """The titles of the steps that passed, less the user's commands, which may hold secrets."""

@@ -33,7 +33,7 @@ def step_back(setting: Setting, applied: Applied, tx: Transaction) -> tuple[Plan
     if not has_passed_before(evidence.failures[0].step, plan, found):
         trials = VenvTrials(setting, applied, tx, spent.downloaded)
         failures = [*evidence.failures, *evidence.flaws]
-        mended, tried = _search(failures, setting, applied, trials, spent.tried)
+        mended, tried = _search(plan, failures, setting, applied, trials, spent.tried)
         spent = spent._replace(tried=tried, downloaded=trials.downloaded)
         if mended is not None:
             mended = with_provenance_checked(
@@ -52,25 +52,28 @@ def _without_flaws(
     """Returns a plan that mends what only costs a warning, if that breaks nothing else."""
     goal, found, run = setting.goal, setting.found, setting.run
     trials = VenvTrials(setting, applied, tx)
-    mended, _ = _search(new_flaws(evidence, applied, goal), setting, applied, trials, tried=())
-    if mended is None or not trials.passes_all_checks(mended):
+    flaws = new_flaws(evidence, applied, goal)
+    # A name that lacks an extra mostly stays so, and must not spoil the trials for a real flaw.
+    searches = [[flaw] for flaw in flaws if flaw in evidence.lacking_extras]
+    searches.insert(0, [flaw for flaw in flaws if flaw not in evidence.lacking_extras])
+    mended = plan
+    for failures in filter(None, searches):
+        mended = _search(mended, failures, setting, applied, trials, tried=()).plan or mended
+    if mended is plan or not trials.passes_all_checks(mended):
         return plan
     return with_provenance_checked(mended, applied, goal, found.venv, setting.sources, run)
 
 
 def _search(
+    plan: Plan,
     failures: Sequence[StepFailure],
     setting: Setting,
     applied: Applied,
     trials: VenvTrials,
     tried: tuple[str, ...],
 ) -> Outcome:
-    plan, evidence, state = (
-        setting.attempt.plan,
-        setting.attempt.evidence,
-        setting.found.saved.state,
-    )
-    assert plan is not None and evidence is not None
+    evidence, state = setting.attempt.evidence, setting.found.saved.state
+    assert evidence is not None
     setup = Setup(
         setting.goal,
         _checks_to_mend(failures, evidence.skipped, plan),
@@ -78,6 +81,7 @@ def _search(
         state.resolution.plan.versions if state else {},
         tried,
         MAX_TRIALS if evidence.failures else MAX_TRIALS_FOR_A_WARNING,
+        {failure.step for failure in evidence.lacking_extras},
     )
     return search(trial_of(plan, failures[0], applied.inventory.dists), setup, trials)
 

@@ -102,14 +102,17 @@ def is_shortage(evidence: Evidence, goal: Goal) -> bool:
 
 
 def new_flaws(evidence: Evidence, applied: Applied, goal: Goal) -> tuple[StepFailure, ...]:
-    """Returns the flaws that this run may have brought. For older ones, a search has been made."""
+    """Returns the flaws that this run may have brought, and then the names that lack an extra.
+
+    For older ones, a search has been made.
+    """
 
     def is_new(flaw: StepFailure) -> bool:
         module = goal.tables.module_named(flaw.missing_package or "")
         involved = [*blame(flaw, applied.inventory.dists), module.package if module else ""]
         return goal.config.options.upgrade or not applied.fresh.isdisjoint(involved)
 
-    return tuple(filter(is_new, evidence.flaws))
+    return tuple(filter(is_new, (*evidence.flaws, *evidence.lacking_extras)))
 
 
 def after_fruitless_search(

@@ -5,7 +5,8 @@
 3. the whole stack as it was when the failing package was published, and then newer releases again;
 4. where no date helps, ever earlier releases of one suspect at a time.
 
-A library that cannot be opened makes a suspect of its owner alone.
+A library that cannot be opened makes a suspect of its owner alone. A name that lacks an optional
+package is tried only with the dependency that once brought that package along.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -59,6 +60,8 @@ class Setup(NamedTuple):
     tried: tuple[str, ...] = ()
     """What earlier searches of this run have tried."""
     max_trials: int = MAX_TRIALS
+    lacking_extras: Set[Step] = frozenset()
+    """The steps that failed for want of a package which their own declares as optional."""
 
 
 class Outcome(NamedTuple):
@@ -93,6 +96,8 @@ class _Searcher:
             owner = failing.blamed[:1] if cause.of_the_binary else ()
             return self._first_to_help(failing, self._earlier_releases(failing, owner))
         publication = publication_behind(failing, self._trials)
+        if failing.failure.step in self._setup.lacking_extras:
+            return self._first_to_help(failing, self._former_providers(failing, publication))
         if publication is None:
             return self._first_to_help(failing, self._undated_guesses(failing))
 
@@ -189,6 +194,18 @@ class _Searcher:
             if release and name != publication.name:
                 guesses.append((name, release))
         return list(dict.fromkeys(guesses))[:_MAX_GUESSES]
+
+    def _former_providers(self, failing: Trial, publication: Publication | None) -> list[Guess]:
+        """Returns the dependencies that brought a missing package on the day of a publication."""
+        assert failing.failure is not None
+        missing, now = normalize(failing.failure.missing_package or ""), failing.plan
+        if publication is None or publication.is_newest or missing in now.versions:
+            return []
+        then = plan_as_of(publication.day, now, self._fixed(failing), self._trials, self._tables)
+        if then is None or missing not in then.versions:
+            return []
+        providers = next(each.needed_by for each in then.packages if each.name == missing)
+        return [(name, then.versions[name]) for name in providers if name in now.versions]
 
     def _undated_guesses(self, failing: Trial) -> Iterator[Guess]:
         assert failing.failure is not None

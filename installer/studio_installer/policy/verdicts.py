@@ -18,7 +18,7 @@ from studio_installer.policy.failure_report import advice_for_missing
 from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.verification import Steps
 
-Weight = Literal["counts", "flaw", "warning", "waits for a GPU", "recorded"]
+Weight = Literal["counts", "flaw", "warning", "waits for a GPU", "lacks an extra", "recorded"]
 """What a failed step means for the run. A `flaw` is a warning that other releases might mend."""
 
 
@@ -62,6 +62,7 @@ def evidence_from(
         facts=_with_slow_facts(output.facts, plan, goal.tables),
         failures=weighing("counts"),
         flaws=weighing("flaw"),
+        lacking_extras=weighing("lacks an extra"),
         warned=weighing("flaw", "warning"),
         skipped=output.skipped,
         passed=tuple(sorted(passed)),
@@ -90,7 +91,7 @@ def _weight(
     if awaits_gpu and cause and (cause.without_gpu or cause.unverified) and not step.starts_torch:
         return "waits for a GPU"
     if step.kind in ("use", "command") and _lacks_an_extra(failure, exports, tables):
-        return "recorded" if step.kind == "use" else "warning"
+        return "lacks an extra" if step.kind == "use" else "warning"
     # The user may never want this name, so a package that nobody asked for must not fail the run.
     if step.kind == "use" and failure.missing_package:
         return "flaw"
