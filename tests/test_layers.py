@@ -16,6 +16,7 @@ LAYERS = [
     {"formats", "policy"},
     {"index", "venv", "inputs", "host", "probe", "report"},
     {"uv", "profiles", "shipping"},
+    {"project"},
     {"pipeline"},
     {"commands"},
     {"options", "bootstrap"},

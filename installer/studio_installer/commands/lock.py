@@ -13,7 +13,6 @@ from studio_installer.formats.published_lock import (
     write_published_lock,
 )
 from studio_installer.inputs.host_file import read_host
-from studio_installer.inputs.project_requirements import python_limit
 from studio_installer.inputs.toml_files import read_toml
 from studio_installer.model.errors import ConflictError, InputError, NoTorchError, StaleLockError
 from studio_installer.model.goal import Config
@@ -38,6 +37,7 @@ from studio_installer.policy.gpus import identify
 from studio_installer.policy.lock_machines import differences, starting_point, with_distinct_extras
 from studio_installer.policy.locks import described
 from studio_installer.policy.pythons import python_to_lock_for
+from studio_installer.project.requirements import python_limit
 from studio_installer.util import interpreter
 from studio_installer.util.files import absolute, list_folder, read_or_empty, write_whole
 from studio_installer.util.locations import constraints_folder

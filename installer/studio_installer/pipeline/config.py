@@ -12,7 +12,6 @@ from typing import Any
 
 from studio_installer.formats.bundle import read_bundle
 from studio_installer.inputs.profiles import ProfileAdapter, profile_folder
-from studio_installer.inputs.project import read_project, read_studio_table
 from studio_installer.inputs.tables import empty_rules, load_tables
 from studio_installer.inputs.triggers import shipped_profiles, triggered_profile
 from studio_installer.model.errors import InputError
@@ -34,6 +33,7 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.versions import local_label
 from studio_installer.policy.builds import with_newer_variant
 from studio_installer.policy.capabilities import require_known_checks
+from studio_installer.project.workspace import read_project, read_studio_table
 from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.locations import bundle_folder, constraints_folder

@@ -3,12 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from studio_installer.inputs.project_requirements import (
-    declared_requirements,
-    project_inputs,
-    python_limit,
-    with_sources_of_folders,
-)
 from studio_installer.inputs.requirements import RequirementsReader
 from studio_installer.inputs.validation import validate_condition
 from studio_installer.model.conditions import evaluate, facts_named
@@ -21,7 +15,10 @@ from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.torch import Build
 from studio_installer.pipeline.lock_inputs import with_lock
 from studio_installer.policy.drafting import facts_of
-from studio_installer.policy.features import (
+from studio_installer.policy.freezes import without_vendor_pins
+from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
+from studio_installer.policy.pythons import require_python_fits
+from studio_installer.project.features import (
     backend_features,
     best_feature,
     features_for,
@@ -29,10 +26,13 @@ from studio_installer.policy.features import (
     require_compatible,
     require_known,
 )
-from studio_installer.policy.freezes import without_vendor_pins
-from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
-from studio_installer.policy.project_indexes import with_torch_indexes_as_preferences
-from studio_installer.policy.pythons import require_python_fits
+from studio_installer.project.requirements import (
+    declared_requirements,
+    project_inputs,
+    python_limit,
+    with_sources_of_folders,
+)
+from studio_installer.project.torch_indexes import with_torch_indexes_as_preferences
 from studio_installer.util.run import Run
 
 

@@ -11,8 +11,8 @@ from studio_installer.model.locks import LockedStack
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.requirements import PROJECT, Requirement, Requirements
 from studio_installer.model.urls import is_url, local_path
-from studio_installer.policy.features import features_named
 from studio_installer.policy.locks import inputs_of, requirement_of, unmet_by
+from studio_installer.project.features import features_named
 from studio_installer.util.run import Run
 from studio_installer.util.text import read_text
 

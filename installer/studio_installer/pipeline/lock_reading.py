@@ -20,9 +20,9 @@ from studio_installer.model.markers import environment_marker
 from studio_installer.model.project import Feature
 from studio_installer.model.request import is_uv_lock
 from studio_installer.model.tags import supported_tags
-from studio_installer.policy.features import require_known
 from studio_installer.policy.locks import best_variant, described, not_served, with_backend_of
 from studio_installer.policy.pythons import python_series
+from studio_installer.project.features import require_known
 from studio_installer.util.run import Run
 from studio_installer.uv.exporting import export_lock
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from studio_installer.formats import schema
-from studio_installer.formats.project import parse_project, parse_studio_table
 from studio_installer.formats.uv_settings import SOURCE_KEYS, parse_uv_settings
 from studio_installer.inputs.toml_files import read_toml
 from studio_installer.model.conditions import as_list
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize
 from studio_installer.model.project import Project, StudioTable, UvSettings
+from studio_installer.project.pyproject import parse_project, parse_studio_table
 
 PROJECT_FILE = "pyproject.toml"
 

@@ -3,7 +3,7 @@
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.sources import NamedSource
 from studio_installer.model.tables import Tables
-from studio_installer.policy.features import is_vendors_own, target_of_index
+from studio_installer.project.features import is_vendors_own, target_of_index
 
 
 def with_torch_indexes_as_preferences(inputs: Inputs, tables: Tables) -> Inputs:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from studio_installer.inputs.project import read_project
 from studio_installer.inputs.requirements import RequirementsReader, source_stamp
 from studio_installer.model.errors import InputError
 from studio_installer.model.inputs import Inputs
@@ -13,6 +12,7 @@ from studio_installer.model.project import Feature, PackageSource, Project
 from studio_installer.model.requirements import PROJECT, Requirement, Requirements
 from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.urls import local_path
+from studio_installer.project.workspace import read_project
 from studio_installer.util.hashes import record_hash
 
 

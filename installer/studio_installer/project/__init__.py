@@ -1,0 +1,1 @@
+"""A project's pyproject.toml as input, read as uv or Poetry reads it."""
