@@ -30,6 +30,7 @@ settings.load_profile("seeded")
 # Long tests that mostly repeat what others cover. The usual run leaves them out.
 THOROUGH = (
     r"along_a_random_walk\[[2-9]\]",
+    r"from_the_same_sources\[[1-9]\]",
     r"writes_a_secret_anywhere\[2\]",
     r"search_through_every_build\[(1\d|2\d)\]",
     r"(carries_its_python|for_whole_links_too|leaves_nothing|to_run_the_installer)\[pwsh",

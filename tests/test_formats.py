@@ -88,7 +88,7 @@ def filled(kind):
         )
     if kind is Inputs:
         hints = typing.get_type_hints(kind)
-        read_anew = {"pythons", "by_build", "build_constraints", "build_needs"}
+        read_anew = {"notes", "pythons", "by_build", "build_constraints", "build_needs"}
         return Inputs(**{name: filled(hints[name]) for name in hints.keys() - read_anew})
     if kind is Host:
         return Host("linux", "x86_64", "3.12", drivers={"nvidia": "580"})
@@ -108,7 +108,11 @@ def filled(kind):
         return tuple(filled(argument) for argument in arguments if argument is not ...)
     if origin is Sequence:
         return [1, 2, "hash", 3]
-    return filled(arguments[0]) if arguments else {str: "text", int: 7, bool: True}[kind]
+    return (
+        filled(arguments[0])
+        if arguments
+        else {typing.Any: "any", str: "text", int: 7, bool: True}[kind]
+    )
 
 
 def test_every_field_of_a_state_and_of_a_generation_is_saved():

@@ -159,9 +159,17 @@ def test_the_index_is_used_through_its_interface():
     assert {part(item.importer) for item in inner} == {"index"}
 
 
-def test_few_of_our_modules_are_imported_inside_functions():
-    seams = [item for item in our_imports() if item.is_in_function]
-    assert len(seams) <= 15, seams
+# Only these are imported inside functions, to keep the bootstrap and a healthy rerun light.
+IMPORTED_LATE = {
+    *("formats.lock", "index.http", "inputs.request_files", "report.live", "uv.workspaces"),
+    *(f"pipeline.{name}" for name in ("adoption", "config", "declared", "lock_reading", "preview")),
+    *(f"pipeline.python_{name}" for name in ("fetching", "search", "sources")),
+    *("pipeline.profile_inputs", "pipeline.reconcile"),
+}
+
+
+def test_our_modules_are_imported_inside_functions_only_at_known_seams():
+    assert {item.module for item in our_imports() if item.is_in_function} == IMPORTED_LATE
 
 
 LISTER = """

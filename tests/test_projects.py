@@ -133,13 +133,6 @@ scripts-lib = { path = "vendored" }"""
     assert "constraint-dependencies" in run.said("warning")
 
 
-def test_a_setting_that_is_not_honoured_is_named(world):
-    body = '[tool.uv]\nresolution = "lowest"\noveride-dependencies = []\nlink-mode = "copy"'
-    warnings = world.run("plan", *studio(world, body), "--no-resolve").said("warning")
-    assert "resolution" in warnings and "did you mean 'override-dependencies'" in warnings
-    assert "link-mode" not in warnings
-
-
 @pytest.mark.parametrize("how", ["--project", "-e"])
 def test_requires_python_holds_for_a_host_file_too(world, how):
     options = studio(world, 'requires-python = ">=3.10,<3.12"')
@@ -278,3 +271,37 @@ def test_explain_says_why_a_project_is_not_installed_itself(world):
     options = studio(world, "[tool.uv]\npackage = false\n")
     said = world.text("explain", "my-studio", *options)
     assert "Only its dependencies are installed" in said and "--add" not in said
+
+
+def test_of_two_extras_for_one_backend_the_named_one_wins_and_the_run_says_so(world):
+    body = """[project.optional-dependencies]
+serving = ["server", "torch"]
+cuda = ["my-studio[serving]", "trainer", "torch"]
+[tool.uv.sources]
+torch = [{ index = "gpu", extra = "serving" }, { index = "gpu", extra = "cuda" }]
+[[tool.uv.index]]
+name = "gpu"
+url = "https://download.pytorch.org/whl/cu128"
+explicit = true"""
+    run = world.run("plan", *studio(world, body)[:2], *world.host("sm_89"), "--no-resolve")
+    assert "trainer" in run.packages
+    assert "extra 'cuda' is chosen for cuda. You may pass --extra serving" in run.said("decision")
+
+
+@pytest.mark.parametrize(("of_rocm", "version"), [("house", "1.0"), ("partner", None)])
+def test_a_backend_without_an_extra_takes_no_bound_package_from_elsewhere(world, of_rocm, version):
+    server = world.serve()
+    wheels.torch(world.vendor / "cpu")
+    offer(world.general, "summit==9.0")
+    offer(world.served / "house", "summit")
+    body = (
+        '[project.optional-dependencies]\ncuda = ["torch", "summit"]\nrocm = ["torch", "summit"]\n'
+    )
+    body += '[tool.uv.sources]\nsummit = [{ index = "house", extra = "cuda" }, '
+    body += f'{{ index = "{of_rocm}", extra = "rocm" }}]\n'
+    for name in ("house", "partner"):
+        body += (
+            f'[[tool.uv.index]]\nname = "{name}"\nurl = "{server.url}/{name}"\nexplicit = true\n'
+        )
+    run = world.run("plan", *studio(world, body)[:2], *world.host())
+    assert run.packages.get("summit") == version and "no extra for cpu" in run.said("warning")

@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
-from studio_installer.index.settings import DEFAULT_INDEX, settings_for
+from studio_installer.index.settings import settings_for
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request
+from studio_installer.model.sources import DEFAULT_INDEX
 from support import wheels
 from support.server import Index
 from support.wheels import offer

@@ -37,7 +37,7 @@ from studio_installer.policy.gpus import identify
 from studio_installer.policy.lock_machines import differences, starting_point, with_distinct_extras
 from studio_installer.policy.locks import described
 from studio_installer.policy.pythons import python_to_lock_for
-from studio_installer.project.requirements import python_limit
+from studio_installer.project.requirements import python_limits
 from studio_installer.util import interpreter
 from studio_installer.util.files import absolute, list_folder, read_or_empty, write_whole
 from studio_installer.util.locations import constraints_folder
@@ -142,10 +142,10 @@ def _named_hosts(config: Config, run: Run) -> Iterator[tuple[str, Host]]:
 
 def _common_hosts(config: Config, old: Sequence[LockedMachine]) -> Iterator[tuple[str, Host]]:
     folder = constraints_folder() / "hosts"
-    limits = python_limit(config.project) if config.project else ()
+    limits = python_limits(config.workspace) if config.workspace else ()
     preferred = [*(machine.host.python for machine in old[:1]), interpreter.running().short]
     python = python_to_lock_for(config.request.python, preferred, limits, config.tables)
-    environments = config.project.uv.environments if config.project else ()
+    environments = config.workspace.settings.environments if config.workspace else ()
     for name in list_folder(folder):
         host = identify(read_host(str(folder / name)), config.tables)._replace(python=python)
         if not environments or any(

@@ -30,6 +30,7 @@ def dump_requirement(requirement: Requirement) -> dict[str, Any]:
             "verify": requirement.verify,
             "stamp": requirement.stamp,
             "bare": requirement.bare or None,
+            "if_needed": requirement.if_needed or None,
         }
     )
 
@@ -49,6 +50,7 @@ def parse_requirement(fields: Fields) -> Requirement:
         verify=fields.flag("verify", default=True),
         stamp=fields.text("stamp"),
         bare=fields.flag("bare"),
+        if_needed=fields.flag("if_needed"),
     )
 
 

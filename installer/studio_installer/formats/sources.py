@@ -27,6 +27,7 @@ def parse_sources(fields: Fields) -> SourceOptions:
         require_hashes=fields.text("require_hashes"),
         exclude_newer=fields.texts("exclude_newer"),
         exclude_newer_package=fields.mapping("exclude_newer_package", str),
+        for_resolver=fields.mapping("for_resolver", object),
     )
 
 
@@ -44,4 +45,7 @@ def _parse_source(fields: Fields) -> NamedSource:
         url=fields.required("url", str),
         origin=fields.text("origin"),
         packages=fields.texts("packages"),
+        name=fields.text("name"),
+        exclude_newer=tuple(map(parse_option, fields.items("exclude_newer", list))),
+        absent_statuses=tuple(fields.items("absent_statuses", int)),
     )

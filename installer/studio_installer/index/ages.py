@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from studio_installer.index.settings import Settings
 from studio_installer.model.packages import PackageFile, Source
+from studio_installer.model.sources import ALL
 from studio_installer.model.tables import Tables
 
 
@@ -17,11 +18,12 @@ class Ages:
         self._settings, self._tables = settings, tables
         self._indexes = {source.url for source in settings.sources if is_package_index(source)}
         self._too_new: dict[str, set[str]] = {}
+        self._cutoffs: dict[str, str] = {}
         self._undated: dict[str, Source] = {}
 
     def old_enough(self, name: str, files: list[PackageFile], source: Source) -> list[PackageFile]:
         """Returns those of a project's files that --exclude-newer allows."""
-        cutoff = self._cutoff(name)
+        cutoff = self._cutoff(name, source)
         if cutoff is None:
             return files
         kept = [file for file in files if not _is_after(file, cutoff)]
@@ -30,6 +32,7 @@ class Ages:
             kept = [file for file in kept if file.upload_time]
         gone = {file.version for file in files} - {file.version for file in kept}
         self._too_new.setdefault(name, set()).update(gone)
+        self._cutoffs[name] = cutoff
         return kept
 
     def is_too_new(self, name: str, version: str) -> bool:
@@ -54,11 +57,16 @@ class Ages:
                 "--exclude-newer none takes back the flag."
             )
         if self._too_new.get(name):
-            return f"--exclude-newer leaves out uploads of {name} after {self._cutoff(name)}."
+            return f"--exclude-newer leaves out uploads of {name} after {self._cutoffs[name]}."
         return None
 
-    def _cutoff(self, name: str) -> str | None:
-        return self._settings.exclude_newer_package.get(name, self._settings.exclude_newer)
+    def _cutoff(self, name: str, source: Source) -> str | None:
+        """As in uv, a package's own limit comes first, then its index's, then the general one."""
+        settings = self._settings
+        if name in settings.exclude_newer_package:
+            return settings.exclude_newer_package[name]
+        of_index = settings.exclude_newer_at.get((source.url, ALL), settings.exclude_newer)
+        return settings.exclude_newer_at.get((source.url, name), of_index)
 
 
 def _is_after(file: PackageFile, moment: str) -> bool:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Set
 from fnmatch import fnmatchcase
 
 from studio_installer.index.client import Index
-from studio_installer.index.settings import DEFAULT_INDEX
 from studio_installer.model.extensions import (
     fits_build,
     is_cpu_build,
@@ -17,6 +16,7 @@ from studio_installer.model.extensions import (
     toolkit_distance,
 )
 from studio_installer.model.packages import PackageFile, Source
+from studio_installer.model.sources import DEFAULT_INDEX
 from studio_installer.model.tables import Extension, Tables
 from studio_installer.model.torch import Build, TorchCandidate
 from studio_installer.model.versions import (

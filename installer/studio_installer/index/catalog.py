@@ -13,11 +13,10 @@ from packaging.version import Version
 from studio_installer.index.binding import Binding
 from studio_installer.index.client import Index
 from studio_installer.index.reserve import Reserve
-from studio_installer.index.settings import DEFAULT_INDEX
 from studio_installer.index.standing import Standing
 from studio_installer.model.errors import NetworkError
 from studio_installer.model.packages import PackageFile, Source
-from studio_installer.model.sources import ALL
+from studio_installer.model.sources import ALL, DEFAULT_INDEX
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchCandidate
 from studio_installer.model.versions import (

@@ -22,7 +22,7 @@ from studio_installer.index.pip_settings import pip_configuration
 from studio_installer.index.ranges import outline_of
 from studio_installer.index.settings import Settings, settings_for
 from studio_installer.index.store import Store
-from studio_installer.index.uv_indexes import uv_source_options
+from studio_installer.index.uv_indexes import users_uv_settings
 from studio_installer.model.conditions import evaluate
 from studio_installer.model.errors import InputError, InstallError, NetworkError
 from studio_installer.model.facts import Facts
@@ -30,6 +30,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import Venv
 from studio_installer.model.packages import PackageFile, Source
+from studio_installer.model.project import UvSettings
 from studio_installer.model.request import Request
 from studio_installer.model.secrets import expand
 from studio_installer.model.tables import Tables, WheelHost
@@ -403,6 +404,8 @@ class Index:
                 page = self._http().get(url, _ACCEPT)
             return parse_page(page.body, page.content_type, page.url, name)
         except StatusError as error:
+            if name and error.status in self.settings.absent_statuses.get(source, ()):
+                return []
             if name is None or error.status not in (403, 404, 410):
                 raise
             if error.status == 403 and not source.optional and not self._forbids_absent(source):
@@ -433,7 +436,9 @@ def open_index(
 ) -> Index:
     """Returns the index for a request. A bundle's install uses none of pip's configuration."""
     pip = {"no-index": "1"} if bundled else pip_configuration(venv.root if venv else None, run)
-    of_uv = None if bundled else uv_source_options(run.environ)
+    of_uv = UvSettings() if bundled else users_uv_settings(run.environ)
+    for warning in of_uv.warnings:
+        run.events.warning(warning)
     settings = settings_for(request, inputs, pip, run.environ, of_uv)
     run.events.log(f"sources: {', '.join(map(str, settings.sources))}")
     run.events.log(f"not passed to children: {' '.join(stray_variables(run.environ))}")

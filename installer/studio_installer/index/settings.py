@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, timezone
-from typing import Literal, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote, urlsplit
 
 from studio_installer.index.pip_settings import (
     ORIGIN,
@@ -18,14 +19,21 @@ from studio_installer.model.credentials import escape_userinfo, without_userinfo
 from studio_installer.model.errors import InputError
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.packages import Source
+from studio_installer.model.project import BuildNeeds, Refusal, UvSettings
 from studio_installer.model.request import Request
 from studio_installer.model.secrets import expand, unset_variable
-from studio_installer.model.sources import ALL, STRATEGIES, NamedSource, SourceOptions
+from studio_installer.model.sources import (
+    ALL,
+    DEFAULT_INDEX,
+    STRATEGIES,
+    NamedSource,
+    SourceOptions,
+    is_default_index,
+)
 from studio_installer.model.wording import is_true
 from studio_installer.util.files import as_url
 from studio_installer.util.option_values import read_moment, read_span
 
-DEFAULT_INDEX = "https://pypi.org/simple"
 DEFAULT_COOLDOWN = "24 hours"
 _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
@@ -59,6 +67,8 @@ class Settings(NamedTuple):
     """Packages that a project takes from the index of its torch."""
     origins: dict[Source, str]
     """Where each source was named."""
+    absent_statuses: dict[Source, tuple[int, ...]]
+    """The HTTP statuses by which an index says that it lacks a package, beside 404."""
     torch_mirror: str | None
     """The vendors' own indexes if None; no vendor at all if "none"."""
     vendor_mirrors: dict[str, str]
@@ -77,8 +87,14 @@ class Settings(NamedTuple):
     exclude_newer: str | None
     """Like the other moments here, it is in UTC as ISO 8601 writes it."""
     exclude_newer_package: dict[str, str | None]
+    exclude_newer_at: dict[tuple[str, str], str | None]
+    """By an index's address, and a package or ":all:"."""
     cooled_by: str | None
     """A file that was uploaded after this moment is taken only if nothing else fits."""
+    for_resolver: Mapping[str, Any]
+    """Settings that uv's resolver applies itself."""
+    build_needs: Mapping[str, BuildNeeds]
+    """What the user's own uv.toml adds to builds."""
 
     secret_urls: tuple[str, ...]
     """Every URL that was given with credentials."""
@@ -92,9 +108,12 @@ class Settings(NamedTuple):
 
     refused: tuple[str, ...]
     """pip's settings that cannot be honoured."""
+    uv_refusals: tuple[Refusal, ...]
 
     def require_honoured(self, *, for_build: bool) -> None:
-        """Raises for a setting of pip's that would change a resolution, or else a build."""
+        """Raises for a setting that would change a resolution, or else a build."""
+        if self.uv_refusals and not for_build:
+            raise InputError(*self.uv_refusals[0])
         for name in self.refused:
             if (name == "config-settings") == for_build:
                 message = f"{ORIGIN} sets {name}, which this installer cannot honour."
@@ -106,26 +125,30 @@ def settings_for(
     inputs: Inputs,
     pip: Mapping[str, str],
     environ: Mapping[str, str],
-    of_uv: SourceOptions | None = None,
+    users_uv: UvSettings | None = None,
 ) -> Settings:
     """Merges the flags, the user's files, pip's configuration and uv's, in that order."""
 
     def expanded(location: str) -> str:
         return escape_userinfo(expand(location, environ))
 
-    of_pip, of_uv = pip_source_options(pip), of_uv or SourceOptions()
+    def signed_in(source: NamedSource) -> NamedSource:
+        return source._replace(url=_with_credentials(expanded(source.url), source.name, environ))
+
+    users_uv = users_uv or UvSettings()
+    of_pip, of_uv = pip_source_options(pip), users_uv.options
     options = inputs.sources.plus(of_pip).plus(of_uv)
     in_use = _in_use(request, inputs.sources, of_pip, of_uv)
-    named = [source._replace(url=expanded(source.url)) for source in in_use]
+    named = list(map(signed_in, in_use))
     mirror = request.torch_index_url and expanded(request.torch_index_url)
     if mirror not in (None, "none"):
         named = [source for source in named if source.role != "torch"]
     sole = request.sole_torch_index
     every_url = [mirror, sole, *request.vendor_mirrors.values()]
-    every_url += [expanded(source.url) for source in (*in_use, *options.named)]
+    every_url += [signed_in(source).url for source in (*in_use, *options.named)]
     every_url += [item.url for item in inputs.requirements.all]
     certificates = filter(None, [pip.get("cert"), *map(environ.get, _CERTIFICATE_VARIABLES)])
-    only_binary, no_binary = _formats(of_pip.formats + inputs.sources.formats)
+    only_binary, no_binary = _formats(of_uv.formats + of_pip.formats + inputs.sources.formats)
     moments = map(read_moment, options.exclude_newer)
     return Settings(
         sources=_sources(map(_source, named)),
@@ -145,6 +168,9 @@ def settings_for(
         torch_sources=frozenset(_source(each) for each in named if each.role == "torch"),
         from_vendor=frozenset(options.from_vendor),
         origins={_source(each): each.origin for each in reversed(named)},
+        absent_statuses={
+            _source(each): each.absent_statuses for each in named if each.absent_statuses
+        },
         torch_mirror=_index_url(mirror) if mirror and mirror != "none" else mirror,
         vendor_mirrors={prefix: _index_url(url) for prefix, url in request.vendor_mirrors.items()},
         sole_torch_index=Source(_index_url(sole)) if sole else None,
@@ -167,7 +193,14 @@ def settings_for(
             name: read_moment(text) if text else None
             for name, text in options.exclude_newer_package.items()
         },
+        exclude_newer_at={
+            (_source(each).url, package): read_moment(text) if text else None
+            for each in named
+            for package, text in each.exclude_newer
+        },
         cooled_by=_start_of(request.cooldown or DEFAULT_COOLDOWN),
+        for_resolver=options.for_resolver,
+        build_needs=users_uv.build_needs,
         secret_urls=tuple(url for url in every_url if url and without_userinfo(url) != url),
         proxy=pip.get("proxy"),
         ignores_proxy_variables=is_true(pip.get("no-proxy-env", "")),
@@ -177,7 +210,21 @@ def settings_for(
         silence_seconds=max(_number(pip, "timeout", 20.0), 0.1),
         retries=int(_number(pip, "retries", 5)),
         refused=refused_settings(pip),
+        uv_refusals=users_uv.refusals,
     )
+
+
+def _with_credentials(url: str, name: str, environ: Mapping[str, str]) -> str:
+    """Returns an address with the user and password from uv's or Poetry's variables for it."""
+    if not name or without_userinfo(url) != url:
+        return url
+    for tool in ("UV_INDEX", "POETRY_HTTP_BASIC"):
+        prefix = f"{tool}_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
+        user = quote(environ.get(f"{prefix}_USERNAME", ""), safe="")
+        password = quote(environ.get(f"{prefix}_PASSWORD", ""), safe="")
+        if user or password:
+            return url.replace("://", f"://{user}:{password}@", 1)
+    return url
 
 
 def _in_use(
@@ -214,21 +261,22 @@ def _in_use(
     ]
     if of_files.no_index:
         indexes = []
-    elif of_pip.no_index and not request.index_url:
+    elif (of_pip.no_index or of_uv.no_index) and not request.index_url:
         indexes = flagged_extras
     # A project that names the default index means whatever stands for it here.
     first = [each for each in of_files.with_role("first") if not _is_default(each)]
-    bound = [
-        each
-        for each in of_files.with_role("bound-index", "bound-links", "torch")
-        if not _is_default(each)
-    ]
+    bound = []
+    for each in of_files.with_role("bound-index", "bound-links", "torch"):
+        if not _is_default(each):
+            bound.append(each)
+        elif each.role == "bound-index" and indexes:
+            bound.append(general._replace(role=each.role, packages=each.packages))
     links = [NamedSource("links", url, "--find-links") for url in request.find_links]
     return [*first, *links, *of_all.with_role("links"), *indexes, *bound]
 
 
 def _is_default(source: NamedSource) -> bool:
-    return source.url.rstrip("/") in (DEFAULT_INDEX, "https://pypi.python.org/simple")
+    return is_default_index(source.url)
 
 
 def _source(named: NamedSource) -> Source:

@@ -1,4 +1,4 @@
-"""The indexes that the user has named for uv, in its variables or in their own uv.toml.
+"""The user's own settings for uv: its variables for indexes, and their uv.toml.
 
 A company that names its index there alone would otherwise get strangers' packages.
 """
@@ -8,16 +8,17 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from urllib.parse import quote
 
 import tomli
 
-from studio_installer.formats import schema
-from studio_installer.formats.uv_settings import parse_indexes
-from studio_installer.model.credentials import escape_userinfo, without_userinfo
+from studio_installer.formats import schema, uv_keys
+from studio_installer.formats.uv_settings import parse_uv_settings
+from studio_installer.model.credentials import escape_userinfo
 from studio_installer.model.errors import InputError
-from studio_installer.model.sources import NamedSource, Role, SourceOptions, joined
+from studio_installer.model.project import Refusal, UvSettings
+from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.wording import is_true
+from studio_installer.util.files import absolute
 from studio_installer.util.option_values import read_strategy
 from studio_installer.util.text import read_text
 
@@ -29,32 +30,35 @@ _VARIABLES: Mapping[str, Role] = {
 }
 
 
-def uv_source_options(environ: Mapping[str, str]) -> SourceOptions:
-    """Returns those indexes and their strategy, the one that counts most first."""
-    named = tuple(
+def users_uv_settings(environ: Mapping[str, str]) -> UvSettings:
+    """Returns them as one, with every index among the `options`. Variables count most."""
+    settings = _in_variables(environ)
+    for file in _files(environ):
+        for layer in _read(file):
+            settings = layer.under(settings)
+    return settings
+
+
+def _in_variables(environ: Mapping[str, str]) -> UvSettings:
+    named = [
         # An index may be written as NAME=URL.
-        NamedSource(role, _with_credentials(escape_userinfo(url), name, environ), variable)
+        NamedSource(role, escape_userinfo(url), variable, name=name)
         for variable, role in _VARIABLES.items()
         for name, url in re.findall(r"(?:([\w.-]+)=)?(\S+)", environ.get(variable, ""))
-    )
+    ]
+    links = filter(None, map(str.strip, environ.get("UV_FIND_LINKS", "").split(",")))
+    named += [NamedSource("links", absolute(place), "UV_FIND_LINKS") for place in links]
     strategy = environ.get("UV_INDEX_STRATEGY", "")
-    in_variables = SourceOptions(
-        named, strategy=strategy and read_strategy(strategy, "UV_INDEX_STRATEGY")
+    return UvSettings(
+        options=SourceOptions(
+            tuple(named), strategy=strategy and read_strategy(strategy, "UV_INDEX_STRATEGY")
+        ),
+        refusals=tuple(
+            Refusal(f"{variable} is set, which this installer cannot honour.", f"Unset it. {fix}")
+            for variable, fix in uv_keys.INDEX_VARIABLES.refused.items()
+            if environ.get(variable)
+        ),
     )
-    return joined(
-        [in_variables, *(each for file in _files(environ) for each in _read(file, environ))]
-    )
-
-
-def _with_credentials(url: str, name: str, environ: Mapping[str, str]) -> str:
-    """Returns an address with the user and password from uv's variables for a named index."""
-    prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
-    user, password = (
-        quote(environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD")
-    )
-    if not (user or password) or without_userinfo(url) != url:
-        return url
-    return url.replace("://", f"://{user}:{password}@", 1)
 
 
 def _files(environ: Mapping[str, str]) -> list[Path]:
@@ -71,19 +75,22 @@ def _files(environ: Mapping[str, str]) -> list[Path]:
     return list(filter(os.path.isfile, files))
 
 
-def _read(file: Path, environ: Mapping[str, str]) -> Iterator[SourceOptions]:
+def _read(file: Path) -> Iterator[UvSettings]:
+    """Yields the settings of a file's table `pip`, and then those at its top."""
     try:
         top = schema.Table(tomli.loads(read_text(file)), str(file))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not valid TOML: {error!s:.200}.", "Correct it.") from error
     for table in (top.table("pip"), top):
-        indexes = (
-            index._replace(url=_with_credentials(index.url, index.name, environ))
-            for index in parse_indexes(table, file.parent)
-            if not index.explicit
-        )
-        strategy = table.get("index-strategy", str, "")
-        yield SourceOptions(
-            tuple(index.as_source("extra") for index in indexes),
-            strategy=strategy and read_strategy(strategy, f"{table.where}: index-strategy"),
+        settings = parse_uv_settings(table, file.parent)
+        indexes = tuple(each.as_source("extra") for each in settings.indexes if not each.explicit)
+        refusals = settings.refusals
+        if settings.no_sources:
+            message = f"{table.where} sets no-sources, which is honoured only in a project."
+            refusals += (Refusal(message, "Move it to the project's [tool.uv]."),)
+        yield settings._replace(
+            options=SourceOptions(indexes).plus(settings.options),
+            refusals=refusals,
+            # The table `pip` has many more keys, which are about the target and the output.
+            warnings=settings.warnings if table is top else (),
         )

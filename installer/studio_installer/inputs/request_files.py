@@ -7,6 +7,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request, is_lock_file, is_project_file
 from studio_installer.model.requirements import ADDED, FileLines, Requirements
+from studio_installer.model.sources import SourceOptions
 from studio_installer.model.state import Resolution
 
 
@@ -48,7 +49,7 @@ def with_request_files(
     return base._replace(
         requirements=inherited.plus(own),
         replaces_stack=base.replaces_stack or bool(request.requirements),
-        sources=reader.sources,
+        sources=reader.sources.plus(SourceOptions(for_resolver=base.sources.for_resolver)),
         files=reader.files,
         warnings=(*base.warnings, *warnings),
     )

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from studio_installer.inputs.other_tools import refuse_other_tools_file
 from studio_installer.inputs.pasted import plain
 from studio_installer.inputs.requirement_line import (
     EXAMPLE,
@@ -113,7 +114,7 @@ class RequirementsReader:
 
     def line(self, text: str, origin: str, folder: str = "") -> Requirement | None:
         """Returns one line's requirement, or None if its marker rules it out."""
-        written, text = text, self._expanded(text)
+        written, text = text, self.expanded(text)
         requirement = parse_line(_SOURCE_OPTION.sub("", plain(text)), origin, folder, self.markers)
         if requirement is not None:
             for match in _SOURCE_OPTION.finditer(plain(text)):
@@ -165,6 +166,7 @@ class RequirementsReader:
         self, location: str, includes: tuple[_Include, ...], *, constraints: bool
     ) -> Iterator[Requirement]:
         path = _checked_path(location, includes)
+        refuse_other_tools_file(Path(path))
         real_path = os.path.realpath(path)
         seen = self._seen_constraints if constraints else self._seen_requirements
         if real_path in seen:
@@ -173,7 +175,7 @@ class RequirementsReader:
         folder = os.path.dirname(path)
         for number, written in self._lines(path, includes):
             origin = f"{path}, line {number}"
-            text = self._expanded(written)
+            text = self.expanded(written)
             if is_requirement(text):
                 if requirement := self.line(written, origin, folder):
                     yield requirement
@@ -201,7 +203,8 @@ class RequirementsReader:
             self.empty.append(path)
         return self.files[path]
 
-    def _expanded(self, text: str) -> str:
+    def expanded(self, text: str) -> str:
+        """Returns a line or an address with its variables filled in."""
         return escape_userinfo(expand(text, self._environ))
 
     def _stamp_of_variables(self, written: str, url: str) -> str:

@@ -10,7 +10,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Inventory, Manifest, Problem, Scaffold
 from studio_installer.model.layout import RUNTIME_PACKAGE, Venv, site_packages
 from studio_installer.model.plan import Plan
-from studio_installer.model.project import Project
+from studio_installer.model.project import Project, Workspace
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.state import Bundle, Resolution, Saved
 from studio_installer.model.surroundings import Recheck, Surroundings
@@ -30,13 +30,20 @@ class Config(NamedTuple):
     bundle: Bundle | None = None
     carried: Inputs | None = None
     """A bundle's requirements, which take the place of a profile's."""
-    project: Project | None = None
+    workspace: Workspace | None = None
     lock: str | None = None
     """The lock to install from: the request's, or else the project's."""
+    is_lock_implied: bool = False
+    """That lock is the project's uv.lock, which nobody named. It may give way to a resolution."""
     may_change_python: bool = False
     """A release without a wheel for this Python ends the resolution, so that another is tried."""
     python_with_wheels: str | None = None
     """The version that a new venv gets for that reason."""
+
+    @property
+    def project(self) -> Project | None:
+        """The project that the user named."""
+        return self.workspace.project if self.workspace else None
 
 
 class Observed(NamedTuple):

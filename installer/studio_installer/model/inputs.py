@@ -31,6 +31,8 @@ class Inputs(NamedTuple):
     verify: tuple[str, ...] = ()
     lock: LockedStack | None = None
     # These are read again on each run, and are not saved.
+    notes: tuple[str, ...] = ()
+    """What was decided for the user, such as the extra of their backend."""
     pythons: tuple[Requirement, ...] = ()
     """Each `requires-python`."""
     by_build: tuple[tuple[Condition, Requirements], ...] = ()
@@ -53,6 +55,7 @@ class Inputs(NamedTuple):
             excluded={**self.excluded, **more.excluded},
             verify=self.verify + more.verify,
             lock=self.lock or more.lock,
+            notes=self.notes + more.notes,
             pythons=self.pythons + more.pythons,
             by_build=self.by_build + more.by_build,
             build_constraints=self.build_constraints + more.build_constraints,

@@ -1,8 +1,8 @@
-"""What a studio declares in its pyproject.toml."""
+"""What a project declares in its pyproject.toml, and the workspace that it belongs to."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.tables import Condition
@@ -18,19 +18,19 @@ class Feature(NamedTuple):
         return f"--{self.kind} {self.name}"
 
 
-class PackageSource(NamedTuple):
-    """One entry of `[tool.uv.sources]`: where a dependency comes from, and when."""
+FeatureLines = Mapping[Feature, tuple[str | Feature, ...]]
+"""The requirements of each extra and group, and the groups that it includes."""
 
-    index_name: str | None = None
-    url: str | None = None
-    """Of a file, a folder or a repository, as a requirement would name it."""
-    editable: bool = False
-    marker: str | None = None
-    feature: Feature | None = None
+
+class Refusal(NamedTuple):
+    """The error for a setting that cannot be honoured. It is raised once that setting matters."""
+
+    message: str
+    fix: str
 
 
 class ProjectIndex(NamedTuple):
-    """One entry of `[[tool.uv.index]]`."""
+    """One entry of `[[tool.uv.index]]` or `[[tool.poetry.source]]`."""
 
     url: str
     name: str = ""
@@ -38,11 +38,44 @@ class ProjectIndex(NamedTuple):
     default: bool = False
     is_flat: bool = False
     origin: str = ""
+    exclude_newer: tuple[tuple[str, str], ...] = ()
+    absent_statuses: tuple[int, ...] = ()
 
     def as_source(self, role: Role) -> NamedSource:
         """Returns it as a source, with this role unless it is the default or a page of links."""
-        role = "links" if self.is_flat else "general" if self.default else role
-        return NamedSource(role, self.url, self.origin)
+        return self._with_role("links" if self.is_flat else "general" if self.default else role)
+
+    def bound_to(self, package: str) -> NamedSource:
+        """Returns it as the only source of a package."""
+        source = self._with_role("bound-links" if self.is_flat else "bound-index")
+        return source._replace(packages=(package,))
+
+    def _with_role(self, role: Role) -> NamedSource:
+        return NamedSource(
+            role,
+            self.url,
+            self.origin,
+            name=self.name,
+            exclude_newer=self.exclude_newer,
+            absent_statuses=self.absent_statuses,
+        )
+
+
+class PackageSource(NamedTuple):
+    """Where a dependency comes from, and when. It names an index, a URL or a workspace."""
+
+    origin: str
+    from_index: ProjectIndex | None = None
+    url: str | None = None
+    """Of a file, a folder or a repository, as a requirement would name it."""
+    workspace: Path | None = None
+    """The folder of a project whose workspace has the dependency as a member."""
+    editable: bool = False
+    is_package: bool | None = None
+    """If false, only the folder's dependencies are installed. If None, its own file says."""
+    marker: str | None = None
+    feature: Feature | None = None
+    refusal: Refusal | None = None
 
 
 class BuildNeeds(NamedTuple):
@@ -50,27 +83,49 @@ class BuildNeeds(NamedTuple):
 
     requires: tuple[str, ...] = ()
     variables: Mapping[str, str] = {}
+    config_settings: Mapping[str, Any] = {}
+    refusals: tuple[Refusal, ...] = ()
+
+    def plus(self, more: "BuildNeeds") -> "BuildNeeds":
+        """Returns these needs joined by others, whose variables and settings win."""
+        return BuildNeeds(
+            self.requires + more.requires,
+            {**self.variables, **more.variables},
+            {**self.config_settings, **more.config_settings},
+            self.refusals + more.refusals,
+        )
 
 
 class UvSettings(NamedTuple):
-    """What holds of `[tool.uv]`."""
+    """The settings of `[tool.uv]` or a uv.toml that apply to a whole workspace."""
 
-    sources: Mapping[str, tuple[PackageSource, ...]] = {}
     indexes: tuple[ProjectIndex, ...] = ()
     options: SourceOptions = SourceOptions()
-    """All but the `indexes`."""
-    conflicts: tuple[frozenset[Feature], ...] = ()
+    """All that is about sources and safeguards, but for the `indexes`."""
     overrides: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
+    no_sources: tuple[str, ...] = ()
+    """The packages whose entries in `sources` do not count, or `:all:`."""
     build_constraints: tuple[str, ...] = ()
     build_needs: Mapping[str, BuildNeeds] = {}
-    default_groups: tuple[str, ...] = ()
     environments: tuple[str, ...] = ()
-    honoured: tuple[str, ...] = ()
-    """The keys that were given, and that hold only for a project of the user's own."""
-    ignored: tuple[str, ...] = ()
-    """Each setting that could change the result, and that never holds."""
+    refusals: tuple[Refusal, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def under(self, uv_toml: "UvSettings") -> "UvSettings":
+        """Returns these settings with those of a uv.toml, which win.
+
+        As in uv, that file cannot give overrides, constraints, exclusions or environments.
+        """
+        return self._replace(
+            indexes=uv_toml.indexes + self.indexes,
+            options=uv_toml.options.plus(self.options),
+            no_sources=self.no_sources + uv_toml.no_sources,
+            build_needs={**self.build_needs, **uv_toml.build_needs},
+            refusals=self.refusals + uv_toml.refusals,
+            warnings=self.warnings + uv_toml.warnings,
+        )
 
 
 class ProjectCase(NamedTuple):
@@ -96,25 +151,100 @@ class StudioTable(NamedTuple):
     cases: tuple[ProjectCase, ...] = ()
 
 
+Conflict = frozenset[tuple[str, Feature]]
+"""Extras and groups that exclude each other, each with the name of its project."""
+
+
 class Project(NamedTuple):
-    """A pyproject.toml, before any marker is applied."""
+    """One pyproject.toml, before any marker is applied."""
 
     file: Path
     name: str = ""
+    version: str = ""
     requires_python: str = ""
     dependencies: tuple[str, ...] = ()
-    features: Mapping[Feature, tuple[str | Feature, ...]] = {}
-    """The lines of each, and the groups that it includes."""
+    features: FeatureLines = {}
     is_dynamic: bool = False
     """Only a build can tell its dependencies or its extras."""
-    is_package: bool = True
-    """It is installed itself, beside its dependencies."""
-    has_unbuilt_commands: bool = False
-    """It declares commands, and says neither how to build it nor that it is no package."""
-    uv: UvSettings = UvSettings()
+    is_from_build: bool = False
+    """A build has told them."""
+    can_be_built: bool = True
+    package: bool | None = None
+    """Whether its file says that it is a package, if it says."""
+    has_commands: bool = False
+    sources: Mapping[str, tuple[PackageSource, ...]] = {}
+    """Its own, and for the other names those of its workspace's root."""
+    conflicts: tuple[Conflict, ...] = ()
+    default_groups: tuple[str, ...] = ()
+    python_of_groups: Mapping[str, str] = {}
+    """The `requires-python` of the groups that have one."""
+    member_patterns: tuple[str, ...] | None = None
+    """None unless it is the root of a workspace."""
+    settings: UvSettings = UvSettings()
+    root_keys: tuple[str, ...] = ()
+    """The keys of its `[tool.uv]` that count only at the root of the user's own workspace."""
     table: StudioTable | None = None
 
     @property
     def folder(self) -> Path:
         """Where its paths start from."""
         return self.file.parent
+
+    @property
+    def is_package(self) -> bool:
+        """Whether it is installed itself, beside its dependencies, when the user names it."""
+        return self.is_dynamic or (self.can_be_built if self.package is None else self.package)
+
+
+class Workspace(NamedTuple):
+    """A project with those that uv manages together with it. A lone project is its own root."""
+
+    project: Project
+    root: Project
+    members: Mapping[str, Project]
+    settings: UvSettings
+    """The root's, with those of its uv.toml."""
+
+    @property
+    def selected(self) -> list[Project]:
+        """The projects to install: the named one or, for a root that is no project, all."""
+        if self.project.name or self.project.member_patterns is None:
+            return [self.project]
+        return [self.project, *self.members.values()]
+
+    @property
+    def projects(self) -> list[Project]:
+        """Every project in it, the selected ones first."""
+        every = [*self.selected, self.root, *self.members.values()]
+        return list({project.file: project for project in every}.values())
+
+    @property
+    def features(self) -> list[Feature]:
+        """The extras and groups that the user can ask for."""
+        return list(dict.fromkeys(each for project in self.selected for each in project.features))
+
+    @property
+    def conflicts(self) -> list[frozenset[Feature]]:
+        """The sets of those that exclude each other."""
+        names = {project.name for project in self.selected}
+        return [
+            frozenset(feature for name, feature in conflict if name in names)
+            for project in self.projects
+            for conflict in project.conflicts
+        ]
+
+    def with_project(self, project: Project) -> "Workspace":
+        """Returns the workspace with another reading of the named project's file."""
+
+        def current(each: Project) -> Project:
+            return project if each.file == project.file else each
+
+        members = {name: current(member) for name, member in self.members.items()}
+        return Workspace(project, current(self.root), members, self.settings)
+
+
+class PythonPin(NamedTuple):
+    """What a project's `.python-version` asks for."""
+
+    file: Path
+    wanted: str

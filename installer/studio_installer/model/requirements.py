@@ -1,6 +1,6 @@
 """Requirements, and what else the user's files say."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from studio_installer.model.credentials import without_credentials
@@ -37,6 +37,8 @@ class Requirement(NamedTuple):
     """Of a local file or folder, to notice that it has changed."""
     bare: bool = False
     """Its dependencies are among the requirements already, so its metadata's do not count."""
+    if_needed: bool = False
+    """It is a limit by URL, whose address is not looked at unless something needs the package."""
 
     @property
     def line(self) -> str:
@@ -101,6 +103,10 @@ class Requirements(NamedTuple):
     def only(self, keep: Callable[[Requirement], bool]) -> "Requirements":
         """Returns those that pass a test."""
         return Requirements(*(tuple(filter(keep, group)) for group in self))
+
+    def without(self, names: Collection[str]) -> "Requirements":
+        """Returns those that are about other packages."""
+        return self.only(lambda item: item.name not in names)
 
     def plus(self, more: "Requirements") -> "Requirements":
         """Returns them followed by others of each kind."""

@@ -28,7 +28,7 @@ StageName = Literal[
 class Notice(NamedTuple):
     """A warning, or a decision on some topic."""
 
-    topic: Literal["warning", "torch", "rejected", "rule", "change"]
+    topic: Literal["warning", "torch", "project", "rejected", "rule", "change"]
     message: str
     rule: str | None = None
 

@@ -1,7 +1,7 @@
 """What files and settings say about where packages come from, and which of their files will do."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.names import normalize
@@ -9,6 +9,7 @@ from studio_installer.model.names import normalize
 STRATEGIES = ("first-index", "unsafe-first-match", "unsafe-best-match")
 """uv's names for what happens when several indexes have a package. The first is the default."""
 ALL, NONE = ":all:", ":none:"
+DEFAULT_INDEX = "https://pypi.org/simple"
 
 Role = Literal["general", "extra", "first", "links", "bound-index", "bound-links", "torch"]
 """
@@ -31,6 +32,12 @@ class NamedSource(NamedTuple):
     """Where it was named, for messages."""
     packages: tuple[str, ...] = ()
     """If given, it serves no others."""
+    name: str = ""
+    """What uv or Poetry calls it. Their variables for its credentials have that name in them."""
+    exclude_newer: tuple[tuple[str, str], ...] = ()
+    """Its own limit for a package, or for `:all:`. Empty text lifts the general limit."""
+    absent_statuses: tuple[int, ...] = ()
+    """The HTTP statuses by which it says that it lacks a package, beside 404."""
 
 
 class SourceOptions(NamedTuple):
@@ -54,6 +61,8 @@ class SourceOptions(NamedTuple):
     """Each is a moment in UTC, or a span of time as it was written. The earliest counts."""
     exclude_newer_package: Mapping[str, str] = {}
     """In place of that for some packages. Empty text lifts the limit."""
+    for_resolver: Mapping[str, Any] = {}
+    """Settings that uv's resolver applies itself, such as `dependency-metadata`, by uv's keys."""
 
     def plus(self, more: "SourceOptions") -> "SourceOptions":
         """Returns these options followed by others, whose strategy counts if these have none."""
@@ -70,6 +79,7 @@ class SourceOptions(NamedTuple):
             require_hashes=self.require_hashes or more.require_hashes,
             exclude_newer=self.exclude_newer + more.exclude_newer,
             exclude_newer_package={**more.exclude_newer_package, **self.exclude_newer_package},
+            for_resolver={**more.for_resolver, **self.for_resolver},
         )
 
     def with_role(self, *roles: Role) -> list[NamedSource]:
@@ -91,7 +101,12 @@ class SourceOptions(NamedTuple):
 
 
 def _bare(source: NamedSource) -> NamedSource:
-    return source._replace(url=source.url.rstrip("/"), origin="")
+    return source._replace(url=source.url.rstrip("/"), origin="", name="")
+
+
+def is_default_index(url: str) -> bool:
+    """Whether an address is that of the index which pip and uv use unless told otherwise."""
+    return url.rstrip("/") in (DEFAULT_INDEX, "https://pypi.python.org/simple")
 
 
 def from_pip_option(option: str, value: str, origin: str) -> SourceOptions:

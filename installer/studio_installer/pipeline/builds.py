@@ -50,7 +50,7 @@ def builder_for(
         catalog=catalog,
         constraints=constraints_in(index.settings.build_constraint_files, index, run)
         + goal.inputs.build_constraints,
-        needs=goal.inputs.build_needs,
+        needs={**index.settings.build_needs, **goal.inputs.build_needs},
         tables=goal.tables,
         rebuild_projects=goal.config.options.upgrade,
         may_step_back=not goal.request.no_fallback,

@@ -255,7 +255,7 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
         requirements=goal.inputs.requirements.plus(cases).changed(bundled),
         by_build=(),
         lock=None,
-        sources=SourceOptions(),
+        sources=SourceOptions(for_resolver=goal.inputs.sources.for_resolver),
         files={},
         warnings=(),
         excluded={name: _without_folders(who) for name, who in goal.inputs.excluded.items()},

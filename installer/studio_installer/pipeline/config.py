@@ -18,7 +18,7 @@ from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Config
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import RULES_COPY, Venv, site_packages
-from studio_installer.model.project import Project, StudioTable
+from studio_installer.model.project import StudioTable, Workspace
 from studio_installer.model.request import (
     Request,
     RunOptions,
@@ -33,7 +33,8 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.versions import local_label
 from studio_installer.policy.builds import with_newer_variant
 from studio_installer.policy.capabilities import require_known_checks
-from studio_installer.project.workspace import read_project, read_studio_table
+from studio_installer.project.studio_table import read_studio_table
+from studio_installer.project.workspace import read_workspace
 from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.locations import bundle_folder, constraints_folder
@@ -71,8 +72,8 @@ def read_config(
     if state and (request.pre, request.exclude_newer) != (base.pre, base.exclude_newer):
         # Other releases are on offer now, which is of no use while the lock holds.
         options = options._replace(upgrade=True)
-    project = None if saved_rules else _project(request)
-    table = project.table if project and project.table else StudioTable()
+    workspace = None if saved_rules else _workspace(request, run)
+    table = (workspace.project.table if workspace else None) or StudioTable()
     rule_folders = _rule_folders(table.rules + request.rules, options, venv, run)
     if saved_rules and venv and (copies := list_folder(venv.root / RULES_COPY)):
         in_order = sorted(copies, key=lambda name: (len(name), name))
@@ -93,7 +94,7 @@ def read_config(
         profile=profile,
         bundle=bundle,
         carried=_carried(options, state, bundle),
-        project=project,
+        workspace=workspace,
         lock=None if options.command == "lock" else _lock(request, table),
     )
 
@@ -136,7 +137,7 @@ def _takes_shipped_project(options: RunOptions, base: Request, venv: Venv | None
     return is_inside or not os.path.isdir(base.project or "")
 
 
-def _project(request: Request) -> Project | None:
+def _workspace(request: Request, run: Run) -> Workspace | None:
     """Reads the project that is named, that `-r` names, or that a uv.lock belongs to."""
     lock = _lock(request, StudioTable())
     named = [] if request.project in (None, "none") else [request.project]
@@ -148,13 +149,14 @@ def _project(request: Request) -> Project | None:
     if len(locations) > 1:
         message = f"Two projects are named: {' and '.join(map(str, locations[:2]))}."
         raise InputError(message, "Name one, and add the other with --add FOLDER.")
-    project = read_project(locations[0] or "")
+    workspace = read_workspace(locations[0] or "", run)
     if named:
-        return project
+        return workspace
+    project = workspace.project
     if project.is_dynamic:
         message = f"Only a build can tell what {project.file} needs."
         raise InputError(message, f"Install it with --project {project.folder}")
-    return project._replace(is_package=False, has_unbuilt_commands=False, table=None)
+    return workspace.with_project(project._replace(package=False, table=None))
 
 
 def _lock(request: Request, table: StudioTable) -> str | None:

@@ -3,6 +3,7 @@
 import zlib
 from pathlib import Path
 
+from studio_installer.inputs.other_tools import refuse_other_tools_file
 from studio_installer.inputs.requirements import source_stamp
 from studio_installer.model.errors import InputError, MissingFileError
 from studio_installer.model.goal import Goal, Observed
@@ -52,6 +53,7 @@ def _stack(
 ) -> tuple[LockedStack, list[str]]:
     if is_url(path):
         raise InputError(f"The lock {path} is a URL.", "Download that file, and name the copy.")
+    refuse_other_tools_file(Path(path))
     saved = found.saved.state.resolution.inputs.lock if found.saved.state else None
     is_named_now = not goal.config.options.given.keys().isdisjoint(("lock", "requirements"))
     if not Path(path).exists():

@@ -39,8 +39,8 @@ def choose_from_lock(
     path: str, wanted: Sequence[Feature], declared: Inputs, goal: Goal, run: Run
 ) -> LockedStack:
     """Returns the best that a lock has for the goal's machine, or raises with what it serves."""
-    project = goal.config.project
-    known = list(project.features) if project else []
+    project, workspace = goal.config.project, goal.config.workspace
+    known = workspace.features if workspace else []
     if is_uv_lock(path):
         require_known(wanted, known, path)
         exported = export_lock(Path(path), declared.features, run)

@@ -295,7 +295,9 @@ class BuildResolution:
         for requirement in self.requirements.all if self._torch else ():
             file = package_file(requirement.url or "")
             assert self._torch is not None
-            if file and not fits_build(file, self._torch.facts, self._setting.goal.tables):
+            if requirement.if_needed or file is None:
+                continue
+            if not fits_build(file, self._torch.facts, self._setting.goal.tables):
                 detail = f"{file.filename} does not fit torch {self._torch.build.version}."
                 if not requirement.optional:
                     fix = "Name the wheel for a torch that can run here; `plan` shows which can."
@@ -392,7 +394,10 @@ def _without_a_source(
         return give_up(requirement, "unavailable", reason) if reason else None
 
     active = plan.active_requirements
-    to_look_up = [*active.direct, *(item for item in active.overrides if item.url)]
+    to_look_up = [
+        *active.direct,
+        *(item for item in active.overrides if item.url and not item.if_needed),
+    ]
     return list(filter(None, in_parallel(exclusion, to_look_up, run.cancel)))
 
 

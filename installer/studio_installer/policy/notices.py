@@ -38,6 +38,7 @@ def plan_notices(plan: Plan, goal: Goal, found: Observed) -> Iterator[Notice]:
         yield from rejection_notices(selection, build, tables)
         for caution in _cautions(selection, build, goal.host, tables):
             yield Notice("warning", caution)
+    yield from (Notice("project", note) for note in goal.inputs.notes)
     for warning in goal.inputs.warnings + plan.warnings:
         yield Notice("warning", warning)
 

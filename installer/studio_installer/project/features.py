@@ -7,7 +7,7 @@ from typing import NamedTuple
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.goal import Goal
 from studio_installer.model.names import normalize, requirement_name
-from studio_installer.model.project import Feature, Project
+from studio_installer.model.project import Feature, Workspace
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, TorchConstraints
 from studio_installer.policy.builds import backend_of_label
@@ -44,12 +44,12 @@ def require_known(features: Iterable[Feature], known: Iterable[Feature], where: 
         raise InputError(message, f"Did you mean {namesake}?" if namesake else fix)
 
 
-def require_compatible(features: Iterable[Feature], project: Project) -> None:
+def require_compatible(features: Iterable[Feature], workspace: Workspace) -> None:
     """Raises if the project says that two of these cannot go together."""
     chosen = set(features)
-    for conflict in project.uv.conflicts:
+    for conflict in workspace.conflicts:
         if len(both := sorted(conflict & chosen)) > 1:
-            message = f"{project.file} says that {' and '.join(map(str, both))} conflict."
+            message = f"{workspace.project.file} says that {' and '.join(map(str, both))} conflict."
             raise InputError(message, "Choose one of them.")
 
 
@@ -68,33 +68,34 @@ def is_vendors_own(url: str, tables: Tables) -> bool:
     return any(f"{url}/".startswith(f"{root.url}/") for root in tables.index_roots)
 
 
-def backend_features(project: Project, tables: Tables) -> dict[Feature, Target]:
+def backend_features(workspace: Workspace, tables: Tables) -> dict[Feature, Target]:
     """Returns the extras and groups that stand for a backend.
 
     One is known by the index of its torch, by the label of its pin, or else by its name.
     """
-    urls = {index.name: index.url for index in project.uv.indexes}
-    indexes = {
-        source.feature: target_of_index(urls[source.index_name], tables)
-        for source in project.uv.sources.get("torch", ())
-        if source.index_name
-    }
-    in_conflict = {feature for conflict in project.uv.conflicts for feature in conflict}
-    found = {}
-    for feature, lines in project.features.items():
-        torch = [
-            line
-            for line in lines
-            if isinstance(line, str) and requirement_name(line.lower()) == "torch"
-        ]
-        labels = re.findall(r"\d(?:\+|%2B)([\w.]+)", " ".join(torch))
-        if torch or feature in in_conflict:
-            labels.append(feature.name)
-        targets = (indexes.get(feature), *(_target_of_word(label, tables) for label in labels))
-        if target := next(filter(None, targets), None):
-            found[feature] = target
+    in_conflict = {feature for conflict in workspace.conflicts for feature in conflict}
+    found, has_own_index = {}, False
+    for project in workspace.selected:
+        indexes = {
+            source.feature: target_of_index(source.from_index.url, tables)
+            for source in project.sources.get("torch", ())
+            if source.from_index
+        }
+        for feature, lines in project.features.items():
+            torch = [
+                line
+                for line in lines
+                if isinstance(line, str) and requirement_name(line) == "torch"
+            ]
+            labels = re.findall(r"\d(?:\+|%2B)([\w.]+)", " ".join(torch))
+            if torch or feature in in_conflict:
+                labels.append(feature.name)
+            targets = (indexes.get(feature), *(_target_of_word(label, tables) for label in labels))
+            if target := next(filter(None, targets), None):
+                found[feature] = target
+                has_own_index |= feature in indexes
     # A lone extra that pins its author's torch beside other packages is no choice of backend.
-    return found if len(found) > 1 or found.keys() & indexes.keys() else {}
+    return found if len(found) > 1 or has_own_index else {}
 
 
 def features_for(backend: str, targets: Mapping[Feature, Target], tables: Tables) -> list[Feature]:
@@ -108,7 +109,10 @@ def features_for(backend: str, targets: Mapping[Feature, Target], tables: Tables
 def best_feature(
     goals: Mapping[Feature, Goal], targets: Mapping[Feature, Target], earlier: Sequence[Feature]
 ) -> Feature:
-    """Returns the feature that keeps the venv's torch, or else the one with the best of its own."""
+    """Returns the feature that keeps the venv's torch, or else the one with the best of its own.
+
+    Of equals, one that is named for the backend wins, and then one that includes the others.
+    """
 
     def best_build(feature: Feature) -> Build | None:
         selection = goals[feature].selection
@@ -118,7 +122,7 @@ def best_feature(
     builds = [build for feature in goals if (build := best_build(feature))]
     order = ranked(builds, some.host, TorchConstraints(), some.tables)
 
-    def merit(feature: Feature) -> tuple[bool, bool, bool, int]:
+    def merit(feature: Feature) -> tuple[int, ...]:
         goal, build, variant = goals[feature], best_build(feature), targets[feature].variant
         kept = None if goal.config.options.upgrade else goal.kept_torch
         return (
@@ -126,9 +130,15 @@ def best_feature(
             build is not None and variant in ("", build.variant),
             build is not None,
             -order.index(build) if build else 0,
+            _target_of_word(feature.name, goal.tables) is not None,
+            sum(_names(other) < _names(goal) for other in goals.values()),
         )
 
     return max(goals, key=merit)
+
+
+def _names(goal: Goal) -> set[str]:
+    return {item.name for item in goal.inputs.requirements.install}
 
 
 def _target_of_word(word: str, tables: Tables) -> Target | None:

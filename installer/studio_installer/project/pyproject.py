@@ -1,95 +1,117 @@
-"""pyproject.toml: `[project]`, `[dependency-groups]` and `[tool.studio-installer]`."""
+"""Reads one pyproject.toml: its `[project]`, its groups, and the tables of uv and Poetry."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from studio_installer.formats import schema
-from studio_installer.formats.fields import check_format
-from studio_installer.formats.uv_settings import parse_uv_settings
+from studio_installer.formats.uv_settings import keys_for_the_root, parse_uv_settings
+from studio_installer.inputs.other_tools import refuse_other_tools_folder
+from studio_installer.inputs.toml_files import read_toml
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import normalize
-from studio_installer.model.project import Feature, Project, ProjectCase, StudioTable
+from studio_installer.model.project import Conflict, Feature, Project
 from studio_installer.model.versions import is_specifier
-from studio_installer.util.files import absolute
-from studio_installer.util.option_values import read_command_line
+from studio_installer.project.misplaced_keys import require_keys_in_place
+from studio_installer.project.poetry import with_poetry_table
+from studio_installer.project.studio_table import parse_studio_table
+from studio_installer.project.uv_sources import parse_sources
 
-TABLE_FORMAT = 1
-_KEYS: schema.Keys = {
-    StudioTable: {
-        **{key: key for key in StudioTable._fields if key != "cases"},
-        "case": "cases",
-    }
-}
+_TEXTS = tuple[str, ...]
 _Lines = dict[Feature, tuple[str | Feature, ...]]
 
 
-def parse_project(data: Mapping[str, Any], file: Path, members: Mapping[str, Path]) -> Project:
-    """Reads a parsed pyproject.toml. `members` has the folders of its workspace, by name."""
+def read_project(file: Path, root: Project | None = None) -> Project:
+    """Reads a project's file. If it is a member of a workspace, `root` is that one's root."""
+    if not file.exists() and file.with_name("setup.py").is_file():
+        return Project(file, is_dynamic=True)
+    if not file.exists():
+        refuse_other_tools_folder(file.parent)
+        fix = (
+            "Name the folder that has it with --project, or forget the project with --project none."
+        )
+        raise InputError(f"{file} does not exist.", fix)
+    data = read_toml(file)
+    require_keys_in_place(data, file)
+    project = with_poetry_table(_parse(data, file, root), data)
+    has_content = project.name or project.dependencies or project.features or project.table
+    is_root = project.member_patterns is not None
+    if not (has_content or is_root or project.is_dynamic or "project" in data):
+        raise InputError(f"{file} declares no project.", "Give it a [project] table.")
+    return project
+
+
+def _parse(data: Mapping[str, Any], file: Path, root: Project | None) -> Project:
     top = schema.Table(data, str(file))
-    project, tools = top.table("project"), top.table("tool")
-    uv = tools.table("uv")
-    requires_python = project.get("requires-python", str, "")
-    if not is_specifier(requires_python):
-        message = f"{file}: requires-python is '{requires_python}'."
-        raise InputError(message, 'Write it like ">=3.11,<3.13".')
-    extras = project.get("optional-dependencies", dict[str, tuple[str, ...]], {})
-    features: _Lines = {Feature("extra", normalize(name)): extras[name] for name in extras}
-    features |= _groups(top.get("dependency-groups", dict[str, tuple[Any, ...]], {}), file)
-    if legacy := uv.get("dev-dependencies", tuple[str, ...], ()):
-        features[Feature("group", "dev")] = features.get(Feature("group", "dev"), ()) + legacy
+    project, uv = top.table("project"), top.table("tool").table("uv")
+    name, features = normalize(project.get("name", str, "")), _features(top, uv, file)
     can_be_built = "build-system" in data or (file.parent / "setup.py").is_file()
-    dynamic = {"dependencies", "optional-dependencies"} & {
-        *project.get("dynamic", tuple[str, ...], ())
-    }
-    is_dynamic = bool(dynamic) or (can_be_built and "project" not in data)
-    has_commands = any(project.raw(key, None) for key in ("scripts", "gui-scripts"))
-    says_if_package = uv.raw("package", None) is not None
+    dynamic = set(project.get("dynamic", _TEXTS, ()))
+    is_dynamic = not dynamic.isdisjoint(("dependencies", "optional-dependencies"))
+    is_root = "workspace" in uv.names
+    settings = parse_uv_settings(uv, file.parent)
+    indexes = [*settings.indexes, *(root.settings.indexes if root else ())]
+    if "pixi" in top.table("tool").names:
+        warning = f"{file}: [tool.pixi] is not read, so its conda packages are not installed."
+        settings = settings._replace(warnings=(*settings.warnings, warning))
     return Project(
         file=file,
-        name=normalize(project.get("name", str, "")),
-        requires_python=requires_python,
-        dependencies=project.get("dependencies", tuple[str, ...], ()),
+        name=name,
+        version=project.get("version", str, ""),
+        requires_python=_requires_python(project),
+        dependencies=project.get("dependencies", _TEXTS, ()),
         features=features,
-        is_dynamic=is_dynamic,
-        is_package=is_dynamic or uv.get("package", bool, can_be_built),
-        has_unbuilt_commands=has_commands and not (can_be_built or is_dynamic or says_if_package),
-        uv=parse_uv_settings(uv, file.parent, members),
+        is_dynamic=is_dynamic or (can_be_built and "project" not in data and not is_root),
+        can_be_built=can_be_built and ("project" in data or not is_root),
+        package=uv.get("package", bool, False) if "package" in uv.names else None,
+        has_commands=any(project.raw(key, None) for key in ("scripts", "gui-scripts")),
+        sources={**(root.sources if root else {}), **parse_sources(uv, file.parent, indexes)},
+        conflicts=tuple(_conflicts(uv, name)),
+        default_groups=_default_groups(uv, list(features)),
+        python_of_groups={
+            normalize(group): _requires_python(uv.table("dependency-groups").table(group))
+            for group in uv.table("dependency-groups").names
+        },
+        member_patterns=uv.table("workspace").get("members", _TEXTS, ()) if is_root else None,
+        settings=settings,
+        root_keys=tuple(keys_for_the_root(uv)),
         table=parse_studio_table(data, file),
     )
 
 
-def parse_studio_table(data: Mapping[str, Any], file: Path) -> StudioTable | None:
-    """Reads our own table, if a parsed pyproject.toml has it."""
-    tools = schema.Table(data, str(file)).table("tool")
-    where = f"{file}: [tool.studio-installer]"
-    for name in set(tools.names) - {"studio-installer"}:
-        if normalize(name) in ("studio-installer", "studio-install"):
-            raise InputError(f"{file}: [tool.{name}] is not read.", "Call it studio-installer.")
-    if "studio-installer" not in tools.names:
-        return None
-    stored = tools.get("studio-installer", dict[str, Any], {})
-    check_format(stored, TABLE_FORMAT, where)
-    stored.pop("format", None)
-    table = schema.load(StudioTable, stored, where, _KEYS)
+def _requires_python(table: schema.Table) -> str:
+    specifier = table.get("requires-python", str, "")
+    if not is_specifier(specifier):
+        message = f"{table.where}: requires-python is '{specifier}'."
+        raise InputError(message, 'Write it like ">=3.11,<3.13".')
+    return specifier
 
-    def paths(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(absolute(name.replace("\\", "/"), file.parent) for name in names)
 
-    def commands(lines: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(read_command_line(line, f"{where}: verify") for line in lines)
+def _features(top: schema.Table, uv: schema.Table, file: Path) -> _Lines:
+    extras = top.table("project").get("optional-dependencies", dict[str, _TEXTS], {})
+    features: _Lines = {Feature("extra", normalize(name)): extras[name] for name in extras}
+    features |= _groups(top.get("dependency-groups", dict[str, tuple[Any, ...]], {}), file)
+    if legacy := uv.get("dev-dependencies", _TEXTS, ()):
+        features[Feature("group", "dev")] = features.get(Feature("group", "dev"), ()) + legacy
+    return features
 
-    def located(case: ProjectCase) -> ProjectCase:
-        return case._replace(requirements=paths(case.requirements), verify=commands(case.verify))
 
-    return table._replace(
-        venv=paths((table.venv,))[0] if table.venv else None,
-        lock=paths((table.lock,))[0] if table.lock else None,
-        requirements=paths(table.requirements),
-        rules=paths(table.rules),
-        verify=commands(table.verify),
-        cases=tuple(map(located, table.cases)),
-    )
+def _default_groups(uv: schema.Table, features: Sequence[Feature]) -> _TEXTS:
+    if uv.raw("default-groups", None) == "all":
+        return tuple(feature.name for feature in features if feature.kind == "group")
+    return uv.get("default-groups", _TEXTS, ())
+
+
+def _conflicts(uv: schema.Table, name: str) -> Iterator[Conflict]:
+    """An entry that names a package alone only tells uv to lock the others apart."""
+    kinds: tuple[Literal["extra", "group"], ...] = ("extra", "group")
+    for items in uv.get("conflicts", tuple[tuple[dict[str, str], ...], ...], ()):
+        yield frozenset(
+            (normalize(item.get("package", name)), Feature(kind, normalize(item[kind])))
+            for item in items
+            for kind in kinds
+            if kind in item
+        )
 
 
 def _groups(stored: Mapping[str, tuple[Any, ...]], file: Path) -> _Lines:

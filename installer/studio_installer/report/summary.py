@@ -44,7 +44,7 @@ def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
         lines = [f"{summary.venv.root} is healthy; nothing changed."]
     lines += _torch(decisions)
     if summary.changed:
-        lines += _said(decisions, "rule", "change")
+        lines += _said(decisions, "project", "rule", "change")
     if summary.problems:
         lines += ["  Repaired:", *_problems(summary.problems, "    ")]
     if summary.changed:
@@ -75,7 +75,7 @@ def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:
     else:
         headline = "Plan: nothing to do."
     lines = [headline, *_torch(decisions), *_said(decisions, "rejected")]
-    lines += _said(decisions, "rule")
+    lines += _said(decisions, "project", "rule")
     if summary.problems:
         lines += ["  Found:", *_problems(summary.problems, "    ")]
     return [*lines, *_columns(result.rows)]

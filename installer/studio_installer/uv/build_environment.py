@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from studio_installer.model.host import Interpreter
 from studio_installer.model.layout import Venv, site_packages
@@ -47,6 +47,7 @@ class BuildEnvironment:
         self._venv, self._temporary = Venv(run.new_folder()), run.new_folder()
         self._site = self._venv.root / site_packages(python.short)
         self.variables: dict[str, str] = {}
+        self.config_settings: Mapping[str, Any] | None = None
         create_venv(self._venv.root, python, run)
         install(system.requires, self._venv)
 
@@ -72,9 +73,9 @@ class BuildEnvironment:
         hooks, folder = self._prepared(editable=editable), self._run.new_folder()
         with self._backend_faults():
             if editable:
-                info = hooks.prepare_metadata_for_build_editable(str(folder))
+                info = hooks.prepare_metadata_for_build_editable(str(folder), self.config_settings)
             else:
-                info = hooks.prepare_metadata_for_build_wheel(str(folder))
+                info = hooks.prepare_metadata_for_build_wheel(str(folder), self.config_settings)
         return read_or_empty(folder / (info or "") / "METADATA")
 
     def wheel(self, *, editable: bool) -> Path:
@@ -82,7 +83,7 @@ class BuildEnvironment:
         hooks, folder = self._prepared(editable=editable), self._run.new_folder()
         with self._backend_faults():
             build = hooks.build_editable if editable else hooks.build_wheel
-            return folder / build(str(folder))
+            return folder / build(str(folder), self.config_settings)
 
     def _prepared(self, *, editable: bool) -> "BuildBackendHookCaller":
         from pip._vendor.pyproject_hooks import BuildBackendHookCaller, BuildBackendWarning
@@ -102,7 +103,7 @@ class BuildEnvironment:
                 if editable
                 else hooks.get_requires_for_build_wheel
             )
-            more = ask()
+            more = ask(self.config_settings)
         self._install(more, self._venv)
         return hooks
 

@@ -11,7 +11,13 @@ from typing import NamedTuple, TypeVar
 
 from studio_installer.host.toolchain import find_toolchain
 from studio_installer.index import Catalog, Fetched, Index, metadata_of_local_wheel
-from studio_installer.model.errors import FREE_SPACE, DiskError, InstallError, UnresolvableError
+from studio_installer.model.errors import (
+    FREE_SPACE,
+    DiskError,
+    InputError,
+    InstallError,
+    UnresolvableError,
+)
 from studio_installer.model.host import Interpreter
 from studio_installer.model.layout import Venv
 from studio_installer.model.metadata import name_and_version_in
@@ -19,6 +25,7 @@ from studio_installer.model.names import requirement_name
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.project import BuildNeeds
 from studio_installer.model.requirements import Requirement
+from studio_installer.model.sources import ALL
 from studio_installer.model.tables import Extension, Tables
 from studio_installer.model.torch import Build
 from studio_installer.model.urls import filename_of, local_path
@@ -77,7 +84,11 @@ class BuildSetup(NamedTuple):
     rebuild_projects: bool = False
     may_step_back: bool = False
     needs: Mapping[str, BuildNeeds] = {}
-    """What a project adds to the builds of some packages."""
+    """What a project adds to the builds of some packages, and under `:all:` to every build."""
+
+    def needs_of(self, name: str) -> BuildNeeds:
+        """Returns all that is added to one package's build."""
+        return self.needs.get(ALL, BuildNeeds()).plus(self.needs.get(name, BuildNeeds()))
 
 
 class Builder:
@@ -159,7 +170,7 @@ class Builder:
         limits = sorted(item.line for item in setup.constraints)
         key = f"{content} {package.subdirectory} {package.editable} {limits}"
         key += f" {python.short} {sys.platform} {python.arch} {python.glibc}"
-        if needs := setup.needs.get(package.name):
+        if any(needs := setup.needs_of(package.name)):
             key += f" {needs}"
         # An editable's compiled files lie in its folder, where a later build has replaced them.
         if setup.torch is None or package.editable:
@@ -199,7 +210,9 @@ class Builder:
         self._index.settings.require_honoured(for_build=True)
         tree = self._tree(source)
         name = source.package.name or filename_of(source.package.url)
-        system, needs = build_system(tree), self._setup.needs.get(name, BuildNeeds())
+        system, needs = build_system(tree), self._setup.needs_of(name)
+        if needs.refusals:
+            raise InputError(*needs.refusals[0])
         system = system._replace(requires=(*system.requires, *needs.requires))
         declared = any(requirement_name(line) == "torch" for line in system.requires)
         wants_torch = self._setup.torch is not None and (declared or imports_torch(tree))
@@ -248,7 +261,8 @@ class Builder:
         variables = self._checked_variables(extension, tree, torch) if torch else {}
         install = partial(self._install, name, has_torch=with_torch)
         environment = BuildEnvironment(name, tree, system, setup.python, install, self._run)
-        environment.variables |= setup.needs.get(name, BuildNeeds()).variables
+        environment.variables |= setup.needs_of(name).variables
+        environment.config_settings = setup.needs_of(name).config_settings or None
         if torch is not None:
             helpers = (
                 name for name in _HELPERS if any(f.is_wheel for f in setup.catalog().files(name))
@@ -282,7 +296,9 @@ class Builder:
         setup, folder = self._setup, self._run.new_folder()
         files = {
             "requirements": lines,
-            "constraints": [item.line for item in setup.constraints],
+            "constraints": [
+                " --hash=".join([item.line, *item.hashes]) for item in setup.constraints
+            ],
             "excludes": ["torch"] if has_torch else [],
         }
         arguments: list[str | Path] = ["pip", "install", "--quiet", "--python", venv.python]

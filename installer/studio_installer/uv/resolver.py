@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import tomli_w
 from packaging.utils import parse_wheel_filename
 
 from studio_installer.index import (
@@ -27,6 +28,7 @@ from studio_installer.model.metadata import (
     for_resolver,
     name_and_version_in,
     requires_dist,
+    write_metadata,
 )
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.requirements import Requirement, Requirements
@@ -77,6 +79,8 @@ class Resolver:
         self._before_source = before_source
         self._stubs: dict[Path, LockedPackage] = {}
         self._downloads: dict[Path, PackageFile] = {}
+        self._needed: set[str] = set()
+        self._names: dict[str, str] = {}
         self._located = Once(self._locate)
         self._stub_of = Once(self._write_stub)
 
@@ -122,6 +126,30 @@ class Resolver:
 
         The `excluded` are left out even where a package depends on them.
         """
+        excluded, finals_only = frozenset(excluded), frozenset(finals_only)
+        self._needed |= {item.name for item in wanted.direct}
+        while True:
+            # Looking at an address may take a clone and a build, so a placeholder shows first
+            # whether anything needs that package. No index is asked for its name meanwhile.
+            waiting = {item.name for item in wanted.limits if item.if_needed} - self._needed
+            placeholders = Requirements(overrides=tuple(map(self._placeholder, sorted(waiting))))
+            ready = wanted.without(waiting).plus(placeholders)
+            packages = self._resolve(ready, excluded, preferred, finals_only)
+            if waiting.isdisjoint(package.name for package in packages):
+                return packages
+            self._needed |= waiting.intersection(package.name for package in packages)
+
+    def _placeholder(self, name: str) -> Requirement:
+        stub = write_stub(name, "0", for_resolver(b"", name, "0"), self._run.new_folder())
+        return Requirement(name, "a source of the project's", url=stub.as_uri())
+
+    def _resolve(
+        self,
+        wanted: Requirements,
+        excluded: Set[str],
+        preferred: Mapping[str, str],
+        finals_only: Set[str],
+    ) -> tuple[LockedPackage, ...]:
         editables = {local_path(item.url or "") for item in wanted.all if item.editable}
         # With extras, another line about a bare project needs its metadata after all.
         whole = {item.url for item in wanted.all if item.url and not item.bare}
@@ -130,7 +158,6 @@ class Resolver:
         )
         locate = partial(self._locate_beside, editables)
         located = wanted.changed(locate)
-        excluded = frozenset(excluded)
         limits = {
             "constraints": _constraints(located),
             "overrides": list(located.overrides),
@@ -206,6 +233,8 @@ class Resolver:
             # Reading its metadata may run its code.
             local = package._replace(url=archive.as_uri(), asked_as=requirement.key)
             fetch_locked(local, self._catalog, [requirement])
+        if requirement.name:
+            self._names[package.url + (package.subdirectory or "")] = requirement.name
         stub = self._stub_of((Fetched(package._replace(name=""), archive), requirement.bare))
         name = self._stubs[stub].name
         self._warn_of_unknown_extras(requirement, stub)
@@ -225,7 +254,12 @@ class Resolver:
         if archive is not None:
             local, _ = fetch_locked(package._replace(url=archive.as_uri()), self._catalog)
             package = package._replace(sha256=local.sha256, size=local.size)
-        metadata = self._builder.metadata(Fetched(package, archive))
+        named = package._replace(
+            name=self._names.get(package.url + (package.subdirectory or ""), "")
+        )
+        metadata = self._stated_metadata(named.name) or self._builder.metadata(
+            Fetched(named, archive)
+        )
         name, version = name_and_version_in(metadata)
         if parse_version(version) is None or not re.fullmatch(r"[a-z0-9-]+", name):
             raise unbuildable(package.url, "It gives no valid name and version.", "Correct them.")
@@ -234,6 +268,18 @@ class Resolver:
         stub = write_stub(name, version, shown, self._run.new_folder())
         self._stubs[stub] = package._replace(name=name, version=version)
         return stub
+
+    def _stated_metadata(self, name: str) -> bytes | None:
+        """Returns a project's `dependency-metadata` for a package by URL, which spares a build.
+
+        As in uv, that takes a single entry with a version.
+        """
+        entries = self._catalog.index.settings.for_resolver.get("dependency-metadata", ())
+        match [entry for entry in entries if entry["name"] == name]:
+            case [{"version": version} as entry]:
+                requires, extras = entry.get("requires-dist", ()), entry.get("provides-extra", ())
+                return write_metadata(name, version, requires, extras, entry.get("requires-python"))
+        return None
 
     def _warn_of_unknown_extras(self, requirement: Requirement, stub: Path) -> None:
         metadata = metadata_of_local_wheel(stub)
@@ -313,6 +359,9 @@ class Resolver:
             arguments.append(f"--python-version={assumed_full_python(index.host)}")
             if index.host.os == "macos":
                 variables["MACOSX_DEPLOYMENT_TARGET"] = macos_target(index.host)
+        if settings := index.settings.for_resolver:
+            (folder / "settings.toml").write_text(tomli_w.dumps(settings), "utf-8")
+            arguments.append("--config-file=settings.toml")
         for name, allowed in index.settings.prereleases.items():
             mode = "allow" if allowed else "disallow"
             option = "--prerelease" if name == ":all:" else f"--prerelease-package={name}"

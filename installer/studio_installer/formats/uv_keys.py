@@ -1,0 +1,94 @@
+"""Every setting of the pinned uv, sorted by what the installer does with it.
+
+A test compares these lists with uv's own, so a new uv cannot bring a setting that is overlooked.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Keys(NamedTuple):
+    """The keys of one of uv's tables."""
+
+    honoured: tuple[str, ...]
+    harmless: tuple[str, ...]
+    """These never change what is installed."""
+    refused: Mapping[str, str] = {}
+    """What to do in place of each. A key that is false or empty is not refused."""
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        """The keys of every kind."""
+        return (*self.honoured, *self.harmless, *self.refused)
+
+
+OF_EACH_PROJECT = (
+    *("sources", "index", "conflicts", "package", "managed", "workspace"),
+    *("default-groups", "dependency-groups", "dev-dependencies"),
+)
+"""The settings that count in any member of a workspace. The others count only at its root."""
+
+SETTINGS = Keys(
+    honoured=(
+        *OF_EACH_PROJECT,
+        *("index-url", "extra-index-url", "find-links", "no-index", "index-strategy"),
+        *("proxy-index", "allow-insecure-host", "no-sources", "no-sources-package"),
+        *("override-dependencies", "constraint-dependencies", "exclude-dependencies"),
+        *("dependency-metadata", "prerelease", "prerelease-package", "environments"),
+        *("exclude-newer", "exclude-newer-package"),
+        *("no-build", "no-build-package", "no-binary", "no-binary-package"),
+        *("build-constraint-dependencies", "extra-build-dependencies", "extra-build-variables"),
+        *("config-settings", "config-settings-package", "no-build-isolation-package"),
+    ),
+    harmless=(
+        # How uv caches, links and reinstalls.
+        *("cache-dir", "cache-keys", "no-cache", "link-mode", "compile-bytecode"),
+        *("reinstall", "reinstall-package"),
+        *("concurrent-builds", "concurrent-downloads", "concurrent-installs"),
+        # How it connects. A connection that fails without one of these is an error of its own.
+        *("native-tls", "system-certs", "offline", "keyring-provider"),
+        *("http-proxy", "https-proxy", "no-proxy"),
+        # How it locks for other machines than this one.
+        *("fork-strategy", "required-environments", "minimum-libc-version"),
+        # Where it finds Pythons.
+        *("python-downloads", "python-downloads-json-url", "python-preference"),
+        *("python-install-mirror", "pypy-install-mirror", "graalpy-install-mirror"),
+        "pyodide-install-mirror",
+        # Its other commands. `uv sync` does not read `pip` or `torch-backend` either.
+        *("pip", "torch-backend", "audit", "add-bounds", "build-backend"),
+        *("publish-url", "check-url", "trusted-publishing", "attestations"),
+        *("required-version", "preview", "preview-features"),
+        # Our builds get the chosen torch whenever they need it.
+        "no-build-isolation",
+    ),
+    refused={
+        "resolution": "Pin the releases that you want, or lock them with uv and pass --lock.",
+        "upgrade": "Pass --upgrade when you want it.",
+        "upgrade-package": "Pass --upgrade when you want it.",
+        "require-build-hashes": "Give the hashes in build-constraint-dependencies instead.",
+    },
+)
+
+INDEX = Keys(
+    honoured=(
+        *("name", "url", "explicit", "default", "format"),
+        *("exclude-newer", "exclude-newer-package", "ignore-error-codes"),
+    ),
+    # Credentials go to an index whenever it has some, which is what `authenticate` is set for.
+    harmless=(
+        "authenticate",
+        "cache-control",
+        "hash-algorithm",
+        "artifact-base-url",
+        "publish-url",
+    ),
+)
+
+INDEX_VARIABLES = Keys(
+    honoured=(
+        *("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"),
+        *("UV_FIND_LINKS", "UV_INDEX_STRATEGY"),
+    ),
+    harmless=("UV_KEYRING_PROVIDER", "UV_DEFAULT_INDEX_IS_PROXY"),
+    refused={"UV_PROXY_INDEX": "Name that proxy with --index-url."},
+)

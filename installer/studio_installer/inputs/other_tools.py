@@ -1,0 +1,69 @@
+"""Recognises the files of tools that we do not read, and says what to give in their place."""
+
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.model.errors import InputError
+from studio_installer.util.files import list_folder
+
+
+class _Kind(NamedTuple):
+    patterns: tuple[str, ...]
+    what: str
+    fix: str
+
+
+_KINDS = (
+    _Kind(
+        ("poetry.lock",),
+        "Poetry's lock",
+        "Name its folder with --project. For the locked versions, write them out with "
+        "`poetry export -o requirements.txt`, and give that file to -r.",
+    ),
+    _Kind(
+        ("pdm.lock",),
+        "PDM's lock",
+        "Write it out with `pdm export -f pylock -o pylock.toml`, and give that file to --lock.",
+    ),
+    _Kind(
+        ("Pipfile", "Pipfile.lock"),
+        "a file of Pipenv's",
+        "Write it out with `pipenv requirements > requirements.txt`, and give that file to -r.",
+    ),
+    _Kind(
+        ("pixi.toml", "pixi.lock"),
+        "a file of pixi's, which installs conda packages",
+        "List the Python packages of its dependencies and pypi-dependencies in a requirements "
+        "file, and give that to -r. Leave out Python, CUDA and compilers.",
+    ),
+    _Kind(
+        ("*env*.y*ml", "*conda*.y*ml"),
+        "a conda environment",
+        "List its Python packages, those under `pip:` too, in a requirements file, and give that "
+        "to -r. Write `pytorch=2.6` as `torch==2.6.*`, and leave out Python, CUDA and compilers.",
+    ),
+)
+# These are known only by their suffix, so they say nothing of a folder.
+_BY_SUFFIX = (
+    _Kind(("setup.py", "setup.cfg"), "part of a project", "Name its folder with --project."),
+    _KINDS[-1]._replace(patterns=("*.yml", "*.yaml"), what="YAML, as a conda environment is"),
+    _Kind(("*.py",), "a Python script", "List what it needs in a requirements file."),
+)
+
+
+def refuse_other_tools_file(path: Path) -> None:
+    """Raises if a file that was given as requirements, a lock or a project is another tool's."""
+    _refuse(path, (*_KINDS, *_BY_SUFFIX))
+
+
+def refuse_other_tools_folder(folder: Path) -> None:
+    """Raises if a folder without a pyproject.toml describes its packages to another tool."""
+    for name in list_folder(folder):
+        _refuse(folder / name, _KINDS)
+
+
+def _refuse(path: Path, kinds: tuple[_Kind, ...]) -> None:
+    for kind in kinds:
+        if any(fnmatch(path.name, pattern) for pattern in kind.patterns) and path.is_file():
+            raise InputError(f"{path} is {kind.what}. This installer does not read it.", kind.fix)

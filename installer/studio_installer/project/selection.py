@@ -1,0 +1,214 @@
+"""Chooses a project's extras, groups and cases for one machine, and reads what they ask for."""
+
+from collections.abc import Callable, Sequence
+
+from studio_installer.inputs.validation import validate_condition
+from studio_installer.model.conditions import evaluate, facts_named
+from studio_installer.model.errors import InputError
+from studio_installer.model.facts import is_about_build
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.project import Feature, ProjectCase, StudioTable, Workspace
+from studio_installer.model.requirements import PROJECT, Requirement, Requirements
+from studio_installer.model.sources import SourceOptions
+from studio_installer.model.torch import Build
+from studio_installer.policy.drafting import facts_of
+from studio_installer.policy.freezes import without_vendor_pins
+from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
+from studio_installer.policy.pythons import require_python_fits
+from studio_installer.project.dependencies import Context, Dependencies
+from studio_installer.project.features import (
+    backend_features,
+    best_feature,
+    features_for,
+    features_named,
+    require_compatible,
+    require_known,
+)
+from studio_installer.project.requirements import project_inputs, python_limits
+from studio_installer.project.torch_indexes import with_torch_indexes_as_preferences
+
+
+class ProjectSelection:
+    """Reads the user's own project for the machine of a goal."""
+
+    def __init__(
+        self, workspace: Workspace, goal: Goal, found: Observed, new_context: Callable[[], Context]
+    ) -> None:
+        self._workspace, self._project = workspace, workspace.project
+        self._table = workspace.project.table or StudioTable()
+        self._goal, self._found, self._new_context = goal, found, new_context
+        self._targets = backend_features(workspace, goal.tables)
+
+    def inputs(self, named: Sequence[Feature]) -> Inputs:
+        """Returns all that the project asks for here, with the features that the user `named`."""
+        table, request = self._table, self._goal.request
+        self._require_sound(named)
+        require_python_fits(python_limits(self._workspace), self._goal)
+        # Naming the extra of a backend asks for that backend.
+        target = next((self._targets[each] for each in named if each in self._targets), None)
+        backend = target.backend if target and request.backend == "auto" else "auto"
+        goal = with_backend_chosen(
+            self._goal._replace(inputs=self._goal.inputs._replace(backend=backend)), self._found
+        )
+        by_build = [
+            case for case in table.cases if any(map(is_about_build, facts_named(case.when)))
+        ]
+        facts = facts_of(goal, _some_build(goal), {})
+        cases = [
+            case for case in table.cases if case not in by_build and evaluate(case.when, facts)
+        ]
+        features = self._features(named, cases, has_own_backend=target is not None)
+        files = () if request.requirements else table.requirements
+        inputs = self._files([*files, *(path for case in cases for path in case.requirements)])
+        inputs = inputs._replace(
+            backend=backend,
+            verify=(*table.verify, *(line for case in cases for line in case.verify)),
+            by_build=tuple((case.when, self._of_case(case)) for case in by_build),
+        )
+        return self._with_backend_feature(inputs, features, goal)
+
+    def _require_sound(self, named: Sequence[Feature]) -> None:
+        """Checks the whole table on every machine, so that its author sees each mistake."""
+        project, table, config = self._project, self._table, self._goal.config
+        if refusals := self._workspace.settings.refusals:
+            raise InputError(*refusals[0])
+        # A lock that the user named may have extras of its own.
+        features = [] if config.lock and not config.is_lock_implied else list(named)
+        features += features_named(table.extras, table.groups)
+        for case in table.cases:
+            features += features_named(case.extras, case.groups)
+        checkable = (each for each in features if each.kind == "group" or not project.is_dynamic)
+        require_known(checkable, self._workspace.features, project.file)
+        for number, case in enumerate(table.cases, 1):
+            where = f"{project.file}: case #{number}"
+            validate_condition(case.when, self._goal.tables, where)
+            if case.verify and any(map(is_about_build, facts_named(case.when))):
+                message = f"{where}: `verify` cannot depend on torch's version or variant."
+                raise InputError(message, "Go by `backend`, or write a [[smoke]] in `rules`.")
+
+    def _features(
+        self, named: Sequence[Feature], cases: Sequence[ProjectCase], *, has_own_backend: bool
+    ) -> list[Feature]:
+        """Returns the named features, and the project's own that do not conflict with them."""
+        table = self._table
+        features = list(features_named(table.extras, table.groups))
+        features += [each for case in cases for each in features_named(case.extras, case.groups)]
+        if not table.groups:
+            defaults = features_named((), self._project.default_groups)
+            features += [each for each in defaults if each not in self._targets]
+        if has_own_backend:
+            features = [each for each in features if each not in self._targets]
+        conflicts = (each for each in self._workspace.conflicts if not each.isdisjoint(named))
+        giving_way = set[Feature]().union(*conflicts)
+        return list(dict.fromkeys([*named, *(each for each in features if each not in giving_way)]))
+
+    def _with_backend_feature(self, inputs: Inputs, features: list[Feature], goal: Goal) -> Inputs:
+        """Adds the project's requirements, with the feature of this backend unless one is named."""
+        workspace, targets = self._workspace, self._targets
+
+        def with_features(*more: Feature) -> Inputs:
+            chosen = [*features, *more]
+            require_compatible(chosen, workspace)
+            variant = next((targets[each].variant for each in chosen if each in targets), "")
+            own = project_inputs(workspace, chosen, self._new_context())
+            return own._replace(preferred_variant=variant).plus(inputs)
+
+        if not targets or goal.selection is None or not targets.keys().isdisjoint(features):
+            return with_features()
+        backend = goal.selection.backend
+        fitting = features_for(backend, targets, goal.tables)
+        if not fitting:
+            return with_features().plus(self._common_to_backends(backend))
+        # The hardware must not choose a feature that excludes one which the user asked for.
+        taken = set[Feature]().union(*(each for each in workspace.conflicts if each & {*features}))
+        fitting = [each for each in fitting if each not in taken]
+        if not fitting:
+            return with_features()
+        options = {feature: with_features(feature) for feature in fitting}
+        goals = {
+            feature: with_backend_chosen(
+                goal._replace(inputs=as_preferences(goal.inputs.plus(each), goal)), self._found
+            )
+            for feature, each in options.items()
+        }
+        earlier = goal.baseline.inputs.features if goal.baseline else ()
+        best = best_feature(goals, targets, earlier)
+        note = f"The project's {best.kind} '{best.name}' is chosen for {backend}."
+        if others := [str(each) for each in fitting if each != best]:
+            note += f" You may pass {' or '.join(others)} instead."
+        return options[best]._replace(notes=(note,))
+
+    def _common_to_backends(self, backend: str) -> Inputs:
+        """Returns what all backends' features ask for, at any version, for a backend with none.
+
+        A package that they take from different places is left out, as no other place may serve it.
+        """
+        file, tables = self._project.file, self._goal.tables
+        of_each = [self._asked_by([feature]) for feature in self._targets]
+        names = [{item.name for item in found.install} for found in of_each if found.install]
+        common = set.intersection(*names) if names else set()
+        origin = f"{file}, for every backend"
+        # The features of a single backend say nothing of what works on another.
+        is_guess = len({target.backend for target in self._targets.values()}) < 2
+        install, bound, left_out = [], [], []
+        for name in sorted(name for name in common if not tables.is_runtime_package(name)):
+            items = [item for found in of_each for item in found.install if item.name == name]
+            places = {
+                (item.url, found.bound.get(name))
+                for found in of_each
+                for item in found.install
+                if item.name == name
+            }
+            (url, index), *other_places = places
+            if tables.moves_with_torch(name):
+                install.append(Requirement(name, origin))
+            elif other_places:
+                left_out.append(name)
+            else:
+                item = items[0] if url else Requirement(name, origin)
+                is_doubtful = is_guess or bool(index or url)
+                install.append(item._replace(optional=is_doubtful and item.origin != PROJECT))
+                bound += [index] if index else []
+        listed = ", ".join(feature.name for feature in self._targets)
+        return Inputs(
+            requirements=Requirements(tuple(install)),
+            sources=SourceOptions(tuple(bound)),
+            excluded=dict.fromkeys(left_out, f"{file} has no source of it for {backend}, and so"),
+            warnings=(f"{file} has no extra for {backend}, only {listed}.",),
+        )
+
+    def _asked_by(self, features: Sequence[Feature]) -> Dependencies:
+        found = Dependencies(self._workspace, self._new_context())
+        found.add_features(features)
+        return found
+
+    def _files(self, paths: Sequence[str]) -> Inputs:
+        reader = self._new_context().reader
+        install = reader.read(paths)
+        return Inputs(
+            requirements=Requirements(install, tuple(reader.constraints)),
+            sources=reader.sources,
+            warnings=tuple(reader.warnings),
+        )
+
+    def _of_case(self, case: ProjectCase) -> Requirements:
+        install = self._asked_by(features_named(case.extras, case.groups)).install
+        inputs = Inputs(Requirements(tuple(install))).plus(self._files(case.requirements))
+        return without_vendor_pins(inputs, self._goal.tables).requirements
+
+
+def as_preferences(inputs: Inputs, goal: Goal) -> Inputs:
+    """Returns inputs in which the author's torch index and labels are mere preferences."""
+    return without_vendor_pins(with_torch_indexes_as_preferences(inputs, goal.tables), goal.tables)
+
+
+def with_backend_chosen(goal: Goal, found: Observed) -> Goal:
+    """Returns the goal with its backend, which stays the venv's own on a login node."""
+    goal = with_selection(goal._replace(inputs=without_vendor_pins(goal.inputs, goal.tables)))
+    return with_existing_torch(goal, baseline_torch(goal, found.saved.state))
+
+
+def _some_build(goal: Goal) -> Build | None:
+    """Returns a build of the goal's backend, for conditions that ask no more of it."""
+    return Build(goal.selection.backend, "", "") if goal.selection else None

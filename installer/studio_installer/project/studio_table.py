@@ -1,0 +1,70 @@
+"""`[tool.studio-installer]`: the table in which a studio describes itself to the installer."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from studio_installer.formats import schema
+from studio_installer.formats.fields import check_format
+from studio_installer.inputs.other_tools import refuse_other_tools_file
+from studio_installer.inputs.toml_files import read_toml
+from studio_installer.model.errors import InputError
+from studio_installer.model.names import normalize
+from studio_installer.model.project import ProjectCase, StudioTable
+from studio_installer.util.files import absolute
+from studio_installer.util.option_values import read_command_line
+
+PROJECT_FILE = "pyproject.toml"
+TABLE_FORMAT = 1
+_KEYS: schema.Keys = {
+    StudioTable: {
+        **{key: key for key in StudioTable._fields if key != "cases"},
+        "case": "cases",
+    }
+}
+
+
+def project_file(location: str | Path) -> Path:
+    """Returns the pyproject.toml in a folder, or the file that is named."""
+    return Path(location) if os.path.isfile(location) else Path(location, PROJECT_FILE)
+
+
+def read_studio_table(location: str | Path) -> StudioTable | None:
+    """Reads only our table, if there is a project and it has one."""
+    file = project_file(location)
+    refuse_other_tools_file(file)
+    return parse_studio_table(read_toml(file), file) if file.is_file() else None
+
+
+def parse_studio_table(data: Mapping[str, Any], file: Path) -> StudioTable | None:
+    """Reads our own table, if a parsed pyproject.toml has it."""
+    tools = schema.Table(data, str(file)).table("tool")
+    where = f"{file}: [tool.studio-installer]"
+    for name in set(tools.names) - {"studio-installer"}:
+        if normalize(name) in ("studio-installer", "studio-install"):
+            raise InputError(f"{file}: [tool.{name}] is not read.", "Call it studio-installer.")
+    if "studio-installer" not in tools.names:
+        return None
+    stored = tools.get("studio-installer", dict[str, Any], {})
+    check_format(stored, TABLE_FORMAT, where)
+    stored.pop("format", None)
+    table = schema.load(StudioTable, stored, where, _KEYS)
+
+    def paths(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(absolute(name.replace("\\", "/"), file.parent) for name in names)
+
+    def commands(lines: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(read_command_line(line, f"{where}: verify") for line in lines)
+
+    def located(case: ProjectCase) -> ProjectCase:
+        return case._replace(requirements=paths(case.requirements), verify=commands(case.verify))
+
+    return table._replace(
+        venv=paths((table.venv,))[0] if table.venv else None,
+        lock=paths((table.lock,))[0] if table.lock else None,
+        requirements=paths(table.requirements),
+        rules=paths(table.rules),
+        verify=commands(table.verify),
+        cases=tuple(map(located, table.cases)),
+    )
