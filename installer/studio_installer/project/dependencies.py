@@ -326,6 +326,17 @@ class Dependencies:
             raise InputError(message, "Write it like \"sys_platform == 'linux'\".") from error
 
 
+def names_declared_by(project: Project, workspace: Workspace) -> set[str]:
+    """Returns the packages that a project may depend on, under any marker or extra."""
+    lines = [
+        *project.dependencies,
+        *(line for lines in project.features.values() for line in lines),
+    ]
+    for scoped in workspace.settings.options.for_resolver.get("override-dependencies", ()):
+        lines += scoped["dependencies"]
+    return {requirement_name(line.strip()) for line in lines if isinstance(line, str)}
+
+
 def project_stamp(project: Project) -> str:
     """Returns text that changes when a project may have other dependencies."""
     stamp = source_stamp(project.folder)
