@@ -103,7 +103,7 @@ def filled(kind):
     if origin is Literal:
         return arguments[-1]
     if origin in (dict, Mapping):
-        return {"key": filled(arguments[1])}
+        return {"key" if arguments[0] is str else filled(arguments[0]): filled(arguments[1])}
     if origin is tuple:
         return tuple(filled(argument) for argument in arguments if argument is not ...)
     if origin is Sequence:

@@ -197,3 +197,10 @@ def test_lock_replaces_no_file_of_anothers(world, server, content):
     path = world.write("pylock.toml", content)
     world.run(*locking(world, None), exit=2)
     assert path.read_text() == content
+
+
+def test_a_wheel_beside_a_lock_is_taken_before_its_address(world, server):
+    path = wheels.wheel(world.root / "wheels", "first")
+    lock = others_lock(world, server, path)
+    lock.write_text(lock.read_text() + f'path = "wheels/{path.name}"\n')
+    assert world.run("--lock", lock, "--no-torch").packages == {"first": "1.0"}

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import subprocess
 import tarfile
 import zipfile
 from pathlib import Path
@@ -149,6 +150,17 @@ def project(folder, name, version="1.0", *, before="pass", build_requires=()):
         f'[project]\nname = "{name}"\nversion = "{version}"\n[build-system]\n'
         f'requires = {list(build_requires)}\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     )
+    return folder
+
+
+def repository(folder, name, *, branches):
+    """A git repository of a project, with one more commit on each branch."""
+    git = ["git", "-C", project(folder, name), "-c", "user.name=a", "-c", "user.email=a@b.invalid"]
+    commands = [["init", "-q"], ["add", "."]]
+    for branch in branches:
+        commands += [["checkout", "-qb", branch], ["commit", "-q", "--allow-empty", "-m", branch]]
+    for command in commands:
+        subprocess.run([*git, *command], check=True)
     return folder
 
 

@@ -25,6 +25,7 @@ from support.server import Index
 ROOT = Path(__file__).resolve().parent.parent.parent
 INSTALL = ROOT / "install.py"
 WINDOWS = sys.platform == "win32"
+RUNNING_PYTHON = "{}.{}".format(*sys.version_info)
 BASE_PYTHON = getattr(sys, "_base_executable", sys.executable)
 posix_only = pytest.mark.skipif(WINDOWS, reason="needs POSIX signals or permissions")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /sys or its builds")

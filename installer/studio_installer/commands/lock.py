@@ -59,9 +59,7 @@ def lock(options: RunOptions, run: Run) -> Printed:
     plans = made_alike(list(_plans(config, old, kept, run)), run)
     hashes = {p.url: p.sha256 for machine in kept for p in machine.packages if p.sha256}
     machines = with_distinct_extras([hashed_machine(each, hashes, run) for each in plans])
-    content = write_published_lock(machines, path.parent)
-    # git may have changed its line endings.
-    is_current = content == read_or_empty(path).replace(b"\r\n", b"\n")
+    content, is_current = write_published_lock(machines, path.parent), _has(path, machines, old)
     if options.check and not is_current:
         changes = differences(old, machines)[:_DIFFERENCES_SHOWN]
         heading = f"{path} is stale." if path.exists() else f"{path} does not exist."
@@ -75,6 +73,16 @@ def lock(options: RunOptions, run: Run) -> Printed:
         )
     heading = f"{path} is {'up to date' if is_current else 'written'}. It serves:"
     return Printed("\n  ".join([heading, *dict.fromkeys(map(described, machines))]))
+
+
+def _has(path: Path, machines: Sequence[LockedMachine], old: Sequence[LockedMachine]) -> bool:
+    """Whether the file, whose machines are `old`, is the lock of these machines already."""
+    if any(machine.extras_asked is None for machine in old):
+        # It is not stale merely because the release that wrote it recorded less.
+        machines = [machine._replace(extras_asked=None) for machine in machines]
+    # git may have changed its line endings.
+    content = read_or_empty(path).replace(b"\r\n", b"\n")
+    return content == write_published_lock(machines, path.parent)
 
 
 def _folders_outside(machines: Sequence[LockedMachine], home: Path) -> list[str]:

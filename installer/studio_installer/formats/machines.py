@@ -6,7 +6,7 @@ from typing import Any
 from studio_installer.formats.fields import Fields, checked, without_nulls
 from studio_installer.formats.host import dump_host, parse_host
 from studio_installer.formats.packages import dump_build, dump_package, parse_build, parse_package
-from studio_installer.model.locks import LockedMachine, LockedStack
+from studio_installer.model.locks import LockedFeature, LockedMachine, LockedStack, UnusedLock
 from studio_installer.model.project import Feature
 
 
@@ -23,6 +23,13 @@ def parse_features(texts: Iterable[str]) -> tuple[Feature, ...]:
 
 def dump_machine(machine: LockedMachine) -> dict[str, Any]:
     """Returns the stored form of a machine, without its packages."""
+    extras = machine.extras_asked
+    features = {
+        text: {"required": " ".join(feature.required), "added": " ".join(feature.added)}
+        for text, feature in zip(
+            dump_features(machine.features), machine.features.values(), strict=True
+        )
+    }
     return {
         "extra": machine.extra,
         "archs": list(machine.archs),
@@ -32,13 +39,23 @@ def dump_machine(machine: LockedMachine) -> dict[str, Any]:
         "optional": " ".join(machine.optional),
         "left-out": " ".join(machine.left_out),
         **({"commits": dict(machine.commits)} if machine.commits else {}),
+        **({"extras-asked": " ".join(extras)} if extras is not None else {}),
+        **({"features": features} if features else {}),
         "host": dump_host(machine.host),
     }
 
 
 def parse_machine(fields: Fields, where: str) -> LockedMachine:
     """Reads what `dump_machine` stored."""
+    stored = fields.mapping("features", dict)
+    features = (
+        LockedFeature(*(tuple(Fields(each).text(key).split()) for key in ("required", "added")))
+        for each in stored.values()
+    )
+    extras = fields.optional("extras-asked", str)
     return LockedMachine(
+        extras_asked=None if extras is None else tuple(extras.split()),
+        features=dict(zip(parse_features(stored), features, strict=True)),
         host=parse_host(fields.required("host", dict), where),
         extra=fields.text("extra"),
         archs=fields.texts("archs"),
@@ -77,3 +94,13 @@ def parse_locked_stack(fields: Fields) -> LockedStack:
             for url, digests in fields.mapping("other_hashes", list).items()
         },
     )
+
+
+def dump_unused_lock(lock: UnusedLock) -> dict[str, Any]:
+    """Returns the stored form of the verdict on a uv.lock that is not followed."""
+    return {"key": lock.key, "reason": lock.reason, "versions": dict(lock.versions)}
+
+
+def parse_unused_lock(fields: Fields) -> UnusedLock:
+    """Reads what `dump_unused_lock` stored."""
+    return UnusedLock(fields.text("key"), fields.text("reason"), fields.mapping("versions", str))

@@ -38,6 +38,8 @@ class PublishedLock(NamedTuple):
     folder: Path
     machines: tuple[LockedMachine, ...]
     """Without their packages. Another tool's lock has none."""
+    unknown_hash: str = ""
+    """A file with this SHA-256 has none yet, and gets one when it arrives."""
 
     @property
     def features(self) -> list[Feature]:
@@ -46,12 +48,19 @@ class PublishedLock(NamedTuple):
         extras = [Feature("extra", name) for name in self.document.extras or ()]
         return extras + [Feature("group", canonicalize_name(name)) for name in groups]
 
+    @property
+    def optional_features(self) -> set[Feature]:
+        """The project's extras and groups that our own lock has for the users who ask for them."""
+        return {feature for machine in self.machines for feature in machine.features}
+
 
 class Selected(NamedTuple):
     """A lock's packages for one machine."""
 
     packages: tuple[LockedPackage, ...]
     other_hashes: dict[str, tuple[str, ...]]
+    commits: dict[str, str]
+    """By `NAME@REVISION`, where the lock says which branch or tag was asked for."""
 
 
 class NotServedError(ValueError):
@@ -90,12 +99,17 @@ def select_packages(
         )
     except (pylock.PylockSelectError, ValueError, KeyError) as error:
         raise NotServedError(str(error).partition(" at packages[")[0]) from error
-    packages, other_hashes = [], {}
+    packages, other_hashes, commits = [], {}, {}
     for entry, source in pairs:
-        packages.append(package := _package(entry, source, lock.folder))
-        if package.sha256 is None and not package.is_source_tree:
+        package = _package(entry, source, lock.folder)
+        if package.sha256 == lock.unknown_hash and package.sha256:
+            package = package._replace(sha256=None)
+        elif package.sha256 is None and not package.is_source_tree:
             other_hashes[package.url] = _usable_hashes(entry.name, getattr(source, "hashes", {}))
-    return Selected(tuple(sorted(packages)), other_hashes)
+        if isinstance(source, pylock.PackageVcs) and source.requested_revision:
+            commits[f"{entry.name}@{source.requested_revision}"] = source.commit_id
+        packages.append(package)
+    return Selected(tuple(sorted(packages)), other_hashes, commits)
 
 
 def write_published_lock(machines: Sequence[LockedMachine], folder: Path) -> bytes:
@@ -127,7 +141,11 @@ def write_published_lock(machines: Sequence[LockedMachine], folder: Path) -> byt
 
 
 def _package(entry: pylock.Package, source: Any, folder: Path) -> LockedPackage:
-    url = getattr(source, "url", None) or as_url(absolute(source.path, folder))
+    # The standard prefers a file's path to its address, which serves if the file is not there.
+    path, url = getattr(source, "path", None), getattr(source, "url", None)
+    if path is not None and (url is None or os.path.exists(absolute(path, folder))):
+        url = as_url(absolute(path, folder))
+    assert url is not None
     package = LockedPackage(
         name=entry.name,
         version=str(entry.version or ""),

@@ -6,8 +6,10 @@ from studio_installer.formats.fields import Fields, MalformedError, without_null
 from studio_installer.formats.machines import (
     dump_features,
     dump_locked_stack,
+    dump_unused_lock,
     parse_features,
     parse_locked_stack,
+    parse_unused_lock,
 )
 from studio_installer.formats.sources import dump_sources, parse_sources
 from studio_installer.model.inputs import Inputs
@@ -92,6 +94,9 @@ def dump_inputs(inputs: Inputs) -> dict[str, Any]:
         "excluded": dict(inputs.excluded),
         "verify": inputs.verify,
         "lock": dump_locked_stack(inputs.lock) if inputs.lock else None,
+        "unused_lock": dump_unused_lock(inputs.unused_lock) if inputs.unused_lock else None,
+        "python_pin": inputs.python_pin,
+        "built_metadata": inputs.built_metadata,
         "files": {
             path: [[line.number, line.text] for line in lines]
             for path, lines in inputs.files.items()
@@ -112,6 +117,11 @@ def parse_inputs(fields: Fields) -> Inputs:
         features=parse_features(fields.texts("features")),
         excluded=fields.mapping("excluded", str),
         verify=fields.texts("verify"),
+        unused_lock=parse_unused_lock(fields.table("unused_lock"))
+        if fields.has("unused_lock")
+        else None,
+        python_pin=fields.text("python_pin"),
+        built_metadata=fields.texts("built_metadata"),
         lock=parse_locked_stack(fields.table("lock")) if fields.has("lock") else None,
         files={
             path: tuple(map(_parse_line, lines))

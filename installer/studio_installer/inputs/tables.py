@@ -35,6 +35,8 @@ def load_tables(shipped: Sequence[Path], users: Sequence[str] = ()) -> Tables:
             layer = _read(path)
             tables = _overlay(tables, layer, path)
             validate_tables(layer, tables, path)
+            ids = tables.users_rules.union(rule.id for rule in layer.rules)
+            tables = tables._replace(users_rules=ids)
     return tables
 
 

@@ -9,7 +9,7 @@ from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Inventory, Manifest, Problem, Scaffold
 from studio_installer.model.layout import RUNTIME_PACKAGE, Venv, site_packages
-from studio_installer.model.plan import Plan
+from studio_installer.model.plan import Held, Plan
 from studio_installer.model.project import Project, Workspace
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.state import Bundle, Resolution, Saved
@@ -99,6 +99,8 @@ class Goal(NamedTuple):
     """By the key of its requirement, where the lock that is being rewritten has a repository."""
     locked_files: frozenset[str] = frozenset()
     """The names of that lock's files."""
+    holds: tuple[Held, ...] = ()
+    """For a lock or a bundle, the releases that the venv which it starts from has held back."""
     records_outdated: bool = False
     """The files by which a profile's studio knows of the install need writing."""
 

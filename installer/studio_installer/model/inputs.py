@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from studio_installer.model.locks import LockedStack
+from studio_installer.model.locks import LockedStack, UnusedLock
 from studio_installer.model.project import BuildNeeds, Feature
 from studio_installer.model.requirements import FileLines, Requirement, Requirements
 from studio_installer.model.sources import SourceOptions
@@ -30,6 +30,11 @@ class Inputs(NamedTuple):
     """Packages to leave out even as dependencies, each with who says so."""
     verify: tuple[str, ...] = ()
     lock: LockedStack | None = None
+    unused_lock: UnusedLock | None = None
+    python_pin: str = ""
+    """What the project's `.python-version` asks for."""
+    built_metadata: tuple[str, ...] = ()
+    """For a project whose dependencies only a build can tell: a stamp, and what the build said."""
     # These are read again on each run, and are not saved.
     notes: tuple[str, ...] = ()
     """What was decided for the user, such as the extra of their backend."""
@@ -55,6 +60,9 @@ class Inputs(NamedTuple):
             excluded={**self.excluded, **more.excluded},
             verify=self.verify + more.verify,
             lock=self.lock or more.lock,
+            unused_lock=self.unused_lock or more.unused_lock,
+            python_pin=self.python_pin or more.python_pin,
+            built_metadata=self.built_metadata or more.built_metadata,
             notes=self.notes + more.notes,
             pythons=self.pythons + more.pythons,
             by_build=self.by_build + more.by_build,

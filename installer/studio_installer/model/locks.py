@@ -5,7 +5,17 @@ from typing import NamedTuple
 
 from studio_installer.model.host import Host
 from studio_installer.model.packages import LockedPackage
+from studio_installer.model.project import Feature
 from studio_installer.model.torch import Build
+
+
+class LockedFeature(NamedTuple):
+    """What one optional extra or group adds to a machine's part of a lock."""
+
+    required: tuple[str, ...] = ()
+    """The packages that it asks for by name."""
+    added: tuple[str, ...] = ()
+    """All packages that a user gets only with it, or with another such feature."""
 
 
 class LockedMachine(NamedTuple):
@@ -25,6 +35,10 @@ class LockedMachine(NamedTuple):
     """Those that were asked for, and that a rule or their own failure keeps out."""
     commits: Mapping[str, str] = {}
     """The commit of each branch or tag, by the key of its requirement."""
+    extras_asked: tuple[str, ...] | None = None
+    """Each extra that was asked for, such as `trl[peft]`. None if the lock does not say."""
+    features: Mapping[Feature, LockedFeature] = {}
+    """The project's extras and groups that are there only for the users who ask for them."""
     packages: tuple[LockedPackage, ...] = ()
 
     @property
@@ -42,3 +56,13 @@ class LockedStack(NamedTuple):
     build: Build | None
     machine: LockedMachine
     other_hashes: Mapping[str, tuple[str, ...]] = {}
+
+
+class UnusedLock(NamedTuple):
+    """A project's uv.lock that this machine cannot follow."""
+
+    key: str
+    """Of all that this verdict depended on. While it stays the same, the lock is not parsed."""
+    reason: str
+    versions: Mapping[str, str] = {}
+    """Its releases, which a resolution keeps wherever they fit."""

@@ -375,6 +375,8 @@ class Tables(NamedTuple):
     archs: tuple[ArchRow, ...] = ()
     gpus: tuple[GpuRow, ...] = ()
     rules: tuple[Rule, ...] = ()
+    users_rules: frozenset[str] = frozenset()
+    """The ids of those that are from the user's files. No file stores this."""
     compile_options: tuple[CompileOption, ...] = ()
     causes: tuple[Cause, ...] = ()
     labels: tuple[Label, ...] = ()

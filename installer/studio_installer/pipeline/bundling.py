@@ -255,6 +255,8 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
         requirements=goal.inputs.requirements.plus(cases).changed(bundled),
         by_build=(),
         lock=None,
+        unused_lock=None,
+        built_metadata=(),
         sources=SourceOptions(for_resolver=goal.inputs.sources.for_resolver),
         files={},
         warnings=(),

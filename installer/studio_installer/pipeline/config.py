@@ -86,6 +86,8 @@ def read_config(
     require_known_checks(given.get("skip_checks", ()), tables)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
         run.events.warning(f"{path} is empty, so it holds no rules.")
+    lock = _lock(request, table)
+    implied_lock = None if lock else _uv_lock_of(workspace, request)
     return Config(
         options=options,
         request=request,
@@ -95,7 +97,8 @@ def read_config(
         bundle=bundle,
         carried=_carried(options, state, bundle),
         workspace=workspace,
-        lock=None if options.command == "lock" else _lock(request, table),
+        lock=None if options.command == "lock" else lock or implied_lock,
+        is_lock_implied=implied_lock is not None,
     )
 
 
@@ -164,6 +167,14 @@ def _lock(request: Request, table: StudioTable) -> str | None:
     if len(set(locks) - {"none"}) > 1:
         raise InputError(f"Two locks are named: {' and '.join(locks[:2])}.", "Name one.")
     return next((lock for lock in locks if lock != "none"), None if locks else table.lock)
+
+
+def _uv_lock_of(workspace: Workspace | None, request: Request) -> str | None:
+    """Returns the uv.lock that `uv sync` would follow, unless the user has turned locks off."""
+    if workspace is None or request.project in (None, "none") or request.lock == "none":
+        return None
+    path = workspace.root.folder / "uv.lock"
+    return str(path) if path.is_file() else None
 
 
 def _carried(options: RunOptions, state: State | None, bundle: Bundle | None) -> Inputs | None:

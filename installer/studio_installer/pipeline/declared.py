@@ -6,7 +6,7 @@ from studio_installer.inputs.requirements import RequirementsReader
 from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.inputs import Inputs
-from studio_installer.pipeline.lock_inputs import with_lock
+from studio_installer.pipeline.lock_inputs import with_lock, with_lock_if_it_serves
 from studio_installer.policy.freezes import without_vendor_pins
 from studio_installer.policy.pythons import require_python_fits
 from studio_installer.project.dependencies import Context
@@ -35,12 +35,7 @@ def with_declarations(goal: Goal, found: Observed, run: Run) -> Goal:
     declared = Inputs()
     if workspace is not None:
         declared = ProjectSelection(workspace, goal, found, new_context).inputs(named)
-    if goal.config.lock is None:
-        inputs = goal.inputs.plus(declared)
-    else:
-        base = goal._replace(inputs=goal.inputs._replace(backend=declared.backend))
-        declared = without_vendor_pins(declared, goal.tables)._replace(warnings=declared.warnings)
-        inputs = with_lock(goal.config.lock, declared, with_backend_chosen(base, found), found, run)
+    inputs = _with_any_lock(declared, goal, found, run)
     inputs = with_sources_of_folders(inputs, new_context())
     require_python_fits(inputs.pythons, goal)
     if inputs.lock is not None:
@@ -48,3 +43,20 @@ def with_declarations(goal: Goal, found: Observed, run: Run) -> Goal:
         inputs = with_torch_indexes_as_preferences(inputs, goal.tables)
         return goal._replace(inputs=inputs._replace(preferred_variant=""))
     return goal._replace(inputs=as_preferences(inputs, goal))
+
+
+def _with_any_lock(declared: Inputs, goal: Goal, found: Observed, run: Run) -> Inputs:
+    """Returns the goal's inputs with the project's, or with the lock that answers for them."""
+    path = goal.config.lock
+    if path is None:
+        return goal.inputs.plus(declared)
+    base = goal._replace(inputs=goal.inputs._replace(backend=declared.backend))
+    base = with_backend_chosen(base, found)
+    unpinned = without_vendor_pins(declared, goal.tables)._replace(warnings=declared.warnings)
+    if not goal.config.is_lock_implied:
+        return with_lock(path, unpinned, base, found, run)
+    outcome = with_lock_if_it_serves(path, unpinned, base, found, run)
+    if isinstance(outcome, Inputs):
+        return outcome
+    warning = f"{path} is not followed. {outcome.reason} Its versions are kept wherever they fit."
+    return goal.inputs.plus(declared).plus(Inputs(unused_lock=outcome, warnings=(warning,)))

@@ -4,15 +4,17 @@ from collections.abc import Iterator, Mapping
 
 from studio_installer.index import Catalog
 from studio_installer.model.credentials import without_credentials
-from studio_installer.model.errors import InputError
+from studio_installer.model.errors import InputError, UnresolvableError
 from studio_installer.model.locks import LockedStack
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.sources import SourceOptions
 from studio_installer.model.urls import host_of
 from studio_installer.pipeline.required_hashes import require_hashed_lines, require_hashed_packages
 from studio_installer.pipeline.resolve import BuildResolution, Setting
 from studio_installer.pipeline.source_notices import report_sources
+from studio_installer.policy.lock_conflicts import require_lock_obeys, unmet_requirements
 from studio_installer.policy.resolution import known_packages
 from studio_installer.util.tasks import in_parallel
 
@@ -21,6 +23,11 @@ def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
     """Returns the draft with the locked packages, the project, pip, and whatever was added."""
     goal, found, _, attempt, _, run = setting
     wanted = draft.active_requirements
+    # A rule may have fired only now, on what verification has observed.
+    of_rules = wanted.only(lambda item: item.rule is not None)
+    require_lock_obeys(stack, of_rules, SourceOptions())
+    given_up = unmet_requirements(stack, of_rules)
+    wanted = wanted.only(lambda item: item not in given_up)
     asked_for = {item.name for item in wanted.direct} | ({"torch"} if draft.build else set())
     locked = [package for package in stack.machine.packages if package.name in asked_for]
     files = [package.as_file() for package in locked if package.is_listed]
@@ -47,7 +54,12 @@ def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
         setting.sources.settings.require_honoured(for_build=False)
         require_hashed_lines(resolution.requirements, resolution.catalog, goal)
         resolver = resolution.resolver(resolution.catalog)
-        added = resolver.resolve(beside.plus(limits), draft.skipped, resolution.preferred)
+        try:
+            added = resolver.resolve(beside.plus(limits), draft.skipped, resolution.preferred)
+        except UnresolvableError as error:
+            if stack.path in error.message and not error.is_build:
+                error.fix = "Ask for what fits the lock, or pass --lock none to resolve without it."
+            raise
         setting.sources.require_answers()
         require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)
         resolved = draft._replace(requirements=beside, packages=added)
@@ -73,6 +85,9 @@ def _as_installed(
         is_same = earlier.tree == package.tree
     else:
         is_same = earlier.filename == package.filename and earlier.sha256 == package.sha256
+        if package.sha256 is None and earlier.url == package.url:
+            # The lock has no hash of it, so the one that it got on arrival stays.
+            return earlier
     return (
         package._replace(version=earlier.version, built_for=earlier.built_for) if is_same else None
     )
@@ -84,7 +99,7 @@ def _from_mirror(package: LockedPackage, catalog: Catalog) -> LockedPackage:
     A network with a mirror often blocks the lock's own hosts, and each would cost a timeout.
     """
     index = catalog.index
-    if not package.is_listed or index.is_here(package.as_file()):
+    if not package.is_listed or not package.sha256 or index.is_here(package.as_file()):
         return package
     mirrors = catalog.mirrors_for(package.name)
     if any(source.remote and host_of(source.url) == host_of(package.url) for source in mirrors):

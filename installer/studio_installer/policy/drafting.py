@@ -8,11 +8,13 @@ from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.facts import Facts
 from studio_installer.model.goal import Goal
 from studio_installer.model.inputs import Inputs
+from studio_installer.model.locks import LockedStack
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Package, Rule
 from studio_installer.model.torch import Build, TorchCandidate
 from studio_installer.policy import rules
+from studio_installer.policy.lock_conflicts import not_locked, unmet_requirements
 from studio_installer.policy.torch_constraints import lines_about_torch
 
 
@@ -20,9 +22,15 @@ def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
     """Returns what must be resolved for a build, by its predicted and its observed facts."""
     facts = facts_of(goal, build, observed)
     fired = rules.fire(goal.tables, facts)
+    overruled: list[str] = []
     if goal.inputs.lock is not None:
-        # A lock settles every version. Only what cannot work here is still left out.
-        fired = [rule._replace(add=(), pin=(), override=(), swap={}) for rule in fired]
+        # A lock's maker has tested its versions, so of our own rules only `skip` changes them.
+        ours = [rule for rule in fired if rule.id not in goal.tables.users_rules]
+        overruled = list(_overruled_by(goal.inputs.lock, fired, ours))
+        fired = [
+            rule._replace(add=(), pin=(), override=(), swap={}) if rule in ours else rule
+            for rule in fired
+        ]
     exclusions = _exclusions(fired, facts, observed) | _excluded_by_project(goal.inputs)
     asked = Requirements(install=_stack(goal, facts)).plus(goal.inputs.requirements)
     asked = asked.plus(of_true_cases(goal.inputs, facts))
@@ -40,7 +48,7 @@ def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
         exclusions=tuple(exclusions.values()),
         swaps=swaps,
         env={name: value for rule in fired for name, value in rule.env.items()},
-        warnings=(*_warnings(goal, fired), *map(_unproven, goal.request.skip_checks)),
+        warnings=(*_warnings(goal, fired), *overruled, *map(_unproven, goal.request.skip_checks)),
         verify_commands=goal.request.verify or goal.inputs.verify,
         skipped_checks=goal.request.skip_checks,
     )
@@ -175,6 +183,24 @@ def _warnings(goal: Goal, fired: Sequence[Rule]) -> Iterator[str]:
         if item.name in skipped_by and not item.optional:
             reason = skipped_by[item.name].reason
             yield f"{item.name} is left out although {item.origin} asks for it. {reason}"
+
+
+def _overruled_by(stack: LockedStack, fired: Sequence[Rule], ours: Sequence[Rule]) -> Iterator[str]:
+    """Warns of what a lock goes against, of our own rules and of the user's optional ones."""
+    locked = {package.name for package in stack.machine.packages}
+    for rule in fired:
+        if rule not in ours and not rule.best_effort:
+            continue
+        effects = _added_by([rule])
+        unmet = [item.line for item in unmet_requirements(stack, effects)]
+        if rule in ours:
+            unmet += [item.line for item in not_locked(stack.machine, effects.install)]
+            unmet += [f"{rule.swap[name]} in place of {name}" for name in rule.swap.keys() & locked]
+        if unmet:
+            yield (
+                f"{stack.path} goes against the rule '{rule.id}', which asks for "
+                f"{', '.join(unmet)}. {rule.reason} --lock none resolves under the rules."
+            )
 
 
 def _unproven(capability: str) -> str:

@@ -98,7 +98,9 @@ def _fix(
         )
     if goal.inputs.lock or goal.config.bundle:
         source = "lock" if goal.inputs.lock else "bundle"
-        return f"These versions come from the {source}. Send this message to whoever made it."
+        advice = f"These versions come from the {source}. Send this message to whoever made it."
+        other_way = " With --lock none, the installer looks for versions that work here."
+        return advice + other_way if goal.inputs.lock else advice
     if goal.request.no_fallback:
         return "--no-fallback keeps the installer from looking for releases that work together."
     advice = (

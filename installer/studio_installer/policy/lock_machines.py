@@ -12,6 +12,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import PROJECT, Requirement
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import version_order
+from studio_installer.policy.lock_conflicts import extras_in
 
 
 def machine_of(plan: Plan, goal: Goal) -> LockedMachine:
@@ -42,6 +43,7 @@ def machine_of(plan: Plan, goal: Goal) -> LockedMachine:
         required=tuple(sorted((required - added) | ({"torch"} if plan.build else set()))),
         optional=tuple(sorted(names(item for item in direct if item.optional) - required - added)),
         left_out=tuple(sorted(asked - plan.versions.keys() - {""})),
+        extras_asked=tuple(sorted(extras_in(direct))),
         commits={p.asked_as: p.commit for p in plan.packages if p.asked_as and p.commit},
         packages=tuple(package for package in plan.packages if package.name not in added),
     )

@@ -7,10 +7,11 @@ from studio_installer.model.errors import NoTorchError
 from studio_installer.model.goal import Goal
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.locks import LockedMachine, LockedStack
+from studio_installer.model.markers import ASSUMED_GLIBC
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.torch import Build, Selection
-from studio_installer.model.versions import local_label, public_version, release_numbers, satisfies
+from studio_installer.model.versions import local_label, public_version, release_numbers
 from studio_installer.policy import advice
 from studio_installer.policy.builds import backend_of_label, driver_floor
 from studio_installer.policy.candidates import judge_wheel
@@ -76,7 +77,12 @@ def described(machine: LockedMachine) -> str:
     """Words what one of a lock's machines is."""
     host, archs = machine.host, " ".join(machine.archs)
     limit = "" if machine.serves_other_archs else f" for {archs} alone"
-    return f"{machine.extra or 'no torch'}{limit}: {host.platform}, Python {host.python_release}"
+    text = f"{machine.extra or 'no torch'}{limit}: {host.platform}, Python {host.python_release}"
+    if release_numbers(host.glibc or "") > release_numbers(ASSUMED_GLIBC):
+        text += f", glibc {host.glibc}"
+    if machine.features:
+        text += f"; on request {', '.join(map(str, machine.features))}"
+    return text
 
 
 def inputs_of(stack: LockedStack, declared: Inputs, goal: Goal) -> Inputs:
@@ -109,21 +115,9 @@ def requirement_of(package: LockedPackage, stack: LockedStack) -> Requirement:
         url = f"git+{package.url}@{package.commit}" if package.kind == "vcs" else package.url
         return requirement._replace(url=url, editable=package.editable, stamp=package.stamp)
     version = public_version(package.version) if package.name == "torch" else package.version
-    hashes = stack.other_hashes.get(package.url) or (f"sha256:{package.sha256}",)
+    own = (f"sha256:{package.sha256}",) if package.sha256 else ()
+    hashes = stack.other_hashes.get(package.url, own)
     return requirement._replace(specifier=f"=={version}" if version else "", hashes=hashes)
-
-
-def unmet_by(stack: LockedStack, declared: Inputs) -> list[Requirement]:
-    """Returns what a project asks for, and its lock has at another version."""
-    versions = {package.name: package.version for package in stack.machine.packages}
-    overridden = {item.name for item in declared.requirements.overrides}
-    return [
-        item
-        for item in declared.requirements.install
-        if versions.get(item.name)
-        and item.name not in overridden
-        and not satisfies(versions[item.name], item.specifier)
-    ]
 
 
 def _best_for(

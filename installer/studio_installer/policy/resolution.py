@@ -54,7 +54,7 @@ def for_dropped_modules(goal: Goal, found: Observed, previous: Plan | None) -> l
     """Returns the packages that a search supplied for a module. No metadata asks for them."""
     state = None if goal.config.options.upgrade else found.saved.state
     plan = previous or (state.resolution.plan if state else Plan())
-    held = {each.name for each in plan.held}
+    held = {each.name for each in (*plan.held, *goal.holds)}
     return [
         Requirement(row.package, f"the module {row.name}", optional=True)
         for row in goal.tables.modules
@@ -103,7 +103,10 @@ def preferred_versions(goal: Goal, found: Observed, previous: Plan | None = None
     Those of a `previous` round come first.
     """
     versions = {name: dist.version for name, dist in found.inventory.dists.items()}
+    if goal.inputs.unused_lock:
+        versions = {**goal.inputs.unused_lock.versions, **versions}
     versions = {} if goal.config.options.upgrade else versions | found.saved.versions
+    versions |= {held.name: held.version for held in goal.holds}
     versions |= previous.versions if previous else {}
     return {
         name: public_version(version) if "torch" in local_label(version) else version

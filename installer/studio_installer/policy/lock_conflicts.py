@@ -1,0 +1,129 @@
+"""Finds what a lock would overrule: a requirement, a source or a rule that it does not meet."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from urllib.parse import unquote
+
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.errors import ConflictError
+from studio_installer.model.locks import LockedMachine, LockedStack
+from studio_installer.model.names import normalize
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.requirements import PROJECT, Requirement, Requirements
+from studio_installer.model.sources import SourceOptions, is_default_index
+from studio_installer.model.urls import filename_of, fragment_value, local_path
+from studio_installer.model.versions import satisfies
+
+_SHOWN = 5
+LOCK_AGAIN = "Have its maker lock again, or pass --lock none to resolve without it."
+
+
+def unmet_requirements(stack: LockedStack, wanted: Requirements) -> list[Requirement]:
+    """Returns the requirements whose package the lock has at another version or address."""
+    locked = {package.name: package for package in stack.machine.packages}
+    overridden = {item.name for item in wanted.overrides}
+    others = (item for item in (*wanted.direct, *wanted.constraints) if item.name not in overridden)
+    return [
+        item
+        for item in dict.fromkeys((*wanted.overrides, *others))
+        if item.name in locked
+        and item.origin not in (PROJECT, stack.path)
+        and not _meets(locked[item.name], item, stack.machine.commits)
+    ]
+
+
+def require_lock_obeys(stack: LockedStack, wanted: Requirements, sources: SourceOptions) -> None:
+    """Raises if installing the lock would go against a requirement that is not optional."""
+    locked = {package.name: package for package in stack.machine.packages}
+    unmet = [item for item in unmet_requirements(stack, wanted) if not item.optional]
+    lines = [
+        f"{item.origin} asks for {without_credentials(item.line)}, and the lock has "
+        f"{_described(locked[item.name])}."
+        for item in unmet
+    ]
+    by_url = {item.name for item in wanted.all if item.url}
+    lines += _from_other_indexes({name: locked[name] for name in locked.keys() - by_url}, sources)
+    if lines:
+        message = "\n  ".join([f"{stack.path} does not meet what is asked for:", *lines[:_SHOWN]])
+        raise ConflictError(message, LOCK_AGAIN)
+
+
+def not_locked(machine: LockedMachine, wanted: Sequence[Requirement]) -> list[Requirement]:
+    """Returns the requirements whose package, or one of whose extras, the lock does not have."""
+    locked = {package.name for package in machine.packages}
+
+    def is_missing(item: Requirement) -> bool:
+        if item.name not in locked:
+            return item.name not in machine.left_out
+        return machine.extras_asked is not None and not extras_in([item]) <= {*machine.extras_asked}
+
+    return [
+        item
+        for item in wanted
+        if item.name not in ("", "torch") and item.origin != PROJECT and is_missing(item)
+    ]
+
+
+def extras_in(requirements: Sequence[Requirement]) -> set[str]:
+    """Returns each extra that some requirements ask for, such as `trl[peft]`."""
+    return {f"{item.name}[{normalize(extra)}]" for item in requirements for extra in item.extras}
+
+
+def _meets(package: LockedPackage, item: Requirement, commits: Mapping[str, str]) -> bool:
+    if item.url is None:
+        return not package.version or satisfies(package.listed_version, item.specifier)
+    if (fragment_value(item.url, "subdirectory") or "") != (package.subdirectory or ""):
+        return False
+    if package.kind == "vcs":
+        return item.url.startswith("git+") and _is_same_revision(package, item, commits)
+    if path := local_path(item.url):
+        # A local wheel is often locked on one machine, and lies in another folder on the next.
+        return path == local_path(package.url) or path.name == package.filename
+    return _plain(item.url) == _plain(package.url)
+
+
+def _is_same_revision(
+    package: LockedPackage, item: Requirement, commits: Mapping[str, str]
+) -> bool:
+    address = _plain((item.url or "").removeprefix("git+"))
+    host, _, path = address.partition("/")
+    path, _, revision = path.partition("@")
+    if f"{host}/{path}".removesuffix(".git") != _plain(package.url).removesuffix(".git"):
+        return False
+    if revision and (package.commit or "").startswith(revision):
+        return True
+    if package.commit in commits.values():
+        return item.key in commits or f"{item.name}@{revision}" in commits
+    # The lock does not say which branch or tag it took.
+    return not re.fullmatch(r"[0-9a-f]{7,40}", revision)
+
+
+def _from_other_indexes(
+    locked: Mapping[str, LockedPackage], sources: SourceOptions
+) -> Iterator[str]:
+    for source in sources.with_role("bound-index", "bound-links"):
+        package = locked.get(source.packages[0])
+        is_comparable = source.url.startswith("http") and not is_default_index(source.url)
+        if (
+            package
+            and package.source
+            and is_comparable
+            and _plain(package.source) != _plain(source.url)
+        ):
+            yield (
+                f"{package.name} is bound to {without_credentials(source.url)}, and the lock has "
+                f"it from {package.source}."
+            )
+
+
+def _plain(url: str) -> str:
+    """Returns an address without its scheme, user and fragment, however it is escaped."""
+    rest = without_credentials(url).partition("#")[0].partition("://")[2]
+    host, slash, path = rest.partition("/")
+    return f"{host.rpartition('@')[2].lower()}{slash}{unquote(path)}".rstrip("/")
+
+
+def _described(package: LockedPackage) -> str:
+    if package.kind == "vcs":
+        return f"{package.url} at {package.commit!s:.12}"
+    return package.listed_version if package.is_listed else filename_of(package.url)
