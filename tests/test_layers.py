@@ -164,7 +164,7 @@ IMPORTED_LATE = {
     *("formats.lock", "index.http", "inputs.request_files", "report.live", "uv.workspaces"),
     *(f"pipeline.{name}" for name in ("adoption", "config", "declared", "lock_reading", "preview")),
     *(f"pipeline.python_{name}" for name in ("fetching", "search", "sources")),
-    *("pipeline.profile_inputs", "pipeline.reconcile"),
+    *("pipeline.profile_inputs", "pipeline.project_metadata", "pipeline.reconcile"),
 }
 
 

@@ -11,8 +11,9 @@ from studio_installer.model.pythons import PythonDownload
 from studio_installer.policy.pythons import best_download, matches
 from studio_installer.uv import command
 from support import wheels
+from support.projects import write_project
 from support.pythons import SERVER, fetched, offer, python_dir
-from support.world import assert_repairs, damage, posix_only, wait_until
+from support.world import RUNNING_PYTHON, assert_repairs, damage, posix_only, wait_until
 
 OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
 VERSION = "import platform; print(platform.python_version())"
@@ -238,3 +239,21 @@ def test_another_machines_python_may_be_spelled_as_this_ones(world):
         assert world.run(*plan, wanted).packages["helper"] == "1.0"
     assert "takes a version" in world.run(*plan, "3.x", exit=2).error
     assert "Using 3.12" in world.run(*plan, sys.executable).said("warning")
+
+
+def test_a_projects_python_version_is_followed_if_that_python_can_be_had(
+    world, mirror, other_archive
+):
+    folder = write_project(world.root / "studio", "studio", buildable=False)
+    options = ["--project", folder, "--no-torch"]
+    world.write("studio/.python-version", other_archive.short)
+    mirror.fault = lambda request: ".tar.gz" in request.path and request.answer(404)
+    elsewhere = world.run(*options, "--venv", world.root / "second")
+    assert ".python-version is not followed" in elsewhere.said("warning")
+
+    mirror.fault = lambda request: False
+    assert not world.run(*options).said("warning")
+    assert world.evaluate(VERSION) == other_archive.version
+    world.write("studio/.python-version", RUNNING_PYTHON)
+    world.run()
+    assert world.evaluate(VERSION).startswith(f"{RUNNING_PYTHON}.")

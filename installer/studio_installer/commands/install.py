@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from studio_installer.model.errors import OwnBuildError
+from studio_installer.model.errors import NetworkError, OwnBuildError
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
@@ -34,7 +34,14 @@ def _install(config: Config, found: Observed, run: Run) -> Installed:
         # These imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
         from studio_installer.pipeline.python_fetching import with_python_provided
 
-        found = with_python_provided(goal.python, config, found, run)
+        try:
+            found = with_python_provided(goal.python, config, found, run)
+        except NetworkError as error:
+            if config.python_pin is None or found.damaged_python or config.request.python:
+                raise
+            run.cancel.resume_work()
+            run.events.warning(f"{config.python_pin.file} is not followed. {error.message}")
+            return _install(config._replace(python_pin=None), found, run)
         goal = read_goal(config, found, run)
     found = as_seen_with_python(found, goal.python)
     work = work_needed(goal, found)

@@ -121,7 +121,7 @@ def parse_inputs(fields: Fields) -> Inputs:
         if fields.has("unused_lock")
         else None,
         python_pin=fields.text("python_pin"),
-        built_metadata=fields.texts("built_metadata"),
+        built_metadata=fields.text("built_metadata"),
         lock=parse_locked_stack(fields.table("lock")) if fields.has("lock") else None,
         files={
             path: tuple(map(_parse_line, lines))

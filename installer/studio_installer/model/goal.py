@@ -10,7 +10,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Inventory, Manifest, Problem, Scaffold
 from studio_installer.model.layout import RUNTIME_PACKAGE, Venv, site_packages
 from studio_installer.model.plan import Held, Plan
-from studio_installer.model.project import Project, Workspace
+from studio_installer.model.project import Project, PythonPin, Workspace
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.state import Bundle, Resolution, Saved
 from studio_installer.model.surroundings import Recheck, Surroundings
@@ -37,8 +37,9 @@ class Config(NamedTuple):
     """That lock is the project's uv.lock, which nobody named. It may give way to a resolution."""
     may_change_python: bool = False
     """A release without a wheel for this Python ends the resolution, so that another is tried."""
-    python_with_wheels: str | None = None
-    """The version that a new venv gets for that reason."""
+    chosen_python: str | None = None
+    """The version that a new venv gets for that reason, or that a bundle has from its venv."""
+    python_pin: PythonPin | None = None
 
     @property
     def project(self) -> Project | None:

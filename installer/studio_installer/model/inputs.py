@@ -33,8 +33,8 @@ class Inputs(NamedTuple):
     unused_lock: UnusedLock | None = None
     python_pin: str = ""
     """What the project's `.python-version` asks for."""
-    built_metadata: tuple[str, ...] = ()
-    """For a project whose dependencies only a build can tell: a stamp, and what the build said."""
+    built_metadata: str = ""
+    """The METADATA of a project whose dependencies only a build can tell."""
     # These are read again on each run, and are not saved.
     notes: tuple[str, ...] = ()
     """What was decided for the user, such as the extra of their backend."""

@@ -9,6 +9,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.markers import marker_environment
 from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.requirements import Requirement
+from studio_installer.model.versions import is_specifier
 
 if TYPE_CHECKING:
     from packaging.metadata import RawMetadata
@@ -22,6 +23,12 @@ def requires_dist(metadata: bytes) -> list[str]:
 def provided_extras(metadata: bytes) -> set[str]:
     """Returns the normalized names of the Provides-Extra lines."""
     return set(map(normalize, _header(metadata).get("provides_extra", [])))
+
+
+def required_python(metadata: bytes) -> str:
+    """Returns the Requires-Python, or nothing if that is absent or cannot be read."""
+    specifier = _header(metadata).get("requires_python", "")
+    return specifier if is_specifier(specifier) else ""
 
 
 def name_and_version_in(metadata: bytes) -> tuple[str, str]:

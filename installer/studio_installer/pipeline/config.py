@@ -34,7 +34,7 @@ from studio_installer.model.versions import local_label
 from studio_installer.policy.builds import with_newer_variant
 from studio_installer.policy.capabilities import require_known_checks
 from studio_installer.project.studio_table import read_studio_table
-from studio_installer.project.workspace import read_workspace
+from studio_installer.project.workspace import read_python_pin, read_workspace
 from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.locations import bundle_folder, constraints_folder
@@ -87,7 +87,10 @@ def read_config(
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
         run.events.warning(f"{path} is empty, so it holds no rules.")
     lock = _lock(request, table)
-    implied_lock = None if lock else _uv_lock_of(workspace, request)
+    # `-r pyproject.toml` takes only the dependencies, as uv's own -r does.
+    is_named_project = not any(map(is_project_file, request.requirements))
+    may_imply_lock = is_named_project and not lock and request.lock != "none"
+    implied_lock = _uv_lock_of(workspace) if workspace and may_imply_lock else None
     return Config(
         options=options,
         request=request,
@@ -98,6 +101,7 @@ def read_config(
         carried=_carried(options, state, bundle),
         workspace=workspace,
         lock=None if options.command == "lock" else lock or implied_lock,
+        python_pin=read_python_pin(workspace) if workspace and is_named_project else None,
         is_lock_implied=implied_lock is not None,
     )
 
@@ -169,10 +173,8 @@ def _lock(request: Request, table: StudioTable) -> str | None:
     return next((lock for lock in locks if lock != "none"), None if locks else table.lock)
 
 
-def _uv_lock_of(workspace: Workspace | None, request: Request) -> str | None:
-    """Returns the uv.lock that `uv sync` would follow, unless the user has turned locks off."""
-    if workspace is None or request.project in (None, "none") or request.lock == "none":
-        return None
+def _uv_lock_of(workspace: Workspace) -> str | None:
+    """Returns the uv.lock that `uv sync` would follow, if there is one."""
     path = workspace.root.folder / "uv.lock"
     return str(path) if path.is_file() else None
 

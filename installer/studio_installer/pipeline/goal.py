@@ -11,7 +11,7 @@ from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.state import Resolution
 from studio_installer.model.urls import local_path
-from studio_installer.pipeline.python_choice import goal_with_best_python
+from studio_installer.pipeline.python_pin import goal_with_pinned_python
 from studio_installer.policy.freezes import without_vendor_pins
 from studio_installer.policy.goals import (
     baseline_of,
@@ -27,12 +27,12 @@ from studio_installer.util.run import Run
 def read_goal(config: Config, found: Observed, run: Run, *, use_index: bool = True) -> Goal:
     """Returns the environment that this machine should have.
 
-    Only a profile asks an index here, and only with `use_index`. A torch that something else
-    installed is probed, to see whether it can stay.
+    Only a profile or the build of a project's metadata asks an index here, and only with
+    `use_index`. A torch that something else installed is probed, to see whether it can stay.
     """
     run.events.stage("select")
     goal_for = partial(_goal_for, config=config, found=found, run=run, use_index=use_index)
-    goal = goal_with_best_python(goal_for, config, found, run)
+    goal = goal_with_pinned_python(goal_for, config, found, run)
     found = as_seen_with_python(found, goal.python)
     is_own = has_own_torch(found, goal.tables) and not (goal.inputs.lock or config.bundle)
     existing = None if is_own else baseline_torch(goal, found.saved.state)
@@ -85,7 +85,7 @@ def _goal_for(
     # Imported here, as the default stack and most requirements files do without.
     from studio_installer.pipeline.declared import with_declarations
 
-    return with_selection(with_declarations(goal, found, run))
+    return with_selection(with_declarations(goal, found, run, use_index=use_index))
 
 
 def _has_declarations(goal: Goal) -> bool:

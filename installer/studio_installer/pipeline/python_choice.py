@@ -29,7 +29,9 @@ def goal_with_best_python(goal_for: GoalFor, config: Config, found: Observed, ru
         misfit = goal.selection.refusal if goal.selection else None
     except NeedsPythonError as error:
         misfit = error
-    if isinstance(misfit, NeedsPythonError) and _may_change(config, found, is_demanded=not goal):
+    if isinstance(misfit, NeedsPythonError) and may_change_python(
+        config, found, is_demanded=not goal
+    ):
         others = _other_pythons(misfit, config, found, run)
         if found.existing_python is not None:
             # With the same minor version, its packages can stay.
@@ -51,7 +53,7 @@ def with_python_for_wheels(
 
     If no such Python can be had, the run goes on with the first, and builds from source.
     """
-    if found.existing_python or not _may_change(config, found, is_demanded=False):
+    if found.existing_python or not may_change_python(config, found, is_demanded=False):
         return act(config)
     try:
         return act(config._replace(may_change_python=True))
@@ -64,7 +66,7 @@ def with_python_for_wheels(
         wanted.remove(python.short)
         run.events.warning(f"{misfit.message} Trying Python {python.short} for the venv.")
         try:
-            return act(config._replace(may_change_python=True, python_with_wheels=python.short))
+            return act(config._replace(may_change_python=True, chosen_python=python.short))
         except WheelsElsewhereError as error:
             misfit = error
             wanted.intersection_update(error.pythons)
@@ -93,7 +95,7 @@ def with_python_fix(
     from studio_installer.pipeline.python_sources import python_unavailable_error
 
     result = python_unavailable_error(error.message, error.version, config, run)
-    if not _may_change(config, found, is_demanded=bool(error.specifier)):
+    if not may_change_python(config, found, is_demanded=bool(error.specifier)):
         result.fix = f"Pass --python {error.version}, and a new --venv if that exists."
         if config.request.python and "python" not in config.options.given:
             result.fix += f" This venv keeps the --python {config.request.python} that made it."
@@ -101,9 +103,9 @@ def with_python_fix(
     return result
 
 
-def _may_change(config: Config, found: Observed, *, is_demanded: bool) -> bool:
+def may_change_python(config: Config, found: Observed, *, is_demanded: bool) -> bool:
     """Whether another Python may be taken. A venv of ours moves if its project or lock demands."""
-    if config.request.python or config.python_with_wheels or config.options.host or config.bundle:
+    if config.request.python or config.chosen_python or config.options.host or config.bundle:
         return False
     if found.saved.state is not None:
         return is_demanded

@@ -16,7 +16,7 @@ from studio_installer.venv import scaffold
 
 def python_for_new_venv(machine: Host, config: Config, run: Run) -> Interpreter:
     """Returns the Python that was asked for or that the bundle needs, or else the running one."""
-    wanted = config.request.python or config.python_with_wheels
+    wanted = config.request.python or config.chosen_python
     wanted = wanted or (config.bundle.resolution.python if config.bundle else None)
     if not wanted or config.options.host:
         return interpreter.running()

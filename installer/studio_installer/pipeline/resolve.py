@@ -16,6 +16,7 @@ from studio_installer.index import (
 from studio_installer.model.attempt import Attempt
 from studio_installer.model.errors import (
     ConflictError,
+    NeedsPythonError,
     NetworkError,
     UnresolvableError,
     WheelsElsewhereError,
@@ -33,6 +34,7 @@ from studio_installer.model.urls import local_path
 from studio_installer.model.versions import public_version, same_version
 from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.installed_candidates import installed_candidates
+from studio_installer.pipeline.python_choice import with_python_fix
 from studio_installer.pipeline.required_hashes import (
     check_before_building,
     require_hashed_lines,
@@ -42,6 +44,7 @@ from studio_installer.pipeline.source_notices import report_sources
 from studio_installer.pipeline.sources import pip_constraints
 from studio_installer.policy.building import built_for
 from studio_installer.policy.drafting import torch_of
+from studio_installer.policy.pythons import admits_series, python_series, require_python_fits
 from studio_installer.policy.resolution import (
     caps_for_equal_versions,
     commits_to_keep,
@@ -161,6 +164,7 @@ class BuildResolution:
             foreign=goal.is_foreign,
             commits=commits_to_keep(goal, self._known.values()),
             before_source=self._before_source,
+            require_python=self._require_python,
         )
 
     def _standing_of(self, name: str) -> Standing:
@@ -191,6 +195,19 @@ class BuildResolution:
         # Which extension is prebuilt depends on torch, and is weighed when that is chosen.
         if elsewhere and elsewhere.pythons and not goal.tables.extension_named(file.name):
             raise WheelsElsewhereError(elsewhere.sentence, elsewhere.pythons)
+
+    def _require_python(self, limit: Requirement) -> None:
+        """Raises if a folder's built metadata excludes this Python. A new venv may get another."""
+        goal, found, *_, run = self._setting
+        try:
+            require_python_fits([limit], goal)
+        except NeedsPythonError as error:
+            if goal.config.may_change_python and not self._setting.attempt.plan:
+                fitting = [
+                    each for each in python_series(goal.tables) if admits_series([limit], each)
+                ]
+                raise WheelsElsewhereError(error.message, fitting) from error
+            raise with_python_fix(error, goal.config, found, run) from error
 
     @property
     def preferred(self) -> dict[str, str]:

@@ -27,6 +27,7 @@ from studio_installer.model.metadata import (
     asks_for_prerelease,
     for_resolver,
     name_and_version_in,
+    required_python,
     requires_dist,
     write_metadata,
 )
@@ -63,11 +64,13 @@ class Resolver:
         foreign: bool = False,
         commits: Mapping[str, str] | None = None,
         before_source: Callable[[PackageFile], None] = lambda file: None,
+        require_python: Callable[[Requirement], None] = lambda limit: None,
     ) -> None:
         """`foreign` says that the catalog's host is not the machine that `python` runs on.
 
         A branch or a tag stays at the one that `commits` has for its requirement.
-        `before_source` is called before a listed source archive is read, and may raise.
+        `before_source` is called before a listed source archive is read, and `require_python`
+        with the `requires-python` of each folder. Both may raise.
         """
         self._catalog = catalog
         self._builder = builder
@@ -77,6 +80,7 @@ class Resolver:
         self._foreign = foreign
         self._commits = commits or {}
         self._before_source = before_source
+        self._require_python = require_python
         self._stubs: dict[Path, LockedPackage] = {}
         self._downloads: dict[Path, PackageFile] = {}
         self._needed: set[str] = set()
@@ -264,6 +268,10 @@ class Resolver:
         if parse_version(version) is None or not re.fullmatch(r"[a-z0-9-]+", name):
             raise unbuildable(package.url, "It gives no valid name and version.", "Correct them.")
         version = str(parse_version(version))
+        if package.kind == "directory":
+            # uv would pass over an upper limit.
+            folder = str(local_path(package.url))
+            self._require_python(Requirement("python", folder, required_python(metadata)))
         shown = for_resolver(b"" if is_bare else metadata, name, version)
         stub = write_stub(name, version, shown, self._run.new_folder())
         self._stubs[stub] = package._replace(name=name, version=version)

@@ -19,6 +19,7 @@ from studio_installer.index import Index
 from studio_installer.model.credentials import without_userinfo
 from studio_installer.model.errors import InputError, NetworkError
 from studio_installer.model.metadata import has_name, requires_dist, write_metadata
+from studio_installer.model.names import requirement_name
 from studio_installer.model.versions import release_in
 from studio_installer.policy.building import first_error
 from studio_installer.util.files import list_folder, read_or_empty
@@ -146,6 +147,11 @@ def setup_script(tree: Path) -> str:
 def imports_torch(tree: Path) -> bool:
     """Whether a tree's setup.py mentions importing torch. Many do without declaring it."""
     return re.search(r"(?m)^[ \t]*(import[\w, .]*|from) torch\b", setup_script(tree)) is not None
+
+
+def builds_against_torch(tree: Path) -> bool:
+    """Whether a tree's build declares or imports torch."""
+    return "torch" in map(requirement_name, build_system(tree).requires) or imports_torch(tree)
 
 
 def static_metadata(tree: Path, *, is_archive: bool, is_known: bool) -> bytes | None:
