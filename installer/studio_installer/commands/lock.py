@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from packaging.markers import Marker
@@ -17,26 +18,36 @@ from studio_installer.inputs.toml_files import read_toml
 from studio_installer.model.errors import ConflictError, InputError, NoTorchError, StaleLockError
 from studio_installer.model.goal import Config
 from studio_installer.model.host import Host
-from studio_installer.model.locks import LockedMachine
+from studio_installer.model.locks import LockedMachine, TestedVenv
 from studio_installer.model.markers import marker_environment
 from studio_installer.model.project import Feature
 from studio_installer.model.request import RunOptions, is_lock_file, is_uv_lock
 from studio_installer.model.results import Printed
-from studio_installer.model.state import Saved
 from studio_installer.model.tags import supported_tags
 from studio_installer.model.urls import local_path
-from studio_installer.pipeline.config import read_config
+from studio_installer.pipeline.lock_features import (
+    locked_machine,
+    optional_features,
+    plan_with_features,
+)
 from studio_installer.pipeline.lock_planning import (
     MachinePlan,
-    hashed_machine,
     made_alike,
     plan_machine,
+    plan_with_glibc_floor,
+    with_hashes,
 )
 from studio_installer.pipeline.observe import observe_machine
+from studio_installer.pipeline.tested_venv import config_from_venv
 from studio_installer.policy.gpus import identify
-from studio_installer.policy.lock_machines import differences, starting_point, with_distinct_extras
+from studio_installer.policy.lock_machines import differences, with_distinct_extras
 from studio_installer.policy.locks import described
-from studio_installer.policy.pythons import python_to_lock_for
+from studio_installer.policy.pythons import pinned_series, python_to_lock_for
+from studio_installer.policy.starting_point import (
+    about_broken_holds,
+    about_verification,
+    starting_point,
+)
 from studio_installer.project.requirements import python_limits
 from studio_installer.util import interpreter
 from studio_installer.util.files import absolute, list_folder, read_or_empty, write_whole
@@ -54,11 +65,18 @@ def lock(options: RunOptions, run: Run) -> Printed:
         run.events.warning(
             "pip and uv read a lock only if it is named pylock.toml or pylock.NAME.toml."
         )
-    config = read_config(options, None, Saved(), run)
+    config, venv = config_from_venv(options, run)
+    optional = optional_features(config)
+    plans = made_alike(list(_plans(config, optional, old, venv, run)), run)
     kept = [] if options.upgrade else old
-    plans = made_alike(list(_plans(config, old, kept, run)), run)
     hashes = {p.url: p.sha256 for machine in kept for p in machine.packages if p.sha256}
-    machines = with_distinct_extras([hashed_machine(each, hashes, run) for each in plans])
+    machines = with_distinct_extras(
+        [
+            with_hashes(locked_machine(each, optional, run), each.sources, hashes, run)
+            for each in plans
+        ]
+    )
+    _require_room_for(optional, machines)
     content, is_current = write_published_lock(machines, path.parent), _has(path, machines, old)
     if options.check and not is_current:
         changes = differences(old, machines)[:_DIFFERENCES_SHOWN]
@@ -71,8 +89,25 @@ def lock(options: RunOptions, run: Run) -> Printed:
             f"The lock names files in {', '.join(folders)}. Other machines need the same folder, "
             "or a source that has the same files."
         )
+    resolved = [each.plan for each in plans]
+    for warning in about_broken_holds(resolved, venv):
+        run.events.warning(warning)
     heading = f"{path} is {'up to date' if is_current else 'written'}. It serves:"
-    return Printed("\n  ".join([heading, *dict.fromkeys(map(described, machines))]))
+    served = "\n  ".join([heading, *dict.fromkeys(map(described, machines))])
+    return Printed(f"{served}\n{about_verification(resolved, venv, config.tables)}")
+
+
+def _require_room_for(optional: Sequence[Feature], machines: Sequence[LockedMachine]) -> None:
+    """Raises for an optional feature that no machine has, or whose name is that of a variant."""
+    for feature in optional:
+        if not any(feature in machine.features for machine in machines):
+            raise ConflictError(
+                f"No machine can have {feature} together with the rest. The warnings say why.",
+                "Leave it out, or write a second lock for it, such as pylock.other.toml.",
+            )
+        if any(feature == Feature("extra", machine.extra) for machine in machines):
+            message = f"The lock needs the name '{feature.name}' for a build of torch."
+            raise InputError(message, "Rename that extra.")
 
 
 def _has(path: Path, machines: Sequence[LockedMachine], old: Sequence[LockedMachine]) -> bool:
@@ -111,6 +146,7 @@ def _locked_machines(path: Path) -> list[LockedMachine]:
     machines = []
     for machine in found.machines:
         features = [Feature("extra", machine.extra)] if machine.extra else []
+        features += machine.features
         with contextlib.suppress(NotServedError):
             selected = select_packages(found, machine.host, supported_tags(machine.host), features)
             machines.append(machine._replace(packages=selected.packages))
@@ -118,20 +154,34 @@ def _locked_machines(path: Path) -> list[LockedMachine]:
 
 
 def _plans(
-    config: Config, old: Sequence[LockedMachine], kept: Sequence[LockedMachine], run: Run
+    config: Config,
+    optional: Sequence[Feature],
+    old: Sequence[LockedMachine],
+    venv: TestedVenv | None,
+    run: Run,
 ) -> Iterator[MachinePlan]:
     """Yields a plan for each machine. A common one that the stack cannot serve is passed over."""
     options = config.options
-    hosts = dict(_named_hosts(config, run) if options.host else _common_hosts(config, old))
+    hosts = dict(_named_hosts(config, run) if options.host else _common_hosts(config, old, venv))
     if not hosts:
         message = "No common machine is among the project's `environments`."
         raise InputError(message, "Name one with --host.")
+
+    def plan_on(host: Host, config: Config) -> MachinePlan:
+        start = starting_point(host, old, venv, config.tables, upgrade=options.upgrade)
+        return plan_machine(host, config, start, run)
+
+    def plan_for(host: Host, config: Config) -> MachinePlan:
+        if options.host:
+            return plan_on(host, config)
+        return plan_with_glibc_floor(host, partial(plan_on, config=config))
+
     failures = []
     for name, host in hosts.items():
         run.events.decision("lock", f"Resolving for {name}.")
         for_host = config._replace(options=options._replace(host=name))
         try:
-            yield plan_machine(host, for_host, starting_point(host, kept, config.tables), run)
+            yield plan_with_features(for_host, optional, partial(plan_for, host), run)
         except (NoTorchError, ConflictError) as error:
             error.message = f"For {name}: {error.message}"
             if options.host:
@@ -148,10 +198,14 @@ def _named_hosts(config: Config, run: Run) -> Iterator[tuple[str, Host]]:
         yield file, observe_machine(config._replace(options=options._replace(host=file)), run)
 
 
-def _common_hosts(config: Config, old: Sequence[LockedMachine]) -> Iterator[tuple[str, Host]]:
+def _common_hosts(
+    config: Config, old: Sequence[LockedMachine], venv: TestedVenv | None
+) -> Iterator[tuple[str, Host]]:
     folder = constraints_folder() / "hosts"
     limits = python_limits(config.workspace) if config.workspace else ()
-    preferred = [*(machine.host.python for machine in old[:1]), interpreter.running().short]
+    pinned = pinned_series(config.python_pin.wanted) if config.python_pin else None
+    earlier = old[0].host.python if old else None
+    preferred = filter(None, [earlier, venv and venv.python, pinned, interpreter.running().short])
     python = python_to_lock_for(config.request.python, preferred, limits, config.tables)
     environments = config.workspace.settings.environments if config.workspace else ()
     for name in list_folder(folder):

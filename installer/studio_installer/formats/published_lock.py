@@ -121,12 +121,15 @@ def write_published_lock(machines: Sequence[LockedMachine], folder: Path) -> byt
     entries = [
         replace(
             _entry([package for _, package in holders[identity]], folder),
-            marker=_marker([machine for machine, _ in holders[identity]], machines),
+            marker=_marker(identity[0], [machine for machine, _ in holders[identity]], machines),
         )
         for identity in sorted(holders)
     ]
     environments = dict.fromkeys(environment_marker(machine.host) for machine in machines)
-    extras = sorted({canonicalize_name(machine.extra) for machine in machines if machine.extra})
+    features = {feature for machine in machines for feature in machine.features}
+    features.update(Feature("extra", machine.extra) for machine in machines if machine.extra)
+    extras = sorted(canonicalize_name(each.name) for each in features if each.kind == "extra")
+    groups = sorted(each.name for each in features if each.kind == "group")
     tool = {"format": MACHINES_FORMAT, "machines": [dump_machine(each) for each in machines]}
     return lock_text(
         pylock.Pylock(
@@ -134,6 +137,7 @@ def write_published_lock(machines: Sequence[LockedMachine], folder: Path) -> byt
             created_by=TOOL,
             environments=[Marker(text) for text in environments],
             extras=extras or None,
+            dependency_groups=groups or None,
             packages=entries,
             tool={TOOL: tool},
         )
@@ -234,15 +238,37 @@ def _relative(url: str, folder: Path) -> str | None:
     return path.as_posix()
 
 
-def _marker(holders: Sequence[LockedMachine], machines: Sequence[LockedMachine]) -> Marker | None:
-    """Returns a short marker that is true for these machines, and for no other of the lock's."""
+def _marker(
+    name: str, holders: Sequence[LockedMachine], machines: Sequence[LockedMachine]
+) -> Marker | None:
+    """Returns the marker of a package that these machines have, some only with a feature."""
+    always: list[LockedMachine] = []
+    on_request: dict[Feature, list[LockedMachine]] = defaultdict(list)
+    for machine in holders:
+        features = [each for each, locked in machine.features.items() if name in locked.added]
+        for feature in features:
+            on_request[feature].append(machine)
+        always += [] if features else [machine]
+    terms = [_for_machines(always, machines)] if always else []
+    for feature in sorted(on_request):
+        variable = "extras" if feature.kind == "extra" else "dependency_groups"
+        test, where = (
+            f"'{feature.name}' in {variable}",
+            _for_machines(on_request[feature], machines),
+        )
+        terms.append(f"({test} and ({where}))" if where else test)
+    return Marker(" or ".join(terms)) if all(terms) else None
+
+
+def _for_machines(holders: Sequence[LockedMachine], machines: Sequence[LockedMachine]) -> str:
+    """Returns a short marker that is true for these of a lock's machines. For all, it is empty."""
 
     def pairs(some: Iterable[LockedMachine]) -> set[tuple[str, str]]:
         return {(environment_marker(machine.host), machine.extra) for machine in some}
 
     left, without = pairs(holders), pairs(machines) - pairs(holders)
     if not without:
-        return None
+        return ""
     terms = set()
     for environment, extra in left:
         if all(extra != other for _, other in without):
@@ -251,4 +277,4 @@ def _marker(holders: Sequence[LockedMachine], machines: Sequence[LockedMachine])
             terms.add(f"({environment})")
         else:
             terms.add(f"({environment} and '{extra}' in extras)")
-    return Marker(" or ".join(sorted(terms)))
+    return " or ".join(sorted(terms))

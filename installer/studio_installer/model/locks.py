@@ -1,10 +1,12 @@
 """A lock that a studio publishes: what it holds for many machines, and for one."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.host import Host
 from studio_installer.model.packages import LockedPackage
+from studio_installer.model.plan import Held, Plan
 from studio_installer.model.project import Feature
 from studio_installer.model.torch import Build
 
@@ -66,3 +68,22 @@ class UnusedLock(NamedTuple):
     reason: str
     versions: Mapping[str, str] = {}
     """Its releases, which a resolution keeps wherever they fit."""
+
+
+class TestedVenv(NamedTuple):
+    """The verified venv that a lock or a bundle starts from."""
+
+    root: Path
+    plan: Plan
+    python: str
+    platform: str
+
+
+class StartingPoint(NamedTuple):
+    """What the plan for one machine keeps, wherever it fits."""
+
+    versions: Mapping[str, str] = {}
+    commits: Mapping[str, str] = {}
+    """By the key of its requirement."""
+    filenames: frozenset[str] = frozenset()
+    holds: tuple[Held, ...] = ()

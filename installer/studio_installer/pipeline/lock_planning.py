@@ -1,7 +1,8 @@
 """Plans for many machines, with versions alike where they can be, and a hash for each file."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from studio_installer.index import Index
@@ -10,16 +11,18 @@ from studio_installer.model.errors import ConflictError, NoTorchError
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Inventory
-from studio_installer.model.locks import LockedMachine
+from studio_installer.model.locks import LockedMachine, StartingPoint
+from studio_installer.model.markers import ASSUMED_GLIBC
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
+from studio_installer.model.versions import release_numbers
 from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.plan import first_plan
 from studio_installer.pipeline.resolve import Setting, resolve
 from studio_installer.pipeline.sources import index_for
 from studio_installer.policy.drafting import draft_plan
-from studio_installer.policy.lock_machines import lowest_of_unlike, machine_of
+from studio_installer.policy.lock_machines import lowest_of_unlike
 from studio_installer.policy.work import work_needed
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
@@ -36,32 +39,48 @@ class MachinePlan(NamedTuple):
     sources: Index
 
 
-def plan_machine(
-    host: Host, config: Config, earlier: LockedMachine | None, run: Run
-) -> MachinePlan:
-    """Plans as `plan --host` would, but keeps what the machine was locked at while that fits."""
-    packages = earlier.packages if earlier else ()
-    versions = {package.name: package.version for package in packages if package.version}
-    commits = earlier.commits if earlier else {}
-    found = Observed(host, saved=Saved(versions=versions))
-    files = frozenset(package.filename for package in packages)
-    goal = read_goal(config, found, run)._replace(locked_commits=commits, locked_files=files)
+def plan_machine(host: Host, config: Config, start: StartingPoint, run: Run) -> MachinePlan:
+    """Plans as `plan --host` would, but keeps the versions of a starting point while they fit."""
+    found = Observed(host, saved=Saved(versions=dict(start.versions)))
+
+    def goal_for(config: Config) -> Goal:
+        return read_goal(config, found, run)._replace(
+            locked_commits=start.commits, locked_files=start.filenames, holds=start.holds
+        )
+
+    def planned(goal: Goal) -> MachinePlan:
+        plan = first_plan(goal, found, work_needed(goal, found), index, run)
+        return MachinePlan(plan.holding(start.holds), goal, index)
+
+    goal, torch = goal_for(config), start.versions.get("torch")
     index = index_for(goal, found, run)
-    if (
-        goal.selection
-        and "torch" in versions
-        and goal.selection.constraints.admits(versions["torch"])
-    ):
+    selection = None if goal.inputs.lock else goal.selection
+    if torch and selection and selection.constraints.admits(torch):
         with contextlib.suppress(ConflictError, NoTorchError):
-            pinned = config._replace(request=config.request._replace(torch=versions["torch"]))
-            same = read_goal(pinned, found, run)._replace(
-                locked_commits=commits, locked_files=files
-            )
+            same = goal_for(config._replace(request=config.request._replace(torch=torch)))
             if _backend_stays(same, goal):
-                return MachinePlan(
-                    first_plan(same, found, work_needed(same, found), index, run), same, index
-                )
-    return MachinePlan(first_plan(goal, found, work_needed(goal, found), index, run), goal, index)
+                return planned(same)
+    return planned(goal)
+
+
+def plan_with_glibc_floor(host: Host, plan_for: Callable[[Host], MachinePlan]) -> MachinePlan:
+    """Plans for a machine. If only its glibc is in the way, it gets the oldest that will do."""
+    try:
+        return plan_for(host)
+    except ConflictError as error:
+        if host.os != "linux" or host.musl:
+            raise
+        try:
+            unlimited = plan_for(host._replace(glibc="2.99"))
+        except (ConflictError, NoTorchError):
+            raise error from None
+        names = " ".join(package.filename for package in unlimited.plan.packages)
+        minors = sorted({int(minor) for minor in re.findall(r"manylinux_2_(\d+)", names)})
+        for glibc in (f"2.{minor}" for minor in minors):
+            if release_numbers(glibc) > release_numbers(host.glibc or ASSUMED_GLIBC):
+                with contextlib.suppress(ConflictError):
+                    return plan_for(host._replace(glibc=glibc))
+        raise
 
 
 def made_alike(plans: Sequence[MachinePlan], run: Run) -> list[MachinePlan]:
@@ -85,17 +104,33 @@ def made_alike(plans: Sequence[MachinePlan], run: Run) -> list[MachinePlan]:
     return result
 
 
-def hashed_machine(planned: MachinePlan, known: Mapping[str, str], run: Run) -> LockedMachine:
-    """Returns a plan as a part of a lock. A file whose hash is not listed or `known` is fetched."""
+def with_hashes(
+    machine: LockedMachine, index: Index, known: Mapping[str, str], run: Run
+) -> LockedMachine:
+    """Gives each file of a machine its hash. One that is not listed or `known` is fetched."""
 
     def hashed(package: LockedPackage) -> LockedPackage:
         if package.is_source_tree or package.sha256:
             return package
-        sha256 = known.get(package.url) or planned.sources.fetch(package.as_file())[1].sha256
+        sha256 = known.get(package.url) or index.fetch(package.as_file())[1].sha256
         return package._replace(sha256=sha256)
 
-    machine = machine_of(planned.plan, planned.goal)
     return machine._replace(packages=tuple(in_parallel(hashed, machine.packages, run.cancel, 4)))
+
+
+def resolved_again(planned: MachinePlan, goal: Goal, versions: Mapping[str, str], run: Run) -> Plan:
+    """Resolves a goal for a plan's torch and commits, at these versions where they fit."""
+    plan, first_goal, index = planned
+    steady = goal._replace(
+        # Under --upgrade, a resolution would pass over every preference.
+        config=goal.config._replace(options=goal.config.options._replace(upgrade=False)),
+        locked_commits={p.asked_as: p.commit for p in plan.packages if p.asked_as and p.commit},
+        locked_files=first_goal.locked_files,
+        holds=first_goal.holds,
+    )
+    found = Observed(goal.host, saved=Saved(versions=dict(versions)))
+    draft = draft_plan(goal, plan.build, {})._replace(torch_file=plan.torch_file)
+    return resolve(draft, Setting(steady, found, Inventory(), Attempt(), index, run))
 
 
 def _backend_stays(same: Goal, free: Goal) -> bool:
@@ -105,17 +140,11 @@ def _backend_stays(same: Goal, free: Goal) -> bool:
 
 
 def _preferring(planned: MachinePlan, versions: Mapping[str, str], run: Run) -> MachinePlan:
-    plan, goal, index = planned
+    plan, goal, _ = planned
     moves = {name: versions[name] for name in versions.keys() & plan.versions.keys()}
     if moves.items() <= plan.versions.items():
         return planned
-    # Under --upgrade, a resolution would pass over every preference.
-    steady = goal._replace(
-        config=goal.config._replace(options=goal.config.options._replace(upgrade=False))
-    )
-    found = Observed(goal.host, saved=Saved(versions=plan.versions | moves))
-    draft = draft_plan(goal, plan.build, {})._replace(torch_file=plan.torch_file)
-    alike = resolve(draft, Setting(steady, found, Inventory(), Attempt(), index, run))
+    alike = resolved_again(planned, goal, plan.versions | moves, run)
     sources = {package.name for package in plan.packages if package.kind == "sdist"}
     compiles_more = any(p.kind == "sdist" and p.name not in sources for p in alike.packages)
     is_worse = compiles_more or len(alike.given_up) > len(plan.given_up)

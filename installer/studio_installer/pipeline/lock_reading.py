@@ -22,7 +22,7 @@ from studio_installer.model.markers import environment_marker
 from studio_installer.model.project import Feature
 from studio_installer.model.request import is_uv_lock
 from studio_installer.model.tags import supported_tags
-from studio_installer.model.versions import public_version
+from studio_installer.model.versions import public_version, release_numbers
 from studio_installer.policy.lock_conflicts import LOCK_AGAIN
 from studio_installer.policy.locks import best_variant, described, not_served, with_backend_of
 from studio_installer.policy.pythons import python_series
@@ -117,7 +117,7 @@ def _offer(lock: PublishedLock, host: Host, chosen: Sequence[Feature]) -> _Offer
         try:
             packages, other_hashes, commits = select_packages(lock, host, tags, features)
         except NotServedError as error:
-            offer.misfits.append(f"{error}.")
+            offer.misfits.append(_about_glibc(machine.host, host) or f"{error}.")
         else:
             taken = (machine.features[each] for each in features if each in machine.features)
             required = {*machine.required}.union(*(feature.required for feature in taken))
@@ -130,6 +130,14 @@ def _offer(lock: PublishedLock, host: Host, chosen: Sequence[Feature]) -> _Offer
             )
             offer.other_hashes.update(other_hashes)
     return offer
+
+
+def _about_glibc(locked_for: Host, host: Host) -> str | None:
+    if release_numbers(host.glibc or "2.99") < release_numbers(locked_for.glibc or ""):
+        return (
+            f"It is locked for glibc {locked_for.glibc} or newer, and this system has {host.glibc}."
+        )
+    return None
 
 
 def _variants(

@@ -1,7 +1,5 @@
 """Follows a project's `.python-version` where that serves this machine, and else says why not."""
 
-import re
-
 from studio_installer.model.errors import NoTorchError
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.inputs import Inputs
@@ -11,11 +9,9 @@ from studio_installer.pipeline.python_choice import (
     may_change_python,
 )
 from studio_installer.pipeline.pythons import python_named
-from studio_installer.policy.pythons import matches
+from studio_installer.policy.pythons import matches, pinned_release, pinned_series
 from studio_installer.util import interpreter
 from studio_installer.util.run import Run
-
-_VERSION = re.compile(r"(?:cpython[-@]?|python)?(?P<series>3\.\d+)(?P<patch>\.\d+)?(?P<abi>t?)")
 
 
 def goal_with_pinned_python(goal_for: GoalFor, config: Config, found: Observed, run: Run) -> Goal:
@@ -23,24 +19,23 @@ def goal_with_pinned_python(goal_for: GoalFor, config: Config, found: Observed, 
     pin, state = config.python_pin, found.saved.state
     if pin is None or config.options.host:
         return goal_with_best_python(goal_for, config, found, run)
-    match = _VERSION.fullmatch(pin.wanted)
+    exact, series = pinned_release(pin.wanted), pinned_series(pin.wanted)
     earlier = state.resolution.inputs.python_pin if state else ""
     # A venv that works moves only when the project has changed its mind.
     may_change = may_change_python(config, found, is_demanded=earlier not in ("", pin.wanted))
     goal, reason = None, "That is no version of CPython."
-    if match and may_change:
-        exact, series = "".join(match.groups("")), match["series"] + match["abi"]
+    if exact and series and may_change:
         # A venv does not move for a mere patch release.
         goal, reason = _goal_with_one_of(
             [series] if state else [exact, series], goal_for, config, found, run
         )
-    elif match:
+    elif series:
         reason = "It was chosen otherwise."
         if found.existing_python:
             reason = "A venv keeps its Python: name a new folder with --venv to follow that file."
     goal = goal or goal_with_best_python(goal_for, config, found, run)
     said = Inputs(python_pin=pin.wanted)
-    is_followed = match is not None and matches(goal.python, match["series"] + match["abi"])
+    is_followed = series is not None and matches(goal.python, series)
     if not is_followed and not config.request.python:
         warning = f"{pin.file} asks for {pin.wanted:.80}, and the Python is {goal.python.version}."
         said = said._replace(warnings=(f"{warning} {reason}",))

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from studio_installer.model.goal import Goal
-from studio_installer.model.host import Host
 from studio_installer.model.locks import LockedMachine
 from studio_installer.model.markers import environment_marker
 from studio_installer.model.names import normalize
@@ -70,21 +69,6 @@ def with_distinct_extras(machines: Sequence[LockedMachine]) -> list[LockedMachin
     return list(map(numbered, named))
 
 
-def starting_point(
-    host: Host, kept: Sequence[LockedMachine], tables: Tables
-) -> LockedMachine | None:
-    """Returns a machine's part of the old lock. A new one gets the nearest part, less its torch."""
-
-    def likeness(machine: LockedMachine) -> tuple[bool, bool]:
-        return machine.host == host, environment_marker(machine.host) == environment_marker(host)
-
-    earlier = max(kept, key=likeness, default=None)
-    if earlier is None or earlier.host == host:
-        return earlier
-    packages = (each for each in earlier.packages if not tables.moves_with_torch(each.name))
-    return earlier._replace(packages=tuple(packages))
-
-
 def lowest_of_unlike(plans: Iterable[Plan], tables: Tables) -> dict[str, str]:
     """Returns the lowest version of each package that differs, and need not, between machines."""
     versions: dict[str, set[str]] = defaultdict(set)
@@ -102,7 +86,8 @@ def differences(old: Sequence[LockedMachine], new: Sequence[LockedMachine]) -> l
 
     def entries(machines: Sequence[LockedMachine]) -> set[str]:
         packages = {f"{p.name} {p.version}".strip() for each in machines for p in each.packages}
-        return packages | {f"{each.extra} on {each.host.platform}" for each in machines}
+        features = {str(feature) for each in machines for feature in each.features}
+        return packages | features | {f"{each.extra} on {each.host.platform}" for each in machines}
 
     gone, added = entries(old) - entries(new), entries(new) - entries(old)
     return [f"+ {text}" for text in sorted(added)] + [f"- {text}" for text in sorted(gone)]
@@ -112,8 +97,9 @@ def _slot(machine: LockedMachine) -> tuple[str, str]:
     return environment_marker(machine.host), machine.extra
 
 
-def _content(machine: LockedMachine) -> list[tuple[str, str, str, str]]:
-    return [(p.name, p.listed_version, p.kind, p.source or p.url) for p in machine.packages]
+def _content(machine: LockedMachine) -> object:
+    packages = [(p.name, p.listed_version, p.kind, p.source or p.url) for p in machine.packages]
+    return packages, machine.features
 
 
 def _kinds(machines: Iterable[LockedMachine]) -> dict[tuple[str, str], list[object]]:

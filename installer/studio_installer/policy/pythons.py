@@ -59,6 +59,18 @@ def require_sound_python(goal: Goal) -> None:
             raise NeedsPythonError(message, python.short)
 
 
+def pinned_release(line: str) -> str | None:
+    """Returns the version in a line of `.python-version`, such as `3.12.4` in `cpython@3.12.4`."""
+    match = re.fullmatch(r"(?:cpython[-@]?|python)?(3\.\d{1,3}(?:\.\d{1,3})?t?)", line)
+    return match[1] if match else None
+
+
+def pinned_series(line: str) -> str | None:
+    """Returns that version without its patch number, such as `3.12` or `3.14t`."""
+    release = pinned_release(line)
+    return release and re.sub(r"^(3\.\d+)\.\d+", r"\1", release)
+
+
 def is_version(wanted: str) -> bool:
     """Whether a value of --python names a version."""
     return bool(release_numbers(_without_prefix(wanted)))
