@@ -305,3 +305,18 @@ def test_a_backend_without_an_extra_takes_no_bound_package_from_elsewhere(world,
         )
     run = world.run("plan", *studio(world, body)[:2], *world.host())
     assert run.packages.get("summit") == version and "no extra for cpu" in run.said("warning")
+
+
+@pytest.mark.parametrize("how", [[], ["--no-resolve"]])
+def test_a_torch_pin_in_a_case_about_the_build_holds(world, how):
+    world.serve()
+    for version in ("2.12.0+cu130", "2.13.0+cu130"):
+        wheels.torch(world.vendor / "cu130", version)
+    world.write("studio/new.txt", "torch==2.12.0+cu130")
+    world.write("studio/old.txt", "torch==2.9.1+cu126")
+    body = ""
+    for toolkit, file in {">=13": "new.txt", "<13": "old.txt"}.items():
+        body += f'[[tool.studio-installer.case]]\nwhen.toolkit = "{toolkit}"\n'
+        body += f'requirements = ["{file}"]\n'
+    run = world.run("plan", *studio(world, body)[:2], *world.host("sm_89"), *how)
+    assert run["torch"] == "2.12.0+cu130"

@@ -79,3 +79,28 @@ def test_what_was_compiled_against_torch_is_tried_when_torch_moves(world):
     warning = world.run("--torch", "2.13").said("warning")
     assert "fused is installed but fails" in warning and "--add fused" in warning
     assert "plain" not in warning
+
+
+def test_a_release_on_an_index_may_depend_on_a_url_as_with_pip(world):
+    server = world.serve()
+    requires = ['helper; extra == "fast"']
+    path = wheels.wheel(world.served / "files", "bridge", "2.9", requires=requires, extras=["fast"])
+    wheels.wheel(world.general, "helper")
+    wheels.wheel(
+        world.general, "plugin", requires=[f"bridge[fast] @ {server.url}/files/{path.name}"]
+    )
+    wheels.wheel(world.general, "snooper", requires=[f"bridge @ {path.as_uri()}"])
+    run = world.run(*world.asking("plugin"), "--no-torch")
+    assert run.packages == {"plugin": "1.0", "bridge": "2.9", "helper": "1.0"}
+    assert "plugin 1.0 takes bridge from" in run.said("warning")
+    world.run("plan", *world.asking("snooper"), "--reset", "--no-torch", exit=4)
+
+
+def test_a_wheel_with_a_placeholder_version_in_its_name_installs_as_with_pip(world):
+    path = wheels.wheel(world.root / "nightly", "server", "0.6.3.dev155+gf3a507f1")
+    path = path.rename(path.with_name("server-1.0.0.dev0-py3-none-any.whl"))
+    run = world.run(*world.asking(str(path)), "--no-torch")
+    assert run.packages == {"server": "0.6.3.dev155+gf3a507f1"}
+    (world.site / "server/__init__.py").unlink()
+    assert world.run()["changed"] == ["server"]
+    world.run("check")

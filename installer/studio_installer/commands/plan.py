@@ -55,6 +55,6 @@ def _by_the_tables(goal: Goal, found: Observed, work: Work, run: Run) -> Planned
         draft = draft_plan(goal, goal.selection.builds[0], {})
     announce_plan(draft, goal, found, run)
     summary = summarize(draft, goal, found, changed=(), problems=work.problems)
-    summary = summary._replace(packages=requested_specifiers(draft))
+    summary = summary._replace(packages=requested_specifiers(draft, goal.inputs.lock))
     rows = tuple(PlanRow("ask for", name, limits) for name, limits in summary.packages.items())
     return Planned(conclude(summary, draft, goal, found, run), resolved=False, rows=rows)

@@ -88,6 +88,23 @@ def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement
     return tuple(found)
 
 
+def url_dependencies(origin: str, metadata: bytes, host: Host) -> list[Requirement]:
+    """Returns what a package names by URL on a host, under any of its extras."""
+    from packaging.requirements import Requirement as ParsedRequirement
+
+    extras = ["", *sorted(provided_extras(metadata))]
+    environments = [marker_environment(host) | {"extra": extra} for extra in extras]
+    found = []
+    for line in requires_dist(metadata):
+        with contextlib.suppress(ValueError, KeyError):
+            parsed = ParsedRequirement(line)
+            applies = parsed.marker is None or any(map(parsed.marker.evaluate, environments))
+            if parsed.url and "://" in parsed.url and applies:
+                name, own_extras = normalize(parsed.name), tuple(sorted(parsed.extras))
+                found.append(Requirement(name, origin, extras=own_extras, url=parsed.url))
+    return found
+
+
 def optional_dependencies(metadata: bytes) -> frozenset[str]:
     """Returns the names of the packages that a package's extras ask for."""
     lines = (line.partition(";") for line in requires_dist(metadata))

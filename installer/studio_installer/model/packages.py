@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import local_path
+from studio_installer.model.versions import public_version, same_version
 
 INSTALLED = "installed"
 """The source of a metadata-only wheel that stands for a package in the venv."""
@@ -107,11 +108,16 @@ class LockedPackage(NamedTuple):
 
     @property
     def listed_version(self) -> str:
-        """The version in its wheel's name. Some projects add a label there, and not inside."""
-        if not self.is_wheel or "+" not in self.filename:
+        """The version in its wheel's name, where some projects add a label or a placeholder."""
+        if not self.is_wheel or self.filename.count("-") < 4:
             return self.version
         _, version, *_ = self.filename.split("-")
         return version.lower().replace("_", ".")
+
+    @property
+    def is_misnamed(self) -> bool:
+        """Whether its wheel's name has another version than its metadata, beyond a label."""
+        return not same_version(public_version(self.listed_version), public_version(self.version))
 
     @property
     def tree(self) -> tuple[object, ...]:

@@ -22,7 +22,7 @@ from studio_installer.pipeline.trials import choose_and_resolve
 from studio_installer.policy.candidates import alternatives, is_upgrade
 from studio_installer.policy.diff import as_found
 from studio_installer.policy.digests import resolution_digest
-from studio_installer.policy.drafting import draft_plan
+from studio_installer.policy.drafting import draft_plan, torch_lines_against
 from studio_installer.policy.goals import torch_url
 from studio_installer.policy.next_step import failure_of
 from studio_installer.policy.selection import select
@@ -155,6 +155,8 @@ def _candidates(
     for candidate in (
         () if selection.refusal else search.candidates(package_file(url) if url else None)
     ):
+        if torch_lines_against(candidate.build, goal):
+            continue
         if kept is not None and index.ages.is_too_new("torch", kept.build.version):
             kept = None
         if kept is not None and not is_upgrade(candidate.build, kept.build):

@@ -13,6 +13,7 @@ from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Package, Rule
 from studio_installer.model.torch import Build, TorchCandidate
+from studio_installer.model.versions import satisfies
 from studio_installer.policy import rules
 from studio_installer.policy.lock_conflicts import not_locked, unmet_requirements
 from studio_installer.policy.torch_constraints import lines_about_torch
@@ -66,6 +67,18 @@ def of_true_cases(inputs: Inputs, facts: Facts) -> Requirements:
     return reduce(Requirements.plus, added, Requirements())
 
 
+def torch_lines_against(build: Build, goal: Goal) -> list[Requirement]:
+    """Returns the lines that rule a build out, in the project's cases for that very build."""
+    if not goal.inputs.by_build:
+        return []
+    lines = of_true_cases(goal.inputs, facts_of(goal, build, {})).all
+    return [
+        item
+        for item in lines
+        if item.name == "torch" and not satisfies(build.version, item.specifier)
+    ]
+
+
 def torch_of(plan: Plan, goal: Goal) -> TorchCandidate | None:
     """Returns a plan's build with its wheel and its predicted facts, as a catalog takes it."""
     if plan.build is None:
@@ -73,9 +86,14 @@ def torch_of(plan: Plan, goal: Goal) -> TorchCandidate | None:
     return TorchCandidate(plan.build, plan.torch_file, facts=facts_of(goal, plan.build, {}))
 
 
-def requested_specifiers(plan: Plan) -> dict[str, str]:
+def requested_specifiers(plan: Plan, lock: LockedStack | None = None) -> dict[str, str]:
     """Returns each requested package with all that limits its version."""
     requirements = plan.requirements
+    if lock is not None:
+        locked = {package.name for package in lock.machine.packages}
+        requirements = requirements.only(
+            lambda item: item.origin == lock.path or item.name not in locked
+        )
     limits: dict[str, list[str]] = {item.name or item.line: [] for item in requirements.direct}
     for item in requirements.direct + requirements.constraints:
         if item.name in limits and item.specifier:

@@ -2,10 +2,12 @@
 
 from urllib.parse import unquote
 
+from studio_installer.model.errors import NoTorchError
 from studio_installer.model.goal import Config, ExistingTorch, Goal
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Resolution, State
 from studio_installer.model.torch import Build, Selection
+from studio_installer.policy.drafting import torch_lines_against
 from studio_installer.policy.keeping import nothing_to_go_by, still_suits
 from studio_installer.policy.selection import confirm, select
 from studio_installer.policy.torch_constraints import torch_constraints
@@ -27,7 +29,13 @@ def with_selection(goal: Goal) -> Goal:
     if bundled and constraints.backend == "auto":
         constraints = constraints._replace(backend=bundled.backend)
     selection = select(goal.host, constraints, goal.tables)
-    return goal._replace(selection=selection, archs=selection.archs)
+    goal = goal._replace(archs=selection.archs)
+    builds = tuple(build for build in selection.builds if not torch_lines_against(build, goal))
+    if selection.builds and not builds:
+        item = torch_lines_against(selection.builds[0], goal)[0]
+        message = f"{item.origin} asks for {item.line}, and no such build suits this machine."
+        raise NoTorchError(message, "Widen that line, or add a case for this machine.")
+    return goal._replace(selection=selection._replace(builds=builds))
 
 
 def baseline_torch(goal: Goal, state: State | None) -> ExistingTorch | None:
@@ -73,7 +81,7 @@ def _kept(existing: ExistingTorch, goal: Goal, selection: Selection) -> Existing
     build, url = existing.build, torch_url(goal)
     if not still_suits(build, goal.host, selection, goal.tables):
         return None
-    if url and build.version not in unquote(url):
+    if (url and build.version not in unquote(url)) or torch_lines_against(build, goal):
         return None
     # The GPUs that it serves may have changed since it was chosen.
     judged = confirm(build.version, build.variant, goal.host, selection, goal.tables)

@@ -61,6 +61,14 @@ class ResolvedLine(NamedTuple):
     needed_by: tuple[str, ...] = ()
 
 
+class UrlDependency(NamedTuple):
+    """A release, and the package that it names by URL."""
+
+    dependent: str
+    version: str
+    name: str
+
+
 def complaint(output: str) -> str:
     """Returns uv's error without its chatter, indented for a message of ours."""
     lines = [line.strip()[:1500] for line in output.splitlines() if line.strip()]
@@ -81,6 +89,16 @@ def with_two_urls(output: str) -> str | None:
     """Returns the package for which the requirements name different URLs, if there is one."""
     match = re.search(rf"conflicting URLs for package `({_NAME})`", output)
     return normalize(match[1]) if match else None
+
+
+def refused_url_dependency(output: str) -> UrlDependency | None:
+    """Returns the dependency by URL that uv has refused to follow from a release on an index."""
+    match = re.search(
+        rf"dependencies for package `({_NAME}){_EXTRAS_AND_MARKER}==([^`]+)`\s+"
+        rf"Package `({_NAME})` was included as a URL dependency",
+        output,
+    )
+    return UrlDependency(normalize(match[1]), match[2], normalize(match[3])) if match else None
 
 
 def is_out_of_space(output: str) -> bool:

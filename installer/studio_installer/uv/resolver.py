@@ -1,6 +1,7 @@
 """One resolution of all requirements, by uv, against a catalog."""
 
 import re
+import zipfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ from studio_installer.model.metadata import (
     name_and_version_in,
     required_python,
     requires_dist,
+    url_dependencies,
     write_metadata,
 )
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
@@ -227,7 +229,7 @@ class Resolver:
         if url.startswith(("http:", "https:")):
             url = self._download(requirement.name, url)
         if filename_of(url).endswith(".whl"):
-            return requirement._replace(url=url)
+            return requirement._replace(url=self._under_its_own_version(requirement.name, url))
         package = self._from_url(requirement.name, url)._replace(editable=requirement.editable)
         if package.kind == "vcs":
             commit = self._commits.get(requirement.key, package.commit)
@@ -248,6 +250,20 @@ class Resolver:
             )
             raise InputError(message, "Correct the name or the address.")
         return requirement._replace(name=name, url=stub.as_uri(), editable=False)
+
+    def _under_its_own_version(self, name: str, url: str) -> str:
+        """Returns a local wheel's address, or a stub's if its name has a placeholder version."""
+        path = local_path(url)
+        if path is None or not zipfile.is_zipfile(path):
+            return url
+        metadata = metadata_of_local_wheel(path)
+        real_name, version = name_and_version_in(metadata)
+        package = self._from_url(name, url)._replace(version=str(parse_version(version)))
+        if real_name != name or parse_version(version) is None or not package.is_misnamed:
+            return url
+        stub = write_stub(name, package.version, metadata, self._run.new_folder())
+        self._stubs[stub] = package
+        return stub.as_uri()
 
     def _write_stub(self, wanted: tuple[Fetched, bool]) -> Path:
         """Only its metadata can tell the name and the version of a source archive or tree."""
@@ -305,7 +321,7 @@ class Resolver:
         preferred: Mapping[str, str],
         *options: str,
     ) -> dict[str, LockedPackage]:
-        """Where a package depends on a URL that the user named too, uv is held to our copy."""
+        """Holds uv to our own copy of each URL that a package depends on."""
         by_url = {item.name: item for item in requirements if item.url}
         while True:
             try:
@@ -313,9 +329,28 @@ class Resolver:
             except UnresolvableError as error:
                 name = messages.with_two_urls(error.detail)
                 own = {item.url for item in requirements if item.name == name}
-                if name not in by_url or len(own - {None}) > 1:
+                if name in by_url and len(own - {None}) == 1:
+                    override = by_url.pop(name)
+                elif dependency := self._url_dependency(error.detail, limits["overrides"]):
+                    override = self.locate(dependency)
+                else:
                     raise
-                limits = {**limits, "overrides": [*limits["overrides"], by_url.pop(name)]}
+                limits = {**limits, "overrides": [*limits["overrides"], override]}
+
+    def _url_dependency(self, failure: str, overrides: Sequence[Requirement]) -> Requirement | None:
+        """Returns the URL that a listed release depends on. pip follows it, and uv does not."""
+        refused = messages.refused_url_dependency(failure)
+        if refused is None or any(item.name == refused.name for item in overrides):
+            return None
+        dependent = f"{refused.dependent} {refused.version}"
+        metadata = self._catalog.wheel_metadata(refused.dependent, refused.version)
+        for item in url_dependencies(dependent, metadata, self._catalog.index.host):
+            # A stranger's package must not point at this machine's own files.
+            if item.name == refused.name and not re.match(r"(git\+)?file:", item.url or ""):
+                url = without_credentials(item.url or "")
+                self._run.events.warning(f"{dependent} takes {item.name} from {url}.")
+                return item
+        return None
 
     def _download(self, name: str, url: str) -> str:
         """Fetches a URL with our own client, and returns the address of the copy."""

@@ -143,7 +143,12 @@ class Unpacker:
         (cwd / "pylock.toml").write_bytes(lock_text(lock))
         arguments: list[str | Path] = [*_INSTALL, *options, "--requirements=pylock.toml"]
         arguments += ["--python", self._python, "--prefix", prefix, "--offline", "--no-index"]
-        status, output = run_uv(self._run, arguments, cwd=cwd, writes_to=prefix)
+        # pip installs such a wheel, and nightly builds rely on that.
+        is_misnamed = any(item.package.is_misnamed for item in batch)
+        variables = {"UV_SKIP_WHEEL_FILENAME_CHECK": "1"} if is_misnamed else {}
+        status, output = run_uv(
+            self._run, arguments, cwd=cwd, variables=variables, writes_to=prefix
+        )
         return None if status == 0 else output or "uv stopped without a word"
 
     def _metadata_folders(self) -> dict[str, str]:
