@@ -12,7 +12,7 @@ from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import announce_plan, conclude, require_usable_torch
 from studio_installer.pipeline.python_choice import with_python_for_wheels
 from studio_installer.pipeline.run_lock import lock_for_reading
-from studio_installer.policy.drafting import draft_plan, requested_specifiers
+from studio_installer.policy.drafting import draft_for_lock, draft_plan, requested_specifiers
 from studio_installer.policy.notices import summarize
 from studio_installer.policy.pythons import as_seen_with_python
 from studio_installer.policy.work import work_needed
@@ -48,6 +48,8 @@ def _by_the_tables(goal: Goal, found: Observed, work: Work, run: Run) -> Planned
     """Stops after selection and rules, and assumes that the vendors have the best build."""
     if goal.selection is None:
         draft = draft_plan(goal, None, {})
+    elif goal.inputs.lock is not None:
+        draft = draft_for_lock(goal.inputs.lock, goal)
     elif goal.kept_torch is not None and not goal.config.options.upgrade:
         draft = draft_plan(goal, goal.kept_torch.build, goal.kept_torch.facts)
     else:

@@ -17,7 +17,7 @@ class UvLock(NamedTuple):
     dependencies: dict[str, frozenset[str]]
     """The names of the plain dependencies of each local project."""
     extras: tuple[str, ...]
-    """Each extra that something in the lock asks for, such as `trl[peft]`."""
+    """Each extra that one of its projects asks for, such as `trl[peft]`."""
 
 
 def parse_uv_lock(data: dict[str, Any], path: Path) -> UvLock:
@@ -38,7 +38,8 @@ def parse_uv_lock(data: dict[str, Any], path: Path) -> UvLock:
         elif "editable" in source or "virtual" in source:
             names = (edge.get("name", str, "") for edge in package.tables("dependencies"))
             dependencies[name] = frozenset(names)
-        extras.update(_extras_asked_by(package))
+        if "registry" not in source:
+            extras.update(_extras_asked_by(package))
     of_bare_root = top.table("manifest").table("dependency-groups")
     for group in of_bare_root.names:
         for line in of_bare_root.tables(group):
@@ -47,15 +48,21 @@ def parse_uv_lock(data: dict[str, Any], path: Path) -> UvLock:
     return UvLock(dict(releases), dependencies, tuple(sorted(extras)))
 
 
-def _extras_asked_by(package: schema.Table) -> Iterator[str]:
-    metadata = package.table("metadata")
-    lines = metadata.tables("requires-dist")
-    for group in metadata.table("requires-dev").names:
-        lines += metadata.table("requires-dev").tables(group)
+def _extras_asked_by(project: schema.Table) -> Iterator[str]:
+    """Some locks record a project's requirements, and others only the edges that came of them."""
+    metadata = project.table("metadata")
+    lines = metadata.tables("requires-dist") + project.tables("dependencies")
+    for sections in (
+        metadata.table("requires-dev"),
+        project.table("optional-dependencies"),
+        project.table("dev-dependencies"),
+    ):
+        lines += (line for name in sections.names for line in sections.tables(name))
     for line in lines:
         yield from _extras_in(line)
 
 
 def _extras_in(line: schema.Table) -> Iterator[str]:
-    for extra in line.get("extras", tuple[str, ...], ()):
-        yield f"{line.get('name', str, '')}[{extra}]"
+    for key in ("extras", "extra"):
+        for extra in line.get(key, tuple[str, ...], ()):
+            yield f"{line.get('name', str, '')}[{extra}]"

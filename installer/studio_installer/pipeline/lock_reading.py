@@ -44,11 +44,12 @@ def choose_from_lock(
     path: str, wanted: Sequence[Feature], declared: Inputs, goal: Goal, run: Run
 ) -> LockedStack:
     """Returns the best that a lock has for the goal's machine, or raises with what it serves."""
+    extras_asked = None
     if is_uv_lock(path):
         lock, extras_asked = _read_uv_lock(Path(path), wanted, declared, goal, run)
         chosen = []
     else:
-        lock, extras_asked = parse_lock(read_toml(Path(path)), Path(path)), None
+        lock = parse_lock(read_toml(Path(path)), Path(path))
         chosen = _features_to_take(lock, path, wanted, declared, goal)
     offer = _offer(lock, goal.host, chosen)
     names_variant = any(feature not in lock.optional_features for feature in chosen)
@@ -74,7 +75,7 @@ def versions_in_uv_lock(path: str) -> dict[str, str]:
 
 def _read_uv_lock(
     path: Path, wanted: Sequence[Feature], declared: Inputs, goal: Goal, run: Run
-) -> tuple[PublishedLock, tuple[str, ...] | None]:
+) -> tuple[PublishedLock, tuple[str, ...]]:
     """Returns the part of a uv.lock that the project needs, and the extras that it asked for."""
     workspace, data = goal.config.workspace, read_toml(path)
     assert workspace is not None
@@ -88,9 +89,7 @@ def _read_uv_lock(
                 raise ConflictError(f"{each.file} no longer asks for {min(gone)}.", LOCK_AGAIN)
     members = [project.name] if project.name else []
     exported = export_lock(data, path, members, declared.features, run)
-    lock = parse_lock(exported, path)._replace(unknown_hash=UNKNOWN_HASH)
-    # uv records no requirements of a project whose metadata is dynamic.
-    return lock, None if project.is_dynamic or project.is_from_build else facts.extras
+    return parse_lock(exported, path)._replace(unknown_hash=UNKNOWN_HASH), facts.extras
 
 
 def _features_to_take(

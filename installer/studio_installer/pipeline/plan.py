@@ -22,7 +22,7 @@ from studio_installer.pipeline.trials import choose_and_resolve
 from studio_installer.policy.candidates import alternatives, is_upgrade
 from studio_installer.policy.diff import as_found
 from studio_installer.policy.digests import resolution_digest
-from studio_installer.policy.drafting import draft_plan, torch_lines_against
+from studio_installer.policy.drafting import draft_for_lock, draft_plan, torch_lines_against
 from studio_installer.policy.goals import torch_url
 from studio_installer.policy.next_step import failure_of
 from studio_installer.policy.selection import select
@@ -35,10 +35,7 @@ def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) 
     if work.locked is not None and not work.resolve:
         plan = work.locked
     elif (stack := goal.inputs.lock) is not None:
-        kept = goal.kept_torch
-        is_kept = kept and stack.build and kept.build.version == stack.build.version
-        draft = draft_plan(goal, *kept) if kept and is_kept else draft_plan(goal, stack.build, {})
-        plan = plan_from_lock(draft, stack, setting)
+        plan = plan_from_lock(draft_for_lock(stack, goal), stack, setting)
     else:
         plan = with_laggards_explained(_resolved_anew(setting), setting)
     resolved, plan = plan, with_users_work_kept(plan, setting)

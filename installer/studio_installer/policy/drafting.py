@@ -55,6 +55,14 @@ def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
     )
 
 
+def draft_for_lock(stack: LockedStack, goal: Goal) -> Plan:
+    """Returns the draft for a lock's torch, with what has been observed if the venv has that."""
+    kept = goal.kept_torch
+    if kept and stack.build and kept.build.version == stack.build.version:
+        return draft_plan(goal, kept.build, kept.facts)
+    return draft_plan(goal, stack.build, {})
+
+
 def facts_of(goal: Goal, build: Build | None, observed: Facts) -> Facts:
     """Returns every fact that a condition can test."""
     facts = rules.facts_for(goal.host, build, goal.archs, observed, goal.tables)

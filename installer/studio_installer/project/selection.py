@@ -142,35 +142,32 @@ class ProjectSelection:
     def _common_to_backends(self, backend: str) -> Inputs:
         """Returns what all backends' features ask for, at any version, for a backend with none.
 
-        A package that they take from different places is left out, as no other place may serve it.
+        A package that they bind to a source may be built for their GPUs, and so is optional. If
+        they bind it to different sources, it is left out, as no other source may serve it.
         """
         file, tables = self._project.file, self._goal.tables
-        of_each = [self._asked_by([feature]) for feature in self._targets]
-        names = [{item.name for item in found.install} for found in of_each if found.install]
+        of_each = [found for each in self._targets if (found := self._asked_by([each])).install]
+        names = [{item.name for item in found.install} for found in of_each]
         common = set.intersection(*names) if names else set()
-        origin = f"{file}, for every backend"
-        # The features of a single backend say nothing of what works on another.
-        is_guess = len({target.backend for target in self._targets.values()}) < 2
+        if len({target.backend for target in self._targets.values()}) < 2:
+            # The features of a single backend say nothing of what works on another.
+            common = set(filter(tables.moves_with_torch, common))
         install, bound, left_out = [], [], []
         for name in sorted(name for name in common if not tables.is_runtime_package(name)):
-            items = [item for found in of_each for item in found.install if item.name == name]
-            places = {
-                (item.url, found.bound.get(name))
-                for found in of_each
-                for item in found.install
-                if item.name == name
-            }
-            (url, index), *other_places = places
-            if tables.moves_with_torch(name):
-                install.append(Requirement(name, origin))
-            elif other_places:
+            by_name = Requirement(name, f"{file}, for every backend")
+            urls = {item.url for found in of_each for item in found.install if item.name == name}
+            indexes = {found.bound.get(name) for found in of_each}
+            if tables.moves_with_torch(name) or urls | indexes == {None}:
+                install.append(by_name)
+            elif len(urls) > 1 or len(indexes) > 1:
                 left_out.append(name)
+            elif index := indexes.pop():
+                install.append(by_name._replace(optional=True))
+                bound.append(index)
             else:
-                item = items[0] if url else Requirement(name, origin)
-                is_doubtful = is_guess or bool(index or url)
-                install.append(item._replace(optional=is_doubtful and item.origin != PROJECT))
-                bound += [index] if index else []
-        listed = ", ".join(feature.name for feature in self._targets)
+                located = next(item for item in of_each[0].install if item.name == name)
+                install.append(located._replace(optional=located.origin != PROJECT))
+        listed = ", ".join(dict.fromkeys(feature.name for feature in self._targets))
         return Inputs(
             requirements=Requirements(tuple(install)),
             sources=SourceOptions(tuple(bound)),
