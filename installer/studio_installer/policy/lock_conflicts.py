@@ -90,12 +90,13 @@ def _is_same_revision(
     path, _, revision = path.partition("@")
     if f"{host}/{path}".removesuffix(".git") != _plain(package.url).removesuffix(".git"):
         return False
-    if revision and (package.commit or "").startswith(revision):
+    is_hash = re.fullmatch(r"[0-9a-f]{7,40}", revision) is not None
+    if is_hash and (package.commit or "").startswith(revision):
         return True
     if package.commit in commits.values():
         return item.key in commits or f"{item.name}@{revision}" in commits
     # The lock does not say which branch or tag it took.
-    return not re.fullmatch(r"[0-9a-f]{7,40}", revision)
+    return not is_hash
 
 
 def _from_other_indexes(
