@@ -80,6 +80,20 @@ def test_poetrys_sources_hold(world, priority, entry, others):
     assert world.run(*planning(world, text)).packages == {"inner": "1.0", "outer": others}
 
 
+@pytest.mark.parametrize(("python", "status"), [("3.10", 0), ("3.11", 3), ("3.12", 0), ("3.13", 3)])
+def test_each_alternative_of_poetrys_pythons_counts(world, python, status):
+    command = planning(world, LEGACY.replace(">=3.9,<3.9.7 || >3.9.7,<3.13", "~3.10 || ~3.12"))
+    world.run(*command, "--no-resolve", *world.host(python=python), exit=status)
+
+
+def test_a_table_that_is_left_over_from_poetry_limits_no_version(world):
+    folder = wheels.studio(
+        world.root / "studio",
+        'dependencies = ["core>=2"]\n[tool.poetry.dependencies]\ncore = "^1.0"',
+    )
+    assert world.run("plan", "--project", folder, "--no-resolve").packages["core"] == ">=2"
+
+
 def test_a_poetry_lock_beside_the_project_is_named(world):
     world.write("studio/poetry.lock", "")
     run = world.run(*planning(world, LEGACY), "--no-resolve", *world.host())

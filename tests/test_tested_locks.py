@@ -164,3 +164,11 @@ def test_each_command_of_the_maintainers_guide_works_as_printed(world):
     assert (
         "ms-swift" in (studio / "pylock.toml").read_text() and (studio / ".venv/bin/swift").exists()
     )
+
+
+def test_another_stack_takes_only_the_venvs_sources_and_versions(world, held_back):
+    path, host = world.root / "pylock.toml", world.host(python=RUNNING_PYTHON)
+    world.run("lock", path, "-r", world.write("other.txt", "sheets"), "--no-torch", *host)
+    assert locked(path) == {"sheets": "1.0"}
+    world.run("--reset", "--lock", path, "--no-torch")
+    assert "installed from a lock" in world.run("lock", path, *host, exit=2).error

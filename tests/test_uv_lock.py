@@ -64,10 +64,10 @@ def test_a_file_without_a_hash_gets_one_and_other_machines_entries_do_not_matter
 @pytest.mark.parametrize(
     ("dependencies", "reason", "packages"),
     [
-        (["core", "arrays>=2"], "asks for arrays>=2", {"arrays": "2.0"}),
-        (["core", "plots"], "lacks plots", {"arrays": "1.0", "plots": "1.0"}),
-        (["core[all]"], "lacks core[all]", {"arrays": "1.0", "plots": "1.0"}),
-        (["arrays"], "no longer asks for core", {"arrays": "1.0", "core": None}),
+        (["core", "arrays>=2"], "now asks for arrays", {"arrays": "2.0"}),
+        (["core", "plots"], "now asks for plots", {"arrays": "1.0", "plots": "1.0"}),
+        (["core[all]"], "now asks for core[all]", {"arrays": "1.0", "plots": "1.0"}),
+        ([], "no longer asks for core", {"core": None}),
     ],
 )
 def test_a_lock_that_the_project_has_outgrown_only_gives_preferences(
@@ -155,3 +155,70 @@ def test_one_of_our_own_rules_that_a_lock_goes_against_is_named(world, server):
     wheels.wheel(world.general, "transformers", "5.0")
     command = ["plan", *locked_by_uv(world, ["torch", "transformers"]), "--no-resolve"]
     assert "goes against the rule 'transformers-fits-torch'" in world.run(*command).said("warning")
+
+
+def reason_after_change(world, before, after):
+    options = locked_by_uv(world, **before)
+    write_project(
+        world.root / "studio", "studio", buildable=False, **{"dependencies": ["core"]} | after
+    )
+    return world.run("plan", *options, "--no-torch", "--no-resolve").said("warning")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "reason"),
+    [
+        (
+            {"extras": {"ui": ["core[all]"]}},
+            {"dependencies": ["core[all]"]},
+            "now asks for core[all]",
+        ),
+        ({"extras": {"ui": ["plots"]}}, {"extras": {"ui": []}}, "plots in its extra 'ui'"),
+        ({"uv": {"override-dependencies": ["arrays<2"]}}, {}, "no longer overrides arrays"),
+        ({}, {"uv": {"exclude-newer": "2020-01-01"}}, "exclude-newer forbids"),
+        (
+            {"uv": {"sources": {"core": {"path": "../served/simple/core-1.0-py3-none-any.whl"}}}},
+            {},
+            "another source",
+        ),
+    ],
+)
+def test_any_change_of_the_project_is_noticed(world, server, before, after, reason):
+    server.day_of = lambda name, version: "2021-01-01"
+    assert reason in reason_after_change(world, before, after)
+
+
+def test_a_new_dependency_of_a_folder_is_installed(world, server):
+    library = wheels.studio(world.root / "studio/library", name="library")
+    settings = {"sources": {"library": {"path": "library", "editable": True}}}
+    world.run(*locked_by_uv(world, ["library"], uv=settings), "--no-torch")
+    wheels.studio(library, 'dependencies = ["plots"]', name="library")
+    assert "plots" in world.run().packages
+
+
+def test_the_lock_gives_way_to_an_addition_and_its_updates_still_arrive(world, server):
+    options = locked_by_uv(world)
+    wheels.wheel(world.general, "newer", requires=["arrays>=2"])
+    run = world.run(*options, "--no-torch", "--add", "newer")
+    assert run.packages["arrays"] == "2.0" and "conflicts with it" in run.said("warning")
+    assert "resolve" not in world.run().stages
+    wheels.wheel(world.general, "core", "2.0", requires=["arrays"])
+    run_uv(world, world.root / "studio", "lock", "--upgrade-package", "core")
+    wheels.wheel(world.general, "core", "3.0", requires=["arrays"])
+    assert world.run().packages["core"] == "2.0"
+
+
+def test_the_extras_of_a_feature_that_is_not_taken_do_not_count_as_locked(world, server):
+    folder = write_project(
+        world.root / "studio",
+        "studio",
+        ["core"],
+        extras={"a": ["core[all]"], "b": ["core[all]"]},
+        buildable=False,
+    )
+    options = ["--project", folder, "--no-torch", *world.host(python=RUNNING_PYTHON)]
+    world.run("lock", folder / "pylock.toml", *options, "--extra", "a")
+    assert (
+        "plots"
+        in world.run("plan", *options, "--lock", folder / "pylock.toml", "--extra", "b").packages
+    )

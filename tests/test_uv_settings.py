@@ -178,3 +178,18 @@ def test_stated_metadata_spares_the_build_of_a_package_by_url(world):
     stated = [{"name": "kernels", "version": "1.0"}]
     command = planning(world, [f"kernels @ {archive.as_uri()}"], dependency_metadata=stated)
     assert world.run(*command).packages["kernels"] == "1.0"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"override_dependencies": 3},
+        {"override_dependencies": [OF_CORE | {"dependencies": ["a b"]}]},
+        {"dependency_metadata": [{"name": "core", "version": "one"}]},
+        {"sources": {"core": {"git": "http://[x"}}},
+        {"sources": {"core": {"path": "a\0"}}},
+        {"default_groups": ["nowhere"]},
+    ],
+)
+def test_a_malformed_setting_is_an_error_that_names_the_file(world, settings):
+    assert "pyproject.toml" in world.run(*planning(world, ["core"], **settings), exit=2).error

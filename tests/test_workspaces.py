@@ -4,6 +4,7 @@ import pytest
 
 from support import wheels
 from support.projects import write_project
+from support.world import posix_only
 
 ROOT = (
     '[tool.uv.workspace]\nmembers = ["parts/*"]\n[tool.uv.sources]\nbase = { workspace = true }\n'
@@ -105,3 +106,28 @@ def test_groups_add_to_the_default_ones_and_bring_their_pythons(world):
     assert "group old needs Python <3.11" in world.run(*command, "--group", "old", exit=3).error
     write_project(folder, "studio", groups=groups, uv={"default-groups": "all"})
     assert {"linter", "writer", "legacy"} <= world.run(*command).packages.keys()
+
+
+def test_a_project_that_is_no_package_is_not_replaced_by_a_strangers(world):
+    wheels.wheel(world.links, "studio", "9.0")
+    wheels.wheel(world.links, "plugin", requires=["studio"])
+    folder = write_project(world.root / "studio", "studio", ["plugin"], buildable=False)
+    assert world.run(*planning(folder, world)).packages == {"plugin": "1.0"}
+    assert world.run(*planning(folder, world), "--add", f"-e {folder}").packages["studio"] == "4.0"
+
+
+@posix_only
+def test_a_workspace_is_found_through_a_link_and_a_broken_root_is_an_error(world):
+    root = world.write("mono/pyproject.toml", ROOT).parent
+    write_project(root / "parts/base", "base")
+    (world.root / "link").symlink_to(write_project(root / "parts/trainer", "trainer", ["base"]))
+    command = planning(world.root / "link", world)
+    assert world.run(*command).packages["base"] == "4.0"
+    world.write("mono/pyproject.toml", ROOT + "[tool")
+    assert "mono" in world.run(*command, exit=2).error
+
+
+def test_a_folder_whose_source_is_refused_does_not_fall_back_to_the_index(world):
+    sources = {"inner": {"git": "https://example.invalid/inner", "lfs": True}}
+    write_project(world.root / "library", "library", ["inner"], uv={"sources": sources})
+    assert "LFS" in world.run("plan", *world.asking("-e library"), "--no-torch", exit=2).error

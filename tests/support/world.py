@@ -124,13 +124,15 @@ class World:
             ("HOME", "USERPROFILE", "LOCALAPPDATA", "APPDATA"), str(root / "home")
         )
         self.env |= {
+            # pyenv's shims would cost each search for a Python seconds.
             "PATH": os.pathsep.join(
                 [
                     str(self.bin),
                     *(
                         p
                         for p in os.environ["PATH"].split(os.pathsep)
-                        if not shutil.which("nvidia-smi", path=p) or p == "/usr/bin"
+                        if p == "/usr/bin"
+                        or not (shutil.which("nvidia-smi", path=p) or "shims" in p)
                     ),
                 ]
             ),

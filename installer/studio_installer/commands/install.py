@@ -6,7 +6,7 @@ from studio_installer.model.errors import NetworkError, OwnBuildError
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
-from studio_installer.pipeline.config import read_config
+from studio_installer.pipeline.config import read_config, without_lock_if_in_the_way
 from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.observe import audit_fetched_python, observe
 from studio_installer.pipeline.outcome import healthy
@@ -24,7 +24,8 @@ def install(options: RunOptions, run: Run) -> Installed:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         found = observe(venv, saved, config, run)
-        return with_python_for_wheels(partial(_install, found=found, run=run), config, found, run)
+        attempt = partial(without_lock_if_in_the_way, partial(_install, found=found, run=run))
+        return with_python_for_wheels(attempt, config, found, run)
 
 
 def _install(config: Config, found: Observed, run: Run) -> Installed:

@@ -210,7 +210,13 @@ def _common_hosts(
     environments = config.workspace.settings.environments if config.workspace else ()
     for name in list_folder(folder):
         host = identify(read_host(str(folder / name)), config.tables)._replace(python=python)
-        if not environments or any(
-            Marker(text).evaluate(marker_environment(host)) for text in environments
-        ):
+        if not environments or any(_is_among(host, marker) for marker in environments):
             yield name.removesuffix(".json"), host
+
+
+def _is_among(host: Host, marker: str) -> bool:
+    try:
+        return Marker(marker).evaluate(marker_environment(host))
+    except (ValueError, KeyError, RecursionError) as error:
+        message = f"The project's `environments` has '{marker:.200}', which is no marker."
+        raise InputError(message, "Write it like \"sys_platform == 'linux'\".") from error

@@ -6,7 +6,7 @@ from functools import partial
 from studio_installer.model.goal import Config, Goal, Observed, Work
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Planned, PlanRow
-from studio_installer.pipeline.config import read_config
+from studio_installer.pipeline.config import read_config, without_lock_if_in_the_way
 from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import announce_plan, conclude, require_usable_torch
@@ -26,7 +26,8 @@ def plan(options: RunOptions, run: Run) -> Planned:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         found = observe(venv, saved, config, run)
-        return with_python_for_wheels(partial(_plan, found=found, run=run), config, found, run)
+        attempt = partial(without_lock_if_in_the_way, partial(_plan, found=found, run=run))
+        return with_python_for_wheels(attempt, config, found, run)
 
 
 def _plan(config: Config, found: Observed, run: Run) -> Planned:

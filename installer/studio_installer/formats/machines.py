@@ -9,6 +9,8 @@ from studio_installer.formats.packages import dump_build, dump_package, parse_bu
 from studio_installer.model.locks import LockedFeature, LockedMachine, LockedStack, UnusedLock
 from studio_installer.model.project import Feature
 
+_FEATURE_KEYS = ("required", "added", "extras-asked")
+
 
 def dump_features(features: Iterable[Feature]) -> list[str]:
     """Returns extras and groups as `extra ui` and `group dev`."""
@@ -25,7 +27,7 @@ def dump_machine(machine: LockedMachine) -> dict[str, Any]:
     """Returns the stored form of a machine, without its packages."""
     extras = machine.extras_asked
     features = {
-        text: {"required": " ".join(feature.required), "added": " ".join(feature.added)}
+        text: dict(zip(_FEATURE_KEYS, map(" ".join, feature), strict=True))
         for text, feature in zip(
             dump_features(machine.features), machine.features.values(), strict=True
         )
@@ -49,7 +51,7 @@ def parse_machine(fields: Fields, where: str) -> LockedMachine:
     """Reads what `dump_machine` stored."""
     stored = fields.mapping("features", dict)
     features = (
-        LockedFeature(*(tuple(Fields(each).text(key).split()) for key in ("required", "added")))
+        LockedFeature(*(tuple(Fields(each).text(key).split()) for key in _FEATURE_KEYS))
         for each in stored.values()
     )
     extras = fields.optional("extras-asked", str)
@@ -98,9 +100,14 @@ def parse_locked_stack(fields: Fields) -> LockedStack:
 
 def dump_unused_lock(lock: UnusedLock) -> dict[str, Any]:
     """Returns the stored form of the verdict on a uv.lock that is not followed."""
-    return {"key": lock.key, "reason": lock.reason, "versions": dict(lock.versions)}
+    return lock._asdict()
 
 
 def parse_unused_lock(fields: Fields) -> UnusedLock:
     """Reads what `dump_unused_lock` stored."""
-    return UnusedLock(fields.text("key"), fields.text("reason"), fields.mapping("versions", str))
+    return UnusedLock(
+        fields.text("key"),
+        fields.text("reason"),
+        fields.mapping("versions", str),
+        fields.mapping("commits", str),
+    )

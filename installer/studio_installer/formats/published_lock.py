@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -110,6 +111,17 @@ def select_packages(
             commits[f"{entry.name}@{source.requested_revision}"] = source.commit_id
         packages.append(package)
     return Selected(tuple(sorted(packages)), other_hashes, commits)
+
+
+def upload_times(lock: PublishedLock) -> dict[str, str]:
+    """Returns, by file name, when each file was uploaded, as far as the lock says. It is in UTC."""
+    entries = lock.document.packages
+    files = (file for entry in entries for file in (*(entry.wheels or ()), entry.sdist) if file)
+    return {
+        file.filename: file.upload_time.astimezone(timezone.utc).isoformat(timespec="seconds")
+        for file in files
+        if file.upload_time
+    }
 
 
 def write_published_lock(machines: Sequence[LockedMachine], folder: Path) -> bytes:

@@ -158,7 +158,9 @@ def _for_resolver(uv: schema.Table, prerelease_modes: dict[str, str]) -> dict[st
     """Returns the settings that uv's resolver applies itself, once their shape is checked."""
     settings: dict[str, Any] = {}
     for key in ("override-dependencies", "exclude-dependencies"):
-        settings[key] = [item for item in uv.raw(key, []) if isinstance(item, dict)]
+        settings[key] = [
+            item for item in uv.get(key, tuple[Any, ...], ()) if isinstance(item, dict)
+        ]
         schema.load(tuple[_Scoped, ...], settings[key], f"{uv.where}: {key}")
     settings["dependency-metadata"] = list(map(_stated_metadata, uv.tables("dependency-metadata")))
     explicit = [name for name, mode in prerelease_modes.items() if mode == "explicit"]

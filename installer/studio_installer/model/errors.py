@@ -82,6 +82,14 @@ class ConflictError(InstallError):
     code = "conflict"
 
 
+class LockInTheWayError(ConflictError):
+    """What is asked for beside a lock conflicts with the locked versions."""
+
+    def __init__(self, error: InstallError, packages: frozenset[str]) -> None:
+        super().__init__(error.message, "Ask for what fits, or pass --lock none to resolve anew.")
+        self.packages = packages
+
+
 class UnresolvableError(ConflictError):
     """A resolution or a build failed, and it is known over which packages."""
 

@@ -35,6 +35,8 @@ class Config(NamedTuple):
     """The lock to install from: the request's, or else the project's."""
     is_lock_implied: bool = False
     """That lock is the project's uv.lock, which nobody named. It may give way to a resolution."""
+    lock_conflict: str = ""
+    """Why that implied lock must give way, if a resolution beside it has shown that."""
     may_change_python: bool = False
     """A release without a wheel for this Python ends the resolution, so that another is tried."""
     chosen_python: str | None = None

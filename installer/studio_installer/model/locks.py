@@ -18,6 +18,7 @@ class LockedFeature(NamedTuple):
     """The packages that it asks for by name."""
     added: tuple[str, ...] = ()
     """All packages that a user gets only with it, or with another such feature."""
+    extras_asked: tuple[str, ...] = ()
 
 
 class LockedMachine(NamedTuple):
@@ -68,6 +69,8 @@ class UnusedLock(NamedTuple):
     reason: str
     versions: Mapping[str, str] = {}
     """Its releases, which a resolution keeps wherever they fit."""
+    commits: Mapping[str, str] = {}
+    """By the key of their requirement."""
 
 
 class TestedVenv(NamedTuple):

@@ -38,7 +38,10 @@ class Requirement(NamedTuple):
     bare: bool = False
     """Its dependencies are among the requirements already, so its metadata's do not count."""
     if_needed: bool = False
-    """It is a limit by URL, whose address is not looked at unless something needs the package."""
+    """It is a limit whose URL is not looked at unless something needs the package.
+
+    Without a URL, it stands for a project that is no package: who needs that name gets nothing.
+    """
 
     @property
     def line(self) -> str:

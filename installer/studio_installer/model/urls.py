@@ -28,6 +28,12 @@ def fragment_value(url: str, key: str) -> str | None:
     return next((unquote(value) for name, _, value in pairs if name == key), None)
 
 
+def revision_in(url: str) -> str:
+    """Returns the branch, tag or commit that a repository's URL names, if it names one."""
+    path = url.partition("#")[0].partition("://")[2].partition("/")[2]
+    return unquote(path.partition("@")[2])
+
+
 def host_of(url: str) -> str:
     """Returns a URL's host with its port, and without credentials."""
     return url.partition("://")[2].partition("/")[0].rpartition("@")[2].lower()

@@ -5,16 +5,16 @@ A flag beats its variable, then a profile's option, then what the venv or the bu
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from studio_installer.formats.bundle import read_bundle
 from studio_installer.inputs.profiles import ProfileAdapter, profile_folder
 from studio_installer.inputs.tables import empty_rules, load_tables
 from studio_installer.inputs.triggers import shipped_profiles, triggered_profile
-from studio_installer.model.errors import InputError
+from studio_installer.model.errors import InputError, LockInTheWayError
 from studio_installer.model.goal import Config
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import RULES_COPY, Venv, site_packages
@@ -41,6 +41,8 @@ from studio_installer.util.locations import bundle_folder, constraints_folder
 from studio_installer.util.run import Run
 from studio_installer.venv.distributions import is_metadata_folder, project_of
 from studio_installer.venv.target import running_venv
+
+T = TypeVar("T")
 
 
 def read_config(
@@ -104,6 +106,17 @@ def read_config(
         python_pin=read_python_pin(workspace) if workspace and is_named_project else None,
         is_lock_implied=implied_lock is not None,
     )
+
+
+def without_lock_if_in_the_way(act: Callable[[Config], T], config: Config) -> T:
+    """Plans or installs, and again without an implied uv.lock if an addition conflicts with it."""
+    try:
+        return act(config)
+    except LockInTheWayError as error:
+        if not config.is_lock_implied:
+            raise
+        reason = f"What is added conflicts with it over {', '.join(sorted(error.packages))}."
+    return act(config._replace(lock_conflict=reason))
 
 
 def with_project_defaults(options: RunOptions) -> RunOptions:

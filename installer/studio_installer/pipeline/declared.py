@@ -115,5 +115,7 @@ def _with_any_lock(declared: Inputs, goal: Goal, found: Observed, run: Run) -> I
     outcome = with_lock_if_it_serves(path, unpinned, base, found, run)
     if isinstance(outcome, Inputs):
         return outcome
-    warning = f"{path} is not followed. {outcome.reason} Its versions are kept wherever they fit."
+    warning = f"{path} is not followed. {outcome.reason}"
+    if not goal.config.options.upgrade:
+        warning += " Its versions are kept wherever they fit."
     return goal.inputs.plus(declared).plus(Inputs(unused_lock=outcome, warnings=(warning,)))

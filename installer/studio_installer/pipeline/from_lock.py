@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from studio_installer.index import Catalog
 from studio_installer.model.credentials import without_credentials
-from studio_installer.model.errors import InputError, UnresolvableError
+from studio_installer.model.errors import InputError, LockInTheWayError, UnresolvableError
 from studio_installer.model.locks import LockedStack
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.plan import Plan
@@ -58,7 +58,7 @@ def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
             added = resolver.resolve(beside.plus(limits), draft.skipped, resolution.preferred)
         except UnresolvableError as error:
             if stack.path in error.message and not error.is_build:
-                error.fix = "Ask for what fits the lock, or pass --lock none to resolve without it."
+                raise LockInTheWayError(error, error.packages) from error
             raise
         setting.sources.require_answers()
         require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)

@@ -69,8 +69,9 @@ def locked_machine(planned: MachinePlan, optional: Sequence[Feature], run: Run) 
         features[feature] = LockedFeature(
             required=tuple(name for name in part.required if name not in base.required),
             added=tuple(sorted((names(part) - names(base)) & names(whole))),
+            extras_asked=part.extras_asked or (),
         )
-    return whole._replace(required=base.required, features=features)
+    return whole._replace(required=base.required, extras_asked=base.extras_asked, features=features)
 
 
 def _optional_among(optional: Sequence[Feature], config: Config) -> list[Feature]:

@@ -52,7 +52,9 @@ def with_lock(path: str, declared: Inputs, goal: Goal, found: Observed, run: Run
     warnings += [f"{path} lacks {item.line}, which is resolved beside it." for item in unlocked]
     # What is resolved beside the lock keeps to the project's limits too.
     limits = asked._replace(install=(), no_deps=()).without(["torch"])
-    limits = limits.changed(lambda item: item._replace(if_needed=bool(item.url)))
+    limits = limits.changed(
+        lambda item: item._replace(if_needed=True) if item.url and item.name else item
+    )
     beside = declared._replace(
         requirements=Requirements((*own, *unlocked)).plus(limits),
         preferred_variant="",
@@ -84,13 +86,15 @@ def with_lock_if_it_serves(
     if saved and saved.key == key and not goal.config.options.upgrade:
         return saved
     try:
+        if goal.config.lock_conflict:
+            raise ConflictError(goal.config.lock_conflict, LOCK_AGAIN)
         inputs = with_lock(path, declared, goal, found, run)
     except (NoTorchError, ConflictError, InputError) as error:
         # Imported here, so that a healthy rerun loads neither uv nor the parser of locks.
-        from studio_installer.pipeline.lock_reading import versions_in_uv_lock
+        from studio_installer.pipeline.lock_reading import preferences_from_uv_lock
 
         reason = " ".join(error.message.partition("\nIt serves:")[0].split())
-        return UnusedLock(key, reason.replace(path, "It"), versions_in_uv_lock(path))
+        return UnusedLock(key, reason.replace(path, "It"), *preferences_from_uv_lock(path, asked))
     note = f"The versions are those of {path}. With --lock none, they are resolved instead."
     if goal.config.options.upgrade:
         return inputs._replace(warnings=(*inputs.warnings, f"--upgrade moves nothing. {note}"))
@@ -111,7 +115,11 @@ def _stack(
         fix = "Write it with the command `lock`, or pass --lock none to resolve without it."
         raise MissingFileError(f"The lock {path} does not exist.", fix)
     key = _key(path, declared, goal)
-    if saved and saved.key == key and not goal.config.options.upgrade:
+    if (
+        saved
+        and saved.key == key
+        and not (goal.config.options.upgrade or _has_changed_folder(saved))
+    ):
         return saved, []
     # Imported here, so that a healthy rerun loads neither uv nor the parser of locks.
     from studio_installer.pipeline.lock_reading import choose_from_lock
@@ -131,10 +139,19 @@ def _key(path: str, declared: Inputs, goal: Goal) -> str:
     machine = (host.platform, host.python, host.glibc, host.drivers, hardware)
     wanted = features_named(request.extras, request.dependency_groups)
     basis = ascii((path, machine, wanted, declared.features))
-    if is_uv_lock(path) and goal.config.workspace:
-        basis += ascii([(each.name, each.dependencies) for each in goal.config.workspace.selected])
+    if is_uv_lock(path) and (workspace := goal.config.workspace):
+        declarations = [(p.name, p.dependencies, p.features, p.sources) for p in workspace.projects]
+        basis += ascii((declarations, workspace.settings.overrides))
+    if request.exclude_newer or declared.sources.exclude_newer:
+        basis += ascii((request.exclude_newer, declared.sources.exclude_newer))
     content = read_or_empty(Path(path)).replace(b"\r", b"")
     return f"{zlib.crc32(content):08x}{zlib.crc32(basis.encode()):08x}"
+
+
+def _has_changed_folder(stack: LockedStack) -> bool:
+    """Whether a folder in a saved lock may have other dependencies by now."""
+    folders = (package for package in stack.machine.packages if package.kind == "directory")
+    return any(_located(package, stack).stamp != package.stamp for package in folders)
 
 
 def _located(package: LockedPackage, stack: LockedStack) -> LockedPackage:

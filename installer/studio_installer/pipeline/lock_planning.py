@@ -16,7 +16,8 @@ from studio_installer.model.markers import ASSUMED_GLIBC
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
-from studio_installer.model.versions import release_numbers
+from studio_installer.model.versions import public_version, release_numbers
+from studio_installer.pipeline.config import without_lock_if_in_the_way
 from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.plan import first_plan
 from studio_installer.pipeline.resolve import Setting, resolve
@@ -48,19 +49,24 @@ def plan_machine(host: Host, config: Config, start: StartingPoint, run: Run) -> 
             locked_commits=start.commits, locked_files=start.filenames, holds=start.holds
         )
 
-    def planned(goal: Goal) -> MachinePlan:
+    def planned(goal: Goal, index: Index) -> MachinePlan:
         plan = first_plan(goal, found, work_needed(goal, found), index, run)
         return MachinePlan(plan.holding(start.holds), goal, index)
 
-    goal, torch = goal_for(config), start.versions.get("torch")
-    index = index_for(goal, found, run)
-    selection = None if goal.inputs.lock else goal.selection
-    if torch and selection and selection.constraints.admits(torch):
-        with contextlib.suppress(ConflictError, NoTorchError):
-            same = goal_for(config._replace(request=config.request._replace(torch=torch)))
-            if _backend_stays(same, goal):
-                return planned(same)
-    return planned(goal)
+    def plan_under(config: Config) -> MachinePlan:
+        goal, torch = goal_for(config), start.versions.get("torch")
+        index = index_for(goal, found, run)
+        selection = None if goal.inputs.lock else goal.selection
+        # The same build is best, and the same release next.
+        for version in dict.fromkeys([torch, public_version(torch)] if torch else []):
+            if selection and selection.constraints.admits(version):
+                with contextlib.suppress(ConflictError, NoTorchError):
+                    same = goal_for(config._replace(request=config.request._replace(torch=version)))
+                    if _backend_stays(same, goal):
+                        return planned(same, index)
+        return planned(goal, index)
+
+    return without_lock_if_in_the_way(plan_under, config)
 
 
 def plan_with_glibc_floor(host: Host, plan_for: Callable[[Host], MachinePlan]) -> MachinePlan:

@@ -1,6 +1,6 @@
 """Reads a pylock.toml or a uv.lock, and chooses the variant for a machine."""
 
-import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from studio_installer.formats.published_lock import (
     PublishedLock,
     parse_lock,
     select_packages,
+    upload_times,
 )
 from studio_installer.formats.uv_lock import parse_uv_lock
 from studio_installer.inputs.toml_files import read_toml
@@ -21,13 +22,16 @@ from studio_installer.model.locks import LockedMachine, LockedStack
 from studio_installer.model.markers import environment_marker
 from studio_installer.model.project import Feature
 from studio_installer.model.request import is_uv_lock
+from studio_installer.model.requirements import Requirements
 from studio_installer.model.tags import supported_tags
+from studio_installer.model.urls import revision_in
 from studio_installer.model.versions import public_version, release_numbers
 from studio_installer.policy.lock_conflicts import LOCK_AGAIN
 from studio_installer.policy.locks import best_variant, described, not_served, with_backend_of
 from studio_installer.policy.pythons import python_series
-from studio_installer.project.dependencies import names_declared_by
 from studio_installer.project.features import require_known
+from studio_installer.project.stale_lock import changes_since
+from studio_installer.util.option_values import read_moment
 from studio_installer.util.run import Run
 from studio_installer.uv.exporting import UNKNOWN_HASH, export_lock
 
@@ -44,9 +48,9 @@ def choose_from_lock(
     path: str, wanted: Sequence[Feature], declared: Inputs, goal: Goal, run: Run
 ) -> LockedStack:
     """Returns the best that a lock has for the goal's machine, or raises with what it serves."""
-    extras_asked = None
+    is_stale = False
     if is_uv_lock(path):
-        lock, extras_asked = _read_uv_lock(Path(path), wanted, declared, goal, run)
+        lock, is_stale = _read_uv_lock(Path(path), wanted, declared, goal, run)
         chosen = []
     else:
         lock = parse_lock(read_toml(Path(path)), Path(path))
@@ -57,39 +61,67 @@ def choose_from_lock(
         goal = with_backend_of(offer.machines, goal)
     if best := best_variant(offer.machines, goal):
         machine, build = best
-        if extras_asked is not None:
-            machine = machine._replace(extras_asked=extras_asked)
+        _require_old_enough(lock, machine, path, declared, goal)
+        if is_stale:
+            # Each requirement with an extra is then resolved beside the lock.
+            machine = machine._replace(extras_asked=())
         return LockedStack(path, "", build, machine, offer.other_hashes)
     _raise_if_another_python_is_served(path, lock, chosen, goal)
     served = list(map(described, lock.machines)) or list(_served_by_another_tools(lock))
     raise not_served(path, offer.machines, served, " ".join(offer.misfits[:1]), goal)
 
 
-def versions_in_uv_lock(path: str) -> dict[str, str]:
-    """Returns the releases in a uv.lock, or none if it cannot be read."""
-    with contextlib.suppress(InputError):
-        versions = parse_uv_lock(read_toml(Path(path)), Path(path)).versions
-        return {name: public_version(version) for name, version in versions.items()}
-    return {}
+def preferences_from_uv_lock(
+    path: str, asked: Requirements
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Returns the releases in a uv.lock, and its commit for each requirement of a repository."""
+    try:
+        lock = parse_uv_lock(read_toml(Path(path)), Path(path))
+    except InputError:
+        return {}, {}
+    commits = {}
+    for item in asked.all:
+        commit = lock.commits.get(f"{item.name}@{revision_in(item.url or '')}", "")
+        if (item.url or "").startswith("git+") and re.fullmatch(r"[0-9a-f]{40}", commit):
+            commits[item.key] = commit
+    return {name: public_version(version) for name, version in lock.versions.items()}, commits
 
 
 def _read_uv_lock(
     path: Path, wanted: Sequence[Feature], declared: Inputs, goal: Goal, run: Run
-) -> tuple[PublishedLock, tuple[str, ...]]:
-    """Returns the part of a uv.lock that the project needs, and the extras that it asked for."""
+) -> tuple[PublishedLock, bool]:
+    """Returns the part of a uv.lock that the project needs, and whether the lock is stale."""
     workspace, data = goal.config.workspace, read_toml(path)
     assert workspace is not None
-    facts, project = parse_uv_lock(data, path), workspace.project
+    project = workspace.project
     if not project.is_dynamic:
         require_known(wanted, workspace.features, path)
-    if goal.config.is_lock_implied:
-        for each in workspace.selected:
-            locked = facts.dependencies.get(each.name, frozenset())
-            if not each.is_dynamic and (gone := locked - names_declared_by(each, workspace)):
-                raise ConflictError(f"{each.file} no longer asks for {min(gone)}.", LOCK_AGAIN)
+    change = next(changes_since(parse_uv_lock(data, path), workspace), None)
+    if change and goal.config.is_lock_implied:
+        raise ConflictError(change, LOCK_AGAIN)
+    if change:
+        run.events.warning(f"{path} is behind its project. {change} {LOCK_AGAIN}")
     members = [project.name] if project.name else []
     exported = export_lock(data, path, members, declared.features, run)
-    return parse_lock(exported, path)._replace(unknown_hash=UNKNOWN_HASH), facts.extras
+    return parse_lock(exported, path)._replace(unknown_hash=UNKNOWN_HASH), change is not None
+
+
+def _require_old_enough(
+    lock: PublishedLock, machine: LockedMachine, path: str, declared: Inputs, goal: Goal
+) -> None:
+    """Raises if a lock says that one of a machine's files is newer than `exclude-newer` allows."""
+    sources = declared.sources
+    cutoff = goal.request.exclude_newer or min(
+        map(read_moment, sources.exclude_newer), default=None
+    )
+    if cutoff is None or any(source.exclude_newer for source in sources.named):
+        return
+    times = upload_times(lock)
+    for package in machine.packages:
+        uploaded = times.get(package.filename, "")
+        if uploaded > cutoff and package.name not in sources.exclude_newer_package:
+            message = f"{path} has {package.name} {package.version}, from after {cutoff}."
+            raise ConflictError(f"{message} exclude-newer forbids that.", LOCK_AGAIN)
 
 
 def _features_to_take(
@@ -118,7 +150,10 @@ def _offer(lock: PublishedLock, host: Host, chosen: Sequence[Feature]) -> _Offer
         except NotServedError as error:
             offer.misfits.append(_about_glibc(machine.host, host) or f"{error}.")
         else:
-            taken = (machine.features[each] for each in features if each in machine.features)
+            taken = [machine.features[each] for each in features if each in machine.features]
+            if machine.extras_asked is not None:
+                more = (extra for feature in taken for extra in feature.extras_asked)
+                machine = machine._replace(extras_asked=(*machine.extras_asked, *more))
             required = {*machine.required}.union(*(feature.required for feature in taken))
             offer.machines.append(
                 machine._replace(

@@ -1,6 +1,7 @@
 """Builds the metadata of the user's project before torch is chosen, as it may bear on that."""
 
 from studio_installer.index import Fetched
+from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.metadata import for_resolver, name_and_version_in
@@ -26,4 +27,6 @@ def build_metadata(project: Project, goal: Goal, found: Observed, run: Run) -> s
         # It may import torch by way of its own modules. The resolution builds it with that.
         run.events.log(f"the metadata of {project.folder} waits for torch: {error.message}")
         return None
-    return for_resolver(metadata, *name_and_version_in(metadata)).decode()
+    text = for_resolver(metadata, *name_and_version_in(metadata)).decode()
+    # It is saved without credentials, which a later download would then lack.
+    return text if without_credentials(text) == text else None

@@ -29,14 +29,17 @@ def config_from_venv(options: RunOptions, run: Run) -> tuple[Config, TestedVenv 
     tested = TestedVenv(venv.root, resolution.plan, resolution.python, resolution.platform)
     if options.command == "lock" or options.host:
         request = _for_other_machines(request)
-    if options.command == "lock" and _is_a_project_or_a_lock(request, options):
-        # A maintainer's own additions are not published. Their private index still keeps its names.
-        kept = Request(
-            project=request.project,
-            extra_index_url=request.extra_index_url,
-            index_strategy=request.index_strategy,
-        )
+    if _names_another_stack(request, options):
+        return read_config(options, None, Saved(request=_sources_of(request)), run), tested
+    if options.command == "lock" and request.project not in (None, "none"):
+        # A maintainer's own additions are not published.
+        kept = _sources_of(request)._replace(project=request.project)
         return read_config(options, None, Saved(request=kept), run), tested
+    if options.command == "lock" and _is_from_a_lock(request):
+        raise InputError(
+            f"{venv.root} was installed from a lock, so it does not know what was asked for.",
+            "Name the stack with -r or --project, or pass --reset for the default one.",
+        )
     config = read_config(options, venv, saved._replace(request=request), run)
     if not options.host:
         config = config._replace(chosen_python=resolution.python)
@@ -49,7 +52,27 @@ def _for_other_machines(request: Request) -> Request:
     return request._replace(backend="auto", gpus=(), python=None, torch=torch)
 
 
-def _is_a_project_or_a_lock(request: Request, options: RunOptions) -> bool:
-    project = options.given.get("project", request.project or options.studio)
-    has_lock = request.lock not in (None, "none") or any(map(is_lock_file, request.requirements))
-    return project not in (None, "none") or has_lock
+def _sources_of(request: Request) -> Request:
+    """Returns only a request's sources. Without them, a private package would be a stranger's."""
+    return Request(
+        index_url=request.index_url,
+        extra_index_url=request.extra_index_url,
+        index_strategy=request.index_strategy,
+        find_links=request.find_links,
+    )
+
+
+def _names_another_stack(request: Request, options: RunOptions) -> bool:
+    stack = (
+        ("requirements", "project", "lock")
+        if options.command == "bundle"
+        else ("requirements", "project")
+    )
+    named = {name: options.given[name] for name in stack if name in options.given}
+    if options.studio and request.project is None:
+        named.setdefault("project", options.studio)
+    return any(value != getattr(request, name) for name, value in named.items())
+
+
+def _is_from_a_lock(request: Request) -> bool:
+    return request.lock not in (None, "none") or any(map(is_lock_file, request.requirements))

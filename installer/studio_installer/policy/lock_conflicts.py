@@ -42,6 +42,8 @@ def require_lock_obeys(stack: LockedStack, wanted: Requirements, sources: Source
         for item in unmet
     ]
     by_url = {item.name for item in wanted.all if item.url}
+    replaced = (item for item in wanted.install if item.origin == PROJECT and item.name in locked)
+    lines += [f"{item.name} is a project here, and the lock has another." for item in replaced]
     lines += _from_other_indexes({name: locked[name] for name in locked.keys() - by_url}, sources)
     if lines:
         message = "\n  ".join([f"{stack.path} does not meet what is asked for:", *lines[:_SHOWN]])
@@ -105,7 +107,9 @@ def _from_other_indexes(
     for source in sources.with_role("bound-index", "bound-links"):
         package = locked.get(source.packages[0])
         is_comparable = source.url.startswith("http") and not is_default_index(source.url)
-        if (
+        if package and is_comparable and package.kind in ("archive", "vcs", "directory"):
+            yield f"{package.name} is bound to an index, and the lock has {_described(package)}."
+        elif (
             package
             and package.source
             and is_comparable

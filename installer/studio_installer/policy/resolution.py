@@ -22,6 +22,7 @@ from studio_installer.model.versions import (
     version_order,
 )
 from studio_installer.policy.own_builds import has_own_torch
+from studio_installer.policy.source_changes import moved_in_unused_lock
 
 
 def requirements_to_resolve(
@@ -106,6 +107,7 @@ def preferred_versions(goal: Goal, found: Observed, previous: Plan | None = None
     if goal.inputs.unused_lock:
         versions = {**goal.inputs.unused_lock.versions, **versions}
     versions = {} if goal.config.options.upgrade else versions | found.saved.versions
+    versions |= {} if goal.config.options.upgrade else moved_in_unused_lock(goal)
     versions |= {held.name: held.version for held in goal.holds}
     versions |= previous.versions if previous else {}
     return {
@@ -120,7 +122,8 @@ def commits_to_keep(goal: Goal, known: Iterable[LockedPackage]) -> dict[str, str
     if goal.config.options.upgrade:
         return {}
     commits = {each.asked_as: each.commit for each in known if each.asked_as and each.commit}
-    return {**commits, **goal.locked_commits}
+    of_lock = goal.inputs.unused_lock.commits if goal.inputs.unused_lock else {}
+    return {**commits, **of_lock, **goal.locked_commits}
 
 
 def optional_to_give_up(error: UnresolvableError, requirements: Requirements) -> Exclusion | None:

@@ -42,3 +42,20 @@ def is_given_up(source: str, goal: Goal) -> bool:
 def _general_index(request: Request, inputs: Inputs) -> str:
     in_files = [source.url for source in inputs.sources.with_role("general")]
     return without_credentials(request.index_url or "".join(in_files[-1:])).rstrip("/")
+
+
+def moved_in_unused_lock(goal: Goal) -> dict[str, str]:
+    """Returns the releases that have changed since the last run in an unused uv.lock.
+
+    The venv moves to those where it can, so that it still gets its project's updates.
+    """
+    now, before = goal.inputs.unused_lock, goal.baseline
+    if now is None or before is None:
+        return {}
+    if before.inputs.unused_lock:
+        earlier = before.inputs.unused_lock.versions
+    elif before.inputs.lock:
+        earlier = before.plan.versions
+    else:
+        return {}
+    return {name: version for name, version in now.versions.items() if earlier.get(name) != version}

@@ -12,7 +12,11 @@ from studio_installer.model.surroundings import Recheck
 from studio_installer.policy.digests import resolution_digest, verification_digest
 from studio_installer.policy.drafting import draft_plan
 from studio_installer.policy.goals import tries_gpu
-from studio_installer.policy.source_changes import files_name_other_sources, have_sources_changed
+from studio_installer.policy.source_changes import (
+    files_name_other_sources,
+    have_sources_changed,
+    moved_in_unused_lock,
+)
 from studio_installer.policy.strays import stray_problems
 from studio_installer.policy.surroundings import checks_to_repeat
 
@@ -95,6 +99,8 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
         return False
     if goal.config.options.upgrade or have_sources_changed(goal):
         return True
+    if moved_in_unused_lock(goal):
+        return True
     # Whoever uninstalls their own build wants a release again.
     gone = {problem.package for problem in problems if problem.kind == "missing-package"} - {
         "torch"
@@ -131,6 +137,8 @@ def _records_are_behind(goal: Goal, state: State) -> bool:
     bundle = goal.config.bundle
     is_other_bundle = bundle is not None and bundle.identity != state.bundle
     is_same = _is_same_request(goal, state.resolution) and not files_name_other_sources(goal)
+    now, before = goal.inputs, state.resolution.inputs
+    is_same &= (now.python_pin, now.unused_lock) == (before.python_pin, before.unused_lock)
     return is_other_bundle or goal.records_outdated or not is_same
 
 

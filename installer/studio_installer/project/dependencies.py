@@ -45,13 +45,14 @@ class Dependencies:
         self._workspace, self._context, self._reader = workspace, context, context.reader
         self._seen: set[tuple[Path, Feature | None]] = set()
         self._installed_projects: set[Path] = set()
+        self._unbuilt: list[Project] = []
         self.install: list[Requirement] = []
         self.bound: dict[str, NamedSource] = {}
         """The index of each package that has one."""
         self.groups: list[tuple[Project, str]] = []
         """The dependency groups that were reached."""
         settings, root = workspace.settings, workspace.root
-        self._overrides = self._read(settings.overrides, root, "[tool.uv]")
+        self._overrides = self._read(settings.overrides, root, "its settings")
         self._overridden = {requirement_name(line.strip()) for line in settings.overrides}
         # An override whose marker is false replaces the dependency by nothing.
         dropped = self._overridden - {item.name for item in self._overrides}
@@ -80,9 +81,13 @@ class Dependencies:
         not asked for, also counts when another package needs that name.
         """
         settings, root = self._workspace.settings, self._workspace.root
-        constraints = list(self._limits(self._read(settings.constraints, root, "[tool.uv]")))
+        constraints = list(self._limits(self._read(settings.constraints, root, "its settings")))
         settled = {item.name for item in (*self.install, *constraints) if item.url}
         settled |= {*self._overridden, *self.excluded}
+        for project in self._unbuilt:
+            if project.name and project.name not in settled:
+                settled.add(project.name)
+                constraints.append(Requirement(project.name, str(project.file), if_needed=True))
         for name, source in self._other_sources():
             if name not in settled and not self._context.follows_torch(name):
                 # As in uv, a folder or a URL beats an index that is named elsewhere.
@@ -101,6 +106,8 @@ class Dependencies:
             self.install.append(_itself(project, editable)._replace(extras=tuple(extras)))
         elif is_package and project.file not in self._installed_projects:
             self.install.append(_itself(project, editable))
+        elif not is_package:
+            self._unbuilt.append(project)
         self._installed_projects.add(project.file)
         for section in (None, *features):
             self._add_section(project, section)
@@ -253,13 +260,15 @@ class Dependencies:
             else:
                 if source:
                     self._if_needed(item.name, source)
-                yield item._replace(if_needed=bool(item.url) and item.name not in asked_for)
+                yield item._replace(
+                    if_needed=bool(item.url and item.name) and item.name not in asked_for
+                )
 
     def _other_sources(self) -> Iterator[tuple[str, PackageSource]]:
         """Yields the members, and the sources in the sections that were not asked for."""
         workspace = self._workspace
         for name, member in workspace.members.items():
-            if member.file not in self._installed_projects and member.package is not False:
+            if member.file not in self._installed_projects:
                 yield name, PackageSource(str(member.file), workspace=member.folder, editable=True)
         # uv resolves each side of a conflict apart from the rest.
         apart = {item for each in workspace.projects for group in each.conflicts for item in group}
@@ -324,17 +333,6 @@ class Dependencies:
         except (ValueError, KeyError, RecursionError) as error:
             message = f"{source.origin}: cannot read the marker '{source.marker!s:.200}'."
             raise InputError(message, "Write it like \"sys_platform == 'linux'\".") from error
-
-
-def names_declared_by(project: Project, workspace: Workspace) -> set[str]:
-    """Returns the packages that a project may depend on, under any marker or extra."""
-    lines = [
-        *project.dependencies,
-        *(line for lines in project.features.values() for line in lines),
-    ]
-    for scoped in workspace.settings.options.for_resolver.get("override-dependencies", ()):
-        lines += scoped["dependencies"]
-    return {requirement_name(line.strip()) for line in lines if isinstance(line, str)}
 
 
 def project_stamp(project: Project) -> str:

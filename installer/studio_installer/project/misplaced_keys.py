@@ -26,11 +26,12 @@ _NAMES_ELSEWHERE = {
     "python-requires": "requires-python",
     "python": "requires-python",
 }
-# In these tables, one of the decisive names means something of their own.
-_WITH_OWN_KEYS = (
-    *("hatch", "poetry", "pixi", "pdm", "rye", "tox", "briefcase", "cibuildwheel", "flit"),
-    *("dynamic", "dependency-metadata", "override-dependencies", "exclude-dependencies"),
+# Other tools may have a key of their own by one of those names.
+_TOOLS_WITHOUT_SUCH_KEYS = (
+    *("uv", "setuptools", "setuptools_scm", "ruff", "black", "isort"),
+    *("pytest", "coverage", "mypy", "pyright", "pylint"),
 )
+_WITH_OWN_KEYS = ("dynamic", "dependency-metadata", "override-dependencies", "exclude-dependencies")
 
 
 def require_keys_in_place(data: Mapping[str, Any], file: Path) -> None:
@@ -68,5 +69,6 @@ def _tables(value: Any, heading: tuple[str, ...]) -> Iterator[tuple[tuple[str, .
     elif isinstance(value, dict) and len(heading) < 5:
         yield heading, value
         for key, inner in value.items():
-            if key not in _WITH_OWN_KEYS:
+            is_other_tools = heading == ("tool",) and key not in _TOOLS_WITHOUT_SUCH_KEYS
+            if key not in _WITH_OWN_KEYS and not is_other_tools:
                 yield from _tables(inner, (*heading, key))

@@ -10,8 +10,8 @@ from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.project import Feature, PackageSource, Project, ProjectIndex
 from studio_installer.model.sources import DEFAULT_INDEX
-from studio_installer.model.versions import is_specifier
-from studio_installer.project.uv_sources import git_url, index_named, path_url
+from studio_installer.model.versions import is_specifier, satisfies
+from studio_installer.project.uv_sources import git_url, index_named, path_url, require_usable_place
 
 _TEXTS = tuple[str, ...]
 _CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=?=?)?\s*v?([\w.*+!-]+)[\s,]*")
@@ -36,10 +36,15 @@ def with_poetry_table(project: Project, data: Mapping[str, Any]) -> Project:
     is_standard = "dependencies" in top.table("project").names
     required = () if is_standard else tuple(line for line, optional in main if not optional)
     python = poetry.table("dependencies").get("python", str, "*")
-    pythons = (project.requires_python, specifier_of(python, f"{poetry.where}: python"))
+    pythons = [project.requires_python, _python_range(python, f"{poetry.where}: python")]
+    limits = tuple(_limits(main)) if is_standard else ()
+    has_other_backend = "build-system" in data and is_package and not is_built_by_poetry
+    if is_standard and has_other_backend and not (project.folder / "poetry.lock").is_file():
+        # The project has left Poetry. Its sources still guard its private names.
+        limits, pythons = (), [project.requires_python]
     settings = project.settings._replace(
         indexes=project.settings.indexes + tuple(reader.indexes),
-        constraints=project.settings.constraints + (tuple(_limits(main)) if is_standard else ()),
+        constraints=project.settings.constraints + limits,
         options=project.settings.options._replace(
             all_releases=project.settings.options.all_releases + tuple(reader.prereleases)
         ),
@@ -69,6 +74,22 @@ def specifier_of(constraint: str, where: str) -> str:
     if _CLAUSE.sub("", last) or not is_specifier(specifier):
         raise InputError(f"{where}: '{constraint:.100}' is no version.", 'Write it like "^1.2".')
     return specifier
+
+
+def _python_range(constraint: str, where: str) -> str:
+    """Returns a constraint on Python as a specifier. What lies between alternatives is excluded."""
+    alternatives = [specifier_of(each, where) for each in re.split(r"\|\|?", constraint)]
+    if len(alternatives) == 1:
+        return alternatives[0]
+    clauses = []
+    for minor in range(6, 30):
+        releases = [f"3.{minor}.{patch}" for patch in range(30)]
+        gaps = [each for each in releases if not any(satisfies(each, one) for one in alternatives)]
+        clauses += [f"!=3.{minor}.*"] if gaps == releases else [f"!={each}" for each in gaps]
+    # Series that are excluded at either end read better as a floor and a cap.
+    allowed = [minor for minor in range(6, 30) if f"!=3.{minor}.*" not in clauses] or [30]
+    inner = [each for each in clauses if allowed[0] <= int(each.split(".")[1]) <= allowed[-1]]
+    return ",".join([f">=3.{allowed[0]}", f"<3.{allowed[-1] + 1}", *inner])
 
 
 def _clause(operator: str, version: str) -> str:
@@ -129,6 +150,8 @@ class _DependencyReader:
 
     def _source(self, entry: schema.Table) -> PackageSource | None:
         source = PackageSource(entry.where, editable=entry.get("develop", bool, False))
+        for key in ("git", "path", "file", "url"):
+            require_usable_place(entry.get(key, str, ""), entry.where)
         if name := entry.get("source", str, ""):
             known = [*self.indexes, ProjectIndex(DEFAULT_INDEX, "pypi")]
             return source._replace(from_index=index_named(name.lower(), known, entry.where))
@@ -203,8 +226,8 @@ def _indexes(poetry: schema.Table) -> Iterator[ProjectIndex]:
     primary = [
         entry
         for entry in entries
-        if entry.get("priority", str, "") in ("primary", "default")
-        or entry.get("default", bool, False)
+        if entry.get("priority", str, "primary") in ("primary", "default")
+        and not entry.get("secondary", bool, False)
     ]
     for entry in entries:
         yield ProjectIndex(

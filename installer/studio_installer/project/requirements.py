@@ -1,5 +1,6 @@
 """Turns a project into the inputs of a resolution: requirements, sources and settings."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.urls import local_path
 from studio_installer.project.dependencies import SUBMODULE_FIX, Context, Dependencies
 from studio_installer.project.studio_table import PROJECT_FILE
+from studio_installer.util.files import read_or_empty
 
 _BOUND: tuple[Role, ...] = ("bound-index", "bound-links")
 
@@ -32,6 +34,8 @@ def project_inputs(workspace: Workspace, features: Sequence[Feature], context: C
         context.reader.line(line, f"{root.file}, [tool.uv]", str(root.folder))
         for line in settings.build_constraints
     )
+    for line in _lines_for_the_resolver(settings):
+        context.reader.line(line, f"{root.file}, its settings")
     pythons = [*python_limits(workspace), *_python_limits_of_groups(found)]
     return Inputs(
         requirements=requirements,
@@ -85,7 +89,11 @@ def _of_folder(folder: Path, item: Requirement, context: Context) -> Inputs:
         found = Dependencies(workspace._replace(settings=UvSettings()), context)
         found.add_selected([Feature("extra", normalize(name)) for name in item.extras])
     except InputError as error:
-        if error.fix == SUBMODULE_FIX and not item.if_needed:
+        # Without its sources, its private packages would be sought among strangers'.
+        has_sources = re.search(
+            rb"\bsources?\b|workspace|index", read_or_empty(folder / PROJECT_FILE)
+        )
+        if (has_sources or error.fix == SUBMODULE_FIX) and not item.if_needed:
             raise
         # Its build may still read it, and else fails with the cause.
         return Inputs(warnings=(f"Its [tool.uv] is not read. {error.message}",))
@@ -105,7 +113,10 @@ def _of_folder(folder: Path, item: Requirement, context: Context) -> Inputs:
     unheeded = f"{project.file}: these of [tool.uv] count only under --project: "
     return Inputs(
         requirements=Requirements(constraints=tuple(constraints)),
-        sources=SourceOptions((*indexes, *found.bound.values())),
+        # With its name, a stranger's index would get the password of the user's own of that name.
+        sources=SourceOptions(
+            tuple(each._replace(name="") for each in (*indexes, *found.bound.values()))
+        ),
         warnings=(unheeded + ", ".join(project.root_keys) + ".",) if project.root_keys else (),
         pythons=python_limits(workspace._replace(root=project, members={})),
     )
@@ -146,6 +157,22 @@ def _indexes_for(names: Sequence[str], project: Project) -> list[NamedSource]:
     return indexes + [
         each._replace(role="extra", packages=()) for each in indexes if each.role == "first"
     ]
+
+
+def _lines_for_the_resolver(settings: UvSettings) -> Iterator[str]:
+    """Yields the requirements in the settings that uv reads itself, so that we can check them."""
+    entries = settings.options.for_resolver
+    for scoped in (
+        *entries.get("override-dependencies", ()),
+        *entries.get("exclude-dependencies", ()),
+    ):
+        version = scoped["package"].get("version")
+        yield scoped["package"]["name"] + (f"=={version}" if version else "")
+        yield from scoped["dependencies"]
+    for stated in entries.get("dependency-metadata", ()):
+        yield stated["name"] + (f"=={stated['version']}" if "version" in stated else "")
+        yield f"python{stated.get('requires-python', '')}"
+        yield from stated.get("requires-dist", ())
 
 
 def _names_asked_by(project: Project, found: Dependencies) -> list[str]:

@@ -75,7 +75,7 @@ class ProjectSelection:
             raise InputError(*refusals[0])
         # A lock that the user named may have extras of its own.
         features = [] if config.lock and not config.is_lock_implied else list(named)
-        features += features_named(table.extras, table.groups)
+        features += features_named(table.extras, (*table.groups, *project.default_groups))
         for case in table.cases:
             features += features_named(case.extras, case.groups)
         checkable = (each for each in features if each.kind == "group" or not project.is_dynamic)

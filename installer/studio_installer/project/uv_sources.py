@@ -1,8 +1,10 @@
 """Reads `[tool.uv.sources]`, which says where each of a project's dependencies comes from."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from studio_installer.formats import schema
 from studio_installer.model.conditions import as_list
@@ -58,6 +60,15 @@ def index_named(name: str, indexes: Sequence[ProjectIndex], where: str) -> Proje
     raise InputError(f"{where}: no index is named '{name}'.", fix)
 
 
+def require_usable_place(place: str, where: str) -> None:
+    """Raises for text that can be neither an address nor a path."""
+    with contextlib.suppress(ValueError):
+        urlsplit(place)
+        if place.isprintable():
+            return
+    raise InputError(f"{where}: {place!r:.200} is no address or path.", "Correct it.")
+
+
 def path_url(path: str, folder: Path) -> str:
     """Returns the URL of a path that starts from a project's folder."""
     return as_url(absolute(path.replace("\\", "/"), folder))
@@ -78,6 +89,8 @@ def _source(
     if sum(map(bool, places)) != 1 or not isinstance(stored.workspace, bool | str):
         fix = "Give one of index, path, url, git and workspace."
         raise InputError(f"{where} does not name one place.", fix)
+    for place in filter(None, (stored.url, stored.git, stored.path, stored.workspace)):
+        require_usable_place(str(place), where)
     workspace = None
     if stored.workspace:
         workspace = folder if stored.workspace is True else Path(absolute(stored.workspace, folder))

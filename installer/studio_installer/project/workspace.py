@@ -13,6 +13,7 @@ from studio_installer.model.errors import InputError
 from studio_installer.model.project import Project, PythonPin, UvSettings, Workspace
 from studio_installer.project.pyproject import read_project
 from studio_installer.project.studio_table import PROJECT_FILE, project_file
+from studio_installer.util.files import read_or_empty
 from studio_installer.util.run import Run
 from studio_installer.util.text import read_text
 
@@ -22,6 +23,12 @@ def read_workspace(location: str | Path, run: Run) -> Workspace:
     file = project_file(location)
     refuse_other_tools_file(file)
     root_file, member_files = _root_and_members(file, run)
+    real_file = Path(os.path.realpath(file.parent), file.name)
+    if not member_files and real_file != file:
+        # A link may lead into a workspace.
+        real_root, real_members = _root_and_members(real_file, run)
+        if real_members:
+            file, root_file, member_files = real_file, real_root, real_members
     root = read_project(root_file)
     projects = {each: read_project(each, root) for each in member_files if each != root_file}
     projects[root_file] = root
@@ -48,8 +55,8 @@ def _root_and_members(file: Path, run: Run) -> tuple[Path, list[Path]]:
     """Returns the files of a project's workspace. uv is asked only where one is declared."""
     above = (folder / PROJECT_FILE for folder in file.parent.parents)
     nearest = next(filter(os.path.isfile, above), None)
-    own, of_nearest = _uv_table(file), _uv_table(nearest) if nearest else {}
-    may_be_member = "workspace" in of_nearest and _has_project_table(file)
+    own = _uv_table(file)
+    may_be_member = nearest is not None and _is_root(nearest) and _has_project_table(file)
     is_managed = own.get("managed") is not False and file.name == PROJECT_FILE
     if not (is_managed and ("workspace" in own or may_be_member)):
         return file, []
@@ -77,6 +84,13 @@ def _uv_table(file: Path) -> dict[str, Any]:
     with contextlib.suppress(InputError):
         return schema.Table(read_toml(file), "").table("tool").get("uv", dict[str, Any], {})
     return {}
+
+
+def _is_root(file: Path) -> bool:
+    """Whether a file declares a workspace. Raises if it seems to, and cannot be read."""
+    if b"workspace" in read_or_empty(file):
+        read_toml(file)
+    return "workspace" in _uv_table(file)
 
 
 def _has_project_table(file: Path) -> bool:

@@ -133,17 +133,26 @@ class Resolver:
         The `excluded` are left out even where a package depends on them.
         """
         excluded, finals_only = frozenset(excluded), frozenset(finals_only)
-        self._needed |= {item.name for item in wanted.direct}
+        editables = {local_path(item.url or "") for item in wanted.all if item.editable}
+        # With extras, another line about a bare project needs its metadata after all.
+        whole = {item.url for item in wanted.all if item.url and not item.bare}
+        wanted = wanted.changed(
+            lambda item: item._replace(bare=False) if item.url in whole else item
+        )
+        locate = partial(self._locate_beside, editables)
+        self._needed |= {item.name or locate(item).name for item in wanted.direct}
         while True:
             # Looking at an address may take a clone and a build, so a placeholder shows first
             # whether anything needs that package. No index is asked for its name meanwhile.
             waiting = {item.name for item in wanted.limits if item.if_needed} - self._needed
             placeholders = Requirements(overrides=tuple(map(self._placeholder, sorted(waiting))))
             ready = wanted.without(waiting).plus(placeholders)
-            packages = self._resolve(ready, excluded, preferred, finals_only)
-            if waiting.isdisjoint(package.name for package in packages):
-                return packages
-            self._needed |= waiting.intersection(package.name for package in packages)
+            packages = self._resolve(ready, locate, excluded, preferred, finals_only)
+            by_url = {item.name for item in wanted.limits if item.url}
+            needed = waiting & by_url & {package.name for package in packages}
+            if not needed:
+                return tuple(package for package in packages if package.name not in waiting)
+            self._needed |= needed
 
     def _placeholder(self, name: str) -> Requirement:
         stub = write_stub(name, "0", for_resolver(b"", name, "0"), self._run.new_folder())
@@ -152,17 +161,11 @@ class Resolver:
     def _resolve(
         self,
         wanted: Requirements,
+        locate: Callable[[Requirement], Requirement],
         excluded: Set[str],
         preferred: Mapping[str, str],
         finals_only: Set[str],
     ) -> tuple[LockedPackage, ...]:
-        editables = {local_path(item.url or "") for item in wanted.all if item.editable}
-        # With extras, another line about a bare project needs its metadata after all.
-        whole = {item.url for item in wanted.all if item.url and not item.bare}
-        wanted = wanted.changed(
-            lambda item: item._replace(bare=False) if item.url in whole else item
-        )
-        locate = partial(self._locate_beside, editables)
         located = wanted.changed(locate)
         limits = {
             "constraints": _constraints(located),

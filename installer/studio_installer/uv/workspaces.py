@@ -22,6 +22,7 @@ def _ask(question: list[str], folder: Path, run: Run) -> list[Path]:
     status, output = run_uv(run, ["workspace", *question, "--project", folder])
     if status != 0:
         message = f"The workspace of {folder} cannot be read:\n{messages.complaint(output)}"
-        raise InputError(message, "Correct that file, or the root's [tool.uv.workspace].")
+        fix = "Correct that file, or the root's [tool.uv.workspace]."
+        raise InputError(message, "Save that file as UTF-8." if "UTF-8" in output else fix)
     # uv's warnings are mixed in.
     return [path for path in map(Path, output.splitlines()) if path.is_absolute()]
