@@ -136,6 +136,7 @@ HEAD = '[project]\nname = "studio"\nversion = "1"\n'
         (HEAD + '[tool.ruff]\nrequires-python = ">=3"', "under [tool.ruff]"),
         (HEAD + '[optional-dependencies]\nui = ["core"]', "[project.optional-dependencies]"),
         ('dependencies = ["core"]\n' + HEAD, "outside [project]"),
+        ('[project]\nname = "My Café"\nversion = "1"', "is not a valid name"),
     ],
 )
 def test_a_misspelt_or_misplaced_key_of_the_project_is_an_error(world, text, said):

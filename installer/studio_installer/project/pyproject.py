@@ -1,5 +1,6 @@
 """Reads one pyproject.toml: its `[project]`, its groups, and the tables of uv and Poetry."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -45,6 +46,9 @@ def _parse(data: Mapping[str, Any], file: Path, root: Project | None) -> Project
     top = schema.Table(data, str(file))
     project, uv = top.table("project"), top.table("tool").table("uv")
     name, features = normalize(project.get("name", str, "")), _features(top, uv, file)
+    if not re.fullmatch(r"[a-z0-9-]*", name):
+        message = f"{file}: '{name:.80}' is not a valid name for a project."
+        raise InputError(message, "Use only ASCII letters, digits, '-', '_' and '.'.")
     can_be_built = "build-system" in data or (file.parent / "setup.py").is_file()
     dynamic = set(project.get("dynamic", _TEXTS, ()))
     is_dynamic = not dynamic.isdisjoint(("dependencies", "optional-dependencies"))
