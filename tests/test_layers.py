@@ -20,6 +20,7 @@ LAYERS = [
     {"pipeline"},
     {"commands"},
     {"options", "bootstrap"},
+    {"help"},
     {"arguments"},
     {"cli"},
     {"api", "__main__"},

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from studio_installer import api, arguments
+from studio_installer.help import information
 from studio_installer.model.request import Request
-from studio_installer.options import OPTIONS
+from studio_installer.options import COMMANDS, OPTIONS
 
 EXAMPLES = {"exclude_newer": "2026-01-31", "probe_timeout": "7", "progress": "plain"}
 EXAMPLES |= {"index_strategy": "first-index", "cooldown": "3 days"}
@@ -20,9 +21,8 @@ every_option = pytest.mark.parametrize("option", OPTIONS.values(), ids=OPTIONS)
 
 
 def command_for(option):
-    return (
-        [option.only_for[0], "target"] if option.only_for in [("lock",), ("bundle",)] else ["plan"]
-    )
+    command = next(command for command in COMMANDS.values() if command.takes(option))
+    return [command.name, "target"] if command.operand else [command.name]
 
 
 def by_flag(option):
@@ -39,14 +39,35 @@ def test_a_flag_sets_its_field_and_is_in_the_help(option):
         else getattr(parsed, option.name)
     )
     assert value and parsed != arguments.parse(command_for(option), {})
-    assert f"{option.flag} " in arguments.help_text("install")
+    assert f"{option.flag} " in information([*command_for(option), "--help"], "install")
 
 
 @every_option
 def test_a_variable_does_what_its_flag_does(option):
     variables = {option.variable: EXAMPLES.get(option.name, "value" if option.value else "1")}
-    expected = by_flag(option) if option.has_variable else arguments.parse(command_for(option), {})
+    expected = (
+        by_flag(option)
+        if option.declared.has_variable
+        else arguments.parse(command_for(option), {})
+    )
     assert arguments.parse(command_for(option), variables) == expected
+
+
+def test_each_command_has_its_own_help():
+    pages = {name: information([name, "--help"], "studio-install") for name in COMMANDS}
+    assert len({*pages.values(), information(["--help"], "studio-install")}) == len(COMMANDS) + 1
+    assert [name for name in pages if "--with-python" in pages[name]] == ["bundle"]
+    assert "--backend" not in pages["ship"] + pages["rollback"] + pages["clean"]
+
+
+def test_an_option_without_effect_is_named_and_not_even_read(world):
+    run = world.run("ship", "studio", "--upgrade", "-r", "missing.txt", "--cooldown", "soon")
+    for flag in ("--upgrade", "--requirement", "--cooldown"):
+        assert f"{flag} has no effect on `ship`" in run.said("warning")
+
+
+def test_an_option_that_must_not_be_ignored_is_refused(world):
+    assert "goes with plan or bundle or lock" in world.run("--host", "a.json", exit=2).error
 
 
 def test_the_api_keeps_its_released_fields_and_stays_a_frozen_dataclass():

@@ -23,7 +23,7 @@ Event = Mapping[str, Any]
 
 def _field(option: Option) -> tuple[str, object, object]:
     """Returns the name, the type and the default of an option's field."""
-    if option.repeatable:
+    if option.is_repeatable:
         return option.name, Sequence[str | os.PathLike[str]], ()
     if option.value:
         return option.name, str | os.PathLike[str] | int | None, None
@@ -33,7 +33,7 @@ def _field(option: Option) -> tuple[str, object, object]:
 
 _OptionFields: Any = make_dataclass(
     "_OptionFields",
-    [_field(option) for option in OPTIONS.values() if option.in_api],
+    [_field(option) for option in OPTIONS.values() if option.declared.in_api],
     frozen=True,
     kw_only=True,
 )
@@ -130,7 +130,7 @@ def _given(options: Options) -> arguments.Given:
             continue
         if isinstance(value, bool):
             given[field.name] = value
-        elif not OPTIONS[field.name].repeatable:
+        elif not OPTIONS[field.name].is_repeatable:
             given[field.name] = str(value)
         elif isinstance(value, str | os.PathLike):
             given[field.name] = [str(value)]

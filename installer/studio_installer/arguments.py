@@ -1,4 +1,4 @@
-"""Turns flags and variables into the options of a run, by the table in `options`."""
+"""Turns flags and variables into the options of a run."""
 
 import argparse
 from collections.abc import Mapping, Sequence
@@ -6,51 +6,15 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NoReturn
 
-from studio_installer import __version__
 from studio_installer.model.credentials import escape_userinfo
 from studio_installer.model.errors import InputError, closest, did_you_mean
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.wording import is_true
-from studio_installer.options import COMMANDS, OPTIONS, SECTIONS, Option
+from studio_installer.options import COMMANDS, FOR_THE_BOOTSTRAP, OPTIONS, Command, Option
 
 Given = dict[str, Any]
 """Options by name, before conversion: text, a list of texts, or a switch's bool."""
 _SEE_HELP = "See --help."
-_HELP_COLUMN = 26
-_EXAMPLES = (
-    "--with vision --add wandb",
-    "-r requirements.txt --venv ~/envs/studio",
-    "bundle /shared/studio --host node.json",
-)
-
-
-def information(argv: Sequence[str], program: str) -> str | None:
-    """Returns the answer to --help or --version, if one of them is asked for."""
-    if "-h" in argv or "--help" in argv or list(argv[:1]) == ["help"]:
-        return help_text(program)
-    return f"studio-installer {__version__}\n" if "--version" in argv else None
-
-
-def help_text(program: str) -> str:
-    """Returns --help."""
-    lines = [
-        f"usage: {program} [COMMAND] [OPTIONS] [--help] [--version]",
-        "",
-        "Makes a venv that trains on this machine, and proves it. Run it again to repair.",
-        "",
-        "commands:",
-        *(_help_line(f"{command.name} {command.operand}", command.help) for command in COMMANDS),
-    ]
-    for title, options in SECTIONS.items():
-        lines += ["", f"{title}:"]
-        for option in options:
-            usage = f"{', '.join(option.flags.split())} {option.value}"
-            lines.append(
-                _help_line(usage, f"{option.help} *" if option.repeatable else option.help)
-            )
-    lines += ["", "* repeatable. The others can be set as STUDIO_INSTALL_<OPTION>, too."]
-    lines += ["", "examples:", *(f"  {program} {example}" for example in _EXAMPLES)]
-    return "\n".join(lines) + "\n"
 
 
 def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
@@ -66,22 +30,28 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
         message = f"--host is given twice, and {command} takes one."
         raise InputError(message, f"Run {command} once for each.")
     given = {name: value for name, value in given.items() if value is not None}
-    return options_for(command, operand, given, environ)._replace(more_hosts=tuple(more_hosts))
+    options = options_for(command, operand, given, environ)
+    ignored = [OPTIONS[name].flag for name in given if not _has_effect(name, COMMANDS[command])]
+    return options._replace(more_hosts=tuple(more_hosts), ignored_flags=tuple(ignored))
 
 
 def options_for(
-    command: str, operand: str | None, given: Given, environ: Mapping[str, str]
+    command_name: str, operand: str | None, given: Given, environ: Mapping[str, str]
 ) -> RunOptions:
-    """Converts and checks what was given. Variables fill in what was not."""
-    for option in map(OPTIONS.__getitem__, given):
-        if not _is_for(option, command):
-            raise InputError(f"{option.flag} goes with {' or '.join(option.only_for)}.", _SEE_HELP)
-    merged = _variables(environ, command) | given
-    values = {name: _converted(OPTIONS[name], value) for name, value in merged.items()}
+    """Converts and checks the options that a command takes. Variables fill in the missing ones."""
+    command = COMMANDS[command_name]
+    for name in given:
+        owners = [other.name for other in COMMANDS.values() if name in other.own]
+        if owners and command.name not in owners:
+            raise InputError(f"{OPTIONS[name].flag} goes with {' or '.join(owners)}.", _SEE_HELP)
+    values = {}
+    for name, value in (_variables(environ, command) | given).items():
+        if _has_effect(name, command):
+            values[name] = _converted(OPTIONS[name], value)
     if "torch" in values:
         values.setdefault("no_torch", False)
     remembered = {name: values.pop(name) for name in Request._fields if name in values}
-    return RunOptions(command, operand, remembered, **values)
+    return RunOptions(command.name, operand, remembered, **values)
 
 
 def output_options(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
@@ -107,14 +77,10 @@ def _parser() -> _Parser:
     parser.add_argument("words", nargs="*")
     for option in OPTIONS.values():
         action = "store" if option.value else "store_true"
-        if option.repeatable or option.name == "host":
+        if option.is_repeatable or option.name == "host":
             action = "append"
-        parser.add_argument(*option.flags.split(), dest=option.name, action=action, default=None)
+        parser.add_argument(*option.flags, dest=option.name, action=action, default=None)
     return parser
-
-
-def _help_line(usage: str, text: str) -> str:
-    return f"  {usage:{_HELP_COLUMN - 3}} {text}"
 
 
 def _unknown_option(flag: str) -> InputError:
@@ -124,7 +90,7 @@ def _unknown_option(flag: str) -> InputError:
 
 def _command(words: list[str]) -> tuple[str, str | None]:
     name, *operands = words or ["install"]
-    operand_of = {command.name: command.operand for command in COMMANDS}
+    operand_of = {command.name: command.operand for command in COMMANDS.values()}
     if name.endswith((".txt", ".in")):
         raise InputError(f"Unknown command '{name}'.", f"To install from that file, use -r {name}")
     if name not in operand_of:
@@ -142,18 +108,18 @@ def _command(words: list[str]) -> tuple[str, str | None]:
     return name, None
 
 
-def _is_for(option: Option, command: str) -> bool:
-    return not option.only_for or command in option.only_for
+def _has_effect(name: str, command: Command) -> bool:
+    return name in FOR_THE_BOOTSTRAP or command.takes(OPTIONS[name])
 
 
-def _variables(environ: Mapping[str, str], command: str) -> Given:
+def _variables(environ: Mapping[str, str], command: Command) -> Given:
     given: Given = {}
     for option in OPTIONS.values():
         text = environ.get(option.variable, "").strip()
-        if not text or not option.has_variable or not _is_for(option, command):
+        if not text or not option.declared.has_variable or not _has_effect(option.name, command):
             continue
         if option.value:
-            given[option.name] = [text] if option.repeatable else text
+            given[option.name] = [text] if option.is_repeatable else text
         elif is_true(text) or text.lower() in ("0", "false", "no", "off"):
             given[option.name] = is_true(text)
         else:

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from studio_installer import __version__, arguments
 from studio_installer.bootstrap import activate_tools
+from studio_installer.help import information
 from studio_installer.inputs.triggers import implied_output, studio_call
 from studio_installer.model.errors import (
     BusyError,
@@ -52,7 +53,7 @@ def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
     A shipped one names the folder of its `studio`.
     """
     argv = sys.argv[1:]
-    if text := arguments.information(argv, RunOptions(as_script=bootstrap).program):
+    if text := information(argv, RunOptions(as_script=bootstrap).program):
         sys.stdout.write(text)
         sys.exit(0)
     # Manifests are hundreds of thousands of objects that live to the end, and hold no cycles.
@@ -90,6 +91,8 @@ def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> 
     reporter = _reporter(options, sink, cache)
     if options.command in _ALWAYS_LOGGED:
         reporter.open_log()
+    for flag in options.ignored_flags:
+        reporter.warning(f"{flag} has no effect on `{options.command}`.")
     outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
     may_be_tools = isinstance(outcome, InstallError) and not isinstance(outcome, _NEVER_THE_TOOLS)
     is_bug = isinstance(outcome, InstallError) and outcome.code == InstallError.code

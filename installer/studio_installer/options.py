@@ -1,15 +1,15 @@
-"""The table of options. Flags, STUDIO_INSTALL_* variables, --help and the API all come from it.
+"""The commands, and which options each takes.
 
-To add one, add a row here, and a field of the same name to `RunOptions` or, if a venv should
-remember it, to `Request` and its stored form in `formats/request.py`.
+The options themselves are declared on the fields of `Request` and `RunOptions`.
 """
 
 import os
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, get_origin
 
 from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.flags import Flag, Group, ValueKind, flags_of
+from studio_installer.model.request import Request, RunOptions
 from studio_installer.util.files import absolute
 from studio_installer.util.option_values import (
     read_command_line,
@@ -19,42 +19,67 @@ from studio_installer.util.option_values import (
 )
 
 PROGRESS_MODES = ("auto", "plain", "tauri")
-
-
-class Command(NamedTuple):
-    """A command: the function of this name in the module of this name in `commands/`."""
-
-    name: str
-    operand: str
-    help: str
+GROUP_TITLES: dict[Group, str] = {
+    "stack": "what to install",
+    "sources": "where packages come from (pip's configuration applies too)",
+    "pythons": "where Pythons come from",
+    "checks": "what to verify",
+    "run": "this run",
+    "output": "output",
+}
 
 
 class Option(NamedTuple):
-    """One option, in all the ways that it can be given."""
+    """One option: its field, and how it is written."""
 
     name: str
-    """Its field, in the API too. Its variable is STUDIO_INSTALL_ and this in capitals."""
-    flags: str
-    """Separated by spaces, with the long one last."""
-    value: str
-    """What --help calls its value; empty for a switch."""
-    help: str
-    convert: Callable[[str], object] = str
-    repeatable: bool = False
-    has_variable: bool = True
-    in_api: bool = True
-    only_for: tuple[str, ...] = ()
-    """The commands that take it, if not all do."""
+    """The name of its field, which the API uses too."""
+    declared: Flag
+    is_repeatable: bool
+    is_remembered: bool
+
+    @property
+    def flags(self) -> list[str]:
+        """Its flags, with the long one last."""
+        return [word for word in self.declared.usage.split() if word.startswith("-")]
 
     @property
     def flag(self) -> str:
         """Its long flag."""
-        return self.flags.split()[-1]
+        return self.flags[-1]
+
+    @property
+    def value(self) -> str:
+        """What --help calls its value. A switch has none."""
+        return self.declared.usage.partition(self.flag)[2].strip()
 
     @property
     def variable(self) -> str:
         """Its environment variable."""
         return f"STUDIO_INSTALL_{self.name.upper()}"
+
+    def convert(self, text: str) -> object:
+        """Returns a value as its field stores it. Raises InputError if it is not valid."""
+        return _CONVERTERS[self.declared.kind](text)
+
+
+class Command(NamedTuple):
+    """A command. It is run by the function of this name in `commands/NAME.py`."""
+
+    name: str
+    operand: str
+    """What --help calls its operand, if it takes one."""
+    help: str
+    shared: tuple[str, ...] = ()
+    """The groups of options, and the single options, that it has in common with other commands."""
+    own: tuple[str, ...] = ()
+    """Options that it would be dangerous to ignore, so that commands without them refuse them."""
+    example: str = ""
+
+    def takes(self, option: Option) -> bool:
+        """Whether an option has an effect on this command."""
+        names = (*self.shared, *self.own, "output", "cache_dir")
+        return option.name in names or option.declared.group in names
 
 
 def _path_or_name(text: str) -> str:
@@ -101,167 +126,96 @@ def _progress_mode(text: str) -> str:
     return text
 
 
-COMMANDS = (
-    Command("install", "", "create, complete or repair the environment (the default)"),
-    Command("plan", "", "show what install would do, and why; changes nothing"),
-    Command("check", "", "audit the environment; changes nothing"),
-    Command("explain", "NAME", "why a package is there, or why it is not"),
-    Command("rollback", "", "go back to before the last change of versions"),
-    Command("bundle", "DIR", "save all that an install needs without a network"),
-    Command("lock", "FILE", "write one pylock.toml for many machines"),
-    Command("ship", "DIR", "write the installer into a studio's folder, as four files"),
-    Command("detect", "", "print this machine as a host file"),
-    Command("report", "", "print a redacted summary for a bug report"),
-    Command("clean", "", "free the cache and the versions kept for rollback"),
-)
+def _declared_options() -> Iterator[Option]:
+    for record in (Request, RunOptions):
+        for name, flag in flags_of(record).items():
+            field_type = record.__annotations__[name].__origin__
+            yield Option(name, flag, get_origin(field_type) is tuple, record is Request)
 
-_many = partial(Option, repeatable=True, has_variable=False)
-SECTIONS = {
-    "what to install (remembered in the venv)": (
-        _many(
-            "requirements", "-r --requirement", "FILE", "in place of the default stack", absolute
-        ),
-        Option("project", "--project", "DIR", "the project in DIR/pyproject.toml", _place_or_none),
-        _many("extras", "--extra", "NAME", "an extra of the project", str.strip),
-        _many("dependency_groups", "--group", "NAME", "a dependency group of it", str.strip),
-        Option("lock", "--lock", "FILE", "exactly a pylock.toml or a uv.lock", _place_or_none),
-        _many("add", "--add", "REQUIREMENT", "one more package", _requirement),
-        _many("remove", "--remove", "NAME", "take an --add back", str.strip),
-        _many("groups", "--with", "GROUP", "an optional group, such as vision", str.strip),
-        _many("constraints", "-c --constraint", "FILE", "limits on versions, as in pip", absolute),
-        _many("overrides", "--override", "FILE", "replaces what packages declare", absolute),
-        _many("no_deps", "--no-deps", "FILE", "to install without dependencies", absolute),
-        _many(
-            "build_constraints", "--build-constraint", "FILE", "limits for builds alone", absolute
-        ),
-        Option("pre", "--pre", "", "admit pre-releases, and nightly torch"),
-        Option(
-            "exclude_newer",
-            "--exclude-newer",
-            "DATE",
-            "leave out later uploads, or none",
-            _moment_or_none,
-        ),
-        Option(
-            "backend",
-            "--backend",
-            "NAME",
-            "auto, cpu, cuda, rocm, xpu, mps, or a variant (cu128)",
-            str.lower,
-        ),
-        Option("torch", "--torch", "SPEC", "a version or range for torch"),
-        Option("no_torch", "--no-torch", "", "leave torch out"),
-        _many(
-            "gpus", "--gpu", "ARCH", "serve sm_120, gfx1151, ... whatever is detected", str.strip
-        ),
-        Option("python", "--python", "VERSION", "for a new venv; or a path", _path_or_name),
-        Option("rules", "--rules", "DIR", "your own rules", absolute, repeatable=True),
-        Option("profile", "--profile", "NAME", "a studio's own setup", _path_or_name),
-        Option("reset", "--reset", "", "forget what was remembered"),
-    ),
-    "from where (remembered; pip's configuration applies too)": (
-        Option("index_url", "-i --index-url", "URL", "the package index", absolute),
-        Option(
-            "extra_index_url",
-            "--extra-index-url",
-            "URL",
-            "one more; a name that it has is its own",
-            absolute,
-            repeatable=True,
-        ),
-        Option(
-            "index_strategy",
-            "--index-strategy",
-            "NAME",
-            "unsafe-best-match merges indexes, as pip does",
-            read_strategy,
-        ),
-        Option(
-            "cooldown",
-            "--cooldown",
-            "DURATION",
-            "prefer releases this old (24 hours; 0 is off)",
-            _cooldown,
-        ),
-        Option(
-            "find_links", "-f --find-links", "DIR", "a folder of wheels", absolute, repeatable=True
-        ),
-        Option(
-            "torch_index_url",
-            "--torch-index-url",
-            "URL",
-            "a mirror of the torch indexes, or none",
-            _place_or_none,
-        ),
-        Option(
-            "community_wheels", "--community-wheels", "", "also take extensions that others built"
-        ),
-        Option(
-            "python_mirror",
-            "--python-mirror",
-            "URL",
-            "a mirror of Pythons, or none",
-            _place_or_none,
-        ),
-        Option("python_list", "--python-list", "FILE", "in place of uv's list of them", absolute),
-        Option("python_dir", "--python-dir", "DIR", "where fetched Pythons are kept", absolute),
-    ),
-    "what to prove (remembered)": (
-        _many("verify", "--verify", "COMMAND", "it must exit 0 in the venv", read_command_line),
-        _many("skip_checks", "--skip-check", "ID", "leave out a capability's check", str.strip),
-        Option("no_fallback", "--no-fallback", "", "fail rather than step back from a release"),
-    ),
-    "this run": (
-        Option(
-            "venv",
-            "--venv",
-            "DIR",
-            "the target (default: the running venv, or ./studio-env)",
-            absolute,
-        ),
-        Option("upgrade", "--upgrade", "", "move to the newest versions allowed"),
-        Option("retry_optional", "--retry-optional", "", "try again for what was left out"),
-        Option("even_if_running", "--even-if-running", "", "replace packages under running jobs"),
-        Option("deep", "--deep", "", "hash every file and probe again"),
-        Option("offline", "--offline", "", "use folders and the cache only"),
-        Option("cache_dir", "--cache-dir", "DIR", "where every cache is kept", absolute),
-        Option(
-            "host",
-            "--host",
-            "FILE",
-            "plan, bundle or lock for another machine; lock takes many",
-            only_for=("plan", "bundle", "lock"),
-        ),
-        Option(
-            "check",
-            "--check",
-            "",
-            "lock: exit 1 if the file is stale",
-            in_api=False,
-            only_for=("lock",),
-        ),
-        Option("no_resolve", "--no-resolve", "", "plan without any index", only_for=("plan",)),
-        Option(
-            "with_python",
-            "--with-python",
-            "",
-            "bundle: carry a Python too",
-            in_api=False,
-            only_for=("bundle",),
-        ),
-        Option(
-            "probe_timeout",
-            "--probe-timeout",
-            "S",
-            "seconds of silence allowed in verification (default 90)",
-            _seconds,
-        ),
-        Option("json", "--json", "", "JSON Lines on stdout", in_api=False),
-        Option(
-            "progress", "--progress", "MODE", "auto, plain or tauri", _progress_mode, in_api=False
-        ),
-        Option("verbose", "-v --verbose", "", "more output", in_api=False),
-        Option("quiet", "-q --quiet", "", "less output", in_api=False),
-    ),
+
+_CONVERTERS: dict[ValueKind, Callable[[str], object]] = {
+    "text": str,
+    "name": str.strip,
+    "lower-case": str.lower,
+    "path": absolute,
+    "path-or-name": _path_or_name,
+    "path-or-none": _place_or_none,
+    "requirement": _requirement,
+    "command-line": read_command_line,
+    "date-or-none": _moment_or_none,
+    "duration": _cooldown,
+    "seconds": _seconds,
+    "index-strategy": read_strategy,
+    "progress-mode": _progress_mode,
 }
-OPTIONS = {option.name: option for section in SECTIONS.values() for option in section}
+OPTIONS = {option.name: option for option in _declared_options()}
+FOR_THE_BOOTSTRAP = ("index_url", "find_links", "offline", "venv")
+"""These say where the installer's own tools come from, so every command accepts them."""
+
+_REQUEST = ("stack", "sources", "pythons", "checks", "venv", "offline")
+_AUDIT = ("deep", "probe_timeout")
+_COMMANDS = (
+    Command(
+        "install",
+        "",
+        "create, complete or repair the environment (the default)",
+        shared=(*_REQUEST, *_AUDIT, "upgrade", "retry_optional", "even_if_running"),
+        example="--with vision --add wandb",
+    ),
+    Command(
+        "plan",
+        "",
+        "show what install would do, and why; changes nothing",
+        shared=(*_REQUEST, *_AUDIT, "upgrade", "retry_optional"),
+        own=("host", "no_resolve"),
+        example="-r requirements.txt --venv ~/envs/studio",
+    ),
+    Command(
+        "check",
+        "",
+        "audit the environment; changes nothing",
+        shared=(*_REQUEST, *_AUDIT),
+        example="--deep",
+    ),
+    Command(
+        "explain", "NAME", "say why a package is there, or why it is not", _REQUEST, example="torch"
+    ),
+    Command(
+        "rollback",
+        "",
+        "undo the last change of versions",
+        shared=(
+            *("sources", "pythons", "venv", "project", "python", "offline", "even_if_running"),
+            *_AUDIT,
+        ),
+    ),
+    Command(
+        "bundle",
+        "DIR",
+        "save all that an install needs without a network",
+        shared=(*_REQUEST, "upgrade"),
+        own=("host", "with_python"),
+        example="/shared/studio --host node.json",
+    ),
+    Command(
+        "lock",
+        "FILE",
+        "write one pylock.toml for many machines",
+        shared=(*_REQUEST, "upgrade"),
+        own=("host", "check"),
+        example="pylock.toml --project . --host pc.json --host node.json",
+    ),
+    Command(
+        "ship", "DIR", "write the installer into a studio's folder, as four files", example="."
+    ),
+    Command(
+        "detect",
+        "",
+        "print this machine as a host file",
+        shared=("python", "rules", "pythons"),
+        example="> node.json",
+    ),
+    Command("report", "", "print a redacted summary for a bug report", (*_REQUEST, *_AUDIT)),
+    Command("clean", "", "free the cache and the versions kept for rollback", ("venv", "project")),
+)
+COMMANDS = {command.name: command for command in _COMMANDS}

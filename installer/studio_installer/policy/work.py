@@ -112,13 +112,8 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
     if state is None or not state.resolution.plan.given_up:
         return False
     is_wanted = goal.config.options.retry_optional or "drift" in kinds
-    saved = state.resolution.request
     # Where Pythons come from has no bearing on packages.
-    request = goal.request._replace(
-        python_mirror=saved.python_mirror,
-        python_list=saved.python_list,
-        python_dir=saved.python_dir,
-    )
+    saved, request = state.resolution.request.without("pythons"), goal.request.without("pythons")
     return is_wanted or in_all_text(without_credentials, request) != saved
 
 
