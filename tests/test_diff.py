@@ -8,6 +8,7 @@ from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.requirements import Requirements
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.policy.diff import diff
 from support.values import SITE, asking, dist, inventory, shipped_tables, wheel
 
@@ -27,7 +28,10 @@ def changes(
         needs=needs or {},
     )
     result = diff(
-        Plan(packages=tuple(planned), **plan), applied, shipped_tables(), rebuild_projects=rebuild
+        Plan(packages=tuple(planned), **plan),
+        applied,
+        shipped_tables(),
+        Upgrade(everything=rebuild),
     )
     return [package.name for package in result.install], result.repair, list(result.remove)
 
@@ -118,5 +122,5 @@ def test_the_difference_between_a_plan_and_a_venv(case):
 def test_a_plan_that_would_remove_what_is_asked_for_is_a_bug_and_no_result(tables):
     applied = Applied(inventory(dist("trainer")))
     with pytest.raises(InstallError, match="would remove trainer") as raised:
-        diff(Plan(requirements=Requirements(asking("trainer"))), applied, tables)
+        diff(Plan(requirements=Requirements(asking("trainer"))), applied, tables, Upgrade())
     assert raised.value.code == "internal"

@@ -8,7 +8,9 @@ from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Rule, Smoke
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.policy.digests import resolution_digest
+from studio_installer.policy.resolution import preferred_versions
 from studio_installer.policy.work import changes_nothing, work_needed
 from support.values import GPU_BUILD, GPU_HOST, asking, dist, goal, healthy, shipped_tables, wheel
 
@@ -152,3 +154,12 @@ def test_the_account_of_an_ssh_url_is_part_of_what_was_resolved():
 
     assert digest("git+ssh://deploy@host/app") != digest("git+ssh://host/app")
     assert digest("git+https://token@host/app") == digest("git+https://host/app")
+
+
+def test_an_upgrade_of_one_package_frees_only_that_one():
+    found = healthy("trainer", "helper")
+    wanted = goal("trainer", "helper", state=found.saved.state)
+    upgrade = Upgrade(names=frozenset({"helper"}))
+    wanted = wanted._replace(config=wanted.config._replace(upgrade=upgrade))
+    assert work_needed(wanted, found).resolve
+    assert preferred_versions(wanted, found).keys() & {"trainer", "helper"} == {"trainer"}

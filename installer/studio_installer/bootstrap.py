@@ -78,7 +78,10 @@ def _gather(options: RunOptions, run: Run, pins: list[Pin]) -> list[Path]:
     """Returns the wheel of each pin, downloading those that are not on this machine."""
     if bundle := bundle_folder():
         return [_from_bundle(pin, bundle / "tools") for pin in pins]
-    store, folders = run.cache / "tools" / "wheels", wheel_folders(options, run)
+    store, folders = (
+        run.cache / "tools" / "wheels",
+        wheel_folders(options.given.get("find_links", ()), run),
+    )
     found = {pin.name: _find(pin, folders) for pin in pins}
     if missing := [pin for pin in pins if found[pin.name] is None]:
         fetched = run.new_folder()

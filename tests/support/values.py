@@ -5,7 +5,7 @@ from pathlib import Path
 
 from studio_installer.inputs.tables import load_tables
 from studio_installer.model.credentials import in_all_text, without_credentials
-from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.goal import Goal, Observed, config_for
 from studio_installer.model.host import Gpu, Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Dist, Inventory, file_record
@@ -62,7 +62,7 @@ def asking(*names, **fields):
 
 def goal(*names, host=CPU_HOST, request=None, state=None, tables=None, **options):
     """The goal of a request for these packages, as the goal stage would settle it."""
-    config = Config(RunOptions(**options), request or Request(), tables or shipped_tables())
+    config = config_for(RunOptions(**options), request or Request(), tables or shipped_tables())
     inputs = Inputs(Requirements(asking(*names)), replaces_stack=True)
     draft = with_selection(Goal(config, inputs, PYTHON, host, baseline=baseline_of(config, state)))
     return with_existing_torch(draft, baseline_torch(draft, state))

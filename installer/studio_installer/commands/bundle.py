@@ -28,12 +28,12 @@ def bundle(options: RunOptions, run: Run) -> Printed:
     require_place_for_bundle(folder)
     config, venv = config_from_venv(options, run)
     found = observe(None, Saved(), config, run)
-    kept = starting_point(found.machine, (), venv, config.tables, upgrade=options.upgrade)
+    kept = starting_point(found.machine, (), venv, config.tables, config.upgrade)
     plan, goal, index = plan_machine(found.machine, config, kept, run)
     verified = about_verification([plan], venv, config.tables)
     for warning in about_broken_holds([plan], venv):
         run.events.warning(warning)
-    plan = make_bundle(folder, plan, goal, index, run)
+    plan = make_bundle(folder, plan, goal, index, run, with_python=options.with_python)
 
     size = human_size(unshared_size(files_below(folder)))
     start = for_shell("python", str(folder / "install.py"))

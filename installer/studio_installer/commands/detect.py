@@ -5,7 +5,7 @@ import json
 from studio_installer.formats.host import dump_host
 from studio_installer.host.detect import for_python
 from studio_installer.inputs.tables import load_tables
-from studio_installer.model.goal import Config
+from studio_installer.model.goal import config_for
 from studio_installer.model.request import Request, RunOptions, merge_request
 from studio_installer.model.results import Printed
 from studio_installer.pipeline.observe import observe_machine
@@ -20,7 +20,7 @@ def detect(options: RunOptions, run: Run) -> Printed:
     run.events.stage("detect")
     request = merge_request(Request(), options.given)
     tables = load_tables([constraints_folder()], request.rules)
-    config = Config(options, request, tables)
+    config = config_for(options, request, tables)
     host = observe_machine(config, run)
     if request.python:
         host = for_python(host, python_for_new_venv(host, config, run))

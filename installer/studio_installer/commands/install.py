@@ -67,6 +67,6 @@ def _with_new_python_audited(found: Observed, goal: Goal) -> Observed:
     state = found.saved.state
     if found.damaged_python or (state and state.interpreter == goal.python.base):
         return found
-    home, problems = audit_fetched_python(goal.python.base, deep=goal.config.options.deep)
+    home, problems = audit_fetched_python(goal.python.base, deep=goal.config.deep)
     inventory = found.inventory._replace(problems=(*problems, *found.inventory.problems))
     return found._replace(damaged_python=home, inventory=inventory)

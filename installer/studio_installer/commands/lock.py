@@ -24,6 +24,7 @@ from studio_installer.model.project import Feature
 from studio_installer.model.request import RunOptions, is_lock_file, is_uv_lock
 from studio_installer.model.results import Printed
 from studio_installer.model.tags import supported_tags
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.urls import local_path
 from studio_installer.pipeline.lock_features import (
     locked_machine,
@@ -67,9 +68,8 @@ def lock(options: RunOptions, run: Run) -> Printed:
         )
     config, venv = config_from_venv(options, run)
     optional = optional_features(config)
-    plans = made_alike(list(_plans(config, optional, old, venv, run)), run)
-    kept = [] if options.upgrade else old
-    hashes = {p.url: p.sha256 for machine in kept for p in machine.packages if p.sha256}
+    plans = made_alike(list(_plans(options, config, optional, old, venv, run)), run)
+    hashes = _known_hashes(old, config.upgrade)
     machines = with_distinct_extras(
         [
             with_hashes(locked_machine(each, optional, run), each.sources, hashes, run)
@@ -95,6 +95,16 @@ def lock(options: RunOptions, run: Run) -> Printed:
     heading = f"{path} is {'up to date' if is_current else 'written'}. It serves:"
     served = "\n  ".join([heading, *dict.fromkeys(map(described, machines))])
     return Printed(f"{served}\n{about_verification(resolved, venv, config.tables)}")
+
+
+def _known_hashes(old: Sequence[LockedMachine], upgrade: Upgrade) -> dict[str, str]:
+    """Returns the hashes in the old lock by URL, except for packages that are being upgraded."""
+    hashes = {}
+    for machine in old:
+        for package in machine.packages:
+            if package.sha256 and not upgrade.allows(package.name):
+                hashes[package.url] = package.sha256
+    return hashes
 
 
 def _require_room_for(optional: Sequence[Feature], machines: Sequence[LockedMachine]) -> None:
@@ -154,6 +164,7 @@ def _locked_machines(path: Path) -> list[LockedMachine]:
 
 
 def _plans(
+    options: RunOptions,
     config: Config,
     optional: Sequence[Feature],
     old: Sequence[LockedMachine],
@@ -161,14 +172,15 @@ def _plans(
     run: Run,
 ) -> Iterator[MachinePlan]:
     """Yields a plan for each machine. A common one that the stack cannot serve is passed over."""
-    options = config.options
-    hosts = dict(_named_hosts(config, run) if options.host else _common_hosts(config, old, venv))
+    hosts = dict(
+        _named_hosts(options, config, run) if options.host else _common_hosts(config, old, venv)
+    )
     if not hosts:
         message = "No common machine is among the project's `environments`."
         raise InputError(message, "Name one with --host.")
 
     def plan_on(host: Host, config: Config) -> MachinePlan:
-        start = starting_point(host, old, venv, config.tables, upgrade=options.upgrade)
+        start = starting_point(host, old, venv, config.tables, config.upgrade)
         return plan_machine(host, config, start, run)
 
     def plan_for(host: Host, config: Config) -> MachinePlan:
@@ -179,7 +191,7 @@ def _plans(
     failures = []
     for name, host in hosts.items():
         run.events.decision("lock", f"Resolving for {name}.")
-        for_host = config._replace(options=options._replace(host=name))
+        for_host = config._replace(host_file=name)
         try:
             yield plan_with_features(for_host, optional, partial(plan_for, host), run)
         except (NoTorchError, ConflictError) as error:
@@ -192,10 +204,9 @@ def _plans(
         raise failures[0]
 
 
-def _named_hosts(config: Config, run: Run) -> Iterator[tuple[str, Host]]:
-    options = config.options
+def _named_hosts(options: RunOptions, config: Config, run: Run) -> Iterator[tuple[str, Host]]:
     for file in filter(None, (options.host, *options.more_hosts)):
-        yield file, observe_machine(config._replace(options=options._replace(host=file)), run)
+        yield file, observe_machine(config._replace(host_file=file), run)
 
 
 def _common_hosts(

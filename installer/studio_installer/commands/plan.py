@@ -31,12 +31,12 @@ def plan(options: RunOptions, run: Run) -> Planned:
 
 
 def _plan(config: Config, found: Observed, run: Run) -> Planned:
-    goal = read_goal(config, found, run, use_index=not config.options.no_resolve)
+    goal = read_goal(config, found, run, use_index=not config.no_resolve)
     found = as_seen_with_python(found, goal.python)
     if goal.python.to_fetch:
         run.events.decision("python", f"Python {goal.python.version} would be fetched.")
     work = work_needed(goal, found)
-    if config.options.no_resolve:
+    if config.no_resolve:
         return _by_the_tables(goal, found, work, run)
 
     # Imported here, so that --no-resolve loads no index or uv.
@@ -51,7 +51,7 @@ def _by_the_tables(goal: Goal, found: Observed, work: Work, run: Run) -> Planned
         draft = draft_plan(goal, None, {})
     elif goal.inputs.lock is not None:
         draft = draft_for_lock(goal.inputs.lock, goal)
-    elif goal.kept_torch is not None and not goal.config.options.upgrade:
+    elif goal.kept_torch is not None and not goal.upgrade.allows("torch"):
         draft = draft_plan(goal, goal.kept_torch.build, goal.kept_torch.facts)
     else:
         require_usable_torch(goal.selection, goal, found, run)

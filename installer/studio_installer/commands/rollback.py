@@ -17,6 +17,7 @@ from studio_installer.model.results import Installed
 from studio_installer.model.state import DisplacedPackage, Generation, State
 from studio_installer.model.surroundings import Surroundings
 from studio_installer.model.tables import Tables
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.pipeline.commit import Committed, commit
 from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.observe import observe
@@ -142,7 +143,7 @@ def _changes(generation: Generation, plan: Plan, applied: Applied, tables: Table
         if generation.displaced[package.name].is_users
         or package.name not in (*plan.versions, *installed)
     }
-    changes = diff(plan, applied, tables)
+    changes = diff(plan, applied, tables, Upgrade())
     return Changes(
         install=(*(each for each in changes.install if each.name not in theirs), *theirs.values()),
         repair={name: paths for name, paths in changes.repair.items() if name not in theirs},

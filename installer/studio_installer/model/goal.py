@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from studio_installer.model.facts import Facts
 from studio_installer.model.host import Host, Interpreter
@@ -16,14 +16,26 @@ from studio_installer.model.state import Bundle, Resolution, Saved
 from studio_installer.model.surroundings import Recheck, Surroundings
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection
+from studio_installer.model.upgrade import Upgrade
 
 
 class Config(NamedTuple):
     """The request of this run, with the tables that it names."""
 
-    options: RunOptions
     request: Request
     tables: Tables
+    given: Mapping[str, Any] = {}
+    """The fields of the request that were set in this run, rather than remembered."""
+    upgrade: Upgrade = Upgrade()
+    host_file: str | None = None
+    """The machine to plan for, if it is not this one."""
+    offline: bool = False
+    """True for every install from a bundle."""
+    no_resolve: bool = False
+    retry_optional: bool = False
+    even_if_running: bool = False
+    deep: bool = False
+    probe_timeout: float = RunOptions().probe_timeout
     rule_folders: tuple[str, ...] = ()
     """Those of the request, or the venv's copy of one that is gone."""
     profile: Path | None = None
@@ -47,6 +59,23 @@ class Config(NamedTuple):
     def project(self) -> Project | None:
         """The project that the user named."""
         return self.workspace.project if self.workspace else None
+
+
+def config_for(options: RunOptions, request: Request, tables: Tables) -> Config:
+    """Returns the configuration that a run's options give, before any project or bundle is read."""
+    return Config(
+        request=request,
+        tables=tables,
+        given=options.given,
+        upgrade=Upgrade(everything=options.upgrade),
+        host_file=options.host,
+        offline=options.offline,
+        no_resolve=options.no_resolve,
+        retry_optional=options.retry_optional,
+        even_if_running=options.even_if_running,
+        deep=options.deep,
+        probe_timeout=options.probe_timeout,
+    )
 
 
 class Observed(NamedTuple):
@@ -118,9 +147,14 @@ class Goal(NamedTuple):
         return self.config.tables
 
     @property
+    def upgrade(self) -> Upgrade:
+        """The packages that may move to newer versions."""
+        return self.config.upgrade
+
+    @property
     def is_foreign(self) -> bool:
         """Whether its host or its Python is only described, and cannot be run here."""
-        return self.config.options.host is not None or self.python.to_fetch is not None
+        return self.config.host_file is not None or self.python.to_fetch is not None
 
     @property
     def site(self) -> str:

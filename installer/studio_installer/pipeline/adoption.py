@@ -18,7 +18,7 @@ def adopt_torch(goal: Goal, found: Observed, run: Run) -> ExistingTorch | None:
     """Returns the installed torch with its facts, or None if it cannot compute on the GPU here."""
     build = _installed_build(goal, found)
     can_start = not found.scaffold.needs_rebuild and not found.scaffold.fatal_hooks
-    if "torch" in found.inventory.damaged or not can_start or goal.config.options.no_resolve:
+    if "torch" in found.inventory.damaged or not can_start or goal.config.no_resolve:
         return ExistingTorch(build)
     target = probe_target(Plan(build), goal, found, run.environ, read_only=True)
     output = run_steps(torch_steps(goal.tables), target, run)

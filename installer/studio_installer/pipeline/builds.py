@@ -52,7 +52,7 @@ def builder_for(
         + goal.inputs.build_constraints,
         needs={**index.settings.build_needs, **goal.inputs.build_needs},
         tables=goal.tables,
-        rebuild_projects=goal.config.options.upgrade,
+        upgrade=goal.upgrade,
         may_step_back=not goal.request.no_fallback,
     )
     if plan.build is None:

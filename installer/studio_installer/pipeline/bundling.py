@@ -29,7 +29,7 @@ from studio_installer.model.layout import JOURNAL, LOCK_FILE, OURS, RECORDS, Ven
 from studio_installer.model.metadata import name_and_version_in
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
-from studio_installer.model.request import Request, RunOptions
+from studio_installer.model.request import Request
 from studio_installer.model.requirements import ADDED, Requirement
 from studio_installer.model.sources import SourceOptions
 from studio_installer.model.state import Resolution
@@ -79,7 +79,9 @@ def require_place_for_bundle(folder: Path) -> None:
         )
 
 
-def make_bundle(folder: Path, plan: Plan, goal: Goal, index: Index, run: Run) -> Plan:
+def make_bundle(
+    folder: Path, plan: Plan, goal: Goal, index: Index, run: Run, *, with_python: bool
+) -> Plan:
     """Writes the bundle in place of any old one, and returns the plan with its wheels."""
     run.events.stage("stage")
     catalog = Catalog(
@@ -93,8 +95,8 @@ def make_bundle(folder: Path, plan: Plan, goal: Goal, index: Index, run: Run) ->
         staging = tx.new_staging()
         draft = folder / staging
         (draft / WHEELS).mkdir()
-        _copy_tools(draft / "tools", goal.config.options, index, run)
-        if goal.config.options.with_python:
+        _copy_tools(draft / "tools", goal.config, index, run)
+        if with_python:
             _copy_python(draft, goal, run)
         builder = builder_for(plan, goal, None, Inventory(), index, run)
         copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, catalog, builder)
@@ -178,9 +180,11 @@ def _copy_python(draft: Path, goal: Goal, run: Run) -> None:
     write_whole(listed, write_python_list(download._replace(url=url, sha256=sha256_of(archive))))
 
 
-def _copy_tools(folder: Path, options: RunOptions, index: Index, run: Run) -> None:
+def _copy_tools(folder: Path, config: Config, index: Index, run: Run) -> None:
     folder.mkdir()
-    find = partial(_tool_wheel, folders=wheel_folders(options, run), index=index)
+    find = partial(
+        _tool_wheel, folders=wheel_folders(config.given.get("find_links", ()), run), index=index
+    )
     for wheel in in_parallel(find, read_pins(), run.cancel):
         shutil.copyfile(wheel, folder / wheel.name)
 

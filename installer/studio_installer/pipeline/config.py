@@ -15,7 +15,7 @@ from studio_installer.inputs.profiles import ProfileAdapter, profile_folder
 from studio_installer.inputs.tables import empty_rules, load_tables
 from studio_installer.inputs.triggers import shipped_profiles, triggered_profile
 from studio_installer.model.errors import InputError, LockInTheWayError
-from studio_installer.model.goal import Config
+from studio_installer.model.goal import Config, config_for
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import RULES_COPY, Venv, site_packages
 from studio_installer.model.project import StudioTable, Workspace
@@ -30,6 +30,7 @@ from studio_installer.model.request import (
 from studio_installer.model.secrets import note_variables
 from studio_installer.model.state import Bundle, Saved, State
 from studio_installer.model.tables import Tables
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import local_label
 from studio_installer.policy.builds import with_newer_variant
 from studio_installer.policy.capabilities import require_known_checks
@@ -71,9 +72,8 @@ def read_config(
 
     request = merge_request(base, given, options.remove)
     run.events.log(f"request: {request}")
-    if state and (request.pre, request.exclude_newer) != (base.pre, base.exclude_newer):
-        # Other releases are on offer now, which is of no use while the lock holds.
-        options = options._replace(upgrade=True)
+    # Allowing other releases would have no effect while the installed versions are preferred.
+    allows_other_releases = (request.pre, request.exclude_newer) != (base.pre, base.exclude_newer)
     workspace = None if saved_rules else _workspace(request, run)
     table = (workspace.project.table if workspace else None) or StudioTable()
     rule_folders = _rule_folders(table.rules + request.rules, options, venv, run)
@@ -93,10 +93,9 @@ def read_config(
     is_named_project = not any(map(is_project_file, request.requirements))
     may_imply_lock = is_named_project and not lock and request.lock != "none"
     implied_lock = _uv_lock_of(workspace) if workspace and may_imply_lock else None
-    return Config(
-        options=options,
-        request=request,
-        tables=tables,
+    return config_for(options, request, tables)._replace(
+        upgrade=Upgrade(everything=options.upgrade or bool(state and allows_other_releases)),
+        offline=options.offline or bundle is not None,
         rule_folders=rule_folders,
         profile=profile,
         bundle=bundle,

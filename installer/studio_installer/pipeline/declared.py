@@ -78,7 +78,7 @@ def _with_metadata_of_build(
         stamp in stamps
         and state is not None
         and state.resolution.is_for_python(goal.host)
-        and not (goal.config.options.upgrade or found.inventory.outdated)
+        and not (goal.upgrade.allows(project.name) or found.inventory.outdated)
     )
     metadata = saved.built_metadata if stamp in stamps else ""
     if use_index and not is_as_before:
@@ -116,6 +116,6 @@ def _with_any_lock(declared: Inputs, goal: Goal, found: Observed, run: Run) -> I
     if isinstance(outcome, Inputs):
         return outcome
     warning = f"{path} is not followed. {outcome.reason}"
-    if not goal.config.options.upgrade:
+    if not goal.upgrade.everything:
         warning += " Its versions are kept wherever they fit."
     return goal.inputs.plus(declared).plus(Inputs(unused_lock=outcome, warnings=(warning,)))

@@ -72,7 +72,7 @@ def _goal_for(
     python: Interpreter, *, config: Config, found: Observed, run: Run, use_index: bool
 ) -> Goal:
     """Returns the goal under one Python, which markers and wheels depend on."""
-    host = found.machine if config.options.host else for_python(found.machine, python)
+    host = found.machine if config.host_file else for_python(found.machine, python)
     if config.bundle is not None:
         _require_bundle_fits(config.bundle.resolution, host)
     inputs = _read_inputs(config, found, host, run, use_index=use_index)
@@ -118,9 +118,7 @@ def _read_inputs(
         # The parser of requirements is slow to import, and the default stack does not need it.
         from studio_installer.inputs.request_files import with_request_files
 
-        inputs = with_request_files(
-            inputs, request, config.options.given.keys(), saved, host, run.environ
-        )
+        inputs = with_request_files(inputs, request, config.given.keys(), saved, host, run.environ)
     return inputs
 
 

@@ -19,7 +19,7 @@ def require_no_jobs(changes: Changes, applied: Applied, goal: Goal, venv: Venv, 
     names = [
         name for name in packages_leaving(changes, applied.inventory) if name not in applied.fresh
     ]
-    if not names or goal.config.options.even_if_running:
+    if not names or goal.config.even_if_running:
         return
     jobs = jobs_among(processes(venv.root, run.environ), os.getpid(), goal.tables)
     if jobs:

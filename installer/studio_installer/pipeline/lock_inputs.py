@@ -83,7 +83,7 @@ def with_lock_if_it_serves(
     basis = (asked, declared.sources, declared.by_build, rules, request.backend, request.torch)
     key = _key(path, declared, goal) + checksum(in_all_text(without_credentials, basis))
     saved = found.saved.state.resolution.inputs.unused_lock if found.saved.state else None
-    if saved and saved.key == key and not goal.config.options.upgrade:
+    if saved and saved.key == key and not goal.upgrade.is_requested:
         return saved
     try:
         if goal.config.lock_conflict:
@@ -96,7 +96,7 @@ def with_lock_if_it_serves(
         reason = " ".join(error.message.partition("\nIt serves:")[0].split())
         return UnusedLock(key, reason.replace(path, "It"), *preferences_from_uv_lock(path, asked))
     note = f"The versions are those of {path}. With --lock none, they are resolved instead."
-    if goal.config.options.upgrade:
+    if goal.upgrade.is_requested:
         return inputs._replace(warnings=(*inputs.warnings, f"--upgrade moves nothing. {note}"))
     return inputs._replace(notes=(*inputs.notes, note))
 
@@ -108,18 +108,14 @@ def _stack(
         raise InputError(f"The lock {path} is a URL.", "Download that file, and name the copy.")
     refuse_other_tools_file(Path(path))
     saved = found.saved.state.resolution.inputs.lock if found.saved.state else None
-    is_named_now = not goal.config.options.given.keys().isdisjoint(("lock", "requirements"))
+    is_named_now = not goal.config.given.keys().isdisjoint(("lock", "requirements"))
     if not Path(path).exists():
         if saved and saved.path == path and not is_named_now:
             return saved, [f"{path} is gone; going by what it said last time."]
         fix = "Write it with the command `lock`, or pass --lock none to resolve without it."
         raise MissingFileError(f"The lock {path} does not exist.", fix)
     key = _key(path, declared, goal)
-    if (
-        saved
-        and saved.key == key
-        and not (goal.config.options.upgrade or _has_changed_folder(saved))
-    ):
+    if saved and saved.key == key and not (goal.upgrade.is_requested or _has_changed_folder(saved)):
         return saved, []
     # Imported here, so that a healthy rerun loads neither uv nor the parser of locks.
     from studio_installer.pipeline.lock_reading import choose_from_lock

@@ -16,6 +16,7 @@ from studio_installer.model.markers import ASSUMED_GLIBC
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import public_version, release_numbers
 from studio_installer.pipeline.config import without_lock_if_in_the_way
 from studio_installer.pipeline.goal import read_goal
@@ -129,7 +130,7 @@ def resolved_again(planned: MachinePlan, goal: Goal, versions: Mapping[str, str]
     plan, first_goal, index = planned
     steady = goal._replace(
         # Under --upgrade, a resolution would pass over every preference.
-        config=goal.config._replace(options=goal.config.options._replace(upgrade=False)),
+        config=goal.config._replace(upgrade=Upgrade()),
         locked_commits={p.asked_as: p.commit for p in plan.packages if p.asked_as and p.commit},
         locked_files=first_goal.locked_files,
         holds=first_goal.holds,

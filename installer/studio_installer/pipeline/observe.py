@@ -49,7 +49,7 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
     manifest = load_manifest(venv)
     scaffold = examining.result(run.cancel)
     base = saved.state.interpreter if saved.state else ""
-    damaged_python, python_problems = audit_fetched_python(base, deep=config.options.deep)
+    damaged_python, python_problems = audit_fetched_python(base, deep=config.deep)
     wanted = scaffold.python or python_for_broken_venv(
         venv, saved.state, detecting.result(run.cancel), config, run
     )
@@ -57,7 +57,6 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
     python = _as_installed_for(wanted, saved) if scaffold.python is None else wanted
 
     run.events.stage("inspect")
-    options = config.options
     inventory = audit(
         venv.root,
         site_packages(python.short),
@@ -65,11 +64,11 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
         saved.versions if saved.state else {},
         old_prefix,
         # Without a manifest there are no times to go by, so only hashes can tell.
-        deep=options.deep or (manifest is None and not options.no_resolve),
+        deep=config.deep or (manifest is None and not config.no_resolve),
         unaudited=config.tables.unaudited,
     )
     if manifest is not None and python == wanted and not (python.to_fetch or damaged_python):
-        inventory = with_bytecode_audited(inventory, venv, manifest, python, run, deep=options.deep)
+        inventory = with_bytecode_audited(inventory, venv, manifest, python, run, deep=config.deep)
     machine = detecting.result(run.cancel)
     inventory = inventory._replace(
         problems=(
@@ -121,14 +120,14 @@ def _name_new_hooks(venv: Venv, saved: Saved, config: Config, run: Run) -> None:
 
 def observe_machine(config: Config, run: Run) -> Host:
     """Returns this machine, or the one in the --host file, with its GPUs identified."""
-    if config.options.host is None:
+    if config.host_file is None:
         host = detect_host(run.environ, interpreter.running(), config.tables.mask_variables)
     else:
-        host = read_host(config.options.host)
+        host = read_host(config.host_file)
         wanted = config.request.python
         if wanted and not os.path.isabs(wanted):
             host = host._replace(python=version_for_other_machine(wanted))
-        elif wanted and "python" in config.options.given:
+        elif wanted and "python" in config.given:
             run.events.warning(f"With --host, --python takes a version. Using {host.python}.")
     return identify(host, config.tables)
 

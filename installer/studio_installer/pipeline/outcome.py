@@ -52,7 +52,7 @@ def conclude(
     It returns the summary with the venv's hooks. `dists` are its packages, if they have changed.
     """
     run.events.notify(outcome_notices(summary, plan, goal, found))
-    if goal.config.options.host is None:
+    if goal.config.host_file is None:
         for warning in shell_warnings(run.environ, goal.host, goal.tables):
             run.events.warning(warning)
     if found.venv is None:

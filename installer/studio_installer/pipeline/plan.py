@@ -138,7 +138,7 @@ def _candidates(
 ) -> Iterator[TorchCandidate]:
     """Yields at least one build to try. The kept one leads, unless --upgrade finds newer."""
     kept = TorchCandidate(goal.kept_torch.build) if goal.kept_torch else None
-    if kept is not None and not goal.config.options.upgrade:
+    if kept is not None and not goal.upgrade.allows("torch"):
         yield kept
         if kept.build.backend != selection.backend:
             return

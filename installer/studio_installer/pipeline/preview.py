@@ -15,7 +15,7 @@ def preview(goal: Goal, found: Observed, work: Work, run: Run) -> Planned:
     """Returns the plan with what it would change, and says how much there is to download."""
     index = index_for(goal, found, run)
     plan = first_plan(goal, found, work, index, run)
-    changes = diff(plan, as_found(found), goal.tables, rebuild_projects=goal.config.options.upgrade)
+    changes = diff(plan, as_found(found), goal.tables, goal.upgrade)
     run.events.notify(change_notices(changes, found.inventory.dists))
     download_sizes(changes.install, index, run)
     summary = summarize(plan, goal, found, changes.names, work.problems)

@@ -40,7 +40,7 @@ def profile_inputs(
             host,
             config.tables,
             run,
-            offline=config.options.offline,
+            offline=config.offline,
             venv=found.venv,
         )
         return Catalog(index, config.tables, None)

@@ -90,14 +90,14 @@ def with_python_fix(
     error: NeedsPythonError, config: Config, found: Observed, run: Run
 ) -> NoTorchError:
     """Returns the error with the fix that holds for this venv."""
-    if config.options.host:
+    if config.host_file:
         return error
     from studio_installer.pipeline.python_sources import python_unavailable_error
 
     result = python_unavailable_error(error.message, error.version, config, run)
     if not may_change_python(config, found, is_demanded=bool(error.specifier)):
         result.fix = f"Pass --python {error.version}, and a new --venv if that exists."
-        if config.request.python and "python" not in config.options.given:
+        if config.request.python and "python" not in config.given:
             result.fix += f" This venv keeps the --python {config.request.python} that made it."
     result.fix = f"{result.fix} {error.more}".strip()
     return result
@@ -105,7 +105,7 @@ def with_python_fix(
 
 def may_change_python(config: Config, found: Observed, *, is_demanded: bool) -> bool:
     """Whether another Python may be taken. A venv of ours moves if its project or lock demands."""
-    if config.request.python or config.chosen_python or config.options.host or config.bundle:
+    if config.request.python or config.chosen_python or config.host_file or config.bundle:
         return False
     if found.saved.state is not None:
         return is_demanded

@@ -165,14 +165,15 @@ def _stage(
 def _archive(download: PythonDownload, url: str, machine: Host, config: Config, run: Run) -> Path:
     if (local := local_path(url)) and not local.is_file():
         raise NetworkError(f"{local} does not exist.", "Check --python-mirror.")
-    offline = config.options.offline or config.bundle is not None
-    index = open_index(config.request, Inputs(), machine, config.tables, run, offline=offline)
+    index = open_index(
+        config.request, Inputs(), machine, config.tables, run, offline=config.offline
+    )
     source = without_credentials(url.rpartition("/")[0])
     file = PackageFile("python", download.version, filename_of(url), url, source, download.sha256)
     try:
         path, _ = index.fetch(file)
     except NetworkError as error:
-        if not offline:
+        if not config.offline:
             raise
         message = f"Python {download.short} is missing or damaged, and its archive is not cached."
         raise python_unavailable_error(message, download.short, config, run) from error

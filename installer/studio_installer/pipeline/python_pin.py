@@ -17,7 +17,7 @@ from studio_installer.util.run import Run
 def goal_with_pinned_python(goal_for: GoalFor, config: Config, found: Observed, run: Run) -> Goal:
     """Returns the goal under the project's own Python if it can, and else under the best one."""
     pin, state = config.python_pin, found.saved.state
-    if pin is None or config.options.host:
+    if pin is None or config.host_file:
         return goal_with_best_python(goal_for, config, found, run)
     exact, series = pinned_release(pin.wanted), pinned_series(pin.wanted)
     earlier = state.resolution.inputs.python_pin if state else ""

@@ -58,7 +58,7 @@ def python_unavailable_error(
     """Returns the error for a Python that is not here and was not fetched, with why not."""
     if _mirror(config, run) == "none":
         more = "None is fetched under --python-mirror none."
-    elif config.options.offline or config.bundle:
+    elif config.offline:
         more = "None is fetched offline."
     else:
         more = "The list of Pythons has none that fits."

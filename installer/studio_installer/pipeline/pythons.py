@@ -18,7 +18,7 @@ def python_for_new_venv(machine: Host, config: Config, run: Run) -> Interpreter:
     """Returns the Python that was asked for or that the bundle needs, or else the running one."""
     wanted = config.request.python or config.chosen_python
     wanted = wanted or (config.bundle.resolution.python if config.bundle else None)
-    if not wanted or config.options.host:
+    if not wanted or config.host_file:
         return interpreter.running()
     return python_named(wanted, machine, config, run)
 
@@ -27,7 +27,7 @@ def python_for_broken_venv(
     venv: Venv, state: State | None, machine: Host, config: Config, run: Run
 ) -> Interpreter:
     """Returns a Python of the version that the venv had, so that its packages can stay."""
-    if config.bundle or "python" in config.options.given:
+    if config.bundle or "python" in config.given:
         return python_for_new_venv(machine, config, run)
     version = state.resolution.python if state else scaffold.recorded_version(venv)
     for path in scaffold.recorded_base(venv, state.interpreter if state else None):
@@ -39,7 +39,7 @@ def python_for_broken_venv(
 
 def require_python_as_named(venv: Venv, python: Interpreter, config: Config, run: Run) -> None:
     """Raises if --python asks for another Python than an existing venv has."""
-    wanted = config.options.given.get("python")
+    wanted = config.given.get("python")
     if wanted is None:
         return
     version = python_at(wanted, config, run).short if os.path.isabs(wanted) else wanted

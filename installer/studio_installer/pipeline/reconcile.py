@@ -71,7 +71,7 @@ def _install_and_verify(
     applied, attempt = prepare_venv(goal, found, tx, run), Attempt()
     own_builds = newly_kept(plan, found)
     while True:
-        changes = diff(plan, applied, goal.tables, rebuild_projects=goal.config.options.upgrade)
+        changes = diff(plan, applied, goal.tables, goal.upgrade)
         try:
             staged = stage(changes, plan, applied, goal, index, tx, run)
         except UnresolvableError as error:

@@ -255,7 +255,6 @@ class BuildResolution:
     def settle(self, plan: Plan) -> Plan:
         """Makes a solved plan final: gives its warnings, and completes its entries."""
         goal, _, inventory, attempt, index, run = self._setting
-        upgrade = goal.config.options.upgrade
         index.require_answers()
         require_hashed_packages(plan.packages, self.requirements, self.catalog, goal)
         report_sources(plan, self.catalog, self.preferred, goal, run)
@@ -265,7 +264,9 @@ class BuildResolution:
         def settled(package: LockedPackage) -> LockedPackage:
             name = package.name
             known = None if name in leaving else self._known.get(name)
-            entry = with_known_entry(package, known, inventory.dists.get(name), upgrade=upgrade)
+            entry = with_known_entry(
+                package, known, inventory.dists.get(name), upgrade=goal.upgrade.allows(name)
+            )
             dist = None if name in outdated else inventory.dists.get(name)
             is_whole = name not in inventory.damaged
             return self._lost.get(name) or _with_hash(

@@ -17,7 +17,7 @@ def report_sources(
     plan: Plan, catalog: Catalog, staying: Collection[str], goal: Goal, run: Run
 ) -> None:
     """Gives a resolution's warnings. The packages in `staying` were not chosen anew."""
-    _report_outages(catalog.index, run, upgrade=goal.config.options.upgrade)
+    _report_outages(catalog.index, run, upgrade=goal.upgrade.is_requested)
     _report_missing_folders(catalog.index, run)
     _report_yanked(plan.packages, catalog, run)
     _report_unknown_extras(plan, catalog, run)

@@ -18,7 +18,7 @@ from studio_installer.util.run import Run
 
 def index_for(goal: Goal, found: Observed, run: Run) -> Index:
     """Returns the index. A local source that was named in this run must exist."""
-    given = goal.config.options.given
+    given = goal.config.given
     for location in filter(None, (*given.get("find_links", ()), given.get("index_url"))):
         if (path := local_path(as_url(location))) and not path.exists():
             fix = "Check that path. An address on the network starts with https:// or http://."
@@ -29,7 +29,7 @@ def index_for(goal: Goal, found: Observed, run: Run) -> Index:
         goal.host,
         goal.tables,
         run,
-        offline=goal.config.options.offline,
+        offline=goal.config.offline,
         bundled=goal.config.bundle is not None,
         venv=found.venv,
     )

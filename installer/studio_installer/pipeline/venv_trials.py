@@ -21,6 +21,7 @@ from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.search import Limits, Trial
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import at_most
 from studio_installer.pipeline.publish import publish
 from studio_installer.pipeline.resolve import BuildResolution, Setting, at_hand, resolve_variation
@@ -142,7 +143,7 @@ class VenvTrials:
     def _installing(self, plan: Plan) -> Iterator[Applied | None]:
         """Gives the venv a plan's packages for as long as the block lasts, if they can be had."""
         goal, tx, run = self._goal, self._tx, self._run
-        changes = diff(plan, self._applied, goal.tables)
+        changes = diff(plan, self._applied, goal.tables, Upgrade())
         with tx.on_trial():
             try:
                 self._spend(package.as_file() for package in changes.install if package.is_listed)

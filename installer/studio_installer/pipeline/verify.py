@@ -76,7 +76,7 @@ def verify(
     verification = _prepare(plan, applied, goal, found, run, read_only=read_only)
     key_of = partial(_key, verification, plan, applied, goal, found.venv, run)
     key, setting = key_of(), setting_of(verification.surroundings.shell, root)
-    may_inherit = not (read_only or goal.config.options.deep)
+    may_inherit = not (read_only or goal.config.deep)
     proof = None
     if key and may_inherit:
         proof = proofs.find(key) or _proof_before_additions(key_of, applied, goal, found, run)

@@ -11,6 +11,7 @@ from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.tables import Tables
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import same_version
 from studio_installer.policy.building import built_for
 
@@ -35,13 +36,11 @@ def as_found(found: Observed) -> Applied:
     )
 
 
-def diff(
-    plan: Plan, applied: Applied, tables: Tables, *, rebuild_projects: bool = False
-) -> Changes:
-    """Returns what to install, repair and remove. Local projects are rebuilt once if asked."""
+def diff(plan: Plan, applied: Applied, tables: Tables, upgrade: Upgrade) -> Changes:
+    """Returns what to install, repair and remove. An upgrade rebuilds a project once."""
     dists = applied.inventory.dists
-    projects = (package.name for package in plan.packages if package.kind == "directory")
-    again = plan.reinstall.union(projects if rebuild_projects else (), applied.inventory.outdated)
+    projects = [package.name for package in plan.packages if package.kind == "directory"]
+    again = plan.reinstall.union(filter(upgrade.allows, projects), applied.inventory.outdated)
     again |= {p.name for p in plan.packages if p.kind != "adopted"} & applied.inventory.by_hand
     again -= applied.fresh
     again |= {

@@ -132,7 +132,7 @@ def _best_for(
             usable.setdefault(build._replace(provenance="configured"), []).append(machine)
     builds = ranked(list(usable), goal.host, selection.constraints, goal.tables)
     # A venv keeps its variant for as long as the lock has it.
-    kept = goal.kept_torch.build if goal.kept_torch and not goal.config.options.upgrade else None
+    kept = goal.kept_torch.build if goal.kept_torch and not goal.upgrade.allows("torch") else None
     builds.sort(key=lambda build: (build.stands_in, kept is None or build.variant != kept.variant))
     if not builds:
         return None

@@ -110,7 +110,7 @@ def new_flaws(evidence: Evidence, applied: Applied, goal: Goal) -> tuple[StepFai
     def is_new(flaw: StepFailure) -> bool:
         module = goal.tables.module_named(flaw.missing_package or "")
         involved = [*blame(flaw, applied.inventory.dists), module.package if module else ""]
-        return goal.config.options.upgrade or not applied.fresh.isdisjoint(involved)
+        return goal.upgrade.is_requested or not applied.fresh.isdisjoint(involved)
 
     return tuple(filter(is_new, (*evidence.flaws, *evidence.lacking_extras)))
 

@@ -46,7 +46,9 @@ def may_stay(package: LockedPackage, plan: Plan, goal: Goal, found: Observed) ->
     newest_so_far = max(
         map(version_order, (inventory.dists[name].version, found.saved.versions[name]))
     )
-    return not (goal.config.options.upgrade and version_order(package.version) > newest_so_far)
+    return not (
+        goal.upgrade.allows(package.name) and version_order(package.version) > newest_so_far
+    )
 
 
 def limits_for_dependents(

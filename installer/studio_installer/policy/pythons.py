@@ -18,7 +18,7 @@ from studio_installer.model.versions import release_in, release_numbers, satisfi
 
 def full_python(goal: Goal) -> str:
     """Returns the goal's Python in three numbers."""
-    return assumed_full_python(goal.host) if goal.config.options.host else goal.python.version
+    return assumed_full_python(goal.host) if goal.config.host_file else goal.python.version
 
 
 def python_series(tables: Tables) -> list[str]:
@@ -53,7 +53,7 @@ def require_python_fits(limits: Sequence[Requirement], goal: Goal) -> None:
 def require_sound_python(goal: Goal) -> None:
     """Raises if the tables know that torch fails on the goal's Python."""
     python = goal.python
-    for row in () if goal.request.no_torch or goal.config.options.host else goal.tables.bad_pythons:
+    for row in () if goal.request.no_torch or goal.config.host_file else goal.tables.bad_pythons:
         if row.version == python.version:
             message = f"Python {row.version} has a fault: {row.reason}"
             raise NeedsPythonError(message, python.short)

@@ -1,6 +1,6 @@
 """What goes into a resolution, and how its answer is reconciled with what is installed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
 from studio_installer.model.errors import InputError, UnresolvableError, did_you_mean, slip_of
@@ -8,7 +8,7 @@ from studio_installer.model.extensions import names_a_build, parts_for_other_gpu
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Dist
 from studio_installer.model.metadata import provided_extras
-from studio_installer.model.names import normalize
+from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.requirements import Requirement, Requirements
@@ -53,9 +53,12 @@ def requirements_to_resolve(
 
 def for_dropped_modules(goal: Goal, found: Observed, previous: Plan | None) -> list[Requirement]:
     """Returns the packages that a search supplied for a module. No metadata asks for them."""
-    state = None if goal.config.options.upgrade else found.saved.state
-    plan = previous or (state.resolution.plan if state else Plan())
-    held = {each.name for each in (*plan.held, *goal.holds)}
+    held = {each.name for each in goal.holds}
+    if previous is not None:
+        held.update(each.name for each in previous.held)
+    elif found.saved.state is not None:
+        saved_plan = found.saved.state.resolution.plan
+        held.update(each.name for each in saved_plan.held if not goal.upgrade.allows(each.name))
     return [
         Requirement(row.package, f"the module {row.name}", optional=True)
         for row in goal.tables.modules
@@ -106,8 +109,8 @@ def preferred_versions(goal: Goal, found: Observed, previous: Plan | None = None
     versions = {name: dist.version for name, dist in found.inventory.dists.items()}
     if goal.inputs.unused_lock:
         versions = {**goal.inputs.unused_lock.versions, **versions}
-    versions = {} if goal.config.options.upgrade else versions | found.saved.versions
-    versions |= {} if goal.config.options.upgrade else moved_in_unused_lock(goal)
+    versions |= found.saved.versions | moved_in_unused_lock(goal)
+    versions = {name: versions[name] for name in versions if not goal.upgrade.allows(name)}
     versions |= {held.name: held.version for held in goal.holds}
     versions |= previous.versions if previous else {}
     return {
@@ -117,13 +120,17 @@ def preferred_versions(goal: Goal, found: Observed, previous: Plan | None = None
     }
 
 
-def commits_to_keep(goal: Goal, known: Iterable[LockedPackage]) -> dict[str, str]:
+def commits_to_keep(goal: Goal, known: Collection[LockedPackage]) -> dict[str, str]:
     """Returns the commit at which a branch or a tag stays, by the key of its requirement."""
-    if goal.config.options.upgrade:
-        return {}
     commits = {each.asked_as: each.commit for each in known if each.asked_as and each.commit}
     of_lock = goal.inputs.unused_lock.commits if goal.inputs.unused_lock else {}
-    return {**commits, **of_lock, **goal.locked_commits}
+    commits |= {**of_lock, **goal.locked_commits}
+    name_of = {each.asked_as: each.name for each in known}
+    return {
+        key: commit
+        for key, commit in commits.items()
+        if not goal.upgrade.allows(name_of.get(key) or requirement_name(key))
+    }
 
 
 def optional_to_give_up(error: UnresolvableError, requirements: Requirements) -> Exclusion | None:

@@ -31,7 +31,7 @@ def is_given_up(source: str, goal: Goal) -> bool:
     trade a private package for a stranger's.
     """
     before = goal.baseline
-    if before is None or goal.config.options.upgrade:
+    if before is None or goal.upgrade.everything:
         return True
     if _general_index(goal.request, goal.inputs) != _general_index(before.request, before.inputs):
         return True

@@ -8,6 +8,7 @@ from studio_installer.model.markers import environment_marker
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
 from studio_installer.model.tables import Tables
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import public_version, same_version, version_order
 
 _NAMES_SHOWN = 8
@@ -18,25 +19,25 @@ def starting_point(
     old_lock: Sequence[LockedMachine],
     venv: TestedVenv | None,
     tables: Tables,
-    *,
-    upgrade: bool,
+    upgrade: Upgrade,
 ) -> StartingPoint:
-    """Returns the versions to keep for a machine. An upgrade keeps only the venv's holds.
+    """Returns the versions to keep for a machine. A held package stays even in an upgrade.
 
     Of the old lock's release and the venv's, the newer is kept. Whichever was upgraded last thus
     wins, and a venv that is behind never moves a lock back.
     """
     holds = venv.plan.held if venv else ()
-    if upgrade:
-        return StartingPoint(holds=holds)
     earlier = _nearest_part(host, old_lock, tables)
     tested = _packages_for(host, venv, tables) if venv else []
     versions: dict[str, str] = {}
     for package in (*earlier.packages, *tested):
+        if upgrade.allows(package.name):
+            continue
         if package.version and _is_newer(package.version, versions.get(package.name)):
             versions[package.name] = package.version
     commits = {each.asked_as: each.commit for each in tested if each.asked_as and each.commit}
-    filenames = frozenset(package.filename for package in earlier.packages or tested)
+    staying = [each for each in earlier.packages or tested if not upgrade.allows(each.name)]
+    filenames = frozenset(package.filename for package in staying)
     return StartingPoint(versions, {**commits, **earlier.commits}, filenames, holds)
 
 

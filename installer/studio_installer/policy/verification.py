@@ -92,7 +92,7 @@ def steps_for(
     slow_rows = [row for row in rows if row.phase == "slow"]
     lacks_facts = any(fact not in plan.facts for row in slow_rows for fact in row.facts)
     main = [*torch_steps(tables), *own, *last, *commands]
-    if not goal.config.options.deep and not (on_gpu and lacks_facts):
+    if not goal.config.deep and not (on_gpu and lacks_facts):
         return Steps(main, [], untried)
     slow = [Step(row.id, row.title, required=False, slow=True) for row in slow_rows]
     second = [*torch_steps(tables), *(step for step in main if step.beside), *slow]
@@ -109,7 +109,7 @@ def probe_target(
     target = ProbeTarget(
         python=found.venv.python,
         device=backend.device_type if tries_gpu(build, goal.selection) else "cpu",
-        timeout=goal.config.options.probe_timeout,
+        timeout=goal.config.probe_timeout,
         archs=goal.selection.archs if goal.selection else (),
         torch_inside=None if _is_torch_a_checkout(build, found.inventory) else found.venv.root,
         option_facts={

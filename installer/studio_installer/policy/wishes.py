@@ -41,7 +41,7 @@ def wishes_of(goal: Goal, preferred: Mapping[str, str]) -> Wishes:
         prebuilt=frozenset(names & compiling),
         optional=frozenset(row.name for row in rows if not row.group),
     )
-    if goal.kept_torch is None or goal.config.options.upgrade:
+    if goal.kept_torch is None or goal.upgrade.allows("torch"):
         return wishes
     if goal.baseline is None:
         return Wishes()

@@ -46,8 +46,8 @@ def changes_nothing(plan: Plan, work: Work, goal: Goal) -> bool:
     """Whether a new resolution, as for an upgrade, was the only work and gave the same answer."""
     if work.locked is None or work._replace(resolve=False).is_needed or work.recheck.is_needed:
         return False
-    has_projects = any(package.kind == "directory" for package in plan.packages)
-    if has_projects and goal.config.options.upgrade:
+    projects = [package.name for package in plan.packages if package.kind == "directory"]
+    if any(goal.upgrade.allows(name) for name in projects):
         return False
     same_requirements = resolution_digest(plan) == resolution_digest(work.locked)
     return same_requirements and not plan.reinstall and plan.packages == work.locked.packages
@@ -97,7 +97,7 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
         return True
     if goal.config.bundle is not None:
         return False
-    if goal.config.options.upgrade or have_sources_changed(goal):
+    if goal.upgrade.is_requested or have_sources_changed(goal):
         return True
     if moved_in_unused_lock(goal):
         return True
@@ -111,7 +111,7 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
     # What was given up gets another chance if the user names a source, or tries it by hand.
     if state is None or not state.resolution.plan.given_up:
         return False
-    is_wanted = goal.config.options.retry_optional or "drift" in kinds
+    is_wanted = goal.config.retry_optional or "drift" in kinds
     # Where Pythons come from has no bearing on packages.
     saved, request = state.resolution.request.without("pythons"), goal.request.without("pythons")
     return is_wanted or in_all_text(without_credentials, request) != saved
@@ -120,7 +120,7 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
 def _is_proven(plan: Plan, goal: Goal, found: Observed) -> bool:
     """Whether the last verification speaks for this plan, this venv and this hardware."""
     state = found.saved.state
-    if state is None or goal.config.options.deep:
+    if state is None or goal.config.deep:
         return False
     if tries_gpu(plan.build, goal.selection) and state.verified_archs != goal.archs:
         return False

@@ -124,7 +124,7 @@ def best_feature(
 
     def merit(feature: Feature) -> tuple[int, ...]:
         goal, build, variant = goals[feature], best_build(feature), targets[feature].variant
-        kept = None if goal.config.options.upgrade else goal.kept_torch
+        kept = None if goal.upgrade.allows("torch") else goal.kept_torch
         return (
             kept is not None and (feature in earlier or kept.build.variant == variant),
             build is not None and variant in ("", build.variant),

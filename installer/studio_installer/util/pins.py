@@ -1,10 +1,10 @@
 """The installer's own pinned tools, which the bootstrap fetches and a bundle carries."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.request import RunOptions
 from studio_installer.model.urls import is_url
 from studio_installer.util.locations import PACKAGE, default_cache
 from studio_installer.util.run import Run
@@ -26,11 +26,8 @@ def read_pins() -> list[Pin]:
     return [Pin(**pin) for pin in json.loads(PINS.read_bytes())]
 
 
-def wheel_folders(options: RunOptions, run: Run) -> list[Path]:
+def wheel_folders(find_links: Iterable[str], run: Run) -> list[Path]:
     """Returns where our tools may lie already, so that pip need not start."""
-    links = [
-        *options.given.get("find_links", ()),
-        *run.environ.get("PIP_FIND_LINKS", "").split(),
-    ]
+    links = [*find_links, *run.environ.get("PIP_FIND_LINKS", "").split()]
     caches = (cache / "tools" / "wheels" for cache in (run.cache, default_cache(run.environ)))
     return [*caches, *(Path(link) for link in links if not is_url(link))]

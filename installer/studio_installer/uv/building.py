@@ -28,6 +28,7 @@ from studio_installer.model.requirements import Requirement
 from studio_installer.model.sources import ALL
 from studio_installer.model.tables import Extension, Tables
 from studio_installer.model.torch import Build
+from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.urls import filename_of, local_path
 from studio_installer.policy.building import (
     build_variables,
@@ -81,7 +82,8 @@ class BuildSetup(NamedTuple):
     constraints: tuple[Requirement, ...]
     tables: Tables
     torch: BuildTorch | None = None
-    rebuild_projects: bool = False
+    upgrade: Upgrade = Upgrade()
+    """The local projects among these are built again, whatever the cache holds."""
     may_step_back: bool = False
     needs: Mapping[str, BuildNeeds] = {}
     """What a project adds to the builds of some packages, and under `:all:` to every build."""
@@ -163,7 +165,9 @@ class Builder:
         setup, content = self._setup, package.sha256 or package.commit
         if package.kind == "directory":
             folder = local_path(package.url)
-            content = fingerprint(folder) if folder and not setup.rebuild_projects else None
+            content = (
+                fingerprint(folder) if folder and not setup.upgrade.allows(package.name) else None
+            )
         if content is None:
             return {}
         python = setup.python
