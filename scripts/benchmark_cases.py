@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import tomli
 import uv
+
 from benchmark_index import LimitedIndex, synthetic_wheels
 
 ROOT = Path(__file__).resolve().parent.parent

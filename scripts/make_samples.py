@@ -1,9 +1,10 @@
-"""Makes the sample venvs and bundle of a release: make_samples.py RELEASE_CHECKOUT OUTPUT.zip
+"""Makes the sample venvs, bundle, lock and proof of a release: make_samples.py CHECKOUT OUTPUT.zip
 
 The release's own install.py makes them, in /studio, which must not exist yet. Run this on Linux,
-with the system's Python. tests/support/samples.py moves the samples to a test's folder.
+with a Python 3.11 that has tomli. tests/support/samples.py moves the samples to a test's folder.
 """
 
+import json
 import os
 import runpy
 import shutil
@@ -78,6 +79,12 @@ def make_venvs(script: Path) -> None:
     for wheel in ("links/torch-*", "links/helper-*", "later/trainer-*"):
         shutil.unpack_archive(next(ROOT.glob(wheel)), site, "zip")
     run("--venv adopted -r requirements.txt -f links --add trainer<2")
+
+    if "lock FILE" in subprocess.check_output([sys.executable, script, "--help"], text=True):
+        machine = {"os": "linux", "arch": "x86_64", "python": "3.11", "gpus": []}
+        (ROOT / "host.json").write_text(json.dumps(machine))
+        run("lock pylock.toml -r requirements.txt -f links --host host.json")
+        shutil.copy(min((ROOT / "cache").glob("**/proofs/*")), ROOT / "proof.json")
 
 
 def main(checkout: str, output: str) -> None:

@@ -8,8 +8,10 @@ from typing import Literal
 
 import pytest
 
+import regenerate
 from studio_installer.formats.bundle import read_bundle
 from studio_installer.formats.ledger import LedgerEntry, read_ledger, write_ledger_entry
+from studio_installer.formats.schema import stored_fields
 from studio_installer.formats.state import (
     read_generation,
     read_state,
@@ -18,7 +20,6 @@ from studio_installer.formats.state import (
 )
 from studio_installer.inputs.host_file import read_host
 from studio_installer.inputs.tables import load_tables
-from studio_installer.model.host import Host
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Plan
@@ -82,24 +83,13 @@ def test_a_released_file_that_replaces_a_backend_keeps_the_keys_that_it_could_no
 def filled(kind):
     """A value of a type in which no field has its default, so that a lost field shows."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if kind is Plan:
-        return Plan(*map(filled, typing.get_type_hints(kind).values()))._replace(
-            torch_file=None, evict=frozenset(), reinstall=frozenset(), own_builds=frozenset()
-        )
-    if kind is Inputs:
-        hints = typing.get_type_hints(kind)
-        read_anew = {"notes", "pythons", "by_build", "build_constraints", "build_needs"}
-        return Inputs(**{name: filled(hints[name]) for name in hints.keys() - read_anew})
-    if kind is Host:
-        return Host("linux", "x86_64", "3.12", drivers={"nvidia": "580"})
     if hasattr(kind, "_fields"):
-        hints = typing.get_type_hints(kind)
-        return kind(
-            *(
-                not kind._field_defaults.get(name) if hint is bool else filled(hint)
-                for name, hint in hints.items()
-            )
-        )
+        values = {}
+        for name, _, hint in stored_fields(kind):
+            values[name] = not kind._field_defaults.get(name) if hint is bool else filled(hint)
+        if kind is Plan:
+            values |= {"verify_commands": ("text",), "skipped_checks": ("text",)}
+        return kind(**values)
     if origin is Literal:
         return arguments[-1]
     if origin in (dict, Mapping):
@@ -119,6 +109,11 @@ def test_every_field_of_a_state_and_of_a_generation_is_saved():
     state, generation = filled(State), filled(Generation)
     assert read_state(write_state(state), "here") == state
     assert read_generation(write_generation(generation), "here") == generation
+
+
+@pytest.mark.parametrize("path", regenerate.GENERATED, ids=lambda path: path.name)
+def test_the_stored_keys_and_other_generated_files_are_current(path):
+    assert path.read_text() == regenerate.GENERATED[path](), "run scripts/regenerate.py"
 
 
 def test_credentials_are_not_saved_but_an_ssh_account_and_a_rules_variables_are():

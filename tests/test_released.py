@@ -1,10 +1,13 @@
-"""Venvs and bundles that an earlier release made are checked, repaired and rolled back."""
+"""Venvs, bundles, locks and proofs that an earlier release made still open and work."""
 
+import platform
 import shutil
+import sys
 
 import pytest
 import tomli
 
+from studio_installer.formats.proof import read_proof
 from support import samples
 from support.world import INSTALL, ROOT, linux_only
 
@@ -87,3 +90,29 @@ def test_a_released_bundle_installs_and_repairs(released):
     assert repair["changed"] == ["helper"] and "resolve" not in repair.stages
     fresh = world.run("--venv", world.root / "fresh", script=script)
     assert fresh["packages"] == repair["packages"] and "resolve" not in fresh.stages
+
+
+made_for_this_machine = pytest.mark.skipif(
+    (sys.version_info[:2], platform.machine()) != ((3, 11), "x86_64"),
+    reason="the sample lock serves only Python 3.11 on x86-64",
+)
+
+
+@made_for_this_machine
+@pytest.mark.parametrize("released", ["format-2"], indirect=True)
+def test_a_released_lock_installs_and_is_not_stale(released):
+    world = released("upgraded")
+    lock = world.root / "pylock.toml"
+    published = lock.read_bytes()
+    fresh = world.run("--venv", world.root / "fresh", "--lock", lock, "-f", world.links)
+    assert fresh["packages"].items() >= {"trainer": "1.0", "torch": "2.13.0+cpu"}.items()
+    stack = ("-r", world.root / "requirements.txt", "-f", world.links)
+    world.run("lock", lock, "--check", "--reset", "--host", world.root / "host.json", *stack)
+    assert lock.read_bytes() == published
+
+
+def test_a_released_proof_opens(tmp_path):
+    samples.unpack(tmp_path, "format-2")
+    proof = read_proof((tmp_path / "proof.json").read_bytes(), "the sample")
+    assert "importing trainer" in proof.passed and "trainer" in proof.imported
+    assert proof.facts["torch.version"] == "2.13.0+cpu" and len(proof.key.files) == 64

@@ -20,12 +20,12 @@ _MACHINE = platform.machine().replace("arm64", "aarch64")
 
 
 def unpack(root, release):
-    """Puts the venvs `upgraded`, `adopted` and `bundled`, the `bundle` and their inputs there."""
+    """Puts a release's venvs, its bundle, any lock and proof, and all their inputs there."""
     shutil.unpack_archive(SAMPLES.with_name(release) / "studio.zip", root)
     for folder in sorted(root.rglob("python3.11"), reverse=True):
         folder.rename(folder.with_name(f"python{_PYTHON}"))
     _reseal(root / "bundle/bundle.json", root)
-    for venv in (root / "upgraded", root / "adopted", root / "bundled"):
+    for venv in [state.parent.parent for state in root.glob("*/.studio/state.json")]:
         lock = _moved((venv / "pylock.toml").read_bytes(), root)
         (venv / "pylock.toml").write_bytes(lock)
         for name in ("state.json", "state-copy.json"):

@@ -4,10 +4,11 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+from studio_installer.formats import schema
 from studio_installer.formats.envelope import is_whole, unwrap, wrap
 from studio_installer.formats.fields import Fields, MalformedError
 from studio_installer.formats.migrations import current_resolution
-from studio_installer.formats.resolution import dump_resolution, parse_resolution
+from studio_installer.formats.resolution import after_loading, for_saving
 from studio_installer.model.errors import InputError
 from studio_installer.model.state import Bundle, Resolution
 from studio_installer.util.files import read_or_empty
@@ -19,7 +20,7 @@ WHEELS = "wheels"
 
 def write_bundle(resolution: Resolution, files: Mapping[str, str]) -> bytes:
     """Returns a bundle's description. `files` has the hashes of all but its wheels."""
-    return wrap(dump_resolution(resolution) | {"files": dict(files)}, BUNDLE_FORMAT)
+    return wrap(schema.dump(for_saving(resolution)) | {"files": dict(files)}, BUNDLE_FORMAT)
 
 
 def read_bundle(folder: Path) -> Bundle:
@@ -31,7 +32,9 @@ def read_bundle(folder: Path) -> Bundle:
     raw = read_or_empty(path)
     try:
         version, data = unwrap(raw, BUNDLE_FORMAT, path)
-        resolution = parse_resolution(Fields(current_resolution(data, version)))
+        resolution = after_loading(
+            schema.load_stored(Resolution, current_resolution(data, version))
+        )
         files = Fields(data).mapping("files", str)
     except MalformedError as error:
         raise InputError(f"{path} is damaged.", "Copy the bundle again.") from error

@@ -59,12 +59,6 @@ class Fields:
         """A boolean, or the default."""
         return checked(self._data.get(key, default), bool)
 
-    def word(self, key: str, *allowed: str) -> Any:
-        """One of a few words, for a field whose type is a Literal."""
-        if self._data.get(key) not in allowed:
-            raise MalformedError(f"{key} is none of {allowed}")
-        return self._data[key]
-
     def items(self, key: str, kind: type[T]) -> tuple[T, ...]:
         """A list whose items all have one type; empty if the key is absent."""
         return tuple(checked(item, kind) for item in checked(self._data.get(key, []), list))

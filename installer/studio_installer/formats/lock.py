@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from studio_installer.formats.fields import Fields, check_format
-from studio_installer.formats.request import dump_request, parse_request
+from studio_installer.formats.request import REQUEST_FORMAT, dump_request, parse_request
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.markers import SYSTEMS
 from studio_installer.model.packages import LockedPackage
@@ -21,7 +21,6 @@ from studio_installer.model.versions import major_minor
 
 TOOL = "studio-installer"
 LOCK_VERSION = Version("1.0")
-TOOL_TABLE_FORMAT = 1
 
 
 class LockContents(NamedTuple):
@@ -43,7 +42,7 @@ def write_lock(resolution: Resolution, wheel_folder: str | None = None) -> bytes
             path = f"{wheel_folder}/{package.filename}" if wheel_folder else None
             entries.append(lock_entry(in_all_text(without_credentials, package), path))
     tool = {
-        "format": TOOL_TABLE_FORMAT,
+        "format": REQUEST_FORMAT,
         "request": dump_request(resolution.request),
         "adopted": adopted,
     }
@@ -62,11 +61,12 @@ def read_lock(raw: bytes, where: object) -> LockContents | None:
     try:
         document = tomli.loads(raw.decode())
         tool = Fields(document).table("tool").table(TOOL)
-        check_format({"format": tool.optional("format", int)}, TOOL_TABLE_FORMAT, where)
+        version = tool.optional("format", int) or 1
+        check_format({"format": version}, REQUEST_FORMAT, where)
         major = Version(Fields(document).text("lock-version")).major
         check_format({"format": major}, LOCK_VERSION.major, where)
         packages = pylock.Pylock.from_dict(document).packages
-        request = parse_request(tool.table("request"))
+        request = parse_request(tool.required("request", dict), version)
     except (ValueError, RecursionError, pylock.PylockValidationError):
         return None
     versions = {str(entry.name): str(entry.version) for entry in packages if entry.version}

@@ -1,12 +1,11 @@
-"""A lock's machines, as its own `[tool]` table and a venv's state store them."""
+"""A lock's machines, as its `[tool.studio-installer]` table stores them."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from studio_installer.formats.fields import Fields, checked, without_nulls
+from studio_installer.formats.fields import Fields
 from studio_installer.formats.host import dump_host, parse_host
-from studio_installer.formats.packages import dump_build, dump_package, parse_build, parse_package
-from studio_installer.model.locks import LockedFeature, LockedMachine, LockedStack, UnusedLock
+from studio_installer.model.locks import LockedFeature, LockedMachine
 from studio_installer.model.project import Feature
 
 _FEATURE_KEYS = ("required", "added", "extras-asked")
@@ -66,48 +65,4 @@ def parse_machine(fields: Fields, where: str) -> LockedMachine:
         optional=tuple(fields.text("optional").split()),
         commits=fields.mapping("commits", str),
         left_out=tuple(fields.text("left-out").split()),
-    )
-
-
-def dump_locked_stack(stack: LockedStack) -> dict[str, Any]:
-    """Returns the stored form of this machine's part of a lock."""
-    return without_nulls(
-        {
-            "path": stack.path,
-            "key": stack.key,
-            "build": dump_build(stack.build) if stack.build else None,
-            "machine": dump_machine(stack.machine),
-            "packages": [dump_package(package) for package in stack.machine.packages],
-            "other_hashes": dict(stack.other_hashes),
-        }
-    )
-
-
-def parse_locked_stack(fields: Fields) -> LockedStack:
-    """Reads what `dump_locked_stack` stored."""
-    machine = parse_machine(fields.table("machine"), "the saved state")
-    return LockedStack(
-        path=fields.required("path", str),
-        key=fields.text("key"),
-        build=parse_build(fields.table("build")) if fields.has("build") else None,
-        machine=machine._replace(packages=tuple(map(parse_package, fields.tables("packages")))),
-        other_hashes={
-            url: tuple(checked(digest, str) for digest in digests)
-            for url, digests in fields.mapping("other_hashes", list).items()
-        },
-    )
-
-
-def dump_unused_lock(lock: UnusedLock) -> dict[str, Any]:
-    """Returns the stored form of the verdict on a uv.lock that is not followed."""
-    return lock._asdict()
-
-
-def parse_unused_lock(fields: Fields) -> UnusedLock:
-    """Reads what `dump_unused_lock` stored."""
-    return UnusedLock(
-        fields.text("key"),
-        fields.text("reason"),
-        fields.mapping("versions", str),
-        fields.mapping("commits", str),
     )

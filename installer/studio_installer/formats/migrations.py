@@ -1,47 +1,131 @@
-"""Turns the data of earlier formats into that of the present one, before it is read."""
+"""Converts data in earlier formats to the present one, before it is loaded.
 
-import json
+Each function works on parsed JSON, so that a later change to a record does not affect it.
+"""
+
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from studio_installer.formats.fields import Fields
-from studio_installer.formats.requirements import parse_requirement
-from studio_installer.formats.sources import dump_sources, parse_option
+from studio_installer.formats import schema
+from studio_installer.formats.fields import Fields, MalformedError
+from studio_installer.model.request import mirror_fields
+from studio_installer.model.requirements import Requirement
 from studio_installer.model.sources import NamedSource, SourceOptions, from_pip_option, joined
 
+Data = dict[str, Any]
 _FILE_OPTIONS = ("requirements", "constraints", "overrides", "no_deps")
 _FILE_AND_LINE = re.compile(r"(?P<path>.+), line (?P<number>\d+)", re.DOTALL)
 
 
-def current_resolution(data: dict[str, Any], version: int) -> dict[str, Any]:
-    """Returns a bundle's resolution of any released format as the present one stores it."""
-    data = _resolution_from_format_1(data) if version == 1 else data
-    return _resolution_from_format_2(data) if version <= 2 else data
+def current_request(data: Data, version: int) -> Data:
+    """Converts the request in a venv's lock, or in `.studio/request.json`."""
+    if version > 1:
+        return data
+    return data | mirror_fields(Fields(data).texts("index_mirrors"))
 
 
-def current_state(data: dict[str, Any], version: int) -> dict[str, Any]:
-    """Returns a state of any released format as the present one stores it.
+def current_resolution(data: Data, version: int) -> Data:
+    """Converts the resolution of a bundle or a state."""
+    with _as_damage():
+        if version == 1:
+            data = _resolution_from_format_1(data)
+        if version <= 2:
+            data = _resolution_from_format_2(data)
+    return data
 
-    Format 1 does not say which scripts were run, so it gets no digest, and is verified once more.
+
+def current_state(data: Data, version: int) -> Data:
+    """Converts a venv's state.
+
+    Format 1 does not say which scripts were run, so such a venv is verified once more.
     """
     old = Fields(data)
     resolution = current_resolution(old.required("resolution", dict), version)
     if version == 1:
-        resolution |= {"facts": old.mapping("observed", object)}
+        resolution["plan"]["facts"] = old.mapping("observed", object)
     return data | {"resolution": resolution}
 
 
-def _resolution_from_format_2(data: dict[str, Any]) -> dict[str, Any]:
-    """Format 2 stored sources as pip's options, and as some of our own invention."""
-    old = Fields(data)
-    options = map(parse_option, old.table("inputs").items("index_options", list))
-    sources = dump_sources(joined([_from_option(*option) for option in options]))
+def current_generation(data: Data, version: int) -> Data:
+    """Converts the record that `rollback` reads."""
+    if version > 2:
+        return data
+    with _as_damage():
+        displaced = {}
+        for name, (folder, row) in data["kept"].items():
+            dist = dict(zip(("name", "version", "info", "files"), row, strict=True))
+            displaced[name] = {"folder": folder, "dist": dist}
+        state = current_state(data["state"], version) if data["state"] else None
+        return {"state": state, "displaced": displaced, "added": data["added"]}
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
+    """Reports data of an unexpected shape as a damaged file."""
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise MalformedError(f"it has an unexpected shape: {error!r:.60}") from error
+
+
+def _resolution_from_format_2(data: Data) -> Data:
+    """Format 2 had the keys of the plan at the top level, beside those of the resolution."""
+    carried = data.get("carried")
     return data | {
-        "inputs": old.required("inputs", dict) | {"sources": json.loads(json.dumps(sources))}
+        "request": current_request(data["request"], version=1),
+        "inputs": _inputs_from_format_2(data["inputs"]),
+        "carried": _inputs_from_format_2(carried) if carried else None,
+        "plan": data | {"requirements": _requirement_lists(data)},
     }
 
 
+def _requirement_lists(data: Data) -> Data:
+    return {
+        "install": data.get("requirements", []),
+        "constraints": data.get("constraints", []),
+        "overrides": data.get("overrides", []),
+        "no_deps": data.get("no_deps", []),
+    }
+
+
+def _inputs_from_format_2(data: Data) -> Data:
+    sources = joined([_from_option(*option) for option in data.get("index_options", [])])
+    features = []
+    for text in data.get("features", []):
+        kind, _, name = text.partition(" ")
+        features.append({"kind": kind, "name": name})
+    files = {}
+    for path, lines in data.get("files", {}).items():
+        files[path] = [{"number": number, "text": text} for number, text in lines]
+    return data | {
+        "requirements": _requirement_lists(data),
+        "sources": schema.dump(sources),
+        "features": features,
+        "files": files,
+        "lock": _locked_stack_from_format_2(data["lock"]) if data.get("lock") else None,
+    }
+
+
+def _locked_stack_from_format_2(data: Data) -> Data:
+    """Format 2 stored the machine as a published lock does."""
+    old, host = data["machine"], data["machine"]["host"]
+    if host.get("nvidia_driver"):
+        host = host | {"drivers": {"nvidia": host["nvidia_driver"]}}
+    machine = old | {
+        "host": host,
+        "serves_other_archs": old["serves-other-archs"],
+        "required": old["required"].split(),
+        "optional": old["optional"].split(),
+        "left_out": old["left-out"].split(),
+        "packages": data["packages"],
+    }
+    return data | {"machine": machine, "build": data.get("build")}
+
+
 def _from_option(option: str, value: str) -> SourceOptions:
+    """Format 2 stored sources as pip's options, and as some options that pip does not have."""
     name, _, url = value.partition(" ")
     meanings = {
         "--first-index": SourceOptions((NamedSource("first", value),)),
@@ -94,7 +178,9 @@ def _files(resolution: Fields) -> dict[str, list[list[object]]]:
     for option in _FILE_OPTIONS:
         includer = (*request.texts(option), *named)[0]
         flag = "-c" if option == "constraints" else "-r"
-        for requirement in map(parse_requirement, inputs.tables(option)):
+        for requirement in schema.load_stored(
+            tuple[Requirement, ...], list(inputs.items(option, dict))
+        ):
             origin = _FILE_AND_LINE.fullmatch(requirement.origin)
             is_from_request = option == "constraints" or request.texts(option)
             if origin is None or not is_from_request:

@@ -5,8 +5,8 @@ import json
 import os
 from pathlib import Path
 
-from studio_installer.formats.packages import read_download_note, write_download_note
-from studio_installer.model.credentials import without_credentials
+from studio_installer.formats import schema
+from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.errors import DiskError
 from studio_installer.model.packages import PackageFile
 from studio_installer.util.files import list_folder, read_or_empty, write_whole
@@ -73,7 +73,8 @@ class Store:
 
     def remember(self, file: PackageFile) -> None:
         """Notes which source a downloaded file came from."""
-        write_whole(self._download_note(file), write_download_note(file))
+        note = schema.dump(in_all_text(without_credentials, file))
+        write_whole(self._download_note(file), json.dumps(note).encode())
 
     def earlier_download(self, file: PackageFile) -> PackageFile | None:
         """Returns what was last downloaded under this name from this source."""
@@ -113,6 +114,6 @@ class Store:
 
     def _read_download_note(self, path: Path) -> PackageFile | None:
         with contextlib.suppress(OSError, ValueError):
-            file = read_download_note(path.read_bytes())
+            file = schema.load_stored(PackageFile, json.loads(path.read_bytes()))
             return file if self.holds(file) else None
         return None

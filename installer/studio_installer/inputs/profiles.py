@@ -5,23 +5,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from studio_installer.formats import schema
-from studio_installer.formats.request import parse_mirrors
 from studio_installer.inputs.triggers import shipped_profiles
 from studio_installer.model.errors import InputError, did_you_mean
-from studio_installer.model.request import Request
+from studio_installer.model.request import Request, mirror_fields
 
 if TYPE_CHECKING:
     from studio_installer.inputs.studio import Studio
 
-# What an adapter's `options` may return, with the request's field for each.
-_OPTION_KEYS = {
-    name: name
-    for name in (
-        *("requirements", "constraints", "overrides", "no_deps", "add", "gpus", "groups", "rules"),
-        *("find_links", "python", "backend", "torch", "no_torch", "index_url", "torch_index_url"),
-        "profile",
-    )
-}
+# The fields of the request that an adapter's `options` may return.
+_OPTION_KEYS = (
+    *("requirements", "constraints", "overrides", "no_deps", "add", "gpus", "groups", "rules"),
+    *("find_links", "python", "backend", "torch", "no_torch", "index_url", "torch_index_url"),
+    "profile",
+)
 
 
 class InstalledVenv(NamedTuple):
@@ -64,9 +60,10 @@ class ProfileAdapter:
         where = f"the profile in {self._folder}"
         mirrors = {}
         if "index_mirrors" in given:
-            mirrors = parse_mirrors(schema.load(tuple[str, ...], given.pop("index_mirrors"), where))
-        request = schema.load(Request, given, where, {Request: _OPTION_KEYS})
-        return {_OPTION_KEYS[key]: getattr(request, _OPTION_KEYS[key]) for key in given} | mirrors
+            mirrors = mirror_fields(schema.load(tuple[str, ...], given.pop("index_mirrors"), where))
+        schema.require_known_keys(given, _OPTION_KEYS, where)
+        request = schema.load(Request, given, where)
+        return {key: getattr(request, key) for key in given} | mirrors
 
     def add_requirements(self, studio: "Studio") -> None:
         """Has the adapter say what its studio needs."""

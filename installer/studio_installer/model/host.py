@@ -1,8 +1,9 @@
 """A machine, and a Python on it, as values."""
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from studio_installer.model.pythons import PythonDownload
+from studio_installer.model.stored import NOT_STORED
 
 NO_DRIVER = "none"
 
@@ -49,9 +50,9 @@ class Host(NamedTuple):
     """The variables that hide GPUs."""
     gpus: tuple[Gpu, ...] = ()
     doubts: tuple[Doubt, ...] = ()
-    loader_variables: tuple[str, ...] = ()
+    loader_variables: Annotated[tuple[str, ...], NOT_STORED] = ()
     """Those that are set, and can make torch load another library than its own."""
-    markers: dict[str, str] = {}
+    markers: Annotated[dict[str, str], NOT_STORED] = {}
     """The Python's own values of environment markers. Empty for a host file."""
 
     @property

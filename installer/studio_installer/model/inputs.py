@@ -1,12 +1,13 @@
 """All that the user's files, a project, a lock and a profile ask for."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from studio_installer.model.locks import LockedStack, UnusedLock
 from studio_installer.model.project import BuildNeeds, Feature
 from studio_installer.model.requirements import FileLines, Requirement, Requirements
 from studio_installer.model.sources import SourceOptions
+from studio_installer.model.stored import NOT_STORED, StoredAs
 from studio_installer.model.tables import Condition
 
 
@@ -16,7 +17,7 @@ class Inputs(NamedTuple):
     requirements: Requirements = Requirements()
     replaces_stack: bool = False
     sources: SourceOptions = SourceOptions()
-    preferred_variant: str = ""
+    preferred_variant: Annotated[str, StoredAs("favourite")] = ""
     """The label of torch in a freeze."""
     profile_flags: tuple[str, ...] = ()
     files: FileLines = {}
@@ -36,14 +37,14 @@ class Inputs(NamedTuple):
     built_metadata: str = ""
     """The METADATA of a project whose dependencies only a build can tell."""
     # These are read again on each run, and are not saved.
-    notes: tuple[str, ...] = ()
+    notes: Annotated[tuple[str, ...], NOT_STORED] = ()
     """What was decided for the user, such as the extra of their backend."""
-    pythons: tuple[Requirement, ...] = ()
+    pythons: Annotated[tuple[Requirement, ...], NOT_STORED] = ()
     """Each `requires-python`."""
-    by_build: tuple[tuple[Condition, Requirements], ...] = ()
+    by_build: Annotated[tuple[tuple[Condition, Requirements], ...], NOT_STORED] = ()
     """The cases whose condition is about the torch build."""
-    build_constraints: tuple[Requirement, ...] = ()
-    build_needs: Mapping[str, BuildNeeds] = {}
+    build_constraints: Annotated[tuple[Requirement, ...], NOT_STORED] = ()
+    build_needs: Annotated[Mapping[str, BuildNeeds], NOT_STORED] = {}
 
     def plus(self, more: "Inputs") -> "Inputs":
         """Returns these inputs joined by others, whose single values count if these have none."""

@@ -1,11 +1,12 @@
 """The environment that a venv should have, and its difference from the one that it has."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from studio_installer.model.facts import Facts
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.stored import NOT_STORED, StoredAs
 from studio_installer.model.torch import Build
 
 
@@ -19,7 +20,7 @@ class Exclusion(NamedTuple):
     """
     reason: str
     rule: str | None = None
-    grounds: str = ""
+    grounds: Annotated[str, StoredAs("evidence")] = ""
     """The facts on which the rule fired."""
     key: str | None = None
     """The requirement's key, if it named a URL. The package may be had in another way."""
@@ -76,16 +77,16 @@ class Plan(NamedTuple):
     held: tuple[Held, ...] = ()
 
     # These follow from the request, which is saved.
-    verify_commands: tuple[str, ...] = ()
-    skipped_checks: tuple[str, ...] = ()
+    verify_commands: Annotated[tuple[str, ...], NOT_STORED] = ()
+    skipped_checks: Annotated[tuple[str, ...], NOT_STORED] = ()
 
     # These hold for one run, and are not saved.
-    torch_file: PackageFile | None = None
-    evict: frozenset[str] = frozenset()
+    torch_file: Annotated[PackageFile | None, NOT_STORED] = None
+    evict: Annotated[frozenset[str], NOT_STORED] = frozenset()
     """Installed packages that go unless they are planned, whoever installed them."""
-    reinstall: frozenset[str] = frozenset()
+    reinstall: Annotated[frozenset[str], NOT_STORED] = frozenset()
     """Installed at the planned version, but not from the planned file."""
-    own_builds: frozenset[str] = frozenset()
+    own_builds: Annotated[frozenset[str], NOT_STORED] = frozenset()
     """Installed by hand in a locked package's place, and offered by no source."""
 
     @property

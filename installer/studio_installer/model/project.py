@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from studio_installer.model.sources import NamedSource, Role, SourceOptions
+from studio_installer.model.stored import StoredAs
 from studio_installer.model.tables import Condition
 
 
@@ -148,7 +149,7 @@ class StudioTable(NamedTuple):
     rules: tuple[str, ...] = ()
     lock: str | None = None
     verify: tuple[str, ...] = ()
-    cases: tuple[ProjectCase, ...] = ()
+    cases: Annotated[tuple[ProjectCase, ...], StoredAs("case")] = ()
 
 
 Conflict = frozenset[tuple[str, Feature]]

@@ -304,3 +304,15 @@ def _subject(line: str) -> str:
     wheel = line.endswith(".whl") and re.match(r"([\w.]+)-\d", re.split(r"[/\\]", line)[-1])
     match = wheel or re.match(r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line)
     return normalize(match[1]) if match else without_credentials(line)
+
+
+def mirror_fields(entries: Iterable[str]) -> dict[str, Any]:
+    """Returns the two fields of a request that a profile's `index_mirrors` stands for.
+
+    Each entry is `PREFIX=URL`, and the prefix `*` names the only index for torch.
+    """
+    mirrors = {}
+    for entry in entries:
+        prefix, _, url = entry.partition("=")
+        mirrors[prefix] = url
+    return {"sole_torch_index": mirrors.pop("*", None), "vendor_mirrors": mirrors}

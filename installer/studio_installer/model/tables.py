@@ -2,7 +2,9 @@
 
 import re
 from fnmatch import fnmatchcase
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from studio_installer.model.stored import NOT_STORED, StoredAs
 
 Condition = dict[str, Any]
 
@@ -29,8 +31,8 @@ class Smoke(NamedTuple):
     script: str = ""
     needs: tuple[str, ...] = ()
     enabled: bool = True
-    digest: str = ""
-    """Of the script. It is no key of the file: the loader fills it in."""
+    digest: Annotated[str, NOT_STORED] = ""
+    """Of the script. The loader fills it in."""
     capability: str = ""
     """What it proves. Without this, its id says."""
     versions: dict[str, str] = {}
@@ -137,7 +139,7 @@ class Backend(NamedTuple):
     needs_driver: bool = False
     driver_help: str = ""
     libraries: str | None = None
-    override_variables: tuple[str, ...] = ()
+    override_variables: Annotated[tuple[str, ...], StoredAs("disguises")] = ()
     version_mark: str | None = None
     also_serves: str | None = None
 
@@ -316,7 +318,7 @@ class WheelHost(NamedTuple):
     name: str
     packages: tuple[str, ...] = ()
     url: str = ""
-    wheel_list: str = ""
+    wheel_list: Annotated[str, StoredAs("list")] = ""
     listing: str = ""
     platform_tags: tuple[str, ...] = ()
     community: bool = False
@@ -337,16 +339,16 @@ class BadPython(NamedTuple):
 class Tables(NamedTuple):
     """One file, or all of them laid over each other."""
 
-    packages: tuple[Package, ...] = ()
+    packages: Annotated[tuple[Package, ...], StoredAs("package")] = ()
     not_installable: tuple[str, ...] = ()
     unaudited: tuple[str, ...] = ()
     never_held: tuple[str, ...] = ()
     proven: dict[str, str] = {}
     """Releases that have passed verification together."""
-    smokes: tuple[Smoke, ...] = ()
-    uses: tuple[Use, ...] = ()
-    modules: tuple[Module, ...] = ()
-    probe_steps: tuple[ProbeStep, ...] = ()
+    smokes: Annotated[tuple[Smoke, ...], StoredAs("smoke")] = ()
+    uses: Annotated[tuple[Use, ...], StoredAs("use")] = ()
+    modules: Annotated[tuple[Module, ...], StoredAs("module")] = ()
+    probe_steps: Annotated[tuple[ProbeStep, ...], StoredAs("probe_step")] = ()
     probe_variables: tuple[ProbeVariables, ...] = ()
     proof_variables: tuple[str, ...] = ()
     """Patterns for the variables that a proof depends on."""
@@ -368,21 +370,21 @@ class Tables(NamedTuple):
     """A studio's own, whose new releases do not wait."""
     known_hooks: tuple[str, ...] = ()
     """Patterns for the whole code of start-up hooks that are not worth a warning."""
-    index_roots: tuple[IndexRoot, ...] = ()
-    backends: tuple[Backend, ...] = ()
-    releases: tuple[Release, ...] = ()
-    variants: tuple[Variant, ...] = ()
-    archs: tuple[ArchRow, ...] = ()
-    gpus: tuple[GpuRow, ...] = ()
-    rules: tuple[Rule, ...] = ()
-    users_rules: frozenset[str] = frozenset()
-    """The ids of those that are from the user's files. No file stores this."""
-    compile_options: tuple[CompileOption, ...] = ()
-    causes: tuple[Cause, ...] = ()
-    labels: tuple[Label, ...] = ()
-    extensions: tuple[Extension, ...] = ()
-    wheel_hosts: tuple[WheelHost, ...] = ()
-    bad_pythons: tuple[BadPython, ...] = ()
+    index_roots: Annotated[tuple[IndexRoot, ...], StoredAs("index_root")] = ()
+    backends: Annotated[tuple[Backend, ...], StoredAs("backend")] = ()
+    releases: Annotated[tuple[Release, ...], StoredAs("release")] = ()
+    variants: Annotated[tuple[Variant, ...], StoredAs("variant")] = ()
+    archs: Annotated[tuple[ArchRow, ...], StoredAs("arch")] = ()
+    gpus: Annotated[tuple[GpuRow, ...], StoredAs("gpu")] = ()
+    rules: Annotated[tuple[Rule, ...], StoredAs("rule")] = ()
+    users_rules: Annotated[frozenset[str], NOT_STORED] = frozenset()
+    """The ids of those that are from the user's files."""
+    compile_options: Annotated[tuple[CompileOption, ...], StoredAs("compile_option")] = ()
+    causes: Annotated[tuple[Cause, ...], StoredAs("cause")] = ()
+    labels: Annotated[tuple[Label, ...], StoredAs("label")] = ()
+    extensions: Annotated[tuple[Extension, ...], StoredAs("extension")] = ()
+    wheel_hosts: Annotated[tuple[WheelHost, ...], StoredAs("wheel_host")] = ()
+    bad_pythons: Annotated[tuple[BadPython, ...], StoredAs("bad_python")] = ()
     python_servers: tuple[str, ...] = ()
     python_for_starters: str = ""
 

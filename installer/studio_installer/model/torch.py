@@ -1,11 +1,12 @@
 """torch builds, and the choice among them."""
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from studio_installer.model.errors import NoTorchError
 from studio_installer.model.facts import Facts
 from studio_installer.model.host import Gpu
 from studio_installer.model.packages import PackageFile
+from studio_installer.model.stored import StoredAs
 from studio_installer.model.versions import local_label, release_in, satisfies
 
 
@@ -23,7 +24,7 @@ class Build(NamedTuple):
     serves: tuple[str, ...] = ()
     """The architectures of this host's GPUs that it has kernels for."""
     on_default_index: bool = False
-    provenance: Literal["vendor", "configured", "adopted"] = "vendor"
+    provenance: Annotated[Literal["vendor", "configured", "adopted"], StoredAs("origin")] = "vendor"
     """The vendor's index, one of the user's sources, or a venv that something else made."""
     source: str = ""
     stands_in: bool = False

@@ -17,12 +17,6 @@ from studio_installer.util.option_values import read_command_line
 
 PROJECT_FILE = "pyproject.toml"
 TABLE_FORMAT = 1
-_KEYS: schema.Keys = {
-    StudioTable: {
-        **{key: key for key in StudioTable._fields if key != "cases"},
-        "case": "cases",
-    }
-}
 
 
 def project_file(location: str | Path) -> Path:
@@ -49,7 +43,7 @@ def parse_studio_table(data: Mapping[str, Any], file: Path) -> StudioTable | Non
     stored = tools.get("studio-installer", dict[str, Any], {})
     check_format(stored, TABLE_FORMAT, where)
     stored.pop("format", None)
-    table = schema.load(StudioTable, stored, where, _KEYS)
+    table = schema.load(StudioTable, stored, where)
 
     def paths(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(absolute(name.replace("\\", "/"), file.parent) for name in names)

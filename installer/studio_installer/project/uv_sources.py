@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from studio_installer.formats import schema
@@ -11,11 +11,12 @@ from studio_installer.model.conditions import as_list
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import normalize
 from studio_installer.model.project import Feature, PackageSource, ProjectIndex, Refusal
+from studio_installer.model.stored import StoredAs
 from studio_installer.util.files import absolute, as_url
 
 
 class _StoredSource(NamedTuple):
-    index_name: str | None = None
+    index_name: Annotated[str | None, StoredAs("index")] = None
     path: str | None = None
     url: str | None = None
     git: str | None = None
@@ -33,11 +34,6 @@ class _StoredSource(NamedTuple):
     lfs: bool = False
 
 
-_KEYS: schema.Keys = {
-    _StoredSource: {field.removesuffix("_name"): field for field in _StoredSource._fields}
-}
-
-
 def parse_sources(
     uv: schema.Table, folder: Path, indexes: Sequence[ProjectIndex]
 ) -> dict[str, tuple[PackageSource, ...]]:
@@ -45,7 +41,7 @@ def parse_sources(
     sources = {}
     for name, entries in uv.get("sources", dict[str, Any], {}).items():
         where = f"{uv.where}: sources: {name}"
-        stored = schema.load(tuple[_StoredSource, ...], as_list(entries), where, _KEYS)
+        stored = schema.load(tuple[_StoredSource, ...], as_list(entries), where)
         sources[normalize(name)] = tuple(_source(each, folder, indexes, where) for each in stored)
     return sources
 
