@@ -105,7 +105,7 @@ def undoing(data: bytes) -> None:
         (venv.root / name).parent.mkdir(parents=True, exist_ok=True)
         (venv.root / name).write_text(name)
     for name in ("journal", "tx-abcdef/ledger"):
-        (venv.ours / name).write_bytes(data)
+        (venv.records / name).write_bytes(data)
     read_moves(data, "journal"), list(read_ledger(data.splitlines(), "ledger"))
     journal.undo(venv)
     sweeping.sweep(venv, keep=None)

@@ -4,12 +4,13 @@ from studio_installer.model.layout import SET_ASIDE
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.model.wording import human_size
-from studio_installer.pipeline.run_lock import lock_and_recover, name_set_aside
+from studio_installer.pipeline.run_lock import lock_and_recover
 from studio_installer.util.cache import empty_cache
 from studio_installer.util.files import files_below, unshared_size
 from studio_installer.util.run import Run
 from studio_installer.uv.cache import UV_CACHE_SHAPES
 from studio_installer.uv.command import cache_for_uv
+from studio_installer.venv.changing import name_set_aside
 from studio_installer.venv.sweeping import sweep, work_folders
 
 
@@ -17,7 +18,7 @@ def clean(options: RunOptions, run: Run) -> Printed:
     """Removes both, unless another run is using the cache, and says how much that freed."""
     run.own_cache()
     with lock_and_recover(options, run) as venv:
-        kept = (venv.ours / name for name in work_folders(venv))
+        kept = (venv.records / name for name in work_folders(venv))
         freed = unshared_size(files_below(*kept))
         name_set_aside(sweep(venv, keep=None), venv, run)
     freed += sum(empty_cache(cache, UV_CACHE_SHAPES) for cache in {run.cache, cache_for_uv(run)})

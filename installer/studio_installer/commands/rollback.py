@@ -39,7 +39,7 @@ from studio_installer.policy.pythons import as_seen_with_python
 from studio_installer.util.files import same_folder
 from studio_installer.util.run import Run
 from studio_installer.venv import generations
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 from studio_installer.venv.saved import has_our_lock, load_saved
 
 
@@ -157,7 +157,7 @@ def _verify_and_commit(
     applied: Applied,
     goal: Goal,
     found: Observed,
-    tx: Transaction,
+    tx: VenvTransaction,
     run: Run,
 ) -> Committed:
     evidence = verify(plan, applied, goal, found, run)
@@ -186,7 +186,9 @@ def _verify_and_commit(
     return commit(plan, evidence, applied, goal, found, tx, run, by_hand=by_hand)
 
 
-def _remove_our_records(applied: Applied, goal: Goal, found: Observed, tx: Transaction) -> Applied:
+def _remove_our_records(
+    applied: Applied, goal: Goal, found: Observed, tx: VenvTransaction
+) -> Applied:
     """Commits a venv that we had adopted, without any trace of ours."""
     applied = publish_runtime_package({}, applied, found, goal.site, tx)
     if not has_our_lock(tx.venv, found.saved.state):

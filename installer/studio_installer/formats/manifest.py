@@ -6,25 +6,14 @@ healthy rerun has no time to convert 26,000 of them.
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from studio_installer.formats.fields import Fields, MalformedError, check_format
 from studio_installer.model.installed import Dist, FileRecord, Manifest
 
 MANIFEST_FORMAT = 1
-
-
-def dump_dist(dist: Dist) -> list[object]:
-    """Returns the stored form of an installed distribution."""
-    return [dist.name, dist.version, dist.info, dist.files]
-
-
-def parse_dist(row: object) -> Dist:
-    """Reads a stored distribution."""
-    match row:
-        case [str(name), str(version), str(info), dict(files)]:
-            return Dist(name, version, info, files)
-    raise MalformedError("a distribution is a name, a version, a folder and files")
+_Row = tuple[str, str, str, dict[str, FileRecord]]
+"""A name, a version, a metadata folder, and the files by their paths."""
 
 
 def parse_file_records(files: dict[str, object]) -> dict[str, FileRecord]:
@@ -40,34 +29,57 @@ def parse_file_records(files: dict[str, object]) -> dict[str, FileRecord]:
 
 
 def write_manifest(manifest: Manifest) -> Iterator[bytes]:
-    """Yields the file line by line, so that a large venv is never in memory twice over."""
-    head = {
-        "format": MANIFEST_FORMAT,
-        "written_ns": manifest.written_ns,
-        "bytecode": manifest.bytecode,
-    }
+    """Yields a venv's manifest line by line, so that a large one is never in memory twice."""
+    return _write(manifest.dists.values(), manifest.bytecode, manifest.written_ns)
+
+
+def read_manifest(lines: Iterator[bytes], where: object) -> Manifest:
+    """Reads a venv's manifest. Raises MalformedError if it is damaged."""
+    head, rows = _read(lines, where)
+    dists = {row[0]: Dist(*row) for row in rows}
+    return Manifest(dists, head.required("bytecode", dict), head.required("written_ns", int))
+
+
+def write_file_list(name: str, files: Mapping[str, FileRecord], now_ns: int) -> Iterator[bytes]:
+    """Yields the manifest of a plain folder, which has a single row."""
+    return _write([(name, "", "", dict(files))], {}, now_ns)
+
+
+def read_file_list(lines: Iterator[bytes], where: object) -> dict[str, FileRecord]:
+    """Reads the manifest of a plain folder. Raises MalformedError if it is damaged."""
+    _, rows = _read(lines, where)
+    if len(rows) != 1:
+        raise MalformedError("it must have one row")
+    *_, files = rows[0]
+    return files
+
+
+def _write(
+    rows: Iterable[_Row], bytecode: Mapping[str, FileRecord], written_ns: int
+) -> Iterator[bytes]:
+    head = {"format": MANIFEST_FORMAT, "written_ns": written_ns, "bytecode": bytecode}
     checksum = 0
-    for record in (head, *map(dump_dist, manifest.dists.values())):
+    for record in (head, *rows):
         line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
         yield line
         checksum = zlib.crc32(line, checksum)
     yield b"%d\n" % checksum
 
 
-def read_manifest(lines: Iterator[bytes], where: object) -> Manifest:
-    """Reads a manifest. Raises MalformedError if it is damaged."""
+def _read(lines: Iterator[bytes], where: object) -> tuple[Fields, list[_Row]]:
     first = next(lines, b"")
     head = _parse_line(first)
     check_format(head, MANIFEST_FORMAT, where)
-    fields = Fields(head)
     checksum = zlib.crc32(first)
-    dists: dict[str, Dist] = {}
+    rows: list[_Row] = []
     for line in lines:
         if line == b"%d\n" % checksum:
-            bytecode = fields.required("bytecode", dict)
-            return Manifest(dists, bytecode, fields.required("written_ns", int))
-        dist = parse_dist(_parse_line(line))
-        dists[dist.name] = dist
+            return Fields(head), rows
+        match _parse_line(line):
+            case [str(name), str(version), str(info), dict(files)]:
+                rows.append((name, version, info, files))
+            case _:
+                raise MalformedError("a row is a name, a version, a folder and files")
         checksum = zlib.crc32(line, checksum)
     raise MalformedError("it is cut short")
 

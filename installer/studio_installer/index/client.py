@@ -24,6 +24,7 @@ from studio_installer.index.settings import Settings, settings_for
 from studio_installer.index.store import Store
 from studio_installer.index.uv_indexes import users_uv_settings
 from studio_installer.model.conditions import evaluate
+from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import InputError, InstallError, NetworkError
 from studio_installer.model.facts import Facts
 from studio_installer.model.host import Host
@@ -35,7 +36,7 @@ from studio_installer.model.request import Request
 from studio_installer.model.secrets import expand
 from studio_installer.model.tables import Tables, WheelHost
 from studio_installer.model.tags import WheelRanks
-from studio_installer.model.urls import fragment_value, host_of, local_path
+from studio_installer.model.urls import filename_of, fragment_value, host_of, local_path
 from studio_installer.model.versions import satisfies
 from studio_installer.model.wording import filled_in
 from studio_installer.policy.causes import recognise
@@ -239,6 +240,15 @@ class Index:
         """Returns the file's path on this machine, and the file with the hash of what is there."""
         return self._fetcher.fetch(self._expanded(file), on_bytes)
 
+    def download(self, url: str, sha256: str | None, *, title: str) -> Path:
+        """Returns a cached copy of any file, such as an archive that is not a package.
+
+        The download is resumable and checked against `sha256`. Progress is shown under `title`.
+        """
+        source = without_credentials(url.rpartition("/")[0])
+        path, _ = self.fetch(PackageFile(title, "", filename_of(url), url, source, sha256))
+        return path
+
     def metadata(self, file: PackageFile) -> bytes:
         """Returns a wheel's METADATA, with as little downloading as its server allows."""
         return self._fetcher.metadata(self._expanded(file))
@@ -425,12 +435,12 @@ class Index:
 
 def open_index(
     request: Request,
-    inputs: Inputs,
     host: Host,
     tables: Tables,
     run: Run,
     *,
     offline: bool,
+    inputs: Inputs | None = None,
     bundled: bool = False,
     venv: Venv | None = None,
 ) -> Index:
@@ -439,7 +449,7 @@ def open_index(
     of_uv = UvSettings() if bundled else users_uv_settings(run.environ)
     for warning in of_uv.warnings:
         run.events.warning(warning)
-    settings = settings_for(request, inputs, pip, run.environ, of_uv)
+    settings = settings_for(request, inputs or Inputs(), pip, run.environ, of_uv)
     run.events.log(f"sources: {', '.join(map(str, settings.sources))}")
     run.events.log(f"not passed to children: {' '.join(stray_variables(run.environ))}")
     return Index(settings, host, tables, run, offline=offline or bundled)

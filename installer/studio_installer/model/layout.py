@@ -34,20 +34,29 @@ def site_packages(python: str) -> str:
     return "Lib/site-packages" if WINDOWS else f"lib/python{python}/site-packages"
 
 
-class Venv(NamedTuple):
-    """The place of a venv, which need not exist."""
+class ManagedFolder(NamedTuple):
+    """A folder that the installer changes only in transactions. It need not exist yet.
+
+    A venv, a bundle and the folder of fetched Pythons are all managed folders.
+    """
 
     root: Path
 
     @property
-    def python(self) -> Path:
-        """Its interpreter."""
-        return self.root / PYTHON
+    def records(self) -> Path:
+        """The hidden folder that has the run lock, the journal and the installer's other files."""
+        return self.root / OURS
+
+
+class Venv(ManagedFolder):
+    """A managed folder that is a virtual environment."""
+
+    __slots__ = ()
 
     @property
-    def ours(self) -> Path:
-        """The folder of our records."""
-        return self.root / OURS
+    def python(self) -> Path:
+        """The venv's interpreter."""
+        return self.root / PYTHON
 
     @property
     def activation(self) -> str:

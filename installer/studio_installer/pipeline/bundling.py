@@ -25,7 +25,7 @@ from studio_installer.inputs.triggers import shipped_profiles
 from studio_installer.model.errors import ConflictError, InputError
 from studio_installer.model.goal import Config, Goal
 from studio_installer.model.installed import FileRecord, Inventory, file_record
-from studio_installer.model.layout import JOURNAL, LOCK_FILE, OURS, RECORDS, Venv
+from studio_installer.model.layout import JOURNAL, LOCK_FILE, OURS, RECORDS
 from studio_installer.model.metadata import name_and_version_in
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
@@ -37,7 +37,6 @@ from studio_installer.pipeline.builds import builder_for
 from studio_installer.pipeline.commit import resolution_of
 from studio_installer.pipeline.python_fetching import unpack_checked
 from studio_installer.pipeline.python_sources import python_downloads
-from studio_installer.pipeline.run_lock import changing, hold_and_recover
 from studio_installer.policy.drafting import draft_plan, facts_of, of_true_cases, torch_of
 from studio_installer.policy.pythons import best_download
 from studio_installer.util.files import (
@@ -59,6 +58,7 @@ from studio_installer.util.run import Run
 from studio_installer.util.space import require_space
 from studio_installer.util.tasks import in_parallel
 from studio_installer.uv.building import Builder
+from studio_installer.venv.changing import change_folder
 from studio_installer.venv.journal import Transaction
 
 # A file that an old bundle left in one of these would change what the new one does.
@@ -91,7 +91,7 @@ def make_bundle(
     size = sum(package.size or downloads.get(package.name, 0) for package in plan.packages)
     require_space([(run.cache, sum(downloads.values())), (folder, size)])
 
-    with hold_and_recover(Venv(folder), run), changing(Venv(folder), run) as tx:
+    with change_folder(folder, run) as tx:
         staging = tx.new_staging()
         draft = folder / staging
         (draft / WHEELS).mkdir()
@@ -114,7 +114,7 @@ def make_bundle(
 
 def _put_in_place(staging: str, tx: Transaction) -> None:
     """Replaces a bundle's own parts, all or none. Whatever else its folder holds stays."""
-    folder = tx.venv.root
+    folder = tx.root
     new, old = _bundled_files(folder / staging), _bundled_files(folder) if is_bundle(folder) else {}
     tx.vouch(new, staging)
     # The description goes first and comes last, so that a folder is a bundle only when it is whole.

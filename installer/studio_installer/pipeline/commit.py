@@ -50,7 +50,7 @@ from studio_installer.venv.bytecode import BytecodeCache
 from studio_installer.venv.distributions import is_bytecode, with_current_stats
 from studio_installer.venv.flushing import flush
 from studio_installer.venv.hooks import code_hooks
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 from studio_installer.venv.saved import has_our_lock
 
 
@@ -67,7 +67,7 @@ def commit(
     applied: Applied,
     goal: Goal,
     found: Observed,
-    tx: Transaction,
+    tx: VenvTransaction,
     run: Run,
     *,
     by_hand: Set[str] = frozenset(),
@@ -80,8 +80,8 @@ def commit(
         _runtime_files(plan, evidence, goal), applied, found, goal.site, tx
     )
     remaining = _remaining_problems(plan, applied, goal, found, tx.venv)
-    manifest = _manifest(plan.versions.keys() - by_hand, applied, found, tx.venv.root)
-    flushing = Task(partial(flush, tx.venv.root, _new_files(manifest, found.manifest)))
+    manifest = _manifest(plan.versions.keys() - by_hand, applied, found, tx.root)
+    flushing = Task(partial(flush, tx.root, _new_files(manifest, found.manifest)))
     resolution = resolution_of(plan, goal)
     lock = write_lock(resolution)
     old = found.saved.state or State(resolution, prefix="")
@@ -90,18 +90,16 @@ def commit(
     side_files |= _rule_copies(goal.config, tx.venv)
     state = State(
         resolution=resolution,
-        prefix=str(tx.venv.root),
+        prefix=str(tx.root),
         interpreter=goal.python.base,
         verified=evidence.summary,
         capabilities=evidence.capabilities,
         passed_checks=evidence.passed,
-        verified_digest=verification_digest(
-            plan, site_listing(tx.venv.root, goal.site), goal.tables
-        ),
+        verified_digest=verification_digest(plan, site_listing(tx.root, goal.site), goal.tables),
         verified_archs=_verified_archs(plan, evidence, applied, goal, old),
         theirs=_theirs(plan, found),
         tolerated=tuple(sorted({problem.key for problem in remaining})),
-        hooks=tuple(hook.identity for hook in code_hooks(tx.venv.root, goal.site, {}, goal.tables)),
+        hooks=tuple(hook.identity for hook in code_hooks(tx.root, goal.site, {}, goal.tables)),
         shells=(evidence.surroundings.shell,),
         code=evidence.surroundings.code,
         lock_checksum=zlib.crc32(lock),
@@ -136,10 +134,10 @@ def commit(
             generations.mend(tx.venv, kept, unpacked_copies(kept.dist, run))
     fresh = {name: dist for name, dist in manifest.dists.items() if name in applied.fresh}
     cache = BytecodeCache(run.cache, goal.python.short)
-    cache.keep_all(plan.packages, fresh, tx.venv.root, manifest.bytecode)
+    cache.keep_all(plan.packages, fresh, tx.root, manifest.bytecode)
     run.events.notify(tolerated_notices(remaining))
-    _leave_old_python(plan, goal, found, tx.venv.root, run)
-    warn_of_collisions(plan, applied, goal, tx.venv.root, run)
+    _leave_old_python(plan, goal, found, tx.root, run)
+    warn_of_collisions(plan, applied, goal, tx.root, run)
     return Committed(state, applied)
 
 

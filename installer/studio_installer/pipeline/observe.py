@@ -13,7 +13,13 @@ from studio_installer.inputs.host_file import read_host
 from studio_installer.model.goal import Config, Observed
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.installed import Inventory, Manifest, Problem, owner_of
-from studio_installer.model.layout import MANIFEST_FILE, RUNTIME_PACKAGE, Venv, site_packages
+from studio_installer.model.layout import (
+    MANIFEST_FILE,
+    RUNTIME_PACKAGE,
+    ManagedFolder,
+    Venv,
+    site_packages,
+)
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
 from studio_installer.pipeline.pythons import python_for_broken_venv, require_python_as_named
@@ -24,7 +30,7 @@ from studio_installer.policy.surroundings import projects_to_rebuild
 from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
-from studio_installer.venv import bytecode, fetched_pythons
+from studio_installer.venv import bytecode, fetched_pythons, folder_manifest
 from studio_installer.venv.audit import audit
 from studio_installer.venv.distributions import read_dependencies
 from studio_installer.venv.hooks import code_hooks, warnings_about
@@ -189,9 +195,11 @@ def audit_fetched_python(executable: str, *, deep: bool) -> tuple[Path | None, l
     It also returns the folder if a repair there was killed, and has left its files behind.
     """
     home = fetched_pythons.home_of(executable)
-    damaged = fetched_pythons.damaged_files(home, deep=deep) if home else {}
+    damaged = folder_manifest.damaged_files(home, deep=deep) if home else {}
     if home is None or not damaged:
-        is_untidy = home and os.access(home.parent, os.W_OK) and work_folders(Venv(home.parent))
+        is_untidy = (
+            home and os.access(home.parent, os.W_OK) and work_folders(ManagedFolder(home.parent))
+        )
         return home if is_untidy else None, []
     more = f" (and {len(damaged) - 1} more)" if len(damaged) > 1 else ""
     return home, [Problem("damaged-python", None, f"{home / min(damaged)} is damaged{more}")]

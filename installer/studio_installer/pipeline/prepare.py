@@ -13,16 +13,16 @@ from studio_installer.util.run import Run
 from studio_installer.uv.venvs import create_venv
 from studio_installer.venv import scaffold
 from studio_installer.venv.integrity import hashed_records
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 from studio_installer.venv.renaming import require_inside
 from studio_installer.venv.sweeping import as_they_are
 
 
-def prepare_venv(goal: Goal, found: Observed, tx: Transaction, run: Run) -> Applied:
+def prepare_venv(goal: Goal, found: Observed, tx: VenvTransaction, run: Run) -> Applied:
     """Creates the venv or repairs its scaffold. That comes first: uv starts the venv's Python."""
     applied = as_found(found)
     if found.saved.state is None:
-        write_whole(tx.venv.root / PENDING_REQUEST, write_pending_request(goal.request))
+        write_whole(tx.root / PENDING_REQUEST, write_pending_request(goal.request))
     tx.vouch({path: file_record(digest=digest) for path, digest in applied.written.items()})
     applied = clear_the_way(applied, tx)
     for site in {dist.site for dist in found.inventory.superseded} - {goal.site}:
@@ -34,7 +34,7 @@ def prepare_venv(goal: Goal, found: Observed, tx: Transaction, run: Run) -> Appl
     return applied
 
 
-def clear_the_way(applied: Applied, tx: Transaction) -> Applied:
+def clear_the_way(applied: Applied, tx: VenvTransaction) -> Applied:
     """Deletes the leftovers that an audit found, and sets aside what is harmful but not ours."""
     inventory = applied.inventory
     if not inventory.to_set_aside and not inventory.to_delete:
@@ -46,9 +46,11 @@ def clear_the_way(applied: Applied, tx: Transaction) -> Applied:
     return applied._replace(inventory=cleared, revision=applied.revision + 1)
 
 
-def _write_scaffold(goal: Goal, tx: Transaction, run: Run, *, was_moved: bool) -> dict[str, str]:
+def _write_scaffold(
+    goal: Goal, tx: VenvTransaction, run: Run, *, was_moved: bool
+) -> dict[str, str]:
     """Has uv write the scaffold in place of any old one. Returns the hashes of the new files."""
-    root, site = tx.venv.root, goal.site
+    root, site = tx.root, goal.site
     require_inside(root, (PYTHON, f"{site}/"))
     system_packages = scaffold.configuration(tx.venv).get("include-system-site-packages") == "true"
     old = scaffold.scaffold_files(tx.venv, site)

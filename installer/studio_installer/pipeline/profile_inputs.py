@@ -36,7 +36,6 @@ def profile_inputs(
     def open_catalog() -> Catalog:
         index = open_index(
             config.request,
-            Inputs(),
             host,
             config.tables,
             run,

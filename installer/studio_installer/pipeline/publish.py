@@ -24,13 +24,13 @@ from studio_installer.venv import runtime_package
 from studio_installer.venv.exports import origin_of
 from studio_installer.venv.hooks import code_hooks, warnings_about
 from studio_installer.venv.integrity import hashed_records
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 from studio_installer.venv.swap import Swap, swap_in
 from studio_installer.venv.sweeping import as_they_are
 
 
 def publish(
-    staged: Staged, applied: Applied, site: str, tables: Tables, tx: Transaction, run: Run
+    staged: Staged, applied: Applied, site: str, tables: Tables, tx: VenvTransaction, run: Run
 ) -> Applied:
     """Returns the venv as it is after the staged changes."""
     locked_as = applied.locked_as | {package.name: package for package in staged.plan.packages}
@@ -40,9 +40,7 @@ def publish(
     before = applied.inventory
     _name_new_hooks(staged, before, site, tables, tx, run)
     # Nothing keeps a second copy for `rollback`.
-    own = [
-        d for d in before.stale if is_unreleased(d.version, tables) and origin_of(tx.venv.root, d)
-    ]
+    own = [d for d in before.stale if is_unreleased(d.version, tables) and origin_of(tx.root, d)]
     swap = _swap_for(staged, before)._replace(to_set_aside=own)
     _vouch_for(staged, tx)
     folder = swap_in(swap, staged.folder, site, tx)
@@ -54,7 +52,7 @@ def publish(
         dists={dist.name: dist for dist in (*staying, *swap.arriving)},
         by_hand=before.by_hand.difference(staged.changes.remove, staged.dists),
         damaged={name: files for name, files in before.damaged.items() if name in unrepaired},
-        hooks=tuple(path for path in before.hooks if (tx.venv.root / path).exists()),
+        hooks=tuple(path for path in before.hooks if (tx.root / path).exists()),
     )
     arrived = {dist.name for dist in swap.arriving}
     # A rollback returns to the copy that was there before this run, and not to one of its rounds.
@@ -63,7 +61,7 @@ def publish(
     displaced = {d.name: DisplacedPackage(folder, d) for d in left if d.name != RUNTIME_PACKAGE}
     for name in displaced.keys() & staged.irreplaceable:
         # It is kept as it is, with any edits.
-        files = hashed_records(tx.venv.root / folder, displaced[name].dist.files)
+        files = hashed_records(tx.root / folder, displaced[name].dist.files)
         tx.vouch(files, folder)
         displaced[name] = DisplacedPackage(folder, displaced[name].dist._replace(files=files), True)
     return applied._replace(
@@ -79,7 +77,7 @@ def publish(
 
 
 def publish_runtime_package(
-    files: Mapping[str, bytes], applied: Applied, found: Observed, site: str, tx: Transaction
+    files: Mapping[str, bytes], applied: Applied, found: Observed, site: str, tx: VenvTransaction
 ) -> Applied:
     """Makes `studio-runtime` hold these files, or removes it if there are none."""
     others = dict(applied.inventory.dists)
@@ -87,10 +85,10 @@ def publish_runtime_package(
     is_whole = old is not None and RUNTIME_PACKAGE not in found.inventory.damaged
     if old is None and not files:
         return applied
-    if old and is_whole and runtime_package.has_exactly(files, old, tx.venv.root):
+    if old and is_whole and runtime_package.has_exactly(files, old, tx.root):
         return applied
     folder = tx.new_staging()
-    new = [runtime_package.build(tx.venv.root / folder, site, files)] if files else []
+    new = [runtime_package.build(tx.root / folder, site, files)] if files else []
     tx.vouch(files_of(new), folder)
     swap_in(Swap(list(others.values()), [old] if old else [], new), folder, site, tx)
     # New facts alone are no change of packages; a repair, or a new variable, is.
@@ -102,7 +100,7 @@ def publish_runtime_package(
 
 
 def _name_new_hooks(
-    staged: Staged, before: Inventory, site: str, tables: Tables, tx: Transaction, run: Run
+    staged: Staged, before: Inventory, site: str, tables: Tables, tx: VenvTransaction, run: Run
 ) -> None:
     """Warns of the staged hooks that the venv has not had, while none of them can run yet."""
 
@@ -113,7 +111,7 @@ def _name_new_hooks(
         )
         return old is None or old != new
 
-    hooks = code_hooks(tx.venv.root / staged.folder, site, staged.dists, tables)
+    hooks = code_hooks(tx.root / staged.folder, site, staged.dists, tables)
     for warning in warnings_about(filter(is_new, hooks), seen=()):
         run.events.warning(warning)
 
@@ -128,10 +126,10 @@ def _modules(dist: Dist) -> set[str]:
     return {path for path in dist.files if not path.startswith(f"{dist.info}/")}
 
 
-def _vouch_for(staged: Staged, tx: Transaction) -> None:
+def _vouch_for(staged: Staged, tx: VenvTransaction) -> None:
     """Notes the staged files. A repair has not looked at those that it does not need."""
     repaired = (staged.dists[name] for name in staged.changes.repair.keys() & staged.dists.keys())
-    unseen = as_they_are(tx.venv.root / staged.folder, [*STAGING_EXTRAS, *files_of(repaired)])
+    unseen = as_they_are(tx.root / staged.folder, [*STAGING_EXTRAS, *files_of(repaired)])
     tx.vouch(files_of(staged.dists.values()), staged.folder)
     tx.vouch(unseen, staged.folder)
 

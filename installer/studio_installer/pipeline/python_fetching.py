@@ -5,16 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from studio_installer.index import open_index
-from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import DiskError, InputError, NeedsPythonError, NetworkError
 from studio_installer.model.goal import Config, Observed
 from studio_installer.model.host import Host, Interpreter
-from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import HASH, UNKNOWN_FILE
-from studio_installer.model.layout import OURS, Venv
-from studio_installer.model.packages import PackageFile
+from studio_installer.model.layout import OURS
 from studio_installer.model.pythons import PythonDownload
-from studio_installer.model.urls import filename_of, host_of, local_path
+from studio_installer.model.urls import host_of, local_path
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.python_sources import (
     download_urls,
@@ -23,13 +20,13 @@ from studio_installer.pipeline.python_sources import (
     python_unavailable_error,
 )
 from studio_installer.pipeline.pythons import python_at
-from studio_installer.pipeline.run_lock import changing, hold_and_recover
 from studio_installer.util.cache import discard_cached
 from studio_installer.util.files import walk
 from studio_installer.util.locations import require_programs_run
 from studio_installer.util.run import Run
 from studio_installer.uv.pythons import unpack_python
-from studio_installer.venv import fetched_pythons
+from studio_installer.venv import fetched_pythons, folder_manifest
+from studio_installer.venv.changing import change_folder
 from studio_installer.venv.integrity import hashed_records
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.renaming import rename
@@ -58,10 +55,10 @@ def fetch_python(download: PythonDownload, machine: Host, config: Config, run: R
         else:
             staged = _stage(download, machine, config, tx, run)
             python_at(str(home.parent / staged), config, run)
-            files = fetched_pythons.present_files(home.parent / staged)
+            files = folder_manifest.present_files(home.parent / staged)
             # One rename needs no journal, and so is never undone under a venv that uses it.
             rename(home.parent, staged, home.name)
-            fetched_pythons.record_files(home, files)
+            folder_manifest.record_files(home, files)
     python_at(str(home), config, run)
 
 
@@ -69,7 +66,7 @@ def repair_python(home: Path, machine: Host, config: Config, run: Run) -> None:
     """Puts back the damaged files of a fetched Python."""
     with _changing(home.parent, run) as tx:
         # Taking hold of the folder has cleared up after any run that was killed.
-        if not fetched_pythons.damaged_files(home, deep=True):
+        if not folder_manifest.damaged_files(home, deep=True):
             return
         listed = python_downloads(config, run)
         download = next((each for each in listed if each.key == home.name), None)
@@ -83,9 +80,9 @@ def adopt_python(executable: str, config: Config, run: Run) -> None:
     """Records the files of a Python that a starter fetched, so that it is audited too."""
     home = fetched_pythons.home_of(executable)
     is_ours = home is not None and home.parent.resolve() == python_dir(config, run).resolve()
-    if home and is_ours and fetched_pythons.recorded_files(home) is None:
+    if home and is_ours and folder_manifest.recorded_files(home) is None:
         with contextlib.suppress(DiskError):
-            fetched_pythons.record_files(home, fetched_pythons.present_files(home))
+            folder_manifest.record_files(home, folder_manifest.present_files(home))
 
 
 def unpack_checked(
@@ -115,13 +112,9 @@ def unpack_checked(
 
 @contextlib.contextmanager
 def _changing(folder: Path, run: Run) -> Iterator[Transaction]:
-    """Changes the folder of Pythons as if it were a venv, but waits for any other run."""
+    """Changes the folder of Pythons in a transaction, after waiting for any other run."""
     (folder / OURS).mkdir(parents=True, exist_ok=True)
-    with (
-        run.exclusively(folder / OURS / "fetch.lock"),
-        hold_and_recover(Venv(folder), run),
-        changing(Venv(folder), run) as tx,
-    ):
+    with run.exclusively(folder / OURS / "fetch.lock"), change_folder(folder, run) as tx:
         yield tx
         tx.commit()
 
@@ -130,13 +123,13 @@ def _repair(
     home: Path, download: PythonDownload, machine: Host, config: Config, tx: Transaction, run: Run
 ) -> None:
     """Replaces single files, as other programs may be running on the rest."""
-    recorded = fetched_pythons.recorded_files(home)
-    damaged = fetched_pythons.damaged_files(home, deep=True).keys()
+    recorded = folder_manifest.recorded_files(home)
+    damaged = folder_manifest.damaged_files(home, deep=True).keys()
     if recorded and not damaged:
         return
     staged = _stage(download, machine, config, tx, run)
-    whole = fetched_pythons.present_files(home.parent / staged)
-    present = fetched_pythons.present_files(home)
+    whole = folder_manifest.present_files(home.parent / staged)
+    present = folder_manifest.present_files(home)
     differing = [
         path for path in whole if present.get(path, UNKNOWN_FILE)[HASH] != whole[path][HASH]
     ]
@@ -144,19 +137,19 @@ def _repair(
     ours = {f"{home.name}/{path}": record for path, record in (recorded or {}).items()}
     tx.displace([f"{home.name}/{path}" for path in paths], ours)
     tx.move([(f"{staged}/{path}", f"{home.name}/{path}") for path in paths])
-    fetched_pythons.record_files(home, hashed_records(home, whole))
+    folder_manifest.record_files(home, hashed_records(home, whole))
 
 
 def _stage(
     download: PythonDownload, machine: Host, config: Config, tx: Transaction, run: Run
 ) -> str:
     """Unpacks a Python as it will be in its place. Returns its path in the folder of Pythons."""
-    run.events.decision("python", f"Fetching Python {download.version} into {tx.venv.root}.")
+    run.events.decision("python", f"Fetching Python {download.version} into {tx.root}.")
     staging = tx.new_staging()
-    unpack_checked(download, tx.venv.root / staging, machine, config, run)
+    unpack_checked(download, tx.root / staging, machine, config, run)
     staged = f"{staging}/{download.key}"
     # uv writes the Python's place into what source builds read.
-    for path in (tx.venv.root / staged / name for name in walk(tx.venv.root / staged)):
+    for path in (tx.root / staged / name for name in walk(tx.root / staged)):
         if path.match("_sysconfigdata*.py") or path.match("*.pc"):
             path.write_bytes(path.read_bytes().replace(f"/{staging}/".encode(), b"/"))
     return staged
@@ -165,16 +158,11 @@ def _stage(
 def _archive(download: PythonDownload, url: str, machine: Host, config: Config, run: Run) -> Path:
     if (local := local_path(url)) and not local.is_file():
         raise NetworkError(f"{local} does not exist.", "Check --python-mirror.")
-    index = open_index(
-        config.request, Inputs(), machine, config.tables, run, offline=config.offline
-    )
-    source = without_credentials(url.rpartition("/")[0])
-    file = PackageFile("python", download.version, filename_of(url), url, source, download.sha256)
+    index = open_index(config.request, machine, config.tables, run, offline=config.offline)
     try:
-        path, _ = index.fetch(file)
+        return index.download(url, download.sha256, title="python")
     except NetworkError as error:
         if not config.offline:
             raise
         message = f"Python {download.short} is missing or damaged, and its archive is not cached."
         raise python_unavailable_error(message, download.short, config, run) from error
-    return path

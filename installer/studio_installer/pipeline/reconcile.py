@@ -43,7 +43,7 @@ from studio_installer.util.locations import require_programs_run
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
 from studio_installer.venv.flushing import flush
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 
 
 def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
@@ -66,7 +66,7 @@ def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
 
 
 def _install_and_verify(
-    plan: Plan, goal: Goal, found: Observed, index: Index, tx: Transaction, run: Run
+    plan: Plan, goal: Goal, found: Observed, index: Index, tx: VenvTransaction, run: Run
 ) -> Committed:
     applied, attempt = prepare_venv(goal, found, tx, run), Attempt()
     own_builds = newly_kept(plan, found)
@@ -80,7 +80,7 @@ def _install_and_verify(
             plan, applied = staged.plan, publish(staged, applied, goal.site, goal.tables, tx, run)
             applied = settle_shared_files(plan, applied, goal, index, tx, run)
             # The commit flushes again, and finds little left to wait for.
-            flushing = Task(partial(flush, tx.venv.root, files_of(staged.dists.values())))
+            flushing = Task(partial(flush, tx.root, files_of(staged.dists.values())))
             evidence = verify(plan, applied, goal, found, run, earlier=attempt.evidence)
             flushing.result(run.cancel)
             forget_failed_builds(plan, evidence, applied, goal, index, run)
@@ -108,7 +108,7 @@ def _install_and_verify(
             if own_builds and not is_shortage(evidence, goal):
                 raise OwnBuildError(error, own_builds) from error
             raise with_collisions_named(
-                error, evidence.failures, plan, applied, goal, tx.venv.root
+                error, evidence.failures, plan, applied, goal, tx.root
             ) from None
 
 

@@ -10,12 +10,12 @@ from studio_installer.pipeline.observe import with_bytecode_audited
 from studio_installer.pipeline.prepare import clear_the_way
 from studio_installer.util.run import Run
 from studio_installer.venv.audit import audit
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 
 
-def find_hidden_damage(applied: Applied, goal: Goal, tx: Transaction, run: Run) -> Applied:
+def find_hidden_damage(applied: Applied, goal: Goal, tx: VenvTransaction, run: Run) -> Applied:
     """Hashes every file. What differs is marked as damaged, for the next round to repair."""
-    root = tx.venv.root
+    root = tx.root
     sound = {
         name: dist
         for name, dist in applied.inventory.dists.items()
@@ -37,7 +37,7 @@ def find_hidden_damage(applied: Applied, goal: Goal, tx: Transaction, run: Run) 
 
 
 def set_harmful_hooks_aside(
-    hooks: Sequence[str], applied: Applied, tx: Transaction, try_venv: Callable[[], Evidence]
+    hooks: Sequence[str], applied: Applied, tx: VenvTransaction, try_venv: Callable[[], Evidence]
 ) -> Applied:
     """Sets aside as few of these start-up hooks as lets verification pass; none if all fail."""
 

@@ -16,16 +16,16 @@ from studio_installer.policy.own_builds import blamed_among
 from studio_installer.policy.verification import named_by_user
 from studio_installer.util.run import Run
 from studio_installer.venv.collisions import Collision, collisions
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 
 
 def settle_shared_files(
-    plan: Plan, applied: Applied, goal: Goal, index: Index, tx: Transaction, run: Run
+    plan: Plan, applied: Applied, goal: Goal, index: Index, tx: VenvTransaction, run: Run
 ) -> Applied:
     """Puts the winner's content into each shared file that holds another package's."""
     with_source = {package.name for package in plan.packages if package.kind != "adopted"}
     lost: dict[str, set[str]] = defaultdict(set)
-    for collision in _collisions(plan, applied, goal, tx.venv.root):
+    for collision in _collisions(plan, applied, goal, tx.root):
         if not collision.is_settled and collision.owners[0] in with_source:
             lost[collision.owners[0]].add(collision.path)
     # One at a time, or they would overwrite each other again as they are unpacked.

@@ -25,11 +25,11 @@ def index_for(goal: Goal, found: Observed, run: Run) -> Index:
             raise InputError(f"The package source {path} does not exist.", fix)
     return open_index(
         goal.request,
-        goal.inputs,
         goal.host,
         goal.tables,
         run,
         offline=goal.config.offline,
+        inputs=goal.inputs,
         bundled=goal.config.bundle is not None,
         venv=found.venv,
     )

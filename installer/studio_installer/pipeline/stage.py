@@ -29,7 +29,7 @@ from studio_installer.util.files import read_or_empty
 from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import Unpacker
 from studio_installer.venv import generations
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 
 
 class Staged(NamedTuple):
@@ -53,7 +53,7 @@ def stage(
     applied: Applied,
     goal: Goal,
     index: Index,
-    tx: Transaction,
+    tx: VenvTransaction,
     run: Run,
     displaced: Mapping[str, DisplacedPackage] | None = None,
 ) -> Staged:
@@ -66,9 +66,9 @@ def stage(
     changes, left_damaged = without_repairs_of(own, changes, plan, applied.inventory)
     require_no_jobs(changes, applied, goal, tx.venv, run)
     folder = tx.new_staging()
-    already_staged = _restage(changes.install, displaced or {}, tx.venv, tx.venv.root / folder)
+    already_staged = _restage(changes.install, displaced or {}, tx.venv, tx.root / folder)
     already_staged |= _repaired_by_single_files(
-        changes, plan, applied, tx.venv.root / folder, index, run
+        changes, plan, applied, tx.root / folder, index, run
     )
     catalog = Catalog(
         index, goal.tables, torch_of(plan, goal), limits=CatalogLimits(frozenset(changes.names))
@@ -82,7 +82,7 @@ def stage(
     packages = [package for package in sourced if package]
 
     job = UnpackJob(
-        folder=tx.venv.root / folder,
+        folder=tx.root / folder,
         site=goal.site,
         python=goal.python,
         packages=packages,

@@ -18,10 +18,10 @@ from studio_installer.policy.search import (
     Setup,
     search,
 )
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 
 
-def step_back(setting: Setting, applied: Applied, tx: Transaction) -> tuple[Plan, Attempt]:
+def step_back(setting: Setting, applied: Applied, tx: VenvTransaction) -> tuple[Plan, Attempt]:
     """Returns a plan with which the first failed check passes, or what follows if there is none."""
     goal, found, attempt, run = setting.goal, setting.found, setting.attempt, setting.run
     plan, evidence = attempt.plan, attempt.evidence
@@ -47,7 +47,7 @@ def step_back(setting: Setting, applied: Applied, tx: Transaction) -> tuple[Plan
 
 
 def _without_flaws(
-    plan: Plan, evidence: Evidence, setting: Setting, applied: Applied, tx: Transaction
+    plan: Plan, evidence: Evidence, setting: Setting, applied: Applied, tx: VenvTransaction
 ) -> Plan:
     """Returns a plan that mends what only costs a warning, if that breaks nothing else."""
     goal, found, run = setting.goal, setting.found, setting.run

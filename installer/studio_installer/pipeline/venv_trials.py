@@ -35,7 +35,7 @@ from studio_installer.policy.modules import modules_of
 from studio_installer.util.tasks import Once, in_parallel
 from studio_installer.venv import bytecode
 from studio_installer.venv.distributions import read_metadata
-from studio_installer.venv.journal import Transaction
+from studio_installer.venv.journal import VenvTransaction
 
 MAX_BYTES = 10**9
 _WHEEL_NAME = re.compile(r"[\w.+!%-]+\.whl")
@@ -53,7 +53,7 @@ class VenvTrials:
     """The `Trials` of `policy.search`, with uv, the index and the probe."""
 
     def __init__(
-        self, setting: Setting, applied: Applied, tx: Transaction, downloaded: int = 0
+        self, setting: Setting, applied: Applied, tx: VenvTransaction, downloaded: int = 0
     ) -> None:
         assert setting.attempt.plan is not None
         self._setting, self._applied, self._tx = setting, applied, tx
@@ -77,7 +77,7 @@ class VenvTrials:
         """Returns what a release requires, or nothing if that cannot be learned without a build."""
         dist = self._applied.inventory.dists.get(name)
         if dist is not None and dist.version == version:
-            metadata = read_metadata(self._tx.venv.root, dist)
+            metadata = read_metadata(self._tx.root, dist)
         else:
             metadata = self._catalog.wheel_metadata(name, version)
         return dependencies_of(name, metadata, self._goal.host)
@@ -157,9 +157,9 @@ class VenvTrials:
             yield settle_shared_files(plan, applied, goal, self._index, tx, run)
             # The next trial has most of these packages again.
             dists = {name: applied.inventory.dists[name] for name in staged.dists}
-            compiled = bytecode.present(tx.venv.root, dists.values(), applied.bytecode)
+            compiled = bytecode.present(tx.root, dists.values(), applied.bytecode)
             cache = bytecode.BytecodeCache(run.cache, goal.python.short)
-            cache.keep_all(staged.plan.packages, dists, tx.venv.root, compiled)
+            cache.keep_all(staged.plan.packages, dists, tx.root, compiled)
             # A package's folder leaves with its bytecode, but that of a single module would stay.
             modules = {module for dist in dists.values() for module in modules_of(dist)}
             loose = (path for path in compiled if path.startswith(f"{goal.site}/__pycache__/"))

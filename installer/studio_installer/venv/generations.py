@@ -20,12 +20,12 @@ from studio_installer.venv.sweeping import GENERATION
 
 def save(tx: Transaction, generation: Generation) -> None:
     """Writes a generation into the transaction's folder, beside the packages that it keeps."""
-    write_whole(tx.venv.root / tx.work / GENERATION, write_generation(generation), durable=True)
+    write_whole(tx.root / tx.work / GENERATION, write_generation(generation), durable=True)
 
 
 def load(venv: Venv, name: str | None) -> Generation | None:
     """Returns the generation in that transaction's folder, or None if it is gone or damaged."""
-    return load_record(read_generation, venv.ours / name / GENERATION) if name else None
+    return load_record(read_generation, venv.records / name / GENERATION) if name else None
 
 
 def mend(venv: Venv, kept: DisplacedPackage, unpacked: Iterable[Path]) -> None:

@@ -13,7 +13,7 @@ from studio_installer.formats.journal import Move, read_moves, write_batch
 from studio_installer.formats.ledger import LedgerEntry, write_ledger_entry
 from studio_installer.model.errors import BusyError, from_os_error
 from studio_installer.model.installed import FileRecord
-from studio_installer.model.layout import JOURNAL, OURS, SET_ASIDE, Venv
+from studio_installer.model.layout import JOURNAL, OURS, SET_ASIDE, ManagedFolder, Venv
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.util.deleting import delete_empty_folders, delete_record
 from studio_installer.util.files import (
@@ -44,19 +44,20 @@ from studio_installer.venv.sweeping import (
 )
 
 
-def journal_path(venv: Venv) -> Path:
+def journal_path(managed: ManagedFolder) -> Path:
     """Returns the file whose presence means that a transaction has not ended."""
-    return venv.root / JOURNAL
+    return managed.root / JOURNAL
 
 
 class Transaction:
-    """Changes a venv by journaled renames. All paths are relative to the venv.
+    """Changes a managed folder by journaled renames. All paths are relative to that folder.
 
     It deletes only what it has vouched for; `sweeping` sets the rest aside.
     """
 
-    def __init__(self, venv: Venv) -> None:
-        self.venv = venv
+    def __init__(self, managed: ManagedFolder) -> None:
+        self.managed = managed
+        self.root = managed.root
         self.name = WORK_PREFIX + unique_name()[:6]
         self.work = f"{OURS}/{self.name}"
         self.set_aside_paths: list[Move] = []
@@ -76,7 +77,7 @@ class Transaction:
 
     def move(self, moves: Sequence[Move]) -> None:
         """Writes renames to the journal, and then makes them. What is in the way is set aside."""
-        root = self.venv.root
+        root = self.root
         require_inside(root, (path for move in moves for path in move))
         self.set_aside([target for _, target in moves])
         self._record(moves)
@@ -101,14 +102,14 @@ class Transaction:
     def discard(self, paths: Iterable[str]) -> None:
         """Displaces paths that are ours whatever they hold, such as our own records."""
         present = self._present(paths)
-        self.displace(present, as_they_are(self.venv.root, present))
+        self.displace(present, as_they_are(self.root, present))
 
     def set_aside(self, paths: Iterable[str]) -> None:
         """Moves paths out of the way for good. They are never deleted."""
         present, folder = self._present(paths), aside_folder(self.name)
         if not present:
             return
-        if any(is_taken(self.venv.root, f"{folder}/{path}") for path in present):
+        if any(is_taken(self.root, f"{folder}/{path}") for path in present):
             folder += f"-{unique_name()}"
         moves = [(path, f"{folder}/{path}") for path in present]
         self.move(moves)
@@ -127,13 +128,13 @@ class Transaction:
     @contextlib.contextmanager
     def on_trial(self) -> Iterator[None]:
         """Undoes all that the block has changed when it ends, and nothing that came before it."""
-        journal = journal_path(self.venv)
+        journal = journal_path(self.managed)
         size = journal.stat().st_size if journal.exists() else 0
-        earlier, set_aside = len(_recorded_moves(self.venv)), len(self.set_aside_paths)
+        earlier, set_aside = len(_recorded_moves(self.managed)), len(self.set_aside_paths)
         try:
             yield
         finally:
-            _reverse(self.venv.root, _recorded_moves(self.venv)[earlier:])
+            _reverse(self.root, _recorded_moves(self.managed)[earlier:])
             del self.set_aside_paths[set_aside:]
             # Until this is on the disk, a recovery passes over the renames that are undone already.
             with open(journal, "ab") as file:
@@ -146,15 +147,15 @@ class Transaction:
         folder = self.new_staging()
         written = {path: data for path, data in files.items() if data is not None}
         for path, data in written.items():
-            write_whole(self.venv.root / folder / path, data, durable=True)
-        self.vouch(hashed_records(self.venv.root / folder, written), folder)
+            write_whole(self.root / folder / path, data, durable=True)
+        self.vouch(hashed_records(self.root / folder, written), folder)
         self.displace(files)
         self.move([(f"{folder}/{path}", path) for path in written])
 
     def claim(self, paths: Collection[str]) -> None:
         """Records what a tool has just made in place, so that undoing takes it away."""
         folder = self._new_folder()
-        self.vouch(as_they_are(self.venv.root, paths), folder)
+        self.vouch(as_they_are(self.root, paths), folder)
         self._record([(f"{folder}/{path}", path) for path in paths])
 
     def commit(self, previous: str | None = None, kept: Iterable[DisplacedPackage] = ()) -> None:
@@ -163,66 +164,74 @@ class Transaction:
         If that is this one's, it holds on to the `kept` packages.
         """
         self._require_own_journal()
-        _sync_folder(self.venv.root)
-        _sync_folder(self.venv.ours)
-        delete_record(journal_path(self.venv))
+        _sync_folder(self.root)
+        _sync_folder(self.managed.records)
+        delete_record(journal_path(self.managed))
         self.committed = True
-        _sync_folder(self.venv.ours)
+        _sync_folder(self.managed.records)
         if previous == self.name:
-            self.set_aside_paths += clear(self.venv, self.name, kept)
-        self.set_aside_paths += sweep(self.venv, keep=previous)
+            self.set_aside_paths += clear(self.managed, self.name, kept)
+        self.set_aside_paths += sweep(self.managed, keep=previous)
 
     def abort(self, previous: str | None = None) -> None:
         """Undoes all changes, and clears every transaction's folder but the `previous`."""
         if self._was_undone_by_another():
             return
-        undo(self.venv)
-        self.set_aside_paths = sweep(self.venv, keep=previous)
+        undo(self.managed)
+        self.set_aside_paths = sweep(self.managed, keep=previous)
 
     def _new_folder(self) -> str:
         """Makes a work folder on the venv's file system, with a short path for Windows."""
         self._folders += 1
         folder = f"{self.work}/{self._folders}"
-        (self.venv.root / folder).mkdir(parents=True)
+        (self.root / folder).mkdir(parents=True)
         return folder
 
     def _add_to_ledger(self, folder: str, files: Mapping[str, FileRecord] | None) -> None:
-        work = self.venv.root / self.work
+        work = self.root / self.work
         work.mkdir(exist_ok=True)
         _append(work / LEDGER, write_ledger_entry(LedgerEntry(folder.rpartition("/")[2], files)))
 
     def _record(self, moves: Sequence[Move]) -> None:
         if moves:
             self._require_own_journal()
-            _append(journal_path(self.venv), [write_batch(moves)])
+            _append(journal_path(self.managed), [write_batch(moves)])
             self._has_journal = True
-            _sync_folder(self.venv.ours)
+            _sync_folder(self.managed.records)
 
     def _was_undone_by_another(self) -> bool:
         """Where locks do not reach every machine, another run may take this one for killed."""
         mark = self.name.removeprefix(WORK_PREFIX).encode()
-        return self._has_journal and mark not in read_or_empty(journal_path(self.venv))
+        return self._has_journal and mark not in read_or_empty(journal_path(self.managed))
 
     def _require_own_journal(self) -> None:
         if self._was_undone_by_another():
             raise BusyError(
-                f"Another run has undone what this one did in {self.venv.root}.",
+                f"Another run has undone what this one did in {self.root}.",
                 "Wait for it to end, then run this again.",
             )
 
     def _present(self, paths: Iterable[str]) -> list[str]:
         """Returns the paths that exist in the venv itself, less those that go with a folder."""
-        root = self.venv.root
+        root = self.root
         chosen = {path for path in paths if os.path.lexists(on_disk(root, path))}
         tops = (path for path in chosen if not chosen.intersection(ancestors(path)))
         return sorted(path for path in tops if link_leaving(root, path) is None)
 
 
-def undo(venv: Venv) -> None:
+class VenvTransaction(Transaction):
+    """A transaction whose managed folder is a venv."""
+
+    def __init__(self, venv: Venv) -> None:
+        super().__init__(venv)
+        self.venv = venv
+
+
+def undo(managed: ManagedFolder) -> None:
     """Reverses the journal's renames, and removes it."""
-    _reverse(venv.root, _recorded_moves(venv))
-    delete_record(journal_path(venv))
-    delete_empty_folders(venv.root / SET_ASIDE)
+    _reverse(managed.root, _recorded_moves(managed))
+    delete_record(journal_path(managed))
+    delete_empty_folders(managed.root / SET_ASIDE)
 
 
 def _reverse(root: Path, moves: Sequence[Move]) -> None:
@@ -281,8 +290,8 @@ def _append(path: Path, lines: Iterable[bytes]) -> None:
         raise from_os_error(error, path) from error
 
 
-def _recorded_moves(venv: Venv) -> list[Move]:
-    path = journal_path(venv)
+def _recorded_moves(managed: ManagedFolder) -> list[Move]:
+    path = journal_path(managed)
     return read_moves(path.read_bytes(), path) if path.is_file() else []
 
 

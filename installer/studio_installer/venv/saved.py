@@ -67,11 +67,7 @@ def has_our_lock(venv: Venv, state: State | None) -> bool:
 
 def load_manifest(venv: Venv) -> Manifest | None:
     """Returns the venv's files as they were at commit, or None if that record is lost."""
-    return load_manifest_at(venv.root / MANIFEST_FILE)
-
-
-def load_manifest_at(path: Path) -> Manifest | None:
-    """Reads a manifest; None if it is missing or damaged."""
+    path = venv.root / MANIFEST_FILE
     with contextlib.suppress(OSError, MalformedError), open(path, "rb", _BUFFER) as lines:
         return read_manifest(lines, path)
     return None

@@ -32,7 +32,7 @@ class Swap(NamedTuple):
 
 def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
     """Moves the leaving out and the staged in. Returns the folder that now holds what left."""
-    root = tx.venv.root
+    root = tx.root
     occupied = _folders(path for dist in swap.staying for path in dist.files)
     occupied |= {site, *ancestors(site)}
     old = _not_owned({path for dist in swap.leaving for path in dist.files}, swap.staying)

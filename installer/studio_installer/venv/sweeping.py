@@ -25,7 +25,7 @@ from studio_installer.model.installed import (
     content_only,
     file_record,
 )
-from studio_installer.model.layout import OURS, SET_ASIDE, Venv
+from studio_installer.model.layout import OURS, SET_ASIDE, ManagedFolder
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.util.deleting import delete_ours, delete_record, is_folder_path
 from studio_installer.util.files import (
@@ -49,32 +49,34 @@ GENERATION = "previous.json"
 _CHUNK = 1 << 20
 
 
-def work_folders(venv: Venv) -> list[str]:
+def work_folders(managed: ManagedFolder) -> list[str]:
     """Returns the names of all transactions' folders."""
     shape = rf"{WORK_PREFIX}[0-9a-f]{{6,8}}"
-    entries = entries_of(str(venv.ours))
+    entries = entries_of(str(managed.records))
     return sorted(name for name, is_folder in entries if is_folder and re.fullmatch(shape, name))
 
 
-def sweep(venv: Venv, keep: str | None) -> list[Move]:
+def sweep(managed: ManagedFolder, keep: str | None) -> list[Move]:
     """Clears all transactions' folders but one, and returns what was set aside.
 
     The journal must be gone.
     """
-    for name in list_folder(venv.ours):
+    for name in list_folder(managed.records):
         if re.fullmatch(DRAFT_NAME, name):
-            delete_record(venv.ours / name)
-    return [move for name in work_folders(venv) if name != keep for move in clear(venv, name)]
+            delete_record(managed.records / name)
+    return [move for name in work_folders(managed) if name != keep for move in clear(managed, name)]
 
 
-def clear(venv: Venv, name: str, kept: Iterable[DisplacedPackage] | None = None) -> list[Move]:
+def clear(
+    managed: ManagedFolder, name: str, kept: Iterable[DisplacedPackage] | None = None
+) -> list[Move]:
     """Empties a transaction's folder, but for a generation of `kept` packages.
 
-    Returns what was set aside: each file's path in the venv, and where it is now.
+    Returns what was set aside: each file's path in the managed, and where it is now.
     """
-    folder = venv.ours / name
-    ledger, generation = _Ledger(folder, venv.root), _files_in_folder(kept or ())
-    users_files = _files_in_folder(_last_copies(venv, folder) if kept is None else ())
+    folder = managed.records / name
+    ledger, generation = _Ledger(folder, managed.root), _files_in_folder(kept or ())
+    users_files = _files_in_folder(_last_copies(managed, folder) if kept is None else ())
     strangers = []
 
     def may_go(path: str) -> bool:
@@ -90,7 +92,7 @@ def clear(venv: Venv, name: str, kept: Iterable[DisplacedPackage] | None = None)
         return True
 
     delete_ours(folder, may_go)
-    moves = [_set_aside(venv, name, path) for path in sorted(strangers)]
+    moves = [_set_aside(managed, name, path) for path in sorted(strangers)]
     # While a file is in use, or a generation is kept, the ledger is still needed.
     if set(walk(folder)) <= {LEDGER}:
         delete_ours(folder, lambda path: is_folder_path(path) or path == LEDGER)
@@ -105,12 +107,12 @@ def _files_in_folder(packages: Iterable[DisplacedPackage]) -> dict[str, FileReco
     }
 
 
-def _last_copies(venv: Venv, folder: Path) -> Iterator[DisplacedPackage]:
+def _last_copies(managed: ManagedFolder, folder: Path) -> Iterator[DisplacedPackage]:
     """Yields the user's own packages in a generation, unless they are back in the venv."""
     generation = load_record(read_generation, folder / GENERATION)
     for package in generation.displaced.values() if generation else ():
         contents = {path: content_only(record) for path, record in package.dist.files.items()}
-        if package.is_users and integrity.compare(venv.root, contents, deep=True).damaged:
+        if package.is_users and integrity.compare(managed.root, contents, deep=True).damaged:
             yield package
 
 
@@ -229,15 +231,15 @@ def _entries_by_record(folder: Path) -> Iterator[LedgerEntry]:
             yield LedgerEntry(number, read_dist(folder / number, info).files)
 
 
-def _set_aside(venv: Venv, name: str, path: str) -> Move:
+def _set_aside(managed: ManagedFolder, name: str, path: str) -> Move:
     """Moves a file out of a transaction's folder. If it cannot, the file is safe where it is."""
     source = f"{OURS}/{name}/{path}"
     in_venv = path.partition("/")[2] or path
     target = f"{aside_folder(name)}/{in_venv}"
-    if is_taken(venv.root, target):
+    if is_taken(managed.root, target):
         target = f"{aside_folder(name)}-{unique_name()}/{in_venv}"
     try:
-        rename(venv.root, source, target)
+        rename(managed.root, source, target)
     except DiskError:
         return in_venv, source
     return in_venv, target
