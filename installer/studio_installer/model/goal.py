@@ -9,7 +9,8 @@ from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Inventory, Manifest, Problem, Scaffold
 from studio_installer.model.layout import RUNTIME_PACKAGE, Venv, site_packages
-from studio_installer.model.plan import Held, Plan
+from studio_installer.model.locks import StartingPoint
+from studio_installer.model.plan import Plan
 from studio_installer.model.project import Project, PythonPin, Workspace
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.state import Bundle, Resolution, Saved
@@ -27,6 +28,8 @@ class Config(NamedTuple):
     given: Mapping[str, Any] = {}
     """The fields of the request that were set in this run, rather than remembered."""
     upgrade: Upgrade = Upgrade()
+    start: StartingPoint = StartingPoint()
+    """What `lock` and `bundle` keep of the old lock and of the tested venv."""
     host_file: str | None = None
     """The machine to plan for, if it is not this one."""
     offline: bool = False
@@ -127,12 +130,6 @@ class Goal(NamedTuple):
     """The architectures that the venv is for. They outlast a run that cannot see them."""
     baseline: Resolution | None = None
     """The venv's or the bundle's resolution, which stands unless something has changed."""
-    locked_commits: Mapping[str, str] = {}
-    """By the key of its requirement, where the lock that is being rewritten has a repository."""
-    locked_files: frozenset[str] = frozenset()
-    """The names of that lock's files."""
-    holds: tuple[Held, ...] = ()
-    """For a lock or a bundle, the releases that the venv which it starts from has held back."""
     records_outdated: bool = False
     """The files by which a profile's studio knows of the install need writing."""
 

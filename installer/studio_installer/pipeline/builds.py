@@ -25,7 +25,7 @@ from studio_installer.policy.selection import select
 from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 from studio_installer.uv.building import Builder, BuildSetup, BuildTorch
-from studio_installer.uv.resolver import Resolver
+from studio_installer.uv.resolver import Resolver, ResolveTask
 from studio_installer.uv.unpacking import Unpacker
 from studio_installer.uv.venvs import create_venv
 
@@ -123,7 +123,7 @@ def _unpack_torch(
     )
     wanted = Requirement("torch", "a build", f"=={torch.build.version}", torch.build.extras)
     resolver = Resolver(catalog, builder, tables, python.base, run)
-    packages = resolver.resolve(Requirements((wanted,)), excluded=(), preferred={})
+    packages = resolver.resolve(ResolveTask(Requirements((wanted,))))
     # uv lays a folder out as its Python says, and only a venv's says the same everywhere.
     venv = Venv(run.new_folder())
     create_venv(venv.root, python, run)

@@ -12,16 +12,18 @@ from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.sources import SourceOptions
 from studio_installer.model.urls import host_of
 from studio_installer.pipeline.required_hashes import require_hashed_lines, require_hashed_packages
-from studio_installer.pipeline.resolve import BuildResolution, Setting
+from studio_installer.pipeline.resolve import BuildResolution, ResolveContext
 from studio_installer.pipeline.source_notices import report_sources
 from studio_installer.policy.lock_conflicts import require_lock_obeys, unmet_requirements
 from studio_installer.policy.resolution import known_packages
 from studio_installer.util.tasks import in_parallel
+from studio_installer.uv.resolver import ResolveTask
 
 
-def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
+def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> Plan:
     """Returns the draft with the locked packages, the project, pip, and whatever was added."""
-    goal, found, _, attempt, _, run = setting
+    goal, found, attempt = context.goal, context.found, context.attempt
+    run = context.run
     wanted = draft.active_requirements
     # A rule may have fired only now, on what verification has observed.
     of_rules = wanted.only(lambda item: item.rule is not None)
@@ -32,7 +34,7 @@ def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
     locked = [package for package in stack.machine.packages if package.name in asked_for]
     files = [package.as_file() for package in locked if package.is_listed]
     torch = next((file for file in files if file.name == "torch"), None)
-    resolution = BuildResolution(draft._replace(torch_file=torch), setting, files)
+    resolution = BuildResolution(draft._replace(torch_file=torch), context, files)
     known = known_packages(goal, found, attempt.plan)
     for package in locked:
         if package.kind == "sdist" and resolution.catalog.is_wanted_as_wheel(package.name):
@@ -45,22 +47,23 @@ def plan_from_lock(draft: Plan, stack: LockedStack, setting: Setting) -> Plan:
         earlier = _as_installed(package, known)
         return earlier or _from_mirror(package, resolution.catalog)
 
-    packages = {package.name: package for package in _own_tools(draft, setting)}
+    packages = {package.name: package for package in _own_tools(draft, context)}
     beside = wanted.only(lambda item: item.origin != stack.path)
     if beside.direct:
         pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
         trees = [item for item in wanted.direct if item.origin == stack.path and item.url]
         limits = Requirements(constraints=(*pins, *(item._replace(bare=True) for item in trees)))
-        setting.sources.settings.require_honoured(for_build=False)
+        context.sources.settings.require_honoured(for_build=False)
         require_hashed_lines(resolution.requirements, resolution.catalog, goal)
         resolver = resolution.resolver(resolution.catalog)
+        task = ResolveTask(beside.plus(limits), draft.skipped, resolution.preferred)
         try:
-            added = resolver.resolve(beside.plus(limits), draft.skipped, resolution.preferred)
+            added = resolver.resolve(task)
         except UnresolvableError as error:
             if stack.path in error.message and not error.is_build:
                 raise LockInTheWayError(error, error.packages) from error
             raise
-        setting.sources.require_answers()
+        context.sources.require_answers()
         require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)
         resolved = draft._replace(requirements=beside, packages=added)
         report_sources(resolved, resolution.catalog, resolution.preferred, goal, run)
@@ -115,6 +118,6 @@ def _hash_of(file: PackageFile, catalog: Catalog) -> str | None:
     return catalog.index.fetch(file)[1].sha256 if catalog.index.is_here(file) else file.sha256
 
 
-def _own_tools(draft: Plan, setting: Setting) -> Iterator[LockedPackage]:
-    for name in setting.goal.tables.in_every_venv - {*draft.skipped, *setting.found.users_packages}:
-        yield from map(locked_file, setting.sources.own_tool(name)[-1:])
+def _own_tools(draft: Plan, context: ResolveContext) -> Iterator[LockedPackage]:
+    for name in context.goal.tables.in_every_venv - {*draft.skipped, *context.found.users_packages}:
+        yield from map(locked_file, context.sources.own_tool(name)[-1:])

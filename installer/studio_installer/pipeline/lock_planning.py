@@ -15,13 +15,12 @@ from studio_installer.model.locks import LockedMachine, StartingPoint
 from studio_installer.model.markers import ASSUMED_GLIBC
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
-from studio_installer.model.state import Saved
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import public_version, release_numbers
 from studio_installer.pipeline.config import without_lock_if_in_the_way
 from studio_installer.pipeline.goal import read_goal
 from studio_installer.pipeline.plan import first_plan
-from studio_installer.pipeline.resolve import Setting, resolve
+from studio_installer.pipeline.resolve import ResolveContext, resolve
 from studio_installer.pipeline.sources import index_for
 from studio_installer.policy.drafting import draft_plan
 from studio_installer.policy.lock_machines import lowest_of_unlike
@@ -43,31 +42,27 @@ class MachinePlan(NamedTuple):
 
 def plan_machine(host: Host, config: Config, start: StartingPoint, run: Run) -> MachinePlan:
     """Plans as `plan --host` would, but keeps the versions of a starting point while they fit."""
-    found = Observed(host, saved=Saved(versions=dict(start.versions)))
-
-    def goal_for(config: Config) -> Goal:
-        return read_goal(config, found, run)._replace(
-            locked_commits=start.commits, locked_files=start.filenames, holds=start.holds
-        )
+    found = Observed(host)
 
     def planned(goal: Goal, index: Index) -> MachinePlan:
         plan = first_plan(goal, found, work_needed(goal, found), index, run)
         return MachinePlan(plan.holding(start.holds), goal, index)
 
     def plan_under(config: Config) -> MachinePlan:
-        goal, torch = goal_for(config), start.versions.get("torch")
+        goal, torch = read_goal(config, found, run), start.versions.get("torch")
         index = index_for(goal, found, run)
         selection = None if goal.inputs.lock else goal.selection
         # The same build is best, and the same release next.
         for version in dict.fromkeys([torch, public_version(torch)] if torch else []):
             if selection and selection.constraints.admits(version):
                 with contextlib.suppress(ConflictError, NoTorchError):
-                    same = goal_for(config._replace(request=config.request._replace(torch=version)))
+                    request = config.request._replace(torch=version)
+                    same = read_goal(config._replace(request=request), found, run)
                     if _backend_stays(same, goal):
                         return planned(same, index)
         return planned(goal, index)
 
-    return without_lock_if_in_the_way(plan_under, config)
+    return without_lock_if_in_the_way(plan_under, config._replace(start=start))
 
 
 def plan_with_glibc_floor(host: Host, plan_for: Callable[[Host], MachinePlan]) -> MachinePlan:
@@ -128,16 +123,13 @@ def with_hashes(
 def resolved_again(planned: MachinePlan, goal: Goal, versions: Mapping[str, str], run: Run) -> Plan:
     """Resolves a goal for a plan's torch and commits, at these versions where they fit."""
     plan, first_goal, index = planned
-    steady = goal._replace(
-        # Under --upgrade, a resolution would pass over every preference.
-        config=goal.config._replace(upgrade=Upgrade()),
-        locked_commits={p.asked_as: p.commit for p in plan.packages if p.asked_as and p.commit},
-        locked_files=first_goal.locked_files,
-        holds=first_goal.holds,
-    )
-    found = Observed(goal.host, saved=Saved(versions=dict(versions)))
+    commits = {p.asked_as: p.commit for p in plan.packages if p.asked_as and p.commit}
+    start = first_goal.config.start._replace(versions=versions, commits=commits)
+    # An upgrade would ignore these versions.
+    steady = goal._replace(config=goal.config._replace(upgrade=Upgrade(), start=start))
+    found = Observed(goal.host)
     draft = draft_plan(goal, plan.build, {})._replace(torch_file=plan.torch_file)
-    return resolve(draft, Setting(steady, found, Inventory(), Attempt(), index, run))
+    return resolve(draft, ResolveContext(steady, found, Inventory(), Attempt(), index, run))
 
 
 def _backend_stays(same: Goal, free: Goal) -> bool:

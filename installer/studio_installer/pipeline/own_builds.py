@@ -8,15 +8,16 @@ from studio_installer.model.requirements import Requirement
 from studio_installer.model.versions import same_version
 from studio_installer.pipeline.installed_candidates import installed_candidates
 from studio_installer.pipeline.releases import make_of
-from studio_installer.pipeline.resolve import Setting, resolve_variation
+from studio_installer.pipeline.resolve import ResolveContext, resolve_variation
 from studio_installer.policy.own_builds import limits_for_dependents, may_stay, with_adopted
 from studio_installer.policy.resolution import known_packages
 from studio_installer.venv.distributions import read_dependencies
 
 
-def with_users_work_kept(plan: Plan, setting: Setting) -> Plan:
+def with_users_work_kept(plan: Plan, context: ResolveContext) -> Plan:
     """Returns the plan with as much of the user's work as the request and the rules allow."""
-    goal, found, inventory, _, index, run = setting
+    goal, found, inventory = context.goal, context.found, context.inventory
+    index, run = context.sources, context.run
     if found.venv is None:
         return plan
     root, dists = found.venv.root, inventory.dists
@@ -36,7 +37,7 @@ def with_users_work_kept(plan: Plan, setting: Setting) -> Plan:
     unmet = [
         pin for pin in pins if not same_version(plan.versions[pin.name], dists[pin.name].version)
     ]
-    plan, _ = _within(plan, unmet, (), setting)
+    plan, _ = _within(plan, unmet, (), context)
     kept = {
         name for name in staying if same_version(plan.versions.get(name, "0"), dists[name].version)
     }
@@ -44,7 +45,7 @@ def with_users_work_kept(plan: Plan, setting: Setting) -> Plan:
     dependents = (found.users_packages - plan.versions.keys() - plan.skipped.keys()) | kept
     dependencies = read_dependencies(root, (dists[name] for name in sorted(dependents)), goal.host)
     needs = list(limits_for_dependents(dependencies, plan, found, goal.tables))
-    plan, met = _within(plan, needs, [pin for pin in pins if pin.name in kept], setting)
+    plan, met = _within(plan, needs, [pin for pin in pins if pin.name in kept], context)
     for need in set(met) & set(needs):
         version = plan.versions[need.name]
         run.events.decision(
@@ -56,17 +57,21 @@ def with_users_work_kept(plan: Plan, setting: Setting) -> Plan:
 
 
 def _within(
-    plan: Plan, wishes: Sequence[Requirement], limits: Sequence[Requirement], setting: Setting
+    plan: Plan,
+    wishes: Sequence[Requirement],
+    limits: Sequence[Requirement],
+    context: ResolveContext,
 ) -> tuple[Plan, Sequence[Requirement]]:
     """Adds each wish that can be met to the limits. Returns the nearest plan, and those limits."""
-    goal, found, inventory, attempt, index, run = setting
+    goal, found, inventory = context.goal, context.found, context.inventory
+    attempt, index, run = context.attempt, context.sources, context.run
     for wish in wishes:
         wanted = (*limits, wish)
         # The installed versions must be on offer, though the lock has others.
         known = known_packages(goal, found, None)
         known = {name: known[name] for name in known.keys() - {item.name for item in wanted}}
         installed = installed_candidates(found.venv, inventory, known, index, run)
-        nearby = setting._replace(attempt=attempt._replace(plan=plan))
+        nearby = context._replace(attempt=attempt._replace(plan=plan))
         try:
             moved = resolve_variation(plan, nearby, installed, limits=wanted)
         except (UnresolvableError, NetworkError) as error:

@@ -15,7 +15,7 @@ from studio_installer.pipeline.laggards import with_laggards_explained
 from studio_installer.pipeline.outcome import announce_plan, require_usable_torch
 from studio_installer.pipeline.own_builds import with_users_work_kept
 from studio_installer.pipeline.provenance import with_provenance_checked
-from studio_installer.pipeline.resolve import Setting, resolve
+from studio_installer.pipeline.resolve import ResolveContext, resolve
 from studio_installer.pipeline.sources import pip_constraints
 from studio_installer.pipeline.torch_search import TorchSearch
 from studio_installer.pipeline.trials import choose_and_resolve
@@ -31,14 +31,14 @@ from studio_installer.util.run import Run
 
 def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) -> Plan:
     """Returns the locked plan if it stands, and otherwise resolves for the best build."""
-    setting = Setting(goal, found, found.inventory, Attempt(), index, run)
+    context = ResolveContext(goal, found, found.inventory, Attempt(), index, run)
     if work.locked is not None and not work.resolve:
         plan = work.locked
     elif (stack := goal.inputs.lock) is not None:
-        plan = plan_from_lock(draft_for_lock(stack, goal), stack, setting)
+        plan = plan_from_lock(draft_for_lock(stack, goal), stack, context)
     else:
-        plan = with_laggards_explained(_resolved_anew(setting), setting)
-    resolved, plan = plan, with_users_work_kept(plan, setting)
+        plan = with_laggards_explained(_resolved_anew(context), context)
+    resolved, plan = plan, with_users_work_kept(plan, context)
     if found.saved.state is not None and not plan.held:
         plan = plan.holding(found.saved.state.resolution.plan.held)
     # The venv's own lock was checked when it was made.
@@ -48,13 +48,13 @@ def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) 
     return plan
 
 
-def _resolved_anew(setting: Setting) -> Plan:
-    goal, found = setting.goal, setting.found
+def _resolved_anew(context: ResolveContext) -> Plan:
+    goal, found = context.goal, context.found
     try:
         if goal.selection is None:
-            return resolve(draft_plan(goal, None, {}), setting)
-        candidates = _candidates(goal, goal.selection, found, setting.sources, setting.run)
-        return choose_and_resolve(candidates, setting)
+            return resolve(draft_plan(goal, None, {}), context)
+        candidates = _candidates(goal, goal.selection, found, context.sources, context.run)
+        return choose_and_resolve(candidates, context)
     except UnresolvableError as error:
         if error.elsewhere and goal.config.may_change_python:
             raise error.elsewhere from error
@@ -67,19 +67,19 @@ def next_plan(
     """Returns a plan for another build if the last one's failed, and otherwise revises that."""
     previous = attempt.plan
     assert previous is not None
-    setting = Setting(goal, found, applied.inventory, attempt, index, run)
+    context = ResolveContext(goal, found, applied.inventory, attempt, index, run)
     if previous.build in attempt.failed_builds:
-        plan = _with_another_build(previous, applied, setting)
+        plan = _with_another_build(previous, applied, context)
     else:
-        plan = _revised(previous, setting).holding(previous.held)
+        plan = _revised(previous, context).holding(previous.held)
     plan = with_provenance_checked(plan, applied, goal, found.venv, index, run)
     announce_plan(plan, goal, found, run)
     return plan
 
 
-def _revised(previous: Plan, setting: Setting) -> Plan:
+def _revised(previous: Plan, context: ResolveContext) -> Plan:
     """Returns the same build under the observed facts, less what proved broken."""
-    goal, attempt = setting.goal, setting.attempt
+    goal, attempt = context.goal, context.attempt
     facts = attempt.evidence.facts if attempt.evidence else previous.facts
     draft = (
         draft_plan(goal, previous.build, facts).answered_by(previous).excluding(attempt.exclusions)
@@ -91,9 +91,9 @@ def _revised(previous: Plan, setting: Setting) -> Plan:
     if has_same_requirements and not has_new_culprits:
         return draft
     if goal.inputs.lock is not None:
-        return plan_from_lock(draft, goal.inputs.lock, setting)
+        return plan_from_lock(draft, goal.inputs.lock, context)
     try:
-        return resolve(draft, setting)
+        return resolve(draft, context)
     except (ConflictError, NetworkError) as error:
         allowed_now = previous.skipped.keys() - draft.skipped.keys()
         if attempt.evidence is None or attempt.evidence.failures or not allowed_now:
@@ -104,9 +104,10 @@ def _revised(previous: Plan, setting: Setting) -> Plan:
         )
 
 
-def _with_another_build(previous: Plan, applied: Applied, setting: Setting) -> Plan:
+def _with_another_build(previous: Plan, applied: Applied, context: ResolveContext) -> Plan:
     """Returns a plan for the next build. If none is left, the verification's failure is raised."""
-    goal, found, _, attempt, index, run = setting
+    goal, found, attempt = context.goal, context.found, context.attempt
+    index, run = context.sources, context.run
     assert goal.selection and previous.build and attempt.evidence
     if goal.inputs.lock is not None:
         raise failure_of(attempt, applied, goal)
@@ -121,7 +122,7 @@ def _with_another_build(previous: Plan, applied: Applied, setting: Setting) -> P
     if not left:
         raise failure_of(attempt, applied, goal)
     try:
-        plan = choose_and_resolve(left, setting)
+        plan = choose_and_resolve(left, context)
     except ConflictError as error:
         raise failure_of(attempt, applied, goal) from error
     assert plan.build is not None

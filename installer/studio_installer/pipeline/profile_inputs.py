@@ -2,7 +2,7 @@
 
 import shutil
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -44,7 +44,8 @@ def profile_inputs(
         )
         return Catalog(index, config.tables, None)
 
-    packages = _StudioPackages(found, open_catalog if use_index else None, run)
+    locked = {**found.saved.versions, **config.start.versions}
+    packages = _StudioPackages(found, locked, open_catalog if use_index else None, run)
     studio = Studio(run.environ, host, packages, no_torch=config.request.no_torch)
     ProfileAdapter(profile).add_requirements(studio)
     return studio.inputs()
@@ -54,15 +55,20 @@ class _StudioPackages:
     """Answers from the venv and the cache where it can, and else from the index."""
 
     def __init__(
-        self, found: Observed, open_catalog: Callable[[], Catalog] | None, run: Run
+        self,
+        found: Observed,
+        locked: Mapping[str, str],
+        open_catalog: Callable[[], Catalog] | None,
+        run: Run,
     ) -> None:
         self._found = found
+        self._locked = locked
         self._open_catalog = open_catalog
         self._run = run
 
     def version_of(self, name: str, specifier: str, *, newest: bool) -> str:
         dist = self._found.inventory.dists.get(name)
-        present = dist.version if dist else self._found.saved.versions.get(name)
+        present = dist.version if dist else self._locked.get(name)
         versions = [present] if present and satisfies(present, specifier) else []
         if versions and (not newest or self._open_catalog is None):
             return versions[0]

@@ -27,7 +27,7 @@ from studio_installer.pipeline.publish import publish
 from studio_installer.pipeline.python_fetching import adopt_python
 from studio_installer.pipeline.recheck import still_works
 from studio_installer.pipeline.remedies import find_hidden_damage, set_harmful_hooks_aside
-from studio_installer.pipeline.resolve import Setting
+from studio_installer.pipeline.resolve import ResolveContext
 from studio_installer.pipeline.run_lock import transaction
 from studio_installer.pipeline.shared_files import settle_shared_files, with_collisions_named
 from studio_installer.pipeline.sources import index_for
@@ -98,8 +98,8 @@ def _install_and_verify(
                     try_venv = partial(verify, plan, applied, goal, found, run)
                     applied = set_harmful_hooks_aside(hooks, applied, tx, try_venv)
                 case StepBack(attempt):
-                    setting = Setting(goal, found, applied.inventory, attempt, index, run)
-                    plan, attempt = step_back(setting, applied, tx)
+                    context = ResolveContext(goal, found, applied.inventory, attempt, index, run)
+                    plan, attempt = step_back(context, applied, tx)
                 case Fail(failure):
                     raise failure
         except OwnBuildError:

@@ -62,10 +62,10 @@ from studio_installer.policy.strays import stray_requirements
 from studio_installer.policy.wishes import specifiers_by_name
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once, in_parallel, usable_cores
-from studio_installer.uv.resolver import Resolver
+from studio_installer.uv.resolver import Resolver, ResolveTask
 
 
-class Setting(NamedTuple):
+class ResolveContext(NamedTuple):
     """What all resolutions of one round share."""
 
     goal: Goal
@@ -77,15 +77,15 @@ class Setting(NamedTuple):
     run: Run
 
 
-def resolve(draft: Plan, setting: Setting) -> Plan:
+def resolve(draft: Plan, context: ResolveContext) -> Plan:
     """Returns the draft with its packages. Optional requirements in the way are given up."""
-    resolution = BuildResolution(draft, setting, at_hand(setting))
+    resolution = BuildResolution(draft, context, at_hand(context))
     return resolution.settle(resolution.solve({}))
 
 
 def resolve_variation(
     plan: Plan,
-    setting: Setting,
+    context: ResolveContext,
     installed: Sequence[PackageFile],
     *,
     limits: tuple[Requirement, ...] = (),
@@ -99,14 +99,15 @@ def resolve_variation(
     draft = plan._replace(requirements=binding.plus(Requirements(constraints=limits)))
     built = frozenset((p.name, p.version) for p in plan.packages if p.kind == "sdist")
     resolution = BuildResolution(
-        draft, setting, installed, only_sources=built, may_admit=lambda _: False
+        draft, context, installed, only_sources=built, may_admit=lambda _: False
     )
     return resolution.settle(resolution.solve(floors))._replace(requirements=plan.requirements)
 
 
-def at_hand(setting: Setting) -> list[PackageFile]:
+def at_hand(context: ResolveContext) -> list[PackageFile]:
     """Returns the installed and the locked packages that no round has found fault with."""
-    goal, found, inventory, attempt, index, run = setting
+    goal, found, inventory = context.goal, context.found, context.inventory
+    attempt, index, run = context.attempt, context.sources, context.run
     known = known_packages(goal, found, attempt.plan)
     files = installed_candidates(found.venv, inventory, known, index, run)
     return [file for file in files if file.name not in attempt.distrusted]
@@ -118,13 +119,15 @@ class BuildResolution:
     def __init__(
         self,
         draft: Plan,
-        setting: Setting,
+        context: ResolveContext,
         installed: Sequence[PackageFile],
         *,
         only_sources: frozenset[tuple[str, str]] | None = None,
         may_admit: Callable[[Set[str]], bool] = lambda in_conflict: True,
     ) -> None:
-        goal, found, inventory, attempt, index, run = self._setting = setting
+        self._context = context
+        goal, found, inventory = context.goal, context.found, context.inventory
+        attempt, index, run = context.attempt, context.sources, context.run
         tables, known = goal.tables, known_packages(goal, found, attempt.plan)
         requirements = requirements_to_resolve(
             draft,
@@ -146,7 +149,7 @@ class BuildResolution:
         limits = _limits(self.requirements)._replace(
             only_sources=only_sources,
             kept=frozenset((name, public_version(version)) for name, version in chosen),
-            kept_files=goal.locked_files,
+            kept_files=goal.config.start.filenames,
             standing=self._standing,
             may_admit=may_admit,
         )
@@ -154,7 +157,8 @@ class BuildResolution:
 
     def resolver(self, catalog: Catalog) -> Resolver:
         """Returns a resolver whose builds see this draft's torch."""
-        goal, found, inventory, _, index, run = self._setting
+        goal, found, inventory = self._context.goal, self._context.found, self._context.inventory
+        index, run = self._context.sources, self._context.run
         return Resolver(
             catalog,
             builder_for(self.draft, goal, found.venv, inventory, index, run),
@@ -169,12 +173,12 @@ class BuildResolution:
 
     def _standing_of(self, name: str) -> Standing:
         """A lock names each file by its hash, and so holds wherever that file came from."""
-        goal, known = self._setting.goal, self._known.get(name)
+        goal, known = self._context.goal, self._known.get(name)
         if known is None or not known.is_listed or name == "torch" or goal.inputs.lock:
             return "stays"
         return standing_of(
             known.as_file(),
-            self._setting.sources,
+            self._context.sources,
             goal.tables,
             partial(is_given_up, goal=goal),
             have_sources_changed=have_sources_changed(goal),
@@ -183,13 +187,13 @@ class BuildResolution:
     def _before_source(self, file: PackageFile) -> None:
         """Raises if the code in a listed source archive must not run."""
         self._prefer_python_with_wheels(file)
-        check_before_building(file, self.requirements, self.catalog, self._setting.goal)
+        check_before_building(file, self.requirements, self.catalog, self._context.goal)
 
     def _prefer_python_with_wheels(self, file: PackageFile) -> None:
         """Raises for a release that another Python has a wheel of, while that may be chosen."""
-        goal, index = self._setting.goal, self._setting.sources
+        goal, index = self._context.goal, self._context.sources
         is_wanted_as_source = self.catalog.is_wanted_as_source(file.name)
-        if not goal.config.may_change_python or self._setting.attempt.plan or is_wanted_as_source:
+        if not goal.config.may_change_python or self._context.attempt.plan or is_wanted_as_source:
             return
         elsewhere = index.wheels_elsewhere(file.name, f"=={file.version}")
         # Which extension is prebuilt depends on torch, and is weighed when that is chosen.
@@ -198,11 +202,11 @@ class BuildResolution:
 
     def _require_python(self, limit: Requirement) -> None:
         """Raises if a folder's built metadata excludes this Python. A new venv may get another."""
-        goal, found, *_, run = self._setting
+        goal, found, run = self._context.goal, self._context.found, self._context.run
         try:
             require_python_fits([limit], goal)
         except NeedsPythonError as error:
-            if goal.config.may_change_python and not self._setting.attempt.plan:
+            if goal.config.may_change_python and not self._context.attempt.plan:
                 fitting = [
                     each for each in python_series(goal.tables) if admits_series([limit], each)
                 ]
@@ -212,15 +216,15 @@ class BuildResolution:
     @property
     def preferred(self) -> dict[str, str]:
         """The releases to keep if they can be."""
-        previous = self._setting.attempt.plan
+        previous = self._context.attempt.plan
         is_same_build = previous is not None and previous.build == self.draft.build
         return preferred_versions(
-            self._setting.goal, self._setting.found, previous if is_same_build else None
+            self._context.goal, self._context.found, previous if is_same_build else None
         )
 
     def solve(self, floors: Mapping[str, str]) -> Plan:
         """Returns the draft with packages, none of which is below its floor."""
-        goal, found, *_, run = self._setting
+        goal, found, run = self._context.goal, self._context.found, self._context.run
         run.events.stage("resolve")
         self.catalog.index.settings.require_honoured(for_build=False)
         require_hashed_lines(self.requirements, self.catalog, goal)
@@ -232,10 +236,9 @@ class BuildResolution:
         plan = plan.excluding(self._unfit_wheels())
         plan = plan.excluding(_without_a_source(plan, self.catalog, resolver, tables, run))
         while True:
+            task = ResolveTask(plan.active_requirements, plan.skipped, self.preferred, floors)
             try:
-                packages = resolver.resolve_above(
-                    floors, plan.active_requirements, plan.skipped, self.preferred
-                )
+                packages = resolver.resolve(task)
             except UnresolvableError as error:
                 if not self.catalog.show_source_archives(error.packages - floors.keys()):
                     exclusion = optional_to_give_up(error, plan.active_requirements)
@@ -254,7 +257,12 @@ class BuildResolution:
 
     def settle(self, plan: Plan) -> Plan:
         """Makes a solved plan final: gives its warnings, and completes its entries."""
-        goal, _, inventory, attempt, index, run = self._setting
+        goal, inventory, attempt = (
+            self._context.goal,
+            self._context.inventory,
+            self._context.attempt,
+        )
+        index, run = self._context.sources, self._context.run
         index.require_answers()
         require_hashed_packages(plan.packages, self.requirements, self.catalog, goal)
         report_sources(plan, self.catalog, self.preferred, goal, run)
@@ -278,7 +286,7 @@ class BuildResolution:
         entries = in_parallel(settled, by_size, run.cancel, max(usable_cores(), 8))
         entry_of = dict(zip(by_size, entries, strict=True))
         packages = tuple(entry_of[package] for package in plan.packages)
-        before = known_packages(goal, self._setting.found, attempt.plan)
+        before = known_packages(goal, self._context.found, attempt.plan)
         same_files = {
             p.name
             for p in packages
@@ -302,7 +310,7 @@ class BuildResolution:
             if file is None or not self.catalog.is_installed_copy(file):
                 leaving.add(name)
                 continue
-            self._setting.run.events.warning(
+            self._context.run.events.warning(
                 f"{name} {version} is gone from {self._known[name].source}, and stays only because "
                 "nothing else fits. Indexes remove releases that are harmful: find out why it went."
             )
@@ -315,7 +323,7 @@ class BuildResolution:
             assert self._torch is not None
             if requirement.if_needed or file is None:
                 continue
-            if not fits_build(file, self._torch.facts, self._setting.goal.tables):
+            if not fits_build(file, self._torch.facts, self._context.goal.tables):
                 detail = f"{file.filename} does not fit torch {self._torch.build.version}."
                 if not requirement.optional:
                     fix = "Name the wheel for a torch that can run here; `plan` shows which can."

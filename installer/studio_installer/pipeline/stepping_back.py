@@ -7,7 +7,7 @@ from studio_installer.model.evidence import Evidence, Step, StepFailure
 from studio_installer.model.plan import Plan
 from studio_installer.pipeline.plan import next_plan
 from studio_installer.pipeline.provenance import with_provenance_checked
-from studio_installer.pipeline.resolve import Setting
+from studio_installer.pipeline.resolve import ResolveContext
 from studio_installer.pipeline.venv_trials import VenvTrials, trial_of
 from studio_installer.policy.holding import has_passed_before, is_of_optional
 from studio_installer.policy.next_step import after_fruitless_search, failure_of, new_flaws
@@ -21,61 +21,63 @@ from studio_installer.policy.search import (
 from studio_installer.venv.journal import VenvTransaction
 
 
-def step_back(setting: Setting, applied: Applied, tx: VenvTransaction) -> tuple[Plan, Attempt]:
+def step_back(
+    context: ResolveContext, applied: Applied, tx: VenvTransaction
+) -> tuple[Plan, Attempt]:
     """Returns a plan with which the first failed check passes, or what follows if there is none."""
-    goal, found, attempt, run = setting.goal, setting.found, setting.attempt, setting.run
+    goal, found, attempt, run = context.goal, context.found, context.attempt, context.run
     plan, evidence = attempt.plan, attempt.evidence
     assert plan is not None and evidence is not None
     if not evidence.failures:
-        return _without_flaws(plan, evidence, setting, applied, tx), attempt
+        return _without_flaws(plan, evidence, context, applied, tx), attempt
 
     spent = attempt.search or Search(failure_of(attempt, applied, goal))
     if not has_passed_before(evidence.failures[0].step, plan, found):
-        trials = VenvTrials(setting, applied, tx, spent.downloaded)
+        trials = VenvTrials(context, applied, tx, spent.downloaded)
         failures = [*evidence.failures, *evidence.flaws]
-        mended, tried = _search(plan, failures, setting, applied, trials, spent.tried)
+        mended, tried = _search(plan, failures, context, applied, trials, spent.tried)
         spent = spent._replace(tried=tried, downloaded=trials.downloaded)
         if mended is not None:
             mended = with_provenance_checked(
-                mended, applied, goal, found.venv, setting.sources, run
+                mended, applied, goal, found.venv, context.sources, run
             )
             return mended, attempt._replace(search=spent)
     step = after_fruitless_search(spent, applied, attempt, goal.tables)
     if isinstance(step, Fail):
         raise step.error
-    return next_plan(goal, found, applied, step.attempt, setting.sources, run), step.attempt
+    return next_plan(goal, found, applied, step.attempt, context.sources, run), step.attempt
 
 
 def _without_flaws(
-    plan: Plan, evidence: Evidence, setting: Setting, applied: Applied, tx: VenvTransaction
+    plan: Plan, evidence: Evidence, context: ResolveContext, applied: Applied, tx: VenvTransaction
 ) -> Plan:
     """Returns a plan that mends what only costs a warning, if that breaks nothing else."""
-    goal, found, run = setting.goal, setting.found, setting.run
-    trials = VenvTrials(setting, applied, tx)
+    goal, found, run = context.goal, context.found, context.run
+    trials = VenvTrials(context, applied, tx)
     flaws = new_flaws(evidence, applied, goal)
     # A name that lacks an extra mostly stays so, and must not spoil the trials for a real flaw.
     searches = [[flaw] for flaw in flaws if flaw in evidence.lacking_extras]
     searches.insert(0, [flaw for flaw in flaws if flaw not in evidence.lacking_extras])
     mended = plan
     for failures in filter(None, searches):
-        mended = _search(mended, failures, setting, applied, trials, tried=()).plan or mended
+        mended = _search(mended, failures, context, applied, trials, tried=()).plan or mended
     if mended is plan or not trials.passes_all_checks(mended):
         return plan
-    return with_provenance_checked(mended, applied, goal, found.venv, setting.sources, run)
+    return with_provenance_checked(mended, applied, goal, found.venv, context.sources, run)
 
 
 def _search(
     plan: Plan,
     failures: Sequence[StepFailure],
-    setting: Setting,
+    context: ResolveContext,
     applied: Applied,
     trials: VenvTrials,
     tried: tuple[str, ...],
 ) -> Outcome:
-    evidence, state = setting.attempt.evidence, setting.found.saved.state
+    evidence, state = context.attempt.evidence, context.found.saved.state
     assert evidence is not None
     setup = Setup(
-        setting.goal,
+        context.goal,
         _checks_to_mend(failures, evidence.skipped, plan),
         applied.users_packages,
         state.resolution.plan.versions if state else {},

@@ -11,7 +11,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.torch import Build, TorchCandidate
 from studio_installer.model.urls import filename_of
 from studio_installer.model.versions import is_prerelease, public_version, satisfies, version_order
-from studio_installer.pipeline.resolve import BuildResolution, Setting, at_hand
+from studio_installer.pipeline.resolve import BuildResolution, ResolveContext, at_hand
 from studio_installer.policy.candidates import with_wheels_metadata
 from studio_installer.policy.choice import OpenOutcome, Outcome, Shortfall, Versions, choose
 from studio_installer.policy.drafting import draft_plan
@@ -19,36 +19,37 @@ from studio_installer.policy.pythons import full_python
 from studio_installer.policy.resolution import common_requirements, preferred_versions
 from studio_installer.policy.wishes import shortfall_of, specifiers_by_name, wishes_of
 from studio_installer.util.tasks import in_parallel
+from studio_installer.uv.resolver import ResolveTask
 from studio_installer.uv.stubs import write_stub
 
 _BLAMED_SHOWN = 3
 
 
-def choose_and_resolve(candidates: Iterable[TorchCandidate], setting: Setting) -> Plan:
+def choose_and_resolve(candidates: Iterable[TorchCandidate], context: ResolveContext) -> Plan:
     """Returns the plan for the best of these builds."""
     candidates, again = tee(candidates)
-    trials = _Trials(setting, is_last_try=False)
+    trials = _Trials(context, is_last_try=False)
     try:
         outcome, passed_over = choose(candidates, trials)
     except UnresolvableError:
         if not trials.has_withheld_releases:
             raise
-        trials = _Trials(setting, is_last_try=True)
+        trials = _Trials(context, is_last_try=True)
         outcome, passed_over = choose(again, trials)
     if outcome.candidate.warning:
-        setting.run.events.warning(outcome.candidate.warning)
+        context.run.events.warning(outcome.candidate.warning)
     return trials.settle(outcome)._replace(passed_over=passed_over)
 
 
 class _Trials:
     """The `Trials` of `policy.choice`, with uv and the index."""
 
-    def __init__(self, setting: Setting, *, is_last_try: bool) -> None:
+    def __init__(self, context: ResolveContext, *, is_last_try: bool) -> None:
         self._is_last_try = is_last_try
         self.has_withheld_releases = False
-        self._setting, self._goal = setting, setting.goal
-        self._installed = at_hand(setting)
-        self._wishes = wishes_of(self._goal, preferred_versions(self._goal, setting.found))
+        self._context, self._goal = context, context.goal
+        self._installed = at_hand(context)
+        self._wishes = wishes_of(self._goal, preferred_versions(self._goal, context.found))
         self._specifiers = specifiers_by_name(self._goal.inputs.requirements.all)
         self._predicted: dict[Build, BuildResolution] = {}
         self._exact: dict[Build, BuildResolution] = {}
@@ -58,7 +59,7 @@ class _Trials:
         self, candidate: TorchCandidate, floors: Versions
     ) -> Outcome | UnresolvableError:
         resolution = self._with_metadata(candidate)
-        self._setting.run.events.log(
+        self._context.run.events.log(
             f"resolving for torch {candidate.build.version} {dict(floors)}"
         )
         try:
@@ -76,7 +77,7 @@ class _Trials:
     def open_outcome(
         self, candidates: Sequence[TorchCandidate], floors: Versions
     ) -> OpenOutcome | None:
-        run, tables = self._setting.run, self._goal.tables
+        run, tables = self._context.run, self._goal.tables
         resolutions = [self._without_metadata(candidate) for candidate in candidates]
         torches = [
             self._torch_stub(each.draft.build.version) for each in resolutions if each.draft.build
@@ -87,10 +88,9 @@ class _Trials:
         )
         run.events.log(f"resolving for any of {len(candidates)} builds {dict(floors)}")
         first = resolutions[0]
+        task = ResolveTask(requirements, excluded, first.preferred, floors)
         try:
-            packages = first.resolver(catalog).resolve_above(
-                floors, requirements, excluded, first.preferred
-            )
+            packages = first.resolver(catalog).resolve(task)
         except UnresolvableError as error:
             if not error.is_build:
                 return None
@@ -122,7 +122,7 @@ class _Trials:
         named = sorted(self._wishes.named)
         if not self._wishes.prebuilt.isdisjoint(named):
             return None
-        listed = in_parallel(self._releases, named, self._setting.run.cancel)
+        listed = in_parallel(self._releases, named, self._context.run.cancel)
         return {
             name: versions[-1] for name, versions in zip(named, listed, strict=True) if versions
         }
@@ -153,7 +153,7 @@ class _Trials:
 
     def _releases(self, name: str) -> list[str]:
         """Returns the listed releases that the user's lines and the Python admit, oldest first."""
-        index, goal = self._setting.sources, self._goal
+        index, goal = self._context.sources, self._goal
         specifier = self._specifiers.get(name, "")
         python = full_python(goal)
         versions = {
@@ -176,7 +176,7 @@ class _Trials:
         if build not in self._exact:
             if candidate.file is not None and build.requires is None:
                 build = with_wheels_metadata(
-                    build, self._setting.sources.metadata(candidate.file), self._goal
+                    build, self._context.sources.metadata(candidate.file), self._goal
                 )
             self._exact[candidate.build] = self._drafted(build, candidate)
         return self._exact[candidate.build]
@@ -185,7 +185,7 @@ class _Trials:
         kept = self._goal.kept_torch
         facts = kept.facts if kept and kept.build.version == build.version else {}
         draft = draft_plan(self._goal, build, facts)._replace(torch_file=candidate.file)
-        return BuildResolution(draft, self._setting, self._installed, may_admit=self._may_admit)
+        return BuildResolution(draft, self._context, self._installed, may_admit=self._may_admit)
 
     def _may_admit(self, in_conflict: Set[str]) -> bool:
         """Another torch is a better way out of a conflict than a release that is a day old."""
@@ -195,5 +195,5 @@ class _Trials:
 
     def _torch_stub(self, version: str) -> PackageFile:
         metadata = write_metadata("torch", version, (), (), None)
-        path = write_stub("torch", version, metadata, self._setting.run.new_folder())
+        path = write_stub("torch", version, metadata, self._context.run.new_folder())
         return PackageFile("torch", version, path.name, path.as_uri(), INSTALLED)

@@ -24,7 +24,12 @@ from studio_installer.model.search import Limits, Trial
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import at_most
 from studio_installer.pipeline.publish import publish
-from studio_installer.pipeline.resolve import BuildResolution, Setting, at_hand, resolve_variation
+from studio_installer.pipeline.resolve import (
+    BuildResolution,
+    ResolveContext,
+    at_hand,
+    resolve_variation,
+)
 from studio_installer.pipeline.shared_files import settle_shared_files
 from studio_installer.pipeline.stage import stage
 from studio_installer.pipeline.verify import try_steps, verify
@@ -53,13 +58,13 @@ class VenvTrials:
     """The `Trials` of `policy.search`, with uv, the index and the probe."""
 
     def __init__(
-        self, setting: Setting, applied: Applied, tx: VenvTransaction, downloaded: int = 0
+        self, context: ResolveContext, applied: Applied, tx: VenvTransaction, downloaded: int = 0
     ) -> None:
-        assert setting.attempt.plan is not None
-        self._setting, self._applied, self._tx = setting, applied, tx
-        self._goal, self._index, self._run = setting.goal, setting.sources, setting.run
-        self._installed = at_hand(setting)
-        self._catalog = BuildResolution(setting.attempt.plan, setting, ()).catalog
+        assert context.attempt.plan is not None
+        self._context, self._applied, self._tx = context, applied, tx
+        self._goal, self._index, self._run = context.goal, context.sources, context.run
+        self._installed = at_hand(context)
+        self._catalog = BuildResolution(context.attempt.plan, context, ()).catalog
         self._releases = Once(self._list)
         self._refused: set[tuple[str, str]] = set()
         self.downloaded = downloaded
@@ -102,7 +107,7 @@ class VenvTrials:
         with self._installing(plan) as applied:
             if applied is None:
                 return None
-            found, ends_all = self._setting.found, None if to_the_end else self._counts
+            found, ends_all = self._context.found, None if to_the_end else self._counts
             output = try_steps(steps, plan, applied, self._goal, found, self._run, ends_all)
         dists, failures = applied.inventory.dists, list(filter(self._counts, output.failures))
         not_passed = {*output.skipped, *(failure.step for failure in failures)}
@@ -114,7 +119,7 @@ class VenvTrials:
     def passes_all_checks(self, plan: Plan) -> bool:
         """Whether a plan passes the whole verification."""
         with self._installing(plan) as applied:
-            found = self._setting.found
+            found = self._context.found
             return bool(
                 applied and not verify(plan, applied, self._goal, found, self._run).failures
             )
@@ -125,7 +130,7 @@ class VenvTrials:
 
     def _counts(self, failure: StepFailure) -> bool:
         """Whether a failure spoils a trial. A name that was not tried before may lack an extra."""
-        evidence = self._setting.attempt.evidence
+        evidence = self._context.attempt.evidence
         is_untried = evidence is not None and failure.step in evidence.skipped
         return not (is_untried and failure.step.kind == "use" and failure.missing_package)
 
@@ -136,8 +141,8 @@ class VenvTrials:
         specifiers = [*limits.items(), *((held.name, at_most(held.version)) for held in base.held)]
         specifiers += [(name, f"!={version}") for name, version in self._refused]
         pins = tuple(Requirement(name, "stepping back", text) for name, text in specifiers)
-        setting = self._setting._replace(attempt=self._setting.attempt._replace(plan=base))
-        return resolve_variation(base, setting, self._installed, limits=pins)
+        context = self._context._replace(attempt=self._context.attempt._replace(plan=base))
+        return resolve_variation(base, context, self._installed, limits=pins)
 
     @contextlib.contextmanager
     def _installing(self, plan: Plan) -> Iterator[Applied | None]:

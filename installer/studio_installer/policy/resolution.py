@@ -53,7 +53,7 @@ def requirements_to_resolve(
 
 def for_dropped_modules(goal: Goal, found: Observed, previous: Plan | None) -> list[Requirement]:
     """Returns the packages that a search supplied for a module. No metadata asks for them."""
-    held = {each.name for each in goal.holds}
+    held = {each.name for each in goal.config.start.holds}
     if previous is not None:
         held.update(each.name for each in previous.held)
     elif found.saved.state is not None:
@@ -109,9 +109,10 @@ def preferred_versions(goal: Goal, found: Observed, previous: Plan | None = None
     versions = {name: dist.version for name, dist in found.inventory.dists.items()}
     if goal.inputs.unused_lock:
         versions = {**goal.inputs.unused_lock.versions, **versions}
-    versions |= found.saved.versions | moved_in_unused_lock(goal)
+    versions |= {**found.saved.versions, **goal.config.start.versions}
+    versions |= moved_in_unused_lock(goal)
     versions = {name: versions[name] for name in versions if not goal.upgrade.allows(name)}
-    versions |= {held.name: held.version for held in goal.holds}
+    versions |= {held.name: held.version for held in goal.config.start.holds}
     versions |= previous.versions if previous else {}
     return {
         name: public_version(version) if "torch" in local_label(version) else version
@@ -124,7 +125,7 @@ def commits_to_keep(goal: Goal, known: Collection[LockedPackage]) -> dict[str, s
     """Returns the commit at which a branch or a tag stays, by the key of its requirement."""
     commits = {each.asked_as: each.commit for each in known if each.asked_as and each.commit}
     of_lock = goal.inputs.unused_lock.commits if goal.inputs.unused_lock else {}
-    commits |= {**of_lock, **goal.locked_commits}
+    commits |= {**of_lock, **goal.config.start.commits}
     name_of = {each.asked_as: each.name for each in known}
     return {
         key: commit

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import tomli_w
@@ -52,6 +53,18 @@ from studio_installer.uv.targets import macos_target, uv_platform
 _COMPILE = ("pip", "compile", "--no-header", "--no-sources", "--quiet")
 
 
+class ResolveTask(NamedTuple):
+    """One question for the resolver. It says nothing of any venv."""
+
+    requirements: Requirements
+    excluded: Collection[str] = ()
+    """Packages to leave out, even where another package depends on them."""
+    preferred: Mapping[str, str] = {}
+    """Versions to keep wherever they fit."""
+    floors: Mapping[str, str] = {}
+    """Minimum versions that the installer itself adds, to compare torch builds."""
+
+
 class Resolver:
     """Resolves for one torch build. It remembers what each URL turned out to hold."""
 
@@ -94,44 +107,36 @@ class Resolver:
         """Returns a requirement by URL with its real name, and an address that uv can read."""
         return self._located(requirement) if requirement.url else requirement
 
-    def resolve_above(
-        self,
-        floors: Mapping[str, str],
-        wanted: Requirements,
-        excluded: Collection[str],
-        preferred: Mapping[str, str],
-    ) -> tuple[LockedPackage, ...]:
-        """Resolves with floors of the installer's own, and with final releases where they can do.
+    def resolve(self, task: ResolveTask) -> tuple[LockedPackage, ...]:
+        """Returns the packages that meet a task, at final releases wherever those will do.
 
         uv would rather take a release candidate of one package than an earlier release of another.
-        That may be needed for the user's requirements, but never for these floors.
+        That may be needed for the user's requirements, but never for the task's floors.
         """
+        wanted, excluded, preferred, floors = task
         origin = "the newest release that any torch allows"
         limits = tuple(Requirement(name, origin, f">={floor}") for name, floor in floors.items())
         wanted = wanted.plus(Requirements(constraints=limits))
-        packages = self.resolve(wanted, excluded, preferred)
+        packages = self._resolve_with_urls(wanted, excluded, preferred)
         finals_only: set[str] = set()
         while unasked := self._unasked_prereleases(packages, wanted, preferred) - finals_only:
             finals_only |= unasked
             try:
-                packages = self.resolve(wanted, excluded, preferred, finals_only)
+                packages = self._resolve_with_urls(wanted, excluded, preferred, finals_only)
             except UnresolvableError:
                 if floors:
                     raise
                 break
         return packages
 
-    def resolve(
+    def _resolve_with_urls(
         self,
         wanted: Requirements,
         excluded: Iterable[str],
         preferred: Mapping[str, str],
         finals_only: Iterable[str] = (),
     ) -> tuple[LockedPackage, ...]:
-        """Returns the packages that meet the requirements, at the `preferred` versions if they can.
-
-        The `excluded` are left out even where a package depends on them.
-        """
+        """Resolves, and reads a package's URL only once something turns out to need it."""
         excluded, finals_only = frozenset(excluded), frozenset(finals_only)
         editables = {local_path(item.url or "") for item in wanted.all if item.editable}
         # With extras, another line about a bare project needs its metadata after all.
