@@ -4,7 +4,6 @@ import pytest
 
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InstallError
-from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.requirements import Requirements
@@ -83,7 +82,6 @@ CASES = {
         ([], {}, ["d"]),
     ),
     "pip, which stays": (changes([], dist("pip")), NOTHING),
-    "our runtime package": (changes([], dist(RUNTIME_PACKAGE)), NOTHING),
     "the user's, but a rule skips it": (
         changes([], dist("a"), theirs=["a"], exclusions=(Exclusion("a", "rule", "r", "id"),)),
         ([], {}, ["a"]),

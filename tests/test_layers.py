@@ -16,7 +16,7 @@ LAYERS = [
     {"formats", "policy"},
     {"index", "venv", "inputs", "host", "probe", "report"},
     {"uv", "profiles", "shipping"},
-    {"project"},
+    {"project", "components"},
     {"pipeline"},
     {"commands"},
     {"options", "bootstrap"},

@@ -9,7 +9,7 @@ from studio_installer.model.goal import Goal, Observed, config_for
 from studio_installer.model.host import Gpu, Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Dist, Inventory, file_record
-from studio_installer.model.layout import RUNTIME_PACKAGE, Venv
+from studio_installer.model.layout import Venv
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.requirements import Requirement, Requirements
@@ -82,7 +82,7 @@ def healthy(*names, host=CPU_HOST, build=CPU_BUILD, request=None, tables=None, g
         verified_archs=wanted.archs if tries_gpu(build, wanted.selection) else None,
     )
     dists = [dist(package.name, package.version) for package in packages]
-    found = inventory(*dists, dist(RUNTIME_PACKAGE), site_listing="listing")
+    found = inventory(*dists, site_listing="listing")
     return Observed(
         host,
         Venv(Path("/env")),

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from studio_installer.components.registry import COMPONENTS
 from studio_installer.model.errors import closest
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Inventory
-from studio_installer.model.layout import RUNTIME_PACKAGE, Venv
+from studio_installer.model.layout import Venv
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
@@ -127,8 +128,8 @@ def _absent(name: str, plan: Plan, goal: Goal, found: Observed) -> list[str]:
     for exclusion in plan.given_up:
         if exclusion.name == name and exclusion.cause != "unmet-pin":
             return [f"{name} is optional, and is left out.", exclusion.reason]
-    if name == RUNTIME_PACKAGE:
-        return [f"{name} is made by the installer.", "It holds the facts that the probe observed."]
+    if name in goal.components:
+        return [f"{name} is made by the installer.", COMPONENTS[name].purpose]
     if dist := found.inventory.dists.get(name):
         return [
             f"{name} {dist.version} was added by something else.",

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from studio_installer.components.publishing import remove_components
+from studio_installer.components.registry import with_components
 from studio_installer.host.detect import for_python
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
@@ -23,7 +25,7 @@ from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import conclude
 from studio_installer.pipeline.prepare import prepare_venv
-from studio_installer.pipeline.publish import publish, publish_runtime_package
+from studio_installer.pipeline.publish import publish
 from studio_installer.pipeline.python_fetching import with_python_provided
 from studio_installer.pipeline.pythons import python_for_new_venv, python_named
 from studio_installer.pipeline.run_lock import lock_and_recover, transaction
@@ -113,7 +115,7 @@ def _earlier_goal(
     earlier = state.resolution
     config = config._replace(request=earlier.request, carried=earlier.carried)
     goal = with_selection(Goal(config, earlier.inputs, python, host, baseline=earlier))
-    return with_existing_torch(goal, baseline_torch(goal, state))
+    return with_components(with_existing_torch(goal, baseline_torch(goal, state)))
 
 
 def _usable(generation: Generation, venv: Venv) -> dict[str, DisplacedPackage]:
@@ -190,7 +192,7 @@ def _remove_our_records(
     applied: Applied, goal: Goal, found: Observed, tx: VenvTransaction
 ) -> Applied:
     """Commits a venv that we had adopted, without any trace of ours."""
-    applied = publish_runtime_package({}, applied, found, goal.site, tx)
+    applied = remove_components(applied.inventory.components, applied, goal.site, tx)
     if not has_our_lock(tx.venv, found.saved.state):
         tx.set_aside([LOCK_FILE])
     tx.discard([LOCK_FILE, *RECORDS])

@@ -8,7 +8,7 @@ from studio_installer.model.facts import Facts
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Inventory, Manifest, Problem, Scaffold
-from studio_installer.model.layout import RUNTIME_PACKAGE, Venv, site_packages
+from studio_installer.model.layout import Venv, site_packages
 from studio_installer.model.locks import StartingPoint
 from studio_installer.model.plan import Plan
 from studio_installer.model.project import Project, PythonPin, Workspace
@@ -105,7 +105,7 @@ class Observed(NamedTuple):
         """The installed packages that we did not put there."""
         state = self.saved.state
         ours = self.saved.versions.keys() - set(state.theirs) if state else set()
-        return frozenset(self.inventory.dists.keys() - ours - {RUNTIME_PACKAGE})
+        return frozenset(self.inventory.dists.keys() - ours)
 
 
 class ExistingTorch(NamedTuple):
@@ -130,6 +130,8 @@ class Goal(NamedTuple):
     """The architectures that the venv is for. They outlast a run that cannot see them."""
     baseline: Resolution | None = None
     """The venv's or the bundle's resolution, which stands unless something has changed."""
+    components: Mapping[str, str] = {}
+    """The version of each component that the venv should have beside its packages."""
     records_outdated: bool = False
     """The files by which a profile's studio knows of the install need writing."""
 

@@ -142,6 +142,8 @@ class Inventory(NamedTuple):
     """What an audit found in site-packages."""
 
     dists: dict[str, Dist] = {}
+    components: dict[str, Dist] = {}
+    """What the installer wrote itself, such as `studio-runtime`. These are not among `dists`."""
     in_manifest: frozenset[str] = frozenset()
     """The distributions that are described by the manifest, and not by their own RECORD."""
     by_hand: frozenset[str] = frozenset()

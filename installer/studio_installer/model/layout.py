@@ -25,8 +25,6 @@ RECORDS = (*STATE_FILES, MANIFEST_FILE, PENDING_REQUEST, UNFINISHED)
 """These are ours by their names."""
 OWN_METADATA = ".studio-info"
 """In place of `.dist-info`, so that `pip freeze` lists no name that a stranger could publish."""
-RUNTIME_PACKAGE = "studio-runtime"
-RUNTIME_VERSION = "1"
 
 
 def site_packages(python: str) -> str:

@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from studio_installer.components.protocol import ComponentInput
+from studio_installer.components.publishing import publish_components
 from studio_installer.formats.lock import write_lock
 from studio_installer.formats.manifest import write_manifest
 from studio_installer.formats.state import write_state
 from studio_installer.inputs.tables import files_to_copy
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence
-from studio_installer.model.facts import runtime_facts
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.installed import MTIME, UNKNOWN_FILE, Manifest, Problem, files_of
 from studio_installer.model.layout import (
@@ -21,7 +22,6 @@ from studio_installer.model.layout import (
     MANIFEST_FILE,
     RECORDS,
     RULES_COPY,
-    RUNTIME_PACKAGE,
     STATE_FILES,
     Venv,
 )
@@ -29,14 +29,11 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.state import Generation, Resolution, State
 from studio_installer.pipeline.goal import completion_files
 from studio_installer.pipeline.observe import with_stray_dependencies
-from studio_installer.pipeline.publish import publish_runtime_package
 from studio_installer.pipeline.shared_files import warn_of_collisions
 from studio_installer.policy.digests import verification_digest
-from studio_installer.policy.drafting import facts_of
 from studio_installer.policy.goals import tries_gpu
 from studio_installer.policy.notices import tolerated_notices
 from studio_installer.policy.pythons import lost_packages
-from studio_installer.policy.rules import compile_options
 from studio_installer.policy.strays import stray_problems
 from studio_installer.util.deleting import delete_ours, is_folder_path
 from studio_installer.util.files import walk
@@ -44,7 +41,7 @@ from studio_installer.util.hashes import record_hash_of
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
 from studio_installer.uv.cache import unpacked_copies
-from studio_installer.venv import bytecode, generations, runtime_package
+from studio_installer.venv import bytecode, generations
 from studio_installer.venv.audit import site_listing
 from studio_installer.venv.bytecode import BytecodeCache
 from studio_installer.venv.distributions import is_bytecode, with_current_stats
@@ -76,9 +73,7 @@ def commit(
     for warning in evidence.warnings:
         run.events.warning(warning)
     run.events.stage("commit")
-    applied = publish_runtime_package(
-        _runtime_files(plan, evidence, goal), applied, found, goal.site, tx
-    )
+    applied = publish_components(ComponentInput(goal, plan, evidence), applied, found, tx)
     remaining = _remaining_problems(plan, applied, goal, found, tx.venv)
     manifest = _manifest(plan.versions.keys() - by_hand, applied, found, tx.root)
     flushing = Task(partial(flush, tx.root, _new_files(manifest, found.manifest)))
@@ -161,13 +156,6 @@ def _leave_old_python(plan: Plan, goal: Goal, found: Observed, root: Path, run: 
         delete_ours((root / site).parent, lambda path: is_folder_path(path) or is_bytecode(path))
 
 
-def _runtime_files(plan: Plan, evidence: Evidence, goal: Goal) -> dict[str, bytes]:
-    facts = facts_of(goal, plan.build, plan.facts)
-    options = compile_options(goal.tables, facts, evidence.inductor_options)
-    proven = [name for name, capability in evidence.capabilities.items() if capability.works]
-    return runtime_package.contents(runtime_facts(plan.facts), options, plan.env, proven)
-
-
 def _remaining_problems(
     plan: Plan, applied: Applied, goal: Goal, found: Observed, venv: Venv
 ) -> list[Problem]:
@@ -180,7 +168,8 @@ def _remaining_problems(
 
 
 def _manifest(names: Set[str], applied: Applied, found: Observed, root: Path) -> Manifest:
-    dists = {name: applied.inventory.dists[name] for name in (*sorted(names), RUNTIME_PACKAGE)}
+    dists = {name: applied.inventory.dists[name] for name in sorted(names)}
+    dists |= applied.inventory.components
     compiled = Task(partial(bytecode.present, root, list(dists.values()), applied.bytecode))
     before = found.inventory
     untouched = frozenset() if before.times_moved else before.in_manifest - applied.changed

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
+from studio_installer.components.registry import with_components
 from studio_installer.host.detect import for_python
 from studio_installer.inputs.profiles import InstalledVenv, ProfileAdapter
 from studio_installer.model.errors import NoTorchError
@@ -43,7 +44,7 @@ def read_goal(config: Config, found: Observed, run: Run, *, use_index: bool = Tr
         existing = adopt_torch(goal, found, run)
     if is_own and with_existing_torch(goal, existing).kept_torch is None:
         existing = baseline_torch(goal, found.saved.state)
-    goal = with_existing_torch(goal, existing)
+    goal = with_components(with_existing_torch(goal, existing))
     if found.saved.state and completion_files(goal, found, found.saved.versions, run):
         return goal._replace(records_outdated=True)
     return goal

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from studio_installer.index import Index, package_file
 from studio_installer.model.installed import Dist, Inventory
-from studio_installer.model.layout import RUNTIME_PACKAGE, Venv
+from studio_installer.model.layout import Venv
 from studio_installer.model.packages import INSTALLED, LockedPackage, PackageFile
 from studio_installer.util.run import Run
 from studio_installer.uv.stubs import stub_name, write_stub
@@ -33,7 +33,7 @@ def installed_candidates(
         is_damaged = set(inventory.damaged.get(name, {}).values()) - {"stale-launcher"}
         # A damaged package can be repaired only if we know where it came from.
         has_source = name in known and known[name].kind != "adopted"
-        if has_drifted or (is_damaged and not has_source) or name == RUNTIME_PACKAGE:
+        if has_drifted or (is_damaged and not has_source):
             continue
         if stub := _metadata_wheel(dist, read_metadata(venv.root, dist), folder):
             files[name] = stub

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 
+from studio_installer.components.registry import COMPONENTS
 from studio_installer.host.detect import detect_host, for_python
 from studio_installer.inputs.host_file import read_host
 from studio_installer.model.goal import Config, Observed
@@ -15,7 +16,6 @@ from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.installed import Inventory, Manifest, Problem, owner_of
 from studio_installer.model.layout import (
     MANIFEST_FILE,
-    RUNTIME_PACKAGE,
     ManagedFolder,
     Venv,
     site_packages,
@@ -71,6 +71,7 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
         old_prefix,
         # Without a manifest there are no times to go by, so only hashes can tell.
         deep=config.deep or (manifest is None and not config.no_resolve),
+        components=COMPONENTS,
         unaudited=config.tables.unaudited,
     )
     if manifest is not None and python == wanted and not (python.to_fetch or damaged_python):
@@ -152,7 +153,7 @@ def with_bytecode_audited(
     problems = [
         Problem(
             "damaged-bytecode",
-            owner_of(bytecode.source_of(path), inventory.dists),
+            owner_of(bytecode.source_of(path), inventory.dists | inventory.components),
             f"{path} is damaged",
         )
         for path in harmful[:_BYTECODE_NAMED]
@@ -166,7 +167,7 @@ def with_stray_dependencies(
     inventory: Inventory, venv: Venv, plan: Plan, locked: Collection[str], host: Host
 ) -> Inventory:
     """Returns the inventory with the dependencies of the packages that are not `locked`."""
-    names = inventory.dists.keys() - {*locked, RUNTIME_PACKAGE}
+    names = inventory.dists.keys() - set(locked)
     if not names:
         return inventory
     # They may need a package that was locked without its dependencies, and so those too.

@@ -14,7 +14,7 @@ from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import ProbeTarget
 from studio_installer.model.goal import Goal
 from studio_installer.model.installed import HASH, Dist, FileRecord, files_of
-from studio_installer.model.layout import RUNTIME_PACKAGE, SCRIPTS, Venv
+from studio_installer.model.layout import SCRIPTS, Venv
 from studio_installer.model.plan import Plan
 from studio_installer.model.proofs import ProofKey
 from studio_installer.pipeline.surroundings import path_outside, shell_of
@@ -51,11 +51,10 @@ def proof_key(
     if scaffold.configuration(venv).get("include-system-site-packages") == "true":
         return None
     dists, tables = applied.inventory.dists, goal.tables
-    unowned = _unowned(venv.root, goal.site, dists, without)
+    unowned = _unowned(venv.root, goal.site, dists | applied.inventory.components, without)
     if unowned is None:
         return None
-    # It says what verification found, and is written afterwards.
-    left_out = {RUNTIME_PACKAGE, *projects, *without}
+    left_out = {*projects, *without}
     packages = [dist for name, dist in sorted(dists.items()) if name not in left_out]
     variables = keyed_variables(run.child_environment, target, plan.env, tables)
     return ProofKey(

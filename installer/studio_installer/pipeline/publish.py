@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Set
 
 from studio_installer.model.attempt import Applied
-from studio_installer.model.goal import Observed
 from studio_installer.model.installed import (
     HASH,
     UNKNOWN_FILE,
@@ -13,14 +12,12 @@ from studio_installer.model.installed import (
     Inventory,
     files_of,
 )
-from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.tables import Tables
 from studio_installer.pipeline.stage import Staged
 from studio_installer.policy.own_builds import is_unreleased
 from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import STAGING_EXTRAS
-from studio_installer.venv import runtime_package
 from studio_installer.venv.exports import origin_of
 from studio_installer.venv.hooks import code_hooks, warnings_about
 from studio_installer.venv.integrity import hashed_records
@@ -43,13 +40,15 @@ def publish(
     own = [d for d in before.stale if is_unreleased(d.version, tables) and origin_of(tx.root, d)]
     swap = _swap_for(staged, before)._replace(to_set_aside=own)
     _vouch_for(staged, tx)
-    folder = swap_in(swap, staged.folder, site, tx)
+    with_components = swap._replace(staying=[*swap.staying, *before.components.values()])
+    folder = swap_in(with_components, staged.folder, site, tx)
 
     unrepaired = applied.unrepaired | staged.unrepaired
     placed = files_of(swap.arriving) | {path: new for path, new in swap.patches.items() if new}
     staying = (_overlaid(dist, placed) for dist in swap.staying)
     after = Inventory(
         dists={dist.name: dist for dist in (*staying, *swap.arriving)},
+        components=before.components,
         by_hand=before.by_hand.difference(staged.changes.remove, staged.dists),
         damaged={name: files for name, files in before.damaged.items() if name in unrepaired},
         hooks=tuple(path for path in before.hooks if (tx.root / path).exists()),
@@ -58,7 +57,7 @@ def publish(
     # A rollback returns to the copy that was there before this run, and not to one of its rounds.
     gone = (arrived.union(staged.changes.remove) & before.dists.keys()) - applied.fresh
     left = [*(before.dists[name] for name in gone), *before.superseded]
-    displaced = {d.name: DisplacedPackage(folder, d) for d in left if d.name != RUNTIME_PACKAGE}
+    displaced = {d.name: DisplacedPackage(folder, d) for d in left}
     for name in displaced.keys() & staged.irreplaceable:
         # It is kept as it is, with any edits.
         files = hashed_records(tx.root / folder, displaced[name].dist.files)
@@ -73,29 +72,6 @@ def publish(
         fresh=applied.fresh | arrived,
         displaced=displaced | applied.displaced,
         unrepaired=unrepaired,
-    )
-
-
-def publish_runtime_package(
-    files: Mapping[str, bytes], applied: Applied, found: Observed, site: str, tx: VenvTransaction
-) -> Applied:
-    """Makes `studio-runtime` hold these files, or removes it if there are none."""
-    others = dict(applied.inventory.dists)
-    old = others.pop(RUNTIME_PACKAGE, None)
-    is_whole = old is not None and RUNTIME_PACKAGE not in found.inventory.damaged
-    if old is None and not files:
-        return applied
-    if old and is_whole and runtime_package.has_exactly(files, old, tx.root):
-        return applied
-    folder = tx.new_staging()
-    new = [runtime_package.build(tx.root / folder, site, files)] if files else []
-    tx.vouch(files_of(new), folder)
-    swap_in(Swap(list(others.values()), [old] if old else [], new), folder, site, tx)
-    # New facts alone are no change of packages; a repair, or a new variable, is.
-    only_new_facts = old and is_whole and any(_modules(dist) == _modules(old) for dist in new)
-    return applied._replace(
-        inventory=applied.inventory._replace(dists=others | {dist.name: dist for dist in new}),
-        changed=applied.changed if only_new_facts else applied.changed | {RUNTIME_PACKAGE},
     )
 
 
@@ -120,10 +96,6 @@ def _overlaid(dist: Dist, placed: Mapping[str, FileRecord]) -> Dist:
     """Returns a package with the new records of those of its files that another has replaced."""
     shared = {path: placed[path] for path in dist.files.keys() & placed.keys()}
     return dist._replace(files=dist.files | shared) if shared else dist
-
-
-def _modules(dist: Dist) -> set[str]:
-    return {path for path in dist.files if not path.startswith(f"{dist.info}/")}
 
 
 def _vouch_for(staged: Staged, tx: VenvTransaction) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from studio_installer.components.registry import COMPONENTS
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import Goal
@@ -23,7 +24,14 @@ def find_hidden_damage(applied: Applied, goal: Goal, tx: VenvTransaction, run: R
     }
     manifest = Manifest(sound, applied.bytecode, written_ns=0)
     audited = audit(
-        root, goal.site, manifest, {}, str(root), deep=True, unaudited=goal.tables.unaudited
+        root,
+        goal.site,
+        manifest,
+        {},
+        str(root),
+        deep=True,
+        components=COMPONENTS,
+        unaudited=goal.tables.unaudited,
     )
     damaged = {name: files for name, files in audited.damaged.items() if name in sound}
     problems = tuple(problem for problem in audited.problems if problem.package in damaged)

@@ -7,7 +7,6 @@ from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import internal_error
 from studio_installer.model.goal import Observed
 from studio_installer.model.installed import Dist, Inventory
-from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.tables import Tables
@@ -55,7 +54,7 @@ def diff(plan: Plan, applied: Applied, tables: Tables, upgrade: Upgrade) -> Chan
         or (package.name in again)
     )
     replaced = {package.name for package in install}
-    unplanned = dists.keys() - plan.versions.keys() - {RUNTIME_PACKAGE}
+    unplanned = dists.keys() - plan.versions.keys()
     remove = unplanned & {
         *plan.skipped,
         *plan.evict,
@@ -117,7 +116,7 @@ def _foreign_runtime(
 
 def _repairs(applied: Applied, planned: Set[str], going: Set[str]) -> dict[str, set[str]]:
     inventory = applied.inventory
-    staying = inventory.dists.keys() - going - applied.unrepaired - {RUNTIME_PACKAGE}
+    staying = inventory.dists.keys() - going - applied.unrepaired
     leaving = [*(dist for name, dist in inventory.dists.items() if name in going), *inventory.stale]
     repairs = {name: set(inventory.damaged.get(name, ())) for name in staying}
     for name in staying & planned:

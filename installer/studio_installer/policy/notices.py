@@ -6,7 +6,6 @@ from studio_installer.model.facts import runtime_facts
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.installed import Dist, Inventory, Problem
-from studio_installer.model.layout import RUNTIME_PACKAGE, RUNTIME_VERSION
 from studio_installer.model.plan import Changes, Exclusion, Held, Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.results import Notice, PlanRow, Summary
@@ -56,7 +55,7 @@ def summarize(
     """Returns the fields of the result for a final plan."""
     return Summary(
         build=plan.build,
-        packages=plan.versions | {RUNTIME_PACKAGE: RUNTIME_VERSION},
+        packages={**plan.versions, **goal.components},
         skipped=_worth_naming(plan, goal, found.inventory),
         changed=tuple(sorted(changed)),
         problems=tuple(problems),

@@ -7,7 +7,6 @@ from studio_installer.model.errors import InputError, NeedsPythonError
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.installed import Dist, Inventory, Problem
-from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.markers import assumed_full_python
 from studio_installer.model.plan import Plan
 from studio_installer.model.pythons import PythonDownload
@@ -160,7 +159,8 @@ def as_seen_with_python(found: Observed, python: Interpreter) -> Observed:
     )
     if old.short != python.short:
         found = found._replace(manifest=None)
-        inventory = Inventory(stale=inventory.stale, superseded=tuple(inventory.dists.values()))
+        stale = (*inventory.stale, *inventory.components.values())
+        inventory = Inventory(stale=stale, superseded=tuple(inventory.dists.values()))
     return found._replace(
         existing_python=python,
         scaffold=found.scaffold._replace(needs_rebuild=True),
@@ -170,7 +170,7 @@ def as_seen_with_python(found: Observed, python: Interpreter) -> Observed:
 
 def lost_packages(found: Observed, plan: Plan) -> list[Dist]:
     """Returns what was installed by hand for an earlier Python, and that the plan lacks."""
-    accounted = {*found.saved.versions, *plan.versions, RUNTIME_PACKAGE}
+    accounted = {*found.saved.versions, *plan.versions}
     return [dist for dist in found.inventory.superseded if dist.name not in accounted]
 
 

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from studio_installer.model.goal import Observed
 from studio_installer.model.installed import Dist, Inventory, Problem, ProblemKind
-from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
@@ -59,7 +58,7 @@ def stray_requirements(plan: Plan, found: Observed, tables: Tables) -> tuple[Req
 
 
 def _strays(plan: Plan, inventory: Inventory, locked: Collection[str]) -> dict[str, Dist]:
-    names = inventory.dists.keys() - {*locked, *plan.skipped, RUNTIME_PACKAGE}
+    names = inventory.dists.keys() - {*locked, *plan.skipped}
     return {name: inventory.dists[name] for name in sorted(names)}
 
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.goal import ExistingTorch, Goal, Observed, Work
 from studio_installer.model.installed import Problem
-from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Resolution, State
 from studio_installer.model.surroundings import Recheck
@@ -71,8 +70,8 @@ def _problems(goal: Goal, found: Observed) -> list[Problem]:
     problems += (
         each for each in strays if each.kind == "unmet-dependency" or not goal.request.no_torch
     )
-    if RUNTIME_PACKAGE not in found.inventory.dists:
-        problems.append(Problem("missing-package", RUNTIME_PACKAGE, "it is not installed"))
+    for name in sorted(goal.components.keys() - found.inventory.components.keys()):
+        problems.append(Problem("missing-package", name, "it is not installed"))
     return problems
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from fnmatch import fnmatchcase
 from itertools import chain
 from pathlib import Path
@@ -64,12 +64,13 @@ def audit(
     old_prefix: str | None,
     *,
     deep: bool,
+    components: Collection[str],
     unaudited: Sequence[str] = (),
 ) -> Inventory:
     """Returns what is in site-packages, and what is wrong with it.
 
-    `locked` has the lock's versions, `old_prefix` is where the venv was at commit, and `unaudited`
-    matches files that packages rewrite themselves.
+    `locked` has the lock's versions, and `old_prefix` is where the venv was at commit.
+    `components` names what is not a package. `unaudited` matches files that packages rewrite.
     """
     names = list_folder(root / site)
     copies = find_copies(root, site, names, manifest.dists if manifest else {}, locked)
@@ -98,7 +99,8 @@ def audit(
     problems = _problems(copies.dists, damage, shadows, leftovers.certain + leftovers.likely)
     overlaid = [_overlay_on(root, dist) for dist in ours if f"{dist.info}/RECORD" in differing]
     return Inventory(
-        dists=copies.dists,
+        dists={name: dist for name, dist in copies.dists.items() if name not in components},
+        components={name: dist for name, dist in copies.dists.items() if name in components},
         in_manifest=copies.in_manifest,
         by_hand=copies.by_hand,
         damaged=damage,

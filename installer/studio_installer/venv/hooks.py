@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from studio_installer.model.installed import Dist, Hook, owner_of
-from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.tables import Tables
 from studio_installer.util.files import list_folder, read_or_empty
 
@@ -23,7 +22,7 @@ def code_hooks(root: Path, site: str, dists: Mapping[str, Dist], tables: Tables)
     hooks = []
     for name in filter(is_read_at_start, list_folder(root / site)):
         path = f"{site}/{name}" if "." in name else f"{site}/{name}/__init__.py"
-        if name in _OURS and owner_of(path, dists) in (None, RUNTIME_PACKAGE):
+        if name in _OURS and owner_of(path, dists) is None:
             continue
         if code := _code_in(root / path):
             is_known = any(re.fullmatch(pattern, code) for pattern in tables.known_hooks)

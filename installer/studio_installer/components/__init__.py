@@ -1,0 +1,1 @@
+"""What the installer puts in a venv beside the wheels."""

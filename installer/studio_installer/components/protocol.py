@@ -1,0 +1,39 @@
+"""The interface of a component: something in a venv that does not come from a wheel.
+
+A component only says what it wants and writes its files. The installer does the rest for all of
+them alike: it swaps the files in with the transaction, lists them in the manifest under the
+component's name, audits them on every run, and stages the component again if any is damaged.
+"""
+
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from studio_installer.model.evidence import Evidence
+from studio_installer.model.goal import Goal
+from studio_installer.model.installed import Dist
+from studio_installer.model.plan import Plan
+
+
+class ComponentInput(NamedTuple):
+    """All that the contents of a component may depend on."""
+
+    goal: Goal
+    plan: Plan
+    evidence: Evidence
+
+
+class Component(Protocol):
+    """Something that the installer writes into a venv itself."""
+
+    name: str
+    purpose: str
+    """One sentence, which `explain` shows."""
+
+    def wanted(self, goal: Goal) -> str | None:
+        """Returns the version that the venv should have, or None if it should have none."""
+
+    def is_current(self, installed: Dist, root: Path, given: ComponentInput) -> bool:
+        """Whether the undamaged copy in the venv at `root` is what `stage` would write now."""
+
+    def stage(self, folder: Path, given: ComponentInput) -> Dist:
+        """Writes the files into a staging folder that is laid out like a venv, and lists them."""
