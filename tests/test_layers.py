@@ -164,7 +164,8 @@ def test_the_index_is_used_through_its_interface():
 IMPORTED_LATE = {
     *("formats.lock", "index.http", "inputs.request_files", "report.live", "uv.workspaces"),
     *(f"pipeline.{name}" for name in ("adoption", "config", "declared", "lock_reading", "preview")),
-    *(f"pipeline.python_{name}" for name in ("fetching", "search", "sources")),
+    *(f"pipeline.python_{name}" for name in ("search", "sources")),
+    "pipeline.provide_python",
     *("pipeline.profile_inputs", "pipeline.project_metadata", "pipeline.reconcile"),
 }
 

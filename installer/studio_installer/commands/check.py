@@ -2,6 +2,7 @@
 
 import sys
 
+from studio_installer.model.attempt import as_found
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.installed import Problem
 from studio_installer.model.layout import Venv, for_shell
@@ -15,7 +16,6 @@ from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import conclude
 from studio_installer.pipeline.run_lock import lock_for_reading
 from studio_installer.pipeline.verify import verify, verify_in_part
-from studio_installer.policy.diff import as_found
 from studio_installer.policy.notices import summarize, tolerated_notices
 from studio_installer.policy.pythons import as_seen_with_python
 from studio_installer.policy.source_changes import files_name_other_sources

@@ -33,7 +33,7 @@ def _install(config: Config, found: Observed, run: Run) -> Installed:
     found = _with_new_python_audited(found, goal)
     if goal.python.to_fetch or found.damaged_python:
         # These imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
-        from studio_installer.pipeline.python_fetching import with_python_provided
+        from studio_installer.pipeline.provide_python import with_python_provided
 
         try:
             found = with_python_provided(goal.python, config, found, run)

@@ -25,8 +25,8 @@ from studio_installer.pipeline.config import read_config
 from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.outcome import conclude
 from studio_installer.pipeline.prepare import prepare_venv
+from studio_installer.pipeline.provide_python import with_python_provided
 from studio_installer.pipeline.publish import publish
-from studio_installer.pipeline.python_fetching import with_python_provided
 from studio_installer.pipeline.pythons import python_for_new_venv, python_named
 from studio_installer.pipeline.run_lock import lock_and_recover, transaction
 from studio_installer.pipeline.shared_files import settle_shared_files

@@ -6,12 +6,12 @@ from typing import Any
 import tomli
 
 from studio_installer.inputs.pasted import is_plain, pasting_mistake, plain, plain_between_strings
-from studio_installer.inputs.validation import MAX_NESTING
 from studio_installer.model.errors import InputError
 from studio_installer.util.text import read_text
 
 # Their values are a path or the user's own text, in which an odd space may be meant.
 _VERBATIM_KEYS = ("script", "env", "path", "venv")
+MAX_NESTING = 32
 
 
 def read_toml(path: Path) -> dict[str, Any]:

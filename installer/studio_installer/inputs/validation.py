@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from studio_installer.inputs.toml_files import MAX_NESTING
 from studio_installer.model.arch import parse_arch
 from studio_installer.model.conditions import as_facts_spell_it, as_list, terms
 from studio_installer.model.credentials import in_all_text
@@ -16,9 +17,8 @@ from studio_installer.model.tables import Rule, Tables, Variant
 from studio_installer.model.urls import is_url
 from studio_installer.model.versions import is_range, release_numbers
 from studio_installer.model.wording import filled_in
-from studio_installer.policy.builds import backend_of_label
+from studio_installer.policy.lookups import backend_of_label
 
-MAX_NESTING = 32
 _NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
 
 _NO_EFFECTS = ("id", "reason", "when", "unless", "best_effort", "source", "enabled")

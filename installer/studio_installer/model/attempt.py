@@ -1,10 +1,12 @@
 """The state of the loop that installs, verifies and tries again."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from studio_installer.model.errors import InstallError
 from studio_installer.model.evidence import Evidence, StepFailure
+from studio_installer.model.goal import Observed
 from studio_installer.model.installed import FileRecord, Inventory, Problem
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
@@ -106,3 +108,23 @@ class Fail(NamedTuple):
 
 
 NextStep = Done | Replan | HashFiles | SetHooksAside | StepBack | Fail
+
+
+def as_found(found: Observed) -> Applied:
+    """Returns the venv before this run has changed anything."""
+    locked = found.saved.state.resolution.plan.packages if found.saved.state else ()
+    needs: dict[str, set[str]] = defaultdict(set)
+    for package in locked:
+        for dependent in package.needed_by:
+            needs[dependent].add(package.name)
+    for name, dependencies in found.inventory.dependencies.items():
+        needs[name].update(dependency.name for dependency in dependencies)
+    return Applied(
+        inventory=found.inventory,
+        locked_as={package.name: package for package in locked},
+        users_packages=found.users_packages,
+        needs=dict(needs),
+        noisy_hooks=found.scaffold.noisy_hooks,
+        written=found.saved.state.written if found.saved.state else {},
+        bytecode=found.manifest.bytecode if found.manifest else {},
+    )

@@ -208,3 +208,15 @@ def shared_paths(dists: Iterable[Dist]) -> set[str]:
         shared |= seen.intersection(dist.files)
         seen.update(dist.files)
     return shared
+
+
+class Addition(NamedTuple):
+    """A package that is new in a venv, and the ways in which a check could come upon it."""
+
+    name: str
+    modules: frozenset[str]
+    """The names that it adds to the top of site-packages, without suffixes."""
+    programs: frozenset[str]
+    """The names that it adds to the venv's folder of scripts, without suffixes."""
+    loads_unasked: bool
+    """It has a start-up hook, or an entry point by which other packages find plug-ins."""

@@ -32,15 +32,3 @@ class Proof(NamedTuple):
     """What those steps looked for, if that is known."""
     setting: str = ""
     """A checksum of all else that an import might notice. Where it differs, they are repeated."""
-
-
-class Addition(NamedTuple):
-    """A package that is new in a venv, and the ways in which a check could come upon it."""
-
-    name: str
-    modules: frozenset[str]
-    """The names that it adds to the top of site-packages, without suffixes."""
-    programs: frozenset[str]
-    """The names that it adds to the venv's folder of scripts, without suffixes."""
-    loads_unasked: bool
-    """It has a start-up hook, or an entry point by which other packages find plug-ins."""

@@ -1,6 +1,7 @@
 """Requirements, and what else the user's files say."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from studio_installer.model.credentials import without_credentials
@@ -125,3 +126,12 @@ class Line(NamedTuple):
 
 FileLines = Mapping[str, tuple[Line, ...]]
 """What requirements files said, by path."""
+
+
+def specifiers_by_name(requirements: Iterable[Requirement]) -> dict[str, str]:
+    """Returns all that some requirements ask of each package, as one specifier."""
+    clauses: dict[str, list[str]] = defaultdict(list)
+    for item in requirements:
+        if item.specifier:
+            clauses[item.name].append(item.specifier)
+    return {name: ",".join(parts) for name, parts in clauses.items()}

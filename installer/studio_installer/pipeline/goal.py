@@ -20,7 +20,7 @@ from studio_installer.policy.goals import (
     with_existing_torch,
     with_selection,
 )
-from studio_installer.policy.own_builds import has_own_torch
+from studio_installer.policy.keeping import has_own_torch
 from studio_installer.policy.pythons import as_seen_with_python, require_sound_python
 from studio_installer.util.run import Run
 

@@ -14,7 +14,7 @@ from studio_installer.model.errors import (
 from studio_installer.model.metadata import dependencies_of
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
-from studio_installer.model.requirements import Requirement
+from studio_installer.model.requirements import Requirement, specifiers_by_name
 from studio_installer.model.versions import public_version, satisfies
 from studio_installer.pipeline.resolve import (
     BuildResolution,
@@ -24,7 +24,6 @@ from studio_installer.pipeline.resolve import (
 )
 from studio_installer.policy.laggards import far_newer_release, overlooked_release
 from studio_installer.policy.resolution import preferred_versions
-from studio_installer.policy.wishes import specifiers_by_name
 
 _MAX_EXPLAINED = 5
 _LONGEST_REASON = 400

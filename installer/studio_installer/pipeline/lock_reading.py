@@ -28,7 +28,7 @@ from studio_installer.model.urls import revision_in
 from studio_installer.model.versions import public_version, release_numbers
 from studio_installer.policy.lock_conflicts import LOCK_AGAIN
 from studio_installer.policy.locks import best_variant, described, not_served, with_backend_of
-from studio_installer.policy.pythons import python_series
+from studio_installer.policy.lookups import python_series
 from studio_installer.project.features import require_known
 from studio_installer.project.stale_lock import changes_since
 from studio_installer.util.option_values import read_moment

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from studio_installer.index import Index, package_file
-from studio_installer.model.attempt import Applied, Attempt
+from studio_installer.model.attempt import Applied, Attempt, as_found
 from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.plan import Plan, give_up
@@ -20,11 +20,10 @@ from studio_installer.pipeline.sources import pip_constraints
 from studio_installer.pipeline.torch_search import TorchSearch
 from studio_installer.pipeline.trials import choose_and_resolve
 from studio_installer.policy.candidates import alternatives, is_upgrade
-from studio_installer.policy.diff import as_found
 from studio_installer.policy.digests import resolution_digest
 from studio_installer.policy.drafting import draft_for_lock, draft_plan, torch_lines_against
+from studio_installer.policy.failure_report import failure_of
 from studio_installer.policy.goals import torch_url
-from studio_installer.policy.next_step import failure_of
 from studio_installer.policy.selection import select
 from studio_installer.util.run import Run
 

@@ -3,11 +3,10 @@
 import os
 
 from studio_installer.formats.request import write_pending_request
-from studio_installer.model.attempt import Applied
+from studio_installer.model.attempt import Applied, as_found
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import HASH, file_record
 from studio_installer.model.layout import PENDING_REQUEST, PYTHON, SCRIPTS
-from studio_installer.policy.diff import as_found
 from studio_installer.util.files import ancestors, is_link, write_whole
 from studio_installer.util.run import Run
 from studio_installer.uv.venvs import create_venv

@@ -1,12 +1,13 @@
 """The first round of `reconcile`, up to the point at which it would change something."""
 
 from studio_installer.index import download_sizes
+from studio_installer.model.attempt import as_found
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.results import Planned
 from studio_installer.pipeline.outcome import conclude
 from studio_installer.pipeline.plan import first_plan
 from studio_installer.pipeline.sources import index_for
-from studio_installer.policy.diff import as_found, diff
+from studio_installer.policy.diff import diff
 from studio_installer.policy.notices import change_notices, plan_rows, summarize
 from studio_installer.util.run import Run
 

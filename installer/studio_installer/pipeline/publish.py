@@ -15,7 +15,7 @@ from studio_installer.model.installed import (
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.tables import Tables
 from studio_installer.pipeline.stage import Staged
-from studio_installer.policy.own_builds import is_unreleased
+from studio_installer.policy.keeping import is_unreleased
 from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import STAGING_EXTRAS
 from studio_installer.venv.exports import origin_of

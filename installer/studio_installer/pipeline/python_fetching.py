@@ -6,13 +6,12 @@ from pathlib import Path
 
 from studio_installer.index import open_index
 from studio_installer.model.errors import DiskError, InputError, NeedsPythonError, NetworkError
-from studio_installer.model.goal import Config, Observed
-from studio_installer.model.host import Host, Interpreter
+from studio_installer.model.goal import Config
+from studio_installer.model.host import Host
 from studio_installer.model.installed import HASH, UNKNOWN_FILE
 from studio_installer.model.layout import OURS
 from studio_installer.model.pythons import PythonDownload
 from studio_installer.model.urls import host_of, local_path
-from studio_installer.pipeline.observe import observe
 from studio_installer.pipeline.python_sources import (
     download_urls,
     python_dir,
@@ -30,19 +29,6 @@ from studio_installer.venv.changing import change_folder
 from studio_installer.venv.integrity import hashed_records
 from studio_installer.venv.journal import Transaction
 from studio_installer.venv.renaming import rename
-
-
-def with_python_provided(
-    python: Interpreter, config: Config, found: Observed, run: Run
-) -> Observed:
-    """Fetches or repairs what is missing, and looks at the venv again. Its problems stay."""
-    if found.damaged_python is not None:
-        repair_python(found.damaged_python, found.machine, config, run)
-    if python.to_fetch is not None:
-        fetch_python(python.to_fetch, found.machine, config, run)
-    again = observe(found.venv, found.saved, config, run)
-    problems = tuple(dict.fromkeys(found.inventory.problems + again.inventory.problems))
-    return again._replace(inventory=again.inventory._replace(problems=problems))
 
 
 def fetch_python(download: PythonDownload, machine: Host, config: Config, run: Run) -> None:

@@ -13,13 +13,8 @@ from studio_installer.pipeline.python_sources import (
     python_executables,
     python_unavailable_error,
 )
-from studio_installer.policy.pythons import (
-    best_download,
-    is_version,
-    matches,
-    predicted,
-    python_series,
-)
+from studio_installer.policy.lookups import python_series
+from studio_installer.policy.pythons import best_download, is_version, matches, predicted
 from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 

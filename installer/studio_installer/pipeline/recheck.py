@@ -1,11 +1,11 @@
 """Tries a venv again whose files are as they were proven, but whose surroundings have changed."""
 
+from studio_installer.model.attempt import as_found
 from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import State
 from studio_installer.pipeline.verify import verify, verify_in_part
-from studio_installer.policy.diff import as_found
 from studio_installer.policy.surroundings import after_recheck
 from studio_installer.util.run import Run
 from studio_installer.venv.saved import save_if_possible

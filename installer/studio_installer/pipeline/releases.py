@@ -11,7 +11,7 @@ from studio_installer.model.installed import HASH, Dist
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import same_version
-from studio_installer.policy.own_builds import is_unreleased
+from studio_installer.policy.keeping import is_unreleased
 from studio_installer.util.files import read_or_empty
 from studio_installer.venv.distributions import parse_record
 from studio_installer.venv.exports import is_editable, origin_of

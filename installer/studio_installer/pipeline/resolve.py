@@ -27,7 +27,7 @@ from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.metadata import dependency_names
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.plan import Exclusion, Plan, give_up
-from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.requirements import Requirement, Requirements, specifiers_by_name
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
 from studio_installer.model.urls import local_path
@@ -44,7 +44,8 @@ from studio_installer.pipeline.source_notices import report_sources
 from studio_installer.pipeline.sources import pip_constraints
 from studio_installer.policy.building import built_for
 from studio_installer.policy.drafting import torch_of
-from studio_installer.policy.pythons import admits_series, python_series, require_python_fits
+from studio_installer.policy.lookups import python_series
+from studio_installer.policy.pythons import admits_series, require_python_fits
 from studio_installer.policy.resolution import (
     caps_for_equal_versions,
     commits_to_keep,
@@ -59,7 +60,6 @@ from studio_installer.policy.resolution import (
 )
 from studio_installer.policy.source_changes import have_sources_changed, is_given_up
 from studio_installer.policy.strays import stray_requirements
-from studio_installer.policy.wishes import specifiers_by_name
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once, in_parallel, usable_cores
 from studio_installer.uv.resolver import Resolver, ResolveTask

@@ -6,10 +6,10 @@ from studio_installer.index import Catalog, Index
 from studio_installer.model.goal import Goal
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import specifiers_by_name
 from studio_installer.model.urls import local_path
 from studio_installer.model.versions import is_prerelease, satisfies, version_order
 from studio_installer.policy.resolution import unknown_extras
-from studio_installer.policy.wishes import specifiers_by_name
 from studio_installer.util.run import Run
 
 

@@ -9,8 +9,9 @@ from studio_installer.pipeline.plan import next_plan
 from studio_installer.pipeline.provenance import with_provenance_checked
 from studio_installer.pipeline.resolve import ResolveContext
 from studio_installer.pipeline.venv_trials import VenvTrials, trial_of
+from studio_installer.policy.failure_report import failure_of
 from studio_installer.policy.holding import has_passed_before, is_of_optional
-from studio_installer.policy.next_step import after_fruitless_search, failure_of, new_flaws
+from studio_installer.policy.next_step import after_fruitless_search, new_flaws
 from studio_installer.policy.search import (
     MAX_TRIALS,
     MAX_TRIALS_FOR_A_WARNING,

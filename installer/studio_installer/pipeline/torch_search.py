@@ -9,8 +9,8 @@ from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, Selection, TorchCandidate
 from studio_installer.model.versions import local_label, version_order
-from studio_installer.policy.builds import backend_of_label
 from studio_installer.policy.candidates import best_first, judge_wheel
+from studio_installer.policy.lookups import backend_of_label
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
 

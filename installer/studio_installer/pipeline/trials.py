@@ -8,6 +8,7 @@ from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.metadata import write_metadata
 from studio_installer.model.packages import INSTALLED, LockedPackage, PackageFile
 from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import specifiers_by_name
 from studio_installer.model.torch import Build, TorchCandidate
 from studio_installer.model.urls import filename_of
 from studio_installer.model.versions import is_prerelease, public_version, satisfies, version_order
@@ -17,7 +18,7 @@ from studio_installer.policy.choice import OpenOutcome, Outcome, Shortfall, Vers
 from studio_installer.policy.drafting import draft_plan
 from studio_installer.policy.pythons import full_python
 from studio_installer.policy.resolution import common_requirements, preferred_versions
-from studio_installer.policy.wishes import shortfall_of, specifiers_by_name, wishes_of
+from studio_installer.policy.wishes import shortfall_of, wishes_of
 from studio_installer.util.tasks import in_parallel
 from studio_installer.uv.resolver import ResolveTask
 from studio_installer.uv.stubs import write_stub

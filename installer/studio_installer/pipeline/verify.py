@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.attempt import Applied
+from studio_installer.model.attempt import Applied, as_found
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.installed import Exports
@@ -17,7 +17,6 @@ from studio_installer.pipeline.compiling import sources_foreseen, sources_of
 from studio_installer.pipeline.probing import probe
 from studio_installer.pipeline.proof_key import is_as_recorded, proof_key
 from studio_installer.pipeline.surroundings import look_around
-from studio_installer.policy.diff import as_found
 from studio_installer.policy.digests import verification_digest
 from studio_installer.policy.proofs import (
     is_untouched_by,

@@ -1,15 +1,20 @@
 """What a build against torch needs of the machine, its variables, and why it failed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from studio_installer.model.arch import compute_capability
 from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.names import normalize
+from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Plan
 from studio_installer.model.tables import Extension, Tables
 from studio_installer.model.toolchain import Toolchain, Toolkit
 from studio_installer.model.versions import major_minor
 from studio_installer.model.wording import filled_in
+from studio_installer.policy.blame import modules_in
+from studio_installer.policy.causes import recognise
+from studio_installer.policy.earlier_releases import ladder, wheels_below
 
 _ERROR = re.compile(
     r"(?i)\b(fatal error|error)( [A-Z]+\d+)? ?:|\bnvcc fatal\b|undefined reference to|^\w*Error\b"
@@ -17,6 +22,8 @@ _ERROR = re.compile(
 # These only say that something before them went wrong.
 _SUMMARY = re.compile(r"(?i)^(error: (command|subprocess)|ninja: |collect2: |subprocess\.Called)")
 _LINES_SHOWN = 3
+_MAX_BUILD_TRIALS = 4
+_MISSING_NAME = re.compile(r"(?m)^(ModuleNotFound|Import|Attribute)Error: ")
 
 
 def toolkit_for(name: str, toolkit: str, toolchain: Toolchain) -> Toolkit:
@@ -90,3 +97,22 @@ def unbuildable(name: str, why: str, fix: str) -> UnresolvableError:
     return UnresolvableError(
         message, fix, packages=frozenset({name}), detail=message, is_build=True
     )
+
+
+def blamed_tool(output: str, installed: Set[str], tables: Tables) -> str | None:
+    """Returns the innermost build requirement in the traceback of a failed import or name."""
+    if not _MISSING_NAME.search(output) or recognise(output, tables):
+        return None
+    names = (normalize(module) for module in modules_in(output))
+    return next((name for name in names if name in installed - {*tables.never_held}), None)
+
+
+def earlier_tool_releases(
+    files: Sequence[PackageFile], installed: str, published: str | None
+) -> list[str]:
+    """Returns releases of a build requirement to try for a source of this upload time."""
+    wheels = wheels_below(installed, files)
+    dated = [
+        f.version for f in wheels if published and f.upload_time and f.upload_time <= published
+    ]
+    return list(dict.fromkeys([*dated[:1], *ladder(wheels)]))[:_MAX_BUILD_TRIALS]

@@ -9,6 +9,7 @@ from studio_installer.model.markers import SYSTEMS
 from studio_installer.model.tables import ArchRow, BuildRow, Release, Tables, Variant
 from studio_installer.model.torch import Build, Obstacle, Verdict
 from studio_installer.model.versions import major_minor, release_in, release_numbers
+from studio_installer.policy.lookups import backend_of_label
 
 ANY_ARCH = "*"
 """Stands for the kernels of a build that no table knows. Only running one can judge it."""
@@ -36,13 +37,6 @@ def nearest_row(variant: Variant, version: str, platform: str, tables: Tables) -
     earlier = [other for other in known if release_numbers(other) <= release_numbers(version)]
     rows = (row_for(variant, other, platform) for other in (version, *earlier, *known[::-1]))
     return next(filter(None, rows), None)
-
-
-def backend_of_label(text: str, tables: Tables) -> str | None:
-    """Returns the backend that a local label stands for, such as cuda for `cu135`."""
-    return next(
-        (b.name for b in tables.backends if b.labels and re.fullmatch(b.labels, text)), None
-    )
 
 
 def judge(

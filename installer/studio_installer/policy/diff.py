@@ -1,11 +1,9 @@
 """The difference between a plan and what is installed."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import internal_error
-from studio_installer.model.goal import Observed
 from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
@@ -13,26 +11,6 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import same_version
 from studio_installer.policy.building import built_for
-
-
-def as_found(found: Observed) -> Applied:
-    """Returns the venv before this run has changed anything."""
-    locked = found.saved.state.resolution.plan.packages if found.saved.state else ()
-    needs: dict[str, set[str]] = defaultdict(set)
-    for package in locked:
-        for dependent in package.needed_by:
-            needs[dependent].add(package.name)
-    for name, dependencies in found.inventory.dependencies.items():
-        needs[name].update(dependency.name for dependency in dependencies)
-    return Applied(
-        inventory=found.inventory,
-        locked_as={package.name: package for package in locked},
-        users_packages=found.users_packages,
-        needs=dict(needs),
-        noisy_hooks=found.scaffold.noisy_hooks,
-        written=found.saved.state.written if found.saved.state else {},
-        bytecode=found.manifest.bytecode if found.manifest else {},
-    )
 
 
 def diff(plan: Plan, applied: Applied, tables: Tables, upgrade: Upgrade) -> Changes:

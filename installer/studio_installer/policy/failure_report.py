@@ -5,8 +5,15 @@ A piece of advice is given only for the failure that it mends.
 
 from collections.abc import Mapping, Sequence
 
+from studio_installer.model.attempt import (
+    Applied,
+    Attempt,
+)
 from studio_installer.model.credentials import without_credentials
-from studio_installer.model.errors import VerificationError
+from studio_installer.model.errors import (
+    InstallError,
+    VerificationError,
+)
 from studio_installer.model.evidence import StepFailure
 from studio_installer.model.goal import Goal
 from studio_installer.model.installed import Dist
@@ -123,3 +130,12 @@ def advice_for_missing(module: str, goal: Goal) -> str:
             f"{module} comes with {row.package}. Add that with --add '{row.package}{row.version}'."
         )
     return f"No installed package provides {module}. Add the one that does, with --add."
+
+
+def failure_of(attempt: Attempt, applied: Applied, goal: Goal) -> InstallError:
+    """Returns the error that ends a run whose failures nothing could remedy."""
+    if attempt.fruitless is not None:
+        return attempt.fruitless
+    displaced = {name: package.dist for name, package in applied.displaced.items()}
+    dists = displaced | applied.inventory.dists
+    return verification_error(attempt.failures, attempt.plan or Plan(), dists, goal)

@@ -7,7 +7,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import local_label, public_version
-from studio_installer.policy.builds import backend_of_label
+from studio_installer.policy.lookups import backend_of_label
 
 _NAMES_SHOWN = 4
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import specifiers_by_name
 from studio_installer.model.search import Limits, Trial, Trials
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import (
@@ -22,9 +23,9 @@ from studio_installer.model.versions import (
     version_order,
 )
 from studio_installer.policy.blame import requested_dependents
-from studio_installer.policy.holding import earlier_wheels, final_wheels
+from studio_installer.policy.earlier_releases import final_wheels
+from studio_installer.policy.holding import earlier_wheels
 from studio_installer.policy.laggards import overlooked_release
-from studio_installer.policy.wishes import specifiers_by_name
 
 # A package that is in the way of a conflict gets this many more days, and in the end is let go.
 _GRACE_DAYS = (0, 120, 365)

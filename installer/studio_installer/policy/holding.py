@@ -2,27 +2,23 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence, Set
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 
 from studio_installer.model.evidence import Capability, Step, StepFailure
 from studio_installer.model.goal import Observed
-from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Held, Plan
+from studio_installer.model.requirements import specifiers_by_name
 from studio_installer.model.search import Trial
 from studio_installer.model.tables import Tables
-from studio_installer.model.versions import is_prerelease, major_minor, satisfies, version_order
-from studio_installer.policy.blame import modules_in
-from studio_installer.policy.causes import recognise
-from studio_installer.policy.wishes import specifiers_by_name
-
-_MAX_BUILD_TRIALS = 4
-_MISSING_NAME = re.compile(r"(?m)^(ModuleNotFound|Import|Attribute)Error: ")
+from studio_installer.model.versions import is_prerelease, satisfies, version_order
+from studio_installer.policy.earlier_releases import (
+    ladder,
+    wheels_below,
+)
 
 # Addresses, times, process numbers, and the names of temporary files and of our scratch folders.
 _VARYING = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\btmp\w{8}\b|\d+")
-# Steps that double reach an old release in few rounds.
-_SERIES_BACK = (0, 1, 3, 7)
 
 
 def has_passed_before(step: Step, plan: Plan, found: Observed) -> bool:
@@ -67,13 +63,13 @@ def dependencies_in(plan: Plan, names: Iterable[str]) -> list[str]:
 def earlier_wheels(name: str, files: Sequence[PackageFile], plan: Plan) -> list[PackageFile]:
     """Returns the wheels below the planned release that the requirements admit, newest first."""
     limits = specifiers_by_name(plan.active_requirements.all).get(name, "")
-    wheels = _wheels_below(plan.versions[name], files)
+    wheels = wheels_below(plan.versions[name], files)
     return [file for file in wheels if satisfies(file.version, limits)]
 
 
 def ladders_of(earlier: Mapping[str, Sequence[PackageFile]]) -> list[tuple[str, str]]:
     """Returns ever earlier releases of some packages: one step back for each, and then more."""
-    ladders = [[(name, version) for version in _ladder(earlier[name])] for name in earlier]
+    ladders = [[(name, version) for version in ladder(earlier[name])] for name in earlier]
     return [pair for rung in zip_longest(*ladders) for pair in rung if pair]
 
 
@@ -119,40 +115,3 @@ def has_helped(name: str, before: Trial, after: Trial) -> bool:
 def _wording(failure: StepFailure) -> str:
     """Returns a failure's headline, less what differs between two runs of one fault."""
     return _VARYING.sub("", failure.headline)
-
-
-def blamed_tool(output: str, installed: Set[str], tables: Tables) -> str | None:
-    """Returns the innermost build requirement in the traceback of a failed import or name."""
-    if not _MISSING_NAME.search(output) or recognise(output, tables):
-        return None
-    names = (normalize(module) for module in modules_in(output))
-    return next((name for name in names if name in installed - {*tables.never_held}), None)
-
-
-def earlier_tool_releases(
-    files: Sequence[PackageFile], installed: str, published: str | None
-) -> list[str]:
-    """Returns releases of a build requirement to try for a source of this upload time."""
-    wheels = _wheels_below(installed, files)
-    dated = [
-        f.version for f in wheels if published and f.upload_time and f.upload_time <= published
-    ]
-    return list(dict.fromkeys([*dated[:1], *_ladder(wheels)]))[:_MAX_BUILD_TRIALS]
-
-
-def final_wheels(files: Iterable[PackageFile]) -> list[PackageFile]:
-    """Returns the files that the search may take, newest first."""
-    usable = (f for f in files if f.is_wheel and not (f.yanked or is_prerelease(f.version)))
-    return sorted(usable, key=lambda file: version_order(file.version), reverse=True)
-
-
-def _wheels_below(version: str, files: Sequence[PackageFile]) -> list[PackageFile]:
-    return [f for f in final_wheels(files) if version_order(f.version) < version_order(version)]
-
-
-def _ladder(wheels: Sequence[PackageFile]) -> list[str]:
-    """Returns the newest release of some series, and of the major version before theirs."""
-    series = [next(group).version for _, group in groupby(wheels, lambda f: major_minor(f.version))]
-    majors = [next(group) for _, group in groupby(series, lambda each: major_minor(each)[0])]
-    first, *later = [series[back] for back in _SERIES_BACK if back < len(series)] or [""]
-    return list(dict.fromkeys(filter(None, [first, *majors[1:2], *later])))

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection
 
+from studio_installer.model.goal import Observed
 from studio_installer.model.host import Host
 from studio_installer.model.tables import BuildRow, Tables, Variant
 from studio_installer.model.torch import Build, Selection
-from studio_installer.model.versions import local_label
-from studio_installer.policy.builds import backend_of_label, nearest_row
+from studio_installer.model.versions import is_prerelease, local_label
+from studio_installer.policy.builds import nearest_row
 from studio_installer.policy.gpus import lacks_driver
+from studio_installer.policy.lookups import backend_of_label
 from studio_installer.policy.selection import confirm, default_variant
 
 
@@ -99,3 +101,17 @@ def _installed_extras(
         return ()
     extras = (variant.device_extra.format(arch=arch) for arch in row.archs)
     return tuple(extra for extra in extras if any(extra in name for name in installed))
+
+
+def is_unreleased(version: str, tables: Tables) -> bool:
+    """Whether a version is a development one, or has a label that no vendor's build has."""
+    label = local_label(version)
+    return is_prerelease(version) or (bool(label) and tables.variant_named(label) is None)
+
+
+def has_own_torch(found: Observed, tables: Tables) -> bool:
+    """Whether the user has put a torch of their own in the locked one's place, and it may stay."""
+    if "torch" not in found.inventory.by_hand - found.giving_way:
+        return False
+    version = found.inventory.dists["torch"].version
+    return version != found.saved.versions["torch"] and is_unreleased(version, tables)

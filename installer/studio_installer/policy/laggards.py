@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.plan import Plan
-from studio_installer.model.requirements import Requirement
+from studio_installer.model.requirements import Requirement, specifiers_by_name
 from studio_installer.model.versions import (
     is_prerelease,
     major_minor,
@@ -12,7 +12,6 @@ from studio_installer.model.versions import (
     satisfies,
     version_order,
 )
-from studio_installer.policy.wishes import specifiers_by_name
 
 _FAR_IN_SERIES = 3
 _FAR_IN_DAYS = 180

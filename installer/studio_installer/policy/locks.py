@@ -13,8 +13,9 @@ from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.torch import Build, Selection
 from studio_installer.model.versions import local_label, public_version, release_numbers
 from studio_installer.policy import advice
-from studio_installer.policy.builds import backend_of_label, driver_floor
+from studio_installer.policy.builds import driver_floor
 from studio_installer.policy.candidates import judge_wheel
+from studio_installer.policy.lookups import backend_of_label
 from studio_installer.policy.selection import ranked, select
 
 

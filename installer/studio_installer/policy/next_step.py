@@ -32,7 +32,7 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build
 from studio_installer.policy.blame import blame
 from studio_installer.policy.causes import machine_fault
-from studio_installer.policy.failure_report import verification_error
+from studio_installer.policy.failure_report import failure_of
 from studio_installer.policy.own_builds import blamed_among
 
 # Each is gigabytes; after this many, the fault is not in the build.
@@ -141,15 +141,6 @@ def after_failed_build(error: UnresolvableError, plan: Plan, attempt: Attempt) -
     return Replan(
         attempt._replace(plan=plan, evidence=None, exclusions=attempt.exclusions + exclusions)
     )
-
-
-def failure_of(attempt: Attempt, applied: Applied, goal: Goal) -> InstallError:
-    """Returns the error that ends a run whose failures nothing could remedy."""
-    if attempt.fruitless is not None:
-        return attempt.fruitless
-    displaced = {name: package.dist for name, package in applied.displaced.items()}
-    dists = displaced | applied.inventory.dists
-    return verification_error(attempt.failures, attempt.plan or Plan(), dists, goal)
 
 
 def _with_what_was_tried(search: Search) -> InstallError:

@@ -9,7 +9,7 @@ from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.tags import WheelRanks
 from studio_installer.model.versions import release_numbers, satisfies
-from studio_installer.policy.pythons import python_series
+from studio_installer.policy.lookups import python_series
 
 
 class OtherWheels(NamedTuple):

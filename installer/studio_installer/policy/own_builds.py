@@ -9,22 +9,8 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
-from studio_installer.model.versions import is_prerelease, local_label, satisfies, version_order
+from studio_installer.model.versions import satisfies, version_order
 from studio_installer.policy.blame import blame
-
-
-def is_unreleased(version: str, tables: Tables) -> bool:
-    """Whether a version is a development one, or has a label that no vendor's build has."""
-    label = local_label(version)
-    return is_prerelease(version) or (bool(label) and tables.variant_named(label) is None)
-
-
-def has_own_torch(found: Observed, tables: Tables) -> bool:
-    """Whether the user has put a torch of their own in the locked one's place, and it may stay."""
-    if "torch" not in found.inventory.by_hand - found.giving_way:
-        return False
-    version = found.inventory.dists["torch"].version
-    return version != found.saved.versions["torch"] and is_unreleased(version, tables)
 
 
 def may_stay(package: LockedPackage, plan: Plan, goal: Goal, found: Observed) -> bool:

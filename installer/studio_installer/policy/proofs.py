@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import PurePath
 
 from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, sought_by_both
-from studio_installer.model.proofs import Addition, Proof, ProofKey
+from studio_installer.model.installed import Addition
+from studio_installer.model.proofs import Proof, ProofKey
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.surroundings import Recheck, Shell
 from studio_installer.model.tables import Tables

@@ -12,22 +12,13 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.pythons import PythonDownload
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
-from studio_installer.model.versions import release_in, release_numbers, satisfies
+from studio_installer.model.versions import release_numbers, satisfies
+from studio_installer.policy.lookups import python_series
 
 
 def full_python(goal: Goal) -> str:
     """Returns the goal's Python in three numbers."""
     return assumed_full_python(goal.host) if goal.config.host_file else goal.python.version
-
-
-def python_series(tables: Tables) -> list[str]:
-    """Returns the versions for which some torch is built, best first.
-
-    The newest comes last, as it is usually ahead of the rest of the stack.
-    """
-    every = (f"3.{minor}" for minor in range(30, 9, -1))
-    newest, *others = (p for p in every if any(release_in(p, r.python) for r in tables.releases))
-    return [*others, newest]
 
 
 def admits_series(limits: Iterable[Requirement], series: str) -> bool:

@@ -21,7 +21,7 @@ from studio_installer.model.versions import (
     same_version,
     version_order,
 )
-from studio_installer.policy.own_builds import has_own_torch
+from studio_installer.policy.keeping import has_own_torch
 from studio_installer.policy.source_changes import moved_in_unused_lock
 
 

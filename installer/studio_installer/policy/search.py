@@ -21,6 +21,7 @@ from studio_installer.model.search import Trial, Trials
 from studio_installer.model.versions import satisfies, version_order
 from studio_installer.policy.causes import cause_of
 from studio_installer.policy.coming_forward import come_forward
+from studio_installer.policy.earlier_releases import final_wheels
 from studio_installer.policy.going_back import (
     Publication,
     plan_as_of,
@@ -30,7 +31,6 @@ from studio_installer.policy.going_back import (
 from studio_installer.policy.holding import (
     dependencies_in,
     earlier_wheels,
-    final_wheels,
     fixed_packages,
     has_helped,
     ladders_of,

@@ -18,7 +18,8 @@ from studio_installer.model.versions import (
     versions_named,
 )
 from studio_installer.policy import advice, gpus
-from studio_installer.policy.builds import backend_of_label, judge, nearest_row, row_for
+from studio_installer.policy.builds import judge, nearest_row, row_for
+from studio_installer.policy.lookups import backend_of_label
 
 
 def select(host: Host, constraints: TorchConstraints, tables: Tables) -> Selection:

@@ -1,13 +1,11 @@
 """What a choice of torch weighs: the packages that the user named, and the optional ones."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from studio_installer.model.goal import Goal
 from studio_installer.model.plan import Plan
-from studio_installer.model.requirements import Requirement
 from studio_installer.policy.choice import Shortfall
 from studio_installer.policy.drafting import is_asked_for
 
@@ -60,12 +58,3 @@ def shortfall_of(wishes: Wishes, draft: Plan, present: Set[str], compiled: Set[s
     requested = [f"{name}, which --with asks for" for name in sorted(wishes.groups - present)]
     requested += [f"prebuilt {name}" for name in sorted(wishes.prebuilt & compiled)]
     return Shortfall(tuple(requested), tuple(sorted((wishes.optional & applying) - present)))
-
-
-def specifiers_by_name(requirements: Iterable[Requirement]) -> dict[str, str]:
-    """Returns all that some requirements ask of each package, as one specifier."""
-    clauses: dict[str, list[str]] = defaultdict(list)
-    for item in requirements:
-        if item.specifier:
-            clauses[item.name].append(item.specifier)
-    return {name: ",".join(parts) for name, parts in clauses.items()}

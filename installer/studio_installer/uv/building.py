@@ -31,13 +31,14 @@ from studio_installer.model.torch import Build
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.urls import filename_of, local_path
 from studio_installer.policy.building import (
+    blamed_tool,
     build_variables,
+    earlier_tool_releases,
     first_error,
     require_compiler,
     toolkit_for,
     unbuildable,
 )
-from studio_installer.policy.holding import blamed_tool, earlier_tool_releases
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
 from studio_installer.uv.build_environment import BuildEnvironment, BuildFailedError

@@ -14,12 +14,11 @@ from studio_installer.model.errors import (
     WheelsElsewhereError,
 )
 from studio_installer.model.packages import Source
-from studio_installer.model.requirements import Requirement
+from studio_installer.model.requirements import Requirement, specifiers_by_name
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import satisfies, version_order
 from studio_installer.policy.causes import recognise
 from studio_installer.policy.other_wheels import OtherWheels
-from studio_installer.policy.wishes import specifiers_by_name
 from studio_installer.uv import messages
 
 _ORIGINS_SHOWN = 8

@@ -7,10 +7,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from studio_installer.model.installed import Dist, Exports
+from studio_installer.model.installed import Addition, Dist, Exports
 from studio_installer.model.layout import SCRIPTS
 from studio_installer.model.metadata import optional_dependencies
-from studio_installer.model.proofs import Addition
 from studio_installer.model.urls import local_path
 from studio_installer.util.files import read_or_empty
 from studio_installer.venv.hooks import is_read_at_start
