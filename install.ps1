@@ -20,7 +20,7 @@ function Get-Option($name, $default) {
 function Test-Switch($name) { $words -ccontains "--$name" -or (Get-Option $name '0') -notin '0', 'false', 'no', 'off' }
 function Get-Setting($name) {
     # A shipped install.py has them all, and a checkout has them in these files.
-    $files = 'install.py', 'installer/studio_installer/starter-pins.toml', 'installer/studio_installer/bootstrap.py', 'constraints/pythons.toml', 'pyproject.toml'
+    $files = 'install.py', 'installer/studio_installer/starter-pins.toml', 'installer/studio_installer/bootstrap/fetching.py', 'constraints/pythons.toml', 'pyproject.toml'
     $lines = $files | ForEach-Object { Get-Content -LiteralPath "$PSScriptRoot/$_" -ErrorAction SilentlyContinue }
     foreach ($line in $lines) { if ($line -match "^$name *= *[`"']([^`"']*)") { return $Matches[1] } }
 }

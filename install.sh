@@ -36,7 +36,7 @@ failed() { # WHAT OUTPUT
   fail 5 network "Could not get $1. $2" "Check the network and any proxy, and run this again. --index-url and --python-mirror name mirrors."
 }
 setting() { # NAME. A shipped install.py has them all, and a checkout has them in these files.
-  (cd "$here" && cat install.py installer/studio_installer/starter-pins.toml installer/studio_installer/bootstrap.py constraints/pythons.toml pyproject.toml) 2>/dev/null |
+  (cd "$here" && cat install.py installer/studio_installer/starter-pins.toml installer/studio_installer/bootstrap/fetching.py constraints/pythons.toml pyproject.toml) 2>/dev/null |
     sed -n "s/^$1 *= *[\"']\([^\"']*\).*/\1/p" | sed -n 1p
 }
 find_python() {

@@ -15,12 +15,12 @@ from functools import partial
 from pathlib import Path
 
 from studio_installer import api
-from studio_installer.formats.journal import read_moves
+from studio_installer.builds.needs import first_error
 from studio_installer.index.pages import listed_file, parse_page
-from studio_installer.inputs.tables import load_tables
 from studio_installer.model.credentials import redact
-from studio_installer.policy.building import first_error
-from studio_installer.policy.causes import recognise
+from studio_installer.tables.causes import recognise
+from studio_installer.tables.loading import load_tables
+from studio_installer.transaction.journal_file import read_moves
 from studio_installer.util.locations import constraints_folder
 from studio_installer.uv import messages
 from studio_installer.venv.distributions import parse_record

@@ -20,26 +20,27 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "installer"))
 
 with atheris.instrument_imports(include=["studio_installer", "packaging", "html", "urllib"]):
-    from studio_installer.formats.fields import MalformedError
-    from studio_installer.formats.journal import read_moves
-    from studio_installer.formats.ledger import read_ledger
-    from studio_installer.formats.lock import read_lock
-    from studio_installer.formats.manifest import read_manifest
-    from studio_installer.formats.state import read_generation, read_state, write_state
     from studio_installer.index.pages import listed_file, parse_page
     from studio_installer.index.settings import settings_for
-    from studio_installer.inputs.request_files import with_request_files
-    from studio_installer.inputs.tables import load_tables
     from studio_installer.model.errors import InstallError
     from studio_installer.model.host import Host
     from studio_installer.model.inputs import Inputs
     from studio_installer.model.layout import Venv
     from studio_installer.model.request import Request
-    from studio_installer.policy.freezes import without_vendor_pins
-    from studio_installer.policy.torch_constraints import torch_constraints
+    from studio_installer.requirements.freezes import without_vendor_pins
+    from studio_installer.requirements.request_files import with_request_files
+    from studio_installer.state.manifest import read_manifest
+    from studio_installer.state.state_file import read_generation, read_state, write_state
+    from studio_installer.state.venv_lock import read_lock
+    from studio_installer.tables.loading import load_tables
+    from studio_installer.torch.constraints import torch_constraints
+    from studio_installer.transaction import journal, sweeping
+    from studio_installer.transaction.journal_file import read_moves
+    from studio_installer.transaction.ledger import read_ledger
     from studio_installer.util.deleting import delete_scratch
+    from studio_installer.util.fields import MalformedError
     from studio_installer.util.locations import constraints_folder
-    from studio_installer.venv import integrity, journal, sweeping
+    from studio_installer.venv import integrity
     from studio_installer.venv.distributions import read_dist
 
 HOST = Host("linux", "x86_64", "3.12")

@@ -9,10 +9,10 @@ import argparse
 from itertools import groupby
 from pathlib import Path
 
-from studio_installer.probe.proofs import Proofs
 from studio_installer.util.files import walk
 from studio_installer.util.locations import cache_in, constraints_folder
 from studio_installer.venv.imports import Sources
+from studio_installer.verify.proof_cache import Proofs
 
 HEADER = """\
 # Modules that a training job imports lazily, in order: a package, then its modules. They, and all

@@ -15,8 +15,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from studio_installer.index.pages import package_file
-from studio_installer.inputs.tables import load_tables
 from studio_installer.model.tables import WheelHost
+from studio_installer.tables.loading import load_tables
 from studio_installer.util.locations import constraints_folder
 
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from studio_installer.formats.schema import stored_fields
 from studio_installer.model.packages import PackageFile
-from studio_installer.model.proofs import Proof
 from studio_installer.model.state import Generation
 from studio_installer.model.tables import Tables
+from studio_installer.util.schema import stored_fields
+from studio_installer.verify.proofs import Proof
 
 ROOT = Path(__file__).resolve().parent.parent
 STORED_KEYS = ROOT / "tests/samples/stored-keys.txt"

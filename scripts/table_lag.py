@@ -16,11 +16,11 @@ from studio_installer.index.pages import listed_file
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "installer"))
 
 from studio_installer.index.pages import parse_page
-from studio_installer.inputs.tables import load_tables
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import local_label, public_version, release_in
-from studio_installer.policy.builds import release_for, row_for
+from studio_installer.tables.loading import load_tables
+from studio_installer.torch.compatibility import release_for, row_for
 from studio_installer.util.locations import constraints_folder
 
 SYSTEMS = {"win": "windows", "macosx": "macos", "linux": "linux"}

@@ -8,9 +8,9 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-from studio_installer.inputs import tables as table_files
-from studio_installer.inputs.tables import load_tables
 from studio_installer.model import secrets
+from studio_installer.tables import loading as table_files
+from studio_installer.tables.loading import load_tables
 from studio_installer.util.locations import constraints_folder
 from support import pythons
 from support.head_start import HeadStart

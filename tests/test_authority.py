@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from studio_installer.policy.modules import main_modules
 from studio_installer.uv import unpacking
 from studio_installer.venv.exports import read_exports
+from studio_installer.venv.modules import main_modules
 from support import wheels
 from support.values import dist
 from support.world import assert_repairs, damage, posix_only

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from studio_installer.formats.bundle import read_bundle, write_bundle
+from studio_installer.state.bundle_file import read_bundle, write_bundle
 from support import wheels
 from support.scenarios import every_kind
 from support.world import damage, not_macos

@@ -4,7 +4,7 @@ import pytest
 
 from studio_installer.model.evidence import Step, StepFailure
 from studio_installer.model.host import Host
-from studio_installer.policy.causes import cause_of, recognise
+from studio_installer.tables.causes import cause_of, recognise
 from support.wheels import offer
 
 STEP = Step("import", "importing tuner", "tuner", "tuner")

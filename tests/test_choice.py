@@ -9,7 +9,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from studio_installer.model.torch import Build, TorchCandidate
-from studio_installer.policy.choice import Outcome, Shortfall, best_of
+from studio_installer.resolve.torch_choice import Outcome, Shortfall, best_of
 from support import wheels
 from support.world import not_macos
 

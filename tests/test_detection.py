@@ -5,11 +5,11 @@ import json
 import pytest
 
 from studio_installer.host import amd, detect, nvidia, windows
+from studio_installer.host.gpus import identify
 from studio_installer.host.machine import Machine
 from studio_installer.model.host import Doubt, Gpu, Host
 from studio_installer.model.torch import TorchConstraints
-from studio_installer.policy.gpus import identify
-from studio_installer.policy.selection import select
+from studio_installer.torch.selection import select
 from studio_installer.util.process import Finished
 from support.world import linux_only, not_macos
 

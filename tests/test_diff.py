@@ -8,7 +8,7 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.requirements import Requirements
 from studio_installer.model.upgrade import Upgrade
-from studio_installer.policy.diff import diff
+from studio_installer.stages.diff import diff
 from support.values import SITE, asking, dist, inventory, shipped_tables, wheel
 
 TREE = LockedPackage("app", "1.0", "vcs", "https://example.com/app", commit="first")

@@ -9,26 +9,26 @@ from typing import Literal
 import pytest
 
 import regenerate
-from studio_installer.formats.bundle import read_bundle
-from studio_installer.formats.ledger import LedgerEntry, read_ledger, write_ledger_entry
-from studio_installer.formats.schema import stored_fields
-from studio_installer.formats.state import (
-    read_generation,
-    read_state,
-    write_generation,
-    write_state,
-)
-from studio_installer.inputs.host_file import read_host
-from studio_installer.inputs.tables import load_tables
+from studio_installer.host.host_file import read_host
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.state import Generation, Resolution, State
+from studio_installer.state.bundle_file import read_bundle
+from studio_installer.state.loading import load_manifest, load_saved
+from studio_installer.state.state_file import (
+    read_generation,
+    read_state,
+    write_generation,
+    write_state,
+)
+from studio_installer.tables.loading import load_tables
+from studio_installer.transaction import generations, journal
+from studio_installer.transaction.ledger import LedgerEntry, read_ledger, write_ledger_entry
 from studio_installer.util.locations import constraints_folder
-from studio_installer.venv import generations, journal
-from studio_installer.venv.saved import load_manifest, load_saved
+from studio_installer.util.schema import stored_fields
 
 SAMPLES = Path(__file__).parent / "samples/format-1"
 VERSIONS = {"other": "1.0", "torch": "2.13.0+cpu", "trainer": "2.0"}

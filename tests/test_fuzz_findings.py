@@ -2,10 +2,10 @@
 
 import pytest
 
-from studio_installer.formats.journal import read_moves, write_batch
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.requirements import Requirement, Requirements
-from studio_installer.policy.freezes import without_vendor_pins
+from studio_installer.requirements.freezes import without_vendor_pins
+from studio_installer.transaction.journal_file import read_moves, write_batch
 
 
 def test_a_journal_cannot_name_itself():

@@ -5,8 +5,8 @@ import datetime
 import pytest
 
 from studio_installer.model.packages import PackageFile
-from studio_installer.policy.coming_forward import MAX_FORWARD_TRIALS
-from studio_installer.policy.going_back import release_as_of
+from studio_installer.reconcile.coming_forward import MAX_FORWARD_TRIALS
+from studio_installer.reconcile.going_back import release_as_of
 from support import wheels
 from support.wheels import offer
 

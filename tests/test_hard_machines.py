@@ -8,8 +8,8 @@ import time
 import pytest
 
 from studio_installer.model.layout import Venv
+from studio_installer.transaction.journal import undo
 from studio_installer.util.files import files_below
-from studio_installer.venv.journal import undo
 from support import wheels
 from support.world import linux_only, posix_only
 

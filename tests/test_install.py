@@ -264,7 +264,7 @@ def test_an_old_python_gets_a_message():
 def test_the_pins_satisfy_the_projects_dependencies():
     from packaging.requirements import Requirement
 
-    from studio_installer.util.pins import read_pins
+    from studio_installer.bootstrap.pins import read_pins
 
     pins = {pin.name: pin.version for pin in read_pins()}
     for line in tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:

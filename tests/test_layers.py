@@ -162,11 +162,17 @@ def test_the_index_is_used_through_its_interface():
 
 # Only these are imported inside functions, to keep the bootstrap and a healthy rerun light.
 IMPORTED_LATE = {
-    *("formats.lock", "index.http", "inputs.request_files", "report.live", "uv.workspaces"),
+    *(
+        "state.venv_lock",
+        "index.http",
+        "requirements.request_files",
+        "report.live",
+        "uv.workspaces",
+    ),
     *(f"pipeline.{name}" for name in ("adoption", "config", "declared", "lock_reading", "preview")),
     *(f"pipeline.python_{name}" for name in ("search", "sources")),
-    "pipeline.provide_python",
-    *("pipeline.profile_inputs", "pipeline.project_metadata", "pipeline.reconcile"),
+    "stages.provide_python",
+    *("profiles.inputs", "stages.project_metadata", "reconcile.loop"),
 }
 
 
@@ -185,7 +191,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 NEVER_ON_A_HEALTHY_RERUN = (
     *("httpx", "pip", "rich", "uv", "ssl", "packaging.pylock", "torch"),
-    *("studio_installer.index", "studio_installer.uv", "studio_installer.formats.lock"),
+    *("studio_installer.index", "studio_installer.uv", "studio_installer.state.venv_lock"),
     *(
         f"studio_installer.pipeline.{stage}"
         for stage in ("reconcile", "plan", "stage", "publish", "verify", "commit")
@@ -202,7 +208,7 @@ def loaded_by_a_healthy_rerun(world):
 
 def test_a_healthy_rerun_loads_nothing_that_changes_a_venv(installed):
     loaded = loaded_by_a_healthy_rerun(installed)
-    assert "studio_installer.policy.work" in loaded
+    assert "studio_installer.stages.work" in loaded
     assert loaded & set(NEVER_ON_A_HEALTHY_RERUN) == set()
 
 
@@ -211,7 +217,7 @@ def test_a_healthy_rerun_of_plain_requirements_loads_no_parser_for_them(world):
     project = wheels.studio(world.root / "studio", 'dependencies = ["core>=1,<2"]')
     world.run("--project", project, "--no-torch", "--find-links", world.links)
     loaded = loaded_by_a_healthy_rerun(world)
-    assert "studio_installer.inputs.requirement_line" in loaded
+    assert "studio_installer.requirements.line" in loaded
     assert "packaging" not in loaded
 
 
@@ -219,7 +225,7 @@ DELETING_CALLS = {"unlink", "rmtree", "removedirs", "rmdir"}
 MAY_DELETE = {
     "util.deleting",
     # Its own half-written draft, and the empty folders that taking the lock made.
-    *("util.files", "venv.runlock", "shipping.self_unpacking"),
+    *("util.files", "transaction.run_lock", "shipping.self_unpacking"),
 }
 
 

@@ -19,12 +19,12 @@ from pip._vendor import requests
 from studio_installer.host.detect import for_python
 from studio_installer.index import access
 from studio_installer.index.settings import settings_for
-from studio_installer.inputs.request_files import with_request_files
-from studio_installer.inputs.requirements import RequirementsReader
 from studio_installer.model.host import Host
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.names import normalize
 from studio_installer.model.request import Request
+from studio_installer.requirements.reader import RequirementsReader
+from studio_installer.requirements.request_files import with_request_files
 from studio_installer.util import interpreter
 from support.world import posix_only
 

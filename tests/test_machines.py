@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from studio_installer.policy.causes import recognise
+from studio_installer.tables.causes import recognise
 from studio_installer.util import cache
 from studio_installer.util.files import extended_path
 from studio_installer.util.locations import as_others_see_it, writable_cache

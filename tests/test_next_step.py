@@ -9,8 +9,8 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Requirements
-from studio_installer.policy.blame import blame
-from studio_installer.policy.next_step import MAX_REPLANS, after_failed_build, next_step
+from studio_installer.reconcile.next_step import MAX_REPLANS, after_failed_build, next_step
+from studio_installer.verify.blame import blame
 from support.values import GPU_BUILD, GPU_HOST, SITE, asking, dist, goal, inventory
 
 NAMES = ("torch", "trainer", "helper", "bitsandbytes", "torchao", "torchvision", "pip")

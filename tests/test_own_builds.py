@@ -9,7 +9,7 @@ import pytest
 
 from studio_installer.host.processes import parse_cim, parse_ps
 from studio_installer.model.jobs import Process
-from studio_installer.policy.jobs import jobs_among
+from studio_installer.venv.jobs import jobs_among
 from support import wheels
 from support.world import INSTALL, damage, linux_only
 

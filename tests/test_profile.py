@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from studio_installer.inputs.profiles import ProfileAdapter, profile_folder
-from studio_installer.inputs.studio import Studio
 from studio_installer.model.host import Host
+from studio_installer.profiles.loading import ProfileAdapter, profile_folder
+from studio_installer.profiles.studio import Studio
 from support import wheels
 from support.samples import SAMPLES
 from support.world import not_macos

@@ -8,7 +8,7 @@ import pytest
 
 from studio_installer.model.host import Host
 from studio_installer.model.pythons import PythonDownload
-from studio_installer.policy.pythons import best_download, matches
+from studio_installer.pythons.limits import best_download, matches
 from studio_installer.uv import command
 from support import wheels
 from support.projects import write_project

@@ -7,7 +7,7 @@ import sys
 import pytest
 import tomli
 
-from studio_installer.formats.proof import read_proof
+from studio_installer.verify.proof_file import read_proof
 from support import samples
 from support.world import INSTALL, ROOT, linux_only
 

@@ -7,7 +7,7 @@ import pytest
 from studio_installer.model.conditions import evaluate
 from studio_installer.model.host import Host
 from studio_installer.model.torch import Build
-from studio_installer.policy import rules
+from studio_installer.tables import rules
 from support import wheels
 from support.world import WINDOWS, assert_repairs, not_macos
 

@@ -11,16 +11,16 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from studio_installer import api
-from studio_installer.inputs.tables import load_tables
+from studio_installer.host.gpus import identify
 from studio_installer.model.host import Gpu, Host
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchConstraints
 from studio_installer.model.versions import release_in, satisfies, version_order
-from studio_installer.policy.gpus import identify
-from studio_installer.policy.selection import select
-from studio_installer.policy.torch_constraints import torch_constraints
+from studio_installer.tables.loading import load_tables
+from studio_installer.torch.constraints import torch_constraints
+from studio_installer.torch.selection import select
 from studio_installer.util.locations import constraints_folder
 from support import wheels
 from support.samples import SAMPLES
@@ -52,7 +52,7 @@ def shipped_plan(tmp_path):
 def plan(shipped_plan, monkeypatch):
     """The same with the frozen tables."""
     monkeypatch.setattr(
-        "studio_installer.pipeline.config.constraints_folder", lambda: SAMPLES / "constraints"
+        "studio_installer.stages.config.constraints_folder", lambda: SAMPLES / "constraints"
     )
     return shipped_plan
 

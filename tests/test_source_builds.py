@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
+from studio_installer.builds.needs import build_variables, first_error
+from studio_installer.builds.toolchain import Toolchain
 from studio_installer.model.tables import Extension
-from studio_installer.model.toolchain import Toolchain
-from studio_installer.policy.building import build_variables, first_error
 from support import wheels
 from support.world import INSTALL, linux_only, not_macos
 

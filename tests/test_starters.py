@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from studio_installer.util.pins import read_pins
+from studio_installer.bootstrap.pins import read_pins
 from support import wheels
 from support.pythons import fetched, offer, python_dir
 from support.world import BASE_PYTHON, ROOT, linux_only

@@ -11,11 +11,11 @@ import sys
 import pytest
 from packaging.markers import default_environment
 
-from studio_installer.inputs.host_file import read_host
-from studio_installer.inputs.requirements import RequirementsReader
-from studio_installer.inputs.tables import load_tables
+from studio_installer.host.host_file import read_host
 from studio_installer.model.errors import InputError
 from studio_installer.model.host import Host
+from studio_installer.requirements.reader import RequirementsReader
+from studio_installer.tables.loading import load_tables
 from studio_installer.util import interpreter
 from support import wheels
 from support.scenarios import every_kind

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from studio_installer.util.pins import read_pins
+from studio_installer.bootstrap.pins import read_pins
 from studio_installer.uv import messages
 from studio_installer.uv.messages import ResolvedLine
 from support import record_uv

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import uv
 
-from studio_installer.formats import uv_keys
+from studio_installer.index import uv_keys
 from studio_installer.model.sources import DEFAULT_INDEX
 from support import wheels
 from support.projects import run_uv, synced_by_uv, write_project

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from studio_installer.model.packages import PackageFile
-from studio_installer.policy.laggards import far_newer_release
+from studio_installer.resolve.outdated_rules import far_newer_release
 from support import pythons, wheels
 from support.world import linux_only, not_macos
 

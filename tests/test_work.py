@@ -9,9 +9,9 @@ from studio_installer.model.request import Request
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Rule, Smoke
 from studio_installer.model.upgrade import Upgrade
-from studio_installer.policy.digests import resolution_digest
-from studio_installer.policy.resolution import preferred_versions
-from studio_installer.policy.work import changes_nothing, work_needed
+from studio_installer.resolve.inputs import preferred_versions
+from studio_installer.stages.work import changes_nothing, work_needed
+from studio_installer.state.digests import resolution_digest
 from support.values import GPU_BUILD, GPU_HOST, asking, dist, goal, healthy, shipped_tables, wheel
 
 VENV = healthy("trainer")

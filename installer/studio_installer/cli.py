@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from studio_installer import __version__, arguments
-from studio_installer.bootstrap import activate_tools
+from studio_installer.bootstrap.fetching import activate_tools
+from studio_installer.bootstrap.tools import discard_damaged_bytecode, discard_damaged_tools
 from studio_installer.help import information
-from studio_installer.inputs.triggers import implied_output, studio_call
 from studio_installer.model.errors import (
     BusyError,
     InputError,
@@ -26,6 +26,7 @@ from studio_installer.model.errors import (
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import CommandResult
 from studio_installer.model.secrets import note_variables
+from studio_installer.profiles.triggers import implied_output, studio_call
 from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.json_lines import JsonLines
 from studio_installer.report.tauri import Tauri
@@ -40,7 +41,6 @@ from studio_installer.util.locations import (
 )
 from studio_installer.util.process import require_address_space
 from studio_installer.util.run import Run
-from studio_installer.util.tools import discard_damaged_bytecode, discard_damaged_tools
 
 _ALWAYS_LOGGED = ("install", "rollback", "bundle")
 
@@ -145,7 +145,7 @@ def _run_command(options: RunOptions, run: Run) -> CommandResult:
         activate_tools(options, run)
     if options.given.get("project", options.studio or "none") != "none":
         # Imported here, as it needs the tools.
-        from studio_installer.pipeline.config import with_project_defaults
+        from studio_installer.stages.config import with_project_defaults
 
         options = with_project_defaults(options)
     module = importlib.import_module(f"studio_installer.commands.{options.command}")

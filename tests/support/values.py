@@ -3,7 +3,6 @@
 from functools import cache
 from pathlib import Path
 
-from studio_installer.inputs.tables import load_tables
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.goal import Goal, Observed, config_for
 from studio_installer.model.host import Gpu, Host, Interpreter
@@ -16,9 +15,10 @@ from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.state import Resolution, Saved, State
 from studio_installer.model.surroundings import Shell
 from studio_installer.model.torch import Build
-from studio_installer.policy.digests import verification_digest
-from studio_installer.policy.drafting import draft_plan
-from studio_installer.policy.goals import (
+from studio_installer.state.digests import verification_digest
+from studio_installer.tables.loading import load_tables
+from studio_installer.torch.drafting import draft_plan
+from studio_installer.torch.goal_torch import (
     baseline_of,
     baseline_torch,
     tries_gpu,

@@ -7,17 +7,17 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.model.state import Saved
 from studio_installer.model.wording import human_size
-from studio_installer.pipeline.bundling import make_bundle, require_place_for_bundle
-from studio_installer.pipeline.lock_planning import plan_machine
-from studio_installer.pipeline.observe import observe
-from studio_installer.pipeline.outcome import conclude
-from studio_installer.pipeline.tested_venv import config_from_venv
-from studio_installer.policy.notices import summarize
-from studio_installer.policy.starting_point import (
+from studio_installer.shipping.bundling import make_bundle, require_place_for_bundle
+from studio_installer.shipping.lock_planning import plan_machine
+from studio_installer.shipping.starting_point import (
     about_broken_holds,
     about_verification,
     starting_point,
 )
+from studio_installer.shipping.tested_venv import config_from_venv
+from studio_installer.stages.notices import summarize
+from studio_installer.stages.observe import observe
+from studio_installer.stages.outcome import conclude
 from studio_installer.util.files import absolute, files_below, unshared_size
 from studio_installer.util.run import Run
 

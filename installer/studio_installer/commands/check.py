@@ -2,6 +2,7 @@
 
 import sys
 
+from studio_installer.index.source_changes import files_name_other_sources
 from studio_installer.model.attempt import as_found
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.installed import Problem
@@ -10,20 +11,19 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Checked
 from studio_installer.model.state import State
-from studio_installer.pipeline.config import read_config
-from studio_installer.pipeline.goal import read_goal
-from studio_installer.pipeline.observe import observe
-from studio_installer.pipeline.outcome import conclude
-from studio_installer.pipeline.run_lock import lock_for_reading
-from studio_installer.pipeline.verify import verify, verify_in_part
-from studio_installer.policy.notices import summarize, tolerated_notices
-from studio_installer.policy.pythons import as_seen_with_python
-from studio_installer.policy.source_changes import files_name_other_sources
-from studio_installer.policy.work import work_needed
+from studio_installer.pythons.limits import as_seen_with_python
+from studio_installer.stages.config import read_config
+from studio_installer.stages.goal import read_goal
+from studio_installer.stages.notices import summarize, tolerated_notices
+from studio_installer.stages.observe import observe
+from studio_installer.stages.outcome import conclude
+from studio_installer.stages.work import work_needed
+from studio_installer.state.loading import load_saved
+from studio_installer.transaction.journal import journal_path
+from studio_installer.transaction.target_venv import lock_for_reading
 from studio_installer.util.run import Run
-from studio_installer.venv.journal import journal_path
-from studio_installer.venv.saved import load_saved
 from studio_installer.venv.target import venv_exists
+from studio_installer.verify.verification import verify, verify_in_part
 
 
 def check(options: RunOptions, run: Run) -> Checked:

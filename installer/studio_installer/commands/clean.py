@@ -4,14 +4,14 @@ from studio_installer.model.layout import SET_ASIDE
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.model.wording import human_size
-from studio_installer.pipeline.run_lock import lock_and_recover
+from studio_installer.transaction.changing import name_set_aside
+from studio_installer.transaction.sweeping import sweep, work_folders
+from studio_installer.transaction.target_venv import lock_and_recover
 from studio_installer.util.cache import empty_cache
 from studio_installer.util.files import files_below, unshared_size
 from studio_installer.util.run import Run
 from studio_installer.uv.cache import UV_CACHE_SHAPES
 from studio_installer.uv.command import cache_for_uv
-from studio_installer.venv.changing import name_set_aside
-from studio_installer.venv.sweeping import sweep, work_folders
 
 
 def clean(options: RunOptions, run: Run) -> Printed:

@@ -2,15 +2,15 @@
 
 import json
 
-from studio_installer.formats.host import dump_host
 from studio_installer.host.detect import for_python
-from studio_installer.inputs.tables import load_tables
+from studio_installer.host.file_format import dump_host
 from studio_installer.model.goal import config_for
 from studio_installer.model.request import Request, RunOptions, merge_request
 from studio_installer.model.results import Printed
-from studio_installer.pipeline.observe import observe_machine
-from studio_installer.pipeline.pythons import python_for_new_venv
-from studio_installer.policy import advice
+from studio_installer.pythons.initial import python_for_new_venv
+from studio_installer.stages.observe import observe_machine
+from studio_installer.tables.loading import load_tables
+from studio_installer.torch import advice
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.run import Run
 

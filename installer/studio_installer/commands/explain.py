@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from studio_installer.components.registry import COMPONENTS
+from studio_installer.index.for_goal import index_for
 from studio_installer.model.errors import closest
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.host import Host
@@ -14,17 +15,16 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed, Summary
 from studio_installer.model.torch import Build
-from studio_installer.pipeline.config import read_config
-from studio_installer.pipeline.goal import read_goal
-from studio_installer.pipeline.observe import observe
-from studio_installer.pipeline.plan import first_plan
-from studio_installer.pipeline.run_lock import lock_for_reading
-from studio_installer.pipeline.sources import index_for
-from studio_installer.policy import advice
-from studio_installer.policy.work import work_needed
+from studio_installer.stages.config import read_config
+from studio_installer.stages.goal import read_goal
+from studio_installer.stages.observe import observe
+from studio_installer.stages.plan import first_plan
+from studio_installer.stages.work import work_needed
+from studio_installer.state.loading import load_saved
+from studio_installer.torch import advice
+from studio_installer.transaction.target_venv import lock_for_reading
 from studio_installer.util.run import Run
 from studio_installer.venv.distributions import read_dependencies
-from studio_installer.venv.saved import load_saved
 
 
 def explain(options: RunOptions, run: Run) -> Printed:

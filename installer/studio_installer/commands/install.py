@@ -6,16 +6,16 @@ from studio_installer.model.errors import NetworkError, OwnBuildError
 from studio_installer.model.goal import Config, Goal, Observed
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
-from studio_installer.pipeline.config import read_config, without_lock_if_in_the_way
-from studio_installer.pipeline.goal import read_goal
-from studio_installer.pipeline.observe import audit_fetched_python, observe
-from studio_installer.pipeline.outcome import healthy
-from studio_installer.pipeline.python_choice import with_python_for_wheels
-from studio_installer.pipeline.run_lock import lock_and_recover
-from studio_installer.policy.pythons import as_seen_with_python
-from studio_installer.policy.work import work_needed
+from studio_installer.pythons.choice import with_python_for_wheels
+from studio_installer.pythons.limits import as_seen_with_python
+from studio_installer.stages.config import read_config, without_lock_if_in_the_way
+from studio_installer.stages.goal import read_goal
+from studio_installer.stages.observe import audit_fetched_python, observe
+from studio_installer.stages.outcome import healthy
+from studio_installer.stages.work import work_needed
+from studio_installer.state.loading import load_saved
+from studio_installer.transaction.target_venv import lock_and_recover
 from studio_installer.util.run import Run
-from studio_installer.venv.saved import load_saved
 
 
 def install(options: RunOptions, run: Run) -> Installed:
@@ -33,7 +33,7 @@ def _install(config: Config, found: Observed, run: Run) -> Installed:
     found = _with_new_python_audited(found, goal)
     if goal.python.to_fetch or found.damaged_python:
         # These imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
-        from studio_installer.pipeline.provide_python import with_python_provided
+        from studio_installer.stages.provide_python import with_python_provided
 
         try:
             found = with_python_provided(goal.python, config, found, run)
@@ -50,7 +50,7 @@ def _install(config: Config, found: Observed, run: Run) -> Installed:
     if not work.is_needed and not work.recheck.is_needed:
         return healthy(goal, found, work, run)
 
-    from studio_installer.pipeline.reconcile import reconcile
+    from studio_installer.reconcile.loop import reconcile
 
     try:
         return reconcile(goal, found, work, run)

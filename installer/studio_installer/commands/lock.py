@@ -7,14 +7,16 @@ from pathlib import Path
 
 from packaging.markers import Marker
 
-from studio_installer.formats.published_lock import (
+from studio_installer.host.gpus import identify
+from studio_installer.host.host_file import read_host
+from studio_installer.locks.file_format import (
     NotServedError,
     parse_lock,
     select_packages,
     write_published_lock,
 )
-from studio_installer.inputs.host_file import read_host
-from studio_installer.inputs.toml_files import read_toml
+from studio_installer.locks.machines import differences, with_distinct_extras
+from studio_installer.locks.variants import described
 from studio_installer.model.errors import ConflictError, InputError, NoTorchError, StaleLockError
 from studio_installer.model.goal import Config
 from studio_installer.model.host import Host
@@ -26,34 +28,32 @@ from studio_installer.model.results import Printed
 from studio_installer.model.tags import supported_tags
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.urls import local_path
-from studio_installer.pipeline.lock_features import (
+from studio_installer.project.requirements import python_limits
+from studio_installer.pythons.limits import pinned_series, python_to_lock_for
+from studio_installer.shipping.lock_features import (
     locked_machine,
     optional_features,
     plan_with_features,
 )
-from studio_installer.pipeline.lock_planning import (
+from studio_installer.shipping.lock_planning import (
     MachinePlan,
     made_alike,
     plan_machine,
     plan_with_glibc_floor,
     with_hashes,
 )
-from studio_installer.pipeline.observe import observe_machine
-from studio_installer.pipeline.tested_venv import config_from_venv
-from studio_installer.policy.gpus import identify
-from studio_installer.policy.lock_machines import differences, with_distinct_extras
-from studio_installer.policy.locks import described
-from studio_installer.policy.pythons import pinned_series, python_to_lock_for
-from studio_installer.policy.starting_point import (
+from studio_installer.shipping.starting_point import (
     about_broken_holds,
     about_verification,
     starting_point,
 )
-from studio_installer.project.requirements import python_limits
+from studio_installer.shipping.tested_venv import config_from_venv
+from studio_installer.stages.observe import observe_machine
 from studio_installer.util import interpreter
 from studio_installer.util.files import absolute, list_folder, read_or_empty, write_whole
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.run import Run
+from studio_installer.util.toml_files import read_toml
 
 _DIFFERENCES_SHOWN = 12
 

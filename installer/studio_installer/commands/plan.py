@@ -6,18 +6,18 @@ from functools import partial
 from studio_installer.model.goal import Config, Goal, Observed, Work
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Planned, PlanRow
-from studio_installer.pipeline.config import read_config, without_lock_if_in_the_way
-from studio_installer.pipeline.goal import read_goal
-from studio_installer.pipeline.observe import observe
-from studio_installer.pipeline.outcome import announce_plan, conclude, require_usable_torch
-from studio_installer.pipeline.python_choice import with_python_for_wheels
-from studio_installer.pipeline.run_lock import lock_for_reading
-from studio_installer.policy.drafting import draft_for_lock, draft_plan, requested_specifiers
-from studio_installer.policy.notices import summarize
-from studio_installer.policy.pythons import as_seen_with_python
-from studio_installer.policy.work import work_needed
+from studio_installer.pythons.choice import with_python_for_wheels
+from studio_installer.pythons.limits import as_seen_with_python
+from studio_installer.stages.config import read_config, without_lock_if_in_the_way
+from studio_installer.stages.goal import read_goal
+from studio_installer.stages.notices import summarize
+from studio_installer.stages.observe import observe
+from studio_installer.stages.outcome import announce_plan, conclude, require_usable_torch
+from studio_installer.stages.work import work_needed
+from studio_installer.state.loading import load_saved
+from studio_installer.torch.drafting import draft_for_lock, draft_plan, requested_specifiers
+from studio_installer.transaction.target_venv import lock_for_reading
 from studio_installer.util.run import Run
-from studio_installer.venv.saved import load_saved
 
 
 def plan(options: RunOptions, run: Run) -> Planned:
@@ -40,7 +40,7 @@ def _plan(config: Config, found: Observed, run: Run) -> Planned:
         return _by_the_tables(goal, found, work, run)
 
     # Imported here, so that --no-resolve loads no index or uv.
-    from studio_installer.pipeline.preview import preview
+    from studio_installer.stages.preview import preview
 
     return preview(goal, found, work, run)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from studio_installer.components.publishing import remove_components
 from studio_installer.components.registry import with_components
 from studio_installer.host.detect import for_python
+from studio_installer.index.for_goal import index_for
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
 from studio_installer.model.evidence import Capability
@@ -20,29 +21,28 @@ from studio_installer.model.state import DisplacedPackage, Generation, State
 from studio_installer.model.surroundings import Surroundings
 from studio_installer.model.tables import Tables
 from studio_installer.model.upgrade import Upgrade
-from studio_installer.pipeline.commit import Committed, commit
-from studio_installer.pipeline.config import read_config
-from studio_installer.pipeline.observe import observe
-from studio_installer.pipeline.outcome import conclude
-from studio_installer.pipeline.prepare import prepare_venv
-from studio_installer.pipeline.provide_python import with_python_provided
-from studio_installer.pipeline.publish import publish
-from studio_installer.pipeline.pythons import python_for_new_venv, python_named
-from studio_installer.pipeline.run_lock import lock_and_recover, transaction
-from studio_installer.pipeline.shared_files import settle_shared_files
-from studio_installer.pipeline.sources import index_for
-from studio_installer.pipeline.stage import stage
-from studio_installer.pipeline.verify import verify
-from studio_installer.policy.diff import diff
-from studio_installer.policy.failure_report import verification_error
-from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
-from studio_installer.policy.notices import summarize
-from studio_installer.policy.pythons import as_seen_with_python
+from studio_installer.pythons.initial import python_for_new_venv, python_named
+from studio_installer.pythons.limits import as_seen_with_python
+from studio_installer.stages.commit import Committed, commit
+from studio_installer.stages.config import read_config
+from studio_installer.stages.diff import diff
+from studio_installer.stages.notices import summarize
+from studio_installer.stages.observe import observe
+from studio_installer.stages.outcome import conclude
+from studio_installer.stages.prepare import prepare_venv
+from studio_installer.stages.provide_python import with_python_provided
+from studio_installer.stages.publish import publish
+from studio_installer.stages.shared_files import settle_shared_files
+from studio_installer.stages.stage import stage
+from studio_installer.state.loading import has_our_lock, load_saved
+from studio_installer.torch.goal_torch import baseline_torch, with_existing_torch, with_selection
+from studio_installer.transaction import generations
+from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.transaction.target_venv import lock_and_recover, transaction
 from studio_installer.util.files import same_folder
 from studio_installer.util.run import Run
-from studio_installer.venv import generations
-from studio_installer.venv.journal import VenvTransaction
-from studio_installer.venv.saved import has_our_lock, load_saved
+from studio_installer.verify.failure_report import verification_error
+from studio_installer.verify.verification import verify
 
 
 def rollback(options: RunOptions, run: Run) -> Installed:

@@ -9,8 +9,8 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.project.studio_table import read_studio_table
 from studio_installer.shipping.files import is_as_shipped, shipped_files
+from studio_installer.shipping.own_files import own_files
 from studio_installer.util.files import absolute, write_whole
-from studio_installer.util.own_files import own_files
 from studio_installer.util.run import Run
 
 

@@ -7,8 +7,8 @@ from studio_installer.components.registry import COMPONENTS
 from studio_installer.model.attempt import Applied
 from studio_installer.model.goal import Observed
 from studio_installer.model.installed import Dist, files_of
-from studio_installer.venv.journal import VenvTransaction
-from studio_installer.venv.swap import Swap, swap_in
+from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.transaction.swap import Swap, swap_in
 
 
 def publish_components(

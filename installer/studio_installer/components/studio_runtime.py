@@ -7,8 +7,8 @@ from studio_installer.model.facts import runtime_facts
 from studio_installer.model.goal import Goal
 from studio_installer.model.installed import Dist
 from studio_installer.model.layout import OWN_METADATA
-from studio_installer.policy.drafting import facts_of
-from studio_installer.policy.rules import compile_options
+from studio_installer.tables.rules import compile_options
+from studio_installer.torch.drafting import facts_of
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.hashes import record_hash
 from studio_installer.venv.distributions import read_dist, with_current_stats

@@ -26,7 +26,7 @@ from studio_installer.model.versions import (
     release_numbers,
     same_version,
 )
-from studio_installer.policy.builds import release_for
+from studio_installer.torch.compatibility import release_for
 
 
 class Binding:

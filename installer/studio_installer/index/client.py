@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Literal, TypeVar
 
+from studio_installer.bootstrap.pins import read_pins
 from studio_installer.index.access import child_variables
 from studio_installer.index.ages import Ages
 from studio_installer.index.errors import (
@@ -16,6 +17,7 @@ from studio_installer.index.errors import (
     require_variables_set,
 )
 from studio_installer.index.fetcher import Fetcher, OnBytes
+from studio_installer.index.other_wheels import OtherWheels, other_wheels
 from studio_installer.index.ownership import STRATEGY_FIX, Offer, Ownership
 from studio_installer.index.pages import ForeignPageError, Link, listed_file, parse_list, parse_page
 from studio_installer.index.pip_settings import pip_configuration
@@ -39,11 +41,9 @@ from studio_installer.model.tags import WheelRanks
 from studio_installer.model.urls import filename_of, fragment_value, host_of, local_path
 from studio_installer.model.versions import satisfies
 from studio_installer.model.wording import filled_in
-from studio_installer.policy.causes import recognise
-from studio_installer.policy.other_wheels import OtherWheels, other_wheels
+from studio_installer.tables.causes import recognise
 from studio_installer.util.cache import TOOLS
 from studio_installer.util.files import list_folder, read_or_empty, unique_name
-from studio_installer.util.pins import read_pins
 from studio_installer.util.process import stray_variables
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once

@@ -11,11 +11,11 @@ from urllib.parse import urljoin
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from studio_installer.formats.fields import Fields
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.requirements import HASH_ALGORITHMS
 from studio_installer.model.urls import filename_of, fragment_value
 from studio_installer.model.versions import is_specifier
+from studio_installer.util.fields import Fields
 
 _SUPPORTED_API = "1"
 

@@ -5,10 +5,10 @@ import json
 import os
 from pathlib import Path
 
-from studio_installer.formats import schema
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.errors import DiskError
 from studio_installer.model.packages import PackageFile
+from studio_installer.util import schema
 from studio_installer.util.files import list_folder, read_or_empty, write_whole
 from studio_installer.util.hashes import sha256_of, sha256_of_text
 

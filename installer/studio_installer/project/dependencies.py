@@ -10,8 +10,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.inputs.requirement_line import parse_line
-from studio_installer.inputs.requirements import RequirementsReader, source_stamp
 from studio_installer.model.errors import InputError
 from studio_installer.model.markers import marker_holds
 from studio_installer.model.names import normalize, requirement_name
@@ -21,6 +19,8 @@ from studio_installer.model.sources import ALL, NamedSource
 from studio_installer.model.urls import local_path
 from studio_installer.model.versions import same_version
 from studio_installer.project.studio_table import PROJECT_FILE
+from studio_installer.requirements.line import parse_line
+from studio_installer.requirements.reader import RequirementsReader, source_stamp
 from studio_installer.util.files import list_folder
 from studio_installer.util.hashes import record_hash
 

@@ -10,8 +10,8 @@ from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.project import Feature, Workspace
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Build, TorchConstraints
-from studio_installer.policy.lookups import backend_of_label
-from studio_installer.policy.selection import ranked
+from studio_installer.tables.lookups import backend_of_label
+from studio_installer.torch.selection import ranked
 
 
 class Target(NamedTuple):

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from studio_installer.formats import schema
 from studio_installer.model.conditions import as_list
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize, requirement_name
@@ -12,6 +11,7 @@ from studio_installer.model.project import Feature, PackageSource, Project, Proj
 from studio_installer.model.sources import DEFAULT_INDEX
 from studio_installer.model.versions import is_specifier, satisfies
 from studio_installer.project.uv_sources import git_url, index_named, path_url, require_usable_place
+from studio_installer.util import schema
 
 _TEXTS = tuple[str, ...]
 _CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=?=?)?\s*v?([\w.*+!-]+)[\s,]*")

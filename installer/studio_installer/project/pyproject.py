@@ -5,10 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from studio_installer.formats import schema
-from studio_installer.formats.uv_settings import keys_for_the_root, parse_uv_settings
-from studio_installer.inputs.other_tools import refuse_other_tools_folder
-from studio_installer.inputs.toml_files import read_toml
+from studio_installer.index.uv_settings import keys_for_the_root, parse_uv_settings
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import normalize
 from studio_installer.model.project import Conflict, Feature, Project
@@ -17,6 +14,9 @@ from studio_installer.project.misplaced_keys import require_keys_in_place
 from studio_installer.project.poetry import with_poetry_table
 from studio_installer.project.studio_table import parse_studio_table
 from studio_installer.project.uv_sources import parse_sources
+from studio_installer.requirements.other_tools import refuse_other_tools_folder
+from studio_installer.util import schema
+from studio_installer.util.toml_files import read_toml
 
 _TEXTS = tuple[str, ...]
 _Lines = dict[Feature, tuple[str | Feature, ...]]

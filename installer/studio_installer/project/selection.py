@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from studio_installer.inputs.validation import validate_condition
 from studio_installer.model.conditions import evaluate, facts_named
 from studio_installer.model.errors import InputError
 from studio_installer.model.facts import is_about_build
@@ -12,10 +11,6 @@ from studio_installer.model.project import Feature, ProjectCase, StudioTable, Wo
 from studio_installer.model.requirements import PROJECT, Requirement, Requirements
 from studio_installer.model.sources import SourceOptions
 from studio_installer.model.torch import Build
-from studio_installer.policy.drafting import facts_of
-from studio_installer.policy.freezes import without_vendor_pins
-from studio_installer.policy.goals import baseline_torch, with_existing_torch, with_selection
-from studio_installer.policy.pythons import require_python_fits
 from studio_installer.project.dependencies import Context, Dependencies
 from studio_installer.project.features import (
     backend_features,
@@ -27,6 +22,11 @@ from studio_installer.project.features import (
 )
 from studio_installer.project.requirements import project_inputs, python_limits
 from studio_installer.project.torch_indexes import with_torch_indexes_as_preferences
+from studio_installer.pythons.limits import require_python_fits
+from studio_installer.requirements.freezes import without_vendor_pins
+from studio_installer.tables.validation import validate_condition
+from studio_installer.torch.drafting import facts_of
+from studio_installer.torch.goal_torch import baseline_torch, with_existing_torch, with_selection
 
 
 class ProjectSelection:

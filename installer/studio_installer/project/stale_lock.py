@@ -8,13 +8,13 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from studio_installer.formats.uv_lock import Declaration, LockedProject, UvLock
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.project import Feature, Project, Workspace
 from studio_installer.model.sources import ALL
 from studio_installer.project.pyproject import read_project
 from studio_installer.project.studio_table import PROJECT_FILE
+from studio_installer.uv.lock_file import Declaration, LockedProject, UvLock
 
 
 def changes_since(lock: UvLock, workspace: Workspace) -> Iterator[str]:

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from studio_installer.formats import schema
-from studio_installer.formats.fields import check_format
-from studio_installer.inputs.other_tools import refuse_other_tools_file
-from studio_installer.inputs.toml_files import read_toml
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize
 from studio_installer.model.project import ProjectCase, StudioTable
+from studio_installer.requirements.other_tools import refuse_other_tools_file
+from studio_installer.util import schema
+from studio_installer.util.fields import check_format
 from studio_installer.util.files import absolute
 from studio_installer.util.option_values import read_command_line
+from studio_installer.util.toml_files import read_toml
 
 PROJECT_FILE = "pyproject.toml"
 TABLE_FORMAT = 1

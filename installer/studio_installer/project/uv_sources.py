@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from studio_installer.formats import schema
 from studio_installer.model.conditions import as_list
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import normalize
 from studio_installer.model.project import Feature, PackageSource, ProjectIndex, Refusal
 from studio_installer.model.stored import StoredAs
+from studio_installer.util import schema
 from studio_installer.util.files import absolute, as_url
 
 

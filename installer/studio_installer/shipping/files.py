@@ -14,7 +14,7 @@ _PACKAGE = "installer/studio_installer"
 # The starters look for these lines in install.py, and in a checkout in the files themselves.
 _SETTINGS = {
     f"{_PACKAGE}/starter-pins.toml": r"uv_\w+",
-    f"{_PACKAGE}/bootstrap.py": "_DEFAULT_INDEX",
+    f"{_PACKAGE}/bootstrap/fetching.py": "_DEFAULT_INDEX",
     "constraints/pythons.toml": "python_for_starters",
 }
 _HEADER = """\

@@ -5,6 +5,7 @@ from itertools import chain
 from pathlib import Path
 
 from studio_installer.index import Catalog
+from studio_installer.index.other_wheels import OtherWheels
 from studio_installer.model.errors import (
     DiskError,
     InputError,
@@ -17,8 +18,7 @@ from studio_installer.model.packages import Source
 from studio_installer.model.requirements import Requirement, specifiers_by_name
 from studio_installer.model.tables import Tables
 from studio_installer.model.versions import satisfies, version_order
-from studio_installer.policy.causes import recognise
-from studio_installer.policy.other_wheels import OtherWheels
+from studio_installer.tables.causes import recognise
 from studio_installer.uv import messages
 
 _ORIGINS_SHOWN = 8

@@ -3,7 +3,6 @@
 from pathlib import Path
 from urllib.parse import unquote
 
-from studio_installer.formats.python_list import read_python_listing, write_python_list
 from studio_installer.model.errors import DiskError
 from studio_installer.model.pythons import PythonDownload
 from studio_installer.util.deleting import delete_scratch
@@ -13,6 +12,7 @@ from studio_installer.util.locks import has_locks
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
 from studio_installer.uv.command import run_uv
+from studio_installer.uv.python_list import read_python_listing, write_python_list
 
 _LIST = ("python", "list", "--output-format=json", "--quiet")
 _INSTALL = ("python", "install", "--offline", "--no-bin", "--no-registry")

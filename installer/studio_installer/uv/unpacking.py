@@ -10,13 +10,13 @@ from pathlib import Path
 from packaging import pylock
 from packaging.direct_url import ArchiveInfo, DirectUrl, DirInfo, VcsInfo
 
-from studio_installer.formats.lock import LOCK_VERSION, TOOL, lock_entry, lock_text
 from studio_installer.index import Fetched
 from studio_installer.model.errors import DiskError
 from studio_installer.model.installed import Dist, FileRecord, files_of, shared_paths
 from studio_installer.model.layout import WINDOWS
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.tables import Tables
+from studio_installer.state.venv_lock import LOCK_VERSION, TOOL, lock_entry, lock_text
 from studio_installer.util.deleting import delete_ours, delete_scratch, is_folder_path
 from studio_installer.util.files import list_folder, write_whole
 from studio_installer.util.hashes import record_hash, sha256_of

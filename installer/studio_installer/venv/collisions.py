@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.installed import HASH, SIZE, UNKNOWN_FILE, Dist, shared_paths
-from studio_installer.policy.modules import modules_of
 from studio_installer.util.files import read_or_empty
 from studio_installer.venv.distributions import parse_record
+from studio_installer.venv.modules import modules_of
 
 _CODE = (".py", ".so", ".pyd", ".dll")
 

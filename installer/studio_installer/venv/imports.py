@@ -5,9 +5,9 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
-from studio_installer.policy.modules import parents_of
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.locations import constraints_folder
+from studio_installer.venv.modules import parents_of
 
 # An import that is not indented always runs. Parsing would cost as much as compiling.
 _IMPORT = re.compile(rb"\n(?:import ([\w., ]+)|from (\.*)([\w.]*) import (\([^)]*\)|[\w, ]*))")

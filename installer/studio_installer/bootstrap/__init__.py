@@ -1,0 +1,1 @@
+"""Fetches and checks the installer's own pinned tools."""

@@ -1,0 +1,168 @@
+"""A scratch venv in which one source tree's build backend runs."""
+
+import contextlib
+import os
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from studio_installer.builds.source_trees import BuildSystem
+from studio_installer.model.host import Interpreter
+from studio_installer.model.layout import Venv, site_packages
+from studio_installer.model.names import normalize
+from studio_installer.util.files import read_or_empty
+from studio_installer.util.process import describe_exit, run_process
+from studio_installer.util.run import Run
+from studio_installer.uv.venvs import create_venv
+
+if TYPE_CHECKING:
+    from pip._vendor.pyproject_hooks import BuildBackendHookCaller
+
+_SIGN_OF_LIFE_SECONDS = 10
+_STEPS = re.compile(rb"\[ ?(\d{1,6})/([1-9]\d{0,5})\] |\[ *(\d{1,3})%\] ")
+
+
+class BuildFailedError(Exception):
+    """A hook of the backend failed. Its one argument is the output."""
+
+
+class BuildEnvironment:
+    """Calls the standard hooks of a tree's backend, with its build requirements installed."""
+
+    def __init__(
+        self,
+        name: str,
+        tree: Path,
+        system: BuildSystem,
+        python: Interpreter,
+        install: Callable[[Sequence[str], Venv], None],
+        run: Run,
+    ) -> None:
+        """`install` puts requirements into a venv."""
+        self._name, self._tree, self._system = name, tree, system
+        self._install, self._run = install, run
+        self._venv, self._temporary = Venv(run.new_folder()), run.new_folder()
+        self._site = self._venv.root / site_packages(python.short)
+        self.variables: dict[str, str] = {}
+        self.config_settings: Mapping[str, Any] | None = None
+        create_venv(self._venv.root, python, run)
+        install(system.requires, self._venv)
+
+    def add_torch(self, site: Path, requires: Sequence[str], variables: Mapping[str, str]) -> None:
+        """Makes the packages in a folder importable, behind the build's own."""
+        (self._site / "chosen-torch.pth").write_text(
+            f"import sys; sys.path.append({str(site)!a})\n"
+        )
+        self._install(requires, self._venv)
+        # Objects that an earlier build left in the tree may be for another torch.
+        config = self._temporary / "setup.cfg"
+        folder = str(self._temporary / "build").replace("%", "%%")
+        config.write_text(f"[build]\nbuild_base = {folder}\nforce = 1\n", "utf-8")
+        self.variables = {"DIST_EXTRA_CONFIG": str(config), **variables, **self.variables}
+
+    def installed(self) -> dict[str, str]:
+        """Returns the version of each build requirement."""
+        stems = (path.stem.partition("-") for path in self._site.glob("*.dist-info"))
+        return {normalize(name): version for name, _, version in stems}
+
+    def metadata(self, *, editable: bool) -> bytes:
+        """Returns the METADATA that a build would have."""
+        hooks, folder = self._prepared(editable=editable), self._run.new_folder()
+        with self._backend_faults():
+            if editable:
+                info = hooks.prepare_metadata_for_build_editable(str(folder), self.config_settings)
+            else:
+                info = hooks.prepare_metadata_for_build_wheel(str(folder), self.config_settings)
+        return read_or_empty(folder / (info or "") / "METADATA")
+
+    def wheel(self, *, editable: bool) -> Path:
+        """Builds, and returns the wheel."""
+        hooks, folder = self._prepared(editable=editable), self._run.new_folder()
+        with self._backend_faults():
+            build = hooks.build_editable if editable else hooks.build_wheel
+            return folder / build(str(folder), self.config_settings)
+
+    def _prepared(self, *, editable: bool) -> "BuildBackendHookCaller":
+        from pip._vendor.pyproject_hooks import BuildBackendHookCaller, BuildBackendWarning
+
+        # They are for the package's authors, and would be shown in this process's name.
+        warnings.simplefilter("ignore", BuildBackendWarning)
+        with self._backend_faults():
+            hooks = BuildBackendHookCaller(
+                str(self._tree),
+                self._system.backend,
+                backend_path=self._system.backend_path,
+                runner=self._call,
+                python_executable=str(self._venv.python),
+            )
+            ask = (
+                hooks.get_requires_for_build_editable
+                if editable
+                else hooks.get_requires_for_build_wheel
+            )
+            more = ask(self.config_settings)
+        self._install(more, self._venv)
+        return hooks
+
+    @contextlib.contextmanager
+    def _backend_faults(self) -> Iterator[None]:
+        from pip._vendor.pyproject_hooks import BackendUnavailable, HookMissing
+
+        try:
+            yield
+        except (BackendUnavailable, HookMissing, ValueError) as error:
+            raise BuildFailedError(f"{type(error).__name__}: {error}") from error
+
+    def _call(
+        self,
+        cmd: Sequence[str],
+        cwd: str | None = None,
+        extra_environ: Mapping[str, str] | None = None,
+    ) -> None:
+        inherited = self._run.child_environment
+        env = {
+            **self.variables,
+            **inherited,
+            **(extra_environ or {}),
+            **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._temporary)),
+            "PATH": os.pathsep.join([str(self._venv.python.parent), inherited.get("PATH", "")]),
+            "VIRTUAL_ENV": str(self._venv.root),
+            "PYTHONUNBUFFERED": "1",
+            # `plan` may use the venv's own torch, and changes nothing there.
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        pulse = _Pulse(self._name, self._run)
+        status, output = run_process(
+            cmd,
+            env=env,
+            cwd=Path(cwd or self._tree),
+            cancel=self._run.cancel,
+            overdue=pulse.beat,
+            on_output=pulse.read,
+        )
+        self._run.events.log(f"building {self._name}: {' '.join(cmd[2:3])}\n{output}")
+        if status != 0:
+            ending = f"\nIt ended with {describe_exit(status)}." if status and status < 0 else ""
+            raise BuildFailedError(output + ending)
+
+
+class _Pulse:
+    """Shows that a build is alive, and how far ninja or CMake says that it is."""
+
+    def __init__(self, name: str, run: Run) -> None:
+        self._name, self._run = name, run
+        self._percent = 0
+        self._last_sign = time.monotonic()
+
+    def read(self, output: bytes) -> None:
+        for done, total, percent in _STEPS.findall(output):
+            self._percent = min(int(percent or 100 * int(done) // int(total)), 100)
+
+    def beat(self) -> bool:
+        if time.monotonic() - self._last_sign > _SIGN_OF_LIFE_SECONDS:
+            self._last_sign = time.monotonic()
+            self._run.events.progress(f"building {self._name}", self._percent, 100, "percent")
+        return False

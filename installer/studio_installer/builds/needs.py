@@ -1,0 +1,118 @@
+"""What a build against torch needs of the machine, its variables, and why it failed."""
+
+import re
+from collections.abc import Sequence, Set
+
+from studio_installer.builds.toolchain import Toolchain, Toolkit
+from studio_installer.index.earlier_releases import ladder, wheels_below
+from studio_installer.model.arch import compute_capability
+from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.names import normalize
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.plan import Plan
+from studio_installer.model.tables import Extension, Tables
+from studio_installer.model.versions import major_minor
+from studio_installer.model.wording import filled_in
+from studio_installer.tables.causes import recognise
+from studio_installer.verify.blame import modules_in
+
+_ERROR = re.compile(
+    r"(?i)\b(fatal error|error)( [A-Z]+\d+)? ?:|\bnvcc fatal\b|undefined reference to|^\w*Error\b"
+)
+# These only say that something before them went wrong.
+_SUMMARY = re.compile(r"(?i)^(error: (command|subprocess)|ninja: |collect2: |subprocess\.Called)")
+_LINES_SHOWN = 3
+_MAX_BUILD_TRIALS = 4
+_MISSING_NAME = re.compile(r"(?m)^(ModuleNotFound|Import|Attribute)Error: ")
+
+
+def toolkit_for(name: str, toolkit: str, toolchain: Toolchain) -> Toolkit:
+    """Returns a CUDA toolkit that can build for a torch of this one. Only the major must agree."""
+    major, minor = major_minor(toolkit)
+    fitting = [each for each in toolchain.toolkits if major_minor(each.version)[0] == major]
+    if fitting:
+        return min(fitting, key=lambda each: major_minor(each.version) != (major, minor))
+    found = " and ".join(f"{each.version} in {each.home}" for each in toolchain.toolkits)
+    raise unbuildable(
+        name,
+        f"It needs the CUDA toolkit {major}.x, as torch has {toolkit}, and "
+        + (f"this machine has {found}." if found else "no nvcc was found."),
+        f"Install CUDA toolkit {toolkit} from https://developer.nvidia.com/cuda-toolkit-archive "
+        "(on a cluster: module load cuda), or set CUDA_HOME. Or use a prebuilt wheel: see "
+        "docs/extensions.md.",
+    )
+
+
+def require_compiler(name: str, toolchain: Toolchain, tables: Tables) -> None:
+    """Raises if there is no C++ compiler."""
+    if not toolchain.has_compiler:
+        fix = next(
+            (cause.fix for cause in tables.causes if cause.id == "c-compiler"), "Install one."
+        )
+        raise unbuildable(name, "It needs a C++ compiler, and none was found.", fix)
+
+
+def build_variables(
+    extension: Extension, archs: Sequence[str], toolchain: Toolchain
+) -> dict[str, str]:
+    """Returns the variables that limit a build to these GPUs, and to the memory that is free."""
+    nvidia = sorted(filter(None, map(compute_capability, archs)))
+    values = {
+        "cuda_archs": ";".join(f"{arch.major}.{arch.minor}" for arch in nvidia),
+        "cuda_families": ";".join(dict.fromkeys(f"{arch.major}0" for arch in nvidia)),
+        "rocm_archs": ";".join(arch for arch in archs if arch.startswith("gfx")),
+    }
+    fitting_in_memory = (toolchain.free_memory or 0) // (extension.gigabytes_per_job << 30)
+    jobs = str(max(1, min(toolchain.cores, fitting_in_memory)))
+    templates = {
+        "TORCH_CUDA_ARCH_LIST": "{cuda_archs}",
+        "PYTORCH_ROCM_ARCH": "{rocm_archs}",
+        "MAX_JOBS": jobs,
+        "CMAKE_BUILD_PARALLEL_LEVEL": jobs,
+        **extension.build_env,
+    }
+    filled = {name: filled_in(template, values) for name, template in templates.items()}
+    return {name: value for name, value in filled.items() if value}
+
+
+def built_for(plan: Plan) -> str:
+    """Returns what a package that is built against a plan's torch is good for."""
+    return " ".join([plan.build.version, *sorted(plan.archs)]) if plan.build else ""
+
+
+def first_error(output: str) -> str:
+    """Returns the first real error in a build's output, and its last line."""
+    lines = [line.rstrip()[:400] for line in output.splitlines() if line.strip()]
+    errors = (n for n, line in enumerate(lines) if _ERROR.search(line) and not _SUMMARY.match(line))
+    start = next(errors, max(len(lines) - _LINES_SHOWN - 1, 0))
+    shown = lines[start : start + _LINES_SHOWN]
+    rest = lines[start + _LINES_SHOWN :]
+    ending = ["...", rest[-1]] if len(rest) > 1 else rest
+    return "\n".join(f"  {line}" for line in (*shown, *ending))
+
+
+def unbuildable(name: str, why: str, fix: str) -> UnresolvableError:
+    """Returns the error for a package that cannot be built."""
+    message = f"{name} could not be built. {why}"
+    return UnresolvableError(
+        message, fix, packages=frozenset({name}), detail=message, is_build=True
+    )
+
+
+def blamed_tool(output: str, installed: Set[str], tables: Tables) -> str | None:
+    """Returns the innermost build requirement in the traceback of a failed import or name."""
+    if not _MISSING_NAME.search(output) or recognise(output, tables):
+        return None
+    names = (normalize(module) for module in modules_in(output))
+    return next((name for name in names if name in installed - {*tables.never_held}), None)
+
+
+def earlier_tool_releases(
+    files: Sequence[PackageFile], installed: str, published: str | None
+) -> list[str]:
+    """Returns releases of a build requirement to try for a source of this upload time."""
+    wheels = wheels_below(installed, files)
+    dated = [
+        f.version for f in wheels if published and f.upload_time and f.upload_time <= published
+    ]
+    return list(dict.fromkeys([*dated[:1], *ladder(wheels)]))[:_MAX_BUILD_TRIALS]

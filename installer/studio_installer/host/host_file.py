@@ -1,0 +1,98 @@
+"""Host files, which describe another machine. People write them by hand."""
+
+import json
+import re
+from typing import Any
+
+from studio_installer.host.file_format import dump_host, parse_host
+from studio_installer.model.arch import VENDORS_THAT_NAME_ARCHS, normal_arch, parse_arch
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.host import NO_DRIVER, Gpu, Host
+from studio_installer.util.pasted import pasting_mistake, plain
+from studio_installer.util.text import read_text
+
+_OS_ALIASES = {
+    "darwin": "macos",
+    "mac": "macos",
+    "osx": "macos",
+    "win": "windows",
+    "win32": "windows",
+}
+_ARCH_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
+_SYSTEM_VERSIONS = ("glibc", "musl", "os_version", "nvidia_driver", "rocm")
+_ARCHS = ("x86_64", "aarch64", "x86", "ppc64le", "s390x", "riscv64", "armv7l")
+_VENDORS = ("nvidia", "amd", "intel", "apple", "qualcomm", "other")
+
+
+def read_host(path: str) -> Host:
+    """Reads and checks a host file."""
+    text = plain(read_text(path))
+    try:
+        # As text, the number 3.10 stays 3.10.
+        data = json.loads(text, parse_float=str, object_pairs_hook=_table(path))
+    except json.JSONDecodeError as error:
+        cause, fix = pasting_mistake(text, error.pos) or (error.msg, "Correct that line.")
+        raise InputError(
+            f"{path}, line {error.lineno}: {cause}.",
+            f"{fix} A host file is JSON; `detect` prints one.",
+        ) from error
+    except (RecursionError, ValueError) as error:
+        message = f"{path} is nested too deeply, or holds a huge number."
+        raise InputError(message, "`detect` prints a host file.") from error
+    return _checked(parse_host(_tidy(data), path), path)
+
+
+def _table(path: str) -> Any:
+    """Returns a builder of JSON objects that refuses a repeated key, and drops nulls."""
+
+    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        table: dict[str, Any] = {}
+        for key, value in pairs:
+            value = value.strip() if isinstance(value, str) else value
+            if table.setdefault(key, value) != value:
+                raise InputError(f"{path}: '{key}' is given twice.", "Keep one.")
+        return {key: value for key, value in table.items() if value is not None}
+
+    return build
+
+
+def _tidy(data: Any) -> Any:
+    """Respells what people write in more than one way, such as `Windows` and `AMD64`."""
+    if not isinstance(data, dict):
+        return data
+    for key in ("python", *_SYSTEM_VERSIONS):
+        if type(data.get(key)) is int:
+            data[key] = str(data[key])
+        elif data.get(key) == "" and key != "python":
+            del data[key]
+    for key, aliases in (("os", _OS_ALIASES), ("arch", _ARCH_ALIASES)):
+        if isinstance(data.get(key), str):
+            data[key] = aliases.get(data[key].lower(), data[key].lower())
+    if isinstance(data.get("env"), dict):
+        data["env"] = {k: str(v) if type(v) is int else v for k, v in data["env"].items()}
+    return data
+
+
+def _checked(host: Host, path: str) -> Host:
+    if not re.fullmatch(r"[23]\.\d{1,3}(\.\d{1,3})?t?", host.python):
+        raise InputError(f"{path}: python is '{host.python}'.", 'Give a version such as "3.12".')
+    if host.arch not in _ARCHS:
+        raise InputError(f"{path}: arch is '{host.arch}'.", did_you_mean(host.arch, _ARCHS[:2]))
+    stored = dump_host(host)
+    for key in _SYSTEM_VERSIONS:
+        value = stored.get(key, NO_DRIVER)
+        if value != NO_DRIVER and not re.match(r"\d{1,9}(\.\d{1,9})*($|[-+ ])", value):
+            raise InputError(f"{path}: {key} is '{value}'.", "Give a version, with dots.")
+    return host._replace(gpus=tuple(_checked_gpu(gpu, path) for gpu in host.gpus))
+
+
+def _checked_gpu(gpu: Gpu, path: str) -> Gpu:
+    vendor = gpu.vendor.lower()
+    if vendor not in _VENDORS:
+        raise InputError(f"{path}: GPU vendor '{gpu.vendor}'.", did_you_mean(vendor, _VENDORS))
+    arch = normal_arch(gpu.arch) if gpu.arch else None
+    parsed = parse_arch(arch)
+    if arch and vendor in VENDORS_THAT_NAME_ARCHS and not (parsed and parsed.vendor == vendor):
+        message = f"{path}: '{gpu.arch}' is no architecture of an {vendor} GPU."
+        raise InputError(message, "Write it like sm_120 or gfx1151, or leave it out.")
+    return gpu._replace(vendor=vendor, arch=arch)

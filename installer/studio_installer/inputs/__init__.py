@@ -1,1 +1,0 @@
-"""Reads what users and studios write: requirements, host files, tables and profiles."""

@@ -1,0 +1,162 @@
+"""Takes a goal's requirements from a lock. A lock that has not changed is not parsed again."""
+
+import zlib
+from pathlib import Path
+
+from studio_installer.locks.variants import inputs_of, requirement_of
+from studio_installer.model.credentials import in_all_text, without_credentials
+from studio_installer.model.errors import ConflictError, InputError, MissingFileError, NoTorchError
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.locks import LockedStack, UnusedLock
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.request import is_uv_lock
+from studio_installer.model.requirements import PROJECT, Requirements
+from studio_installer.model.urls import is_url, local_path
+from studio_installer.project.dependencies import SUBMODULE_FIX
+from studio_installer.project.features import features_named
+from studio_installer.project.torch_indexes import with_torch_indexes_as_preferences
+from studio_installer.requirements.freezes import without_vendor_pins
+from studio_installer.requirements.lock_conflicts import LOCK_AGAIN, not_locked, require_lock_obeys
+from studio_installer.requirements.other_tools import refuse_other_tools_file
+from studio_installer.requirements.reader import source_stamp
+from studio_installer.state.digests import checksum
+from studio_installer.torch.drafting import draft_plan, facts_of, of_true_cases
+from studio_installer.util.files import list_folder, read_or_empty
+from studio_installer.util.run import Run
+
+
+def with_lock(path: str, declared: Inputs, goal: Goal, found: Observed, run: Run) -> Inputs:
+    """Returns the goal's inputs joined by the lock's packages, and by the project itself.
+
+    `declared` is what the project asks for. What the lock lacks of that is resolved beside it,
+    and what it goes against is an error.
+    """
+    stack, warnings = _stack(path, declared, goal, found, run)
+    own = [
+        item._replace(bare=True, extras=())
+        for item in declared.requirements.install
+        if item.origin == PROJECT
+    ]
+    project = goal.config.project
+    own_urls = {item.url for item in own} | {project.folder.as_uri() if project else None}
+    packages = (package for package in stack.machine.packages if package.url not in own_urls)
+    located = tuple(_located(package, stack) for package in packages)
+    stack = stack._replace(machine=stack.machine._replace(packages=located))
+
+    of_cases = of_true_cases(declared, facts_of(goal, stack.build, {}))
+    asked = declared.requirements.plus(of_cases).without(declared.excluded)
+    unlocked = not_locked(stack.machine, asked.install)
+    if unlocked and goal.config.is_lock_implied:
+        raise ConflictError(f"It lacks {unlocked[0].line} ({unlocked[0].origin}).", LOCK_AGAIN)
+    warnings += [f"{path} lacks {item.line}, which is resolved beside it." for item in unlocked]
+    # What is resolved beside the lock keeps to the project's limits too.
+    limits = asked._replace(install=(), no_deps=()).without(["torch"])
+    limits = limits.changed(
+        lambda item: item._replace(if_needed=True) if item.url and item.name else item
+    )
+    beside = declared._replace(
+        requirements=Requirements((*own, *unlocked)).plus(limits),
+        preferred_variant="",
+        by_build=(),
+        warnings=(*declared.warnings, *warnings),
+    )
+    inputs = inputs_of(stack, declared, goal).plus(beside).plus(goal.inputs)
+    draft = draft_plan(goal._replace(inputs=inputs), stack.build, {})
+    users = without_vendor_pins(goal.inputs, goal.tables).requirements
+    of_rules = draft.requirements.only(lambda item: item.origin.startswith("rule "))
+    require_lock_obeys(
+        stack,
+        asked.plus(users).plus(of_rules).without(draft.skipped),
+        with_torch_indexes_as_preferences(declared, goal.tables).sources,
+    )
+    return inputs
+
+
+def with_lock_if_it_serves(
+    path: str, declared: Inputs, goal: Goal, found: Observed, run: Run
+) -> Inputs | UnusedLock:
+    """Does as `with_lock` for a project's own uv.lock, or returns why that cannot be followed."""
+    request = goal.request
+    asked = declared.requirements.plus(goal.inputs.requirements)
+    rules = [rule for rule in goal.tables.rules if rule.id in goal.tables.users_rules]
+    basis = (asked, declared.sources, declared.by_build, rules, request.backend, request.torch)
+    key = _key(path, declared, goal) + checksum(in_all_text(without_credentials, basis))
+    saved = found.saved.state.resolution.inputs.unused_lock if found.saved.state else None
+    if saved and saved.key == key and not goal.upgrade.is_requested:
+        return saved
+    try:
+        if goal.config.lock_conflict:
+            raise ConflictError(goal.config.lock_conflict, LOCK_AGAIN)
+        inputs = with_lock(path, declared, goal, found, run)
+    except (NoTorchError, ConflictError, InputError) as error:
+        # Imported here, so that a healthy rerun loads neither uv nor the parser of locks.
+        from studio_installer.locks.reading import preferences_from_uv_lock
+
+        reason = " ".join(error.message.partition("\nIt serves:")[0].split())
+        return UnusedLock(key, reason.replace(path, "It"), *preferences_from_uv_lock(path, asked))
+    note = f"The versions are those of {path}. With --lock none, they are resolved instead."
+    if goal.upgrade.is_requested:
+        return inputs._replace(warnings=(*inputs.warnings, f"--upgrade moves nothing. {note}"))
+    return inputs._replace(notes=(*inputs.notes, note))
+
+
+def _stack(
+    path: str, declared: Inputs, goal: Goal, found: Observed, run: Run
+) -> tuple[LockedStack, list[str]]:
+    if is_url(path):
+        raise InputError(f"The lock {path} is a URL.", "Download that file, and name the copy.")
+    refuse_other_tools_file(Path(path))
+    saved = found.saved.state.resolution.inputs.lock if found.saved.state else None
+    is_named_now = not goal.config.given.keys().isdisjoint(("lock", "requirements"))
+    if not Path(path).exists():
+        if saved and saved.path == path and not is_named_now:
+            return saved, [f"{path} is gone; going by what it said last time."]
+        fix = "Write it with the command `lock`, or pass --lock none to resolve without it."
+        raise MissingFileError(f"The lock {path} does not exist.", fix)
+    key = _key(path, declared, goal)
+    if saved and saved.key == key and not (goal.upgrade.is_requested or _has_changed_folder(saved)):
+        return saved, []
+    # Imported here, so that a healthy rerun loads neither uv nor the parser of locks.
+    from studio_installer.locks.reading import choose_from_lock
+
+    wanted = features_named(goal.request.extras, goal.request.dependency_groups)
+    return choose_from_lock(path, wanted, declared, goal, run)._replace(key=key), []
+
+
+def _key(path: str, declared: Inputs, goal: Goal) -> str:
+    """Returns text that changes with the lock, and with all that chooses a part of it."""
+    request, selection, host = goal.request, goal.selection, goal.host
+    hardware: tuple[object, ...] = ()
+    if selection:
+        asked = selection.constraints
+        limits = (asked.backend, asked.specifier, asked.floor, asked.archs)
+        hardware = (selection.backend, selection.archs, limits)
+    machine = (host.platform, host.python, host.glibc, host.drivers, hardware)
+    wanted = features_named(request.extras, request.dependency_groups)
+    basis = ascii((path, machine, wanted, declared.features))
+    if is_uv_lock(path) and (workspace := goal.config.workspace):
+        declarations = [(p.name, p.dependencies, p.features, p.sources) for p in workspace.projects]
+        basis += ascii((declarations, workspace.settings.overrides))
+    if request.exclude_newer or declared.sources.exclude_newer:
+        basis += ascii((request.exclude_newer, declared.sources.exclude_newer))
+    content = read_or_empty(Path(path)).replace(b"\r", b"")
+    return f"{zlib.crc32(content):08x}{zlib.crc32(basis.encode()):08x}"
+
+
+def _has_changed_folder(stack: LockedStack) -> bool:
+    """Whether a folder in a saved lock may have other dependencies by now."""
+    folders = (package for package in stack.machine.packages if package.kind == "directory")
+    return any(_located(package, stack).stamp != package.stamp for package in folders)
+
+
+def _located(package: LockedPackage, stack: LockedStack) -> LockedPackage:
+    """Returns a source tree's entry with what tells, on each run, whether it has changed."""
+    if not package.is_source_tree:
+        return package
+    folder = local_path(package.url) if package.kind == "directory" else None
+    if folder is not None and not list_folder(folder):
+        message = f"{stack.path} takes {package.name} from {folder}, which is missing or empty."
+        raise InputError(message, SUBMODULE_FIX)
+    package = package._replace(stamp=source_stamp(folder) if folder else "")
+    return package._replace(asked_as=requirement_of(package, stack).key)

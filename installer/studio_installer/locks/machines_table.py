@@ -1,0 +1,68 @@
+"""A lock's machines, as its `[tool.studio-installer]` table stores them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from studio_installer.host.file_format import dump_host, parse_host
+from studio_installer.model.locks import LockedFeature, LockedMachine
+from studio_installer.model.project import Feature
+from studio_installer.util.fields import Fields
+
+_FEATURE_KEYS = ("required", "added", "extras-asked")
+
+
+def dump_features(features: Iterable[Feature]) -> list[str]:
+    """Returns extras and groups as `extra ui` and `group dev`."""
+    return [f"{feature.kind} {feature.name}" for feature in features]
+
+
+def parse_features(texts: Iterable[str]) -> tuple[Feature, ...]:
+    """Reads what `dump_features` stored."""
+    pairs = (text.partition(" ") for text in texts)
+    return tuple(Feature("group" if kind == "group" else "extra", name) for kind, _, name in pairs)
+
+
+def dump_machine(machine: LockedMachine) -> dict[str, Any]:
+    """Returns the stored form of a machine, without its packages."""
+    extras = machine.extras_asked
+    features = {
+        text: dict(zip(_FEATURE_KEYS, map(" ".join, feature), strict=True))
+        for text, feature in zip(
+            dump_features(machine.features), machine.features.values(), strict=True
+        )
+    }
+    return {
+        "extra": machine.extra,
+        "archs": list(machine.archs),
+        "serves-other-archs": machine.serves_other_archs,
+        # One line each: a lock has many machines, and people review its changes.
+        "required": " ".join(machine.required),
+        "optional": " ".join(machine.optional),
+        "left-out": " ".join(machine.left_out),
+        **({"commits": dict(machine.commits)} if machine.commits else {}),
+        **({"extras-asked": " ".join(extras)} if extras is not None else {}),
+        **({"features": features} if features else {}),
+        "host": dump_host(machine.host),
+    }
+
+
+def parse_machine(fields: Fields, where: str) -> LockedMachine:
+    """Reads what `dump_machine` stored."""
+    stored = fields.mapping("features", dict)
+    features = (
+        LockedFeature(*(tuple(Fields(each).text(key).split()) for key in _FEATURE_KEYS))
+        for each in stored.values()
+    )
+    extras = fields.optional("extras-asked", str)
+    return LockedMachine(
+        extras_asked=None if extras is None else tuple(extras.split()),
+        features=dict(zip(parse_features(stored), features, strict=True)),
+        host=parse_host(fields.required("host", dict), where),
+        extra=fields.text("extra"),
+        archs=fields.texts("archs"),
+        serves_other_archs=fields.flag("serves-other-archs", default=True),
+        required=tuple(fields.text("required").split()),
+        optional=tuple(fields.text("optional").split()),
+        commits=fields.mapping("commits", str),
+        left_out=tuple(fields.text("left-out").split()),
+    )

@@ -1,0 +1,123 @@
+"""Fills a draft with a lock's packages. Only what is asked for beside the lock is resolved."""
+
+from collections.abc import Iterator, Mapping
+
+from studio_installer.index import Catalog
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.errors import InputError, LockInTheWayError, UnresolvableError
+from studio_installer.model.locks import LockedStack
+from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
+from studio_installer.model.plan import Plan
+from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.sources import SourceOptions
+from studio_installer.model.urls import host_of
+from studio_installer.requirements.lock_conflicts import require_lock_obeys, unmet_requirements
+from studio_installer.resolve.inputs import known_packages
+from studio_installer.resolve.one_build import BuildResolution, ResolveContext
+from studio_installer.resolve.required_hashes import require_hashed_lines, require_hashed_packages
+from studio_installer.resolve.resolver import ResolveTask
+from studio_installer.resolve.source_notices import report_sources
+from studio_installer.util.tasks import in_parallel
+
+
+def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> Plan:
+    """Returns the draft with the locked packages, the project, pip, and whatever was added."""
+    goal, found, attempt = context.goal, context.found, context.attempt
+    run = context.run
+    wanted = draft.active_requirements
+    # A rule may have fired only now, on what verification has observed.
+    of_rules = wanted.only(lambda item: item.rule is not None)
+    require_lock_obeys(stack, of_rules, SourceOptions())
+    given_up = unmet_requirements(stack, of_rules)
+    wanted = wanted.only(lambda item: item not in given_up)
+    asked_for = {item.name for item in wanted.direct} | ({"torch"} if draft.build else set())
+    locked = [package for package in stack.machine.packages if package.name in asked_for]
+    files = [package.as_file() for package in locked if package.is_listed]
+    torch = next((file for file in files if file.name == "torch"), None)
+    resolution = BuildResolution(draft._replace(torch_file=torch), context, files)
+    known = known_packages(goal, found, attempt.plan)
+    for package in locked:
+        if package.kind == "sdist" and resolution.catalog.is_wanted_as_wheel(package.name):
+            raise InputError(
+                f"{stack.path} has {package.name} as source code, which only-binary forbids.",
+                "Lift that setting for this package, or ask for a lock that has a wheel of it.",
+            )
+
+    def settled(package: LockedPackage) -> LockedPackage:
+        earlier = _as_installed(package, known)
+        return earlier or _from_mirror(package, resolution.catalog)
+
+    packages = {package.name: package for package in _own_tools(draft, context)}
+    beside = wanted.only(lambda item: item.origin != stack.path)
+    if beside.direct:
+        pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
+        trees = [item for item in wanted.direct if item.origin == stack.path and item.url]
+        limits = Requirements(constraints=(*pins, *(item._replace(bare=True) for item in trees)))
+        context.sources.settings.require_honoured(for_build=False)
+        require_hashed_lines(resolution.requirements, resolution.catalog, goal)
+        resolver = resolution.resolver(resolution.catalog)
+        task = ResolveTask(beside.plus(limits), draft.skipped, resolution.preferred)
+        try:
+            added = resolver.resolve(task)
+        except UnresolvableError as error:
+            if stack.path in error.message and not error.is_build:
+                raise LockInTheWayError(error, error.packages) from error
+            raise
+        context.sources.require_answers()
+        require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)
+        resolved = draft._replace(requirements=beside, packages=added)
+        report_sources(resolved, resolution.catalog, resolution.preferred, goal, run)
+        packages |= {package.name: _as_installed(package, known) or package for package in added}
+    packages |= {package.name: package for package in in_parallel(settled, locked, run.cancel)}
+    return draft._replace(
+        packages=tuple(packages[name] for name in sorted(packages)),
+        torch_file=torch,
+        passed_over=(f"It is the best that {stack.path} has for this machine.",),
+        evict=frozenset(attempt.distrusted - packages.keys()),
+    )
+
+
+def _as_installed(
+    package: LockedPackage, known: Mapping[str, LockedPackage]
+) -> LockedPackage | None:
+    """Returns the entry with what only installing told, if the venv has had this very content."""
+    earlier = known.get(package.name)
+    if earlier is None or earlier.kind != package.kind:
+        return None
+    if package.is_source_tree:
+        is_same = earlier.tree == package.tree
+    else:
+        is_same = earlier.filename == package.filename and earlier.sha256 == package.sha256
+        if package.sha256 is None and earlier.url == package.url:
+            # The lock has no hash of it, so the one that it got on arrival stays.
+            return earlier
+    return (
+        package._replace(version=earlier.version, built_for=earlier.built_for) if is_same else None
+    )
+
+
+def _from_mirror(package: LockedPackage, catalog: Catalog) -> LockedPackage:
+    """Returns the entry at the user's own mirror, if that has a file of the same hash.
+
+    A network with a mirror often blocks the lock's own hosts, and each would cost a timeout.
+    """
+    index = catalog.index
+    if not package.is_listed or not package.sha256 or index.is_here(package.as_file()):
+        return package
+    mirrors = catalog.mirrors_for(package.name)
+    if any(source.remote and host_of(source.url) == host_of(package.url) for source in mirrors):
+        return package
+    for source in mirrors:
+        for file in index.files(source, package.name):
+            if file.filename == package.filename and _hash_of(file, catalog) == package.sha256:
+                return package._replace(url=without_credentials(file.url), source=source.url)
+    return package
+
+
+def _hash_of(file: PackageFile, catalog: Catalog) -> str | None:
+    return catalog.index.fetch(file)[1].sha256 if catalog.index.is_here(file) else file.sha256
+
+
+def _own_tools(draft: Plan, context: ResolveContext) -> Iterator[LockedPackage]:
+    for name in context.goal.tables.in_every_venv - {*draft.skipped, *context.found.users_packages}:
+        yield from map(locked_file, context.sources.own_tool(name)[-1:])

@@ -1,0 +1,1 @@
+"""Recognises and keeps the packages that the user built themselves."""

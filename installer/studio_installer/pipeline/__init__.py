@@ -1,1 +1,0 @@
-"""The stages, one module each. `commands/install.py` and `reconcile` put them in order."""

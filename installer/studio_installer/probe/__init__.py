@@ -1,1 +1,0 @@
-"""The script that runs inside the venv, and its runner."""

@@ -1,0 +1,142 @@
+"""Runs a profile's adapter, and looks into its studio's packages for it."""
+
+import shutil
+import zipfile
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from studio_installer.index import Catalog, open_index
+from studio_installer.model.errors import ConflictError
+from studio_installer.model.goal import Config, Observed
+from studio_installer.model.host import Host
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.versions import satisfies, version_order
+from studio_installer.profiles.loading import ProfileAdapter
+from studio_installer.profiles.studio import Studio
+from studio_installer.util.cache import discard_cached
+from studio_installer.util.files import list_folder
+from studio_installer.util.hashes import sha256_of_text
+from studio_installer.util.run import Run
+from studio_installer.venv import integrity
+
+
+class IndexNeededError(Exception):
+    """The adapter asked for something that only an index knows, and none may be asked."""
+
+
+def profile_inputs(
+    profile: Path, config: Config, found: Observed, host: Host, run: Run, *, use_index: bool
+) -> Inputs:
+    """Returns what the profile asks for."""
+
+    @cache
+    def open_catalog() -> Catalog:
+        index = open_index(
+            config.request,
+            host,
+            config.tables,
+            run,
+            offline=config.offline,
+            venv=found.venv,
+        )
+        return Catalog(index, config.tables, None)
+
+    locked = {**found.saved.versions, **config.start.versions}
+    packages = _StudioPackages(found, locked, open_catalog if use_index else None, run)
+    studio = Studio(run.environ, host, packages, no_torch=config.request.no_torch)
+    ProfileAdapter(profile).add_requirements(studio)
+    return studio.inputs()
+
+
+class _StudioPackages:
+    """Answers from the venv and the cache where it can, and else from the index."""
+
+    def __init__(
+        self,
+        found: Observed,
+        locked: Mapping[str, str],
+        open_catalog: Callable[[], Catalog] | None,
+        run: Run,
+    ) -> None:
+        self._found = found
+        self._locked = locked
+        self._open_catalog = open_catalog
+        self._run = run
+
+    def version_of(self, name: str, specifier: str, *, newest: bool) -> str:
+        dist = self._found.inventory.dists.get(name)
+        present = dist.version if dist else self._locked.get(name)
+        versions = [present] if present and satisfies(present, specifier) else []
+        if versions and (not newest or self._open_catalog is None):
+            return versions[0]
+        catalog = self._catalog(name)
+        listed = (
+            file.version for file in catalog.all_files(name) if file.is_wheel and not file.yanked
+        )
+        versions += SpecifierSet(specifier).filter(listed)
+        if not versions:
+            absent = ConflictError(
+                f"No source offers {name}{specifier}.", "Check the name and the index."
+            )
+            raise catalog.index.outage_or(absent)
+        return max(versions, key=version_order)
+
+    def files_of(self, name: str, version: str, folders: tuple[str, ...]) -> Path:
+        copy = self._run.cache / "profiles" / sha256_of_text(f"{name} {version}")[:20]
+        if all(list_folder(copy / folder) for folder in folders):
+            return copy
+        prefixes = tuple(f"{folder}/" for folder in folders)
+        draft = self._run.new_folder()
+        if not self._copy_installed(name, version, prefixes, draft):
+            self._extract(name, version, prefixes, draft)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        discard_cached(self._run.cache, copy)
+        try:
+            draft.rename(copy)
+        except OSError:
+            # Another run may have got there first.
+            if not copy.exists():
+                raise
+        return copy
+
+    def _catalog(self, name: str) -> Catalog:
+        if self._open_catalog is None:
+            message = f"The profile's packages are not listed: only an index knows {name}."
+            raise IndexNeededError(message)
+        return self._open_catalog()
+
+    def _copy_installed(
+        self, name: str, version: str, prefixes: tuple[str, ...], target: Path
+    ) -> bool:
+        """Copies the files from the venv, if that has them undamaged."""
+        venv, dist = self._found.venv, self._found.inventory.dists.get(name)
+        if venv is None or dist is None or dist.version != version:
+            return False
+        members = {
+            path.removeprefix(f"{dist.site}/"): record for path, record in dist.files.items()
+        }
+        wanted = {
+            member: record for member, record in members.items() if member.startswith(prefixes)
+        }
+        if not wanted or integrity.compare(venv.root / dist.site, wanted, deep=True).damaged:
+            return False
+        for member in wanted:
+            (target / member).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(venv.root / dist.site / member, target / member)
+        return True
+
+    def _extract(self, name: str, version: str, prefixes: tuple[str, ...], target: Path) -> None:
+        catalog = self._catalog(name)
+        file = catalog.find(name, version)
+        if file is None or not file.is_wheel:
+            raise ConflictError(
+                f"No source offers a wheel of {name} {version}.", "Check the index."
+            )
+        path, _ = catalog.index.fetch(file)
+        with zipfile.ZipFile(path) as wheel:
+            wheel.extractall(
+                target, [member for member in wheel.namelist() if member.startswith(prefixes)]
+            )

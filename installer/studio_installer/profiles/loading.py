@@ -1,0 +1,87 @@
+"""Loads a profile's adapter, and calls its three functions. docs/profiles.md describes them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.request import Request, mirror_fields
+from studio_installer.profiles.triggers import shipped_profiles
+from studio_installer.util import schema
+
+if TYPE_CHECKING:
+    from studio_installer.profiles.studio import Studio
+
+# The fields of the request that an adapter's `options` may return.
+_OPTION_KEYS = (
+    *("requirements", "constraints", "overrides", "no_deps", "add", "gpus", "groups", "rules"),
+    *("find_links", "python", "backend", "torch", "no_torch", "index_url", "torch_index_url"),
+    "profile",
+)
+
+
+class InstalledVenv(NamedTuple):
+    """What an adapter's `completion_files` is given."""
+
+    environ: Mapping[str, str]
+    root: Path
+    site: Path
+    no_torch: bool
+    versions: Mapping[str, str]
+    python: str
+    backend: str = "auto"
+    """The backend or the variant that was asked for."""
+
+
+def profile_folder(name: str) -> Path:
+    """Returns the folder of a shipped profile, or the one that the user named."""
+    shipped = shipped_profiles()
+    folder = shipped.get(name, Path(name))
+    if not (folder / "adapter.py").is_file():
+        fix = did_you_mean(name, shipped) + " Or name a folder that holds an adapter.py."
+        raise InputError(f"There is no profile '{name}'.", fix)
+    return folder
+
+
+class ProfileAdapter:
+    """A profile's adapter.py."""
+
+    def __init__(self, folder: Path) -> None:
+        import runpy
+
+        self._folder = folder
+        self._functions = runpy.run_path(str(folder / "adapter.py"))
+
+    def options(
+        self, environ: Mapping[str, str], venv: Path | None, platform: str
+    ) -> dict[str, Any]:
+        """Returns the fields of the request that the studio's own variables stand for."""
+        given = dict(self._functions["options"](environ, venv, platform))
+        where = f"the profile in {self._folder}"
+        mirrors = {}
+        if "index_mirrors" in given:
+            mirrors = mirror_fields(schema.load(tuple[str, ...], given.pop("index_mirrors"), where))
+        schema.require_known_keys(given, _OPTION_KEYS, where)
+        request = schema.load(Request, given, where)
+        return {key: getattr(request, key) for key in given} | mirrors
+
+    def add_requirements(self, studio: "Studio") -> None:
+        """Has the adapter say what its studio needs."""
+        self._functions["requirements"](studio)
+
+    def completion_files(self, venv: InstalledVenv) -> dict[str, bytes | None]:
+        """Returns the files at the venv's root that must change; None removes one."""
+        if "completion_files" in self._functions:
+            return dict(self._functions["completion_files"](venv))
+        if "records" in self._functions:
+            # The same, as adapters for the first release have it.
+            arguments = (
+                venv.environ,
+                venv.root,
+                venv.site,
+                venv.no_torch,
+                venv.versions,
+                venv.python,
+            )
+            return dict(self._functions["records"](*arguments))
+        return {}

@@ -1,0 +1,1 @@
+"""Chooses, fetches and repairs a venv's Python."""

@@ -1,0 +1,124 @@
+"""Chooses a venv's Python: the one that it has or the running one, unless that does not fit."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from studio_installer.model.errors import (
+    ConflictError,
+    NeedsPythonError,
+    NetworkError,
+    NoTorchError,
+    UnresolvableError,
+    WheelsElsewhereError,
+)
+from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.host import Interpreter
+from studio_installer.pythons.initial import python_for_new_venv
+from studio_installer.util.run import Run
+
+T = TypeVar("T")
+GoalFor = Callable[[Interpreter], Goal]
+
+
+def goal_with_best_python(goal_for: GoalFor, config: Config, found: Observed, run: Run) -> Goal:
+    """Returns the goal under the first Python that fits it."""
+    python = found.existing_python or python_for_new_venv(found.machine, config, run)
+    goal: Goal | None = None
+    try:
+        goal = goal_for(python)
+        misfit = goal.selection.refusal if goal.selection else None
+    except NeedsPythonError as error:
+        misfit = error
+    if isinstance(misfit, NeedsPythonError) and may_change_python(
+        config, found, is_demanded=not goal
+    ):
+        others = _other_pythons(misfit, config, found, run)
+        if found.existing_python is not None:
+            # With the same minor version, its packages can stay.
+            others = sorted(others, key=lambda other: other.short != python.short)
+        for other in others:
+            if better := _goal_if_it_fits(goal_for, other, goal):
+                run.events.warning(f"{misfit.message} The venv gets Python {other.version}.")
+                return better
+    if goal is None:
+        assert isinstance(misfit, NeedsPythonError)
+        raise with_python_fix(misfit, config, found, run)
+    return goal
+
+
+def with_python_for_wheels(
+    act: Callable[[Config], T], config: Config, found: Observed, run: Run
+) -> T:
+    """Plans or installs. A new venv gets another Python if only that has wheels for the stack.
+
+    If no such Python can be had, the run goes on with the first, and builds from source.
+    """
+    if found.existing_python or not may_change_python(config, found, is_demanded=False):
+        return act(config)
+    try:
+        return act(config._replace(may_change_python=True))
+    except WheelsElsewhereError as error:
+        misfit = error
+    wanted = set(misfit.pythons)
+    for python in _other_pythons(misfit, config, found, run):
+        if python.short not in wanted:
+            continue
+        wanted.remove(python.short)
+        run.events.warning(f"{misfit.message} Trying Python {python.short} for the venv.")
+        try:
+            return act(config._replace(may_change_python=True, chosen_python=python.short))
+        except WheelsElsewhereError as error:
+            misfit = error
+            wanted.intersection_update(error.pythons)
+        except (NoTorchError, ConflictError, NetworkError) as error:
+            if isinstance(error, UnresolvableError) and error.is_build:
+                raise
+            run.events.log(f"Python {python.short} is no better: {error.message}")
+    return act(config)
+
+
+def _other_pythons(
+    misfit: NeedsPythonError, config: Config, found: Observed, run: Run
+) -> Iterable[Interpreter]:
+    # Imported here, as a healthy rerun looks for no Python.
+    from studio_installer.pythons.search import other_pythons
+
+    return other_pythons(misfit, found.machine, config, run)
+
+
+def with_python_fix(
+    error: NeedsPythonError, config: Config, found: Observed, run: Run
+) -> NoTorchError:
+    """Returns the error with the fix that holds for this venv."""
+    if config.host_file:
+        return error
+    from studio_installer.pythons.sources import python_unavailable_error
+
+    result = python_unavailable_error(error.message, error.version, config, run)
+    if not may_change_python(config, found, is_demanded=bool(error.specifier)):
+        result.fix = f"Pass --python {error.version}, and a new --venv if that exists."
+        if config.request.python and "python" not in config.given:
+            result.fix += f" This venv keeps the --python {config.request.python} that made it."
+    result.fix = f"{result.fix} {error.more}".strip()
+    return result
+
+
+def may_change_python(config: Config, found: Observed, *, is_demanded: bool) -> bool:
+    """Whether another Python may be taken. A venv of ours moves if its project or lock demands."""
+    if config.request.python or config.chosen_python or config.host_file or config.bundle:
+        return False
+    if found.saved.state is not None:
+        return is_demanded
+    return found.scaffold.python is None
+
+
+def _goal_if_it_fits(goal_for: GoalFor, python: Interpreter, first: Goal | None) -> Goal | None:
+    try:
+        goal = goal_for(python)
+    except NoTorchError:
+        return None
+    if goal.selection is None:
+        return goal
+    # Another Python must not cost the GPU.
+    backend = first.selection.backend if first and first.selection else goal.selection.backend
+    return goal if goal.selection.builds and goal.selection.backend == backend else None

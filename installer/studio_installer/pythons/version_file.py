@@ -1,0 +1,58 @@
+"""Follows a project's `.python-version` where that serves this machine, and else says why not."""
+
+from studio_installer.model.errors import NoTorchError
+from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.inputs import Inputs
+from studio_installer.pythons.choice import GoalFor, goal_with_best_python, may_change_python
+from studio_installer.pythons.initial import python_named
+from studio_installer.pythons.limits import matches, pinned_release, pinned_series
+from studio_installer.util import interpreter
+from studio_installer.util.run import Run
+
+
+def goal_with_pinned_python(goal_for: GoalFor, config: Config, found: Observed, run: Run) -> Goal:
+    """Returns the goal under the project's own Python if it can, and else under the best one."""
+    pin, state = config.python_pin, found.saved.state
+    if pin is None or config.host_file:
+        return goal_with_best_python(goal_for, config, found, run)
+    exact, series = pinned_release(pin.wanted), pinned_series(pin.wanted)
+    earlier = state.resolution.inputs.python_pin if state else ""
+    # A venv that works moves only when the project has changed its mind.
+    may_change = may_change_python(config, found, is_demanded=earlier not in ("", pin.wanted))
+    goal, reason = None, "That is no version of CPython."
+    if exact and series and may_change:
+        # A venv does not move for a mere patch release.
+        goal, reason = _goal_with_one_of(
+            [series] if state else [exact, series], goal_for, config, found, run
+        )
+    elif series:
+        reason = "It was chosen otherwise."
+        if found.existing_python:
+            reason = "A venv keeps its Python: name a new folder with --venv to follow that file."
+    goal = goal or goal_with_best_python(goal_for, config, found, run)
+    said = Inputs(python_pin=pin.wanted)
+    is_followed = series is not None and matches(goal.python, series)
+    if not is_followed and not config.request.python:
+        warning = f"{pin.file} asks for {pin.wanted:.80}, and the Python is {goal.python.version}."
+        said = said._replace(warnings=(f"{warning} {reason}",))
+    return goal._replace(inputs=goal.inputs.plus(said))
+
+
+def _goal_with_one_of(
+    versions: list[str], goal_for: GoalFor, config: Config, found: Observed, run: Run
+) -> tuple[Goal | None, str]:
+    """Returns the goal under the first of some versions that serves, or else why none does."""
+    reason, current = "", found.existing_python or interpreter.running()
+    for version in dict.fromkeys(versions):
+        try:
+            is_here = matches(current, version)
+            goal = goal_for(
+                current if is_here else python_named(version, found.machine, config, run)
+            )
+        except NoTorchError as error:
+            reason = error.message
+            continue
+        if goal.selection is None or goal.selection.refusal is None:
+            return goal, ""
+        reason = goal.selection.refusal.message
+    return None, reason

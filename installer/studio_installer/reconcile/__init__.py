@@ -1,0 +1,1 @@
+"""The loop that installs and verifies, and its remedies for a failure."""

@@ -1,0 +1,130 @@
+"""Closes the difference between a venv and its goal, in one transaction."""
+
+from functools import partial
+
+from studio_installer.index import Index
+from studio_installer.index.for_goal import index_for
+from studio_installer.model.attempt import (
+    Attempt,
+    Done,
+    Fail,
+    HashFiles,
+    NextStep,
+    Replan,
+    SetHooksAside,
+    StepBack,
+)
+from studio_installer.model.errors import OwnBuildError, UnresolvableError, VerificationError
+from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.installed import files_of
+from studio_installer.model.plan import Plan
+from studio_installer.model.results import Installed
+from studio_installer.own_builds.rules import newly_kept
+from studio_installer.pythons.fetching import adopt_python
+from studio_installer.reconcile.next_step import after_failed_build, is_shortage, next_step
+from studio_installer.reconcile.recheck import still_works
+from studio_installer.reconcile.remedies import find_hidden_damage, set_harmful_hooks_aside
+from studio_installer.reconcile.stepping_back import step_back
+from studio_installer.resolve.one_build import ResolveContext
+from studio_installer.resolve.source_builds import forget_failed_builds
+from studio_installer.stages.commit import Committed, commit
+from studio_installer.stages.diff import diff
+from studio_installer.stages.notices import summarize
+from studio_installer.stages.outcome import conclude, healthy
+from studio_installer.stages.plan import first_plan, next_plan
+from studio_installer.stages.prepare import prepare_venv
+from studio_installer.stages.publish import publish
+from studio_installer.stages.shared_files import settle_shared_files, with_collisions_named
+from studio_installer.stages.stage import stage
+from studio_installer.stages.work import changes_nothing
+from studio_installer.transaction.flushing import flush
+from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.transaction.target_venv import transaction
+from studio_installer.util.locations import require_programs_run
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import Task
+from studio_installer.verify.verification import verify
+
+
+def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
+    """Installs, verifies and tries again, until the venv is proven or all is undone."""
+    assert found.venv is not None
+    if not work.is_needed:
+        if still_works(goal, found, work, run):
+            return healthy(goal, found, work, run)
+        work = work._replace(unproven=True)
+    require_programs_run(found.venv.root, "--venv")
+    adopt_python(goal.python.base, goal.config, run)
+    index = index_for(goal, found, run)
+    plan = first_plan(goal, found, work, index, run)
+    if changes_nothing(plan, work, goal):
+        return healthy(goal, found, work, run)
+
+    with transaction(found, run) as tx:
+        committed = _install_and_verify(plan, goal, found, index, tx, run)
+    return _result(committed, work, goal, found, run)
+
+
+def _install_and_verify(
+    plan: Plan, goal: Goal, found: Observed, index: Index, tx: VenvTransaction, run: Run
+) -> Committed:
+    applied, attempt = prepare_venv(goal, found, tx, run), Attempt()
+    own_builds = newly_kept(plan, found)
+    while True:
+        changes = diff(plan, applied, goal.tables, goal.upgrade)
+        try:
+            staged = stage(changes, plan, applied, goal, index, tx, run)
+        except UnresolvableError as error:
+            step: NextStep = after_failed_build(error, plan, attempt)
+        else:
+            plan, applied = staged.plan, publish(staged, applied, goal.site, goal.tables, tx, run)
+            applied = settle_shared_files(plan, applied, goal, index, tx, run)
+            # The commit flushes again, and finds little left to wait for.
+            flushing = Task(partial(flush, tx.root, files_of(staged.dists.values())))
+            evidence = verify(plan, applied, goal, found, run, earlier=attempt.evidence)
+            flushing.result(run.cancel)
+            forget_failed_builds(plan, evidence, applied, goal, index, run)
+            step = next_step(plan, evidence, applied, attempt, goal, own_builds)
+
+        try:
+            match step:
+                case Done():
+                    return commit(plan, evidence, applied, goal, found, tx, run)
+                case Replan(attempt):
+                    plan = next_plan(goal, found, applied, attempt, index, run)
+                case HashFiles(attempt):
+                    applied = find_hidden_damage(applied, goal, tx, run)
+                case SetHooksAside(attempt, hooks):
+                    try_venv = partial(verify, plan, applied, goal, found, run)
+                    applied = set_harmful_hooks_aside(hooks, applied, tx, try_venv)
+                case StepBack(attempt):
+                    context = ResolveContext(goal, found, applied.inventory, attempt, index, run)
+                    plan, attempt = step_back(context, applied, tx)
+                case Fail(failure):
+                    raise failure
+        except OwnBuildError:
+            raise
+        except VerificationError as error:
+            if own_builds and not is_shortage(evidence, goal):
+                raise OwnBuildError(error, own_builds) from error
+            raise with_collisions_named(
+                error, evidence.failures, plan, applied, goal, tx.root
+            ) from None
+
+
+def _result(committed: Committed, work: Work, goal: Goal, found: Observed, run: Run) -> Installed:
+    state, applied = committed
+    plan = state.resolution.plan
+    kept = {f"drift {name}" for name in found.inventory.by_hand - applied.displaced.keys()}
+    repaired = [
+        problem
+        for problem in work.problems + applied.problems
+        if problem.key not in {*state.tolerated, *kept}
+    ]
+    # A package that one round added and a later one removed has not changed.
+    changed = applied.changed - (applied.fresh - {*applied.inventory.dists, *found.inventory.dists})
+    summary = summarize(plan, goal, found, changed, repaired)
+    summary = summary._replace(capabilities=state.capabilities)
+    return Installed(
+        conclude(summary, plan, goal, found, run, applied.inventory.dists), state.verified
+    )

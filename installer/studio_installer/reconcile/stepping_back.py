@@ -1,0 +1,105 @@
+"""Runs the search for releases that work, and says how the run goes on after it."""
+
+from collections.abc import Sequence
+
+from studio_installer.model.attempt import Applied, Attempt, Fail, Search
+from studio_installer.model.evidence import Evidence, Step, StepFailure
+from studio_installer.model.plan import Plan
+from studio_installer.reconcile.holding import has_passed_before, is_of_optional
+from studio_installer.reconcile.next_step import after_fruitless_search, new_flaws
+from studio_installer.reconcile.search import (
+    MAX_TRIALS,
+    MAX_TRIALS_FOR_A_WARNING,
+    Outcome,
+    Setup,
+    search,
+)
+from studio_installer.reconcile.venv_trials import VenvTrials, trial_of
+from studio_installer.resolve.one_build import ResolveContext
+from studio_installer.resolve.provenance import with_provenance_checked
+from studio_installer.stages.plan import next_plan
+from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.verify.failure_report import failure_of
+
+
+def step_back(
+    context: ResolveContext, applied: Applied, tx: VenvTransaction
+) -> tuple[Plan, Attempt]:
+    """Returns a plan with which the first failed check passes, or what follows if there is none."""
+    goal, found, attempt, run = context.goal, context.found, context.attempt, context.run
+    plan, evidence = attempt.plan, attempt.evidence
+    assert plan is not None and evidence is not None
+    if not evidence.failures:
+        return _without_flaws(plan, evidence, context, applied, tx), attempt
+
+    spent = attempt.search or Search(failure_of(attempt, applied, goal))
+    if not has_passed_before(evidence.failures[0].step, plan, found):
+        trials = VenvTrials(context, applied, tx, spent.downloaded)
+        failures = [*evidence.failures, *evidence.flaws]
+        mended, tried = _search(plan, failures, context, applied, trials, spent.tried)
+        spent = spent._replace(tried=tried, downloaded=trials.downloaded)
+        if mended is not None:
+            mended = with_provenance_checked(
+                mended, applied, goal, found.venv, context.sources, run
+            )
+            return mended, attempt._replace(search=spent)
+    step = after_fruitless_search(spent, applied, attempt, goal.tables)
+    if isinstance(step, Fail):
+        raise step.error
+    return next_plan(goal, found, applied, step.attempt, context.sources, run), step.attempt
+
+
+def _without_flaws(
+    plan: Plan, evidence: Evidence, context: ResolveContext, applied: Applied, tx: VenvTransaction
+) -> Plan:
+    """Returns a plan that mends what only costs a warning, if that breaks nothing else."""
+    goal, found, run = context.goal, context.found, context.run
+    trials = VenvTrials(context, applied, tx)
+    flaws = new_flaws(evidence, applied, goal)
+    # A name that lacks an extra mostly stays so, and must not spoil the trials for a real flaw.
+    searches = [[flaw] for flaw in flaws if flaw in evidence.lacking_extras]
+    searches.insert(0, [flaw for flaw in flaws if flaw not in evidence.lacking_extras])
+    mended = plan
+    for failures in filter(None, searches):
+        mended = _search(mended, failures, context, applied, trials, tried=()).plan or mended
+    if mended is plan or not trials.passes_all_checks(mended):
+        return plan
+    return with_provenance_checked(mended, applied, goal, found.venv, context.sources, run)
+
+
+def _search(
+    plan: Plan,
+    failures: Sequence[StepFailure],
+    context: ResolveContext,
+    applied: Applied,
+    trials: VenvTrials,
+    tried: tuple[str, ...],
+) -> Outcome:
+    evidence, state = context.attempt.evidence, context.found.saved.state
+    assert evidence is not None
+    setup = Setup(
+        context.goal,
+        _checks_to_mend(failures, evidence.skipped, plan),
+        applied.users_packages,
+        state.resolution.plan.versions if state else {},
+        tried,
+        MAX_TRIALS if evidence.failures else MAX_TRIALS_FOR_A_WARNING,
+        {failure.step for failure in evidence.lacking_extras},
+    )
+    return search(trial_of(plan, failures[0], applied.inventory.dists), setup, trials)
+
+
+def _checks_to_mend(
+    failures: Sequence[StepFailure], skipped: Sequence[Step], plan: Plan
+) -> list[Step]:
+    """Returns the failed steps, and the names that could not be tried because of them.
+
+    An optional package's failure has a search of its own, in which less may be held.
+    """
+    first = failures[0]
+    if is_of_optional(first, plan):
+        steps = [each.step for each in failures if each.step.package == first.step.package]
+    else:
+        steps = [each.step for each in failures if not is_of_optional(each, plan)]
+    packages = {step.package for step in steps}
+    return steps + [step for step in skipped if step.required and step.package in packages]

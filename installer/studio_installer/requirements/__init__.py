@@ -1,0 +1,1 @@
+"""Reads pip's requirements files."""

@@ -1,0 +1,1 @@
+"""Chooses torch together with the other packages, and resolves them."""

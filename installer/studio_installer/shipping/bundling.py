@@ -1,0 +1,279 @@
+"""Writes a bundle: the installer, its tools, a lock and every wheel."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+from studio_installer.bootstrap.pins import Pin, read_pins, wheel_folders
+from studio_installer.builds.builder import Builder
+from studio_installer.index import (
+    Catalog,
+    CatalogLimits,
+    Fetched,
+    Index,
+    download_sizes,
+    fetch_locked,
+    metadata_of_local_wheel,
+)
+from studio_installer.model.errors import ConflictError, InputError
+from studio_installer.model.goal import Config, Goal
+from studio_installer.model.installed import FileRecord, Inventory, file_record
+from studio_installer.model.layout import JOURNAL, LOCK_FILE, OURS, RECORDS
+from studio_installer.model.metadata import name_and_version_in
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.plan import Plan
+from studio_installer.model.request import Request
+from studio_installer.model.requirements import ADDED, Requirement
+from studio_installer.model.sources import SourceOptions
+from studio_installer.model.state import Resolution
+from studio_installer.profiles.triggers import shipped_profiles
+from studio_installer.pythons.fetching import unpack_checked
+from studio_installer.pythons.limits import best_download
+from studio_installer.pythons.sources import python_downloads
+from studio_installer.resolve.source_builds import builder_for
+from studio_installer.shipping.own_files import own_files, source_files
+from studio_installer.stages.commit import resolution_of
+from studio_installer.state.bundle_file import WHEELS, is_bundle, read_bundle, write_bundle
+from studio_installer.state.venv_lock import write_lock
+from studio_installer.tables.loading import files_to_copy
+from studio_installer.torch.drafting import draft_plan, facts_of, of_true_cases, torch_of
+from studio_installer.transaction.changing import change_folder
+from studio_installer.transaction.journal import Transaction
+from studio_installer.util.files import (
+    SYSTEM_FILES,
+    list_folder,
+    same_folder,
+    walk,
+    write_whole,
+)
+from studio_installer.util.hashes import as_in_record, record_hash, sha256_of
+from studio_installer.util.locations import (
+    BUNDLE_FILE,
+    BUNDLED_PYTHON_LIST,
+    ROOT,
+)
+from studio_installer.util.run import Run
+from studio_installer.util.space import require_space
+from studio_installer.util.tasks import in_parallel
+from studio_installer.uv.python_list import write_python_list
+
+# A file that an old bundle left in one of these would change what the new one does.
+_REPLACED_WHOLE = ("rules", "constraints", "installer")
+_BUILD_LANES = 4
+
+
+def require_place_for_bundle(folder: Path) -> None:
+    """Raises unless the folder is new, empty, or another bundle than the one that is running."""
+    contents = set(list_folder(folder)) - SYSTEM_FILES - {OURS}
+    is_venv = (folder / "pyvenv.cfg").exists() or any((folder / path).exists() for path in RECORDS)
+    was_interrupted = (folder / JOURNAL).exists()
+    is_ours = not contents or is_bundle(folder) or was_interrupted
+    is_file = os.path.lexists(folder) and not folder.is_dir()
+    if is_file or is_venv or same_folder(folder, ROOT) or not is_ours:
+        raise InputError(
+            f"{folder} is not empty, and is not another bundle to replace.", "Name a new folder."
+        )
+
+
+def make_bundle(
+    folder: Path, plan: Plan, goal: Goal, index: Index, run: Run, *, with_python: bool
+) -> Plan:
+    """Writes the bundle in place of any old one, and returns the plan with its wheels."""
+    run.events.stage("stage")
+    catalog = Catalog(
+        index, goal.tables, torch_of(plan, goal), limits=CatalogLimits(frozenset(plan.versions))
+    )
+    downloads = download_sizes(plan.packages, index, run)
+    size = sum(package.size or downloads.get(package.name, 0) for package in plan.packages)
+    require_space([(run.cache, sum(downloads.values())), (folder, size)])
+
+    with change_folder(folder, run) as tx:
+        staging = tx.new_staging()
+        draft = folder / staging
+        (draft / WHEELS).mkdir()
+        _copy_tools(draft / "tools", goal.config, index, run)
+        if with_python:
+            _copy_python(draft, goal, run)
+        builder = builder_for(plan, goal, None, Inventory(), index, run)
+        copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, catalog, builder)
+        plan = plan._replace(
+            packages=tuple(in_parallel(copy_wheel, plan.packages, run.cancel, _BUILD_LANES))
+        )
+        resolution = _self_contained(plan, goal, _copy_installer(draft, goal.config))
+        write_whole(draft / LOCK_FILE, write_lock(resolution, WHEELS))
+        others = (path for path in walk(draft) if not path.startswith(f"{WHEELS}/"))
+        files = {path: record_hash(draft / path) for path in others}
+        write_whole(draft / BUNDLE_FILE, write_bundle(resolution, files))
+        _put_in_place(staging, tx)
+    return plan
+
+
+def _put_in_place(staging: str, tx: Transaction) -> None:
+    """Replaces a bundle's own parts, all or none. Whatever else its folder holds stays."""
+    folder = tx.root
+    new, old = _bundled_files(folder / staging), _bundled_files(folder) if is_bundle(folder) else {}
+    tx.vouch(new, staging)
+    # The description goes first and comes last, so that a folder is a bundle only when it is whole.
+    tx.displace([BUNDLE_FILE], old)
+    tx.displace([*_REPLACED_WHOLE, *old, *new], old)
+    places = {top if (top := path.partition("/")[0]) in _REPLACED_WHOLE else path for path in new}
+    in_order = sorted(places, key=lambda path: path == BUNDLE_FILE)
+    tx.move([(f"{staging}/{path}", path) for path in in_order])
+    tx.commit()
+
+
+def _bundled_files(folder: Path) -> dict[str, FileRecord]:
+    """Returns the files that a bundle's description names, and that description."""
+    bundle = read_bundle(folder)
+    hashes = bundle.files | {BUNDLE_FILE: record_hash(folder / BUNDLE_FILE)}
+    for package in bundle.resolution.plan.packages:
+        hashes[f"{WHEELS}/{package.filename}"] = as_in_record(bytes.fromhex(package.sha256 or ""))
+    return {path: file_record(digest=digest) for path, digest in hashes.items()}
+
+
+def _copy_installer(draft: Path, config: Config) -> Request:
+    """Copies our code and all constraint files. Returns the request as it reads from in there."""
+    _copy_files(own_files(), draft)
+    rules = tuple(f"rules/{number}" for number in range(len(config.rule_folders)))
+    for copy, location in zip(rules, config.rule_folders, strict=True):
+        (draft / copy).mkdir(parents=True)
+        for name, path in files_to_copy(Path(location), config.tables).items():
+            write_whole(draft / copy / name, path.read_bytes())
+    request = config.request
+    profile = request.profile
+    if config.profile is not None and profile not in shipped_profiles():
+        profile = "bundled"
+        _copy_files(source_files(config.profile), draft / "constraints" / "profiles" / profile)
+    return Request(
+        groups=request.groups,
+        gpus=request.gpus,
+        rules=rules,
+        no_torch=request.no_torch,
+        pre=request.pre,
+        profile=profile,
+    )
+
+
+def _copy_files(files: Mapping[str, Path], target: Path) -> None:
+    """Copies without modes, since the source may be read-only."""
+    for name, path in files.items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target / name)
+
+
+def _copy_python(draft: Path, goal: Goal, run: Run) -> None:
+    """Copies the archive of a Python for the goal's host, with a list that names it alone."""
+    config, wanted = goal.config, goal.host.python
+    download = best_download(python_downloads(config, run), wanted, goal.host, goal.tables)
+    if download is None:
+        message = f"No Python {wanted} for {goal.host.platform} can be fetched."
+        raise InputError(message, "Check --python-mirror and --python-list.")
+    archive = unpack_checked(download, run.new_folder(), goal.host, config, run)
+    listed = draft / BUNDLED_PYTHON_LIST
+    _copy_files({unquote(download.path): archive}, listed.parent)
+    # uv puts a mirror in place of this server alone.
+    url = f"{goal.tables.python_servers[-1]}/{download.path}"
+    write_whole(listed, write_python_list(download._replace(url=url, sha256=sha256_of(archive))))
+
+
+def _copy_tools(folder: Path, config: Config, index: Index, run: Run) -> None:
+    folder.mkdir()
+    find = partial(
+        _tool_wheel, folders=wheel_folders(config.given.get("find_links", ()), run), index=index
+    )
+    for wheel in in_parallel(find, read_pins(), run.cancel):
+        shutil.copyfile(wheel, folder / wheel.name)
+
+
+def _tool_wheel(pin: Pin, folders: Sequence[Path], index: Index) -> Path:
+    # A pure wheel has the shortest name, and serves whichever Python starts install.py.
+    for name in sorted((name for name in pin.files if index.rank(name) is not None), key=len):
+        sha256 = pin.files[name]
+        for path in (folder / name for folder in folders):
+            if path.is_file() and sha256_of(path) == sha256:
+                return path
+        listed = (file for source in index.sources for file in index.files(source, pin.name))
+        if file := next((file for file in listed if file.filename == name), None):
+            path, fetched = index.fetch(file._replace(sha256=sha256))
+            if fetched.sha256 == sha256:
+                return path
+    raise index.outage_or(
+        ConflictError(
+            f"No source has the installer's own tool {pin.name}=={pin.version} for "
+            f"{index.host.platform}.",
+            "Add a source that has it, with --find-links or --index-url.",
+        )
+    )
+
+
+def _copy_wheel(
+    folder: Path,
+    plan: Plan,
+    catalog: Catalog,
+    builder: Builder,
+    package: LockedPackage,
+) -> LockedPackage:
+    """Copies a package's wheel, building it first if need be, and returns its new lock entry."""
+    fetched = fetch_locked(package, catalog, plan.requirements.all)
+    if not package.is_wheel:
+        fetched = builder.wheel(Fetched(fetched.package._replace(editable=False), fetched.path))
+    wheel = fetched.path
+    assert wheel is not None
+    copy = folder / wheel.name
+    shutil.copyfile(wheel, copy)
+    _, version = name_and_version_in(metadata_of_local_wheel(wheel))
+    return LockedPackage(
+        name=package.name,
+        version=version,
+        built_for=fetched.package.built_for,
+        kind="wheel",
+        filename=wheel.name,
+        sha256=sha256_of(copy),
+        size=copy.stat().st_size,
+        needed_by=package.needed_by,
+        asked_as=package.asked_as,
+    )
+
+
+def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
+    """Returns the resolution with URLs and folders replaced by the wheels made of them."""
+    by_key = {package.asked_as: package for package in plan.packages}
+
+    def bundled(requirement: Requirement) -> Requirement | None:
+        # A built wheel has another hash than its source, and the lock has them all.
+        requirement = requirement._replace(hashes=())
+        if requirement.origin == ADDED:
+            requirement = requirement._replace(origin="--add of the bundle")
+        requirement = requirement._replace(origin=_without_folders(requirement.origin))
+        if requirement.url is None:
+            return requirement
+        package = by_key.get(requirement.key)
+        return requirement.pinned_to(package.name, package.version) if package else None
+
+    cases = of_true_cases(goal.inputs, facts_of(goal, plan.build, {}))
+    inputs = goal.inputs._replace(
+        requirements=goal.inputs.requirements.plus(cases).changed(bundled),
+        by_build=(),
+        lock=None,
+        unused_lock=None,
+        built_metadata="",
+        notes=(),
+        sources=SourceOptions(for_resolver=goal.inputs.sources.for_resolver),
+        files={},
+        warnings=(),
+        excluded={name: _without_folders(who) for name, who in goal.inputs.excluded.items()},
+    )
+    goal = goal._replace(inputs=inputs)
+    build = plan.build._replace(source="") if plan.build else None
+    return resolution_of(draft_plan(goal, build, {}).answered_by(plan), goal)._replace(
+        request=request
+    )
+
+
+def _without_folders(origin: str) -> str:
+    """Returns who asks for something with just a file's name, as a bundle is handed on."""
+    return re.sub(r"^(/|\w:[/\\]|\\\\)(.*[/\\])?", "", origin)

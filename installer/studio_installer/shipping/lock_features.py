@@ -1,0 +1,89 @@
+"""Locks a project's optional extras and groups for the users who ask for them.
+
+They are resolved together with the rest, so that any choice of them has one set of versions.
+"""
+
+from collections.abc import Callable, Sequence
+
+from studio_installer.locks.machines import machine_of
+from studio_installer.model.errors import ConflictError, InputError, NoTorchError
+from studio_installer.model.goal import Config, Observed
+from studio_installer.model.locks import LockedFeature, LockedMachine
+from studio_installer.model.project import Feature
+from studio_installer.project.features import backend_features, features_named, require_known
+from studio_installer.shipping.lock_planning import MachinePlan, resolved_again
+from studio_installer.stages.goal import read_goal
+from studio_installer.util.run import Run
+
+
+def optional_features(config: Config) -> list[Feature]:
+    """Returns the extras and groups that a request names, but for those of a backend."""
+    workspace, request = config.workspace, config.request
+    if workspace is None:
+        return []
+    named = features_named(request.extras, request.dependency_groups)
+    if not workspace.project.is_dynamic:
+        require_known(named, workspace.features, workspace.project.file)
+    return [each for each in named if each not in backend_features(workspace, config.tables)]
+
+
+def plan_with_features(
+    config: Config, optional: Sequence[Feature], plan_for: Callable[[Config], MachinePlan], run: Run
+) -> MachinePlan:
+    """Plans for one machine, with as many of the optional features as it can have together."""
+    try:
+        return plan_for(config)
+    except (ConflictError, NoTorchError, InputError):
+        if not optional:
+            raise
+    planned, taken = plan_for(_with_only([], optional, config)), list[Feature]()
+    for feature in optional:
+        try:
+            planned = plan_for(_with_only([*taken, feature], optional, config))
+        except (ConflictError, NoTorchError, InputError) as error:
+            run.events.warning(f"For {config.host_file}, the lock lacks {feature}. {error.message}")
+        else:
+            taken.append(feature)
+    return planned
+
+
+def locked_machine(planned: MachinePlan, optional: Sequence[Feature], run: Run) -> LockedMachine:
+    """Returns a plan as a part of a lock, which says what each optional feature adds."""
+    whole, config = machine_of(planned.plan, planned.goal), planned.goal.config
+    taken = _optional_among(optional, config)
+    if not taken:
+        return whole
+
+    def part_with(features: Sequence[Feature]) -> LockedMachine:
+        goal = read_goal(_with_only(features, optional, config), Observed(planned.goal.host), run)
+        return machine_of(resolved_again(planned, goal, planned.plan.versions, run), goal)
+
+    def names(machine: LockedMachine) -> set[str]:
+        return {package.name for package in machine.packages}
+
+    base, features = part_with([]), {}
+    for feature in taken:
+        part = part_with([feature])
+        features[feature] = LockedFeature(
+            required=tuple(name for name in part.required if name not in base.required),
+            added=tuple(sorted((names(part) - names(base)) & names(whole))),
+            extras_asked=part.extras_asked or (),
+        )
+    return whole._replace(required=base.required, extras_asked=base.extras_asked, features=features)
+
+
+def _optional_among(optional: Sequence[Feature], config: Config) -> list[Feature]:
+    """Returns those of the optional features that a machine's own request has kept."""
+    named = features_named(config.request.extras, config.request.dependency_groups)
+    return [feature for feature in optional if feature in named]
+
+
+def _with_only(wanted: Sequence[Feature], optional: Sequence[Feature], config: Config) -> Config:
+    """Returns a request with some of the optional features, and with all others that it names."""
+    named = features_named(config.request.extras, config.request.dependency_groups)
+    features = [*(each for each in named if each not in optional), *wanted]
+    request = config.request._replace(
+        extras=tuple(each.name for each in features if each.kind == "extra"),
+        dependency_groups=tuple(each.name for each in features if each.kind == "group"),
+    )
+    return config._replace(request=request)

@@ -1,0 +1,247 @@
+"""The commit stage: saves the runtime's facts, the lock and the state, and ends the transaction."""
+
+import time
+import zlib
+from collections.abc import Mapping, Set
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.components.protocol import ComponentInput
+from studio_installer.components.publishing import publish_components
+from studio_installer.model.attempt import Applied
+from studio_installer.model.evidence import Evidence
+from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.installed import MTIME, UNKNOWN_FILE, Manifest, Problem, files_of
+from studio_installer.model.layout import (
+    LOCK_FILE,
+    MANIFEST_FILE,
+    RECORDS,
+    RULES_COPY,
+    STATE_FILES,
+    Venv,
+)
+from studio_installer.model.plan import Plan
+from studio_installer.model.state import Generation, Resolution, State
+from studio_installer.pythons.limits import lost_packages
+from studio_installer.stages.goal import completion_files
+from studio_installer.stages.notices import tolerated_notices
+from studio_installer.stages.observe import with_stray_dependencies
+from studio_installer.stages.shared_files import warn_of_collisions
+from studio_installer.state.digests import verification_digest
+from studio_installer.state.loading import has_our_lock
+from studio_installer.state.manifest import write_manifest
+from studio_installer.state.state_file import write_state
+from studio_installer.state.venv_lock import write_lock
+from studio_installer.tables.loading import files_to_copy
+from studio_installer.torch.goal_torch import tries_gpu
+from studio_installer.transaction import generations
+from studio_installer.transaction.flushing import flush
+from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.util.deleting import delete_ours, is_folder_path
+from studio_installer.util.files import walk
+from studio_installer.util.hashes import record_hash_of
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import Task
+from studio_installer.uv.cache import unpacked_copies
+from studio_installer.venv import bytecode
+from studio_installer.venv.audit import site_listing
+from studio_installer.venv.bytecode import BytecodeCache
+from studio_installer.venv.distributions import is_bytecode, with_current_stats
+from studio_installer.venv.hooks import code_hooks
+from studio_installer.venv.unlocked import stray_problems
+
+
+class Committed(NamedTuple):
+    """A venv as it was made final."""
+
+    state: State
+    applied: Applied
+
+
+def commit(
+    plan: Plan,
+    evidence: Evidence,
+    applied: Applied,
+    goal: Goal,
+    found: Observed,
+    tx: VenvTransaction,
+    run: Run,
+    *,
+    by_hand: Set[str] = frozenset(),
+) -> Committed:
+    """Makes a proven venv final. The next run judges anew the packages that are there `by_hand`."""
+    for warning in evidence.warnings:
+        run.events.warning(warning)
+    run.events.stage("commit")
+    applied = publish_components(ComponentInput(goal, plan, evidence), applied, found, tx)
+    remaining = _remaining_problems(plan, applied, goal, found, tx.venv)
+    manifest = _manifest(plan.versions.keys() - by_hand, applied, found, tx.root)
+    flushing = Task(partial(flush, tx.root, _new_files(manifest, found.manifest)))
+    resolution = resolution_of(plan, goal)
+    lock = write_lock(resolution)
+    old = found.saved.state or State(resolution, prefix="")
+    is_new_generation = _has_moved(plan, applied, found)
+    side_files = completion_files(goal, found, plan.versions, run)
+    side_files |= _rule_copies(goal.config, tx.venv)
+    state = State(
+        resolution=resolution,
+        prefix=str(tx.root),
+        interpreter=goal.python.base,
+        verified=evidence.summary,
+        capabilities=evidence.capabilities,
+        passed_checks=evidence.passed,
+        verified_digest=verification_digest(plan, site_listing(tx.root, goal.site), goal.tables),
+        verified_archs=_verified_archs(plan, evidence, applied, goal, old),
+        theirs=_theirs(plan, found),
+        tolerated=tuple(sorted({problem.key for problem in remaining})),
+        hooks=tuple(hook.identity for hook in code_hooks(tx.root, goal.site, {}, goal.tables)),
+        shells=(evidence.surroundings.shell,),
+        code=evidence.surroundings.code,
+        lock_checksum=zlib.crc32(lock),
+        written=_written(applied, side_files),
+        previous=tx.name if is_new_generation else old.previous,
+        bundle=_bundle_identity(goal.config, old),
+    )
+
+    if is_new_generation:
+        added = tuple(sorted(applied.fresh - found.inventory.dists.keys()))
+        generations.save(tx, Generation(found.saved.state, applied.displaced, added))
+    # A lock that we did not write, or that has changed since, may be somebody's work.
+    tx.discard([*RECORDS, LOCK_FILE] if has_our_lock(tx.venv, found.saved.state) else RECORDS)
+    tx.put(
+        {
+            **side_files,
+            LOCK_FILE: lock,
+            MANIFEST_FILE: write_manifest(manifest),
+            **dict.fromkeys(STATE_FILES, write_state(state)),
+        }
+    )
+    flushing.result(run.cancel)
+    run.check_cancelled()
+    tx.commit(state.previous, kept=applied.displaced.values())
+    for name, kept in applied.displaced.items() if is_new_generation else ():
+        if kept.is_users:
+            run.events.warning(
+                f"Your own {name} {kept.dist.version}, which no source is known to offer, had to "
+                "go. `rollback` returns it."
+            )
+        elif name in found.inventory.damaged or applied.problems:
+            generations.mend(tx.venv, kept, unpacked_copies(kept.dist, run))
+    fresh = {name: dist for name, dist in manifest.dists.items() if name in applied.fresh}
+    cache = BytecodeCache(run.cache, goal.python.short)
+    cache.keep_all(plan.packages, fresh, tx.root, manifest.bytecode)
+    run.events.notify(tolerated_notices(remaining))
+    _leave_old_python(plan, goal, found, tx.root, run)
+    warn_of_collisions(plan, applied, goal, tx.root, run)
+    return Committed(state, applied)
+
+
+def resolution_of(plan: Plan, goal: Goal) -> Resolution:
+    """Returns a goal and its plan, as a venv or a bundle stores them."""
+    host = goal.host
+    return Resolution(
+        goal.request, goal.inputs, plan, host.python_abi, host.platform, goal.config.carried
+    )
+
+
+def _leave_old_python(plan: Plan, goal: Goal, found: Observed, root: Path, run: Run) -> None:
+    """Names what a change of Python has cost, and removes the old one's empty folders."""
+    if lost := lost_packages(found, plan):
+        listed = ", ".join(f"{dist.name} {dist.version}" for dist in lost)
+        run.events.warning(
+            f"These were installed by hand for the old Python, and are gone: {listed}. "
+            f"--add {lost[0].name} brings one back, and `rollback` all."
+        )
+    for site in {dist.site for dist in found.inventory.superseded} - {goal.site}:
+        delete_ours((root / site).parent, lambda path: is_folder_path(path) or is_bytecode(path))
+
+
+def _remaining_problems(
+    plan: Plan, applied: Applied, goal: Goal, found: Observed, venv: Venv
+) -> list[Problem]:
+    """Returns the problems of the user's own packages that this run could not repair."""
+    unrepaired = [
+        problem for problem in found.inventory.problems if problem.package in applied.unrepaired
+    ]
+    inventory = with_stray_dependencies(applied.inventory, venv, plan, plan.versions, goal.host)
+    return unrepaired + stray_problems(plan, inventory, plan.versions, goal.tables)
+
+
+def _manifest(names: Set[str], applied: Applied, found: Observed, root: Path) -> Manifest:
+    dists = {name: applied.inventory.dists[name] for name in sorted(names)}
+    dists |= applied.inventory.components
+    compiled = Task(partial(bytecode.present, root, list(dists.values()), applied.bytecode))
+    before = found.inventory
+    untouched = frozenset() if before.times_moved else before.in_manifest - applied.changed
+    # A RECORD's hash is wrong for a shared file that holds another package's content.
+    shared = {path for paths in before.contested.values() for path in paths}
+    for name in dists.keys() - applied.fresh - untouched:
+        files = dists[name].files | dict.fromkeys(shared & dists[name].files.keys(), UNKNOWN_FILE)
+        dists[name] = with_current_stats(root, dists[name]._replace(files=files))
+    return Manifest(dists, compiled.result(), time.time_ns())
+
+
+def _new_files(manifest: Manifest, old: Manifest | None) -> list[str]:
+    """Returns the files that have been written since the last commit."""
+    now = files_of(manifest.dists.values()) | manifest.bytecode
+    before = files_of(old.dists.values()) | old.bytecode if old else {}
+    return [
+        path
+        for path, record in now.items()
+        if before.get(path, UNKNOWN_FILE)[MTIME] != record[MTIME]
+    ]
+
+
+def _has_moved(plan: Plan, applied: Applied, found: Observed) -> bool:
+    """Whether `rollback` should return to the venv as it was found: a repair is no such change."""
+    if found.saved.state is None or any(each.is_users for each in applied.displaced.values()):
+        return bool(applied.displaced)
+    saved = found.saved.state.resolution.plan
+    if plan.versions != saved.versions or found.inventory.superseded:
+        return True
+    if not found.inventory.outdated.isdisjoint(applied.displaced):
+        return True
+    # One version can be another commit, or another build of a wheel.
+    contents = {(package.name, package.sha256, package.tree) for package in saved.packages}
+    replaced = (package for package in plan.packages if package.name in applied.displaced)
+    return any((package.name, package.sha256, package.tree) not in contents for package in replaced)
+
+
+def _verified_archs(
+    plan: Plan, evidence: Evidence, applied: Applied, goal: Goal, old: State
+) -> tuple[str, ...] | None:
+    if tries_gpu(plan.build, goal.selection):
+        return goal.archs
+    # What arrives on a login node has yet to meet the GPU.
+    return None if applied.fresh or evidence.waits_for_gpu else old.verified_archs
+
+
+def _theirs(plan: Plan, found: Observed) -> tuple[str, ...]:
+    theirs = found.users_packages & plan.versions.keys()
+    if found.saved.state is None:
+        # After our state was lost, the lock alone says which packages were ours.
+        theirs -= found.saved.versions.keys()
+    return tuple(sorted(theirs))
+
+
+def _bundle_identity(config: Config, old: State) -> int | None:
+    if config.bundle is not None:
+        return config.bundle.identity
+    return old.bundle if config.carried else None
+
+
+def _written(applied: Applied, files: Mapping[str, bytes | None]) -> dict[str, str]:
+    earlier = {path: digest for path, digest in applied.written.items() if path not in files}
+    return earlier | {
+        path: record_hash_of(data) for path, data in files.items() if data is not None
+    }
+
+
+def _rule_copies(config: Config, venv: Venv) -> dict[str, bytes | None]:
+    """Returns the files by which the user's rules still hold when their folder is gone."""
+    copies: dict[str, bytes | None] = dict.fromkeys(walk(venv.root, RULES_COPY))
+    for number, folder in enumerate(config.rule_folders):
+        for name, path in files_to_copy(Path(folder), config.tables).items():
+            copies[f"{RULES_COPY}/{number}/{name}"] = path.read_bytes()
+    return copies

@@ -1,0 +1,237 @@
+"""The config stage: settles the request, and loads the tables that it names.
+
+A flag beats its variable, then a profile's option, then what the venv or the bundle saved.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+from studio_installer.model.errors import InputError, LockInTheWayError
+from studio_installer.model.goal import Config, config_for
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.layout import RULES_COPY, Venv, site_packages
+from studio_installer.model.project import StudioTable, Workspace
+from studio_installer.model.request import (
+    Request,
+    RunOptions,
+    is_lock_file,
+    is_project_file,
+    is_uv_lock,
+    merge_request,
+)
+from studio_installer.model.secrets import note_variables
+from studio_installer.model.state import Bundle, Saved, State
+from studio_installer.model.tables import Tables
+from studio_installer.model.upgrade import Upgrade
+from studio_installer.model.versions import local_label
+from studio_installer.profiles.loading import ProfileAdapter, profile_folder
+from studio_installer.profiles.triggers import shipped_profiles, triggered_profile
+from studio_installer.project.studio_table import read_studio_table
+from studio_installer.project.workspace import read_python_pin, read_workspace
+from studio_installer.state.bundle_file import read_bundle
+from studio_installer.tables.loading import empty_rules, load_tables
+from studio_installer.torch.compatibility import with_newer_variant
+from studio_installer.util import interpreter
+from studio_installer.util.files import list_folder, same_folder
+from studio_installer.util.locations import bundle_folder, constraints_folder
+from studio_installer.util.run import Run
+from studio_installer.venv.distributions import is_metadata_folder, project_of
+from studio_installer.venv.target import running_venv
+from studio_installer.verify.capabilities import require_known_checks
+
+T = TypeVar("T")
+
+
+def read_config(
+    options: RunOptions, venv: Venv | None, saved: Saved, run: Run, *, saved_rules: bool = False
+) -> Config:
+    """Returns this run's request and tables. `saved_rules` reads the venv's copy of the rules."""
+    bundle = read_bundle(folder) if (folder := bundle_folder()) else None
+    state = None if options.reset else saved.state
+    base = _base_request(options, saved, bundle)
+    given = dict(options.given)
+    if bundle is not None:
+        given["find_links"] = bundle.resolution.request.find_links + given.get("find_links", ())
+
+    if _takes_shipped_project(options, base, venv):
+        given["project"] = options.studio
+
+    profile = None
+    name = given.get("profile", base.profile)
+    is_first_run = saved.request is None and bundle is None
+    if name is None and is_first_run and not (_names_a_stack(options) or options.studio):
+        name = _triggered_profile(venv, run)
+    if name not in (None, "none"):
+        profile = profile_folder(name)
+        implied = {} if bundle else _profile_options(profile, venv, run)
+        given = {**implied, **given, "profile": name}
+
+    request = merge_request(base, given, options.remove)
+    run.events.log(f"request: {request}")
+    # Allowing other releases would have no effect while the installed versions are preferred.
+    allows_other_releases = (request.pre, request.exclude_newer) != (base.pre, base.exclude_newer)
+    workspace = None if saved_rules else _workspace(request, run)
+    table = (workspace.project.table if workspace else None) or StudioTable()
+    rule_folders = _rule_folders(table.rules + request.rules, options, venv, run)
+    if saved_rules and venv and (copies := list_folder(venv.root / RULES_COPY)):
+        in_order = sorted(copies, key=lambda name: (len(name), name))
+        rule_folders = tuple(str(venv.root / RULES_COPY / name) for name in in_order)
+    tables = _tables(profile, rule_folders)
+    for variant in (request.backend, local_label(request.torch or "")):
+        tables = with_newer_variant(variant, tables)
+    for rule in tables.rules:
+        note_variables(rule.env)
+    require_known_checks(given.get("skip_checks", ()), tables)
+    for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
+        run.events.warning(f"{path} is empty, so it holds no rules.")
+    lock = _lock(request, table)
+    # `-r pyproject.toml` takes only the dependencies, as uv's own -r does.
+    is_named_project = not any(map(is_project_file, request.requirements))
+    may_imply_lock = is_named_project and not lock and request.lock != "none"
+    implied_lock = _uv_lock_of(workspace) if workspace and may_imply_lock else None
+    return config_for(options, request, tables)._replace(
+        upgrade=Upgrade(everything=options.upgrade or bool(state and allows_other_releases)),
+        offline=options.offline or bundle is not None,
+        rule_folders=rule_folders,
+        profile=profile,
+        bundle=bundle,
+        carried=_carried(options, state, bundle),
+        workspace=workspace,
+        lock=None if options.command == "lock" else lock or implied_lock,
+        python_pin=read_python_pin(workspace) if workspace and is_named_project else None,
+        is_lock_implied=implied_lock is not None,
+    )
+
+
+def without_lock_if_in_the_way(act: Callable[[Config], T], config: Config) -> T:
+    """Plans or installs, and again without an implied uv.lock if an addition conflicts with it."""
+    try:
+        return act(config)
+    except LockInTheWayError as error:
+        if not config.is_lock_implied:
+            raise
+        reason = f"What is added conflicts with it over {', '.join(sorted(error.packages))}."
+    return act(config._replace(lock_conflict=reason))
+
+
+def with_project_defaults(options: RunOptions) -> RunOptions:
+    """Returns the options with the venv that the project names, unless they name one."""
+    folder = options.given.get("project") or options.studio or ""
+    is_project = "project" in options.given or os.path.isfile(Path(folder, "pyproject.toml"))
+    table = read_studio_table(folder) if is_project else None
+    if table is None or "project" in options.given:
+        options = options._replace(studio=None)
+    return options._replace(venv=options.venv or (table.venv if table else None))
+
+
+def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> Request:
+    """Returns the request that a bare run would repeat."""
+    remembered = None if options.reset else saved.request
+    if bundle is None:
+        return remembered or Request()
+    bundled = bundle.resolution.request
+    if remembered and saved.state and saved.state.bundle == bundle.identity:
+        # The bundle may have moved since.
+        return remembered._replace(rules=bundled.rules)
+    return bundled
+
+
+def _names_a_stack(options: RunOptions) -> bool:
+    return not options.given.keys().isdisjoint(("requirements", "project", "lock"))
+
+
+def _takes_shipped_project(options: RunOptions, base: Request, venv: Venv | None) -> bool:
+    """Whether the project beside a shipped install.py applies: it is only a default."""
+    files = options.given.get("requirements", base.requirements)
+    if options.studio is None or "project" in options.given or any(map(is_project_file, files)):
+        return False
+    if base.project in (None, "none"):
+        return base.project is None
+    # The studio's folder was moved, or copied with its venv.
+    is_inside = venv is not None and venv.root.is_relative_to(options.studio)
+    return is_inside or not os.path.isdir(base.project or "")
+
+
+def _workspace(request: Request, run: Run) -> Workspace | None:
+    """Reads the project that is named, that `-r` names, or that a uv.lock belongs to."""
+    lock = _lock(request, StudioTable())
+    named = [] if request.project in (None, "none") else [request.project]
+    locations = [*named, *filter(is_project_file, request.requirements)]
+    if not locations and lock and is_uv_lock(lock):
+        named = locations = [os.path.dirname(lock)]
+    if not locations:
+        return None
+    if len(locations) > 1:
+        message = f"Two projects are named: {' and '.join(map(str, locations[:2]))}."
+        raise InputError(message, "Name one, and add the other with --add FOLDER.")
+    workspace = read_workspace(locations[0] or "", run)
+    if named:
+        return workspace
+    project = workspace.project
+    if project.is_dynamic:
+        message = f"Only a build can tell what {project.file} needs."
+        raise InputError(message, f"Install it with --project {project.folder}")
+    return workspace.with_project(project._replace(package=False, table=None))
+
+
+def _lock(request: Request, table: StudioTable) -> str | None:
+    locks = [*filter(None, [request.lock]), *filter(is_lock_file, request.requirements)]
+    if len(set(locks) - {"none"}) > 1:
+        raise InputError(f"Two locks are named: {' and '.join(locks[:2])}.", "Name one.")
+    return next((lock for lock in locks if lock != "none"), None if locks else table.lock)
+
+
+def _uv_lock_of(workspace: Workspace) -> str | None:
+    """Returns the uv.lock that `uv sync` would follow, if there is one."""
+    path = workspace.root.folder / "uv.lock"
+    return str(path) if path.is_file() else None
+
+
+def _carried(options: RunOptions, state: State | None, bundle: Bundle | None) -> Inputs | None:
+    if bundle is not None:
+        return bundle.resolution.inputs
+    return state.resolution.carried if state and not _names_a_stack(options) else None
+
+
+def _triggered_profile(venv: Venv | None, run: Run) -> str | None:
+    """Returns the profile that switches itself on, if a studio's own Python runs us."""
+    if venv is None or not same_folder(venv.root, running_venv()):
+        return None
+    names = list_folder(venv.root / site_packages(interpreter.running().short))
+    installed = {project_of(name) for name in names if is_metadata_folder(name)}
+    return triggered_profile(run.environ, venv.root.name, installed)
+
+
+def _profile_options(profile: Path, venv: Venv | None, run: Run) -> dict[str, Any]:
+    system = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
+    platform = f"{system}-{interpreter.running().arch}"
+    return ProfileAdapter(profile).options(run.environ, venv.root if venv else None, platform)
+
+
+def _rule_folders(
+    named: tuple[str, ...], options: RunOptions, venv: Venv | None, run: Run
+) -> tuple[str, ...]:
+    """Returns the folders of rules, with the venv's copy in place of one that is gone."""
+    if venv is None or "rules" in options.given:
+        return named
+    folders = []
+    for number, folder in enumerate(named):
+        copy = venv.root / RULES_COPY / str(number)
+        is_replaced = copy.is_dir() and not os.path.exists(folder)
+        if is_replaced:
+            run.events.warning(f"{folder} is gone; going by what it said last time.")
+        folders.append(str(copy) if is_replaced else folder)
+    return tuple(folders)
+
+
+def _tables(profile: Path | None, rule_folders: Sequence[str]) -> Tables:
+    shipped, users = [constraints_folder()], list(rule_folders)
+    if profile is not None and profile in shipped_profiles().values():
+        shipped.append(profile)
+    elif profile is not None:
+        users.insert(0, str(profile))
+    return load_tables(shipped, users)

@@ -1,0 +1,121 @@
+"""Adds to a goal what its project, its folders and its lock declare for this machine."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+from studio_installer.locks.inputs import with_lock, with_lock_if_it_serves
+from studio_installer.model.errors import InputError
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.project import Workspace
+from studio_installer.model.requirements import PROJECT
+from studio_installer.project.built_metadata import with_built_metadata
+from studio_installer.project.dependencies import Context, project_stamp
+from studio_installer.project.features import features_named
+from studio_installer.project.requirements import (
+    project_inputs,
+    python_limits,
+    with_sources_of_folders,
+)
+from studio_installer.project.selection import ProjectSelection, as_preferences, with_backend_chosen
+from studio_installer.project.torch_indexes import with_torch_indexes_as_preferences
+from studio_installer.project.workspace import read_workspace
+from studio_installer.pythons.limits import require_python_fits
+from studio_installer.requirements.freezes import without_vendor_pins
+from studio_installer.requirements.reader import RequirementsReader
+from studio_installer.util.run import Run
+
+
+def with_declarations(goal: Goal, found: Observed, run: Run, *, use_index: bool) -> Goal:
+    """Returns the goal with its inputs complete. Raises if they exclude its Python."""
+    workspace, request, state = goal.config.workspace, goal.request, found.saved.state
+    named = features_named(request.extras, request.dependency_groups)
+    if named and workspace is None and goal.config.lock is None:
+        raise InputError(f"{named[0]} needs a project.", "Name its folder with --project.")
+    workspace_of = cache(partial(read_workspace, run=run))
+
+    def new_context() -> Context:
+        installed = state.resolution.plan.requirements.all if state else ()
+        reader = RequirementsReader(goal.host, run.environ, installed)
+        no_sources = workspace.settings.no_sources if workspace else ()
+        return Context(reader, workspace_of, goal.tables.moves_with_torch, no_sources)
+
+    declared = Inputs()
+    if workspace is not None:
+        goal = _with_metadata_of_build(
+            workspace, goal, found, new_context, run, use_index=use_index
+        )
+        assert goal.config.workspace is not None
+        declared = ProjectSelection(goal.config.workspace, goal, found, new_context).inputs(named)
+    inputs = _with_any_lock(declared, goal, found, run)
+    inputs = with_sources_of_folders(inputs, new_context())
+    require_python_fits(inputs.pythons, goal)
+    if inputs.lock is not None:
+        # Its labels and its pins of torch's runtime are for this very machine.
+        inputs = with_torch_indexes_as_preferences(inputs, goal.tables)
+        return goal._replace(inputs=inputs._replace(preferred_variant=""))
+    return goal._replace(inputs=as_preferences(inputs, goal))
+
+
+def _with_metadata_of_build(
+    workspace: Workspace,
+    goal: Goal,
+    found: Observed,
+    new_context: Callable[[], Context],
+    run: Run,
+    *,
+    use_index: bool,
+) -> Goal:
+    """Returns the goal with its project as a build describes it, if only a build can."""
+    project, state = workspace.project, found.saved.state
+    if not project.is_dynamic:
+        return goal
+    stamp = project_stamp(project)
+    saved = state.resolution.inputs if state else Inputs()
+    stamps = {item.stamp for item in saved.requirements.install if item.origin == PROJECT}
+    # With another Python, or new code in its folder, its build may say something else.
+    is_as_before = (
+        stamp in stamps
+        and state is not None
+        and state.resolution.is_for_python(goal.host)
+        and not (goal.upgrade.allows(project.name) or found.inventory.outdated)
+    )
+    metadata = saved.built_metadata if stamp in stamps else ""
+    if use_index and not is_as_before:
+        # Imported here, as a healthy rerun builds nothing.
+        from studio_installer.stages.project_metadata import build_metadata
+
+        require_python_fits(python_limits(workspace), goal)
+        settings = as_preferences(project_inputs(workspace, (), new_context()), goal)
+        for_build = goal._replace(inputs=goal.inputs.plus(settings))
+        metadata = build_metadata(project, for_build, found, run) or ""
+    if not metadata:
+        unread = f"Only a build can tell what {project.folder} needs, so its extras are not chosen"
+        note = f"{unread} by the hardware. Name any with --extra."
+        if not use_index:
+            note = f"Only a build can tell what {project.folder} needs, and none is run here."
+        return goal._replace(inputs=goal.inputs.plus(Inputs(notes=(note,))))
+    workspace = workspace.with_project(with_built_metadata(project, metadata.encode()))
+    return goal._replace(
+        config=goal.config._replace(workspace=workspace),
+        inputs=goal.inputs._replace(built_metadata=metadata),
+    )
+
+
+def _with_any_lock(declared: Inputs, goal: Goal, found: Observed, run: Run) -> Inputs:
+    """Returns the goal's inputs with the project's, or with the lock that answers for them."""
+    path = goal.config.lock
+    if path is None:
+        return goal.inputs.plus(declared)
+    base = goal._replace(inputs=goal.inputs._replace(backend=declared.backend))
+    base = with_backend_chosen(base, found)
+    unpinned = without_vendor_pins(declared, goal.tables)._replace(warnings=declared.warnings)
+    if not goal.config.is_lock_implied:
+        return with_lock(path, unpinned, base, found, run)
+    outcome = with_lock_if_it_serves(path, unpinned, base, found, run)
+    if isinstance(outcome, Inputs):
+        return outcome
+    warning = f"{path} is not followed. {outcome.reason}"
+    if not goal.upgrade.everything:
+        warning += " Its versions are kept wherever they fit."
+    return goal.inputs.plus(declared).plus(Inputs(unused_lock=outcome, warnings=(warning,)))

@@ -1,0 +1,132 @@
+"""The goal stage: reads the requirements, and selects the torch builds that suit."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from studio_installer.components.registry import with_components
+from studio_installer.host.detect import for_python
+from studio_installer.model.errors import NoTorchError
+from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.host import Host, Interpreter
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.state import Resolution
+from studio_installer.model.urls import local_path
+from studio_installer.profiles.loading import InstalledVenv, ProfileAdapter
+from studio_installer.pythons.limits import as_seen_with_python, require_sound_python
+from studio_installer.pythons.version_file import goal_with_pinned_python
+from studio_installer.requirements.freezes import without_vendor_pins
+from studio_installer.torch.goal_torch import (
+    baseline_of,
+    baseline_torch,
+    with_existing_torch,
+    with_selection,
+)
+from studio_installer.torch.keeping import has_own_torch
+from studio_installer.util.run import Run
+
+
+def read_goal(config: Config, found: Observed, run: Run, *, use_index: bool = True) -> Goal:
+    """Returns the environment that this machine should have.
+
+    Only a profile or the build of a project's metadata asks an index here, and only with
+    `use_index`. A torch that something else installed is probed, to see whether it can stay.
+    """
+    run.events.stage("select")
+    goal_for = partial(_goal_for, config=config, found=found, run=run, use_index=use_index)
+    goal = goal_with_pinned_python(goal_for, config, found, run)
+    found = as_seen_with_python(found, goal.python)
+    is_own = has_own_torch(found, goal.tables) and not (goal.inputs.lock or config.bundle)
+    existing = None if is_own else baseline_torch(goal, found.saved.state)
+    if existing is None and goal.selection and "torch" in found.inventory.dists:
+        # Imported here, as a venv of ours never needs the probe to know its torch.
+        from studio_installer.verify.installed_torch import adopt_torch
+
+        existing = adopt_torch(goal, found, run)
+    if is_own and with_existing_torch(goal, existing).kept_torch is None:
+        existing = baseline_torch(goal, found.saved.state)
+    goal = with_components(with_existing_torch(goal, existing))
+    if found.saved.state and completion_files(goal, found, found.saved.versions, run):
+        return goal._replace(records_outdated=True)
+    return goal
+
+
+def completion_files(
+    goal: Goal, found: Observed, versions: Mapping[str, str], run: Run
+) -> dict[str, bytes | None]:
+    """Returns the files that a profile wants changed, for a venv with these versions."""
+    if goal.config.profile is None or found.venv is None:
+        return {}
+    root = found.venv.root
+    venv = InstalledVenv(
+        environ=run.environ,
+        root=root,
+        site=root / goal.site,
+        no_torch=goal.request.no_torch,
+        versions=versions,
+        python=goal.python.version,
+        backend=goal.request.backend,
+    )
+    return ProfileAdapter(goal.config.profile).completion_files(venv)
+
+
+def _goal_for(
+    python: Interpreter, *, config: Config, found: Observed, run: Run, use_index: bool
+) -> Goal:
+    """Returns the goal under one Python, which markers and wheels depend on."""
+    host = found.machine if config.host_file else for_python(found.machine, python)
+    if config.bundle is not None:
+        _require_bundle_fits(config.bundle.resolution, host)
+    inputs = _read_inputs(config, found, host, run, use_index=use_index)
+    baseline = baseline_of(config, found.saved.state)
+    goal = Goal(config, inputs, python, host, baseline=baseline)
+    if found.saved.state is None or python != found.scaffold.python:
+        require_sound_python(goal)
+    if not _has_declarations(goal):
+        return with_selection(goal._replace(inputs=without_vendor_pins(inputs, config.tables)))
+    # Imported here, as the default stack and most requirements files do without.
+    from studio_installer.stages.declared import with_declarations
+
+    return with_selection(with_declarations(goal, found, run, use_index=use_index))
+
+
+def _has_declarations(goal: Goal) -> bool:
+    config, request = goal.config, goal.request
+    folders = (local_path(item.url or "") for item in goal.inputs.requirements.all)
+    has_folders = any(folder and folder.is_dir() for folder in folders)
+    return any(
+        (config.project, config.lock, request.extras, request.dependency_groups, has_folders)
+    ) or bool(goal.inputs.sources.with_role("first"))
+
+
+def _read_inputs(
+    config: Config, found: Observed, host: Host, run: Run, *, use_index: bool
+) -> Inputs:
+    saved = found.saved.state.resolution if found.saved.state else None
+    inputs = config.carried or Inputs()
+    if config.carried is None and config.profile is not None:
+        from studio_installer.profiles.inputs import IndexNeededError, profile_inputs
+
+        try:
+            inputs = profile_inputs(config.profile, config, found, host, run, use_index=use_index)
+        except IndexNeededError as error:
+            if saved is not None:
+                return saved.inputs
+            inputs = Inputs(replaces_stack=True, warnings=(str(error),))
+    request = config.request
+    if any(
+        (request.requirements, request.constraints, request.overrides, request.no_deps, request.add)
+    ):
+        # The parser of requirements is slow to import, and the default stack does not need it.
+        from studio_installer.requirements.request_files import with_request_files
+
+        inputs = with_request_files(inputs, request, config.given.keys(), saved, host, run.environ)
+    return inputs
+
+
+def _require_bundle_fits(bundled: Resolution, host: Host) -> None:
+    if bundled.platform != host.platform or not bundled.is_for_python(host):
+        raise NoTorchError(
+            f"This bundle is for Python {bundled.python} on {bundled.platform}, and the venv has "
+            f"Python {host.python} on {host.platform}.",
+            "Name a new folder with --venv, or make a bundle for this machine with --host.",
+        )

@@ -1,0 +1,226 @@
+"""What a run says of its plan and its outcome, and the summary in its result."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from studio_installer.host import gpus
+from studio_installer.model.facts import runtime_facts
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.host import NO_DRIVER, Host
+from studio_installer.model.installed import Dist, Inventory, Problem
+from studio_installer.model.plan import Changes, Exclusion, Held, Plan
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.results import Notice, PlanRow, Summary
+from studio_installer.model.tables import Package, Tables
+from studio_installer.model.torch import Build, Selection
+from studio_installer.model.versions import satisfies
+from studio_installer.torch import advice
+from studio_installer.torch.compatibility import driver_floor
+from studio_installer.torch.drafting import is_asked_for
+
+_HOLDS_EXPLAINED = 3
+
+
+def plan_notices(plan: Plan, goal: Goal, found: Observed) -> Iterator[Notice]:
+    """Yields which torch was chosen and which not, and the warnings of the inputs and the rules."""
+    build, selection, tables = plan.build, goal.selection, goal.tables
+    if build is not None and selection is not None:
+        is_kept = goal.kept_torch is not None and goal.kept_torch.build.version == build.version
+        stays = is_kept and "torch" in found.inventory.dists
+        backend = tables.backend_named(build.backend)
+        reasons = () if stays else plan.passed_over
+        yield Notice(
+            "torch",
+            advice.choice(
+                build, selection.gpus, goal.host, backend, kept=stays, passed_over=reasons
+            ),
+        )
+        yield from (Notice("rejected", line) for line in reasons[1:])
+        yield from rejection_notices(selection, build, tables)
+        for caution in _cautions(selection, build, goal.host, tables):
+            yield Notice("warning", caution)
+    yield from (Notice("project", note) for note in goal.inputs.notes)
+    for warning in goal.inputs.warnings + plan.warnings:
+        yield Notice("warning", warning)
+
+
+def rejection_notices(selection: Selection, chosen: Build | None, tables: Tables) -> list[Notice]:
+    """Returns why each better build was not chosen."""
+    return [
+        Notice("rejected", line) for line in advice.rejections(selection.rejected, chosen, tables)
+    ]
+
+
+def summarize(
+    plan: Plan, goal: Goal, found: Observed, changed: Iterable[str], problems: Iterable[Problem]
+) -> Summary:
+    """Returns the fields of the result for a final plan."""
+    return Summary(
+        build=plan.build,
+        packages={**plan.versions, **goal.components},
+        skipped=_worth_naming(plan, goal, found.inventory),
+        changed=tuple(sorted(changed)),
+        problems=tuple(problems),
+        runtime=runtime_facts(plan.facts),
+        venv=found.venv,
+        held=plan.held,
+    )
+
+
+def outcome_notices(summary: Summary, plan: Plan, goal: Goal, found: Observed) -> Iterator[Notice]:
+    """Yields what was left out, what rules hold back, and which versions move."""
+    dists = found.inventory.dists
+    for exclusion in summary.skipped:
+        name, reason = exclusion.name, exclusion.reason
+        if exclusion.cause != "rule":
+            yield Notice("warning", f"{name} is left out. {reason} (--upgrade tries again.)")
+        elif not goal.request.no_torch:
+            verb = "removed" if name in dists else "left out"
+            yield Notice("rule", f"{name} is {verb}: {reason}", exclusion.rule)
+    yield from (Notice("warning", warning) for warning in _about_holds(plan.held))
+    for pin in plan.requirements.limits:
+        if pin.rule and pin.name in summary.packages:
+            yield from _about_pin(pin, plan)
+    yield from _about_hand_made_pins(summary, plan, dists)
+    moved = [
+        f"{name} {dists[name].version} -> {version}"
+        for name, version in plan.versions.items()
+        if name in dists and name in summary.changed and version != dists[name].version
+    ]
+    if moved:
+        yield Notice("change", f"Replace: {', '.join(moved)}")
+
+
+def tolerated_notices(problems: Iterable[Problem]) -> Iterator[Notice]:
+    """Yields a warning for each problem of the user's own packages that cannot be repaired."""
+    for kind, package, detail in problems:
+        message = f"{package} is not in the lock, and could not be repaired: {detail}."
+        if kind == "unmet-dependency":
+            message += f" `--add {package}` resolves it with the rest."
+        yield Notice("warning", message)
+
+
+def change_notices(changes: Changes, installed: Collection[str]) -> Iterator[Notice]:
+    """Yields what an install would add, repair and remove."""
+    added = [f"{p.name} {p.version}".strip() for p in changes.install if p.name not in installed]
+    for verb, names in (("Install", added), ("Repair", changes.repair), ("Remove", changes.remove)):
+        if names:
+            yield Notice("change", f"{verb}: {', '.join(sorted(names))}")
+
+
+def plan_rows(changes: Changes, dists: Mapping[str, Dist]) -> tuple[PlanRow, ...]:
+    """Returns the changes, one to a row."""
+    rows = [PlanRow("repair", name, dists[name].version) for name in changes.repair]
+    rows += [PlanRow("remove", name, dists[name].version) for name in changes.remove]
+    for package in changes.install:
+        if old := dists.get(package.name):
+            rows.append(PlanRow("replace", package.name, f"{old.version} -> {package.version}"))
+        else:
+            rows.append(PlanRow("install", package.name, package.version))
+    return tuple(sorted(rows))
+
+
+def _about_holds(holds: Sequence[Held]) -> list[str]:
+    """Words each hold with its reason or, where there are many, all of them in one warning."""
+    again = "(--upgrade tries again.)"
+    if len(holds) <= _HOLDS_EXPLAINED:
+        return [f"{held.name} is held at {held.version}. {held.reason} {again}" for held in holds]
+    listed = ", ".join(f"{held.name} at {held.version}" for held in holds)
+    return [
+        f"The newest releases failed verification, so these are held: {listed}. "
+        f"`explain NAME` says why. {again}"
+    ]
+
+
+def _about_pin(pin: Requirement, plan: Plan) -> Iterator[Notice]:
+    if plan.has_given_up(pin):
+        yield Notice("warning", f"{pin.line} could not be met, though asked for by {pin.origin}.")
+    elif "<" in pin.specifier or "==" in pin.specifier:
+        yield Notice("rule", f"{pin.name} is held at {pin.specifier} by {pin.origin}.", pin.rule)
+
+
+def _about_hand_made_pins(
+    summary: Summary, plan: Plan, dists: Mapping[str, Dist]
+) -> Iterator[Notice]:
+    """Yields a warning for each release that returns to the lock, with the way to have it."""
+    drifted = {problem.package for problem in summary.problems if problem.kind == "drift"}
+    for name in filter((drifted - plan.own_builds).__contains__, dists):
+        version = dists[name].version
+        if summary.packages.get(name) in (None, version):
+            continue
+        message = f"{name} {version} was installed by hand, and gives way to the lock."
+        limits = (item for item in plan.active_requirements.all if item.name == name)
+        if limit := next((each for each in limits if not satisfies(version, each.specifier)), None):
+            advice = f"It is outside {limit.specifier}, from {limit.origin}."
+        else:
+            option = f"--torch {version}" if name == "torch" else f"--add {name}=={version}"
+            advice = f"To have that version, run with {option}"
+        yield Notice("warning", f"{message} {advice}")
+
+
+def _worth_naming(plan: Plan, goal: Goal, inventory: Inventory) -> tuple[Exclusion, ...]:
+    """Returns the exclusions of what someone would expect: not every name that a rule mentions."""
+    expected = {*inventory.dists, *(item.name for item in goal.inputs.requirements.direct)}
+    expected.update(package.name for package in goal.tables.packages if _is_expected(package, goal))
+    named = [exclusion for name, exclusion in plan.skipped.items() if name in expected]
+    for exclusion in plan.given_up:
+        if exclusion.cause == "unmet-pin":
+            continue
+        if exclusion.name not in plan.versions:
+            named.append(exclusion)
+        elif exclusion.key:
+            # The package is there from an index; only its URL was given up.
+            named.append(exclusion._replace(name=exclusion.key))
+    return tuple(named)
+
+
+def _is_expected(package: Package, goal: Goal) -> bool:
+    is_everywhere = not package.group and not package.when
+    if is_everywhere and not goal.request.no_torch:
+        # Beside the user's own files too, where it is often a dependency.
+        return True
+    is_for_some_hardware = not package.group and bool(package.when.keys() - {"no_torch"})
+    return is_asked_for(package, goal) and not is_for_some_hardware
+
+
+def _cautions(selection: Selection, build: Build, host: Host, tables: Tables) -> Iterator[str]:
+    """Yields the warnings that go with a build on this host."""
+    torch, constraints = f"torch {build.version}", selection.constraints
+    if selection.refusal:
+        yield f"{torch} stays, but: {selection.refusal.message} {selection.refusal.fix}"
+    elif build.backend != selection.backend:
+        yield (
+            f"{torch} stays, though its GPU is not here. --backend {selection.backend} replaces it."
+        )
+    elif selection.unverified:
+        yield f"{torch} is unverified on the GPU: {selection.unverified}."
+    if constraints.preferred_variant not in ("", build.variant):
+        named = constraints.preferred_variant
+        yield f"Your files name torch's +{named} build; this machine gets {torch}."
+    variant = None if build.stands_in else tables.variant_named(build.variant)
+    floor = driver_floor(variant, host, selection.archs, tables) if variant else None
+    if floor and host.driver_of(tables.backend_named(build.backend).vendor) in (None, NO_DRIVER):
+        yield f"The driver's version is unknown; {torch} needs {floor} or newer."
+    if constraints.backend != "cpu":
+        yield from (advice.doubt_warning(doubt, tables) for doubt in host.doubts)
+        yield from _about_each_gpu(selection, build, host, tables)
+
+
+def _about_each_gpu(
+    selection: Selection, build: Build, host: Host, tables: Tables
+) -> Iterator[str]:
+    backend = tables.backend_named(build.backend)
+    own = gpus.of_backend(backend, host)
+    hidden = set(own) - set(gpus.visible(own, backend, host))
+    for gpu in dict.fromkeys(host.gpus):
+        if gpu.arch in build.serves or gpu in hidden:
+            continue
+        if backend.vendor is None:
+            yield advice.cpu_only(gpu)
+        elif gpu in selection.gpus:
+            if gpu.arch is None:
+                yield (
+                    f"The architecture of {gpu} is unknown, so this build may not fit it. "
+                    "Name it with --gpu."
+                )
+        elif not gpu.integrated and (gpu.arch or gpu in own):
+            yield f"{advice.named(gpu)} is left out: torch {build.version} has no kernels for it."

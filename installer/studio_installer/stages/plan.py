@@ -1,0 +1,183 @@
+"""The plan stage: the torch build and the packages that the venv is to have."""
+
+from collections.abc import Iterator
+
+from studio_installer.index import Index, package_file
+from studio_installer.index.for_goal import pip_constraints
+from studio_installer.locks.planning import plan_from_lock
+from studio_installer.model.attempt import Applied, Attempt, as_found
+from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
+from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.plan import Plan, give_up
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.torch import Selection, TorchCandidate
+from studio_installer.model.versions import major_minor
+from studio_installer.own_builds.keeping import with_users_work_kept
+from studio_installer.resolve.one_build import ResolveContext, resolve
+from studio_installer.resolve.outdated import with_laggards_explained
+from studio_installer.resolve.provenance import with_provenance_checked
+from studio_installer.resolve.torch_search import TorchSearch
+from studio_installer.resolve.torch_trials import choose_and_resolve
+from studio_installer.stages.outcome import announce_plan, require_usable_torch
+from studio_installer.state.digests import resolution_digest
+from studio_installer.torch.candidates import alternatives, is_upgrade
+from studio_installer.torch.drafting import draft_for_lock, draft_plan, torch_lines_against
+from studio_installer.torch.goal_torch import torch_url
+from studio_installer.torch.selection import select
+from studio_installer.util.run import Run
+from studio_installer.verify.failure_report import failure_of
+
+
+def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) -> Plan:
+    """Returns the locked plan if it stands, and otherwise resolves for the best build."""
+    context = ResolveContext(goal, found, found.inventory, Attempt(), index, run)
+    if work.locked is not None and not work.resolve:
+        plan = work.locked
+    elif (stack := goal.inputs.lock) is not None:
+        plan = plan_from_lock(draft_for_lock(stack, goal), stack, context)
+    else:
+        plan = with_laggards_explained(_resolved_anew(context), context)
+    resolved, plan = plan, with_users_work_kept(plan, context)
+    if found.saved.state is not None and not plan.held:
+        plan = plan.holding(found.saved.state.resolution.plan.held)
+    # The venv's own lock was checked when it was made.
+    if work.resolve or goal.config.bundle or plan.packages != resolved.packages:
+        plan = with_provenance_checked(plan, as_found(found), goal, found.venv, index, run)
+    announce_plan(plan, goal, found, run)
+    return plan
+
+
+def _resolved_anew(context: ResolveContext) -> Plan:
+    goal, found = context.goal, context.found
+    try:
+        if goal.selection is None:
+            return resolve(draft_plan(goal, None, {}), context)
+        candidates = _candidates(goal, goal.selection, found, context.sources, context.run)
+        return choose_and_resolve(candidates, context)
+    except UnresolvableError as error:
+        if error.elsewhere and goal.config.may_change_python:
+            raise error.elsewhere from error
+        raise
+
+
+def next_plan(
+    goal: Goal, found: Observed, applied: Applied, attempt: Attempt, index: Index, run: Run
+) -> Plan:
+    """Returns a plan for another build if the last one's failed, and otherwise revises that."""
+    previous = attempt.plan
+    assert previous is not None
+    context = ResolveContext(goal, found, applied.inventory, attempt, index, run)
+    if previous.build in attempt.failed_builds:
+        plan = _with_another_build(previous, applied, context)
+    else:
+        plan = _revised(previous, context).holding(previous.held)
+    plan = with_provenance_checked(plan, applied, goal, found.venv, index, run)
+    announce_plan(plan, goal, found, run)
+    return plan
+
+
+def _revised(previous: Plan, context: ResolveContext) -> Plan:
+    """Returns the same build under the observed facts, less what proved broken."""
+    goal, attempt = context.goal, context.attempt
+    facts = attempt.evidence.facts if attempt.evidence else previous.facts
+    draft = (
+        draft_plan(goal, previous.build, facts).answered_by(previous).excluding(attempt.exclusions)
+    )
+    has_same_requirements = resolution_digest(draft) == resolution_digest(previous)
+    has_new_culprits = (
+        draft.given_up != previous.given_up or not attempt.distrusted <= previous.evict
+    )
+    if has_same_requirements and not has_new_culprits:
+        return draft
+    if goal.inputs.lock is not None:
+        return plan_from_lock(draft, goal.inputs.lock, context)
+    try:
+        return resolve(draft, context)
+    except (ConflictError, NetworkError) as error:
+        allowed_now = previous.skipped.keys() - draft.skipped.keys()
+        if attempt.evidence is None or attempt.evidence.failures or not allowed_now:
+            raise
+        # The runtime is better than predicted, and what works already is worth keeping.
+        return draft.excluding(
+            give_up(Requirement(name, ""), "unavailable", error.message) for name in allowed_now
+        )
+
+
+def _with_another_build(previous: Plan, applied: Applied, context: ResolveContext) -> Plan:
+    """Returns a plan for the next build. If none is left, the verification's failure is raised."""
+    goal, found, attempt = context.goal, context.found, context.attempt
+    index, run = context.sources, context.run
+    assert goal.selection and previous.build and attempt.evidence
+    if goal.inputs.lock is not None:
+        raise failure_of(attempt, applied, goal)
+    # Where detection could not name the GPUs, torch has done so by now.
+    seen = goal.selection._replace(archs=goal.selection.archs or attempt.evidence.device_archs)
+    candidates = _candidates(goal, goal.selection, found, index, run)
+    left = alternatives(candidates, attempt.failed_builds, goal.host, seen, goal.tables)
+    if attempt.fruitless:
+        # What is compiled against torch fits a series, whatever the variant.
+        failed = {major_minor(build.version) for build in attempt.failed_builds}
+        left.sort(key=lambda candidate: major_minor(candidate.build.version) in failed)
+    if not left:
+        raise failure_of(attempt, applied, goal)
+    try:
+        plan = choose_and_resolve(left, context)
+    except ConflictError as error:
+        raise failure_of(attempt, applied, goal) from error
+    assert plan.build is not None
+    failure = attempt.evidence.failures[0]
+    run.events.warning(
+        f"torch {previous.build.version} failed {failure.step.title} ({failure.headline}); "
+        f"trying {plan.build.version}."
+    )
+    return plan
+
+
+def _candidates(
+    goal: Goal, selection: Selection, found: Observed, index: Index, run: Run
+) -> Iterator[TorchCandidate]:
+    """Yields at least one build to try. The kept one leads, unless --upgrade finds newer."""
+    kept = TorchCandidate(goal.kept_torch.build) if goal.kept_torch else None
+    if kept is not None and not goal.upgrade.allows("torch"):
+        yield kept
+        if kept.build.backend != selection.backend:
+            return
+        kept = None
+    selection = _under_pips_constraints(selection, goal, index, run)
+    if goal.kept_torch is None:
+        require_usable_torch(selection, goal, found, run)
+    search = TorchSearch(index, selection, goal.tables, run)
+    url = torch_url(goal)
+    has_any = goal.kept_torch is not None
+    for candidate in (
+        () if selection.refusal else search.candidates(package_file(url) if url else None)
+    ):
+        if torch_lines_against(candidate.build, goal):
+            continue
+        if kept is not None and index.ages.is_too_new("torch", kept.build.version):
+            kept = None
+        if kept is not None and not is_upgrade(candidate.build, kept.build):
+            yield kept
+            kept = None
+        has_any = True
+        yield candidate
+    if kept is not None:
+        yield kept
+    if not has_any:
+        raise search.failure()
+
+
+def _under_pips_constraints(selection: Selection, goal: Goal, index: Index, run: Run) -> Selection:
+    """Selects again if pip's configuration limits torch, which is known only once it is read."""
+    caps = [
+        item
+        for item in pip_constraints(index, goal.tables, run)
+        if item.name == "torch" and item.specifier
+    ]
+    if not caps:
+        return selection
+    run.events.log(f"torch{caps[0].specifier} is from {caps[0].origin}")
+    specifiers = filter(None, [selection.constraints.specifier, *(cap.specifier for cap in caps)])
+    origins = (*selection.constraints.origins, *(cap.origin for cap in caps))
+    constraints = selection.constraints._replace(specifier=",".join(specifiers), origins=origins)
+    return select(goal.host, constraints, goal.tables)

@@ -1,0 +1,24 @@
+"""The first round of `reconcile`, up to the point at which it would change something."""
+
+from studio_installer.index import download_sizes
+from studio_installer.index.for_goal import index_for
+from studio_installer.model.attempt import as_found
+from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.results import Planned
+from studio_installer.stages.diff import diff
+from studio_installer.stages.notices import change_notices, plan_rows, summarize
+from studio_installer.stages.outcome import conclude
+from studio_installer.stages.plan import first_plan
+from studio_installer.util.run import Run
+
+
+def preview(goal: Goal, found: Observed, work: Work, run: Run) -> Planned:
+    """Returns the plan with what it would change, and says how much there is to download."""
+    index = index_for(goal, found, run)
+    plan = first_plan(goal, found, work, index, run)
+    changes = diff(plan, as_found(found), goal.tables, goal.upgrade)
+    run.events.notify(change_notices(changes, found.inventory.dists))
+    download_sizes(changes.install, index, run)
+    summary = summarize(plan, goal, found, changes.names, work.problems)
+    rows = plan_rows(changes, found.inventory.dists)
+    return Planned(conclude(summary, plan, goal, found, run), resolved=True, rows=rows)

@@ -1,0 +1,32 @@
+"""Builds the metadata of the user's project before torch is chosen, as it may bear on that."""
+
+from studio_installer.builds.source_trees import builds_against_torch
+from studio_installer.index import Fetched
+from studio_installer.index.for_goal import index_for
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.errors import UnresolvableError
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.metadata import for_resolver, name_and_version_in
+from studio_installer.model.packages import LockedPackage
+from studio_installer.model.plan import Plan
+from studio_installer.model.project import Project
+from studio_installer.resolve.source_builds import builder_for
+from studio_installer.util.run import Run
+
+
+def build_metadata(project: Project, goal: Goal, found: Observed, run: Run) -> str | None:
+    """Returns what a resolver reads of a project's METADATA, or None if its build needs torch."""
+    if builds_against_torch(project.folder):
+        return None
+    package = LockedPackage(project.name, "", "directory", project.folder.as_uri(), editable=True)
+    index = index_for(goal, found, run)
+    builder = builder_for(Plan(), goal, found.venv, found.inventory, index, run)
+    try:
+        metadata = builder.metadata(Fetched(package, None))
+    except UnresolvableError as error:
+        # It may import torch by way of its own modules. The resolution builds it with that.
+        run.events.log(f"the metadata of {project.folder} waits for torch: {error.message}")
+        return None
+    text = for_resolver(metadata, *name_and_version_in(metadata)).decode()
+    # It is saved without credentials, which a later download would then lack.
+    return text if without_credentials(text) == text else None

@@ -1,0 +1,154 @@
+"""The publish stage: renames what was staged into the venv, and what it replaces out."""
+
+from collections.abc import Mapping, Set
+
+from studio_installer.model.attempt import Applied
+from studio_installer.model.installed import (
+    HASH,
+    UNKNOWN_FILE,
+    Dist,
+    FileRecord,
+    Hook,
+    Inventory,
+    files_of,
+)
+from studio_installer.model.state import DisplacedPackage
+from studio_installer.model.tables import Tables
+from studio_installer.stages.stage import Staged
+from studio_installer.torch.keeping import is_unreleased
+from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.transaction.swap import Swap, swap_in
+from studio_installer.transaction.sweeping import as_they_are
+from studio_installer.util.run import Run
+from studio_installer.uv.unpacking import STAGING_EXTRAS
+from studio_installer.venv.exports import origin_of
+from studio_installer.venv.hooks import code_hooks, warnings_about
+from studio_installer.venv.integrity import hashed_records
+
+
+def publish(
+    staged: Staged, applied: Applied, site: str, tables: Tables, tx: VenvTransaction, run: Run
+) -> Applied:
+    """Returns the venv as it is after the staged changes."""
+    locked_as = applied.locked_as | {package.name: package for package in staged.plan.packages}
+    if not staged.folder:
+        return applied._replace(locked_as=locked_as)
+    run.events.stage("publish")
+    before = applied.inventory
+    _name_new_hooks(staged, before, site, tables, tx, run)
+    # Nothing keeps a second copy for `rollback`.
+    own = [d for d in before.stale if is_unreleased(d.version, tables) and origin_of(tx.root, d)]
+    swap = _swap_for(staged, before)._replace(to_set_aside=own)
+    _vouch_for(staged, tx)
+    with_components = swap._replace(staying=[*swap.staying, *before.components.values()])
+    folder = swap_in(with_components, staged.folder, site, tx)
+
+    unrepaired = applied.unrepaired | staged.unrepaired
+    placed = files_of(swap.arriving) | {path: new for path, new in swap.patches.items() if new}
+    staying = (_overlaid(dist, placed) for dist in swap.staying)
+    after = Inventory(
+        dists={dist.name: dist for dist in (*staying, *swap.arriving)},
+        components=before.components,
+        by_hand=before.by_hand.difference(staged.changes.remove, staged.dists),
+        damaged={name: files for name, files in before.damaged.items() if name in unrepaired},
+        hooks=tuple(path for path in before.hooks if (tx.root / path).exists()),
+    )
+    arrived = {dist.name for dist in swap.arriving}
+    # A rollback returns to the copy that was there before this run, and not to one of its rounds.
+    gone = (arrived.union(staged.changes.remove) & before.dists.keys()) - applied.fresh
+    left = [*(before.dists[name] for name in gone), *before.superseded]
+    displaced = {d.name: DisplacedPackage(folder, d) for d in left}
+    for name in displaced.keys() & staged.irreplaceable:
+        # It is kept as it is, with any edits.
+        files = hashed_records(tx.root / folder, displaced[name].dist.files)
+        tx.vouch(files, folder)
+        displaced[name] = DisplacedPackage(folder, displaced[name].dist._replace(files=files), True)
+    return applied._replace(
+        inventory=after,
+        locked_as={name: locked_as[name] for name in locked_as.keys() & after.dists.keys()},
+        bytecode=applied.bytecode | staged.bytecode,
+        revision=applied.revision + 1,
+        changed=applied.changed.union(staged.dists, (dist.name for dist in swap.leaving)),
+        fresh=applied.fresh | arrived,
+        displaced=displaced | applied.displaced,
+        unrepaired=unrepaired,
+    )
+
+
+def _name_new_hooks(
+    staged: Staged, before: Inventory, site: str, tables: Tables, tx: VenvTransaction, run: Run
+) -> None:
+    """Warns of the staged hooks that the venv has not had, while none of them can run yet."""
+
+    def is_new(hook: Hook) -> bool:
+        copies = (dists.get(hook.package or "") for dists in (before.dists, staged.dists))
+        old, new = (
+            dist.files.get(hook.file, UNKNOWN_FILE)[HASH] if dist else None for dist in copies
+        )
+        return old is None or old != new
+
+    hooks = code_hooks(tx.root / staged.folder, site, staged.dists, tables)
+    for warning in warnings_about(filter(is_new, hooks), seen=()):
+        run.events.warning(warning)
+
+
+def _overlaid(dist: Dist, placed: Mapping[str, FileRecord]) -> Dist:
+    """Returns a package with the new records of those of its files that another has replaced."""
+    shared = {path: placed[path] for path in dist.files.keys() & placed.keys()}
+    return dist._replace(files=dist.files | shared) if shared else dist
+
+
+def _vouch_for(staged: Staged, tx: VenvTransaction) -> None:
+    """Notes the staged files. A repair has not looked at those that it does not need."""
+    repaired = (staged.dists[name] for name in staged.changes.repair.keys() & staged.dists.keys())
+    unseen = as_they_are(tx.root / staged.folder, [*STAGING_EXTRAS, *files_of(repaired)])
+    tx.vouch(files_of(staged.dists.values()), staged.folder)
+    tx.vouch(unseen, staged.folder)
+
+
+def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
+    """Sorts the packages into those that stay, perhaps patched, and those that leave or arrive."""
+    arriving = {
+        name: dist for name, dist in staged.dists.items() if not _can_patch(dist, staged, inventory)
+    }
+    staying, leaving = [], []
+    patches: dict[str, FileRecord | None] = {}
+
+    for name, dist in inventory.dists.items():
+        if name in arriving or name in staged.changes.remove:
+            leaving.append(dist)
+        elif name in staged.dists:
+            patched, own_patches = _patched(dist, staged.dists[name], staged.changes.repair[name])
+            staying.append(patched)
+            patches |= own_patches
+
+        else:
+            staying.append(dist)
+
+    before = [inventory.dists[dist.name] for dist in staying if dist.name in staged.dists]
+    leaving += [*inventory.stale, *inventory.superseded]
+    return Swap(staying, leaving, list(arriving.values()), patches, before)
+
+
+def _can_patch(new: Dist, staged: Staged, inventory: Inventory) -> bool:
+    """Whether a repair can put back single files. Without a list of them, all must be replaced."""
+    if new.name not in staged.changes.repair:
+        return False
+    installed = inventory.dists[new.name]
+    return installed.has_record and installed.info == new.info
+
+
+def _patched(
+    installed: Dist, staged: Dist, damaged: Set[str]
+) -> tuple[Dist, dict[str, FileRecord | None]]:
+    """Returns the repaired package, and the files to replace or remove (None) to get it."""
+    files: dict[str, FileRecord] = {}
+    patches: dict[str, FileRecord | None] = {}
+    for path, new in staged.files.items():
+        old = installed.files.get(path)
+        if old is not None and path not in damaged and old[HASH] == new[HASH]:
+            files[path] = old
+            continue
+        files[path] = patches[path] = new
+    patches |= dict.fromkeys(installed.files.keys() - staged.files.keys())
+    return staged._replace(files=files), patches

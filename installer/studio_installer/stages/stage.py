@@ -1,0 +1,220 @@
+"""Staging: fetches and unpacks all that changes, in a folder outside site-packages."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.direct_url import DirectUrl, DirectUrlValidationError
+
+from studio_installer.index import Catalog, CatalogLimits, Index
+from studio_installer.model.attempt import Applied
+from studio_installer.model.errors import ConflictError
+from studio_installer.model.goal import Goal
+from studio_installer.model.installed import Dist, FileRecord, Inventory, files_of
+from studio_installer.model.layout import Venv
+from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
+from studio_installer.model.plan import Changes, Plan
+from studio_installer.model.state import DisplacedPackage
+from studio_installer.model.urls import filename_of
+from studio_installer.model.versions import same_version
+from studio_installer.own_builds.recognising import Make, make_of
+from studio_installer.own_builds.rules import without_repairs_of
+from studio_installer.resolve.source_builds import builder_for
+from studio_installer.stages.running_jobs import require_no_jobs
+from studio_installer.staging.fetching import UnpackJob, fetch_and_unpack
+from studio_installer.staging.single_files import stage_single_files
+from studio_installer.torch.drafting import torch_of
+from studio_installer.transaction import generations
+from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.util.files import read_or_empty
+from studio_installer.util.run import Run
+from studio_installer.uv.unpacking import Unpacker
+
+
+class Staged(NamedTuple):
+    """Changes that are ready to be published."""
+
+    changes: Changes
+    plan: Plan
+    """With the hashes and versions that only fetching or building could tell."""
+    folder: str = ""
+    """Relative to the venv."""
+    dists: dict[str, Dist] = {}
+    bytecode: dict[str, FileRecord] = {}
+    unrepaired: frozenset[str] = frozenset()
+    irreplaceable: frozenset[str] = frozenset()
+    """The packages that leave, and that no source is known to offer."""
+
+
+def stage(
+    changes: Changes,
+    plan: Plan,
+    applied: Applied,
+    goal: Goal,
+    index: Index,
+    tx: VenvTransaction,
+    run: Run,
+    displaced: Mapping[str, DisplacedPackage] | None = None,
+) -> Staged:
+    """Stages whatever is installed or repaired. A rollback has the `displaced` packages at hand."""
+    if not changes.names and not (applied.inventory.stale or applied.inventory.superseded):
+        return Staged(changes, plan)
+    run.events.stage("stage")
+    makes = _makes(changes, applied, goal, tx.venv, index if displaced is None else None)
+    own = {name for name, make in makes.items() if make == "own"}
+    changes, left_damaged = without_repairs_of(own, changes, plan, applied.inventory)
+    require_no_jobs(changes, applied, goal, tx.venv, run)
+    folder = tx.new_staging()
+    already_staged = _restage(changes.install, displaced or {}, tx.venv, tx.root / folder)
+    already_staged |= _repaired_by_single_files(
+        changes, plan, applied, tx.root / folder, index, run
+    )
+    catalog = Catalog(
+        index, goal.tables, torch_of(plan, goal), limits=CatalogLimits(frozenset(changes.names))
+    )
+    wanted = [
+        package
+        for package in _wanted(changes, plan, applied.inventory)
+        if package.name not in already_staged
+    ]
+    sourced = (_with_source(each, plan, applied.inventory, catalog, tx.venv) for each in wanted)
+    packages = [package for package in sourced if package]
+
+    job = UnpackJob(
+        folder=tx.root / folder,
+        site=goal.site,
+        python=goal.python,
+        packages=packages,
+        requirements=plan.requirements.all,
+        repairs={name: _whole_files(name, changes, applied.inventory) for name in changes.repair},
+        installed=applied.inventory.dists,
+        restored=files_of(already_staged.values()),
+    )
+    unpacker = Unpacker(job.folder, job.site, tx.venv.python, goal.tables, run)
+    builder = builder_for(plan, goal, tx.venv, applied.inventory, index, run)
+    # uv cannot read past a start-up hook that prints.
+    with tx.without(applied.noisy_hooks):
+        unpacked = fetch_and_unpack(job, unpacker, catalog, builder, run)
+    run.check_cancelled()
+    # One may have started during the downloads.
+    require_no_jobs(changes, applied, goal, tx.venv, run)
+    completed = tuple(
+        _completed(package, unpacked.packages.get(package.name)) for package in plan.packages
+    )
+    return Staged(
+        changes=changes,
+        plan=plan._replace(packages=completed),
+        folder=folder,
+        dists=unpacked.dists | already_staged,
+        bytecode=unpacked.bytecode,
+        unrepaired=left_damaged.union(
+            package.name for package in wanted if package.name not in unpacked.dists
+        ),
+        irreplaceable=frozenset(name for name, make in makes.items() if make != "release"),
+    )
+
+
+def _makes(
+    changes: Changes, applied: Applied, goal: Goal, venv: Venv, index: Index | None
+) -> dict[str, Make]:
+    """Returns the make of each package that changes, and that we did not install."""
+    dists, locked = applied.inventory.dists, applied.locked_as
+    ours = {name for name in locked if locked[name].kind != "adopted"} - applied.inventory.by_hand
+    names = (dists.keys() & set(changes.names)) - ours - applied.fresh
+    makes = {name: make_of(dists[name], venv.root, goal.tables, index) for name in names}
+    # The index lists no wheels for a Python that the venv is leaving, and so cannot tell.
+    for dist in applied.inventory.superseded:
+        if dist.name not in ours and make_of(dist, venv.root, goal.tables, None) == "own":
+            makes[dist.name] = "own"
+    return makes
+
+
+def _restage(
+    packages: Iterable[LockedPackage],
+    displaced: Mapping[str, DisplacedPackage],
+    venv: Venv,
+    folder: Path,
+) -> dict[str, Dist]:
+    """Stages those packages from the previous generation that are still whole there."""
+    restored = {}
+    for package in packages:
+        old = displaced.get(package.name)
+        is_that_version = old is not None and same_version(old.dist.version, package.version)
+        if old and is_that_version and (dist := generations.restage(venv, old, folder)):
+            restored[package.name] = dist
+    return restored
+
+
+def _repaired_by_single_files(
+    changes: Changes, plan: Plan, applied: Applied, folder: Path, index: Index, run: Run
+) -> dict[str, Dist]:
+    """Stages the damaged files of those packages whose wheels need not be downloaded for them."""
+    repaired = (
+        stage_single_files(package, changes.repair[package.name], applied, folder, index, run)
+        for package in plan.packages
+        if package.name in changes.repair
+    )
+    return {dist.name: dist for dist in repaired if dist}
+
+
+def _wanted(changes: Changes, plan: Plan, inventory: Inventory) -> Iterator[LockedPackage]:
+    yield from changes.install
+    planned = {package.name: package for package in plan.packages}
+    for name in changes.repair:
+        yield planned.get(name) or LockedPackage(name, inventory.dists[name].version, "adopted")
+
+
+def _whole_files(name: str, changes: Changes, inventory: Inventory) -> dict[str, FileRecord]:
+    files = inventory.dists[name].files
+    return {path: files[path] for path in files.keys() - changes.repair[name]}
+
+
+def _with_source(
+    package: LockedPackage, plan: Plan, inventory: Inventory, catalog: Catalog, venv: Venv
+) -> LockedPackage | None:
+    """Finds a file for a package that we did not install. Returns None if it must stay as it is."""
+    if package.kind != "adopted":
+        return package
+    dist = inventory.dists.get(package.name)
+    file = catalog.find(package.name, package.version)
+    if package.name not in plan.versions:
+        is_safe = file is not None and _may_repair_with(file, dist, venv, catalog.index)
+        return locked_file(file) if file and is_safe else None
+    if file is not None:
+        return locked_file(file)
+    damage = set(inventory.damaged.get(package.name, {}).values())
+    if dist and dist.version == package.version and damage <= {"stale-launcher"}:
+        return None
+    raise catalog.index.outage_or(
+        ConflictError(
+            f"{package.name} {package.version} must be installed again, and no source offers it.",
+            "Name a folder that has it with --find-links, or move to another version with "
+            "--upgrade.",
+        )
+    )
+
+
+def _may_repair_with(file: PackageFile, dist: Dist | None, venv: Venv, index: Index) -> bool:
+    """Whether one of the user's own packages can be repaired from this file, without a build."""
+    if not file.is_wheel or (index.offline and not index.is_here(file)):
+        return False
+    origin = read_or_empty(venv.root / dist.info / "direct_url.json") if dist else b""
+    if not origin:
+        return True
+    # What came from a URL or a folder may be a fork, unless it is that very wheel.
+    try:
+        return filename_of(DirectUrl.from_dict(json.loads(origin)).url) == file.filename
+    except (ValueError, AttributeError, DirectUrlValidationError):
+        return False
+
+
+def _completed(planned: LockedPackage, staged: LockedPackage | None) -> LockedPackage:
+    if staged is None or planned.kind == "adopted" or staged.kind == "adopted":
+        return planned
+    return planned._replace(
+        version=staged.version,
+        sha256=planned.sha256 or staged.sha256,
+        size=planned.size or staged.size,
+        built_for=staged.built_for,
+    )

@@ -1,0 +1,140 @@
+"""Is there work to do? `install`, `plan` and `check` all ask here."""
+
+from collections.abc import Sequence
+
+from studio_installer.index.source_changes import (
+    files_name_other_sources,
+    have_sources_changed,
+    moved_in_unused_lock,
+)
+from studio_installer.model.credentials import in_all_text, without_credentials
+from studio_installer.model.goal import ExistingTorch, Goal, Observed, Work
+from studio_installer.model.installed import Problem
+from studio_installer.model.plan import Plan
+from studio_installer.model.state import Resolution, State
+from studio_installer.model.surroundings import Recheck
+from studio_installer.state.digests import resolution_digest, verification_digest
+from studio_installer.torch.drafting import draft_plan
+from studio_installer.torch.goal_torch import tries_gpu
+from studio_installer.venv.unlocked import stray_problems
+from studio_installer.verify.recheck_rules import checks_to_repeat
+
+# Only the resolver can put these right.
+_NEED_RESOLUTION = ("unmet-dependency", "mismatched-package")
+
+
+def work_needed(goal: Goal, found: Observed) -> Work:
+    """Compares what is there with the goal. It asks no index, and runs nothing in the venv."""
+    state = found.saved.state
+    known = state.tolerated if state else ()
+    every_problem = _problems(goal, found)
+    problems = tuple(problem for problem in every_problem if problem.key not in known)
+    locked = _locked_plan(goal)
+    return Work(
+        problems=problems,
+        tolerated=tuple(problem for problem in every_problem if problem.key in known),
+        locked=locked,
+        resolve=locked is None or _calls_for_resolution(goal, state, problems),
+        unproven=locked is None or not _is_proven(locked, goal, found),
+        save=state is None or _records_are_behind(goal, state),
+        recheck=checks_to_repeat(state, found.surroundings) if state else Recheck(),
+    )
+
+
+def changes_nothing(plan: Plan, work: Work, goal: Goal) -> bool:
+    """Whether a new resolution, as for an upgrade, was the only work and gave the same answer."""
+    if work.locked is None or work._replace(resolve=False).is_needed or work.recheck.is_needed:
+        return False
+    projects = [package.name for package in plan.packages if package.kind == "directory"]
+    if any(goal.upgrade.allows(name) for name in projects):
+        return False
+    same_requirements = resolution_digest(plan) == resolution_digest(work.locked)
+    return same_requirements and not plan.reinstall and plan.packages == work.locked.packages
+
+
+def _problems(goal: Goal, found: Observed) -> list[Problem]:
+    problems = list(found.inventory.problems)
+    if found.saved.state is None:
+        return problems
+    saved = found.saved.state.resolution
+    torch = goal.kept_torch
+    if torch is None and saved.plan.build is not None:
+        torch = ExistingTorch(saved.plan.build, saved.plan.facts)
+        # After a change of the request, another build is no sign of anything wrong.
+        if goal.selection and _is_same_request(goal, saved):
+            detail = f"{torch.build.version} no longer suits this machine or the request"
+            problems.append(Problem("wrong-build", "torch", detail))
+    plan = draft_plan(goal, *torch) if torch else draft_plan(goal, None, {})
+    strays = stray_problems(plan, found.inventory, found.saved.versions, goal.tables)
+    # --no-torch only keeps torch from being installed. It is no reason to remove the user's.
+    problems += (
+        each for each in strays if each.kind == "unmet-dependency" or not goal.request.no_torch
+    )
+    for name in sorted(goal.components.keys() - found.inventory.components.keys()):
+        problems.append(Problem("missing-package", name, "it is not installed"))
+    return problems
+
+
+def _locked_plan(goal: Goal) -> Plan | None:
+    """Returns the baseline's packages as a plan, if they were resolved from what is asked now."""
+    if goal.baseline is None or not goal.baseline.is_for_python(goal.host):
+        return None
+    if goal.kept_torch is not None:
+        draft = draft_plan(goal, goal.kept_torch.build, goal.kept_torch.facts)
+    elif goal.request.no_torch:
+        draft = draft_plan(goal, None, {})
+    else:
+        return None
+    is_same = resolution_digest(draft) == resolution_digest(goal.baseline.plan)
+    return draft.answered_by(goal.baseline.plan) if is_same else None
+
+
+def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Problem]) -> bool:
+    """Whether to resolve although the requirements are as they were."""
+    kinds = {problem.kind for problem in problems}
+    if kinds.intersection(_NEED_RESOLUTION):
+        return True
+    if goal.config.bundle is not None:
+        return False
+    if goal.upgrade.is_requested or have_sources_changed(goal):
+        return True
+    if moved_in_unused_lock(goal):
+        return True
+    # Whoever uninstalls their own build wants a release again.
+    gone = {problem.package for problem in problems if problem.kind == "missing-package"} - {
+        "torch"
+    }
+    locked = state.resolution.plan.packages if state else ()
+    if any(package.kind == "adopted" and package.name in gone for package in locked):
+        return True
+    # What was given up gets another chance if the user names a source, or tries it by hand.
+    if state is None or not state.resolution.plan.given_up:
+        return False
+    is_wanted = goal.config.retry_optional or "drift" in kinds
+    # Where Pythons come from has no bearing on packages.
+    saved, request = state.resolution.request.without("pythons"), goal.request.without("pythons")
+    return is_wanted or in_all_text(without_credentials, request) != saved
+
+
+def _is_proven(plan: Plan, goal: Goal, found: Observed) -> bool:
+    """Whether the last verification speaks for this plan, this venv and this hardware."""
+    state = found.saved.state
+    if state is None or goal.config.deep:
+        return False
+    if tries_gpu(plan.build, goal.selection) and state.verified_archs != goal.archs:
+        return False
+    digest = verification_digest(plan, found.inventory.site_listing, goal.tables)
+    return digest == state.verified_digest
+
+
+def _records_are_behind(goal: Goal, state: State) -> bool:
+    bundle = goal.config.bundle
+    is_other_bundle = bundle is not None and bundle.identity != state.bundle
+    is_same = _is_same_request(goal, state.resolution) and not files_name_other_sources(goal)
+    now, before = goal.inputs, state.resolution.inputs
+    is_same &= (now.python_pin, now.unused_lock) == (before.python_pin, before.unused_lock)
+    return is_other_bundle or goal.records_outdated or not is_same
+
+
+def _is_same_request(goal: Goal, saved: Resolution) -> bool:
+    return in_all_text(without_credentials, goal.request) == saved.request

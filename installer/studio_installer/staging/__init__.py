@@ -1,0 +1,1 @@
+"""Fetches wheels and unpacks them outside site-packages."""

@@ -1,0 +1,256 @@
+"""Fills a staging folder, with downloading, unpacking and compiling overlapped."""
+
+import contextlib
+import queue
+import zipfile
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from studio_installer.builds.builder import Builder
+from studio_installer.index import Catalog, Fetched, download_sizes, fetch_locked
+from studio_installer.model.errors import DiskError, InputError, NetworkError
+from studio_installer.model.host import Interpreter
+from studio_installer.model.installed import Dist, FileRecord
+from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.urls import local_path
+from studio_installer.util.run import Run
+from studio_installer.util.space import require_space, same_volume
+from studio_installer.util.tasks import Task, in_parallel, usable_cores
+from studio_installer.uv.cache import is_unpacked, repack
+from studio_installer.uv.unpacking import Unpacker
+from studio_installer.venv.bytecode import BytecodeCache, Compilers
+from studio_installer.venv.modules import modules_of
+from studio_installer.verify.precompiling import sources_foreseen
+
+# Wheels this large go first, so that they unpack while the rest arrive.
+_LARGE = 100 * 1024 * 1024
+_LARGE_LANES, _SMALL_LANES = 4, 6
+# Measured on the default stack: how many times their size its wheels take when unpacked.
+_EXPANSION = 2.5
+# Of those, this much is text. What is larger is so by its libraries.
+_TEXT_SHARE, _MOST_TEXT = 0.25, 400 * 10**6
+
+
+class UnpackJob(NamedTuple):
+    """What to put into a staging folder."""
+
+    folder: Path
+    site: str
+    python: Interpreter
+    packages: Sequence[LockedPackage]
+    requirements: Sequence[Requirement] = ()
+    """For the hashes that the user gave."""
+    repairs: Mapping[str, Mapping[str, FileRecord]] = {}
+    """The packages that are only repaired, each with the files that need no new copy."""
+    installed: Mapping[str, Dist] = {}
+    restored: Container[str] = ()
+    """The files that a rollback, or a repair of single files, has put into the folder already."""
+
+
+class Unpacked(NamedTuple):
+    """What a staging folder holds."""
+
+    dists: dict[str, Dist]
+    packages: dict[str, LockedPackage]
+    """With the hashes and versions that only fetching or building could tell."""
+    bytecode: dict[str, FileRecord]
+
+
+def fetch_and_unpack(
+    job: UnpackJob, unpacker: Unpacker, catalog: Catalog, builder: Builder, run: Run
+) -> Unpacked:
+    """Brings every package of the job into its folder."""
+    sizes = download_sizes(job.packages, catalog.index, run)
+    _require_space(job, sizes, run)
+    fetch = partial(_fetch, job, catalog, run)
+    to_build = [package for package in job.packages if not package.is_wheel]
+    wheels = [package for package in job.packages if package.is_wheel]
+    remote = [package for package in wheels if package.name in sizes]
+    local = [package for package in wheels if package.name not in sizes]
+
+    with Compilers(run, job.python.base) as compilers:
+        staging = _Staging(job, unpacker, compilers, run)
+        # A build can fail, which is better known before the large downloads.
+        staging.unpack(
+            [builder.wheel(source) for source in in_parallel(fetch, to_build, run.cancel)]
+        )
+        at_hand = in_parallel(fetch, local, run.cancel, usable_cores())
+        downloads = _Downloads(fetch, remote, sizes, run)
+        for batch in downloads.batches(first=staging.unpack_small_beside_large(at_hand)):
+            dists = staging.unpack(batch)
+            if downloads.are_running:
+                staging.compile(dists)
+    unpacker.finish(job.restored)
+    return Unpacked(unpacker.dists, staging.packages, staging.bytecode)
+
+
+class _Staging:
+    """Unpacks batches, and collects their locked packages and cached bytecode."""
+
+    def __init__(self, job: UnpackJob, unpacker: Unpacker, compilers: Compilers, run: Run) -> None:
+        self._job = job
+        self._unpacker = unpacker
+        self._compilers = compilers
+        self._run = run
+        self.packages: dict[str, LockedPackage] = {}
+        self.bytecode: dict[str, FileRecord] = {}
+
+    def unpack(self, batch: Sequence[Fetched]) -> list[Dist]:
+        if not batch:
+            return []
+        # We link the bytecode while uv links the sources.
+        restoring = Task(partial(self._restore_bytecode, batch))
+        try:
+            dists = self._unpacker.unpack(batch, self._job.repairs)
+        finally:
+            restoring.result()
+        for package, _ in batch:
+            version = self._unpacker.dists[package.name].version
+            self.packages[package.name] = package._replace(version=version)
+        return dists
+
+    def unpack_small_beside_large(self, wheels: list[Fetched]) -> list[Fetched]:
+        """Unpacks the small wheels while the large ones enter uv's cache. Returns those left.
+
+        One uv keeps about one core busy, so each large wheel gets its own.
+        """
+        large = [item for item in wheels if self._is_large_and_new(item.package)]
+        small = [item for item in wheels if item not in large]
+        if not large or not small:
+            return wheels
+        warming = Task(partial(in_parallel, self._unpacker.warm, large, None, usable_cores()))
+        self.compile(self.unpack(small))
+        warming.result(self._run.cancel)
+        return large
+
+    def compile(self, dists: Iterable[Dist]) -> None:
+        folder, site = self._job.folder, self._job.site
+        whole = [dist for dist in dists if dist.name not in self._job.repairs]
+        requested = {item.name for item in self._job.requirements if item.verify}
+        named = [module for dist in whole if dist.name in requested for module in modules_of(dist)]
+        foreseen = sources_foreseen(folder, site, whole, named, self._run)
+        self._compilers.start(folder, foreseen, usable_cores())
+
+    def _is_large_and_new(self, package: LockedPackage) -> bool:
+        return (package.size or 0) >= _LARGE and not is_unpacked(package, self._run)
+
+    def _restore_bytecode(self, batch: Sequence[Fetched]) -> None:
+        cache = BytecodeCache(self._run.cache, self._job.python.short)
+        for package, _ in batch:
+            if package.is_wheel and package.sha256 and package.name not in self._job.repairs:
+                self.bytecode |= cache.restore(package.sha256, self._job.folder)
+
+
+class _Downloads:
+    """Downloads on other threads, largest first, and hands the wheels over as they arrive."""
+
+    def __init__(
+        self,
+        fetch: Callable[..., Fetched],
+        packages: Sequence[LockedPackage],
+        sizes: Mapping[str, int],
+        run: Run,
+    ) -> None:
+        self._fetch = fetch
+        self._sizes = sizes
+        self._run = run
+        self._bytes_done = dict.fromkeys(sizes, 0)
+        self._arrived: queue.SimpleQueue[Fetched] = queue.SimpleQueue()
+        self._task = Task(partial(self._download_all, packages))
+
+    @property
+    def are_running(self) -> bool:
+        return not self._task.done()
+
+    def batches(self, first: list[Fetched]) -> Iterator[list[Fetched]]:
+        """Yields all that has arrived since the last batch, until the downloads end or fail."""
+        batch = list(first)
+        ended = False
+        while not ended:
+            self._run.check_cancelled()
+            ended = self._task.done()
+            if ended:
+                self._task.result()
+            with contextlib.suppress(queue.Empty):
+                while True:
+                    batch.append(self._arrived.get(block=not ended and not batch, timeout=0.05))
+            if batch:
+                yield batch
+                batch = []
+
+    def _download_all(self, packages: Sequence[LockedPackage]) -> None:
+        by_size = sorted(packages, key=lambda package: self._sizes[package.name], reverse=True)
+        large = [package for package in by_size if self._sizes[package.name] >= _LARGE]
+        rest = by_size[len(large) :]
+        # For their size these have most to compile, which can be done while the others arrive.
+        pure = [package for package in rest if package.filename.endswith("-none-any.whl")]
+        fetch_all = partial(in_parallel, self._download, cancel=self._run.cancel)
+        first = [
+            partial(fetch_all, large, workers=_LARGE_LANES),
+            partial(fetch_all, pure, workers=_SMALL_LANES),
+        ]
+        in_parallel(lambda fetch: fetch(), first, self._run.cancel)
+        fetch_all([package for package in rest if package not in pure], workers=_SMALL_LANES)
+
+    def _download(self, package: LockedPackage) -> None:
+        self._arrived.put(self._fetch(package, self._count))
+
+    def _count(self, file: PackageFile, done: int) -> None:
+        self._bytes_done[file.name] = done
+        total = max(sum(self._sizes.values()), 1)
+        # The last tenth of the stage is left for unpacking.
+        self._run.events.advance(0.9 * sum(self._bytes_done.values()) / total)
+
+
+def _fetch(
+    job: UnpackJob,
+    catalog: Catalog,
+    run: Run,
+    package: LockedPackage,
+    on_bytes: Callable[[PackageFile, int], None] | None = None,
+) -> Fetched:
+    try:
+        return fetch_locked(package, catalog, job.requirements, on_bytes)
+    except (InputError, NetworkError):
+        installed = job.installed.get(package.name)
+        if installed and package.is_wheel and (repacked := repack(package, installed, run)):
+            return repacked
+        raise
+
+
+def _require_space(job: UnpackJob, downloads: Mapping[str, int], run: Run) -> None:
+    """Checks both volumes by an estimate and, only if that fails, by the wheels' real contents."""
+    try:
+        require_space(_space_needed(job, downloads, run, exact=False))
+    except DiskError:
+        require_space(_space_needed(job, downloads, run, exact=True))
+
+
+def _space_needed(
+    job: UnpackJob, downloads: Mapping[str, int], run: Run, *, exact: bool
+) -> list[tuple[Path, int]]:
+    in_cache, in_venv = sum(downloads.values()), 0
+    for package in job.packages:
+        size = _unpacked_size(package, downloads.get(package.name, 0), exact=exact)
+        in_venv += size
+        if not is_unpacked(package, run):
+            in_cache += size
+    # On one volume, all but the venv's text files are links into the cache.
+    copied = min(in_venv * _TEXT_SHARE, _MOST_TEXT)
+    return [
+        (run.cache, in_cache),
+        (job.folder, int(copied) if same_volume(run.cache, job.folder) else in_venv),
+    ]
+
+
+def _unpacked_size(package: LockedPackage, download: int, *, exact: bool) -> int:
+    path = local_path(package.url)
+    if path is None or not path.is_file():
+        return int((package.size or download) * _EXPANSION)
+    if exact and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return sum(member.file_size for member in archive.infolist())
+    return int(path.stat().st_size * _EXPANSION)

@@ -1,0 +1,62 @@
+"""`bundle.json`: a resolution whose wheels lie beside it."""
+
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from studio_installer.model.errors import InputError
+from studio_installer.model.state import Bundle, Resolution
+from studio_installer.state.migrations import current_resolution
+from studio_installer.state.saved_resolution import after_loading, for_saving
+from studio_installer.util import schema
+from studio_installer.util.envelope import is_whole, unwrap, wrap
+from studio_installer.util.fields import Fields, MalformedError
+from studio_installer.util.files import read_or_empty
+from studio_installer.util.locations import BUNDLE_FILE
+
+BUNDLE_FORMAT = 3
+WHEELS = "wheels"
+
+
+def write_bundle(resolution: Resolution, files: Mapping[str, str]) -> bytes:
+    """Returns a bundle's description. `files` has the hashes of all but its wheels."""
+    return wrap(schema.dump(for_saving(resolution)) | {"files": dict(files)}, BUNDLE_FORMAT)
+
+
+def read_bundle(folder: Path) -> Bundle:
+    """Reads the bundle in a folder, of any released format.
+
+    Its stored paths are relative, so that it works wherever it is copied. They are made absolute.
+    """
+    path = folder / BUNDLE_FILE
+    raw = read_or_empty(path)
+    try:
+        version, data = unwrap(raw, BUNDLE_FORMAT, path)
+        resolution = after_loading(
+            schema.load_stored(Resolution, current_resolution(data, version))
+        )
+        files = Fields(data).mapping("files", str)
+    except MalformedError as error:
+        raise InputError(f"{path} is damaged.", "Copy the bundle again.") from error
+    return Bundle(_located(resolution, folder), zlib.crc32(raw), files)
+
+
+def is_bundle(folder: Path) -> bool:
+    """Whether the folder holds an undamaged description of a bundle."""
+    return is_whole(read_or_empty(folder / BUNDLE_FILE), BUNDLE_FORMAT, folder / BUNDLE_FILE)
+
+
+def _located(resolution: Resolution, folder: Path) -> Resolution:
+    wheels, plan = folder / WHEELS, resolution.plan
+    packages = tuple(
+        package._replace(url=(wheels / package.filename).as_uri(), source=wheels.as_uri())
+        for package in plan.packages
+    )
+    build = (
+        plan.build._replace(provenance="configured", source=wheels.as_uri()) if plan.build else None
+    )
+    request = resolution.request._replace(
+        rules=tuple(str(folder / rules) for rules in resolution.request.rules),
+        find_links=(str(wheels),),
+    )
+    return resolution._replace(request=request, plan=plan._replace(packages=packages, build=build))

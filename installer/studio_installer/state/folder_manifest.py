@@ -1,0 +1,48 @@
+"""Records and audits the files of a subfolder of a managed folder, such as a fetched Python.
+
+The manifest of `FOLDER/NAME` is the file `FOLDER/.studio/NAME.jsonl`.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from studio_installer.model.installed import FileDamage, FileRecord
+from studio_installer.model.layout import ManagedFolder
+from studio_installer.state.manifest import read_file_list, write_file_list
+from studio_installer.util.fields import MalformedError
+from studio_installer.util.files import walk, write_whole
+from studio_installer.venv import integrity
+from studio_installer.venv.distributions import is_bytecode
+
+
+def recorded_files(folder: Path) -> dict[str, FileRecord] | None:
+    """Returns the folder's files as they were recorded, or None if it has no sound manifest."""
+    path = _manifest_path(folder)
+    with contextlib.suppress(OSError, MalformedError), open(path, "rb") as lines:
+        return read_file_list(lines, path)
+    return None
+
+
+def damaged_files(folder: Path, *, deep: bool) -> dict[str, FileDamage]:
+    """Compares a folder with its manifest. A folder that is gone altogether is not damaged."""
+    files = recorded_files(folder) if os.path.isdir(folder) else None
+    return integrity.compare(folder, files, deep=deep).damaged if files else {}
+
+
+def present_files(folder: Path) -> dict[str, FileRecord]:
+    """Returns a record of each file that is there now, apart from bytecode."""
+    paths = (path for path in walk(folder) if not is_bytecode(path))
+    return integrity.hashed_records(folder, paths)
+
+
+def record_files(folder: Path, files: Mapping[str, FileRecord]) -> None:
+    """Writes the folder's manifest."""
+    lines = write_file_list(folder.name, files, time.time_ns())
+    write_whole(_manifest_path(folder), lines, durable=True)
+
+
+def _manifest_path(folder: Path) -> Path:
+    return ManagedFolder(folder.parent).records / f"{folder.name}.jsonl"

@@ -1,0 +1,117 @@
+"""Loads what a venv remembers. Each record can be damaged, so each has something to fall back on.
+
+The state is kept twice. Without it the lock has the request and the versions, and without that
+a first install that was killed has left its request.
+"""
+
+import contextlib
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from studio_installer.model.errors import DiskError
+from studio_installer.model.installed import Manifest
+from studio_installer.model.layout import (
+    LOCK_FILE,
+    MANIFEST_FILE,
+    PENDING_REQUEST,
+    STATE_FILES,
+    Venv,
+)
+from studio_installer.model.state import Saved, State
+from studio_installer.state.manifest import read_manifest, write_manifest
+from studio_installer.state.request_file import read_pending_request
+from studio_installer.state.state_file import read_state, write_state
+from studio_installer.util.fields import MalformedError
+from studio_installer.util.files import is_link, read_or_empty, write_whole
+from studio_installer.venv.distributions import with_current_stats
+
+if TYPE_CHECKING:
+    from studio_installer.state.venv_lock import LockContents
+
+T = TypeVar("T")
+
+_BUFFER = 1 << 20
+"""One line of a manifest can be megabytes long."""
+
+
+def load_saved(venv: Venv | None) -> Saved:
+    """Returns the best that the venv's records say, and names those that are damaged."""
+    if venv is None:
+        return Saved()
+    state = load_state(venv)
+    lock = read_or_empty(venv.root / LOCK_FILE)
+    if state is None:
+        return _without_state(venv, lock)
+    damaged = _damaged_copies(venv)
+    if zlib.crc32(lock) != state.lock_checksum:
+        # Read only so that a newer installer's lock is refused, and not replaced.
+        _read_lock(venv, lock)
+        damaged.append(LOCK_FILE)
+    return Saved(state, state.resolution.request, state.resolution.plan.versions, tuple(damaged))
+
+
+def load_state(venv: Venv) -> State | None:
+    """Returns the first copy of the state that is undamaged."""
+    copies = (load_record(read_state, venv.root / name) for name in STATE_FILES)
+    return next(filter(None, copies), None)
+
+
+def has_our_lock(venv: Venv, state: State | None) -> bool:
+    """Whether the lock is, at this moment, the very file that the state was saved with."""
+    path = venv.root / LOCK_FILE
+    is_unchanged = state is not None and zlib.crc32(read_or_empty(path)) == state.lock_checksum
+    return is_unchanged and not is_link(path)
+
+
+def load_manifest(venv: Venv) -> Manifest | None:
+    """Returns the venv's files as they were at commit, or None if that record is lost."""
+    path = venv.root / MANIFEST_FILE
+    with contextlib.suppress(OSError, MalformedError), open(path, "rb", _BUFFER) as lines:
+        return read_manifest(lines, path)
+    return None
+
+
+def refresh_manifest(venv: Venv, manifest: Manifest) -> None:
+    """Records the files' new times after a copy or a restore, to spare audits the hashing."""
+    dists = {name: with_current_stats(venv.root, dist) for name, dist in manifest.dists.items()}
+    with contextlib.suppress(DiskError):
+        lines = write_manifest(manifest._replace(dists=dists))
+        write_whole(venv.root / MANIFEST_FILE, lines, durable=True)
+
+
+def save_if_possible(venv: Venv, state: State) -> None:
+    """Replaces the state outside a transaction. It must describe the same packages."""
+    with contextlib.suppress(DiskError):
+        for name in STATE_FILES:
+            write_whole(venv.root / name, write_state(state), durable=True)
+
+
+def load_record(read: Callable[[bytes, Path], T], path: Path) -> T | None:
+    """Reads a file with one of the readers of `formats`; None if it is missing or damaged."""
+    try:
+        return read(read_or_empty(path), path)
+    except MalformedError:
+        return None
+
+
+def _damaged_copies(venv: Venv) -> list[str]:
+    """Returns the copies of the state that are lost, given that one of them is not."""
+    if len({read_or_empty(venv.root / name) for name in STATE_FILES}) == 1:
+        return []
+    return [name for name in STATE_FILES if load_record(read_state, venv.root / name) is None]
+
+
+def _without_state(venv: Venv, lock: bytes) -> Saved:
+    if contents := _read_lock(venv, lock):
+        return Saved(None, contents.request, contents.versions, STATE_FILES[:1])
+    return Saved(None, load_record(read_pending_request, venv.root / PENDING_REQUEST), {}, ())
+
+
+def _read_lock(venv: Venv, lock: bytes) -> "LockContents | None":
+    if not lock:
+        return None
+    from studio_installer.state.venv_lock import read_lock
+
+    return read_lock(lock, venv.root / LOCK_FILE)

@@ -1,0 +1,1 @@
+"""Loads, checks and evaluates the constraint files."""

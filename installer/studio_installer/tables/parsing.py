@@ -1,0 +1,43 @@
+"""Reads one constraint file into the rows of `model/tables.py`.
+
+docs/rules.md and docs/platforms.md say what the keys mean.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from studio_installer.model.names import normalize
+from studio_installer.model.tables import (
+    Tables,
+    WheelHost,
+)
+from studio_installer.util import schema
+from studio_installer.util.fields import check_format
+
+CONSTRAINTS_FORMAT = 1
+
+
+def parse_tables(data: dict[str, Any], path: Path) -> Tables:
+    """Reads one parsed constraint file. Its scripts and lists are named relative to it."""
+    check_format(data, CONSTRAINTS_FORMAT, path)
+    schema.load(int, data.get("format", 1), f"{path}: format")
+    rows = {key: value for key, value in data.items() if key != "format"}
+    tables = schema.load(Tables, rows, str(path))
+    return tables._replace(
+        packages=tuple(row._replace(name=normalize(row.name)) for row in tables.packages),
+        smokes=tuple(row._replace(script=str(path.parent / row.script)) for row in tables.smokes),
+        uses=tuple(row._replace(package=normalize(row.package or row.id)) for row in tables.uses),
+        modules=tuple(row._replace(package=normalize(row.package)) for row in tables.modules),
+        extensions=tuple(row._replace(name=normalize(row.name)) for row in tables.extensions),
+        wheel_hosts=tuple(_located(row, path.parent) for row in tables.wheel_hosts),
+    )
+
+
+def _located(host: WheelHost, folder: Path) -> WheelHost:
+    wheel_list = str(folder / host.wheel_list) if host.wheel_list else ""
+    return host._replace(packages=tuple(map(normalize, host.packages)), wheel_list=wheel_list)
+
+
+def key_of_table(field: str) -> str:
+    """Returns what files call one of the tables, for messages."""
+    return next(each.key for each in schema.stored_fields(Tables) if each.name == field)

@@ -1,0 +1,1 @@
+"""Decides which torch builds suit a machine."""

@@ -1,0 +1,102 @@
+"""Judges and orders the torch wheels that sources list."""
+
+from collections.abc import Iterable, Sequence
+
+from studio_installer.model.credentials import without_credentials
+from studio_installer.model.goal import Goal
+from studio_installer.model.host import Host
+from studio_installer.model.metadata import dependency_names, provided_extras
+from studio_installer.model.packages import PackageFile
+from studio_installer.model.tables import Tables
+from studio_installer.model.torch import Build, Selection, TorchCandidate
+from studio_installer.model.versions import is_prerelease, local_label, version_order
+from studio_installer.torch.selection import confirm, default_variant, ranked
+
+
+def judge_wheel(
+    file: PackageFile, host: Host, selection: Selection, tables: Tables, *, home: str | None = None
+) -> Build | None:
+    """Returns a wheel's build if it is usable. `home` is the variant whose index listed it.
+
+    Older wheels on a vendor's index carry no label. Elsewhere such a wheel is the default index's.
+    """
+    variant = local_label(file.version) or home
+    if variant is not None:
+        build = confirm(file.version, variant, host, selection, tables)
+    else:
+        build = _unlabelled_build(file.version, host, selection, tables)
+    return build._replace(source=without_credentials(file.source)) if build else None
+
+
+def best_first(
+    candidates: Iterable[TorchCandidate], host: Host, selection: Selection, tables: Tables
+) -> list[TorchCandidate]:
+    """Sorts candidates as their builds rank, with pre-releases last unless they are asked for."""
+    by_build = {candidate.build: candidate for candidate in candidates}
+    builds = ranked(list(by_build), host, selection.constraints, tables)
+    if not selection.constraints.nightly:
+        builds.sort(key=lambda build: is_prerelease(build.version))
+    return [by_build[build] for build in builds]
+
+
+def is_upgrade(candidate: Build, kept: Build) -> bool:
+    """Whether `--upgrade` should try a candidate before the installed build."""
+    # An outage at the vendor must not trade a labelled build for the package index's.
+    if local_label(kept.version) and not local_label(candidate.version):
+        return False
+    is_newer = version_order(candidate.version) > version_order(kept.version)
+    return is_newer or candidate.version == kept.version
+
+
+def with_wheels_metadata(build: Build, metadata: bytes, goal: Goal) -> Build:
+    """Returns a build with what its wheel needs and, if no table says, its device extras."""
+    build = build._replace(requires=dependency_names(metadata, goal.host))
+    if build.extras:
+        return build
+    offered = provided_extras(metadata)
+    for variant in goal.tables.variants:
+        if variant.backend == build.backend and variant.device_extra:
+            wanted = [variant.device_extra.format(arch=arch) for arch in sorted(goal.archs)]
+            for extras in (wanted, [variant.all_devices_extra or ""]):
+                if extras and offered.issuperset(extras):
+                    return build._replace(extras=tuple(extras))
+    return build
+
+
+def alternatives(
+    candidates: Iterable[TorchCandidate],
+    failed: Sequence[Build],
+    host: Host,
+    selection: Selection,
+    tables: Tables,
+) -> list[TorchCandidate]:
+    """Returns the candidates left to try, other variants first.
+
+    A variant that lacks a kernel usually lacks it in every release.
+    """
+    versions, variants = {b.version for b in failed}, {b.variant for b in failed}
+
+    def is_worth_trying(build: Build) -> bool:
+        if build.version in versions:
+            return False
+        return (
+            build.stands_in
+            or confirm(build.version, build.variant, host, selection, tables) is not None
+        )
+
+    left = [candidate for candidate in candidates if is_worth_trying(candidate.build)]
+    return sorted(left, key=lambda candidate: candidate.build.variant in variants)
+
+
+def _unlabelled_build(
+    version: str, host: Host, selection: Selection, tables: Tables
+) -> Build | None:
+    default = default_variant(version, host, tables, selection.backend)
+    has_no_gpu = all(gpu.integrated or not gpu.arch for gpu in host.gpus)
+    is_cpu_build = default is not None and default.backend == "cpu"
+    if selection.backend == "cpu" and has_no_gpu and not is_cpu_build:
+        # Without a GPU, any wheel will do.
+        variant = default.name if default else "cpu"
+        build = Build("cpu", variant, version, on_default_index=True, stands_in=default is not None)
+        return build if selection.constraints.admits(version) else None
+    return confirm(version, default.name, host, selection, tables) if default else None

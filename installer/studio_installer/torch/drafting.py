@@ -1,0 +1,233 @@
+"""Drafts a plan: the stack or the user's files beside one torch build, under the rules' effects."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+
+from studio_installer.model.conditions import evaluate
+from studio_installer.model.errors import InputError, did_you_mean
+from studio_installer.model.facts import Facts
+from studio_installer.model.goal import Goal
+from studio_installer.model.inputs import Inputs
+from studio_installer.model.locks import LockedStack
+from studio_installer.model.plan import Exclusion, Plan
+from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.tables import Package, Rule
+from studio_installer.model.torch import Build, TorchCandidate
+from studio_installer.model.versions import satisfies
+from studio_installer.requirements.lock_conflicts import not_locked, unmet_requirements
+from studio_installer.tables import rules
+from studio_installer.torch.constraints import lines_about_torch
+
+
+def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
+    """Returns what must be resolved for a build, by its predicted and its observed facts."""
+    facts = facts_of(goal, build, observed)
+    fired = rules.fire(goal.tables, facts)
+    overruled: list[str] = []
+    if goal.inputs.lock is not None:
+        # A lock's maker has tested its versions, so of our own rules only `skip` changes them.
+        ours = [rule for rule in fired if rule.id not in goal.tables.users_rules]
+        overruled = list(_overruled_by(goal.inputs.lock, fired, ours))
+        fired = [
+            rule._replace(add=(), pin=(), override=(), swap={}) if rule in ours else rule
+            for rule in fired
+        ]
+    exclusions = _exclusions(fired, facts, observed) | _excluded_by_project(goal.inputs)
+    asked = Requirements(install=_stack(goal, facts)).plus(goal.inputs.requirements)
+    asked = asked.plus(of_true_cases(goal.inputs, facts))
+    asked = asked.plus(_added_by(fired))
+    swaps = _swaps(fired, exclusions)
+    names = {requirement.name for requirement in asked.direct}
+    asked = asked.plus(Requirements(install=tuple(swaps[name] for name in swaps if name in names)))
+    # torch itself is settled by selection, and joins at the resolution.
+    asked = asked.only(lambda item: item.name not in exclusions and item.name != "torch")
+    return Plan(
+        build=build,
+        archs=goal.archs,
+        facts=observed,
+        requirements=asked.plus(Requirements(constraints=_of_torch(goal) if build else ())),
+        exclusions=tuple(exclusions.values()),
+        swaps=swaps,
+        env={name: value for rule in fired for name, value in rule.env.items()},
+        warnings=(*_warnings(goal, fired), *overruled, *map(_unproven, goal.request.skip_checks)),
+        verify_commands=goal.request.verify or goal.inputs.verify,
+        skipped_checks=goal.request.skip_checks,
+    )
+
+
+def draft_for_lock(stack: LockedStack, goal: Goal) -> Plan:
+    """Returns the draft for a lock's torch, with what has been observed if the venv has that."""
+    kept = goal.kept_torch
+    if kept and stack.build and kept.build.version == stack.build.version:
+        return draft_plan(goal, kept.build, kept.facts)
+    return draft_plan(goal, stack.build, {})
+
+
+def facts_of(goal: Goal, build: Build | None, observed: Facts) -> Facts:
+    """Returns every fact that a condition can test."""
+    facts = rules.facts_for(goal.host, build, goal.archs, observed, goal.tables)
+    return facts | {"profile.flags": goal.inputs.profile_flags}
+
+
+def of_true_cases(inputs: Inputs, facts: Facts) -> Requirements:
+    """Returns what a project's cases add for a build with these facts."""
+    added = (requirements for when, requirements in inputs.by_build if evaluate(when, facts))
+    return reduce(Requirements.plus, added, Requirements())
+
+
+def torch_lines_against(build: Build, goal: Goal) -> list[Requirement]:
+    """Returns the lines that rule a build out, in the project's cases for that very build."""
+    if not goal.inputs.by_build:
+        return []
+    lines = of_true_cases(goal.inputs, facts_of(goal, build, {})).all
+    return [
+        item
+        for item in lines
+        if item.name == "torch" and not satisfies(build.version, item.specifier)
+    ]
+
+
+def torch_of(plan: Plan, goal: Goal) -> TorchCandidate | None:
+    """Returns a plan's build with its wheel and its predicted facts, as a catalog takes it."""
+    if plan.build is None:
+        return None
+    return TorchCandidate(plan.build, plan.torch_file, facts=facts_of(goal, plan.build, {}))
+
+
+def requested_specifiers(plan: Plan, lock: LockedStack | None = None) -> dict[str, str]:
+    """Returns each requested package with all that limits its version."""
+    requirements = plan.requirements
+    if lock is not None:
+        locked = {package.name for package in lock.machine.packages}
+        requirements = requirements.only(
+            lambda item: item.origin == lock.path or item.name not in locked
+        )
+    limits: dict[str, list[str]] = {item.name or item.line: [] for item in requirements.direct}
+    for item in requirements.direct + requirements.constraints:
+        if item.name in limits and item.specifier:
+            limits[item.name].append(item.specifier)
+    for item in requirements.overrides:
+        if item.name in limits:
+            limits[item.name] = [item.specifier]
+    torch = {"torch": f"=={plan.build.version}"} if plan.build else {}
+    return torch | {name: ",".join(dict.fromkeys(parts)) for name, parts in limits.items()}
+
+
+def _of_torch(goal: Goal) -> tuple[Requirement, ...]:
+    """Returns what selection does not settle of the user's torch lines: extras and hashes."""
+    return tuple(
+        Requirement("torch", item.origin, extras=item.extras, hashes=item.allowed_hashes)
+        for item in lines_about_torch(goal.inputs)
+        if item.extras or item.allowed_hashes
+    )
+
+
+def _stack(goal: Goal, facts: Facts) -> tuple[Requirement, ...]:
+    """Returns the packages of the default stack, and of the groups that were asked for."""
+    groups = {package.group for package in goal.tables.packages if package.group}
+    for group in goal.request.group_names:
+        if group not in groups:
+            raise InputError(f"Unknown group --with {group}.", did_you_mean(group, groups))
+    # A user who names a package has said which version and source they want.
+    own = {item.name for item in goal.inputs.requirements.direct if item.specifier or item.url}
+    return tuple(
+        Requirement(
+            package.name,
+            f"--with {package.group}" if package.group else "the default stack",
+            package.version,
+            optional=not package.required,
+        )
+        for package in goal.tables.packages
+        if is_asked_for(package, goal) and package.name not in own and evaluate(package.when, facts)
+    )
+
+
+def is_asked_for(package: Package, goal: Goal) -> bool:
+    """Whether a row of the stack is part of the request, if its condition holds."""
+    if package.group:
+        return package.group in goal.request.group_names
+    return not goal.inputs.replaces_stack
+
+
+def _exclusions(fired: Sequence[Rule], facts: Facts, observed: Facts) -> dict[str, Exclusion]:
+    """Returns what `skip` and `swap` leave out. Where both do, the skip gives the reason."""
+    exclusions: dict[str, Exclusion] = {}
+    for rule in sorted(fired, key=lambda rule: not rule.skip):
+        for name in (*rule.skip, *rule.swap):
+            grounds = rules.grounds(rule, facts, observed)
+            exclusions.setdefault(name, Exclusion(name, "rule", rule.reason, rule.id, grounds))
+    return exclusions
+
+
+def _excluded_by_project(inputs: Inputs) -> dict[str, Exclusion]:
+    return {
+        name: Exclusion(name, "rule", f"{file} drops it.", "project", "[tool.uv] says so")
+        for name, file in inputs.excluded.items()
+        if name != "torch"
+    }
+
+
+def _added_by(fired: Sequence[Rule]) -> Requirements:
+    """Returns the effects `add`, `pin` and `override`."""
+    return Requirements(
+        # Each added package is given up on its own, where a rule's versions go together.
+        install=tuple(
+            rules.rule_requirement(line, rule)._replace(rule=None)
+            for rule in fired
+            for line in rule.add
+        ),
+        constraints=tuple(
+            rules.rule_requirement(line, rule) for rule in fired for line in rule.pin
+        ),
+        overrides=tuple(
+            rules.rule_requirement(line, rule) for rule in fired for line in rule.override
+        ),
+    )
+
+
+def _swaps(fired: Sequence[Rule], exclusions: Mapping[str, Exclusion]) -> dict[str, Requirement]:
+    """Returns each swapped package's substitute, unless a rule skips either of them."""
+    skipped = {name for rule in fired for name in rule.skip}
+    swaps = {}
+    for rule in fired:
+        for name, line in rule.swap.items():
+            substitute = rules.rule_requirement(line, rule)._replace(rule=None, optional=True)
+            if name not in skipped and substitute.name not in exclusions:
+                swaps[name] = substitute
+    return swaps
+
+
+def _warnings(goal: Goal, fired: Sequence[Rule]) -> Iterator[str]:
+    """Yields the effect `warn`, and a warning for each skip of what the user named."""
+    for rule in fired:
+        if rule.warn:
+            yield f"{rule.reason} {rule.warn}"
+    if goal.request.no_torch:
+        return
+    skipped_by = {name: rule for rule in reversed(fired) for name in rule.skip}
+    for item in goal.inputs.requirements.direct:
+        if item.name in skipped_by and not item.optional:
+            reason = skipped_by[item.name].reason
+            yield f"{item.name} is left out although {item.origin} asks for it. {reason}"
+
+
+def _overruled_by(stack: LockedStack, fired: Sequence[Rule], ours: Sequence[Rule]) -> Iterator[str]:
+    """Warns of what a lock goes against, of our own rules and of the user's optional ones."""
+    locked = {package.name for package in stack.machine.packages}
+    for rule in fired:
+        if rule not in ours and not rule.best_effort:
+            continue
+        effects = _added_by([rule])
+        unmet = [item.line for item in unmet_requirements(stack, effects)]
+        if rule in ours:
+            unmet += [item.line for item in not_locked(stack.machine, effects.install)]
+            unmet += [f"{rule.swap[name]} in place of {name}" for name in rule.swap.keys() & locked]
+        if unmet:
+            yield (
+                f"{stack.path} goes against the rule '{rule.id}', which asks for "
+                f"{', '.join(unmet)}. {rule.reason} --lock none resolves under the rules."
+            )
+
+
+def _unproven(capability: str) -> str:
+    return f"The check '{capability}' is skipped (--skip-check), so that is not proven."

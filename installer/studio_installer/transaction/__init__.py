@@ -1,0 +1,1 @@
+"""Changes a folder completely or not at all."""

@@ -1,0 +1,47 @@
+"""`.studio/journal`: a line of JSON for each batch of renames, written before they are made."""
+
+import contextlib
+import json
+import os
+from collections.abc import Sequence
+
+from studio_installer.model.layout import JOURNAL, OURS
+from studio_installer.util.fields import Fields, check_format
+
+JOURNAL_FORMAT = 1
+
+# In bytes of UTF-8: Windows allows 255 characters.
+_LONGEST_NAME = 3 * 255
+Move = tuple[str, str]
+"""A source and a target, relative to the venv."""
+
+
+def write_batch(moves: Sequence[Move]) -> bytes:
+    """Returns the journal's line for one batch."""
+    return json.dumps({"format": JOURNAL_FORMAT, "moves": moves}).encode() + b"\n"
+
+
+def read_moves(raw: bytes, where: object) -> list[Move]:
+    """Returns a journal's renames in order, less any that would leave the venv."""
+    moves: list[Move] = []
+    for line in raw.splitlines():
+        # A torn line was never acted on. Whatever else is lost, the audit finds.
+        with contextlib.suppress(ValueError, RecursionError):
+            batch = json.loads(line)
+            check_format(batch, JOURNAL_FORMAT, where)
+            moves += [
+                (source, target)
+                for source, target in Fields(batch).items("moves", list)
+                if _is_inside(source) and _is_inside(target)
+            ]
+    return moves
+
+
+def _is_inside(path: object) -> bool:
+    """Whether this is a relative path that a file system could hold."""
+    if not isinstance(path, str) or os.path.splitdrive(path)[0] or "\0" in path:
+        return False
+    if path == OURS or f"{path}/".startswith(f"{JOURNAL}/"):
+        return False
+    names = os.fsencode(path.replace(os.sep, "/")).split(b"/")
+    return all(name not in (b"", b".", b"..") and len(name) <= _LONGEST_NAME for name in names)

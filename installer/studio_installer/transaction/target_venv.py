@@ -1,0 +1,76 @@
+"""Takes hold of the venv for a run, and undoes what a killed or a failed run left."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from studio_installer.model.goal import Observed
+from studio_installer.model.layout import PENDING_REQUEST, RUN_LOCK, STATE_FILES, UNFINISHED, Venv
+from studio_installer.model.request import RunOptions
+from studio_installer.report.logs import venv_line
+from studio_installer.state.loading import load_record, load_state
+from studio_installer.state.state_file import read_prefix
+from studio_installer.transaction import journal, run_lock
+from studio_installer.transaction.changing import lock_folder, undone_unless_committed
+from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.util.deleting import delete_record
+from studio_installer.util.files import same_folder, write_whole
+from studio_installer.util.locations import as_others_see_it
+from studio_installer.util.run import Run
+from studio_installer.venv.target import choose_target, is_usable_as_venv
+
+
+@contextlib.contextmanager
+def lock_and_recover(options: RunOptions, run: Run) -> Iterator[Venv]:
+    """Holds the target venv for a change, after undoing any transaction that was killed.
+
+    One that cannot be written is held for reading, as it may need no change.
+    """
+    venv = Venv(as_others_see_it(_target(options, run).root, RUN_LOCK))
+    is_read_only = os.path.isdir(venv.records) and not os.access(venv.records, os.W_OK)
+    may_only_read = is_read_only and not journal.journal_path(venv).exists()
+    if may_only_read:
+        with run_lock.for_reading(venv):
+            yield venv
+    else:
+        with lock_folder(venv, run, previous=partial(_previous_generation, venv)):
+            yield venv
+
+
+@contextlib.contextmanager
+def lock_for_reading(options: RunOptions, run: Run) -> Iterator[Venv]:
+    """Holds the target venv for a command that changes nothing."""
+    venv = _target(options, run)
+    with run_lock.for_reading(venv):
+        yield venv
+
+
+@contextlib.contextmanager
+def transaction(found: Observed, run: Run) -> Iterator[VenvTransaction]:
+    """Undoes all that the block did unless it committed. A venv that it made goes again."""
+    venv, state = found.venv, found.saved.state
+    assert venv is not None
+    previous = state.previous if state else None
+    try:
+        with undone_unless_committed(VenvTransaction(venv), run, previous) as tx:
+            yield tx
+    finally:
+        if not journal.journal_path(venv).exists():
+            delete_record(venv.root / PENDING_REQUEST)
+            if not is_usable_as_venv(venv):
+                write_whole(venv.root / UNFINISHED, b"")
+
+
+def _previous_generation(venv: Venv) -> str | None:
+    state = load_state(venv)
+    return state.previous if state else None
+
+
+def _target(options: RunOptions, run: Run) -> Venv:
+    """Returns the venv, by the path that its launchers have if another one leads to it too."""
+    venv = choose_target(options.venv, run.environ, as_script=options.as_script)
+    run.events.log(venv_line(venv.root))
+    prefix = load_record(read_prefix, venv.root / STATE_FILES[0])
+    return Venv(Path(prefix)) if prefix and same_folder(prefix, venv.root) else venv

@@ -1,0 +1,69 @@
+"""uv's two lists of Pythons: the file with hashes that it reads, and the listing that it prints."""
+
+import json
+
+from studio_installer.model.pythons import PythonDownload
+from studio_installer.util.fields import Fields
+
+_ABIS = {"default": "", "freethreaded": "t"}
+
+
+def read_python_list(text: str) -> list[PythonDownload]:
+    """Returns the final releases of CPython in a list. Raises ValueError if it is none."""
+    downloads = []
+    for entry in map(Fields, Fields({"list": json.loads(text)}).mapping("list", dict).values()):
+        arch, variant = entry.table("arch"), entry.optional("variant", str) or "default"
+        is_special = entry.optional("prerelease", str) or arch.has("variant")
+        if entry.required("name", str) != "cpython" or is_special or variant not in _ABIS:
+            continue
+        numbers = (entry.required(key, int) for key in ("major", "minor", "patch"))
+        downloads.append(
+            PythonDownload(
+                version=".".join(map(str, numbers)),
+                abi=_ABIS[variant],
+                os=entry.required("os", str).replace("darwin", "macos"),
+                arch=arch.required("family", str),
+                libc=entry.required("libc", str),
+                url=entry.required("url", str),
+                sha256=(entry.optional("sha256", str) or "").lower(),
+            )
+        )
+    # One without a hash could not be checked.
+    return [download for download in downloads if download.sha256]
+
+
+def write_python_list(download: PythonDownload) -> bytes:
+    """Returns a list that holds one Python."""
+    major, minor, patch = map(int, download.version.split("."))
+    entry = {
+        "name": "cpython",
+        "arch": {"family": download.arch, "variant": None},
+        "os": download.os.replace("macos", "darwin"),
+        "libc": download.libc,
+        "major": major,
+        "minor": minor,
+        "patch": patch,
+        "prerelease": "",
+        "url": download.url,
+        "sha256": download.sha256,
+        "variant": "freethreaded" if download.abi else None,
+    }
+    return json.dumps({download.key: entry}, indent=2).encode() + b"\n"
+
+
+def read_python_listing(output: str) -> list[PythonDownload]:
+    """Returns the final releases of CPython in what `uv python list` prints as JSON."""
+    return [
+        PythonDownload(
+            version=entry["version"],
+            abi=_ABIS[entry["variant"]],
+            os=entry["os"],
+            arch=entry["arch"],
+            libc=entry["libc"],
+            url=entry["url"],
+        )
+        for entry in json.loads(output[output.index("[") :])
+        if entry["implementation"] == "cpython"
+        and entry["variant"] in _ABIS
+        and entry["version"].replace(".", "").isdecimal()
+    ]

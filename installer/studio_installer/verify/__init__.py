@@ -1,0 +1,1 @@
+"""Proves that a venv can train."""

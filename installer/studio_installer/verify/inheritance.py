@@ -1,0 +1,111 @@
+"""When a proof may be inherited, and what is still tried then."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Set
+from fnmatch import fnmatchcase
+from pathlib import PurePath
+
+from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, sought_by_both
+from studio_installer.model.installed import Addition
+from studio_installer.model.requirements import Requirement
+from studio_installer.model.surroundings import Recheck, Shell
+from studio_installer.model.tables import Tables
+from studio_installer.state.digests import checksum
+from studio_installer.verify.proofs import Proof, ProofKey
+from studio_installer.verify.steps import Steps
+
+_LONG_PATH = 100
+
+
+def rests_on_projects(
+    projects: Set[str], of_others: Mapping[str, Iterable[Requirement]], tables: Tables
+) -> bool:
+    """Whether a smoke script, or another package, needs one of these local projects.
+
+    A change of its code can then change the outcome of any step.
+    """
+    needed = {name for smoke in tables.smokes for name in smoke.needs}
+    needed |= {item.name for requirements in of_others.values() for item in requirements}
+    return not needed.isdisjoint(projects)
+
+
+def keyed_variables(
+    environ: Mapping[str, str], target: ProbeTarget, of_rules: Collection[str], tables: Tables
+) -> dict[str, str]:
+    """Returns those of the probe's variables that can change what it finds."""
+
+    def counts(name: str) -> bool:
+        is_listed = any(fnmatchcase(name, pattern) for pattern in tables.proof_variables)
+        return (is_listed or name in of_rules) and name not in (*target.unset, *target.scratch)
+
+    return {name: value for name, value in environ.items() if counts(name)} | dict(target.env)
+
+
+def is_untouched_by(proof: Proof, additions: Iterable[Addition], tables: Tables) -> bool:
+    """Whether no step of a proof would have noticed these packages, had they been there."""
+    if proof.sought is None or not set(proof.imported).isdisjoint(tables.metadata_scanners):
+        return False
+    # On Windows and macOS, a module is found under a folder of another case.
+    modules = {module.lower() for module in proof.sought.modules}
+    programs = {PurePath(program).stem for program in proof.sought.programs}
+    return not any(
+        addition.loads_unasked
+        or addition.name in proof.sought.distributions
+        or not programs.isdisjoint(addition.programs)
+        or any(module.lower() in modules for module in addition.modules)
+        for addition in additions
+    )
+
+
+def setting_of(shell: Shell, root: PurePath) -> str:
+    """Returns a checksum of the variables, and of what is unusual about a venv's path."""
+    unusual = sorted(set(re.sub(r"[A-Za-z0-9_./\\-]", "", str(root))))
+    return checksum(shell.variables, unusual, len(str(root)) > _LONG_PATH)
+
+
+def steps_left(steps: Steps, proof: Proof, to_import: Set[str], setting: str) -> Steps:
+    """Returns what a proof does not answer for.
+
+    That is torch's start and kernel, the packages `to_import`, the user's commands, and what has
+    not passed yet. In another setting, it answers for no import.
+    """
+
+    def is_left(step: Step) -> bool:
+        is_in_doubt = step.package in to_import or setting != proof.setting
+        is_always_run = step.starts_torch or step.kind == "run" or (step.loads and is_in_doubt)
+        return is_always_run or step.title not in proof.passed
+
+    main, slow = (list(filter(is_left, part)) for part in (steps.main, steps.slow))
+    return Steps(main, [] if all(step.starts_torch for step in slow) else slow, steps.untried)
+
+
+def steps_due(steps: Steps, due: Recheck, projects: Set[str]) -> Steps:
+    """Returns the steps of a recheck. Local `projects` often import each other."""
+
+    def is_due(step: Step) -> bool:
+        if due.projects and (step.kind == "run" or (step.loads and step.package in projects)):
+            return True
+        is_import = step.kind in ("import", "import_if_found")
+        # No kernel is run, as a job may have the GPU to itself.
+        return due.torch if step.kind == "torch" else due.imports and is_import
+
+    return Steps(list(filter(is_due, steps.main)), [])
+
+
+def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
+    """Returns what the steps that were left have shown, laid over what the proof knew."""
+    imported = tuple(dict.fromkeys((*proof.imported, *output.imported)))
+    sought = sought_by_both(proof.sought, output.sought)
+    return output._replace(facts={**proof.facts, **output.facts}, imported=imported, sought=sought)
+
+
+def proof_from(
+    key: ProofKey, setting: str, steps: Steps, output: ProbeOutput, inherited: Proof | None
+) -> Proof:
+    """Returns the proof of a verification in which no failure counted."""
+    known = {step.title for step in steps.all if step.kind != "run"}
+    known |= inherited.passed if inherited else set()
+    failed = {failure.step.title for failure in output.failures}
+    failed |= {step.title for step in output.skipped}
+    passed = frozenset(known - failed)
+    return Proof(key, passed, output.facts, output.imported, output.sought, setting)

@@ -1,0 +1,27 @@
+"""Chooses what to compile ahead, while other work goes on."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from studio_installer.model.installed import Dist, files_of
+from studio_installer.util.run import Run
+from studio_installer.venv.imports import Sources, warm_modules
+from studio_installer.verify.proof_cache import Proofs
+
+
+def sources_foreseen(
+    root: Path, site: str, dists: Iterable[Dist], modules: Sequence[str], run: Run
+) -> Iterator[str]:
+    """Yields the sources that verification is likely to import, given the modules that it names.
+
+    What the latest verification imported counts too, so every stack gains from its second install.
+    """
+    roots = [*Proofs(run.cache).last_imported(), *warm_modules(), *modules]
+    for _, path in Sources(root, site, files_of(dists)).reached_from(roots):
+        yield path
+
+
+def sources_of(root: Path, site: str, dists: Iterable[Dist], modules: Sequence[str]) -> list[str]:
+    """Returns the sources of just these modules."""
+    sources = Sources(root, site, files_of(dists))
+    return list(filter(None, map(sources.path_of, modules)))

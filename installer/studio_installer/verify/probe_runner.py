@@ -1,0 +1,241 @@
+"""Runs the probe script in isolation, and carries on past a step that fails, hangs or crashes."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from studio_installer.model.credentials import redact
+from studio_installer.model.evidence import (
+    ProbeOutput,
+    ProbeTarget,
+    Sought,
+    Step,
+    StepFailure,
+    sought_by_both,
+)
+from studio_installer.model.names import normalize
+from studio_installer.model.wording import human_size
+from studio_installer.util.option_values import with_secrets_filled_in
+from studio_installer.util.process import Finished, address_space_limit, describe_exit, run_process
+from studio_installer.util.run import Run
+
+SCRIPT = Path(__file__).with_name("probe_script.py")
+_SLOW_FACTOR = 3
+_LONGEST_ERROR = 8000
+
+
+def run_steps(
+    steps: Sequence[Step],
+    target: ProbeTarget,
+    run: Run,
+    on_step: Callable[[Step], None] = lambda step: None,
+    *,
+    ends_all: Callable[[StepFailure], bool] | None = None,
+) -> ProbeOutput:
+    """Runs the steps in one process, and after a failure the rest in a new one.
+
+    Packages patch each other, so a step can fail only because of those before it. The new process
+    therefore starts with the failed step, and the failure counts only if it repeats there. A trial
+    of the search stops at the first failure for which `ends_all` is true.
+    """
+    output = ProbeOutput({}, [])
+    imported: list[str] = []
+    pending = list(steps)
+    torch_import = [step for step in steps[:1] if step.kind == "torch"]
+    repeated: set[Step] = set()
+    skipped: list[Step] = []
+    while pending:
+        again = [] if pending[0].kind == "torch" else torch_import
+        batch = [*again, *pending]
+        started, facts, failure = _run_process(batch, target, run, on_step)
+        # If torch's own import fails in a later process, the step after it is not left waiting.
+        pending = batch[max(started, len(again) + 1) :]
+        if (index := facts.pop("device.isolate", None)) is not None:
+            target = _only_device(index, target)
+        imported += facts.pop("imported", ())
+        output = output._replace(sought=sought_by_both(output.sought, _sought(facts)))
+        output.facts.update(facts)
+        if failure is None:
+            continue
+        is_doubtful = _may_be_patched(failure.step, batch[: started - 1]) or (
+            ends_all is None and _may_be_chance(failure, output.failures)
+        )
+        is_known = any(failure.errors == other.errors for other in output.failures)
+        if is_doubtful and not is_known and failure.step not in repeated:
+            run.events.log(f"trying again in a fresh process: {failure.step.title}")
+            repeated.add(failure.step)
+            pending.insert(0, failure.step)
+            continue
+        output.failures.append(failure)
+        if failure.step.package == "torch" or (ends_all and ends_all(failure)):
+            skipped += pending
+            break
+        skipped += [step for step in pending if _would_fail_too(step, failure)]
+        pending = [step for step in pending if step not in skipped]
+    for step in repeated.difference(failure.step for failure in output.failures):
+        run.events.log(f"{step.title} passed alone, so its first failure does not count")
+    return output._replace(imported=tuple(dict.fromkeys(imported)), skipped=tuple(skipped))
+
+
+def _sought(facts: dict[str, Any]) -> Sought | None:
+    """Takes what a process looked for out of its facts."""
+    if "sought" not in facts:
+        return None
+    modules, distributions, programs = facts.pop("sought")
+    return Sought(frozenset(modules), frozenset(map(normalize, distributions)), frozenset(programs))
+
+
+def _would_fail_too(step: Step, failure: StepFailure) -> bool:
+    """Whether a step loads more of a package that is known to be broken. Each costs a process."""
+    if step.package != failure.step.package or step.kind not in ("use", "command"):
+        return False
+    # A part that lacks an optional package says nothing of the other parts.
+    is_broken_part = failure.step.kind == "use" and not failure.missing_package
+    return failure.step.kind == "import" or is_broken_part
+
+
+def _may_be_patched(step: Step, before: Sequence[Step]) -> bool:
+    """Whether a step ran after others that did more than load what it loads itself."""
+    if step.starts_torch or step.kind == "run":
+        return False
+    loaded = {*step.needs, step.package} if step.kind in ("use", "command") else {*step.needs}
+    return not all(
+        earlier.starts_torch or (earlier.kind in ("import", "use") and earlier.package in loaded)
+        for earlier in before
+    )
+
+
+def _may_be_chance(failure: StepFailure, counted: Sequence[StepFailure]) -> bool:
+    """Whether a virus scanner may have locked a new file. That explains one failure, no series."""
+    step = failure.step
+    return step.required and not (step.starts_torch or failure.timed_out or counted)
+
+
+def _only_device(index: int, target: ProbeTarget) -> ProbeTarget:
+    """Returns the target with every GPU hidden but one of those that showed."""
+    if target.mask_variable is None:
+        return target
+    entry = target.mask_entries[index] if index < len(target.mask_entries) else str(index)
+    return target._replace(env={**target.env, target.mask_variable: entry})
+
+
+def _run_process(
+    steps: Sequence[Step], target: ProbeTarget, run: Run, on_step: Callable[[Step], None]
+) -> tuple[int, dict[str, Any], StepFailure | None]:
+    """Returns how many steps were started, the facts learned, and the last step's failure."""
+    folder = run.new_folder()
+    results = folder / "results"
+    results.touch()
+    spec = {
+        "results": str(results),
+        "steps": [(step.kind, _argument(step, run)) for step in steps],
+        "inside": str(target.torch_inside or ""),
+        "device": target.device,
+        "working_folder": str(target.working_folder or ""),
+        "archs": target.archs,
+        "option_facts": dict(target.option_facts),
+        # The script applies these after the venv's start-up hooks have set their own.
+        "unset": target.unset,
+        "env": dict(target.env),
+    }
+    (folder / "spec.json").write_text(json.dumps(spec), "utf-8")
+    env = {name: value for name, value in run.child_environment.items() if name not in target.unset}
+    env |= dict.fromkeys(target.scratch, str(folder))
+    # As in the activated venv: DeepSpeed and others start the programs that they install by name.
+    scripts = target.python.parent
+    env["PATH"] = os.pathsep.join(filter(None, [str(scripts), env.get("PATH")]))
+    env["VIRTUAL_ENV"] = str(scripts.parent)
+    flags = ["-I", "-B"] if target.read_only else ["-I"]
+    command: list[str | Path] = [target.python, *flags, "-X", "faulthandler", SCRIPT, "spec.json"]
+    watch = _Watch(results, steps, target.timeout, on_step)
+    finished = run_process(command, env=env, cwd=folder, cancel=run.cancel, overdue=watch.overdue)
+    # A secret must be hidden before any part of the output is cut off.
+    finished = finished._replace(output=redact(finished.output))
+    watch.read()
+    run.events.log(f"probe: {_timings(steps, watch)}\n{finished.output[-20000:]}")
+    failure = _failure(steps[watch.current], watch, finished)
+    if failure is not None:
+        failure = failure._replace(on_gpu=target.device != "cpu")
+        run.events.log(f"{failure.step.title}: {failure.error}\n{failure.trace}")
+    facts = {record["fact"]: record["value"] for record in watch.records if "fact" in record}
+    return watch.current + 1, facts, failure
+
+
+def _argument(step: Step, run: Run) -> str:
+    return (
+        with_secrets_filled_in(step.argument, run.environ) if step.kind == "run" else step.argument
+    )
+
+
+def _timings(steps: Sequence[Step], watch: "_Watch") -> str:
+    """Lists the steps that were started, and how long each took that passed."""
+    passed = (record for record in watch.records if "seconds" in record)
+    took = {record["end"]: f" {record['seconds']:.2f} s" for record in passed}
+    started = enumerate(steps[: watch.current + 1])
+    return ", ".join(step.title + took.get(number, "") for number, step in started)
+
+
+def _failure(step: Step, watch: "_Watch", finished: Finished) -> StepFailure | None:
+    end = next((record for record in watch.records if record.get("end") == watch.current), None)
+    last_output = finished.output[-4000:]
+    if end is None and finished.status is None:
+        error = f"timed out: no sign of life for {watch.limit():g} seconds"
+        return StepFailure(step, error, timed_out=True)
+    if end is None:
+        error = f"Python crashed with {describe_exit(finished.status or 0)}{_memory_limit()}"
+        return StepFailure(step, error, last_output)
+    if "errors" not in end:
+        return None
+    *earlier, last = (redact(error.strip())[:_LONGEST_ERROR] for error in end["errors"])
+    return StepFailure(
+        step,
+        last,
+        end["trace"] + last_output,
+        modules=tuple(end.get("modules", ())),
+        earlier_errors=tuple(earlier),
+        missing=end["missing"],
+        nearby=tuple(end.get("nearby", ())),
+    )
+
+
+def _memory_limit() -> str:
+    """Words a limit on address space, under which libraries crash without saying why."""
+    limit = address_space_limit()
+    return f", under a limit of {human_size(limit)} of memory (ulimit -v)" if limit else ""
+
+
+class _Watch:
+    """Follows the results file. Silence times out; slowness does not."""
+
+    def __init__(
+        self, path: Path, steps: Sequence[Step], seconds: float, on_step: Callable[[Step], None]
+    ) -> None:
+        self._path, self._steps, self._seconds, self._on_step = path, steps, seconds, on_step
+        self._offset = 0
+        self._last_sign = time.monotonic()
+        self.records: list[dict[str, Any]] = []
+        self.current = 0
+
+    def limit(self) -> float:
+        return self._seconds * (_SLOW_FACTOR if self._steps[self.current].slow else 1)
+
+    def read(self) -> None:
+        with open(self._path, "rb") as file:
+            file.seek(self._offset)
+            lines = file.read().split(b"\n")[:-1]
+        for line in lines:
+            self._offset += len(line) + 1
+            self._last_sign = time.monotonic()
+            with contextlib.suppress(ValueError):
+                self.records.append(record := json.loads(line))
+                if "begin" in record:
+                    self.current = record["begin"]
+                    self._on_step(self._steps[self.current])
+
+    def overdue(self) -> bool:
+        self.read()
+        return time.monotonic() - self._last_sign > self.limit()

@@ -1,0 +1,51 @@
+"""Runs the steps of a verification, in two processes side by side."""
+
+from functools import partial
+
+from studio_installer.model.evidence import (
+    ProbeOutput,
+    ProbeTarget,
+    Step,
+    StepFailure,
+    sought_by_both,
+)
+from studio_installer.util.run import Run
+from studio_installer.util.tasks import Task
+from studio_installer.verify.probe_runner import run_steps
+from studio_installer.verify.steps import Steps
+
+
+def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
+    """Returns what both processes reported."""
+
+    def announce(step: Step) -> None:
+        if step.package != "torch":
+            run.events.stage("verify")
+            run.events.advance(steps.main.index(step) / len(steps.main))
+
+    run_main = partial(run_steps, steps.main, target, run, announce)
+    run_slow = partial(run_steps, steps.slow, target, run)
+    beside = Task(run_slow)
+    main, slow = run_main(), beside.result(run.cancel)
+    # A cluster's GPU may take one process at a time, and a nearly full one has room for only one.
+    if steps.slow and _was_refused_the_device(main):
+        main = run_main()
+    if _failed_start(main):
+        # One report of that is enough.
+        slow = slow._replace(failures=[each for each in slow.failures if each.step.slow])
+    elif _failed_start(slow):
+        slow = run_slow()
+    return main._replace(
+        facts=slow.facts | main.facts,
+        failures=main.failures + slow.failures,
+        sought=sought_by_both(main.sought, slow.sought),
+    )
+
+
+def _failed_start(output: ProbeOutput) -> StepFailure | None:
+    return next((failure for failure in output.failures if failure.step.starts_torch), None)
+
+
+def _was_refused_the_device(output: ProbeOutput) -> bool:
+    failure = _failed_start(output)
+    return failure is not None and failure.step.kind == "device" and not failure.timed_out

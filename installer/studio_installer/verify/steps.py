@@ -1,0 +1,185 @@
+"""What verification tries in a venv, and where."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from studio_installer.model.conditions import evaluate
+from studio_installer.model.evidence import (
+    Capability,
+    ProbeTarget,
+    Step,
+)
+from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.installed import Dist, Exports, Inventory
+from studio_installer.model.plan import Plan
+from studio_installer.model.tables import Mask, ProbeVariables, Tables
+from studio_installer.model.torch import Build
+from studio_installer.torch.drafting import facts_of, of_true_cases
+from studio_installer.torch.goal_torch import tries_gpu
+from studio_installer.venv.modules import main_modules, modules_of
+from studio_installer.verify.capabilities import checks_for, packages_for, uses_for
+
+
+class Steps(NamedTuple):
+    """The steps of one verification, for two processes that run side by side."""
+
+    main: list[Step]
+    slow: list[Step]
+    untried: Mapping[str, Capability] = {}
+
+    @property
+    def all(self) -> list[Step]:
+        """The steps of both processes."""
+        return [*self.main, *self.slow]
+
+    @property
+    def modules(self) -> list[str]:
+        """The modules that the steps name."""
+        importing = (step for step in self.main if step.kind in ("import", "use", "command"))
+        return [step.argument.partition(":")[0] for step in importing]
+
+
+def torch_steps(tables: Tables) -> list[Step]:
+    """Returns the steps that show that torch imports and computes."""
+    return [
+        Step(row.id, row.title, package="torch")
+        for row in tables.probe_steps
+        if row.phase == "first"
+    ]
+
+
+def named_by_user(plan: Plan, goal: Goal) -> list[str]:
+    """Returns the packages that the user's files, `--add` or a profile ask to have verified."""
+    cases = of_true_cases(goal.inputs, facts_of(goal, plan.build, plan.facts))
+    direct = goal.inputs.requirements.direct + cases.direct
+    return packages_for(plan, (item for item in direct if item.name != "torch"))
+
+
+def steps_for(
+    plan: Plan,
+    dists: Mapping[str, Dist],
+    exports: Mapping[str, Exports],
+    goal: Goal,
+    also: Sequence[str],
+) -> Steps:
+    """Returns the imports and smoke scripts to run, between the probe's own steps.
+
+    The packages in `also` are imported although nothing asks for them.
+    """
+    tables = goal.tables
+    smokes, untried = checks_for(plan, dists, goal)
+    runs = [Step("run", f"running {line}", line, slow=True) for line in plan.verify_commands]
+    imports = _imports(plan, dists, exports, tables, also)
+    own = [*imports, *uses_for(plan, dists, tables), *smokes, *runs]
+    # People start a project by its command. A library's commands are often side shows.
+    projects = {package.name for package in plan.packages if package.kind == "directory"}
+    commands = [
+        Step("command", f"loading the command {command} of {name}", entry, name, name in projects)
+        for name in exports
+        for command, entry in exports[name].commands.items()
+    ]
+    if plan.build is None:
+        return Steps([*own, *commands], [], untried)
+    on_gpu = tries_gpu(plan.build, goal.selection)
+    # A condition here is about the build, whatever an earlier probe saw.
+    facts = facts_of(goal, plan.build, {})
+    rows = [
+        row
+        for row in tables.probe_steps
+        if evaluate(row.when, facts) and (on_gpu or not row.gpu_only)
+    ]
+    last = [Step(row.id, row.title, required=False) for row in rows if row.phase == "last"]
+    slow_rows = [row for row in rows if row.phase == "slow"]
+    lacks_facts = any(fact not in plan.facts for row in slow_rows for fact in row.facts)
+    main = [*torch_steps(tables), *own, *last, *commands]
+    if not goal.config.deep and not (on_gpu and lacks_facts):
+        return Steps(main, [], untried)
+    slow = [Step(row.id, row.title, required=False, slow=True) for row in slow_rows]
+    second = [*torch_steps(tables), *(step for step in main if step.beside), *slow]
+    return Steps([step for step in main if not step.beside], second, untried)
+
+
+def probe_target(
+    plan: Plan, goal: Goal, found: Observed, environ: Mapping[str, str], *, read_only: bool = False
+) -> ProbeTarget:
+    """Returns where the probe runs, and with which variables."""
+    assert found.venv is not None
+    tables, build = goal.tables, plan.build
+    backend = tables.backend_named(build.backend if build else "cpu")
+    target = ProbeTarget(
+        python=found.venv.python,
+        device=backend.device_type if tries_gpu(build, goal.selection) else "cpu",
+        timeout=goal.config.probe_timeout,
+        archs=goal.selection.archs if goal.selection else (),
+        torch_inside=None if _is_torch_a_checkout(build, found.inventory) else found.venv.root,
+        option_facts={
+            fact: names for row in tables.probe_steps for fact, names in row.options.items()
+        },
+        read_only=read_only,
+    )
+    saved_env = found.saved.state.resolution.plan.env if found.saved.state else {}
+    target = _with_variables(target, tables.probe_variables, plan.env, saved_env, environ)
+    return _with_mask(target, backend.masks[-1], environ) if backend.masks else target
+
+
+def _with_variables(
+    target: ProbeTarget,
+    groups: Sequence[ProbeVariables],
+    by_rules: Mapping[str, str],
+    by_saved_rules: Iterable[str],
+    environ: Mapping[str, str],
+) -> ProbeTarget:
+    env: dict[str, str] = {}
+    unset: list[str] = []
+    scratch: list[str] = []
+    for group in groups:
+        env |= group.set
+        unset += group.unset
+        scratch += group.scratch
+    # As in the venv, a rule's variable gives way to the user's own.
+    env |= {name: value for name, value in by_rules.items() if name not in (*environ, *unset)}
+    # Until commit, the venv's start-up hook still sets the variables of the saved plan.
+    unset += [name for name in by_saved_rules if name not in environ]
+    return target._replace(env=env, unset=tuple(unset), scratch=tuple(scratch))
+
+
+def _with_mask(target: ProbeTarget, mask: Mask, environ: Mapping[str, str]) -> ProbeTarget:
+    if not mask.variables:
+        return target
+    variable, *_ = mask.variables
+    if target.device == "cpu" and mask.hide_all:
+        # A driver that is wedged, or a card that this build is not for, must not be touched.
+        return target._replace(env={**target.env, variable: mask.hide_all})
+    users_mask = next((environ[name].split(",") for name in mask.variables if name in environ), [])
+    return target._replace(mask_variable=variable, mask_entries=tuple(users_mask))
+
+
+def _imports(
+    plan: Plan,
+    dists: Mapping[str, Dist],
+    exports: Mapping[str, Exports],
+    tables: Tables,
+    also: Sequence[str],
+) -> Iterator[Step]:
+    """Yields what was asked for, and whatever else in the venv the tables know how to import."""
+    known = {package.name: package.imports for package in tables.packages}
+    for name in dict.fromkeys([*known, *packages_for(plan, plan.requirements.direct), *also]):
+        if name not in dists or name == "torch":
+            continue
+        modules, export = known.get(name), exports.get(name, Exports())
+        if modules is None:
+            modules = (*main_modules(name, export.source_paths), *modules_of(dists[name]))
+        for module in modules:
+            yield Step("import", f"importing {module}", module, name)
+        if export.is_editable and not modules:
+            # Some build backends import through a hook that cannot be read.
+            module = name.replace("-", "_")
+            yield Step("import_if_found", f"importing {module}", module, name)
+
+
+def _is_torch_a_checkout(build: Build | None, inventory: Inventory) -> bool:
+    """Whether an adopted torch is an editable, whose code lies outside the venv."""
+    dist = inventory.dists.get("torch")
+    if build is None or build.provenance != "adopted" or dist is None:
+        return False
+    return f"{dist.site}/torch/__init__.py" not in dist.files
