@@ -11,6 +11,7 @@ from studio_installer.model.host import Doubt, Gpu, Host
 from studio_installer.model.torch import TorchConstraints
 from studio_installer.torch.selection import select
 from studio_installer.util.process import Finished
+from support import wheels
 from support.world import linux_only, not_macos
 
 FIELDS = ("index", "uuid", "name", "compute_cap", "driver_version", "memory.total", "pci.device_id")
@@ -61,8 +62,8 @@ def test_a_hanging_tool_leaves_the_gpu_unknown_not_absent(world, tables):
         "import signal, subprocess, time\nsignal.signal(15, signal.SIG_IGN)\n"
         "subprocess.Popen(['sleep', '600'])\ntime.sleep(600)",
     )
-    found = detect.linux(Machine(world.env, tool_seconds=0.5))
-    host = identify(Host("linux", "x86_64", "3.12", gpus=found.gpus, doubts=found.doubts), tables)
+    found = detect.linux(Machine(world.env, tool_seconds=0.5), tables.vendors)
+    host = identify(detect.with_gpus(Host("linux", "x86_64", "3.12"), found), tables)
     selection = select(host, TorchConstraints(), tables)
     assert selection.backend == "cuda" and "did not answer" in selection.unverified
 
@@ -153,7 +154,7 @@ def test_a_kfd_target_names_its_architecture(target, arch):
     )
 
 
-def test_windows_names_its_adapters_and_the_nvidia_driver():
+def test_windows_names_its_adapters_and_the_nvidia_driver(tables):
     rows = [
         {"Name": "Remote Display", "PNPDeviceID": "SWD\\REMOTE", "DriverVersion": None},
         {
@@ -162,10 +163,10 @@ def test_windows_names_its_adapters_and_the_nvidia_driver():
             "DriverVersion": "32.0.15.6094",
         },
     ]
-    adapters = windows.parse_cim("\ufeff" + json.dumps(rows))
+    adapters = windows.parse_cim("\ufeff" + json.dumps(rows), tables.vendors)
     assert [adapter.gpu.pci_id for adapter in adapters] == ["2882"]
     assert windows.nvidia_driver(adapters) == "560.94"
-    assert windows.parse_cim("Access denied") is None
+    assert windows.parse_cim("Access denied", tables.vendors) is None
     assert windows.parse_clinfo("  Name:  gfx1201\n  Name: Intel(R) UHD") == ["gfx1201"]
 
 
@@ -187,3 +188,56 @@ def test_detect_prints_a_host_file_that_plan_reads(world):
     assert json.loads(stdout)["env"] == {"CUDA_VISIBLE_DEVICES": "0"}
     planned = world.run("plan", "--no-resolve", "--host", world.write("host.json", stdout))
     assert planned["torch"] == world.run("plan", "--no-resolve")["torch"]
+
+
+NEW_ACCELERATOR = """
+[[vendor]]
+name = "acme"
+pci_vendor = "1ace"
+accelerator_class = true
+driver_file = "/sys/module/acme/version"
+
+[[gpu]]
+vendor = "acme"
+arch = "anvil"
+pci = "0001"
+
+[[backend]]
+name = "npu"
+vendor = "acme"
+title = "Acme"
+device_type = "cpu"
+labels = "npu"
+version_mark = "npu"
+
+[[variant]]
+name = "npu"
+backend = "npu"
+index_path = "pytorch/npu"
+builds = [{ platforms = ["linux-x86_64", "linux-aarch64"], torch = ">=2.10", archs = ["anvil"] }]
+
+[[rule]]
+id = "new-driver"
+reason = "It tests the driver's fact."
+when = { driver = ">=7" }
+warn = "The driver is new."
+"""
+
+
+@linux_only
+def test_a_new_kind_of_accelerator_takes_only_a_constraint_file(world):
+    world.pci(1, "1ace", "0001", kind="0x120000")
+    world.write("sysroot/sys/module/acme/version", "7.2-rc1\n")
+    rules = world.rules(NEW_ACCELERATOR)
+    host = world.run("detect", *rules)["host"]
+    assert host["drivers"] == {"acme": "7.2"} and host["gpus"][0]["arch"] == "anvil"
+
+    host_file = world.write("host.json", json.dumps(host))
+    planned = world.run("plan", "--no-resolve", "--host", host_file, "--backend", "npu", *rules)
+    assert planned["serves"] == ["anvil"] and "The driver is new." in planned.said("warning")
+    assert "acme" in world.run("plan", "--no-resolve", "--host", host_file, exit=2).error
+
+    version = "__version__ = '2.13.0+npu'\ncuda = hip = None\nnpu = '7'\n"
+    wheels.torch(world.links, "2.13.0+npu", files={"torch/version.py": version})
+    stack = ("-r", world.write("requirements.txt", "torch"), "--find-links", world.links)
+    assert world.run(*stack, *rules)["runtime"]["torch.backend"] == "npu"

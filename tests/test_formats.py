@@ -29,6 +29,7 @@ from studio_installer.transaction import generations, journal
 from studio_installer.transaction.ledger import LedgerEntry, read_ledger, write_ledger_entry
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.schema import stored_fields
+from support.values import shipped_tables
 
 SAMPLES = Path(__file__).parent / "samples/format-1"
 VERSIONS = {"other": "1.0", "torch": "2.13.0+cpu", "trainer": "2.0"}
@@ -65,7 +66,7 @@ def test_a_journal(tmp_path):
 def test_a_bundle_a_host_file_and_a_rules_file():
     resolution = read_bundle(SAMPLES).resolution
     assert [package.name for package in resolution.plan.packages] == ["helper", "torch", "trainer"]
-    assert read_host(str(SAMPLES / "host.json")).gpus[0].arch == "sm_90"
+    assert read_host(str(SAMPLES / "host.json"), shipped_tables()).gpus[0].arch == "sm_90"
     assert load_tables([], [str(SAMPLES / "venv/.studio/rules/0")]).rules[0].pin == ("helper<2",)
 
 

@@ -9,6 +9,7 @@ from studio_installer.builds.needs import build_variables, first_error
 from studio_installer.builds.toolchain import Toolchain
 from studio_installer.model.tables import Extension
 from support import wheels
+from support.values import shipped_tables
 from support.world import INSTALL, linux_only, not_macos
 
 pytestmark = not_macos
@@ -141,7 +142,11 @@ def test_a_missing_compiler_is_named_before_the_build(cuda_source):
 @pytest.mark.parametrize(("cores", "gigabytes", "jobs"), [(32, 16, 3), (2, 64, 2), (8, 1, 1)])
 def test_jobs_are_limited_by_cores_and_memory(cores, gigabytes, jobs):
     machine = Toolchain(True, (), cores, gigabytes << 30)
-    variables = build_variables(Extension("flash-attn", gigabytes_per_job=5), ["sm_86"], machine)
+    extension, cuda = (
+        Extension("flash-attn", gigabytes_per_job=5),
+        shipped_tables().backend_named("cuda"),
+    )
+    variables = build_variables(extension, cuda, ["sm_86"], machine)
     assert variables["MAX_JOBS"] == str(jobs)
 
 

@@ -19,6 +19,7 @@ from studio_installer.tables.loading import load_tables
 from studio_installer.util import interpreter
 from support import wheels
 from support.scenarios import every_kind
+from support.values import shipped_tables
 from support.world import INSTALL, ROOT, WINDOWS, assert_repairs
 
 HOST = Host("linux", "x86_64", "3.12")
@@ -47,7 +48,7 @@ def test_every_input_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     (tmp_path / "host.json").write_bytes(
         saved('{"os": "linux",\n "arch": "x86_64", "python": "3.12"}')
     )
-    assert read_host(str(tmp_path / "host.json")) == HOST
+    assert read_host(str(tmp_path / "host.json"), shipped_tables()) == HOST
     (tmp_path / "a.toml").write_bytes(saved('# café\n[[package]]\nname = "Mine"\n'))
     assert load_tables([], [str(tmp_path)]).packages[0].name == "mine"
 
@@ -109,7 +110,7 @@ def test_a_hand_written_host_file_is_respelled(tmp_path):
         'null, "gpus": [{"vendor": "NVIDIA", "arch": 8.6}]}'
     )
     (tmp_path / "host.json").write_text(text)
-    host = read_host(str(tmp_path / "host.json"))
+    host = read_host(str(tmp_path / "host.json"), shipped_tables())
     assert (host.platform, host.python, host.driver_of("nvidia"), host.gpus[0].arch) == (
         "windows-x86_64",
         "3.10",
@@ -134,7 +135,7 @@ def test_a_wrong_host_file_names_its_mistake(tmp_path, change, words):
         json.dumps({"os": "linux", "arch": "x86_64", "python": "3.12", **change})
     )
     with pytest.raises(InputError) as caught:
-        read_host(str(tmp_path / "host.json"))
+        read_host(str(tmp_path / "host.json"), shipped_tables())
     assert words in caught.value.message + caught.value.fix
 
 

@@ -280,17 +280,17 @@ class Builder:
     ) -> dict[str, str]:
         """Returns the variables of a build against torch, if the machine has what it needs."""
         tables, script, name = self._setup.tables, setup_script(tree), extension.name
-        variables = build_variables(extension, torch.archs, self._toolchain())
+        backend = tables.backend_named(torch.build.backend)
+        variables = build_variables(extension, backend, torch.archs, self._toolchain())
         if extension.compiles is False:
             return variables
         if extension.compiles or _COMPILED.search(script):
             require_compiler(name, self._toolchain(), tables)
         variant = tables.variant_named(torch.build.variant)
-        is_for_cuda = torch.build.backend == "cuda" and (
-            extension.compiles or "CUDAExtension" in script
-        )
-        if is_for_cuda and variant and variant.toolkit:
-            variables["CUDA_HOME"] = toolkit_for(name, variant.toolkit, self._toolchain()).home
+        compiles_for_gpu = extension.compiles or "CUDAExtension" in script
+        if compiles_for_gpu and backend.toolkit_variable and variant and variant.toolkit:
+            toolkit = toolkit_for(name, variant.toolkit, self._toolchain())
+            variables[backend.toolkit_variable] = toolkit.home
         return variables
 
     def _install(self, name: str, lines: Sequence[str], venv: Venv, *, has_torch: bool) -> None:

@@ -10,7 +10,7 @@ from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Plan
-from studio_installer.model.tables import Extension, Tables
+from studio_installer.model.tables import Backend, Extension, Tables
 from studio_installer.model.versions import major_minor
 from studio_installer.model.wording import filled_in
 from studio_installer.tables.causes import recognise
@@ -53,11 +53,12 @@ def require_compiler(name: str, toolchain: Toolchain, tables: Tables) -> None:
 
 
 def build_variables(
-    extension: Extension, archs: Sequence[str], toolchain: Toolchain
+    extension: Extension, backend: Backend, archs: Sequence[str], toolchain: Toolchain
 ) -> dict[str, str]:
     """Returns the variables that limit a build to these GPUs, and to the memory that is free."""
     nvidia = sorted(filter(None, map(compute_capability, archs)))
     values = {
+        "archs": ";".join(archs),
         "cuda_archs": ";".join(f"{arch.major}.{arch.minor}" for arch in nvidia),
         "cuda_families": ";".join(dict.fromkeys(f"{arch.major}0" for arch in nvidia)),
         "rocm_archs": ";".join(arch for arch in archs if arch.startswith("gfx")),
@@ -65,8 +66,7 @@ def build_variables(
     fitting_in_memory = (toolchain.free_memory or 0) // (extension.gigabytes_per_job << 30)
     jobs = str(max(1, min(toolchain.cores, fitting_in_memory)))
     templates = {
-        "TORCH_CUDA_ARCH_LIST": "{cuda_archs}",
-        "PYTORCH_ROCM_ARCH": "{rocm_archs}",
+        **backend.build_env,
         "MAX_JOBS": jobs,
         "CMAKE_BUILD_PARALLEL_LEVEL": jobs,
         **extension.build_env,

@@ -220,7 +220,9 @@ def _common_hosts(
     python = python_to_lock_for(config.request.python, preferred, limits, config.tables)
     environments = config.workspace.settings.environments if config.workspace else ()
     for name in list_folder(folder):
-        host = identify(read_host(str(folder / name)), config.tables)._replace(python=python)
+        host = identify(read_host(str(folder / name), config.tables), config.tables)._replace(
+            python=python
+        )
         if not environments or any(_is_among(host, marker) for marker in environments):
             yield name.removesuffix(".json"), host
 

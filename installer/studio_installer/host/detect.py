@@ -2,37 +2,50 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from studio_installer.host import amd, nvidia, pci, windows
 from studio_installer.host.machine import Detected, Machine
 from studio_installer.model.host import Doubt, Gpu, Host, Interpreter
+from studio_installer.model.tables import Tables, Vendor
 
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
 
-def detect_host(environ: Mapping[str, str], python: Interpreter, variables: Sequence[str]) -> Host:
-    """Returns this machine. `variables` names those that can hide a GPU."""
-    machine = Machine(environ)
+_LINUX_FINDERS: dict[str, Callable[[Machine, Sequence[Gpu]], Detected]] = {
+    "nvidia": nvidia.find,
+    "amd": amd.find,
+}
+"""Vendors whose drivers tell more than the PCI bus does. Any other needs only its table row."""
+
+
+def detect_host(environ: Mapping[str, str], python: Interpreter, tables: Tables) -> Host:
+    """Returns this machine: its system, its GPUs and drivers, and the variables that hide GPUs."""
+    machine, vendors = Machine(environ), tables.vendors
     if sys.platform == "darwin":
         host = macos(machine)
     elif sys.platform == "win32":
         version = sys.getwindowsversion()
         release = f"{version.major}.{version.minor}.{version.build}"
-        host = _with_gpus(Host("windows", "", "", os_version=release), through_windows(machine))
+        found = through_windows(machine, vendors)
+        host = with_gpus(Host("windows", "", "", os_version=release), found)
     else:
         wsl = "microsoft" in machine.read("/proc/version").lower()
-        found = through_windows(machine) if wsl and machine.exists("/dev/dxg") else linux(machine)
+        find = through_windows if wsl and machine.exists("/dev/dxg") else linux
         musl = None if python.glibc else "1.2"
-        host = _with_gpus(Host("linux", "", "", wsl=wsl, musl=musl), found)
-    env = {name: environ[name] for name in variables if name in environ}
+        host = with_gpus(Host("linux", "", "", wsl=wsl, musl=musl), find(machine, vendors))
+    env = {name: environ[name] for name in tables.mask_variables if name in environ}
     loader_variables = tuple(filter(environ.get, _LOADER_VARIABLES))
     return for_python(host._replace(env=env, loader_variables=loader_variables), python)
 
 
-def _with_gpus(host: Host, found: Detected) -> Host:
-    drivers = {"nvidia": found.driver} if found.driver else {}
-    return host._replace(gpus=found.gpus, doubts=found.doubts, drivers=drivers)
+def with_gpus(host: Host, by_vendor: Mapping[str, Detected]) -> Host:
+    """Returns the host with the GPUs, drivers and warnings of all vendors."""
+    return host._replace(
+        gpus=tuple(gpu for found in by_vendor.values() for gpu in found.gpus),
+        doubts=tuple(doubt for found in by_vendor.values() for doubt in found.doubts),
+        drivers={vendor: found.driver for vendor, found in by_vendor.items() if found.driver},
+    )
 
 
 def for_python(host: Host, python: Interpreter) -> Host:
@@ -47,38 +60,47 @@ def for_python(host: Host, python: Interpreter) -> Host:
     )
 
 
-def linux(machine: Machine) -> Detected:
-    """Finds the GPUs of a Linux machine."""
-    on_bus = pci.devices(machine)
-    from_nvidia = nvidia.find(machine, _of("nvidia", on_bus))
-    from_amd = amd.find(machine, _of("amd", on_bus))
-    gpus = (*from_nvidia.gpus, *from_amd.gpus, *_of("intel", on_bus))
-    return Detected(gpus, from_nvidia.doubts + from_amd.doubts, from_nvidia.driver)
+def linux(machine: Machine, vendors: Sequence[Vendor]) -> dict[str, Detected]:
+    """Finds the GPUs of a Linux machine, by vendor."""
+    on_bus = pci.devices(machine, vendors)
+    found = {}
+    for vendor in vendors:
+        gpus = _of(vendor.name, on_bus)
+        if vendor.name in _LINUX_FINDERS:
+            found[vendor.name] = _LINUX_FINDERS[vendor.name](machine, gpus)
+        else:
+            found[vendor.name] = Detected(tuple(gpus), driver=_driver_in_file(vendor, machine))
+    return found
 
 
-def through_windows(machine: Machine) -> Detected:
-    """Finds the GPUs of a Windows machine, natively or from WSL."""
-    # From WSL, asking Windows takes seconds, and an NVIDIA GPU would be preferred anyway.
-    if (
-        sys.platform != "win32"
-        and (from_nvidia := nvidia.find(machine, ())).gpus
-        and not from_nvidia.doubts
-    ):
-        return from_nvidia
-    adapters = windows.adapters(machine)
+def _driver_in_file(vendor: Vendor, machine: Machine) -> str | None:
+    text = machine.read(vendor.driver_file) if vendor.driver_file else ""
+    version = re.match(r"\d+(\.\d+)*", text)
+    return version[0] if version else None
+
+
+def through_windows(machine: Machine, vendors: Sequence[Vendor]) -> dict[str, Detected]:
+    """Finds the GPUs of a Windows machine by vendor, natively or from WSL."""
+    if sys.platform != "win32":
+        # From WSL, asking Windows takes seconds, and an NVIDIA GPU would be preferred anyway.
+        from_nvidia = nvidia.find(machine, ())
+        if from_nvidia.gpus and not from_nvidia.doubts:
+            return {"nvidia": from_nvidia}
+    adapters = windows.adapters(machine, vendors)
     on_bus = [adapter.gpu for adapter in adapters or ()]
-    from_nvidia = nvidia.find(machine, _of("nvidia", on_bus), windows.nvidia_driver(adapters or []))
+    found = {vendor.name: Detected(tuple(_of(vendor.name, on_bus))) for vendor in vendors}
+    nvidia_driver = windows.nvidia_driver(adapters or [])
+    found["nvidia"] = nvidia.find(machine, _of("nvidia", on_bus), nvidia_driver)
     radeons = _of("amd", on_bus)
     # The driver's own tool knows cards that are newer than our table.
     if len(radeons) == 1 and (clinfo := machine.tool("clinfo", [])):
         archs = set(windows.parse_clinfo(clinfo.output))
-        radeons = [radeons[0]._replace(arch=archs.pop() if len(archs) == 1 else None)]
-    doubts = from_nvidia.doubts
-    if adapters is None and not from_nvidia.gpus:
-        doubts += (Doubt("", "Windows could not be asked for its display adapters"),)
-    return Detected(
-        (*from_nvidia.gpus, *radeons, *_of("intel", on_bus)), doubts, from_nvidia.driver
-    )
+        arch = archs.pop() if len(archs) == 1 else None
+        found["amd"] = Detected((radeons[0]._replace(arch=arch),))
+    if adapters is None and not found["nvidia"].gpus:
+        doubt = Doubt("", "Windows could not be asked for its display adapters")
+        found[""] = Detected(doubts=(doubt,))
+    return found
 
 
 def macos(machine: Machine) -> Host:

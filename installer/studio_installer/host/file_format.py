@@ -2,27 +2,13 @@
 
 from typing import Any, Literal, NamedTuple
 
+from studio_installer.model.errors import InputError
 from studio_installer.model.host import Doubt, Gpu, Host
 from studio_installer.util import schema
 from studio_installer.util.fields import check_format, without_nulls
 
 HOST_FORMAT = 1
 _WRITTEN_EVEN_IF_EMPTY = ("os", "arch", "python", "gpus", "format")
-
-
-class _StoredGpu(NamedTuple):
-    vendor: str
-    name: str = ""
-    arch: str | None = None
-    integrated: bool | None = None
-    pci_id: str | None = None
-    uuid: str | None = None
-
-
-class _StoredDoubt(NamedTuple):
-    vendor: str
-    detail: str
-    cause: str | None = None
 
 
 class _StoredHost(NamedTuple):
@@ -37,10 +23,11 @@ class _StoredHost(NamedTuple):
     wsl: bool = False
     emulated: bool = False
     nvidia_driver: str | None = None
+    drivers: dict[str, str] = {}
     rocm: str | None = None
     env: dict[str, str] = {}
-    gpus: tuple[_StoredGpu, ...] = ()
-    doubts: tuple[_StoredDoubt, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
     format: int = HOST_FORMAT
 
 
@@ -56,9 +43,10 @@ def dump_host(host: Host) -> dict[str, Any]:
         "wsl": host.wsl,
         "emulated": host.emulated,
         "nvidia_driver": host.driver_of("nvidia"),
+        "drivers": {vendor: each for vendor, each in host.drivers.items() if vendor != "nvidia"},
         "env": host.env,
-        "gpus": [_dump_gpu(gpu) for gpu in host.gpus],
-        "doubts": [_dump_doubt(doubt) for doubt in host.doubts],
+        "gpus": [without_nulls(gpu._asdict()) for gpu in host.gpus],
+        "doubts": [without_nulls(doubt._asdict()) for doubt in host.doubts],
         "format": HOST_FORMAT,
     }
     return {key: value for key, value in table.items() if value or key in _WRITTEN_EVEN_IF_EMPTY}
@@ -68,6 +56,12 @@ def parse_host(data: object, where: str) -> Host:
     """Reads the JSON value of a host file. `rocm` is dropped: the wheels bring their own."""
     check_format(data, HOST_FORMAT, where)
     stored = schema.load(_StoredHost, data, where)
+    drivers = dict(stored.drivers)
+    if (
+        stored.nvidia_driver
+        and drivers.setdefault("nvidia", stored.nvidia_driver) != stored.nvidia_driver
+    ):
+        raise InputError(f"{where}: it has two versions of the NVIDIA driver.", "Keep one.")
     return Host(
         os=stored.os,
         arch=stored.arch,
@@ -77,28 +71,8 @@ def parse_host(data: object, where: str) -> Host:
         os_version=stored.os_version,
         wsl=stored.wsl,
         emulated=stored.emulated,
-        drivers={"nvidia": stored.nvidia_driver} if stored.nvidia_driver else {},
+        drivers=drivers,
         env=stored.env,
-        gpus=tuple(
-            Gpu(gpu.vendor, gpu.name, gpu.arch, gpu.integrated, gpu.pci_id, gpu.uuid)
-            for gpu in stored.gpus
-        ),
-        doubts=tuple(Doubt(doubt.vendor, doubt.detail, doubt.cause) for doubt in stored.doubts),
+        gpus=stored.gpus,
+        doubts=stored.doubts,
     )
-
-
-def _dump_gpu(gpu: Gpu) -> dict[str, Any]:
-    return without_nulls(
-        {
-            "vendor": gpu.vendor,
-            "name": gpu.name,
-            "arch": gpu.arch,
-            "integrated": gpu.integrated,
-            "pci_id": gpu.pci_id,
-            "uuid": gpu.uuid,
-        }
-    )
-
-
-def _dump_doubt(doubt: Doubt) -> dict[str, Any]:
-    return without_nulls({"vendor": doubt.vendor, "detail": doubt.detail, "cause": doubt.cause})

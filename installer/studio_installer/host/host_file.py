@@ -8,6 +8,7 @@ from studio_installer.host.file_format import dump_host, parse_host
 from studio_installer.model.arch import VENDORS_THAT_NAME_ARCHS, normal_arch, parse_arch
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.host import NO_DRIVER, Gpu, Host
+from studio_installer.model.tables import Tables
 from studio_installer.util.pasted import pasting_mistake, plain
 from studio_installer.util.text import read_text
 
@@ -21,10 +22,9 @@ _OS_ALIASES = {
 _ARCH_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64", "arm64": "aarch64"}
 _SYSTEM_VERSIONS = ("glibc", "musl", "os_version", "nvidia_driver", "rocm")
 _ARCHS = ("x86_64", "aarch64", "x86", "ppc64le", "s390x", "riscv64", "armv7l")
-_VENDORS = ("nvidia", "amd", "intel", "apple", "qualcomm", "other")
 
 
-def read_host(path: str) -> Host:
+def read_host(path: str, tables: Tables) -> Host:
     """Reads and checks a host file."""
     text = plain(read_text(path))
     try:
@@ -39,7 +39,7 @@ def read_host(path: str) -> Host:
     except (RecursionError, ValueError) as error:
         message = f"{path} is nested too deeply, or holds a huge number."
         raise InputError(message, "`detect` prints a host file.") from error
-    return _checked(parse_host(_tidy(data), path), path)
+    return _checked(parse_host(_tidy(data), path), path, tables)
 
 
 def _table(path: str) -> Any:
@@ -69,27 +69,40 @@ def _tidy(data: Any) -> Any:
         if isinstance(data.get(key), str):
             data[key] = aliases.get(data[key].lower(), data[key].lower())
     if isinstance(data.get("env"), dict):
-        data["env"] = {k: str(v) if type(v) is int else v for k, v in data["env"].items()}
+        data["env"] = {name: _as_text(value) for name, value in data["env"].items()}
+    if isinstance(drivers := data.get("drivers"), dict):
+        data["drivers"] = {name.lower(): _as_text(value) for name, value in drivers.items()}
     return data
 
 
-def _checked(host: Host, path: str) -> Host:
+def _as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _checked(host: Host, path: str, tables: Tables) -> Host:
     if not re.fullmatch(r"[23]\.\d{1,3}(\.\d{1,3})?t?", host.python):
         raise InputError(f"{path}: python is '{host.python}'.", 'Give a version such as "3.12".')
     if host.arch not in _ARCHS:
         raise InputError(f"{path}: arch is '{host.arch}'.", did_you_mean(host.arch, _ARCHS[:2]))
     stored = dump_host(host)
-    for key in _SYSTEM_VERSIONS:
-        value = stored.get(key, NO_DRIVER)
+    versions = {key: stored.get(key, NO_DRIVER) for key in _SYSTEM_VERSIONS}
+    for vendor, driver in stored.get("drivers", {}).items():
+        versions[f"the driver of {_known_vendor(vendor, path, tables)}"] = driver
+    for key, value in versions.items():
         if value != NO_DRIVER and not re.match(r"\d{1,9}(\.\d{1,9})*($|[-+ ])", value):
             raise InputError(f"{path}: {key} is '{value}'.", "Give a version, with dots.")
-    return host._replace(gpus=tuple(_checked_gpu(gpu, path) for gpu in host.gpus))
+    return host._replace(gpus=tuple(_checked_gpu(gpu, path, tables) for gpu in host.gpus))
 
 
-def _checked_gpu(gpu: Gpu, path: str) -> Gpu:
-    vendor = gpu.vendor.lower()
-    if vendor not in _VENDORS:
-        raise InputError(f"{path}: GPU vendor '{gpu.vendor}'.", did_you_mean(vendor, _VENDORS))
+def _known_vendor(written: str, path: str, tables: Tables) -> str:
+    vendor, known = written.lower(), tables.vendor_names
+    if vendor not in known:
+        raise InputError(f"{path}: GPU vendor '{written}'.", did_you_mean(vendor, known))
+    return vendor
+
+
+def _checked_gpu(gpu: Gpu, path: str, tables: Tables) -> Gpu:
+    vendor = _known_vendor(gpu.vendor, path, tables)
     arch = normal_arch(gpu.arch) if gpu.arch else None
     parsed = parse_arch(arch)
     if arch and vendor in VENDORS_THAT_NAME_ARCHS and not (parsed and parsed.vendor == vendor):

@@ -4,11 +4,13 @@ import contextlib
 import json
 import re
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from studio_installer.host.machine import Machine
-from studio_installer.host.pci import VENDORS
+from studio_installer.host.pci import vendor_with_id
 from studio_installer.model.host import Gpu
+from studio_installer.model.tables import Vendor
 
 _DISPLAY_CLASS = "{4d36e968-e325-11ce-bfc1-08002be10318}"
 _CLASS_AND_PRESENT = 0x300
@@ -26,15 +28,18 @@ class Adapter(NamedTuple):
     driver_version: str = ""
 
 
-def parse_adapter(device_id: str, name: str = "", driver_version: str = "") -> Adapter | None:
+def parse_adapter(
+    vendors: Sequence[Vendor], device_id: str, name: str = "", driver_version: str = ""
+) -> Adapter | None:
     """Reads a PnP device id. Returns None unless it is a known vendor's PCI device."""
     match = re.match(r"(?i)PCI\\VEN_(\w{4})&DEV_(\w{4})", device_id)
-    if match is None or match[1].lower() not in VENDORS:
+    vendor = vendor_with_id(match[1], vendors) if match else None
+    if match is None or vendor is None:
         return None
-    return Adapter(Gpu(VENDORS[match[1].lower()], name, pci_id=match[2].lower()), driver_version)
+    return Adapter(Gpu(vendor.name, name, pci_id=match[2].lower()), driver_version)
 
 
-def parse_cim(text: str) -> list[Adapter] | None:
+def parse_cim(text: str, vendors: Sequence[Vendor]) -> list[Adapter] | None:
     """Reads PowerShell's JSON list of video controllers. Returns None if it is no JSON."""
     try:
         rows = json.loads(text[re.search(r"[\[{]|$", text).start() :])  # type: ignore[union-attr]
@@ -42,7 +47,7 @@ def parse_cim(text: str) -> list[Adapter] | None:
         return None
     keys = ("PNPDeviceID", "Name", "DriverVersion")
     adapters = [
-        parse_adapter(*(str(row.get(key) or "") for key in keys))
+        parse_adapter(vendors, *(str(row.get(key) or "") for key in keys))
         for row in (rows if isinstance(rows, list) else [rows])
         if isinstance(row, dict)
     ]
@@ -67,30 +72,30 @@ def parse_clinfo(text: str) -> list[str]:
     return re.findall(r"(?m)^\s*(?:Device )?Name:?\s+(gfx[0-9a-f]+)", text)
 
 
-def through_powershell(machine: Machine) -> list[Adapter] | None:
+def through_powershell(machine: Machine, vendors: Sequence[Vendor]) -> list[Adapter] | None:
     """Lists the adapters through PowerShell. Returns None if it could not be asked."""
     arguments = ["-NoProfile", "-NonInteractive", "-Command", _CIM_QUERY]
     name = "powershell" if sys.platform == "win32" else "powershell.exe"
     answer = machine.tool(name, arguments, [_POWERSHELL], _COLD_POWERSHELL_SECONDS)
-    return parse_cim(answer.output) if answer and answer.status == 0 else None
+    return parse_cim(answer.output, vendors) if answer and answer.status == 0 else None
 
 
 if sys.platform == "win32":
     import ctypes
     import winreg
 
-    def adapters(machine: Machine) -> list[Adapter] | None:
+    def adapters(machine: Machine, vendors: Sequence[Vendor]) -> list[Adapter] | None:
         """Lists the adapters that are present: the registry also remembers removed ones."""
         manager, size = ctypes.WinDLL("cfgmgr32"), ctypes.c_ulong()
         if manager.CM_Get_Device_ID_List_SizeW(
             ctypes.byref(size), _DISPLAY_CLASS, _CLASS_AND_PRESENT
         ):
-            return through_powershell(machine)
+            return through_powershell(machine, vendors)
         ids = ctypes.create_unicode_buffer(size.value + 2)
         if manager.CM_Get_Device_ID_ListW(_DISPLAY_CLASS, ids, len(ids), _CLASS_AND_PRESENT):
-            return through_powershell(machine)
+            return through_powershell(machine, vendors)
         present = filter(None, "".join(ids[:]).split("\0"))
-        found = [parse_adapter(device, *_driver_of(device)) for device in present]
+        found = [parse_adapter(vendors, device, *_driver_of(device)) for device in present]
         return [adapter for adapter in found if adapter]
 
     def _driver_of(device: str) -> tuple[str, str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from studio_installer.model.facts import Facts
 from studio_installer.model.surroundings import Surroundings
+from studio_installer.model.tables import Backend
 
 
 class Step(NamedTuple):
@@ -91,6 +92,8 @@ class ProbeTarget(NamedTuple):
     device: str
     timeout: float
     archs: tuple[str, ...] = ()
+    backends: tuple[Backend, ...] = ()
+    """The kinds of torch build that the probe can tell apart."""
     torch_inside: Path | None = None
     """The folder that torch must come from."""
     env: Mapping[str, str] = {}

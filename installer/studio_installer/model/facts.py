@@ -17,6 +17,7 @@ _PREDICTED: Mapping[str, FactType] = {
     "python": "version",
     "glibc": "version",
     "nvidia_driver": "version",
+    "driver": "version",
     "backend": "text",
     "variant": "text",
     "toolkit": "version",
@@ -49,4 +50,4 @@ def runtime_facts(observed: Facts) -> dict[str, Fact]:
 
 def is_about_build(fact: str) -> bool:
     """Whether a fact is known only once torch's version and variant are."""
-    return fact in ("variant", "toolkit", "torch.requires", *RUNTIME_FACTS)
+    return fact in ("variant", "toolkit", "driver", "torch.requires", *RUNTIME_FACTS)

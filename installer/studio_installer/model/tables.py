@@ -123,6 +123,18 @@ class Mask(NamedTuple):
     fastest_first_unless: str | None = None
 
 
+class Vendor(NamedTuple):
+    """A maker of GPUs, and how detection recognises its devices."""
+
+    name: str
+    pci_vendor: str | None = None
+    """Its PCI vendor id, in four lower-case hex digits."""
+    accelerator_class: bool = False
+    """Its PCI devices of the class "processing accelerator" are GPUs too."""
+    driver_file: str | None = None
+    """A file on Linux that starts with its driver's version."""
+
+
 class Backend(NamedTuple):
     """A kind of torch build, such as cuda."""
 
@@ -142,6 +154,12 @@ class Backend(NamedTuple):
     override_variables: Annotated[tuple[str, ...], StoredAs("disguises")] = ()
     version_mark: str | None = None
     also_serves: str | None = None
+    version_word: str | None = None
+    """A word in `torch.__version__` that shows this backend, even without the `version_mark`."""
+    build_env: dict[str, str] = {}
+    """Variables for source builds against its torch, such as the list of GPU architectures."""
+    toolkit_variable: str | None = None
+    """The variable that tells such a build where the toolkit with nvcc is."""
 
 
 class Release(NamedTuple):
@@ -371,6 +389,7 @@ class Tables(NamedTuple):
     known_hooks: tuple[str, ...] = ()
     """Patterns for the whole code of start-up hooks that are not worth a warning."""
     index_roots: Annotated[tuple[IndexRoot, ...], StoredAs("index_root")] = ()
+    vendors: Annotated[tuple[Vendor, ...], StoredAs("vendor")] = ()
     backends: Annotated[tuple[Backend, ...], StoredAs("backend")] = ()
     releases: Annotated[tuple[Release, ...], StoredAs("release")] = ()
     variants: Annotated[tuple[Variant, ...], StoredAs("variant")] = ()
@@ -407,6 +426,12 @@ class Tables(NamedTuple):
     def extension_named(self, name: str) -> Extension | None:
         """Returns the row of an extension, or of the one that a package is a part of."""
         return next((extension for extension in self.extensions if extension.has_name(name)), None)
+
+    @property
+    def vendor_names(self) -> list[str]:
+        """Every vendor that a host file may name."""
+        of_backends = [backend.vendor for backend in self.backends if backend.vendor]
+        return list(dict.fromkeys([vendor.name for vendor in self.vendors] + of_backends))
 
     @property
     def companions(self) -> frozenset[str]:

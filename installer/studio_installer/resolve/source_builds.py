@@ -39,7 +39,11 @@ def builder_for(
 
     @cache
     def native_index() -> Index:
-        return index.for_host(detect_host(run.environ, python, ())) if goal.is_foreign else index
+        return (
+            index.for_host(detect_host(run.environ, python, goal.tables))
+            if goal.is_foreign
+            else index
+        )
 
     @cache
     def catalog() -> Catalog:

@@ -130,9 +130,9 @@ def _name_new_hooks(venv: Venv, saved: Saved, config: Config, run: Run) -> None:
 def observe_machine(config: Config, run: Run) -> Host:
     """Returns this machine, or the one in the --host file, with its GPUs identified."""
     if config.host_file is None:
-        host = detect_host(run.environ, interpreter.running(), config.tables.mask_variables)
+        host = detect_host(run.environ, interpreter.running(), config.tables)
     else:
-        host = read_host(config.host_file)
+        host = read_host(config.host_file, config.tables)
         wanted = config.request.python
         if wanted and not os.path.isabs(wanted):
             host = host._replace(python=version_for_other_machine(wanted))

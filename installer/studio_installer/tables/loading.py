@@ -81,6 +81,7 @@ def _with_digest(smoke: Smoke) -> Smoke:
     return smoke._replace(digest=f"{zlib.crc32(read_or_empty(Path(smoke.script))):08x}")
 
 
+_INHERITED = ("version_mark", "also_serves", "version_word", "build_env", "toolkit_variable")
 _GROWING_LISTS = (
     *("unaudited", "never_held", "proof_variables", "library_variables", "harmless_variables"),
     *("system_files", "system_programs", "editor_tools", "metadata_scanners", "public_indexes"),
@@ -134,7 +135,4 @@ def _inheriting(row: Any, replaced: Any) -> Any:
     """Keeps the keys of a replaced backend that files of the first release could not yet give."""
     if not isinstance(row, Backend) or replaced is None:
         return row
-    return row._replace(
-        version_mark=row.version_mark or replaced.version_mark,
-        also_serves=row.also_serves or replaced.also_serves,
-    )
+    return row._replace(**{key: getattr(row, key) or getattr(replaced, key) for key in _INHERITED})

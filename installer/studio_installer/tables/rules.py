@@ -26,7 +26,6 @@ def facts_for(
     host: Host, build: Build | None, archs: Sequence[str], observed: Facts, tables: Tables
 ) -> dict[str, Fact]:
     """Returns what the host and the build predict, outranked by whatever was observed."""
-    driver = host.driver_of("nvidia")
     facts: dict[str, Fact] = {
         "os": host.os,
         "arch": host.arch,
@@ -34,26 +33,32 @@ def facts_for(
         "wsl": host.wsl,
         "python": host.python_release,
         "glibc": host.glibc,
-        "nvidia_driver": None if driver == NO_DRIVER else driver,
+        "nvidia_driver": _driver_version(host, "nvidia"),
         "no_torch": build is None,
     }
     if build is None:
         return facts
-    variant = tables.variant_named(build.variant)
+    variant, backend = tables.variant_named(build.variant), tables.backend_named(build.backend)
     weakest = min(filter(None, map(compute_capability, archs)), default=None)
     facts |= {
         "variant": build.variant,
+        "driver": _driver_version(host, backend.vendor),
         "toolkit": variant.toolkit if variant else None,
         "gpu.archs": tuple(archs),
         "gpu.capability": f"{weakest.major}.{weakest.minor}" if weakest else None,
         "torch.requires": build.requires,
         "torch.version": build.version,
         "torch.backend": build.backend,
-        "torch.device_type": tables.backend_named(build.backend).device_type,
+        "torch.device_type": backend.device_type,
     }
     facts |= {name: value for name, value in observed.items() if value is not None}
     facts["backend"] = build.backend if build.stands_in else facts["torch.backend"]
     return facts
+
+
+def _driver_version(host: Host, vendor: str | None) -> str | None:
+    driver = host.driver_of(vendor)
+    return None if driver == NO_DRIVER else driver
 
 
 def fire(tables: Tables, facts: Facts) -> list[Rule]:

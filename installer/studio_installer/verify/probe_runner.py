@@ -137,6 +137,15 @@ def _run_process(
         "device": target.device,
         "working_folder": str(target.working_folder or ""),
         "archs": target.archs,
+        "backends": [
+            {
+                "name": row.name,
+                "device_type": row.device_type,
+                "mark": row.version_mark,
+                "word": row.version_word,
+            }
+            for row in target.backends
+        ],
         "option_facts": dict(target.option_facts),
         # The script applies these after the venv's start-up hooks have set their own.
         "unset": target.unset,

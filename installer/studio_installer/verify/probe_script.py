@@ -211,18 +211,25 @@ class Probe:
             os.path.realpath(self.spec["inside"]) + os.sep
         ):
             raise ImportError(f"torch was loaded from {place}, which is outside the venv")
-        version, about = str(torch.__version__), getattr(torch, "version", None)
-        self.fact("torch.version", version)
-        if getattr(about, "hip", None) or "rocm" in version:
-            backend = "rocm"
-        elif getattr(about, "cuda", None):
-            backend = "cuda"
-        elif getattr(about, "xpu", None) or "xpu" in version:
-            backend = "xpu"
-        else:
-            backend = "mps" if sys.platform == "darwin" and torch.backends.mps.is_built() else "cpu"
-        self.fact("torch.backend", backend)
+        self.fact("torch.version", str(torch.__version__))
+        self.fact("torch.backend", self._backend())
         self.fact("torch.collectives", self._has_collectives())
+
+    def _backend(self) -> str:
+        """Returns the name of the `[[backend]]` row that this torch was built for."""
+        torch, rows = self.torch, self.spec["backends"]
+        for row in rows:
+            if row["word"] and row["word"] in str(torch.__version__):
+                return str(row["name"])
+        for row in rows:
+            if row["mark"] and getattr(getattr(torch, "version", None), row["mark"], None):
+                return str(row["name"])
+        # A backend without a mark of its own, such as mps, says so in torch.backends.
+        for row in rows:
+            module = getattr(getattr(torch, "backends", None), row["device_type"], None)
+            if not row["mark"] and getattr(module, "is_built", lambda: False)():
+                return str(row["name"])
+        return "cpu"
 
     def _has_collectives(self) -> bool:
         try:

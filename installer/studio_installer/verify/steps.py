@@ -111,6 +111,7 @@ def probe_target(
         device=backend.device_type if tries_gpu(build, goal.selection) else "cpu",
         timeout=goal.config.probe_timeout,
         archs=goal.selection.archs if goal.selection else (),
+        backends=tables.backends,
         torch_inside=None if _is_torch_a_checkout(build, found.inventory) else found.venv.root,
         option_facts={
             fact: names for row in tables.probe_steps for fact, names in row.options.items()
