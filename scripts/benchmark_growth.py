@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from studio_installer import api
 from studio_installer.builds.needs import first_error
@@ -53,7 +54,10 @@ def plan_with(option: str, text: str) -> None:
     """Plans with a file for one option. A refusal is as good an end as a plan."""
     Path("host.json").write_text(json.dumps(HOST))
     Path("input.toml").write_text(text)
-    given = {"host": "host.json", option: "input.toml" if option == "host" else ["input.toml"]}
+    given: dict[str, Any] = {
+        "host": "host.json",
+        option: "input.toml" if option == "host" else ["input.toml"],
+    }
     result = api.plan(api.Options(no_resolve=True, cache_dir="cache", **given))
     if result.exit == 1:
         sys.exit(str(result.error))

@@ -11,11 +11,13 @@ from typing import Any, get_args, get_origin
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.state import Generation
 from studio_installer.model.tables import Tables
+from studio_installer.options import OPTIONS, Option
 from studio_installer.util.schema import stored_fields
 from studio_installer.verify.proofs import Proof
 
 ROOT = Path(__file__).resolve().parent.parent
 STORED_KEYS = ROOT / "tests/samples/stored-keys.txt"
+API_OPTIONS = ROOT / "installer/studio_installer/api_options.py"
 STORED_RECORDS = {
     "generation": Generation,
     "proof": Proof,
@@ -74,7 +76,48 @@ def _records_in(kind: Any) -> Iterator[Any]:
         yield from _records_in(argument)
 
 
-GENERATED = {STORED_KEYS: stored_keys}
+_API_HEADING = '''\
+"""The options of the Python API. Written by scripts/regenerate.py: do not edit."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Text = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The command line's options. One that is left out comes from its variable, then from the venv.
+
+    Note that `groups` is --with, and that --group is `dependency_groups`. For a switch that the
+    venv remembers, False switches it off, and None leaves it as it is.
+    """
+
+'''
+
+
+def api_options() -> str:
+    """Returns the module with `api.Options`, which is written out so that type checkers see it."""
+    lines = []
+    for option in OPTIONS.values():
+        if option.declared.in_api:
+            lines.append(f"    {option.name}: {_api_type_and_default(option)}")
+            lines.append(f'    """{option.flag}: {option.declared.help}"""')
+    return _API_HEADING + "\n".join(lines) + "\n"
+
+
+def _api_type_and_default(option: Option) -> str:
+    if option.is_repeatable:
+        return "Sequence[Text] | Text = ()"
+    if option.declared.kind in ("seconds", "duration"):
+        return "str | int | None = None"
+    if option.value:
+        return "Text | None = None"
+    return "bool | None = None" if option.is_remembered else "bool = False"
+
+
+GENERATED = {STORED_KEYS: stored_keys, API_OPTIONS: api_options}
 
 if __name__ == "__main__":
     for path, generate in GENERATED.items():

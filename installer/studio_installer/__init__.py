@@ -3,4 +3,4 @@
 The public Python API is `studio_installer.api`. Every other module is private.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -6,52 +6,20 @@ Calls block, and never raise for a failed run: see `Result.error`. Nothing is pr
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, make_dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from studio_installer import arguments, cli
+from studio_installer.api_options import Options
 from studio_installer.model.errors import InstallError
-from studio_installer.model.request import Request, RunOptions
-from studio_installer.options import OPTIONS, Option
+from studio_installer.model.request import RunOptions
+from studio_installer.options import OPTIONS
 from studio_installer.report.events import Sink
 
 __all__ = ["Event", "Failure", "Options", "Result", "check", "install", "plan"]
 
 Event = Mapping[str, Any]
 """One event of the --json stream."""
-
-
-def _field(option: Option) -> tuple[str, object, object]:
-    """Returns the name, the type and the default of an option's field."""
-    if option.is_repeatable:
-        return option.name, Sequence[str | os.PathLike[str]], ()
-    if option.value:
-        return option.name, str | os.PathLike[str] | int | None, None
-    # For a switch that a venv remembers, False switches it off, and None leaves it as it is.
-    return option.name, bool | None, None if option.name in Request._fields else False
-
-
-_OptionFields: Any = make_dataclass(
-    "_OptionFields",
-    [_field(option) for option in OPTIONS.values() if option.declared.in_api],
-    frozen=True,
-    kw_only=True,
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options(_OptionFields):  # type: ignore[misc]
-    """The command line's options. What is left out comes from its variable, then from the venv.
-
-    A field is named as its flag, with underscores. The lists `requirements`, `constraints`,
-    `build_constraints`, `overrides`, `groups`, `gpus`, `extras`, `dependency_groups` and
-    `skip_checks` stand for -r, -c, --build-constraint, --override, --with, --gpu, --extra, --group
-    and --skip-check.
-    """
-
-    if TYPE_CHECKING:
-
-        def __init__(self, **options: object) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -65,7 +33,10 @@ class Failure:
 
 @dataclass(frozen=True)
 class Result:
-    """The fields of the result event."""
+    """The fields of the result event. events.schema.json describes each.
+
+    For example, `result.capabilities["qlora"]["works"]` says whether 4-bit training was proven.
+    """
 
     ok: bool
     exit: int
@@ -80,6 +51,20 @@ class Result:
     runtime: Mapping[str, str | bool | None]
     error: Failure | None
     log: str | None
+    command: str = "install"
+    capabilities: Mapping[str, Mapping[str, bool | str | None]] = field(default_factory=dict)
+    held: Sequence[Mapping[str, str]] = ()
+    hooks: Sequence[Mapping[str, str | None]] = ()
+    venv: str | None = None
+    activate: str | None = None
+    verified: str | None = None
+    """Only from `install`."""
+    resolved: bool | None = None
+    """Only from `plan`."""
+    repair: str | None = None
+    """Only from `check`."""
+    text: str | None = None
+    host: Mapping[str, Any] | None = None
 
 
 def install(
@@ -124,18 +109,18 @@ class _Callback(Sink):
 def _given(options: Options) -> arguments.Given:
     """Returns the fields that were set, as the command line would have given them."""
     given: arguments.Given = {}
-    for field in fields(options):
-        value = getattr(options, field.name)
-        if value is None or value is field.default:
+    for each in fields(options):
+        value = getattr(options, each.name)
+        if value is None or value is each.default:
             continue
         if isinstance(value, bool):
-            given[field.name] = value
-        elif not OPTIONS[field.name].is_repeatable:
-            given[field.name] = str(value)
+            given[each.name] = value
+        elif not OPTIONS[each.name].is_repeatable:
+            given[each.name] = str(value)
         elif isinstance(value, str | os.PathLike):
-            given[field.name] = [str(value)]
+            given[each.name] = [str(value)]
         elif items := [str(item) for item in value]:
-            given[field.name] = items
+            given[each.name] = items
     return given
 
 
@@ -153,7 +138,7 @@ def _call(
         event = cli.refuse(error, RunOptions(command, cache_dir=cache_dir), sink)
     else:
         event = cli.execute(parsed, sink, cancel)
-    values = {field.name: event[field.name] for field in fields(Result)}
+    values = {each.name: event[each.name] for each in fields(Result) if each.name in event}
     if failure := values["error"]:
         values["error"] = Failure(failure["code"], failure["message"], failure["fix"])
     return Result(**values)
