@@ -28,6 +28,7 @@ VERSIONS = {
     "socksio": "1.0.0",
     "truststore": "0.10.5",
     "rich": "15.0.0",
+    "pyproject-hooks": "1.3.3",
 }
 PINS = Path(__file__).parent.parent / "installer" / "studio_installer" / "bootstrap-pins.json"
 

@@ -6,26 +6,99 @@ from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
 
-from support import wheels
 from support.world import INSTALL, ROOT
 
 PACKAGE = ROOT / "installer/studio_installer"
-LAYERS = [
-    {"model"},
-    {"util"},
-    {"formats", "policy"},
-    {"index", "venv", "inputs", "host", "probe", "report"},
-    {"uv", "profiles", "shipping"},
-    {"project", "components"},
-    {"pipeline"},
-    {"commands"},
-    {"options", "bootstrap"},
-    {"help"},
-    {"arguments"},
-    {"cli"},
-    {"api", "__main__"},
+# A folder or module may import only those that come before it.
+ORDER = [
+    "model",
+    "util",
+    "report",
+    "bootstrap",
+    "tables",
+    "host",
+    "requirements",
+    "venv",
+    "state",
+    "transaction",
+    "torch",
+    "index",
+    "uv",
+    "verify",
+    "builds",
+    "staging",
+    "pythons",
+    "project",
+    "profiles",
+    "resolve",
+    "own_builds",
+    "locks",
+    "components",
+    "stages",
+    "reconcile",
+    "shipping",
+    "commands",
+    "options",
+    "help",
+    "arguments",
+    "cli",
+    "api_options",
+    "api",
+    "__main__",
 ]
-LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+LEVEL = {part: level for level, part in enumerate(ORDER)}
+# These decide, and have no effects. All of `model/` is pure too.
+PURE = [
+    "builds.needs",
+    "builds.toolchain",
+    "host.gpus",
+    "index.earlier_releases",
+    "index.other_wheels",
+    "index.source_changes",
+    "locks.machines",
+    "locks.variants",
+    "own_builds.rules",
+    "pythons.limits",
+    "reconcile.coming_forward",
+    "reconcile.going_back",
+    "reconcile.holding",
+    "reconcile.next_step",
+    "reconcile.search",
+    "reconcile.trials",
+    "requirements.freezes",
+    "requirements.lock_conflicts",
+    "resolve.inputs",
+    "resolve.outdated_rules",
+    "resolve.preferences",
+    "resolve.torch_choice",
+    "shipping.starting_point",
+    "stages.diff",
+    "stages.notices",
+    "stages.work",
+    "state.digests",
+    "tables.causes",
+    "tables.lookups",
+    "tables.rules",
+    "torch.advice",
+    "torch.candidates",
+    "torch.compatibility",
+    "torch.constraints",
+    "torch.drafting",
+    "torch.goal_torch",
+    "torch.keeping",
+    "torch.selection",
+    "venv.jobs",
+    "venv.modules",
+    "venv.unlocked",
+    "verify.blame",
+    "verify.capabilities",
+    "verify.failure_report",
+    "verify.inheritance",
+    "verify.proofs",
+    "verify.recheck_rules",
+    "verify.steps",
+    "verify.verdicts",
+]
 # What the pure layers may import. Of `pathlib`, they use paths as values only.
 PURE_MODULES = {
     *(
@@ -96,7 +169,8 @@ def _imports():
                 yield from (Import(name, alias.name, node in nested) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 assert node.level == 0, f"{name} has a relative import"
-                whole = node.module == "studio_installer"
+                whole = (ROOT / "installer" / node.module.replace(".", "/")).is_dir()
+                whole &= node.module != "studio_installer.index"
                 targets = (
                     [f"{node.module}.{alias.name}" for alias in node.names]
                     if whole
@@ -134,19 +208,18 @@ def test_no_modules_import_each_other():
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= graph.keys()
 
 
-def test_the_model_and_the_policy_can_do_no_input_or_output():
-    pure = ("model", "policy")
-    reached = {item.module for item in imports() if part(item.importer) in pure}
-    outside = {
-        module
-        for module in reached
-        if not module.startswith(("studio_installer.model", "studio_installer.policy"))
-    }
-    assert {
-        module for module in outside if {module, part(module)}.isdisjoint(PURE_MODULES)
-    } == set()
+def is_pure(module):
+    return part(module) == "model" or module in PURE
+
+
+def test_the_pure_modules_can_do_no_input_or_output():
+    assert set(PURE) <= {name for name, _ in modules()}
+    for item in imports():
+        if is_pure(item.importer):
+            is_allowed = not {item.module, part(item.module)}.isdisjoint(PURE_MODULES)
+            assert is_allowed or is_pure(item.module.removeprefix("studio_installer.")), item
     for name, tree in modules():
-        if part(name) in pure:
+        if is_pure(name):
             called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
             names = {
                 getattr(function, "attr", None) or getattr(function, "id", None)
@@ -156,23 +229,29 @@ def test_the_model_and_the_policy_can_do_no_input_or_output():
 
 
 def test_the_index_is_used_through_its_interface():
-    inner = [item for item in our_imports() if item.module.startswith("index.")]
+    private = {"client", "http", "fetcher", "download", "store", "catalog", "pages", "pieces"}
+    inner = [item for item in our_imports() if item.module in {f"index.{n}" for n in private}]
     assert {part(item.importer) for item in inner} == {"index"}
 
 
 # Only these are imported inside functions, to keep the bootstrap and a healthy rerun light.
 IMPORTED_LATE = {
-    *(
-        "state.venv_lock",
-        "index.http",
-        "requirements.request_files",
-        "report.live",
-        "uv.workspaces",
-    ),
-    *(f"pipeline.{name}" for name in ("adoption", "config", "declared", "lock_reading", "preview")),
-    *(f"pipeline.python_{name}" for name in ("search", "sources")),
+    "index.http",
+    "locks.reading",
+    "profiles.inputs",
+    "pythons.search",
+    "pythons.sources",
+    "reconcile.loop",
+    "report.live",
+    "requirements.request_files",
+    "stages.config",
+    "stages.declared",
+    "stages.preview",
+    "stages.project_metadata",
     "stages.provide_python",
-    *("profiles.inputs", "stages.project_metadata", "reconcile.loop"),
+    "state.venv_lock",
+    "uv.workspaces",
+    "verify.installed_torch",
 }
 
 
@@ -191,10 +270,12 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 NEVER_ON_A_HEALTHY_RERUN = (
     *("httpx", "pip", "rich", "uv", "ssl", "packaging.pylock", "torch"),
-    *("studio_installer.index", "studio_installer.uv", "studio_installer.state.venv_lock"),
     *(
-        f"studio_installer.pipeline.{stage}"
-        for stage in ("reconcile", "plan", "stage", "publish", "verify", "commit")
+        f"studio_installer.{name}"
+        for name in (
+            *("index.client", "uv", "state.venv_lock", "reconcile", "resolve.one_build"),
+            *("stages.stage", "stages.publish", "stages.commit", "verify.verification"),
+        )
     ),
 )
 
@@ -210,15 +291,6 @@ def test_a_healthy_rerun_loads_nothing_that_changes_a_venv(installed):
     loaded = loaded_by_a_healthy_rerun(installed)
     assert "studio_installer.stages.work" in loaded
     assert loaded & set(NEVER_ON_A_HEALTHY_RERUN) == set()
-
-
-def test_a_healthy_rerun_of_plain_requirements_loads_no_parser_for_them(world):
-    wheels.wheel(world.links, "core")
-    project = wheels.studio(world.root / "studio", 'dependencies = ["core>=1,<2"]')
-    world.run("--project", project, "--no-torch", "--find-links", world.links)
-    loaded = loaded_by_a_healthy_rerun(world)
-    assert "studio_installer.requirements.line" in loaded
-    assert "packaging" not in loaded
 
 
 DELETING_CALLS = {"unlink", "rmtree", "removedirs", "rmdir"}
@@ -239,3 +311,8 @@ def test_only_the_gate_deletes():
     assert {
         name for name, node in calls if isinstance(node, ast.Call) and deletes(node)
     } == MAY_DELETE
+
+
+def test_pips_private_modules_are_imported_in_one_file():
+    importers = {item.importer for item in imports() if part(item.module) == "pip"}
+    assert importers == {"util.pip_internals"}

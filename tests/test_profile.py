@@ -5,10 +5,10 @@ import json
 import shutil
 
 import pytest
+from studio_installer.profiles.studio import Studio
 
 from studio_installer.model.host import Host
 from studio_installer.profiles.loading import ProfileAdapter, profile_folder
-from studio_installer.profiles.studio import Studio
 from support import wheels
 from support.samples import SAMPLES
 from support.world import not_macos
@@ -131,13 +131,19 @@ def test_the_studios_variables_choose_torch_and_its_index(studio, variables, fol
     assert run["torch"] == version and {"heavy", "timm"} <= run["packages"].keys()
 
 
+def test_an_adapter_for_the_first_release_is_told_how_to_upgrade(world):
+    adapter = world.write("mine/adapter.py", "def records(*arguments):\n    return {}\n")
+    assert "completion_files" in world.run("--profile", adapter.parent, exit=2).error
+
+
 def test_another_studio_can_bring_its_own_profile(world):
     world.small_stack()
     adapter = (
         "def options(environ, venv, platform):\n    return {'no_torch': 'LIGHT' in environ}\n"
         "def requirements(studio):\n    studio.add('requirements', 'trainer', verify=True)\n"
-        "def records(environ, venv, site, no_torch, versions, python):\n"
-        "    return {} if (venv / 'done').exists() else {'done': versions['trainer'].encode()}\n"
+        "def completion_files(venv):\n"
+        "    is_done = (venv.root / 'done').exists()\n"
+        "    return {} if is_done else {'done': venv.versions['trainer'].encode()}\n"
     )
     world.run(
         "--profile",

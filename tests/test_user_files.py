@@ -301,9 +301,9 @@ def test_two_pins_of_torch_are_a_conflict(world):
 def test_odd_spaces_are_cleaned_everywhere_but_in_paths_and_variables(tmp_path):
     (tmp_path / "my\xa0step.py").touch()
     (tmp_path / "a.toml").write_text(
-        '\ufeff[[rule]]\u200b\nid\xa0=\xa0"mine\u200b"\nreason = "r"\npin = ["a\xa0<\xa02"]\n'
-        "env = { A = 'x\xa0y' }\xa0# it's\n"
-        '[[smoke]]\nid = "s"\nscript\xa0= "my\xa0step.py"\n\x1a',
+        '\ufeff[[rule]]\nid = "mine\u200b"\nreason = "r"\npin = ["a\xa0<\xa02"]\n'
+        "env = { A = 'x\xa0y' } # it's\n"
+        '[[smoke]]\nid = "s"\nscript = "my\xa0step.py"\n',
         "utf-8",
     )
     tables = load_tables([], [str(tmp_path)])

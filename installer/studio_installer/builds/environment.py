@@ -7,7 +7,14 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pyproject_hooks import (
+    BackendUnavailable,
+    BuildBackendHookCaller,
+    BuildBackendWarning,
+    HookMissing,
+)
 
 from studio_installer.builds.source_trees import BuildSystem
 from studio_installer.model.host import Interpreter
@@ -17,9 +24,6 @@ from studio_installer.util.files import read_or_empty
 from studio_installer.util.process import describe_exit, run_process
 from studio_installer.util.run import Run
 from studio_installer.uv.venvs import create_venv
-
-if TYPE_CHECKING:
-    from pip._vendor.pyproject_hooks import BuildBackendHookCaller
 
 _SIGN_OF_LIFE_SECONDS = 10
 _STEPS = re.compile(rb"\[ ?(\d{1,6})/([1-9]\d{0,5})\] |\[ *(\d{1,3})%\] ")
@@ -85,9 +89,7 @@ class BuildEnvironment:
             build = hooks.build_editable if editable else hooks.build_wheel
             return folder / build(str(folder), self.config_settings)
 
-    def _prepared(self, *, editable: bool) -> "BuildBackendHookCaller":
-        from pip._vendor.pyproject_hooks import BuildBackendHookCaller, BuildBackendWarning
-
+    def _prepared(self, *, editable: bool) -> BuildBackendHookCaller:
         # They are for the package's authors, and would be shown in this process's name.
         warnings.simplefilter("ignore", BuildBackendWarning)
         with self._backend_faults():
@@ -109,8 +111,6 @@ class BuildEnvironment:
 
     @contextlib.contextmanager
     def _backend_faults(self) -> Iterator[None]:
-        from pip._vendor.pyproject_hooks import BackendUnavailable, HookMissing
-
         try:
             yield
         except (BackendUnavailable, HookMissing, ValueError) as error:

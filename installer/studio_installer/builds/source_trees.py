@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import tomli
 from packaging.markers import Marker
+from packaging.metadata import parse_email
 from packaging.requirements import Requirement as ParsedRequirement
 
 from studio_installer.builds.needs import first_error
@@ -21,6 +22,7 @@ from studio_installer.model.errors import InputError, NetworkError
 from studio_installer.model.metadata import has_name, requires_dist, write_metadata
 from studio_installer.model.names import requirement_name
 from studio_installer.model.versions import release_in
+from studio_installer.util import pip_internals
 from studio_installer.util.fields import Fields, checked
 from studio_installer.util.files import list_folder, read_or_empty
 from studio_installer.util.hashes import sha256_of_text
@@ -42,13 +44,10 @@ class BuildSystem(NamedTuple):
 
 def unpack_archive(archive: Path, run: Run) -> Path:
     """Unpacks a source archive into a scratch folder."""
-    from pip._internal.exceptions import InstallationError
-    from pip._internal.utils.unpacking import unpack_file
-
     folder = run.new_folder()
     try:
-        unpack_file(str(archive), str(folder))
-    except (InstallationError, tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
+        pip_internals.unpack_source_archive(archive, folder)
+    except (ValueError, tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
         message = f"{archive} is not a whole source archive: {error}."
         raise InputError(message, "Copy or download it again.") from error
     return folder
@@ -156,8 +155,6 @@ def builds_against_torch(tree: Path) -> bool:
 
 def static_metadata(tree: Path, *, is_archive: bool, is_known: bool) -> bytes | None:
     """Returns a tree's metadata if no build could change it, or if the package `is_known`."""
-    from packaging.metadata import parse_email
-
     stated = read_or_empty(tree / "PKG-INFO") if is_archive else b""
     fields, _ = parse_email(stated)
     if has_name(stated) and is_known and requires_dist(stated):

@@ -7,6 +7,7 @@ from urllib.parse import unquote_to_bytes
 from studio_installer.index.settings import Settings
 from studio_installer.model.credentials import escape_userinfo, without_userinfo
 from studio_installer.model.urls import host_of
+from studio_installer.util import pip_internals
 
 
 def normal_proxy(proxy: str) -> str:
@@ -17,12 +18,9 @@ def normal_proxy(proxy: str) -> str:
 
 def proxy_for(origin: str, settings: Settings) -> str | None:
     """Returns the proxy for a scheme and a host, by pip's rules, or None to go direct."""
-    # These read the variables, and failing that the system's settings on Windows and macOS.
-    from pip._vendor.requests.utils import get_environ_proxies, select_proxy
-
     proxy = settings.proxy
     if proxy is None and not settings.ignores_proxy_variables:
-        proxy = select_proxy(origin, get_environ_proxies(origin))
+        proxy = pip_internals.proxy_from_environment(origin)
     return normal_proxy(proxy) if proxy else None
 
 
@@ -55,12 +53,7 @@ def authorization_for(url: str, settings: Settings, from_netrc: str | None) -> s
 
 def netrc_authorization(origin: str) -> str | None:
     """Returns the Authorization header that the netrc file has for a host, as pip finds it."""
-    from pip._vendor.requests.utils import get_netrc_auth
-
-    try:
-        found = get_netrc_auth(origin)
-    except ValueError:
-        return None
+    found = pip_internals.netrc_login(origin)
     return _basic(":".join(found).encode()) if found else None
 
 

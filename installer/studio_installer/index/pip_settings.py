@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 
 from studio_installer.model.credentials import escape_userinfo
-from studio_installer.model.errors import InputError, closest
+from studio_installer.model.errors import closest
 from studio_installer.model.sources import SourceOptions, from_pip_option, joined
 from studio_installer.model.wording import is_true
+from studio_installer.util import pip_internals
 from studio_installer.util.locations import home_if_none
 from studio_installer.util.option_values import read_cutoff
 from studio_installer.util.run import Run
@@ -76,7 +77,7 @@ def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
     The bootstrap pins pip, whose loader has no public name.
     """
     with _variables_set(home_if_none(run.cache)):
-        values = _load_pips_files(venv)
+        values = pip_internals.configuration_values(venv)
     settings = {
         SYNONYMS.get(name := key.removeprefix(section), name): escape_userinfo(value)
         for section in ("global.", "install.", ":env:.")
@@ -114,29 +115,7 @@ def pip_source_options(pip: Mapping[str, str]) -> SourceOptions:
 def _unknown_to_pip(names: Set[str]) -> Set[str]:
     """Returns the settings that none of pip's commands has. Asking them all is slow, and rare."""
     unknown = names - {*HONOURED, *REFUSED, *PASSED_OVER, "config-file"}
-    if not unknown:
-        return unknown
-    from pip._internal.commands import commands_dict, create_command
-
-    parsers = [create_command(command).parser for command in commands_dict]
-    return {name for name in unknown if not any(each.has_option(f"--{name}") for each in parsers)}
-
-
-def _load_pips_files(venv: Path | None) -> dict[str, str]:
-    from pip._internal.configuration import CONFIG_BASENAME, Configuration, Kind
-    from pip._internal.exceptions import ConfigurationError
-
-    class InVenv(Configuration):
-        def iter_config_files(self) -> Iterator[tuple[Kind, list[str]]]:
-            for kind, files in super().iter_config_files():
-                yield kind, [str(venv / CONFIG_BASENAME)] if venv and kind == Kind.SITE else files
-
-    configuration = InVenv(isolated=False)
-    try:
-        configuration.load()
-    except ConfigurationError as error:
-        raise InputError(f"pip's configuration is broken: {error}", "Correct that file.") from error
-    return {key: value for _, file in configuration.items() for key, value in file.items()}
+    return pip_internals.unknown_options(unknown) if unknown else unknown
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ from studio_installer.model.sources import (
     is_default_index,
 )
 from studio_installer.model.wording import is_true
+from studio_installer.util import pip_internals
 from studio_installer.util.files import as_url
 from studio_installer.util.option_values import read_moment, read_span
 
@@ -299,14 +300,12 @@ def _only_for(named: Iterable[NamedSource]) -> dict[Source, frozenset[str]]:
 
 def _formats(options: Iterable[tuple[str, str]]) -> tuple[frozenset[str], frozenset[str]]:
     """Returns the packages that must be wheels, and those that must not, by pip's own rules."""
-    from pip._internal.models.format_control import FormatControl
-
     wheels: set[str] = set()
     sources: set[str] = set()
     for option, value in options:
         own, other = (wheels, sources) if option == "--only-binary" else (sources, wheels)
         if not value.startswith("-"):
-            FormatControl.handle_mutual_excludes(value.replace(" ", ""), own, other)
+            pip_internals.apply_format_option(value.replace(" ", ""), own, other)
     return frozenset(wheels), frozenset(sources)
 
 

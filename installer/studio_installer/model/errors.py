@@ -1,5 +1,6 @@
 """Failures that users can act on. Each kind has its exit code from the interface contract."""
 
+import difflib
 import errno
 from collections.abc import Collection, Iterable, Sequence
 
@@ -220,8 +221,6 @@ def from_os_error(error: OSError, path: object = None) -> DiskError:
 
 def closest(word: str, known: Iterable[str]) -> str | None:
     """Returns the known word that this one is probably a misspelling of."""
-    import difflib
-
     return next(iter(difflib.get_close_matches(word, sorted(known), n=1)), None)
 
 
@@ -233,8 +232,6 @@ def did_you_mean(word: str, known: Collection[str]) -> str:
 
 def slip_of(word: str, known: Iterable[str]) -> str | None:
     """Returns the known word from which this one differs by only a slip of the fingers."""
-    import difflib
-
     words = sorted(known)
     swapped = (other for other in words if sorted(other) == sorted(word))
     return next(swapped, None) or next(iter(difflib.get_close_matches(word, words, 1, 0.8)), None)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from packaging.markers import Marker
+
 from studio_installer.model.host import Host
 
 # For a host file that does not say: the oldest systems that current torch supports.
@@ -49,9 +51,6 @@ def marker_holds(marker: str | None, values: dict[str, str]) -> bool:
     """Whether a marker is true for these values, or there is none."""
     if marker is None:
         return True
-    # Imported here, as a healthy rerun often meets no marker.
-    from packaging.markers import Marker
-
     return Marker(marker).evaluate(values)
 
 

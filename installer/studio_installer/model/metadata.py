@@ -3,16 +3,15 @@
 import contextlib
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+
+from packaging.metadata import RawMetadata, parse_email
+from packaging.requirements import Requirement as ParsedRequirement
 
 from studio_installer.model.host import Host
 from studio_installer.model.markers import marker_environment
 from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.versions import is_specifier
-
-if TYPE_CHECKING:
-    from packaging.metadata import RawMetadata
 
 
 def requires_dist(metadata: bytes) -> list[str]:
@@ -62,7 +61,6 @@ def for_resolver(metadata: bytes, name: str, version: str) -> bytes:
 
 def needs_of(metadata: bytes) -> tuple[frozenset[str], str]:
     """Returns a package's Requires-Dist and Requires-Python, however they are spelled."""
-    from packaging.requirements import Requirement as ParsedRequirement
 
     def normal(line: str) -> str:
         with contextlib.suppress(ValueError):
@@ -76,8 +74,6 @@ def needs_of(metadata: bytes) -> tuple[frozenset[str], str]:
 
 def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement, ...]:
     """Returns what a package requires on a host, without extras and unreadable lines."""
-    from packaging.requirements import Requirement as ParsedRequirement
-
     environment = marker_environment(host)
     found = []
     for line in requires_dist(metadata):
@@ -90,8 +86,6 @@ def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement
 
 def url_dependencies(origin: str, metadata: bytes, host: Host) -> list[Requirement]:
     """Returns what a package names by URL on a host, under any of its extras."""
-    from packaging.requirements import Requirement as ParsedRequirement
-
     extras = ["", *sorted(provided_extras(metadata))]
     environments = [marker_environment(host) | {"extra": extra} for extra in extras]
     found = []
@@ -113,8 +107,6 @@ def optional_dependencies(metadata: bytes) -> frozenset[str]:
 
 def asks_for_prerelease(lines: Iterable[str], name: str) -> bool:
     """Whether one of some requirement lines asks for a package from a pre-release on."""
-    from packaging.requirements import Requirement as ParsedRequirement
-
     for line in lines:
         with contextlib.suppress(ValueError):
             parsed = ParsedRequirement(line)
@@ -129,9 +121,7 @@ def dependency_names(metadata: bytes, host: Host) -> tuple[str, ...]:
     return tuple(sorted({item.name for item in dependencies_of("", metadata, host)}))
 
 
-def _header(metadata: bytes) -> "RawMetadata":
-    from packaging.metadata import parse_email
-
+def _header(metadata: bytes) -> RawMetadata:
     # The description that follows can be far longer.
     head, *_ = re.split(rb"\r?\n\r?\n", metadata, maxsplit=1)
     fields, _ = parse_email(head.decode("utf-8", "replace"))

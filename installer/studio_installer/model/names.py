@@ -1,4 +1,4 @@
-"""Package names, where importing `packaging` would cost more than the work."""
+"""Package names. This is loaded before the bootstrap, and so cannot use `packaging`."""
 
 import re
 

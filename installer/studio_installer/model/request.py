@@ -175,11 +175,6 @@ class Request(NamedTuple):
         bool, Flag("checks", "--no-fallback", "fail rather than try older releases")
     ] = False
 
-    def only(self, *groups: Group) -> "Request":
-        """Returns a request with the options of these groups, and the defaults for all others."""
-        names = [name for name, flag in flags_of(Request).items() if flag.group in groups]
-        return Request(**{name: getattr(self, name) for name in names})
-
     def without(self, group: Group) -> "Request":
         """Returns this request with the defaults for the options of one group."""
         names = [name for name, flag in flags_of(Request).items() if flag.group == group]

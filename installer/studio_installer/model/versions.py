@@ -2,7 +2,7 @@
 
 What a user or a package asks for is compared by PEP 440, with `satisfies`. The ranges in rules and
 tables are about releases, so `release_in` counts `2.8.0a0+git1` as 2.8. `packaging` is imported
-only where it is needed, because a healthy rerun can often do without it.
+inside the functions, because this module is loaded before the bootstrap has fetched it.
 """
 
 import operator
@@ -19,8 +19,6 @@ _CLAUSE = re.compile(
     r"\s*(?P<sign>===?|!=|~=|<=?|>=?)\s*v?"
     r"(?P<bound>\d{1,18}(?:\.\d{1,18})*)(?!\d)(?P<suffix>\.\*|[\w.+-]*)\s*"
 )
-_NUMBERS = r"[0-9]{1,18}(?:\.[0-9]{1,18})*"
-_PLAIN_CLAUSE = rf"(?:[=!]=|[<>]=?){_NUMBERS}"
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
@@ -63,8 +61,8 @@ def parse_version(text: str) -> "Version | None":
 def version_order(version: str) -> tuple[object, ...]:
     """Returns a key that sorts by PEP 440, whatever the label."""
     release = release_numbers(version)
-    parsed = None if _is_plain(version) else parse_version(public_version(version))
-    if parsed is None:
+    parsed = parse_version(public_version(version))
+    if parsed is None or not (parsed.is_prerelease or parsed.is_postrelease):
         return release, 0
     follows_its_release = parsed.is_postrelease and parsed.pre is None
     return release, 1 if follows_its_release else -1, parsed
@@ -72,12 +70,8 @@ def version_order(version: str) -> tuple[object, ...]:
 
 def is_prerelease(version: str) -> bool:
     """Whether a version is a nightly, an alpha, a beta or a release candidate."""
-    parsed = None if _is_plain(version) else parse_version(version)
+    parsed = parse_version(version)
     return parsed is not None and parsed.is_prerelease
-
-
-def _is_plain(version: str) -> bool:
-    return public_version(version).replace(".", "").isdecimal()
 
 
 def same_version(first: str, second: str) -> bool:
@@ -88,27 +82,19 @@ def same_version(first: str, second: str) -> bool:
     return parsed is not None and parsed == parse_version(second)
 
 
+@lru_cache(maxsize=4096)
 def satisfies(version: str, specifier: str) -> bool:
     """Whether a version meets a specifier by PEP 440. A pre-release may."""
     if not specifier:
         return True
-    if is_plain_specifier(specifier) and re.fullmatch(rf"{_NUMBERS}(\+[a-z0-9]+)?", version):
-        return release_in(version, specifier)
     from packaging.specifiers import SpecifierSet
 
     parsed = parse_version(version)
     return parsed is not None and SpecifierSet(specifier).contains(parsed, prereleases=True)
 
 
-def is_plain_specifier(text: str) -> bool:
-    """Whether the text is empty, or only compares with numbers, as `>=2.4,<3` does."""
-    return not text or all(re.fullmatch(_PLAIN_CLAUSE, clause) for clause in text.split(","))
-
-
 def is_specifier(text: str) -> bool:
     """Whether the text is a PEP 440 specifier."""
-    if is_plain_specifier(text):
-        return True
     from packaging.specifiers import SpecifierSet
 
     try:

@@ -1,1 +1,1 @@
-"""The import path that released profile adapters use. Profiles are read in `inputs/`."""
+"""Profiles: a studio's own adapter, which says what that studio needs."""

@@ -14,8 +14,8 @@ from studio_installer.model.goal import Config, Observed
 from studio_installer.model.host import Host
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.versions import satisfies, version_order
+from studio_installer.profiles.adapter import Studio
 from studio_installer.profiles.loading import ProfileAdapter
-from studio_installer.profiles.studio import Studio
 from studio_installer.util.cache import discard_cached
 from studio_installer.util.files import list_folder
 from studio_installer.util.hashes import sha256_of_text

@@ -1,16 +1,15 @@
 """Loads a profile's adapter, and calls its three functions. docs/profiles.md describes them."""
 
+import runpy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.request import Request, mirror_fields
+from studio_installer.profiles.adapter import InstalledVenv, Studio
 from studio_installer.profiles.triggers import shipped_profiles
 from studio_installer.util import schema
-
-if TYPE_CHECKING:
-    from studio_installer.profiles.studio import Studio
 
 # The fields of the request that an adapter's `options` may return.
 _OPTION_KEYS = (
@@ -18,19 +17,6 @@ _OPTION_KEYS = (
     *("find_links", "python", "backend", "torch", "no_torch", "index_url", "torch_index_url"),
     "profile",
 )
-
-
-class InstalledVenv(NamedTuple):
-    """What an adapter's `completion_files` is given."""
-
-    environ: Mapping[str, str]
-    root: Path
-    site: Path
-    no_torch: bool
-    versions: Mapping[str, str]
-    python: str
-    backend: str = "auto"
-    """The backend or the variant that was asked for."""
 
 
 def profile_folder(name: str) -> Path:
@@ -47,10 +33,13 @@ class ProfileAdapter:
     """A profile's adapter.py."""
 
     def __init__(self, folder: Path) -> None:
-        import runpy
-
         self._folder = folder
         self._functions = runpy.run_path(str(folder / "adapter.py"))
+        if "records" in self._functions and "completion_files" not in self._functions:
+            raise InputError(
+                f"The profile in {folder} defines `records`, which is no longer called.",
+                "Rename it to `completion_files(venv)`; docs/profiles.md describes that.",
+            )
 
     def options(
         self, environ: Mapping[str, str], venv: Path | None, platform: str
@@ -65,7 +54,7 @@ class ProfileAdapter:
         request = schema.load(Request, given, where)
         return {key: getattr(request, key) for key in given} | mirrors
 
-    def add_requirements(self, studio: "Studio") -> None:
+    def add_requirements(self, studio: Studio) -> None:
         """Has the adapter say what its studio needs."""
         self._functions["requirements"](studio)
 
@@ -73,15 +62,4 @@ class ProfileAdapter:
         """Returns the files at the venv's root that must change; None removes one."""
         if "completion_files" in self._functions:
             return dict(self._functions["completion_files"](venv))
-        if "records" in self._functions:
-            # The same, as adapters for the first release have it.
-            arguments = (
-                venv.environ,
-                venv.root,
-                venv.site,
-                venv.no_torch,
-                venv.versions,
-                venv.python,
-            )
-            return dict(self._functions["records"](*arguments))
         return {}

@@ -1,5 +1,6 @@
 """Reads one pyproject.toml: its `[project]`, its groups, and the tables of uv and Poetry."""
 
+import graphlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -119,8 +120,6 @@ def _conflicts(uv: schema.Table, name: str) -> Iterator[Conflict]:
 
 
 def _groups(stored: Mapping[str, tuple[Any, ...]], file: Path) -> _Lines:
-    import graphlib
-
     names = set(map(normalize, stored))
 
     def entry(item: object, group: str) -> str | Feature:

@@ -1,6 +1,8 @@
 """The few lines that end a run in a terminal."""
 
+import shutil
 import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 
 from studio_installer.model.evidence import Capability
@@ -122,9 +124,6 @@ def _wrapped(line: str) -> str:
     """Wraps a list of packages. Commands and paths must stay whole for copying."""
     if not line.startswith("  Replace:") or not (sys.stdout and sys.stdout.isatty()):
         return line
-    import shutil
-    import textwrap
-
     width = shutil.get_terminal_size().columns - 1
     return textwrap.fill(
         line, width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False

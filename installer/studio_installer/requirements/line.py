@@ -1,7 +1,4 @@
-"""One requirement as pip reads it: a name with its versions, a URL, a file or a folder.
-
-Importing the parser of `packaging` is a seventh of a healthy rerun, so a plain line does without.
-"""
+"""One requirement as pip reads it: a name with its versions, a URL, a file or a folder."""
 
 import glob
 import os
@@ -9,12 +6,14 @@ import re
 from itertools import chain
 from pathlib import Path
 
+from packaging.requirements import Requirement as ParsedRequirement
+from packaging.utils import parse_wheel_filename
+
 from studio_installer.model.errors import InputError
 from studio_installer.model.markers import marker_holds
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import filename_of, is_url, local_path
-from studio_installer.model.versions import is_plain_specifier
 from studio_installer.util.files import absolute, working_folder
 from studio_installer.util.pasted import ODD_SPACES
 
@@ -22,8 +21,6 @@ EXAMPLE = "Write one requirement on a line, such as peft>=0.17."
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 
 _LONGEST_PATH = 1024
-_WORD = r"[A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*"
-_PLAIN = re.compile(rf"(?P<name>{_WORD})(?:\[(?P<extra>{_WORD})\])?(?P<specifier>.*)")
 _EDITABLE = re.compile(r"(?:-e|--editable)[\s=]*")
 _NAME_BEFORE_URL = re.compile(r"[\w.-]+\s*(\[[^\]]*\]\s*)?@")
 _TRAILING_EXTRAS = re.compile(r"\[([\w\s,.-]*)\]$")
@@ -46,8 +43,7 @@ def parse_line(text: str, origin: str, folder: str, markers: dict[str, str]) -> 
     body, *options = re.split(r"\s(?=--[a-z])", rest.strip())
     body = body.strip()
     try:
-        requirement = None if editable else _parse_plain(body, origin)
-        requirement = requirement or _parse(body, origin, folder, markers, editable=bool(editable))
+        requirement = _parse(body, origin, folder, markers, editable=bool(editable))
         if requirement is None:
             return None
         is_local = local_path(requirement.url or "") is not None
@@ -80,22 +76,9 @@ def unquoted(text: str) -> str:
     return text[1:-1] if is_quoted else text
 
 
-def _parse_plain(text: str, origin: str) -> Requirement | None:
-    """Reads a line such as `trl[peft]>=0.23,<1`. Returns None for any that says more."""
-    match = _PLAIN.fullmatch(text)
-    if match is None or not is_plain_specifier(match["specifier"]):
-        return None
-    specifier = ",".join(sorted(set(match["specifier"].split(","))))
-    extras = (match["extra"],) if match["extra"] else ()
-    return Requirement(normalize(match["name"]), origin, specifier, extras)
-
-
 def _parse(
     text: str, origin: str, folder: str, markers: dict[str, str], *, editable: bool
 ) -> Requirement | None:
-    from packaging.requirements import Requirement as ParsedRequirement
-    from packaging.utils import parse_wheel_filename
-
     # A URL may hold a semicolon, so only one beside a space starts a marker.
     head, *marker = re.split(r"\s;|;\s", text, maxsplit=1)
     head = head.strip()

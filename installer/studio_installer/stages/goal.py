@@ -11,7 +11,8 @@ from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.state import Resolution
 from studio_installer.model.urls import local_path
-from studio_installer.profiles.loading import InstalledVenv, ProfileAdapter
+from studio_installer.profiles.adapter import InstalledVenv
+from studio_installer.profiles.loading import ProfileAdapter
 from studio_installer.pythons.limits import as_seen_with_python, require_sound_python
 from studio_installer.pythons.version_file import goal_with_pinned_python
 from studio_installer.requirements.freezes import without_vendor_pins

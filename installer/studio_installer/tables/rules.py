@@ -1,10 +1,11 @@
 """Which rules fire on a set of facts. `drafting` applies their effects."""
 
-import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+from packaging.requirements import Requirement as ParsedRequirement
 
 from studio_installer.model.arch import compute_capability
 from studio_installer.model.conditions import evaluate, facts_named
@@ -16,10 +17,6 @@ from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Rule, Tables
 from studio_installer.model.torch import Build
 from studio_installer.model.versions import is_satisfiable
-
-_VALID_LINE = re.compile(
-    r"(?P<name>[\w.-]+)\s*(?:\[(?P<extras>.*?)\])?\s*(?:@\s*(?P<url>\S+)|(?P<specifier>.*))"
-)
 
 
 def facts_for(
@@ -133,18 +130,14 @@ def _contradiction(first: Rule, second: Rule, subject: str) -> InputError:
 
 
 def rule_requirement(line: str, rule: Rule) -> Requirement:
-    """Returns one of a rule's lines as a requirement.
-
-    The line was validated with `packaging`, whose parser a healthy rerun has no time to import.
-    """
-    match = _VALID_LINE.fullmatch(line.strip())
-    assert match is not None
+    """Returns one of a rule's lines as a requirement. The line has been validated already."""
+    parsed = ParsedRequirement(line)
     return Requirement(
-        name=normalize(match["name"]),
+        name=normalize(parsed.name),
         origin=f"rule '{rule.id}' ({rule.reason.rstrip('.')})",
-        specifier=re.sub(r"[\s()]", "", match["specifier"] or ""),
-        extras=tuple(re.findall(r"[\w.-]+", match["extras"] or "")),
-        url=match["url"],
+        specifier=str(parsed.specifier),
+        extras=tuple(sorted(parsed.extras)),
+        url=parsed.url,
         optional=rule.best_effort,
         rule=rule.id,
     )

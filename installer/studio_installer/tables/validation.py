@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement as ParsedRequirement
+
 from studio_installer.model.arch import parse_arch
 from studio_installer.model.conditions import as_facts_spell_it, as_list, terms
 from studio_installer.model.credentials import in_all_text
@@ -150,9 +153,6 @@ def _validate_rule(rule: Rule, whole: Tables, where: str) -> None:
 
 
 def _validate_requirement(line: str, where: str) -> None:
-    from packaging.requirements import InvalidRequirement
-    from packaging.requirements import Requirement as ParsedRequirement
-
     try:
         _require(
             ParsedRequirement(line).marker is None, where, f"'{line}' has a marker; use `when`"

@@ -1,6 +1,5 @@
 """Selection's reasons and refusals, in words for people who are no packaging experts."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from studio_installer.model.errors import NeedsPythonError, NoTorchError
@@ -8,10 +7,10 @@ from studio_installer.model.host import Doubt, Gpu, Host
 from studio_installer.model.tables import Backend, Tables
 from studio_installer.model.torch import Build, Obstacle, TorchConstraints, Verdict
 from studio_installer.model.versions import (
+    is_satisfiable,
     local_label,
     public_version,
     release_numbers,
-    version_order,
 )
 from studio_installer.tables.causes import cause_of_doubt
 
@@ -147,12 +146,7 @@ def excluded_by_request(
 
 def is_below(specifier: str, floor: str) -> bool:
     """Whether a specifier stops short of a range such as `>=2.4`."""
-    pins = re.findall(r"(?:==|<=|~=)\s*(\d+\.\d+)", specifier)
-    caps = re.findall(r"<\s*(\d+(?:\.\d+)*)", specifier)
-    lowest = version_order(floor.partition(",")[0].lstrip(">="))
-    return any(version_order(pin) < lowest for pin in pins) or any(
-        version_order(cap) <= lowest for cap in caps
-    )
+    return is_satisfiable(specifier) and not is_satisfiable(f"{specifier},{floor}")
 
 
 def too_old(constraints: TorchConstraints) -> NoTorchError:

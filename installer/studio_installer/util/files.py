@@ -1,7 +1,9 @@
 """Small file operations that several stages share."""
 
 import contextlib
+import ntpath
 import os
+import shutil
 import stat
 import sys
 import time
@@ -35,8 +37,6 @@ def on_disk(root: str | Path, path: str) -> str:
 
 def extended_path(path: str) -> str:
     """Returns an absolute Windows path in the form that has no limit on its length."""
-    import ntpath
-
     path = ntpath.normpath(path)
     if path.startswith("\\\\?\\"):
         return path
@@ -105,8 +105,6 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         # Two packages ship it. Copying would write through its links.
         return
     except OSError:
-        import shutil
-
         os.makedirs(os.path.dirname(target), exist_ok=True)
         shutil.copy2(source, target)
 

@@ -1,5 +1,7 @@
-"""Hashes of files and of text. `hashlib` is slow to import, and a healthy rerun needs none."""
+"""Hashes of files and of text."""
 
+import base64
+import hashlib
 from pathlib import Path
 
 
@@ -10,8 +12,6 @@ def sha256_of(path: str | Path) -> str:
 
 def digest_of(path: str | Path, algorithm: str) -> bytes:
     """Returns a file's hash by any algorithm of hashlib."""
-    import hashlib
-
     digest = hashlib.new(algorithm)
     with open(path, "rb", buffering=0) as file:
         while chunk := file.read(1 << 20):
@@ -21,8 +21,6 @@ def digest_of(path: str | Path, algorithm: str) -> bytes:
 
 def sha256_of_text(data: str | bytes) -> str:
     """Returns the SHA-256 of text or bytes in hex."""
-    import hashlib
-
     raw = data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data
     return hashlib.sha256(raw).hexdigest()
 
@@ -39,6 +37,4 @@ def record_hash_of(data: bytes) -> str:
 
 def as_in_record(digest: bytes) -> str:
     """Spells a hash as a RECORD does."""
-    import base64
-
     return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()

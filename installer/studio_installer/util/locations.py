@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -72,8 +73,6 @@ def writable_cache(environ: Mapping[str, str]) -> Path:
 
 def temporary_cache() -> Path:
     """Returns a folder of this user's among the temporary files."""
-    import tempfile
-
     if sys.platform == "win32":
         return Path(tempfile.gettempdir(), "studio-installer")
     private = Path(tempfile.gettempdir(), f"studio-installer-{os.getuid()}")

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
+from datetime import date, datetime, time, timedelta, timezone
 from itertools import pairwise
 
 from studio_installer.model.errors import InputError, did_you_mean
@@ -113,8 +114,6 @@ def read_cutoff(text: str, where: str) -> str:
 
 def read_moment(text: str, where: str = "--exclude-newer") -> str:
     """Reads a date, a timestamp or a span. Whole days end at midnight, and so hold all day."""
-    from datetime import date, datetime, time, timedelta, timezone
-
     seconds = read_span(text)
     try:
         if seconds is not None and not re.search(r"(?i)\d ?[hms]|^0$", text):

@@ -6,7 +6,7 @@ from typing import Any
 import tomli
 
 from studio_installer.model.errors import InputError
-from studio_installer.util.pasted import is_plain, pasting_mistake, plain, plain_between_strings
+from studio_installer.util.pasted import is_plain, pasting_mistake, plain
 from studio_installer.util.text import read_text
 
 # Their values are a path or the user's own text, in which an odd space may be meant.
@@ -20,7 +20,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         if is_plain(text):
             return tomli.loads(text)
-        return dict(_plain_values(tomli.loads(plain_between_strings(text))))
+        return dict(_plain_values(_parse_pasted(text)))
     except ValueError as error:
         if isinstance(error, tomli.TOMLDecodeError) and (
             mistake := pasting_mistake(error.doc, error.pos)
@@ -31,6 +31,14 @@ def read_toml(path: Path) -> dict[str, Any]:
     except RecursionError as error:
         message = f"{path}: nested deeper than the limit of {MAX_NESTING}."
         raise InputError(message, "Flatten it.") from error
+
+
+def _parse_pasted(text: str) -> dict[str, Any]:
+    """Parses text that has odd spaces. They stay in its strings if it is valid TOML as it is."""
+    try:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError:
+        return tomli.loads(plain(text))
 
 
 def _plain_values(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Compares the venv's packages with what was saved at commit. Reads only."""
 
+import ast
 import contextlib
 import os
 import re
@@ -175,8 +176,6 @@ def _damage_by_record(
 
 def _is_patch(root: Path, path: str, record: FileRecord) -> bool:
     """Whether a module was edited on purpose: it grew, and still parses."""
-    import ast
-
     try:
         source = (root / path).read_bytes() if path.endswith(".py") else b""
         return len(source) > (record[SIZE] or 0) and bool(ast.parse(source))

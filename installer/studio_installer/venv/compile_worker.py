@@ -1,10 +1,17 @@
 """Run by the venv's Python, whose bytecode it must be: compiles or checks the sources in a list."""
 
+import compileall
+import contextlib
+import gc
 import importlib.util
 import marshal
 import os
+import py_compile
 import sys
 import warnings
+
+# SOURCE_DATE_EPOCH would otherwise choose a kind of bytecode that is hashed at every import.
+_BY_TIME = py_compile.PycInvalidationMode.TIMESTAMP
 
 
 def header_for(source: str) -> bytes:
@@ -22,21 +29,6 @@ def code_of(source: str) -> object:
     """Compiles a source."""
     with open(source, "rb") as file:
         return compile(file.read(), source, "exec", dont_inherit=True)
-
-
-def compile_one(source: str) -> None:
-    """Writes a source's bytecode, unless it is there and fresh."""
-    target, header = importlib.util.cache_from_source(source), header_for(source)
-    if os.path.exists(target):
-        with open(target, "rb") as file:
-            if file.read(16) == header:
-                return
-    data = header + marshal.dumps(code_of(source))  # type: ignore[arg-type]
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    draft = f"{target}.{os.getpid()}"
-    with open(draft, "wb") as output:
-        output.write(data)
-    os.replace(draft, target)
 
 
 def is_harmful(target: str, thorough: bool) -> bool:
@@ -60,8 +52,6 @@ def is_harmful(target: str, thorough: bool) -> bool:
 
 def main(action: str, listing: str, stop: str = "") -> None:
     """Does `compile`, `load` or `compare` for each listed path, until the `stop` file appears."""
-    import gc
-
     gc.disable()
     warnings.simplefilter("ignore")
     if action == "compile" and hasattr(os, "nice"):
@@ -75,10 +65,8 @@ def main(action: str, listing: str, stop: str = "") -> None:
         elif os.path.exists(stop):
             return
         else:
-            try:
-                compile_one(path)
-            except (OSError, SyntaxError, ValueError):
-                continue
+            with contextlib.suppress(OSError, ValueError):
+                compileall.compile_file(path, quiet=2, invalidation_mode=_BY_TIME)
 
 
 if __name__ == "__main__":

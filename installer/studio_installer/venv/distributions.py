@@ -1,6 +1,7 @@
 """Installed distributions and the files that they own."""
 
 import contextlib
+import csv
 import io
 import os
 import posixpath
@@ -84,8 +85,6 @@ def parse_record(data: bytes, site: str) -> dict[str, FileRecord]:
 
 
 def _record_rows(data: bytes) -> list[list[str]]:
-    import csv
-
     lines = io.StringIO(data.decode("utf-8", "replace"), newline="")
     try:
         return [row for row in csv.reader(lines) if len(row) == 3]
