@@ -52,9 +52,8 @@ PURE = [
     "builds.needs",
     "builds.toolchain",
     "host.gpus",
-    "index.earlier_releases",
     "index.other_wheels",
-    "index.source_changes",
+    "state.source_changes",
     "locks.machines",
     "locks.variants",
     "own_builds.rules",
@@ -229,8 +228,7 @@ def test_the_pure_modules_can_do_no_input_or_output():
 
 
 def test_the_index_is_used_through_its_interface():
-    private = {"client", "http", "fetcher", "download", "store", "catalog", "pages", "pieces"}
-    inner = [item for item in our_imports() if item.module in {f"index.{n}" for n in private}]
+    inner = [item for item in our_imports() if item.module.startswith("index.")]
     assert {part(item.importer) for item in inner} == {"index"}
 
 
@@ -273,7 +271,7 @@ NEVER_ON_A_HEALTHY_RERUN = (
     *(
         f"studio_installer.{name}"
         for name in (
-            *("index.client", "uv", "state.venv_lock", "reconcile", "resolve.one_build"),
+            *("index", "uv", "state.venv_lock", "reconcile", "resolve.one_build"),
             *("stages.stage", "stages.publish", "stages.commit", "verify.verification"),
         )
     ),

@@ -5,9 +5,9 @@ import json
 import shutil
 
 import pytest
-from studio_installer.profiles.studio import Studio
 
 from studio_installer.model.host import Host
+from studio_installer.profiles.adapter import Studio
 from studio_installer.profiles.loading import ProfileAdapter, profile_folder
 from support import wheels
 from support.samples import SAMPLES

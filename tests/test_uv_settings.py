@@ -6,8 +6,8 @@ import subprocess
 import pytest
 import uv
 
-from studio_installer.index import uv_keys
 from studio_installer.model.sources import DEFAULT_INDEX
+from studio_installer.requirements import uv_keys
 from support import wheels
 from support.projects import run_uv, synced_by_uv, write_project
 from support.world import WINDOWS

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence, Set
 
 from studio_installer.builds.toolchain import Toolchain, Toolkit
-from studio_installer.index.earlier_releases import ladder, wheels_below
 from studio_installer.model.arch import compute_capability
+from studio_installer.model.earlier_releases import ladder, wheels_below
 from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile

@@ -2,7 +2,6 @@
 
 import sys
 
-from studio_installer.index.source_changes import files_name_other_sources
 from studio_installer.model.attempt import as_found
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.installed import Problem
@@ -19,6 +18,7 @@ from studio_installer.stages.observe import observe
 from studio_installer.stages.outcome import conclude
 from studio_installer.stages.work import work_needed
 from studio_installer.state.loading import load_saved
+from studio_installer.state.source_changes import files_name_other_sources
 from studio_installer.transaction.journal import journal_path
 from studio_installer.transaction.target_venv import lock_for_reading
 from studio_installer.util.run import Run

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from studio_installer.components.registry import COMPONENTS
-from studio_installer.index.for_goal import index_for
+from studio_installer.index import index_for
 from studio_installer.model.errors import closest
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.host import Host

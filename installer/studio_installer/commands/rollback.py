@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from studio_installer.components.publishing import remove_components
 from studio_installer.components.registry import with_components
 from studio_installer.host.detect import for_python
-from studio_installer.index.for_goal import index_for
+from studio_installer.index import index_for
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
 from studio_installer.model.evidence import Capability

@@ -5,7 +5,9 @@ These names are the whole interface. Other folders import nothing else from this
 
 from studio_installer.index.catalog import Catalog, CatalogLimits, OpenCatalog
 from studio_installer.index.client import Index, open_index
+from studio_installer.index.for_goal import constraints_in, index_for, pip_constraints
 from studio_installer.index.locked import Fetched, download_sizes, fetch_locked
+from studio_installer.index.other_wheels import OtherWheels
 from studio_installer.index.pages import package_file
 from studio_installer.index.standing import Standing, standing_of
 from studio_installer.index.wheel_metadata import metadata_of_local_wheel
@@ -16,11 +18,15 @@ __all__ = [
     "Fetched",
     "Index",
     "OpenCatalog",
+    "OtherWheels",
     "Standing",
+    "constraints_in",
     "download_sizes",
     "fetch_locked",
+    "index_for",
     "metadata_of_local_wheel",
     "open_index",
     "package_file",
+    "pip_constraints",
     "standing_of",
 ]

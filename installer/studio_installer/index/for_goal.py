@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from studio_installer.index import Index, open_index
+from studio_installer.index.client import Index, open_index
 from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Goal, Observed
 from studio_installer.model.inputs import Inputs

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import tomli
 
-from studio_installer.index import uv_keys
-from studio_installer.index.uv_settings import parse_uv_settings
 from studio_installer.model.credentials import escape_userinfo
 from studio_installer.model.errors import InputError
 from studio_installer.model.project import Refusal, UvSettings
 from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.wording import is_true
+from studio_installer.requirements import uv_keys
+from studio_installer.requirements.uv_settings import parse_uv_settings
 from studio_installer.util import schema
 from studio_installer.util.files import absolute
 from studio_installer.util.option_values import read_strategy

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from studio_installer.index.uv_settings import keys_for_the_root, parse_uv_settings
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import normalize
 from studio_installer.model.project import Conflict, Feature, Project
@@ -16,6 +15,7 @@ from studio_installer.project.poetry import with_poetry_table
 from studio_installer.project.studio_table import parse_studio_table
 from studio_installer.project.uv_sources import parse_sources
 from studio_installer.requirements.other_tools import refuse_other_tools_folder
+from studio_installer.requirements.uv_settings import keys_for_the_root, parse_uv_settings
 from studio_installer.util import schema
 from studio_installer.util.toml_files import read_toml
 

@@ -5,12 +5,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from studio_installer.index.uv_settings import parse_uv_settings
 from studio_installer.model.errors import InputError
 from studio_installer.model.project import Project, PythonPin, UvSettings, Workspace
 from studio_installer.project.pyproject import read_project
 from studio_installer.project.studio_table import PROJECT_FILE, project_file
 from studio_installer.requirements.other_tools import refuse_other_tools_file
+from studio_installer.requirements.uv_settings import parse_uv_settings
 from studio_installer.util import schema
 from studio_installer.util.files import read_or_empty
 from studio_installer.util.run import Run

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
-from studio_installer.index.earlier_releases import final_wheels
+from studio_installer.model.earlier_releases import final_wheels
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import specifiers_by_name

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import zip_longest
 
-from studio_installer.index.earlier_releases import ladder, wheels_below
+from studio_installer.model.earlier_releases import ladder, wheels_below
 from studio_installer.model.evidence import Capability, Step, StepFailure
 from studio_installer.model.goal import Observed
 from studio_installer.model.packages import PackageFile

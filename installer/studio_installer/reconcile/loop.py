@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from studio_installer.index import Index
-from studio_installer.index.for_goal import index_for
+from studio_installer.index import Index, index_for
 from studio_installer.model.attempt import (
     Attempt,
     Done,

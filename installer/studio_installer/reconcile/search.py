@@ -12,7 +12,7 @@ package is tried only with the dependency that once brought that package along.
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from studio_installer.index.earlier_releases import final_wheels
+from studio_installer.model.earlier_releases import final_wheels
 from studio_installer.model.evidence import Step
 from studio_installer.model.goal import Goal
 from studio_installer.model.names import normalize

@@ -1,1 +1,1 @@
-"""Reads pip's requirements files."""
+"""Reads what pip and uv read: requirements files, and uv's settings."""

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
-from studio_installer.index.source_changes import moved_in_unused_lock
 from studio_installer.model.errors import InputError, UnresolvableError, did_you_mean, slip_of
 from studio_installer.model.extensions import names_a_build, parts_for_other_gpus
 from studio_installer.model.goal import Goal, Observed
@@ -22,6 +21,7 @@ from studio_installer.model.versions import (
     same_version,
     version_order,
 )
+from studio_installer.state.source_changes import moved_in_unused_lock
 from studio_installer.torch.keeping import has_own_torch
 
 

@@ -12,10 +12,9 @@ from studio_installer.index import (
     Index,
     Standing,
     package_file,
+    pip_constraints,
     standing_of,
 )
-from studio_installer.index.for_goal import pip_constraints
-from studio_installer.index.source_changes import have_sources_changed, is_given_up
 from studio_installer.model.attempt import Attempt
 from studio_installer.model.errors import (
     ConflictError,
@@ -58,6 +57,7 @@ from studio_installer.resolve.required_hashes import (
 from studio_installer.resolve.resolver import Resolver, ResolveTask
 from studio_installer.resolve.source_builds import builder_for
 from studio_installer.resolve.source_notices import report_sources
+from studio_installer.state.source_changes import have_sources_changed, is_given_up
 from studio_installer.tables.lookups import python_series
 from studio_installer.torch.drafting import torch_of
 from studio_installer.util.run import Run

@@ -6,8 +6,7 @@ from pathlib import Path
 from studio_installer.builds.builder import Builder, BuildSetup, BuildTorch
 from studio_installer.builds.needs import built_for
 from studio_installer.host.detect import detect_host
-from studio_installer.index import Catalog, CatalogLimits, Index
-from studio_installer.index.for_goal import constraints_in
+from studio_installer.index import Catalog, CatalogLimits, Index, constraints_in
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import Goal

@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from studio_installer.index import Index
-from studio_installer.index.for_goal import index_for
+from studio_installer.index import Index, index_for
 from studio_installer.locks.machines import lowest_of_unlike
 from studio_installer.model.attempt import Attempt
 from studio_installer.model.errors import ConflictError, NoTorchError

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from studio_installer.index import Index, package_file
-from studio_installer.index.for_goal import pip_constraints
+from studio_installer.index import Index, package_file, pip_constraints
 from studio_installer.locks.planning import plan_from_lock
 from studio_installer.model.attempt import Applied, Attempt, as_found
 from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError

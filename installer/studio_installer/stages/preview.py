@@ -1,7 +1,6 @@
 """The first round of `reconcile`, up to the point at which it would change something."""
 
-from studio_installer.index import download_sizes
-from studio_installer.index.for_goal import index_for
+from studio_installer.index import download_sizes, index_for
 from studio_installer.model.attempt import as_found
 from studio_installer.model.goal import Goal, Observed, Work
 from studio_installer.model.results import Planned

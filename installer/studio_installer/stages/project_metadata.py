@@ -1,8 +1,7 @@
 """Builds the metadata of the user's project before torch is chosen, as it may bear on that."""
 
 from studio_installer.builds.source_trees import builds_against_torch
-from studio_installer.index import Fetched
-from studio_installer.index.for_goal import index_for
+from studio_installer.index import Fetched, index_for
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import UnresolvableError
 from studio_installer.model.goal import Goal, Observed

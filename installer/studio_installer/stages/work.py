@@ -2,11 +2,6 @@
 
 from collections.abc import Sequence
 
-from studio_installer.index.source_changes import (
-    files_name_other_sources,
-    have_sources_changed,
-    moved_in_unused_lock,
-)
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.goal import ExistingTorch, Goal, Observed, Work
 from studio_installer.model.installed import Problem
@@ -14,6 +9,11 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.state import Resolution, State
 from studio_installer.model.surroundings import Recheck
 from studio_installer.state.digests import resolution_digest, verification_digest
+from studio_installer.state.source_changes import (
+    files_name_other_sources,
+    have_sources_changed,
+    moved_in_unused_lock,
+)
 from studio_installer.torch.drafting import draft_plan
 from studio_installer.torch.goal_torch import tries_gpu
 from studio_installer.venv.unlocked import stray_problems

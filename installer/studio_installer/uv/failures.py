@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from studio_installer.index import Catalog
-from studio_installer.index.other_wheels import OtherWheels
+from studio_installer.index import Catalog, OtherWheels
 from studio_installer.model.errors import (
     DiskError,
     InputError,

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from studio_installer.index import uv_keys
 from studio_installer.model.conditions import as_list
 from studio_installer.model.errors import InputError, slip_of
 from studio_installer.model.names import normalize
 from studio_installer.model.project import BuildNeeds, ProjectIndex, Refusal, UvSettings
 from studio_installer.model.sources import ALL, NamedSource, SourceOptions, is_default_index
 from studio_installer.model.urls import host_of
+from studio_installer.requirements import uv_keys
 from studio_installer.util import schema
 from studio_installer.util.files import absolute
 from studio_installer.util.option_values import read_cutoff, read_strategy
