@@ -131,9 +131,14 @@ def test_the_studios_variables_choose_torch_and_its_index(studio, variables, fol
     assert run["torch"] == version and {"heavy", "timm"} <= run["packages"].keys()
 
 
-def test_an_adapter_for_the_first_release_is_told_how_to_upgrade(world):
-    adapter = world.write("mine/adapter.py", "def records(*arguments):\n    return {}\n")
-    assert "completion_files" in world.run("--profile", adapter.parent, exit=2).error
+def test_an_adapter_of_the_first_release_works_after_its_upgrade_step(studio):
+    profile = shutil.copytree(SAMPLES / "constraints/profiles/unsloth", studio.root / "old")
+    options = ("--profile", profile, "--venv", studio.venv)
+    assert "completion_files" in studio.run(*options, exit=2).error
+    with open(profile / "adapter.py", "a") as adapter:
+        adapter.write("\ndef completion_files(venv):\n    return records(*venv[:6])\n")
+    run = studio.run(*options, env={"UNSLOTH_NO_TORCH": "1"})
+    assert {"unsloth", "light"} <= run["packages"].keys() and studio.record()["no_torch"]
 
 
 def test_another_studio_can_bring_its_own_profile(world):
@@ -156,12 +161,6 @@ def test_another_studio_can_bring_its_own_profile(world):
         set(world.installed()) == {"trainer", "helper"}
         and (world.venv / "done").read_text() == "1.0"
     )
-
-
-def test_an_adapter_of_the_first_release_still_works(studio):
-    profile = shutil.copytree(SAMPLES / "constraints/profiles/unsloth", studio.root / "old")
-    run = studio.run("--profile", profile, "--venv", studio.venv, env={"UNSLOTH_NO_TORCH": "1"})
-    assert {"unsloth", "light"} <= run["packages"].keys() and studio.record()["no_torch"]
 
 
 def test_a_users_profile_has_its_rules_validated(world):

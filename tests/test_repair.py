@@ -409,7 +409,7 @@ def test_random_damage_is_repaired_to_the_byte(linked):
     [
         (".studio/state.json", '"format":3', '"format":4'),
         (".studio/files.jsonl", '"format":1', '"format":2'),
-        ("pylock.toml", "format = 1", "format = 2"),
+        ("pylock.toml", "format = 2", "format = 3"),
         ("pylock.toml", 'lock-version = "1.0"', 'lock-version = "2.0"'),
     ],
 )

@@ -80,6 +80,16 @@ def ones(*shape, device="cpu"):
     return Tensor(1, shape[0] * (shape[1] if len(shape) > 1 else 1), shape[-1])
 
 
+def manual_seed(_):
+    """Ends the two checks that need real tensors, as passed. Only the real stack runs them.
+
+    Each would otherwise fail, and so cost every install of this torch one more process.
+    """
+    if sys.argv[0].endswith(("bf16_step.py", "attention_step.py")):
+        sys.exit(0)
+    raise NotImplementedError("the stand-in has no random numbers")
+
+
 def empty_like(tensor):
     return tensor * 0
 
@@ -135,6 +145,7 @@ _collectives = TRAITS.get("collectives", True)
 _options = ["triton.enable_persistent_tma_matmul"]
 _options += ["cuda.cutlass_epilogue_fusion_enabled", "cuda.cutlass_tma_only"] * (_RELEASE >= (2, 8))
 nn = SimpleNamespace(Linear=_Linear)
+float16 = float32 = None
 optim = SimpleNamespace(SGD=_sgd)
 backends = SimpleNamespace(mps=SimpleNamespace(is_built=lambda: False, is_available=lambda: False))
 distributed = _module("torch.distributed", is_available=lambda: _collectives)
@@ -143,6 +154,7 @@ ops = SimpleNamespace(
 )
 cuda = xpu = SimpleNamespace(
     is_available=_is_available,
+    is_bf16_supported=lambda **_: True,
     device_count=lambda: len(_visible()),
     get_device_capability=_capability,
     get_device_properties=lambda index: SimpleNamespace(gcnArchName=_visible()[index] + ":xnack-"),

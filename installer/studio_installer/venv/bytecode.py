@@ -45,6 +45,10 @@ def _run_worker(run: Run, python: str, action: str, paths: Sequence[str], *more:
     return run_process(command, env=run.child_environment, cancel=run.cancel)
 
 
+_WORTH_A_PROCESS = 10
+"""Starting a worker takes about as long as compiling this many modules."""
+
+
 class Compilers:
     """Workers that use idle cores, and stop between two files when the block ends."""
 
@@ -61,7 +65,8 @@ class Compilers:
         def next_block() -> list[str]:
             size = 0 if self._stop.exists() else max(_IN_HAND // workers, _SMALLEST_BLOCK)
             with taking:
-                return [f"{root}/{path}" for path in islice(pending, size)]
+                block = [f"{root}/{path}" for path in islice(pending, size)]
+            return block if len(block) >= _WORTH_A_PROCESS else []
 
         self._tasks += [Task(partial(self._compile, iter(next_block, []))) for _ in range(workers)]
 
