@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BASE = getattr(sys, "_base_executable", sys.executable)
 BARE = "bare/bin/python"
 Command = Sequence[str | Path]
-OURS: Command = [BARE, ROOT / "install.py", "--cache-dir", "ours-cache"]
+RECORDS_FOLDER: Command = [BARE, ROOT / "install.py", "--cache-dir", "ours-cache"]
 STAT_LOOP = """
 import glob, os, sys
 for record in glob.glob(sys.argv[1] + "/lib/*/site-packages/*.dist-info/RECORD"):
@@ -125,14 +125,14 @@ class Bench:
 
     def rerun_of_project(self, tool: str) -> Sample:
         """The same for an editable project that installs from its lock."""
-        options = [*OURS, "--project", "studio", "--offline", "--find-links", self.wheels]
+        options = [*RECORDS_FOLDER, "--project", "studio", "--offline", "--find-links", self.wheels]
         install = [*options, "--venv", "locked"]
         if not (self.work / "locked").exists():
             file = self.work / "studio/pyproject.toml"
             file.parent.mkdir()
             file.write_text(PROJECT.format(stack=self.stack))
             file.with_name("studio.py").touch()
-            host = subprocess.check_output([*OURS, "detect"], env=self.env, cwd=self.work)
+            host = subprocess.check_output([*RECORDS_FOLDER, "detect"], env=self.env, cwd=self.work)
             (self.work / "host.json").write_bytes(host)
             self.timed([*options, "lock", "studio/pylock.toml", "--host", "host.json"])
             file.write_text(file.read_text() + 'lock = "pylock.toml"\n')
@@ -149,7 +149,7 @@ class Bench:
         with LimitedIndex(self.wheels) as index:
             shutil.rmtree(self.work / "indexed", ignore_errors=True)
             install = self._install("ours", "indexed", index.url)
-            self.timed(install, [*OURS, "clean"])
+            self.timed(install, [*RECORDS_FOLDER, "clean"])
             self._delete("indexed", TORCH_FILE)
             index.sent.clear()
             repair = self.timed(install)
@@ -161,7 +161,7 @@ class Bench:
         """A choice of torch with no resolution."""
         if tool == "bare Python":
             return self.timed([BARE, "-c", "pass"])
-        return self.timed([*OURS, "plan", "--no-resolve", "--venv", "new"])
+        return self.timed([*RECORDS_FOLDER, "plan", "--no-resolve", "--venv", "new"])
 
     def scale(self, tool: str) -> Sample:
         """The publish stage of a first install, by its log, and then a whole healthy rerun."""
@@ -170,7 +170,7 @@ class Bench:
         names = synthetic_wheels(folder, packages)
         (folder / "all.txt").write_text("\n".join(names))
         shutil.rmtree(self.work / "scaled", ignore_errors=True)
-        command = [*OURS, "--venv", "scaled", "--offline", "--no-torch"]
+        command = [*RECORDS_FOLDER, "--venv", "scaled", "--offline", "--no-torch"]
         command += ["--find-links", folder, "-r", folder / "all.txt"]
         first = self.timed(command)
         log = max((self.work / "ours-cache/studio-installer/logs").iterdir(), key=os.path.getmtime)
@@ -183,7 +183,7 @@ class Bench:
 
     def _get_our_tools(self) -> None:
         """Every tool is at hand before the clock starts, as uv and pip are."""
-        self.timed([*OURS, "detect", "--find-links", self.wheels])
+        self.timed([*RECORDS_FOLDER, "detect", "--find-links", self.wheels])
 
     def _settle(self, *folders: str | Path) -> None:
         """Writes out what is pending, and reads these folders into the system's cache.
@@ -198,7 +198,7 @@ class Bench:
     def _install(self, tool: str, venv: str, index: str | None = None) -> Command:
         source: Command = ["--index-url", index] if index else ["--find-links", self.wheels]
         if tool == "ours":
-            return [*OURS, "--venv", venv, *source, *([] if index else ["--offline"])]
+            return [*RECORDS_FOLDER, "--venv", venv, *source, *([] if index else ["--offline"])]
         python = ["--python", f"{venv}/bin/python"]
         options = ["--cache-dir", f"{tool}-cache", *source, *([] if index else ["--no-index"])]
         if tool == "uv":

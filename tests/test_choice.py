@@ -8,8 +8,8 @@ from typing import NamedTuple
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from studio_installer.model.torch import Build, TorchCandidate
-from studio_installer.resolve.torch_choice import Outcome, Shortfall, best_of
+from studio_installer.model.torch import TorchBuild, TorchCandidate
+from studio_installer.resolve.torch_choice import MissingPackages, Outcome, best_of
 from support import wheels
 from support.world import not_macos
 
@@ -102,8 +102,8 @@ def test_exclude_newer_leaves_out_later_uploads_and_takes_a_vendors_without_time
 def test_optional_packages_are_worth_two_series_of_torch(complete, chosen):
     outcomes = [
         Outcome(
-            TorchCandidate(Build("cuda", "cu130", f"2.{minor}.0+cu130")),
-            shortfall=Shortfall(optional=() if minor == complete else ("torchao",)),
+            TorchCandidate(TorchBuild("cuda", "cu130", f"2.{minor}.0+cu130")),
+            missing=MissingPackages(optional=() if minor == complete else ("torchao",)),
         )
         for minor in (14, 13, 12, 11)
     ]

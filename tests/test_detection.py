@@ -7,7 +7,7 @@ import pytest
 from studio_installer.host import amd, detect, nvidia, windows
 from studio_installer.host.gpus import identify
 from studio_installer.host.machine import Machine
-from studio_installer.model.host import Doubt, Gpu, Host
+from studio_installer.model.host import DetectionWarning, Gpu, Host
 from studio_installer.model.torch import TorchConstraints
 from studio_installer.torch.selection import select
 from studio_installer.util.process import Finished
@@ -69,15 +69,15 @@ def test_a_hanging_tool_leaves_the_gpu_unknown_not_absent(world, tables):
 
 
 def test_a_doubt_is_known_by_its_cause_however_it_is_worded(tables):
-    def unverified(doubt):
+    def unverified(detection_warning):
         gpus = (Gpu("nvidia", arch="sm_89"),)
-        host = Host("linux", "x86_64", "3.12", gpus=gpus, doubts=(doubt,))
+        host = Host("linux", "x86_64", "3.12", gpus=gpus, detection_warnings=(detection_warning,))
         return select(host, TorchConstraints(), tables).unverified
 
-    assert unverified(Doubt("nvidia", "new words", "nvidia-reboot")) == "new words"
-    assert unverified(Doubt("nvidia", "new words")) is None
+    assert unverified(DetectionWarning("nvidia", "new words", "nvidia-reboot")) == "new words"
+    assert unverified(DetectionWarning("nvidia", "new words")) is None
     # As in a host file of the first release.
-    assert unverified(Doubt("nvidia", "the NVIDIA driver did not answer in time"))
+    assert unverified(DetectionWarning("nvidia", "the NVIDIA driver did not answer in time"))
 
 
 @linux_only

@@ -18,12 +18,12 @@ SHARED = f"{SITE}/nvidia/lib.so"
 
 
 def changes(
-    planned, *installed, locked=(), theirs=(), needs=None, found=None, rebuild=False, **plan
+    planned, *installed, locked=(), preinstalled=(), needs=None, found=None, rebuild=False, **plan
 ):
     applied = Applied(
         inventory(*installed, **(found or {})),
         locked_as={package.name: package for package in locked},
-        users_packages=frozenset(theirs),
+        user_installed=frozenset(preinstalled),
         needs=needs or {},
     )
     result = diff(
@@ -68,7 +68,7 @@ CASES = {
         (["a"], {}, []),
     ),
     "ours, and unneeded": (changes([], dist("a")), ([], {}, ["a"])),
-    "the user's": (changes([], dist("a"), theirs=["a"]), NOTHING),
+    "the user's": (changes([], dist("a"), preinstalled=["a"]), NOTHING),
     "ours, but the user's needs it through another": (
         changes(
             [],
@@ -76,32 +76,39 @@ CASES = {
             dist("b"),
             dist("c"),
             dist("d"),
-            theirs=["a"],
+            preinstalled=["a"],
             needs={"a": {"b"}, "b": {"c", "a"}},
         ),
         ([], {}, ["d"]),
     ),
     "pip, which stays": (changes([], dist("pip")), NOTHING),
     "the user's, but a rule skips it": (
-        changes([], dist("a"), theirs=["a"], exclusions=(Exclusion("a", "rule", "r", "id"),)),
+        changes([], dist("a"), preinstalled=["a"], exclusions=(Exclusion("a", "rule", "r", "id"),)),
         ([], {}, ["a"]),
     ),
     "the user's, and optional to us": (
-        changes([], dist("a"), theirs=["a"], exclusions=(Exclusion("a", "unavailable", "r"),)),
+        changes(
+            [], dist("a"), preinstalled=["a"], exclusions=(Exclusion("a", "unavailable", "r"),)
+        ),
         NOTHING,
     ),
     "the user's, and proved broken": (
-        changes([], dist("a"), theirs=["a"], evict=frozenset("a")),
+        changes([], dist("a"), preinstalled=["a"], evict=frozenset("a")),
         ([], {}, ["a"]),
     ),
     "another torch's runtime, when torch moves": (
         changes(
-            [wheel("torch", "2.0")], dist("torch"), dist("nvidia-cublas"), theirs=["nvidia-cublas"]
+            [wheel("torch", "2.0")],
+            dist("torch"),
+            dist("nvidia-cublas"),
+            preinstalled=["nvidia-cublas"],
         ),
         (["torch"], {}, ["nvidia-cublas"]),
     ),
     "the same, when torch stays": (
-        changes([wheel("torch")], dist("torch"), dist("nvidia-cublas"), theirs=["nvidia-cublas"]),
+        changes(
+            [wheel("torch")], dist("torch"), dist("nvidia-cublas"), preinstalled=["nvidia-cublas"]
+        ),
         NOTHING,
     ),
     "one of two owners of a file goes": (

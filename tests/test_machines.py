@@ -12,7 +12,7 @@ import pytest
 from studio_installer.tables.causes import recognise
 from studio_installer.util import cache
 from studio_installer.util.files import extended_path
-from studio_installer.util.locations import as_others_see_it, writable_cache
+from studio_installer.util.locations import real_store_path, writable_cache
 from studio_installer.util.locks import try_lock
 from support import wheels
 from support.killer import killed
@@ -201,9 +201,9 @@ def test_the_stores_python_is_told_where_its_folders_really_are(tmp_path, monkey
     real = tmp_path / "Packages/LocalCache/Local"
     real.mkdir(parents=True)
     (tmp_path / "AppData").symlink_to(real)
-    assert as_others_see_it(tmp_path / "AppData/env", "a/lock") == tmp_path / "AppData/env"
+    assert real_store_path(tmp_path / "AppData/env", "a/lock") == tmp_path / "AppData/env"
     monkeypatch.setattr(sys, "base_prefix", "C:/Program Files/WindowsApps/Python.3.12")
-    assert as_others_see_it(tmp_path / "AppData/env", "a/lock") == real / "env"
+    assert real_store_path(tmp_path / "AppData/env", "a/lock") == real / "env"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from studio_installer.model.conditions import evaluate
 from studio_installer.model.host import Host
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.tables import rules
 from support import wheels
 from support.world import WINDOWS, assert_repairs, not_macos
@@ -53,7 +53,7 @@ def effects(tables, os, build, observed=None, archs=()):
     ],
 )
 def test_torchao_and_the_trainer_follow_collectives(tables, os, backend, observed, skipped):
-    found = effects(tables, os, Build(backend, backend, "2.11.0"), observed)
+    found = effects(tables, os, TorchBuild(backend, backend, "2.11.0"), observed)
     assert [effect in found for effect in ("-torchao", "transformers<5.17", "trl<1.7")] == [
         skipped
     ] * 3
@@ -62,19 +62,22 @@ def test_torchao_and_the_trainer_follow_collectives(tables, os, backend, observe
 @pytest.mark.parametrize(
     ("build", "archs", "effect"),
     [
-        (Build("cuda", "cu128", "2.8.0"), (), "torchao==0.13.*"),
-        (Build("cuda", "cu128", "2.10.0"), (), "torchao==0.16.*"),
-        (Build("cuda", "cu130", "2.10.0"), (), "torchao==0.17.*"),
-        (Build("cuda", "cu132", "2.16.0"), (), "bitsandbytes>=0.50"),
-        (Build("cuda", "cu126", "2.14.0"), ("sm_75",), "-flash-attn"),
-        (Build("rocm", "rocm7.2", "2.14.0", requires=("triton-rocm",)), (), "-triton"),
-        (Build("xpu", "xpu", "2.14.0"), (), "-xformers"),
+        (TorchBuild("cuda", "cu128", "2.8.0"), (), "torchao==0.13.*"),
+        (TorchBuild("cuda", "cu128", "2.10.0"), (), "torchao==0.16.*"),
+        (TorchBuild("cuda", "cu130", "2.10.0"), (), "torchao==0.17.*"),
+        (TorchBuild("cuda", "cu132", "2.16.0"), (), "bitsandbytes>=0.50"),
+        (TorchBuild("cuda", "cu126", "2.14.0"), ("sm_75",), "-flash-attn"),
+        (TorchBuild("rocm", "rocm7.2", "2.14.0", requires=("triton-rocm",)), (), "-triton"),
+        (TorchBuild("xpu", "xpu", "2.14.0"), (), "-xformers"),
     ],
 )
 def test_a_rule_fires_only_for_its_build(tables, build, archs, effect):
     assert effect in effects(tables, "linux", build, archs=archs)
     assert effect not in effects(
-        tables, "linux", Build("cuda", "cu126", "2.14.0", requires=("triton",)), archs=("sm_86",)
+        tables,
+        "linux",
+        TorchBuild("cuda", "cu126", "2.14.0", requires=("triton",)),
+        archs=("sm_86",),
     )
 
 

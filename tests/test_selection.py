@@ -270,7 +270,7 @@ HOSTS = st.builds(
     gpus=st.lists(
         st.sampled_from([Gpu(v, arch=a) for v, archs in ARCHS.items() for a in archs]), max_size=3
     ).map(tuple),
-    doubts=st.just(()),
+    detection_warnings=st.just(()),
 )
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from studio_installer.model.goal import Observed
+from studio_installer.model.goal import CurrentState
 from studio_installer.model.installed import Problem
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.request import Request
@@ -21,9 +21,9 @@ GAVE_UP = healthy("trainer", given_up=[Exclusion("extra", "unavailable", "no whe
 MISSING_FILE = Problem("missing-file", "trainer", "a.py is missing")
 
 
-def work(found=VENV, names=("trainer",), **changes):
-    changes.setdefault("host", found.machine)
-    return work_needed(goal(*names, state=found.saved.state, **changes), found)
+def work(current=VENV, names=("trainer",), **changes):
+    changes.setdefault("host", current.machine)
+    return work_needed(goal(*names, state=current.saved.state, **changes), current)
 
 
 def needs(answer):
@@ -31,12 +31,14 @@ def needs(answer):
     return flags | {problem.kind for problem in answer.problems}
 
 
-def with_inventory(found=VENV, **fields):
-    return found._replace(inventory=found.inventory._replace(**fields))
+def with_inventory(current=VENV, **fields):
+    return current._replace(inventory=current.inventory._replace(**fields))
 
 
-def with_state(found=VENV, **fields):
-    return found._replace(saved=found.saved._replace(state=found.saved.state._replace(**fields)))
+def with_state(current=VENV, **fields):
+    return current._replace(
+        saved=current.saved._replace(state=current.saved.state._replace(**fields))
+    )
 
 
 def with_stray(name, *dependencies):
@@ -55,7 +57,7 @@ SECRET_RULE = with_rows(rules=Rule("db", "r", env={"DB": "postgresql://me@localh
 SECRET_INDEX = Request(index_url="https://me:secret@example.com/simple")
 CASES = {
     "healthy": (lambda: work(), set()),
-    "never installed": (lambda: work(Observed(VENV.machine)), {"resolve", "unproven", "save"}),
+    "never installed": (lambda: work(CurrentState(VENV.machine)), {"resolve", "unproven", "save"}),
     "a damaged file": (lambda: work(with_inventory(problems=(MISSING_FILE,))), {"missing-file"}),
     "damage that cannot be repaired": (
         lambda: work(
@@ -157,9 +159,9 @@ def test_the_account_of_an_ssh_url_is_part_of_what_was_resolved():
 
 
 def test_an_upgrade_of_one_package_frees_only_that_one():
-    found = healthy("trainer", "helper")
-    wanted = goal("trainer", "helper", state=found.saved.state)
+    current = healthy("trainer", "helper")
+    wanted = goal("trainer", "helper", state=current.saved.state)
     upgrade = Upgrade(names=frozenset({"helper"}))
     wanted = wanted._replace(config=wanted.config._replace(upgrade=upgrade))
-    assert work_needed(wanted, found).resolve
-    assert preferred_versions(wanted, found).keys() & {"trainer", "helper"} == {"trainer"}
+    assert work_needed(wanted, current).resolve
+    assert preferred_versions(wanted, current).keys() & {"trainer", "helper"} == {"trainer"}

@@ -34,8 +34,8 @@ from studio_installer.report.terminal import Terminal
 from studio_installer.util.cache import CACHE_LOCK
 from studio_installer.util.locations import (
     PACKAGE,
-    as_others_see_it,
     cache_in,
+    real_store_path,
     require_programs_run,
     writable_cache,
 )
@@ -178,7 +178,7 @@ def _cache(options: RunOptions) -> Path:
     """Returns the cache. If there is none to be had, using this one will say so."""
     with contextlib.suppress(OSError, InputError):
         folder = cache_in(options.cache_dir) if options.cache_dir else writable_cache(os.environ)
-        return as_others_see_it(folder, CACHE_LOCK)
+        return real_store_path(folder, CACHE_LOCK)
     return Path(os.devnull, "studio-installer")
 
 

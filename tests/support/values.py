@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from studio_installer.model.credentials import in_all_text, without_credentials
-from studio_installer.model.goal import Goal, Observed, config_for
+from studio_installer.model.goal import CurrentState, Goal, config_for
 from studio_installer.model.host import Gpu, Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Dist, Inventory, file_record
@@ -14,7 +14,7 @@ from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.state import Resolution, Saved, State
 from studio_installer.model.surroundings import Shell
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.state.digests import verification_digest
 from studio_installer.tables.loading import load_tables
 from studio_installer.torch.drafting import draft_plan
@@ -33,8 +33,8 @@ CPU_HOST = Host("linux", "x86_64", "3.12", glibc="2.35")
 GPU_HOST = CPU_HOST._replace(
     gpus=(Gpu("nvidia", "Card", "sm_89", False),), drivers={"nvidia": "580.1"}
 )
-CPU_BUILD = Build("cpu", "cpu", "2.13.0+cpu")
-GPU_BUILD = Build("cuda", "cu130", "2.13.0+cu130", "pytorch/cu130", serves=("sm_89",))
+CPU_BUILD = TorchBuild("cpu", "cpu", "2.13.0+cpu")
+GPU_BUILD = TorchBuild("cuda", "cu130", "2.13.0+cu130", "pytorch/cu130", serves=("sm_89",))
 
 
 @cache
@@ -82,11 +82,11 @@ def healthy(*names, host=CPU_HOST, build=CPU_BUILD, request=None, tables=None, g
         verified_archs=wanted.archs if tries_gpu(build, wanted.selection) else None,
     )
     dists = [dist(package.name, package.version) for package in packages]
-    found = inventory(*dists, site_listing="listing")
-    return Observed(
+    current = inventory(*dists, site_listing="listing")
+    return CurrentState(
         host,
         Venv(Path("/env")),
         Saved(state, saved_request, plan.versions),
         PYTHON,
-        inventory=found,
+        inventory=current,
     )

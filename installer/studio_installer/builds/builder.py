@@ -48,7 +48,7 @@ from studio_installer.model.project import BuildNeeds
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.sources import ALL
 from studio_installer.model.tables import Extension, Tables
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.urls import filename_of, local_path
 from studio_installer.util.run import Run
@@ -67,7 +67,7 @@ _NO_WHEEL = "Choose a version that has a wheel for this platform, or install wha
 class BuildTorch(NamedTuple):
     """The torch that builds are to see."""
 
-    build: Build
+    build: TorchBuild
     archs: tuple[str, ...]
     built_for: str
     site: Callable[[], Path]

@@ -27,9 +27,9 @@ def bundle(options: RunOptions, run: Run) -> Printed:
     folder = Path(absolute(options.operand or ""))
     require_place_for_bundle(folder)
     config, venv = config_from_venv(options, run)
-    found = observe(None, Saved(), config, run)
-    kept = starting_point(found.machine, (), venv, config.tables, config.upgrade)
-    plan, goal, index = plan_machine(found.machine, config, kept, run)
+    current = observe(None, Saved(), config, run)
+    kept = starting_point(current.machine, (), venv, config.tables, config.upgrade)
+    plan, goal, index = plan_machine(current.machine, config, kept, run)
     verified = about_verification([plan], venv, config.tables)
     for warning in about_broken_holds([plan], venv):
         run.events.warning(warning)
@@ -43,5 +43,5 @@ def bundle(options: RunOptions, run: Run) -> Printed:
         f"{folder} holds {len(plan.packages)} packages ({size}) for Python {goal.host.python} on "
         f"{goal.host.platform}. {verified}\nTo install from it:\n  {start}"
     )
-    summary = summarize(plan, goal, found, changed=(), problems=())
-    return Printed(text, conclude(summary, plan, goal, found, run))
+    summary = summarize(plan, goal, current, changed=(), problems=())
+    return Printed(text, conclude(summary, plan, goal, current, run))

@@ -3,14 +3,14 @@
 import sys
 
 from studio_installer.model.attempt import as_found
-from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.installed import Problem
 from studio_installer.model.layout import Venv, for_shell
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Checked
 from studio_installer.model.state import State
-from studio_installer.pythons.limits import as_seen_with_python
+from studio_installer.pythons.limits import after_python_change
 from studio_installer.stages.config import read_config
 from studio_installer.stages.goal import read_goal
 from studio_installer.stages.notices import summarize, tolerated_notices
@@ -34,26 +34,26 @@ def check(options: RunOptions, run: Run) -> Checked:
     with lock_for_reading(options, run) as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
-        found = observe(venv, saved, config, run)
-        goal = read_goal(config, found, run, use_index=False)
-        found = as_seen_with_python(found, goal.python)
-        work = work_needed(goal, found)
+        current = observe(venv, saved, config, run)
+        goal = read_goal(config, current, run, use_index=False)
+        current = after_python_change(current, goal.python)
+        work = work_needed(goal, current)
         plan = saved.state.resolution.plan if saved.state else Plan()
-        problems = _problems(work, goal, found, venv)
+        problems = _problems(work, goal, current, venv)
         if not problems:
-            problems = _failures(work.locked or plan, work, goal, found, run)
+            problems = _failures(work.locked or plan, work, goal, current, run)
             # Without --deep, a rerun might see no reason to try again.
             options = options._replace(deep=options.deep or bool(problems))
 
     run.events.notify(tolerated_notices(work.tolerated))
     for warning in goal.inputs.warnings:
         run.events.warning(warning)
-    summary = summarize(plan, goal, found, changed=(), problems=problems)
+    summary = summarize(plan, goal, current, changed=(), problems=problems)
     if saved.state is None:
         summary = summary._replace(packages={})
     elif not problems:
         summary = summary._replace(capabilities=saved.state.capabilities)
-    return Checked(conclude(summary, plan, goal, found, run), _repair_command(options, venv))
+    return Checked(conclude(summary, plan, goal, current, run), _repair_command(options, venv))
 
 
 def _repair_command(options: RunOptions, venv: Venv) -> str:
@@ -62,16 +62,18 @@ def _repair_command(options: RunOptions, venv: Venv) -> str:
     return for_shell(*start, "--venv", str(venv.root), *(["--deep"] if options.deep else []))
 
 
-def _problems(work: Work, goal: Goal, found: Observed, venv: Venv) -> list[Problem]:
+def _problems(work: Work, goal: Goal, current: CurrentState, venv: Venv) -> list[Problem]:
     """Returns the work's problems, and the rest of the work in the form of problems."""
     problems = list(work.problems)
     is_explained = any(problem.kind in ("wrong-build", "python-changed") for problem in problems)
     if journal_path(venv).exists():
         problems.insert(0, Problem("interrupted", None, "an earlier run was interrupted"))
-    if found.saved.state is None:
+    if current.saved.state is None:
         detail = "this installer has not completed it" if venv_exists(venv) else "it does not exist"
         problems.append(Problem("not-installed", None, detail))
-    elif (work.locked is None or _has_other_sources(goal, found.saved.state)) and not is_explained:
+    elif (
+        work.locked is None or _has_other_sources(goal, current.saved.state)
+    ) and not is_explained:
         problems.append(
             Problem("outdated", None, "the request, its files or the rules have changed")
         )
@@ -83,14 +85,14 @@ def _has_other_sources(goal: Goal, state: State) -> bool:
     return bool(state.shells) and files_name_other_sources(goal)
 
 
-def _failures(plan: Plan, work: Work, goal: Goal, found: Observed, run: Run) -> list[Problem]:
+def _failures(plan: Plan, work: Work, goal: Goal, current: CurrentState, run: Run) -> list[Problem]:
     if work.unproven or work.recheck.everything:
-        evidence = verify(plan, as_found(found), goal, found, run, read_only=True)
+        evidence = verify(plan, as_found(current), goal, current, run, read_only=True)
     else:
         is_named = any(item.name == "torch" for item in goal.inputs.requirements.all)
         has_torch = work.recheck.torch or is_named or not goal.inputs.replaces_stack
         due = work.recheck._replace(imports=True, torch=has_torch)
-        evidence = verify_in_part(due, plan, goal, found, run, read_only=True)
+        evidence = verify_in_part(due, plan, goal, current, run, read_only=True)
     if not evidence.failures:
         for warning in evidence.warnings:
             run.events.warning(warning)

@@ -4,7 +4,7 @@ from studio_installer.model.layout import SET_ASIDE
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.model.wording import human_size
-from studio_installer.transaction.changing import name_set_aside
+from studio_installer.transaction.changing import report_set_aside
 from studio_installer.transaction.sweeping import sweep, work_folders
 from studio_installer.transaction.target_venv import lock_and_recover
 from studio_installer.util.cache import empty_cache
@@ -20,7 +20,7 @@ def clean(options: RunOptions, run: Run) -> Printed:
     with lock_and_recover(options, run) as venv:
         kept = (venv.records / name for name in work_folders(venv))
         freed = unshared_size(files_below(*kept))
-        name_set_aside(sweep(venv, keep=None), venv, run)
+        report_set_aside(sweep(venv, keep=None), venv, run)
     freed += sum(empty_cache(cache, UV_CACHE_SHAPES) for cache in {run.cache, cache_for_uv(run)})
     lines = [
         f"Removed the cache in {run.cache}, and what {venv.root} kept for rollback.",

@@ -24,8 +24,8 @@ def detect(options: RunOptions, run: Run) -> Printed:
     host = observe_machine(config, run)
     if request.python:
         host = for_python(host, python_for_new_venv(host, config, run))
-    for doubt in host.doubts:
-        run.events.warning(advice.doubt_warning(doubt, tables))
+    for detection_warning in host.detection_warnings:
+        run.events.warning(advice.describe_detection_warning(detection_warning, tables))
     # A GPU's serial number matters only to a mask that names it.
     if not any("GPU-" in value for value in host.env.values()):
         host = host._replace(gpus=tuple(gpu._replace(uuid=None) for gpu in host.gpus))

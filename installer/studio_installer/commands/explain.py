@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from studio_installer.components.registry import COMPONENTS
 from studio_installer.index import index_for
 from studio_installer.model.errors import closest
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Inventory
 from studio_installer.model.layout import Venv
@@ -14,7 +14,7 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed, Summary
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.stages.config import read_config
 from studio_installer.stages.goal import read_goal
 from studio_installer.stages.observe import observe
@@ -33,18 +33,20 @@ def explain(options: RunOptions, run: Run) -> Printed:
     with lock_for_reading(options, run) as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
-        found = observe(venv, saved, config, run)
-        goal = read_goal(config, found, run, use_index=saved.state is None)
+        current = observe(venv, saved, config, run)
+        goal = read_goal(config, current, run, use_index=saved.state is None)
         if saved.state is not None:
             plan = saved.state.resolution.plan
         else:
             plan = first_plan(
-                goal, found, work_needed(goal, found), index_for(goal, found, run), run
+                goal, current, work_needed(goal, current), index_for(goal, current, run), run
             )
         package = next((package for package in plan.packages if package.name == name), None)
         if package is None:
             skipped = (plan.skipped[name],) if name in plan.skipped else ()
-            return Printed("\n  ".join(_absent(name, plan, goal, found)), Summary(skipped=skipped))
+            return Printed(
+                "\n  ".join(_absent(name, plan, goal, current)), Summary(skipped=skipped)
+            )
         heading = (
             f"{name} {package.version}"
             if saved.state
@@ -58,14 +60,14 @@ def explain(options: RunOptions, run: Run) -> Printed:
                 else ()
             ),
             *_asked_for(package, plan),
-            *_needed_by(package, venv, found.inventory, goal.host),
+            *_needed_by(package, venv, current.inventory, goal.host),
             *_limits(name, plan),
             _source(package),
         ]
     return Printed("\n  ".join(lines), Summary(packages={name: package.version}))
 
 
-def _about_torch(build: Build, passed_over: Sequence[str], goal: Goal) -> Iterator[str]:
+def _about_torch(build: TorchBuild, passed_over: Sequence[str], goal: Goal) -> Iterator[str]:
     if goal.selection is None:
         return
     backend, was_adopted = goal.tables.backend_named(build.backend), build.provenance == "adopted"
@@ -121,7 +123,7 @@ def _source(package: LockedPackage) -> str:
     return f"Source: {package.url}{commit}{built}"
 
 
-def _absent(name: str, plan: Plan, goal: Goal, found: Observed) -> list[str]:
+def _absent(name: str, plan: Plan, goal: Goal, current: CurrentState) -> list[str]:
     if exclusion := plan.skipped.get(name):
         because = f"Because: {exclusion.grounds or 'the rule always applies'}."
         return [f"{name} is left out by rule '{exclusion.rule}'.", exclusion.reason, because]
@@ -130,7 +132,7 @@ def _absent(name: str, plan: Plan, goal: Goal, found: Observed) -> list[str]:
             return [f"{name} is optional, and is left out.", exclusion.reason]
     if name in goal.components:
         return [f"{name} is made by the installer.", COMPONENTS[name].purpose]
-    if dist := found.inventory.dists.get(name):
+    if dist := current.inventory.dists.get(name):
         return [
             f"{name} {dist.version} was added by something else.",
             "It is not in the lock, and it stays.",

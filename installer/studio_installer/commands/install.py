@@ -3,11 +3,11 @@
 from functools import partial
 
 from studio_installer.model.errors import NetworkError, OwnBuildError
-from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.goal import Config, CurrentState, Goal
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
 from studio_installer.pythons.choice import with_python_for_wheels
-from studio_installer.pythons.limits import as_seen_with_python
+from studio_installer.pythons.limits import after_python_change
 from studio_installer.stages.config import read_config, without_lock_if_in_the_way
 from studio_installer.stages.goal import read_goal
 from studio_installer.stages.observe import audit_fetched_python, observe
@@ -23,50 +23,54 @@ def install(options: RunOptions, run: Run) -> Installed:
     with lock_and_recover(options, run) as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
-        found = observe(venv, saved, config, run)
-        attempt = partial(without_lock_if_in_the_way, partial(_install, found=found, run=run))
-        return with_python_for_wheels(attempt, config, found, run)
+        current = observe(venv, saved, config, run)
+        attempt = partial(without_lock_if_in_the_way, partial(_install, current=current, run=run))
+        return with_python_for_wheels(attempt, config, current, run)
 
 
-def _install(config: Config, found: Observed, run: Run) -> Installed:
-    goal = read_goal(config, found, run)
-    found = _with_new_python_audited(found, goal)
-    if goal.python.to_fetch or found.damaged_python:
+def _install(config: Config, current: CurrentState, run: Run) -> Installed:
+    goal = read_goal(config, current, run)
+    current = _with_new_python_audited(current, goal)
+    if goal.python.to_fetch or current.damaged_python:
         # These imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
         from studio_installer.stages.provide_python import with_python_provided
 
         try:
-            found = with_python_provided(goal.python, config, found, run)
+            current = with_python_provided(goal.python, config, current, run)
         except NetworkError as error:
-            if config.python_pin is None or found.damaged_python or config.request.python:
+            if config.python_pin is None or current.damaged_python or config.request.python:
                 raise
             run.cancel.resume_work()
             run.events.warning(f"{config.python_pin.file} is not followed. {error.message}")
-            return _install(config._replace(python_pin=None), found, run)
-        goal = read_goal(config, found, run)
-    found = as_seen_with_python(found, goal.python)
-    work = work_needed(goal, found)
+            return _install(config._replace(python_pin=None), current, run)
+        goal = read_goal(config, current, run)
+    current = after_python_change(current, goal.python)
+    work = work_needed(goal, current)
     run.events.note_problems(work.problems)
     if not work.is_needed and not work.recheck.is_needed:
-        return healthy(goal, found, work, run)
+        return healthy(goal, current, work, run)
 
     from studio_installer.reconcile.loop import reconcile
 
     try:
-        return reconcile(goal, found, work, run)
+        return reconcile(goal, current, work, run)
     except OwnBuildError as error:
         # All is undone, so the venv is as it was found.
         run.cancel.resume_work()
         names, cause = ", ".join(sorted(error.packages)), error.message.splitlines()[1].strip()
         run.events.warning(f"Your own build of {names} fails ({cause}). Trying the release.")
-        return _install(config, found._replace(giving_way=found.giving_way | error.packages), run)
+        return _install(
+            config,
+            current._replace(failed_own_builds=current.failed_own_builds | error.packages),
+            run,
+        )
 
 
-def _with_new_python_audited(found: Observed, goal: Goal) -> Observed:
+def _with_new_python_audited(current: CurrentState, goal: Goal) -> CurrentState:
     """Notes any damage in a fetched Python that the venv is about to get."""
-    state = found.saved.state
-    if found.damaged_python or (state and state.interpreter == goal.python.base):
-        return found
+    state = current.saved.state
+    if current.damaged_python or (state and state.interpreter == goal.python.base):
+        return current
     home, problems = audit_fetched_python(goal.python.base, deep=goal.config.deep)
-    inventory = found.inventory._replace(problems=(*problems, *found.inventory.problems))
-    return found._replace(damaged_python=home, inventory=inventory)
+    inventory = current.inventory._replace(problems=(*problems, *current.inventory.problems))
+    return current._replace(damaged_python=home, inventory=inventory)

@@ -22,7 +22,7 @@ from studio_installer.model.goal import Config
 from studio_installer.model.host import Host
 from studio_installer.model.locks import LockedMachine, TestedVenv
 from studio_installer.model.markers import marker_environment
-from studio_installer.model.project import Feature
+from studio_installer.model.project import ExtraOrGroup
 from studio_installer.model.request import RunOptions, is_lock_file, is_uv_lock
 from studio_installer.model.results import Printed
 from studio_installer.model.tags import supported_tags
@@ -107,7 +107,7 @@ def _known_hashes(old: Sequence[LockedMachine], upgrade: Upgrade) -> dict[str, s
     return hashes
 
 
-def _require_room_for(optional: Sequence[Feature], machines: Sequence[LockedMachine]) -> None:
+def _require_room_for(optional: Sequence[ExtraOrGroup], machines: Sequence[LockedMachine]) -> None:
     """Raises for an optional feature that no machine has, or whose name is that of a variant."""
     for feature in optional:
         if not any(feature in machine.features for machine in machines):
@@ -115,7 +115,7 @@ def _require_room_for(optional: Sequence[Feature], machines: Sequence[LockedMach
                 f"No machine can have {feature} together with the rest. The warnings say why.",
                 "Leave it out, or write a second lock for it, such as pylock.other.toml.",
             )
-        if any(feature == Feature("extra", machine.extra) for machine in machines):
+        if any(feature == ExtraOrGroup("extra", machine.extra) for machine in machines):
             message = f"The lock needs the name '{feature.name}' for a build of torch."
             raise InputError(message, "Rename that extra.")
 
@@ -155,7 +155,7 @@ def _locked_machines(path: Path) -> list[LockedMachine]:
         raise refusal
     machines = []
     for machine in found.machines:
-        features = [Feature("extra", machine.extra)] if machine.extra else []
+        features = [ExtraOrGroup("extra", machine.extra)] if machine.extra else []
         features += machine.features
         with contextlib.suppress(NotServedError):
             selected = select_packages(found, machine.host, supported_tags(machine.host), features)
@@ -166,7 +166,7 @@ def _locked_machines(path: Path) -> list[LockedMachine]:
 def _plans(
     options: RunOptions,
     config: Config,
-    optional: Sequence[Feature],
+    optional: Sequence[ExtraOrGroup],
     old: Sequence[LockedMachine],
     venv: TestedVenv | None,
     run: Run,

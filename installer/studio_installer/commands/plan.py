@@ -3,11 +3,11 @@
 import contextlib
 from functools import partial
 
-from studio_installer.model.goal import Config, Goal, Observed, Work
+from studio_installer.model.goal import Config, CurrentState, Goal, Work
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Planned, PlanRow
 from studio_installer.pythons.choice import with_python_for_wheels
-from studio_installer.pythons.limits import as_seen_with_python
+from studio_installer.pythons.limits import after_python_change
 from studio_installer.stages.config import read_config, without_lock_if_in_the_way
 from studio_installer.stages.goal import read_goal
 from studio_installer.stages.notices import summarize
@@ -25,27 +25,27 @@ def plan(options: RunOptions, run: Run) -> Planned:
     with contextlib.nullcontext() if options.host else lock_for_reading(options, run) as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
-        found = observe(venv, saved, config, run)
-        attempt = partial(without_lock_if_in_the_way, partial(_plan, found=found, run=run))
-        return with_python_for_wheels(attempt, config, found, run)
+        current = observe(venv, saved, config, run)
+        attempt = partial(without_lock_if_in_the_way, partial(_plan, current=current, run=run))
+        return with_python_for_wheels(attempt, config, current, run)
 
 
-def _plan(config: Config, found: Observed, run: Run) -> Planned:
-    goal = read_goal(config, found, run, use_index=not config.no_resolve)
-    found = as_seen_with_python(found, goal.python)
+def _plan(config: Config, current: CurrentState, run: Run) -> Planned:
+    goal = read_goal(config, current, run, use_index=not config.no_resolve)
+    current = after_python_change(current, goal.python)
     if goal.python.to_fetch:
         run.events.decision("python", f"Python {goal.python.version} would be fetched.")
-    work = work_needed(goal, found)
+    work = work_needed(goal, current)
     if config.no_resolve:
-        return _by_the_tables(goal, found, work, run)
+        return _by_the_tables(goal, current, work, run)
 
     # Imported here, so that --no-resolve loads no index or uv.
     from studio_installer.stages.preview import preview
 
-    return preview(goal, found, work, run)
+    return preview(goal, current, work, run)
 
 
-def _by_the_tables(goal: Goal, found: Observed, work: Work, run: Run) -> Planned:
+def _by_the_tables(goal: Goal, current: CurrentState, work: Work, run: Run) -> Planned:
     """Stops after selection and rules, and assumes that the vendors have the best build."""
     if goal.selection is None:
         draft = draft_plan(goal, None, {})
@@ -54,10 +54,10 @@ def _by_the_tables(goal: Goal, found: Observed, work: Work, run: Run) -> Planned
     elif goal.kept_torch is not None and not goal.upgrade.allows("torch"):
         draft = draft_plan(goal, goal.kept_torch.build, goal.kept_torch.facts)
     else:
-        require_usable_torch(goal.selection, goal, found, run)
+        require_usable_torch(goal.selection, goal, current, run)
         draft = draft_plan(goal, goal.selection.builds[0], {})
-    announce_plan(draft, goal, found, run)
-    summary = summarize(draft, goal, found, changed=(), problems=work.problems)
+    announce_plan(draft, goal, current, run)
+    summary = summarize(draft, goal, current, changed=(), problems=work.problems)
     summary = summary._replace(packages=requested_specifiers(draft, goal.inputs.lock))
     rows = tuple(PlanRow("ask for", name, limits) for name, limits in summary.packages.items())
-    return Planned(conclude(summary, draft, goal, found, run), resolved=False, rows=rows)
+    return Planned(conclude(summary, draft, goal, current, run), resolved=False, rows=rows)

@@ -9,10 +9,10 @@ from studio_installer.index import index_for
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import InputError
 from studio_installer.model.evidence import Capability
-from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.goal import Config, CurrentState, Goal
 from studio_installer.model.host import Interpreter
 from studio_installer.model.inputs import Inputs
-from studio_installer.model.layout import LOCK_FILE, RECORDS, SCRIPTS, Venv
+from studio_installer.model.layout import LOCK_FILE, RECORD_FILES, SCRIPTS, Venv
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.request import RunOptions
@@ -22,7 +22,7 @@ from studio_installer.model.surroundings import Surroundings
 from studio_installer.model.tables import Tables
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.pythons.initial import python_for_new_venv, python_named
-from studio_installer.pythons.limits import as_seen_with_python
+from studio_installer.pythons.limits import after_python_change
 from studio_installer.stages.commit import Committed, commit
 from studio_installer.stages.config import read_config
 from studio_installer.stages.diff import diff
@@ -32,7 +32,7 @@ from studio_installer.stages.outcome import conclude
 from studio_installer.stages.prepare import prepare_venv
 from studio_installer.stages.provide_python import with_python_provided
 from studio_installer.stages.publish import publish
-from studio_installer.stages.shared_files import settle_shared_files
+from studio_installer.stages.shared_files import assign_shared_files
 from studio_installer.stages.stage import stage
 from studio_installer.state.loading import has_our_lock, load_saved
 from studio_installer.torch.goal_torch import baseline_torch, with_existing_torch, with_selection
@@ -56,64 +56,66 @@ def rollback(options: RunOptions, run: Run) -> Installed:
                 "They are kept from one change of versions to the next, or until `clean`.",
             )
         config = read_config(options, venv, saved, run, saved_rules=True)
-        found = observe(venv, saved, config, run)
-        python = _earlier_python(generation.state, config, found, run)
-        if python.to_fetch or found.damaged_python:
-            found = with_python_provided(python, config, found, run)
-            python = _earlier_python(generation.state, config, found, run)
-        found = as_seen_with_python(found, python)
-        goal = _earlier_goal(generation.state, python, config, found)
+        current = observe(venv, saved, config, run)
+        python = _earlier_python(generation.state, config, current, run)
+        if python.to_fetch or current.damaged_python:
+            current = with_python_provided(python, config, current, run)
+            python = _earlier_python(generation.state, config, current, run)
+        current = after_python_change(current, python)
+        goal = _earlier_goal(generation.state, python, config, current)
         # The sources are today's, in case a displaced package is damaged.
-        index = index_for(goal._replace(config=config), found, run)
+        index = index_for(goal._replace(config=config), current, run)
         plan = generation.state.resolution.plan if generation.state else Plan()
 
         # The projects that return are those whose code moved. The others stay as they are.
         projects = {package.name for package in plan.packages if package.kind == "directory"}
         outdated = frozenset(projects & generation.displaced.keys())
-        found = found._replace(inventory=found.inventory._replace(outdated=outdated))
+        current = current._replace(inventory=current.inventory._replace(outdated=outdated))
 
-        with transaction(found, run) as tx:
-            applied = prepare_venv(goal, found, tx, run)
+        with transaction(current, run) as tx:
+            applied = prepare_venv(goal, current, tx, run)
             changes = _changes(generation, plan, applied, goal.tables)
             staged = stage(changes, plan, applied, goal, index, tx, run, _usable(generation, venv))
             applied = publish(staged, applied, goal.site, goal.tables, tx, run)
-            applied = settle_shared_files(plan, applied, goal, index, tx, run)
+            applied = assign_shared_files(plan, applied, goal, index, tx, run)
             if generation.state is None:
-                applied = _remove_our_records(applied, goal, found, tx)
+                applied = _remove_our_records(applied, goal, current, tx)
                 verified = "it is as it was before this installer first ran, and unverified"
                 capabilities: Mapping[str, Capability] = {}
             else:
                 state, applied = _verify_and_commit(
-                    staged.plan, generation, applied, goal, found, tx, run
+                    staged.plan, generation, applied, goal, current, tx, run
                 )
                 plan, verified = state.resolution.plan, state.verified
                 capabilities = state.capabilities
 
-    summary = summarize(plan, goal, found, applied.changed, problems=())
+    summary = summarize(plan, goal, current, applied.changed, problems=())
     dists = applied.inventory.dists
     versions = {name: dists[name].version for name in summary.packages if name in dists}
     summary = summary._replace(capabilities=capabilities, packages={**summary.packages, **versions})
-    summary = conclude(summary, plan, goal, found, run, applied.inventory.dists)
+    summary = conclude(summary, plan, goal, current, run, applied.inventory.dists)
     return Installed(summary, verified, rolled_back=True)
 
 
-def _earlier_python(state: State | None, config: Config, found: Observed, run: Run) -> Interpreter:
+def _earlier_python(
+    state: State | None, config: Config, current: CurrentState, run: Run
+) -> Interpreter:
     """Returns the venv's Python, or one of the version that the generation was installed for."""
-    python = found.existing_python or python_for_new_venv(found.machine, config, run)
+    python = current.existing_python or python_for_new_venv(current.machine, config, run)
     if state is None or state.resolution.python == python.short:
         return python
-    return python_named(state.resolution.python, found.machine, config, run)
+    return python_named(state.resolution.python, current.machine, config, run)
 
 
 def _earlier_goal(
-    state: State | None, python: Interpreter, config: Config, found: Observed
+    state: State | None, python: Interpreter, config: Config, current: CurrentState
 ) -> Goal:
     """Returns the goal that the generation was installed for, on today's machine."""
-    host = for_python(found.machine, python)
+    host = for_python(current.machine, python)
     if state is None:
         return Goal(config, Inputs(), python, host)
     earlier = state.resolution
-    config = config._replace(request=earlier.request, carried=earlier.carried)
+    config = config._replace(request=earlier.request, bundled_inputs=earlier.bundled_inputs)
     goal = with_selection(Goal(config, earlier.inputs, python, host, baseline=earlier))
     return with_components(with_existing_torch(goal, baseline_torch(goal, state)))
 
@@ -139,7 +141,7 @@ def _changes(generation: Generation, plan: Plan, applied: Applied, tables: Table
         added = tuple(name for name in generation.added if name in installed)
         return Changes(install=tuple(displaced), remove=added)
     # What the change replaced or removed of the user's own goes back too.
-    theirs = {
+    preinstalled = {
         package.name: package
         for package in displaced
         if generation.displaced[package.name].is_users
@@ -147,9 +149,12 @@ def _changes(generation: Generation, plan: Plan, applied: Applied, tables: Table
     }
     changes = diff(plan, applied, tables, Upgrade())
     return Changes(
-        install=(*(each for each in changes.install if each.name not in theirs), *theirs.values()),
-        repair={name: paths for name, paths in changes.repair.items() if name not in theirs},
-        remove=tuple(name for name in changes.remove if name not in theirs),
+        install=(
+            *(each for each in changes.install if each.name not in preinstalled),
+            *preinstalled.values(),
+        ),
+        repair={name: paths for name, paths in changes.repair.items() if name not in preinstalled},
+        remove=tuple(name for name in changes.remove if name not in preinstalled),
     )
 
 
@@ -158,11 +163,11 @@ def _verify_and_commit(
     generation: Generation,
     applied: Applied,
     goal: Goal,
-    found: Observed,
+    current: CurrentState,
     tx: VenvTransaction,
     run: Run,
 ) -> Committed:
-    evidence = verify(plan, applied, goal, found, run)
+    evidence = verify(plan, applied, goal, current, run)
     earlier, dists = generation.state, applied.inventory.dists
     assert earlier is not None
     own = {name for name, kept in generation.displaced.items() if kept.is_users}
@@ -185,16 +190,16 @@ def _verify_and_commit(
     evidence = evidence._replace(surroundings=evidence.surroundings._replace(code=code))
     by_hand = (own & plan.versions.keys()) - adopted
     plan = plan if by_hand else plan._replace(facts=evidence.facts)
-    return commit(plan, evidence, applied, goal, found, tx, run, by_hand=by_hand)
+    return commit(plan, evidence, applied, goal, current, tx, run, by_hand=by_hand)
 
 
 def _remove_our_records(
-    applied: Applied, goal: Goal, found: Observed, tx: VenvTransaction
+    applied: Applied, goal: Goal, current: CurrentState, tx: VenvTransaction
 ) -> Applied:
     """Commits a venv that we had adopted, without any trace of ours."""
     applied = remove_components(applied.inventory.components, applied, goal.site, tx)
-    if not has_our_lock(tx.venv, found.saved.state):
+    if not has_our_lock(tx.venv, current.saved.state):
         tx.set_aside([LOCK_FILE])
-    tx.discard([LOCK_FILE, *RECORDS])
+    tx.discard([LOCK_FILE, *RECORD_FILES])
     tx.commit()
     return applied

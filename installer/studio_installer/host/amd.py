@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from studio_installer.host.machine import Detected, Machine
-from studio_installer.model.host import Doubt, Gpu
+from studio_installer.model.host import DetectionWarning, Gpu
 
 _NODES = "/sys/class/kfd/kfd/topology/nodes"
 _AMD = 0x1002
@@ -32,8 +32,8 @@ def find(machine: Machine, on_bus: Sequence[Gpu]) -> Detected:
     found = [(gpu, node) for node in nodes if (gpu := gpu_of(node))]
     if not found:
         detail = "the amdgpu driver is not loaded, or this container was given no GPU"
-        doubt = Doubt("amd", detail, "amd-driver")
-        return Detected(tuple(on_bus), (doubt,) if on_bus else ())
+        detection_warning = DetectionWarning("amd", detail, "amd-driver")
+        return Detected(tuple(on_bus), (detection_warning,) if on_bus else ())
     devices = ["/dev/kfd"]
     devices += [
         f"/dev/dri/renderD{node['drm_render_minor']}"
@@ -41,5 +41,7 @@ def find(machine: Machine, on_bus: Sequence[Gpu]) -> Detected:
         if "drm_render_minor" in node
     ]
     closed = [path for path in devices if not machine.may_use(path)]
-    doubts = tuple(Doubt("amd", f"{path}: no access", "kfd-access") for path in closed[:1])
-    return Detected(tuple(gpu for gpu, _ in found), doubts)
+    detection_warnings = tuple(
+        DetectionWarning("amd", f"{path}: no access", "kfd-access") for path in closed[:1]
+    )
+    return Detected(tuple(gpu for gpu, _ in found), detection_warnings)

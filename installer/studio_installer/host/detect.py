@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from studio_installer.host import amd, nvidia, pci, windows
 from studio_installer.host.machine import Detected, Machine
-from studio_installer.model.host import Doubt, Gpu, Host, Interpreter
+from studio_installer.model.host import DetectionWarning, Gpu, Host, Interpreter
 from studio_installer.model.tables import Tables, Vendor
 
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
@@ -43,7 +43,11 @@ def with_gpus(host: Host, by_vendor: Mapping[str, Detected]) -> Host:
     """Returns the host with the GPUs, drivers and warnings of all vendors."""
     return host._replace(
         gpus=tuple(gpu for found in by_vendor.values() for gpu in found.gpus),
-        doubts=tuple(doubt for found in by_vendor.values() for doubt in found.doubts),
+        detection_warnings=tuple(
+            detection_warning
+            for found in by_vendor.values()
+            for detection_warning in found.detection_warnings
+        ),
         drivers={vendor: found.driver for vendor, found in by_vendor.items() if found.driver},
     )
 
@@ -84,7 +88,7 @@ def through_windows(machine: Machine, vendors: Sequence[Vendor]) -> dict[str, De
     if sys.platform != "win32":
         # From WSL, asking Windows takes seconds, and an NVIDIA GPU would be preferred anyway.
         from_nvidia = nvidia.find(machine, ())
-        if from_nvidia.gpus and not from_nvidia.doubts:
+        if from_nvidia.gpus and not from_nvidia.detection_warnings:
             return {"nvidia": from_nvidia}
     adapters = windows.adapters(machine, vendors)
     on_bus = [adapter.gpu for adapter in adapters or ()]
@@ -98,8 +102,10 @@ def through_windows(machine: Machine, vendors: Sequence[Vendor]) -> dict[str, De
         arch = archs.pop() if len(archs) == 1 else None
         found["amd"] = Detected((radeons[0]._replace(arch=arch),))
     if adapters is None and not found["nvidia"].gpus:
-        doubt = Doubt("", "Windows could not be asked for its display adapters")
-        found[""] = Detected(doubts=(doubt,))
+        detection_warning = DetectionWarning(
+            "", "Windows could not be asked for its display adapters"
+        )
+        found[""] = Detected(detection_warnings=(detection_warning,))
     return found
 
 

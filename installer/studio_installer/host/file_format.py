@@ -1,9 +1,10 @@
 """Host files. `detect` writes them, and so do people, whose mistakes get a named error."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from studio_installer.model.errors import InputError
-from studio_installer.model.host import Doubt, Gpu, Host
+from studio_installer.model.host import DetectionWarning, Gpu, Host
+from studio_installer.model.stored import StoredAs
 from studio_installer.util import schema
 from studio_installer.util.fields import check_format, without_nulls
 
@@ -27,7 +28,7 @@ class _StoredHost(NamedTuple):
     rocm: str | None = None
     env: dict[str, str] = {}
     gpus: tuple[Gpu, ...] = ()
-    doubts: tuple[Doubt, ...] = ()
+    detection_warnings: Annotated[tuple[DetectionWarning, ...], StoredAs("doubts")] = ()
     format: int = HOST_FORMAT
 
 
@@ -46,7 +47,10 @@ def dump_host(host: Host) -> dict[str, Any]:
         "drivers": {vendor: each for vendor, each in host.drivers.items() if vendor != "nvidia"},
         "env": host.env,
         "gpus": [without_nulls(gpu._asdict()) for gpu in host.gpus],
-        "doubts": [without_nulls(doubt._asdict()) for doubt in host.doubts],
+        "doubts": [
+            without_nulls(detection_warning._asdict())
+            for detection_warning in host.detection_warnings
+        ],
         "format": HOST_FORMAT,
     }
     return {key: value for key, value in table.items() if value or key in _WRITTEN_EVEN_IF_EMPTY}
@@ -74,5 +78,5 @@ def parse_host(data: object, where: str) -> Host:
         drivers=drivers,
         env=stored.env,
         gpus=stored.gpus,
-        doubts=stored.doubts,
+        detection_warnings=stored.detection_warnings,
     )

@@ -7,7 +7,7 @@ from itertools import chain
 from studio_installer.model.arch import Arch, parse_arch
 from studio_installer.model.host import NO_DRIVER, Gpu, Host
 from studio_installer.model.tables import Backend, GpuRow, Mask, Tables
-from studio_installer.tables.causes import cause_of_doubt
+from studio_installer.tables.causes import cause_of_warning
 
 
 def identify(host: Host, tables: Tables) -> Host:
@@ -109,10 +109,10 @@ def why_untestable(
     if not shown:
         masks = [name for mask in backend.masks for name in mask.variables if name in host.env]
         return f"{', '.join(masks)} hides every GPU"
-    for doubt in host.doubts:
-        cause = cause_of_doubt(doubt, tables)
-        if doubt.vendor == backend.vendor and cause and cause.unverified:
-            return doubt.detail
+    for detection_warning in host.detection_warnings:
+        cause = cause_of_warning(detection_warning, tables)
+        if detection_warning.vendor == backend.vendor and cause and cause.unverified:
+            return detection_warning.detail
     if lacks_driver(backend, host):
         return "its driver is not installed"
     if named_archs and not any(gpu.arch in named_archs for gpu in shown):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from studio_installer.model.host import Doubt, Gpu
+from studio_installer.model.host import DetectionWarning, Gpu
 from studio_installer.util.files import list_folder, stamp_of
 from studio_installer.util.process import Finished, run_process
 
@@ -79,5 +79,5 @@ class Detected(NamedTuple):
     """What one vendor's sources showed."""
 
     gpus: tuple[Gpu, ...] = ()
-    doubts: tuple[Doubt, ...] = ()
+    detection_warnings: tuple[DetectionWarning, ...] = ()
     driver: str | None = None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from studio_installer.host.machine import Detected, Machine
 from studio_installer.model.arch import normal_arch
-from studio_installer.model.host import NO_DRIVER, Doubt, Gpu
+from studio_installer.model.host import NO_DRIVER, DetectionWarning, Gpu
 from studio_installer.util.process import Finished
 
 _FIELDS = (
@@ -92,7 +92,7 @@ def diagnose(
         detail = f"the NVIDIA driver did not answer properly: {unexplained[0].output.strip()[:200]}"
     else:
         return Detected()
-    return Detected(gpus or (Gpu("nvidia"),), (Doubt("nvidia", detail, cause),), driver)
+    return Detected(gpus or (Gpu("nvidia"),), (DetectionWarning("nvidia", detail, cause),), driver)
 
 
 def _means_no_gpu(answer: Finished) -> bool:

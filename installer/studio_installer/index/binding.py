@@ -18,7 +18,7 @@ from studio_installer.model.extensions import (
 from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.sources import DEFAULT_INDEX
 from studio_installer.model.tables import Extension, Tables
-from studio_installer.model.torch import Build, TorchCandidate
+from studio_installer.model.torch import TorchBuild, TorchCandidate
 from studio_installer.model.versions import (
     local_label,
     public_version,
@@ -154,7 +154,7 @@ class Binding:
         files = self._listed("torch", sources)
         return [file for file in files if same_version(file.version, torch.build.version)]
 
-    def _companion_files(self, name: str, build: Build) -> list[PackageFile]:
+    def _companion_files(self, name: str, build: TorchBuild) -> list[PackageFile]:
         """Returns the companion's builds from the first place that has any: torch's own first."""
         places: list[Iterable[Source | None]] = [self._index.sources, [self.vendor]]
         if build.provenance == "vendor":
@@ -167,7 +167,7 @@ class Binding:
                 return self._matching(name, files, build)
         return []
 
-    def _is_built_for(self, build: Build, file: PackageFile) -> bool:
+    def _is_built_for(self, build: TorchBuild, file: PackageFile) -> bool:
         if label := local_label(file.version):
             return label in (local_label(build.version), build.variant)
         # A vendor lists its oldest releases under every variant.
@@ -177,11 +177,11 @@ class Binding:
         homes = {build.source, self.vendor.url} if self.vendor else {build.source}
         return file.source in homes or build.on_default_index
 
-    def _is_vendor_down(self, build: Build) -> bool:
+    def _is_vendor_down(self, build: TorchBuild) -> bool:
         """An outage must not make a package index's file stand in for the vendor's."""
         return build.provenance == "vendor" and self.vendor in self._index.outages
 
-    def _runtime_files(self, name: str, build: Build) -> list[PackageFile]:
+    def _runtime_files(self, name: str, build: TorchBuild) -> list[PackageFile]:
         """Merges both sources: a vendor's page of these is a copy, which can lose a version."""
         at_home = self._listed(name, [self._home_of(build)])
         if any(local_label(file.version) for file in at_home) and name not in self._unbound:
@@ -190,7 +190,7 @@ class Binding:
         files = self._listed(name, self._index.sources) + at_home
         return self._matching(name, files, build) if name in self._unbound else files
 
-    def _vendors_own_files(self, name: str, build: Build) -> list[PackageFile]:
+    def _vendors_own_files(self, name: str, build: TorchBuild) -> list[PackageFile]:
         files = self._listed(name, [self._home_of(build)])
         if files or self._is_vendor_down(build):
             return files
@@ -200,12 +200,14 @@ class Binding:
             others = [source for source in others if not source.remote]
         return self._listed(name, others)
 
-    def _home_of(self, build: Build) -> Source | None:
+    def _home_of(self, build: TorchBuild) -> Source | None:
         if build.provenance != "configured":
             return self.vendor
         return next((source for source in self._index.sources if source.url == build.source), None)
 
-    def _matching(self, name: str, files: list[PackageFile], build: Build) -> list[PackageFile]:
+    def _matching(
+        self, name: str, files: list[PackageFile], build: TorchBuild
+    ) -> list[PackageFile]:
         """Narrows files to the tables' release for this torch, if the sources have it.
 
         A release that is newer than the tables stays too, beside a torch that goes with the newest

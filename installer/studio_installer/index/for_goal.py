@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from studio_installer.index.client import Index, open_index
 from studio_installer.model.errors import InputError
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
@@ -16,7 +16,7 @@ from studio_installer.util.files import as_url
 from studio_installer.util.run import Run
 
 
-def index_for(goal: Goal, found: Observed, run: Run) -> Index:
+def index_for(goal: Goal, current: CurrentState, run: Run) -> Index:
     """Returns the index. A local source that was named in this run must exist."""
     given = goal.config.given
     for location in filter(None, (*given.get("find_links", ()), given.get("index_url"))):
@@ -31,7 +31,7 @@ def index_for(goal: Goal, found: Observed, run: Run) -> Index:
         offline=goal.config.offline,
         inputs=goal.inputs,
         bundled=goal.config.bundle is not None,
-        venv=found.venv,
+        venv=current.venv,
     )
 
 

@@ -22,7 +22,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.locks import LockedMachine
 from studio_installer.model.markers import environment_marker, marker_environment
 from studio_installer.model.packages import LockedPackage
-from studio_installer.model.project import Feature
+from studio_installer.model.project import ExtraOrGroup
 from studio_installer.model.requirements import HASH_ALGORITHMS
 from studio_installer.model.urls import filename_of, local_path
 from studio_installer.state.venv_lock import LOCK_VERSION, TOOL, lock_entry, lock_text
@@ -43,14 +43,14 @@ class PublishedLock(NamedTuple):
     """A file with this SHA-256 has none yet, and gets one when it arrives."""
 
     @property
-    def features(self) -> list[Feature]:
+    def features(self) -> list[ExtraOrGroup]:
         """The extras and groups that its markers may test."""
         groups = [*(self.document.dependency_groups or ()), *(self.document.default_groups or ())]
-        extras = [Feature("extra", name) for name in self.document.extras or ()]
-        return extras + [Feature("group", canonicalize_name(name)) for name in groups]
+        extras = [ExtraOrGroup("extra", name) for name in self.document.extras or ()]
+        return extras + [ExtraOrGroup("group", canonicalize_name(name)) for name in groups]
 
     @property
-    def optional_features(self) -> set[Feature]:
+    def optional_features(self) -> set[ExtraOrGroup]:
         """The project's extras and groups that our own lock has for the users who ask for them."""
         return {feature for machine in self.machines for feature in machine.features}
 
@@ -82,7 +82,7 @@ def parse_lock(data: Mapping[str, Any], path: Path) -> PublishedLock:
 
 
 def select_packages(
-    lock: PublishedLock, host: Host, tags: Sequence[Tag], features: Iterable[Feature]
+    lock: PublishedLock, host: Host, tags: Sequence[Tag], features: Iterable[ExtraOrGroup]
 ) -> Selected:
     """Returns the file of each package that a host gets with some of the lock's features."""
     environment: Any = {**default_environment(), **marker_environment(host)}
@@ -139,7 +139,7 @@ def write_published_lock(machines: Sequence[LockedMachine], folder: Path) -> byt
     ]
     environments = dict.fromkeys(environment_marker(machine.host) for machine in machines)
     features = {feature for machine in machines for feature in machine.features}
-    features.update(Feature("extra", machine.extra) for machine in machines if machine.extra)
+    features.update(ExtraOrGroup("extra", machine.extra) for machine in machines if machine.extra)
     extras = sorted(canonicalize_name(each.name) for each in features if each.kind == "extra")
     groups = sorted(each.name for each in features if each.kind == "group")
     tool = {"format": MACHINES_FORMAT, "machines": [dump_machine(each) for each in machines]}
@@ -255,7 +255,7 @@ def _marker(
 ) -> Marker | None:
     """Returns the marker of a package that these machines have, some only with a feature."""
     always: list[LockedMachine] = []
-    on_request: dict[Feature, list[LockedMachine]] = defaultdict(list)
+    on_request: dict[ExtraOrGroup, list[LockedMachine]] = defaultdict(list)
     for machine in holders:
         features = [each for each, locked in machine.features.items() if name in locked.added]
         for feature in features:

@@ -6,7 +6,7 @@ from pathlib import Path
 from studio_installer.locks.variants import inputs_of, requirement_of
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.errors import ConflictError, InputError, MissingFileError, NoTorchError
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.locks import LockedStack, UnusedLock
 from studio_installer.model.packages import LockedPackage
@@ -26,15 +26,15 @@ from studio_installer.util.files import list_folder, read_or_empty
 from studio_installer.util.run import Run
 
 
-def with_lock(path: str, declared: Inputs, goal: Goal, found: Observed, run: Run) -> Inputs:
+def with_lock(path: str, declared: Inputs, goal: Goal, current: CurrentState, run: Run) -> Inputs:
     """Returns the goal's inputs joined by the lock's packages, and by the project itself.
 
     `declared` is what the project asks for. What the lock lacks of that is resolved beside it,
     and what it goes against is an error.
     """
-    stack, warnings = _stack(path, declared, goal, found, run)
+    stack, warnings = _stack(path, declared, goal, current, run)
     own = [
-        item._replace(bare=True, extras=())
+        item._replace(no_deps=True, extras=())
         for item in declared.requirements.install
         if item.origin == PROJECT
     ]
@@ -74,7 +74,7 @@ def with_lock(path: str, declared: Inputs, goal: Goal, found: Observed, run: Run
 
 
 def with_lock_if_it_serves(
-    path: str, declared: Inputs, goal: Goal, found: Observed, run: Run
+    path: str, declared: Inputs, goal: Goal, current: CurrentState, run: Run
 ) -> Inputs | UnusedLock:
     """Does as `with_lock` for a project's own uv.lock, or returns why that cannot be followed."""
     request = goal.request
@@ -82,13 +82,13 @@ def with_lock_if_it_serves(
     rules = [rule for rule in goal.tables.rules if rule.id in goal.tables.users_rules]
     basis = (asked, declared.sources, declared.by_build, rules, request.backend, request.torch)
     key = _key(path, declared, goal) + checksum(in_all_text(without_credentials, basis))
-    saved = found.saved.state.resolution.inputs.unused_lock if found.saved.state else None
+    saved = current.saved.state.resolution.inputs.unused_lock if current.saved.state else None
     if saved and saved.key == key and not goal.upgrade.is_requested:
         return saved
     try:
         if goal.config.lock_conflict:
             raise ConflictError(goal.config.lock_conflict, LOCK_AGAIN)
-        inputs = with_lock(path, declared, goal, found, run)
+        inputs = with_lock(path, declared, goal, current, run)
     except (NoTorchError, ConflictError, InputError) as error:
         # Imported here, so that a healthy rerun loads neither uv nor the parser of locks.
         from studio_installer.locks.reading import preferences_from_uv_lock
@@ -102,12 +102,12 @@ def with_lock_if_it_serves(
 
 
 def _stack(
-    path: str, declared: Inputs, goal: Goal, found: Observed, run: Run
+    path: str, declared: Inputs, goal: Goal, current: CurrentState, run: Run
 ) -> tuple[LockedStack, list[str]]:
     if is_url(path):
         raise InputError(f"The lock {path} is a URL.", "Download that file, and name the copy.")
     refuse_other_tools_file(Path(path))
-    saved = found.saved.state.resolution.inputs.lock if found.saved.state else None
+    saved = current.saved.state.resolution.inputs.lock if current.saved.state else None
     is_named_now = not goal.config.given.keys().isdisjoint(("lock", "requirements"))
     if not Path(path).exists():
         if saved and saved.path == path and not is_named_now:

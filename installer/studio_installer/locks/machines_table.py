@@ -5,21 +5,23 @@ from typing import Any
 
 from studio_installer.host.file_format import dump_host, parse_host
 from studio_installer.model.locks import LockedFeature, LockedMachine
-from studio_installer.model.project import Feature
+from studio_installer.model.project import ExtraOrGroup
 from studio_installer.util.fields import Fields
 
 _FEATURE_KEYS = ("required", "added", "extras-asked")
 
 
-def dump_features(features: Iterable[Feature]) -> list[str]:
+def dump_features(features: Iterable[ExtraOrGroup]) -> list[str]:
     """Returns extras and groups as `extra ui` and `group dev`."""
     return [f"{feature.kind} {feature.name}" for feature in features]
 
 
-def parse_features(texts: Iterable[str]) -> tuple[Feature, ...]:
+def parse_features(texts: Iterable[str]) -> tuple[ExtraOrGroup, ...]:
     """Reads what `dump_features` stored."""
     pairs = (text.partition(" ") for text in texts)
-    return tuple(Feature("group" if kind == "group" else "extra", name) for kind, _, name in pairs)
+    return tuple(
+        ExtraOrGroup("group" if kind == "group" else "extra", name) for kind, _, name in pairs
+    )
 
 
 def dump_machine(machine: LockedMachine) -> dict[str, Any]:

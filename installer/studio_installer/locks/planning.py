@@ -22,7 +22,7 @@ from studio_installer.util.tasks import in_parallel
 
 def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> Plan:
     """Returns the draft with the locked packages, the project, pip, and whatever was added."""
-    goal, found, attempt = context.goal, context.found, context.attempt
+    goal, current, attempt = context.goal, context.current, context.attempt
     run = context.run
     wanted = draft.active_requirements
     # A rule may have fired only now, on what verification has observed.
@@ -35,7 +35,7 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
     files = [package.as_file() for package in locked if package.is_listed]
     torch = next((file for file in files if file.name == "torch"), None)
     resolution = BuildResolution(draft._replace(torch_file=torch), context, files)
-    known = known_packages(goal, found, attempt.plan)
+    known = known_packages(goal, current, attempt.plan)
     for package in locked:
         if package.kind == "sdist" and resolution.catalog.is_wanted_as_wheel(package.name):
             raise InputError(
@@ -52,7 +52,7 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
     if beside.direct:
         pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
         trees = [item for item in wanted.direct if item.origin == stack.path and item.url]
-        limits = Requirements(constraints=(*pins, *(item._replace(bare=True) for item in trees)))
+        limits = Requirements(constraints=(*pins, *(item._replace(no_deps=True) for item in trees)))
         context.sources.settings.require_honoured(for_build=False)
         require_hashed_lines(resolution.requirements, resolution.catalog, goal)
         resolver = resolution.resolver(resolution.catalog)
@@ -119,5 +119,8 @@ def _hash_of(file: PackageFile, catalog: Catalog) -> str | None:
 
 
 def _own_tools(draft: Plan, context: ResolveContext) -> Iterator[LockedPackage]:
-    for name in context.goal.tables.in_every_venv - {*draft.skipped, *context.found.users_packages}:
+    for name in context.goal.tables.in_every_venv - {
+        *draft.skipped,
+        *context.current.user_installed,
+    }:
         yield from map(locked_file, context.sources.own_tool(name)[-1:])

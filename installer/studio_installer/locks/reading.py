@@ -19,7 +19,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.locks import LockedMachine, LockedStack
 from studio_installer.model.markers import environment_marker
-from studio_installer.model.project import Feature
+from studio_installer.model.project import ExtraOrGroup
 from studio_installer.model.request import is_uv_lock
 from studio_installer.model.requirements import Requirements
 from studio_installer.model.tags import supported_tags
@@ -45,7 +45,7 @@ class _Offer(NamedTuple):
 
 
 def choose_from_lock(
-    path: str, wanted: Sequence[Feature], declared: Inputs, goal: Goal, run: Run
+    path: str, wanted: Sequence[ExtraOrGroup], declared: Inputs, goal: Goal, run: Run
 ) -> LockedStack:
     """Returns the best that a lock has for the goal's machine, or raises with what it serves."""
     is_stale = False
@@ -88,7 +88,7 @@ def preferences_from_uv_lock(
 
 
 def _read_uv_lock(
-    path: Path, wanted: Sequence[Feature], declared: Inputs, goal: Goal, run: Run
+    path: Path, wanted: Sequence[ExtraOrGroup], declared: Inputs, goal: Goal, run: Run
 ) -> tuple[PublishedLock, bool]:
     """Returns the part of a uv.lock that the project needs, and whether the lock is stale."""
     workspace, data = goal.config.workspace, read_toml(path)
@@ -125,8 +125,8 @@ def _require_old_enough(
 
 
 def _features_to_take(
-    lock: PublishedLock, path: str, wanted: Sequence[Feature], declared: Inputs, goal: Goal
-) -> list[Feature]:
+    lock: PublishedLock, path: str, wanted: Sequence[ExtraOrGroup], declared: Inputs, goal: Goal
+) -> list[ExtraOrGroup]:
     """Returns those of a standard lock's extras and groups that this run asks for."""
     workspace = goal.config.workspace
     known = workspace.features if workspace else []
@@ -142,7 +142,7 @@ def _features_to_take(
     ]
 
 
-def _offer(lock: PublishedLock, host: Host, chosen: Sequence[Feature]) -> _Offer:
+def _offer(lock: PublishedLock, host: Host, chosen: Sequence[ExtraOrGroup]) -> _Offer:
     offer, tags = _Offer([], {}, []), supported_tags(host)
     for machine, features in _variants(lock, host, chosen):
         try:
@@ -175,12 +175,12 @@ def _about_glibc(locked_for: Host, host: Host) -> str | None:
 
 
 def _variants(
-    lock: PublishedLock, host: Host, chosen: Sequence[Feature]
-) -> Iterator[tuple[LockedMachine, list[Feature]]]:
+    lock: PublishedLock, host: Host, chosen: Sequence[ExtraOrGroup]
+) -> Iterator[tuple[LockedMachine, list[ExtraOrGroup]]]:
     """Yields each way to select from a lock. In another tool's, any extra may bring a torch."""
     variants = [each for each in chosen if each not in lock.optional_features]
     for machine in lock.machines:
-        features = [Feature("extra", machine.extra)] if machine.extra else []
+        features = [ExtraOrGroup("extra", machine.extra)] if machine.extra else []
         is_chosen = not variants or features == variants[-1:]
         if is_chosen and environment_marker(machine.host) == environment_marker(host):
             yield machine, features + [each for each in chosen if each in machine.features]
@@ -196,7 +196,7 @@ def _variants(
 
 
 def _raise_if_another_python_is_served(
-    path: str, lock: PublishedLock, chosen: Sequence[Feature], goal: Goal
+    path: str, lock: PublishedLock, chosen: Sequence[ExtraOrGroup], goal: Goal
 ) -> None:
     for series in python_series(goal.tables):
         host = goal.host._replace(python=series, markers={})

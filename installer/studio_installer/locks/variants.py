@@ -10,7 +10,7 @@ from studio_installer.model.locks import LockedMachine, LockedStack
 from studio_installer.model.markers import ASSUMED_GLIBC
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.requirements import Requirement, Requirements
-from studio_installer.model.torch import Build, Selection
+from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.model.versions import local_label, public_version, release_numbers
 from studio_installer.tables.lookups import backend_of_label
 from studio_installer.torch import advice
@@ -21,7 +21,7 @@ from studio_installer.torch.selection import ranked, select
 
 def best_variant(
     machines: Sequence[LockedMachine], goal: Goal
-) -> tuple[LockedMachine, Build | None] | None:
+) -> tuple[LockedMachine, TorchBuild | None] | None:
     """Returns the best of a lock's variants that the goal's machine can run, with its torch.
 
     The CPU stands in for an integrated GPU, but a card is never given up unasked.
@@ -123,8 +123,8 @@ def requirement_of(package: LockedPackage, stack: LockedStack) -> Requirement:
 
 def _best_for(
     machines: Sequence[LockedMachine], selection: Selection, goal: Goal
-) -> tuple[LockedMachine, Build] | None:
-    usable: dict[Build, list[LockedMachine]] = {}
+) -> tuple[LockedMachine, TorchBuild] | None:
+    usable: dict[TorchBuild, list[LockedMachine]] = {}
     for machine in machines:
         has_kernels = machine.serves_other_archs or set(selection.archs) <= set(machine.archs)
         if machine.torch is None or not has_kernels:

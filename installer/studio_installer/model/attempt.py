@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from studio_installer.model.errors import InstallError
 from studio_installer.model.evidence import Evidence, StepFailure
-from studio_installer.model.goal import Observed
+from studio_installer.model.goal import CurrentState
 from studio_installer.model.installed import FileRecord, Inventory, Problem
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.state import DisplacedPackage
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 
 
 class Applied(NamedTuple):
@@ -20,7 +20,7 @@ class Applied(NamedTuple):
     inventory: Inventory = Inventory()
     locked_as: dict[str, LockedPackage] = {}
     """Where installed packages came from, as far as we know."""
-    users_packages: frozenset[str] = frozenset()
+    user_installed: frozenset[str] = frozenset()
     needs: Mapping[str, Set[str]] = {}
     """The names that each package depended on when the run began."""
     bytecode: dict[str, FileRecord] = {}
@@ -59,7 +59,7 @@ class Attempt(NamedTuple):
     """Of every round since damage was last found, latest first."""
     replans: int = 0
     """How often observed facts have called for a new plan."""
-    failed_builds: tuple[Build, ...] = ()
+    failed_builds: tuple[TorchBuild, ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
     """Optional packages that failed beside this build."""
     distrusted: frozenset[str] = frozenset()
@@ -68,7 +68,7 @@ class Attempt(NamedTuple):
     has_tried_hooks: bool = False
     has_tried_flaws: bool = False
     search: Search | None = None
-    fruitless: InstallError | None = None
+    search_error: InstallError | None = None
     """The end of a search that found nothing. Only other builds are left to try."""
 
 
@@ -110,21 +110,21 @@ class Fail(NamedTuple):
 NextStep = Done | Replan | HashFiles | SetHooksAside | StepBack | Fail
 
 
-def as_found(found: Observed) -> Applied:
+def as_found(current: CurrentState) -> Applied:
     """Returns the venv before this run has changed anything."""
-    locked = found.saved.state.resolution.plan.packages if found.saved.state else ()
+    locked = current.saved.state.resolution.plan.packages if current.saved.state else ()
     needs: dict[str, set[str]] = defaultdict(set)
     for package in locked:
         for dependent in package.needed_by:
             needs[dependent].add(package.name)
-    for name, dependencies in found.inventory.dependencies.items():
+    for name, dependencies in current.inventory.dependencies.items():
         needs[name].update(dependency.name for dependency in dependencies)
     return Applied(
-        inventory=found.inventory,
+        inventory=current.inventory,
         locked_as={package.name: package for package in locked},
-        users_packages=found.users_packages,
+        user_installed=current.user_installed,
         needs=dict(needs),
-        noisy_hooks=found.scaffold.noisy_hooks,
-        written=found.saved.state.written if found.saved.state else {},
-        bytecode=found.manifest.bytecode if found.manifest else {},
+        noisy_hooks=current.scaffold.noisy_hooks,
+        written=current.saved.state.written if current.saved.state else {},
+        bytecode=current.manifest.bytecode if current.manifest else {},
     )

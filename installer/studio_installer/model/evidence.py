@@ -26,7 +26,7 @@ class Step(NamedTuple):
     """What it proves."""
     expected: bool = True
     """If not, its failure is not even worth a warning."""
-    beside: bool = False
+    parallel: bool = False
     """It may run in the second process."""
     needs: tuple[str, ...] = ()
     """The packages that it imports in any case."""

@@ -16,7 +16,7 @@ from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.state import Bundle, Resolution, Saved
 from studio_installer.model.surroundings import Recheck, Surroundings
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build, Selection
+from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.model.upgrade import Upgrade
 
 
@@ -43,7 +43,7 @@ class Config(NamedTuple):
     """Those of the request, or the venv's copy of one that is gone."""
     profile: Path | None = None
     bundle: Bundle | None = None
-    carried: Inputs | None = None
+    bundled_inputs: Inputs | None = None
     """A bundle's requirements, which take the place of a profile's."""
     workspace: Workspace | None = None
     lock: str | None = None
@@ -81,7 +81,7 @@ def config_for(options: RunOptions, request: Request, tables: Tables) -> Config:
     )
 
 
-class Observed(NamedTuple):
+class CurrentState(NamedTuple):
     """What is there before anything is decided."""
 
     machine: Host
@@ -97,21 +97,21 @@ class Observed(NamedTuple):
     damaged_python: Path | None = None
     """The folder of the venv's base Python, if we fetched that and it needs a repair."""
     surroundings: Surroundings = Surroundings()
-    giving_way: frozenset[str] = frozenset()
+    failed_own_builds: frozenset[str] = frozenset()
     """The user's own builds with which the venv has just failed verification."""
 
     @property
-    def users_packages(self) -> frozenset[str]:
+    def user_installed(self) -> frozenset[str]:
         """The installed packages that we did not put there."""
         state = self.saved.state
-        ours = self.saved.versions.keys() - set(state.theirs) if state else set()
+        ours = self.saved.versions.keys() - set(state.preinstalled) if state else set()
         return frozenset(self.inventory.dists.keys() - ours)
 
 
 class ExistingTorch(NamedTuple):
     """The build that a venv or a bundle has, with what has been observed of it."""
 
-    build: Build
+    build: TorchBuild
     facts: Facts = {}
 
 

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, NamedTuple
 
 from studio_installer.model.pythons import PythonDownload
-from studio_installer.model.stored import NOT_STORED
+from studio_installer.model.stored import NOT_STORED, StoredAs
 
 NO_DRIVER = "none"
 
@@ -22,7 +22,7 @@ class Gpu(NamedTuple):
         return self.name or f"{self.vendor} GPU {self.arch or self.pci_id or 'of unknown model'}"
 
 
-class Doubt(NamedTuple):
+class DetectionWarning(NamedTuple):
     """A source that was there but could not tell, which is not the same as finding nothing."""
 
     vendor: str
@@ -49,7 +49,7 @@ class Host(NamedTuple):
     env: dict[str, str] = {}
     """The variables that hide GPUs."""
     gpus: tuple[Gpu, ...] = ()
-    doubts: tuple[Doubt, ...] = ()
+    detection_warnings: Annotated[tuple[DetectionWarning, ...], StoredAs("doubts")] = ()
     loader_variables: Annotated[tuple[str, ...], NOT_STORED] = ()
     """Those that are set, and can make torch load another library than its own."""
     markers: Annotated[dict[str, str], NOT_STORED] = {}

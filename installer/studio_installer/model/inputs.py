@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
 from studio_installer.model.locks import LockedStack, UnusedLock
-from studio_installer.model.project import BuildNeeds, Feature
+from studio_installer.model.project import BuildNeeds, ExtraOrGroup
 from studio_installer.model.requirements import FileLines, Requirement, Requirements
 from studio_installer.model.sources import SourceOptions
 from studio_installer.model.stored import NOT_STORED, StoredAs
@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     # From a project or a lock:
     backend: str = "auto"
     """The backend or the variant that a named extra or a lock settles."""
-    features: tuple[Feature, ...] = ()
+    features: tuple[ExtraOrGroup, ...] = ()
     excluded: Mapping[str, str] = {}
     """Packages to leave out even as dependencies, each with who says so."""
     verify: tuple[str, ...] = ()

@@ -8,20 +8,20 @@ from typing import NamedTuple
 WINDOWS = sys.platform == "win32"
 SCRIPTS = "Scripts" if WINDOWS else "bin"
 PYTHON = f"{SCRIPTS}/python.exe" if WINDOWS else f"{SCRIPTS}/python"
-OURS = ".studio"
+RECORDS_FOLDER = ".studio"
 LOCK_FILE = "pylock.toml"
-STATE_FILES = (f"{OURS}/state.json", f"{OURS}/state-copy.json")
-MANIFEST_FILE = f"{OURS}/files.jsonl"
-RULES_COPY = f"{OURS}/rules"
-PENDING_REQUEST = f"{OURS}/request.json"
-RUN_LOCK = f"{OURS}/run.lock"
-RUN_CLAIM = f"{OURS}/run.claim"
+STATE_FILES = (f"{RECORDS_FOLDER}/state.json", f"{RECORDS_FOLDER}/state-copy.json")
+MANIFEST_FILE = f"{RECORDS_FOLDER}/files.jsonl"
+RULES_COPY = f"{RECORDS_FOLDER}/rules"
+PENDING_REQUEST = f"{RECORDS_FOLDER}/request.json"
+RUN_LOCK = f"{RECORDS_FOLDER}/run.lock"
+RUN_CLAIM = f"{RECORDS_FOLDER}/run.claim"
 """Takes the lock's place where the file system has no locks."""
-JOURNAL = f"{OURS}/journal"
-SET_ASIDE = f"{OURS}/set-aside"
-UNFINISHED = f"{OURS}/unfinished"
+JOURNAL = f"{RECORDS_FOLDER}/journal"
+SET_ASIDE = f"{RECORDS_FOLDER}/set-aside"
+UNFINISHED = f"{RECORDS_FOLDER}/unfinished"
 """Marks a folder in which only the user's files outlived a first install."""
-RECORDS = (*STATE_FILES, MANIFEST_FILE, PENDING_REQUEST, UNFINISHED)
+RECORD_FILES = (*STATE_FILES, MANIFEST_FILE, PENDING_REQUEST, UNFINISHED)
 """These are ours by their names."""
 OWN_METADATA = ".studio-info"
 """In place of `.dist-info`, so that `pip freeze` lists no name that a stranger could publish."""
@@ -43,7 +43,7 @@ class ManagedFolder(NamedTuple):
     @property
     def records(self) -> Path:
         """The hidden folder that has the run lock, the journal and the installer's other files."""
-        return self.root / OURS
+        return self.root / RECORDS_FOLDER
 
 
 class Venv(ManagedFolder):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from studio_installer.model.host import Host
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Held, Plan
-from studio_installer.model.project import Feature
-from studio_installer.model.torch import Build
+from studio_installer.model.project import ExtraOrGroup
+from studio_installer.model.torch import TorchBuild
 
 
 class LockedFeature(NamedTuple):
@@ -40,7 +40,7 @@ class LockedMachine(NamedTuple):
     """The commit of each branch or tag, by the key of its requirement."""
     extras_asked: tuple[str, ...] | None = None
     """Each extra that was asked for, such as `trl[peft]`. None if the lock does not say."""
-    features: Mapping[Feature, LockedFeature] = {}
+    features: Mapping[ExtraOrGroup, LockedFeature] = {}
     """The project's extras and groups that are there only for the users who ask for them."""
     packages: tuple[LockedPackage, ...] = ()
 
@@ -56,7 +56,7 @@ class LockedStack(NamedTuple):
     path: str
     key: str
     """Of all that the choice depended on. While it stays the same, the lock is not parsed."""
-    build: Build | None
+    build: TorchBuild | None
     machine: LockedMachine
     other_hashes: Mapping[str, tuple[str, ...]] = {}
 

@@ -47,7 +47,7 @@ def marker_environment(host: Host) -> dict[str, str]:
     }
 
 
-def marker_holds(marker: str | None, values: dict[str, str]) -> bool:
+def marker_is_true(marker: str | None, values: dict[str, str]) -> bool:
     """Whether a marker is true for these values, or there is none."""
     if marker is None:
         return True

@@ -7,7 +7,7 @@ from studio_installer.model.facts import Facts
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.stored import NOT_STORED, StoredAs
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 
 
 class Exclusion(NamedTuple):
@@ -60,7 +60,7 @@ class Plan(NamedTuple):
     A draft has no packages yet.
     """
 
-    build: Build | None = None
+    build: TorchBuild | None = None
     archs: tuple[str, ...] = ()
     """The architectures that the venv is for."""
     facts: Facts = {}

@@ -9,7 +9,7 @@ from studio_installer.model.stored import StoredAs
 from studio_installer.model.tables import Condition
 
 
-class Feature(NamedTuple):
+class ExtraOrGroup(NamedTuple):
     """An extra or a dependency group."""
 
     kind: Literal["extra", "group"]
@@ -19,7 +19,7 @@ class Feature(NamedTuple):
         return f"--{self.kind} {self.name}"
 
 
-FeatureLines = Mapping[Feature, tuple[str | Feature, ...]]
+FeatureLines = Mapping[ExtraOrGroup, tuple[str | ExtraOrGroup, ...]]
 """The requirements of each extra and group, and the groups that it includes."""
 
 
@@ -75,7 +75,7 @@ class PackageSource(NamedTuple):
     is_package: bool | None = None
     """If false, only the folder's dependencies are installed. If None, its own file says."""
     marker: str | None = None
-    feature: Feature | None = None
+    feature: ExtraOrGroup | None = None
     refusal: Refusal | None = None
 
 
@@ -152,7 +152,7 @@ class StudioTable(NamedTuple):
     cases: Annotated[tuple[ProjectCase, ...], StoredAs("case")] = ()
 
 
-Conflict = frozenset[tuple[str, Feature]]
+Conflict = frozenset[tuple[str, ExtraOrGroup]]
 """Extras and groups that exclude each other, each with the name of its project."""
 
 
@@ -220,12 +220,12 @@ class Workspace(NamedTuple):
         return list({project.file: project for project in every}.values())
 
     @property
-    def features(self) -> list[Feature]:
+    def features(self) -> list[ExtraOrGroup]:
         """The extras and groups that the user can ask for."""
         return list(dict.fromkeys(each for project in self.selected for each in project.features))
 
     @property
-    def conflicts(self) -> list[frozenset[Feature]]:
+    def conflicts(self) -> list[frozenset[ExtraOrGroup]]:
         """The sets of those that exclude each other."""
         names = {project.name for project in self.selected}
         return [

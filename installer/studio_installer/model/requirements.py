@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from studio_installer.model.credentials import without_credentials
+from studio_installer.model.stored import StoredAs
 from studio_installer.model.urls import fragment_value
 
 ADDED = "--add"
@@ -36,7 +37,7 @@ class Requirement(NamedTuple):
     """Verification imports it."""
     stamp: str = ""
     """Of a local file or folder, to notice that it has changed."""
-    bare: bool = False
+    no_deps: Annotated[bool, StoredAs("bare")] = False
     """Its dependencies are among the requirements already, so its metadata's do not count."""
     if_needed: bool = False
     """It is a limit whose URL is not looked at unless something needs the package.
@@ -68,7 +69,7 @@ class Requirement(NamedTuple):
     def pinned_to(self, name: str, version: str) -> "Requirement":
         """Returns a requirement by URL as one for the package that was found there."""
         return self._replace(
-            name=name, specifier=f"=={version}", url=None, editable=False, stamp="", bare=False
+            name=name, specifier=f"=={version}", url=None, editable=False, stamp="", no_deps=False
         )
 
 
@@ -114,7 +115,9 @@ class Requirements(NamedTuple):
 
     def plus(self, more: "Requirements") -> "Requirements":
         """Returns them followed by others of each kind."""
-        return Requirements(*(ours + theirs for ours, theirs in zip(self, more, strict=True)))
+        return Requirements(
+            *(ours + preinstalled for ours, preinstalled in zip(self, more, strict=True))
+        )
 
 
 class Line(NamedTuple):

@@ -8,7 +8,7 @@ from studio_installer.model.facts import Facts
 from studio_installer.model.installed import Hook, Problem
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Exclusion, Held
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 
 StageName = Literal[
     "bootstrap",
@@ -36,7 +36,7 @@ class Notice(NamedTuple):
 class Summary(NamedTuple):
     """The fields that every result event has."""
 
-    build: Build | None = None
+    build: TorchBuild | None = None
     packages: Mapping[str, str] = {}
     skipped: tuple[Exclusion, ...] = ()
     changed: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """What a venv or a bundle remembers between runs."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from studio_installer.model.evidence import Capability
 from studio_installer.model.host import Host
@@ -9,6 +9,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request
+from studio_installer.model.stored import StoredAs
 from studio_installer.model.surroundings import ProjectCode, Shell
 
 
@@ -20,7 +21,7 @@ class Resolution(NamedTuple):
     plan: Plan
     python: str
     platform: str
-    carried: Inputs | None = None
+    bundled_inputs: Annotated[Inputs | None, StoredAs("carried")] = None
     """What a bundle's requirements said. They outlive the bundle in a venv made from it."""
 
     def is_for_python(self, host: Host) -> bool:
@@ -44,7 +45,7 @@ class State(NamedTuple):
     """Of all that this verification depended on."""
     verified_archs: tuple[str, ...] | None = None
     """None if no GPU was tried."""
-    theirs: tuple[str, ...] = ()
+    preinstalled: Annotated[tuple[str, ...], StoredAs("theirs")] = ()
     """Locked packages that were here before us, and so are never removed as unneeded."""
     tolerated: tuple[str, ...] = ()
     """The keys of problems in the user's own packages that could not be repaired."""

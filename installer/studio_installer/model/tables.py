@@ -45,7 +45,7 @@ class Smoke(NamedTuple):
     required: bool = True
     """If not, a failure is only recorded, with a warning where success was `expected`."""
     expected: Condition = {}
-    beside: bool = False
+    parallel: Annotated[bool, StoredAs("beside")] = False
     """It rests on no other step, and so may run in the second process, if there is one."""
     needs_any: tuple[str, ...] = ()
     """Packages of which one must be installed. Otherwise the capability is not even listed."""

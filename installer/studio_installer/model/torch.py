@@ -10,7 +10,7 @@ from studio_installer.model.stored import StoredAs
 from studio_installer.model.versions import local_label, release_in, satisfies
 
 
-class Build(NamedTuple):
+class TorchBuild(NamedTuple):
     """One release of torch in one variant, such as 2.11.0+cu130."""
 
     backend: str
@@ -50,7 +50,7 @@ class Obstacle(NamedTuple):
 class Verdict(NamedTuple):
     """A build, with all that keeps it from running on a host."""
 
-    build: Build
+    build: TorchBuild
     obstacles: tuple[Obstacle, ...]
 
 
@@ -102,7 +102,7 @@ class Selection(NamedTuple):
     archs: tuple[str, ...] = ()
     """The architectures to serve."""
     gpus: tuple[Gpu, ...] = ()
-    builds: tuple[Build, ...] = ()
+    builds: tuple[TorchBuild, ...] = ()
     rejected: tuple[Verdict, ...] = ()
     unverified: str | None = None
     """Why the GPU cannot be tried on this machine now."""
@@ -113,7 +113,7 @@ class Selection(NamedTuple):
 class TorchCandidate(NamedTuple):
     """A build whose wheel really exists."""
 
-    build: Build
+    build: TorchBuild
     file: PackageFile | None = None
     """None for the torch that is installed already."""
     warning: str | None = None

@@ -6,7 +6,7 @@ from studio_installer.model.errors import NetworkError, UnresolvableError
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.versions import same_version
-from studio_installer.own_builds.recognising import make_of
+from studio_installer.own_builds.recognising import origin_kind
 from studio_installer.own_builds.rules import limits_for_dependents, may_stay, with_adopted
 from studio_installer.resolve.inputs import known_packages
 from studio_installer.resolve.installed_candidates import installed_candidates
@@ -16,23 +16,23 @@ from studio_installer.venv.distributions import read_dependencies
 
 def with_users_work_kept(plan: Plan, context: ResolveContext) -> Plan:
     """Returns the plan with as much of the user's work as the request and the rules allow."""
-    goal, found, inventory = context.goal, context.found, context.inventory
+    goal, current, inventory = context.goal, context.current, context.inventory
     index, run = context.sources, context.run
-    if found.venv is None:
+    if current.venv is None:
         return plan
-    root, dists = found.venv.root, inventory.dists
-    locked = known_packages(goal, found, None)
+    root, dists = current.venv.root, inventory.dists
+    locked = known_packages(goal, current, None)
     # A package that was adopted has no release to return to.
     own = frozenset(
         name
         for name in inventory.by_hand
         if (name in locked and locked[name].kind == "adopted")
-        or make_of(dists[name], root, goal.tables, index) == "own"
+        or origin_kind(dists[name], root, goal.tables, index) == "own"
     )
     if goal.inputs.lock or goal.config.bundle:
         return plan._replace(own_builds=own)
 
-    staying = [p.name for p in plan.packages if p.name in own and may_stay(p, plan, goal, found)]
+    staying = [p.name for p in plan.packages if p.name in own and may_stay(p, plan, goal, current)]
     pins = [Requirement(name, "your own build", f"=={dists[name].version}") for name in staying]
     unmet = [
         pin for pin in pins if not same_version(plan.versions[pin.name], dists[pin.name].version)
@@ -42,9 +42,9 @@ def with_users_work_kept(plan: Plan, context: ResolveContext) -> Plan:
         name for name in staying if same_version(plan.versions.get(name, "0"), dists[name].version)
     }
 
-    dependents = (found.users_packages - plan.versions.keys() - plan.skipped.keys()) | kept
+    dependents = (current.user_installed - plan.versions.keys() - plan.skipped.keys()) | kept
     dependencies = read_dependencies(root, (dists[name] for name in sorted(dependents)), goal.host)
-    needs = list(limits_for_dependents(dependencies, plan, found, goal.tables))
+    needs = list(limits_for_dependents(dependencies, plan, current, goal.tables))
     plan, met = _within(plan, needs, [pin for pin in pins if pin.name in kept], context)
     for need in set(met) & set(needs):
         version = plan.versions[need.name]
@@ -58,19 +58,19 @@ def with_users_work_kept(plan: Plan, context: ResolveContext) -> Plan:
 
 def _within(
     plan: Plan,
-    wishes: Sequence[Requirement],
+    preferences: Sequence[Requirement],
     limits: Sequence[Requirement],
     context: ResolveContext,
 ) -> tuple[Plan, Sequence[Requirement]]:
     """Adds each wish that can be met to the limits. Returns the nearest plan, and those limits."""
-    goal, found, inventory = context.goal, context.found, context.inventory
+    goal, current, inventory = context.goal, context.current, context.inventory
     attempt, index, run = context.attempt, context.sources, context.run
-    for wish in wishes:
+    for wish in preferences:
         wanted = (*limits, wish)
         # The installed versions must be on offer, though the lock has others.
-        known = known_packages(goal, found, None)
+        known = known_packages(goal, current, None)
         known = {name: known[name] for name in known.keys() - {item.name for item in wanted}}
-        installed = installed_candidates(found.venv, inventory, known, index, run)
+        installed = installed_candidates(current.venv, inventory, known, index, run)
         nearby = context._replace(attempt=attempt._replace(plan=plan))
         try:
             moved = resolve_variation(plan, nearby, installed, limits=wanted)

@@ -17,11 +17,11 @@ from studio_installer.venv.distributions import parse_record
 from studio_installer.venv.exports import is_editable, origin_of
 from studio_installer.venv.wheels import additions, members_of
 
-Make = Literal["release", "own", "unknown"]
+OriginKind = Literal["release", "own", "unknown"]
 """`own` is a fork, a build of the user's, or a release that is no longer on offer."""
 
 
-def make_of(dist: Dist, root: Path, tables: Tables, index: Index | None) -> Make:
+def origin_kind(dist: Dist, root: Path, tables: Tables, index: Index | None) -> OriginKind:
     """Compares a package with the wheels of its version. Without an `index`, nothing is asked."""
     if is_editable(root, dist):
         return "own"

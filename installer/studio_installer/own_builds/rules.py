@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Set
 
 from studio_installer.model.evidence import StepFailure
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
@@ -13,13 +13,13 @@ from studio_installer.model.versions import satisfies, version_order
 from studio_installer.verify.blame import blame
 
 
-def may_stay(package: LockedPackage, plan: Plan, goal: Goal, found: Observed) -> bool:
+def may_stay(package: LockedPackage, plan: Plan, goal: Goal, current: CurrentState) -> bool:
     """Whether the user's own build may take a planned package's place, if it resolves."""
-    name, inventory = package.name, found.inventory
+    name, inventory = package.name, current.inventory
     is_named_by_place = not package.is_listed and package.kind != "adopted"
     if is_named_by_place or package.hashed_by(plan.requirements.all):
         return False
-    if name == "torch" or name in inventory.damaged or name in found.giving_way:
+    if name == "torch" or name in inventory.damaged or name in current.failed_own_builds:
         return False
     # It was built against the torch that is there now.
     torch = inventory.dists.get("torch")
@@ -30,7 +30,7 @@ def may_stay(package: LockedPackage, plan: Plan, goal: Goal, found: Observed) ->
     ):
         return False
     newest_so_far = max(
-        map(version_order, (inventory.dists[name].version, found.saved.versions[name]))
+        map(version_order, (inventory.dists[name].version, current.saved.versions[name]))
     )
     return not (
         goal.upgrade.allows(package.name) and version_order(package.version) > newest_so_far
@@ -38,10 +38,13 @@ def may_stay(package: LockedPackage, plan: Plan, goal: Goal, found: Observed) ->
 
 
 def limits_for_dependents(
-    dependencies: Mapping[str, Iterable[Requirement]], plan: Plan, found: Observed, tables: Tables
+    dependencies: Mapping[str, Iterable[Requirement]],
+    plan: Plan,
+    current: CurrentState,
+    tables: Tables,
 ) -> Iterator[Requirement]:
     """Yields what the user's packages require, and have, and would lose by this plan."""
-    dists, versions = found.inventory.dists, plan.versions
+    dists, versions = current.inventory.dists, plan.versions
     for dependent, needs in dependencies.items():
         for need in needs:
             name = need.name
@@ -51,7 +54,7 @@ def limits_for_dependents(
             if satisfies(installed, need.specifier) and not satisfies(
                 versions[name], need.specifier
             ):
-                is_by_hand = name in found.inventory.by_hand
+                is_by_hand = name in current.inventory.by_hand
                 yield Requirement(
                     name, dependent, f"=={installed}" if is_by_hand else need.specifier
                 )
@@ -66,10 +69,10 @@ def with_adopted(plan: Plan, names: Set[str]) -> Plan:
     return plan._replace(packages=tuple(packages), reinstall=plan.reinstall - names)
 
 
-def newly_kept(plan: Plan, found: Observed) -> frozenset[str]:
+def newly_kept(plan: Plan, current: CurrentState) -> frozenset[str]:
     """Returns the user's own builds that this run has taken into its plan."""
     adopted = {package.name for package in plan.packages if package.kind == "adopted"}
-    return (found.inventory.by_hand & adopted) - found.giving_way
+    return (current.inventory.by_hand & adopted) - current.failed_own_builds
 
 
 def blamed_among(

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from studio_installer.index import Catalog, open_index
 from studio_installer.model.errors import ConflictError
-from studio_installer.model.goal import Config, Observed
+from studio_installer.model.goal import Config, CurrentState
 from studio_installer.model.host import Host
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.versions import satisfies, version_order
@@ -28,7 +28,7 @@ class IndexNeededError(Exception):
 
 
 def profile_inputs(
-    profile: Path, config: Config, found: Observed, host: Host, run: Run, *, use_index: bool
+    profile: Path, config: Config, current: CurrentState, host: Host, run: Run, *, use_index: bool
 ) -> Inputs:
     """Returns what the profile asks for."""
 
@@ -40,12 +40,12 @@ def profile_inputs(
             config.tables,
             run,
             offline=config.offline,
-            venv=found.venv,
+            venv=current.venv,
         )
         return Catalog(index, config.tables, None)
 
-    locked = {**found.saved.versions, **config.start.versions}
-    packages = _StudioPackages(found, locked, open_catalog if use_index else None, run)
+    locked = {**current.saved.versions, **config.start.versions}
+    packages = _StudioPackages(current, locked, open_catalog if use_index else None, run)
     studio = Studio(run.environ, host, packages, no_torch=config.request.no_torch)
     ProfileAdapter(profile).add_requirements(studio)
     return studio.inputs()
@@ -56,18 +56,18 @@ class _StudioPackages:
 
     def __init__(
         self,
-        found: Observed,
+        current: CurrentState,
         locked: Mapping[str, str],
         open_catalog: Callable[[], Catalog] | None,
         run: Run,
     ) -> None:
-        self._found = found
+        self._current = current
         self._locked = locked
         self._open_catalog = open_catalog
         self._run = run
 
     def version_of(self, name: str, specifier: str, *, newest: bool) -> str:
-        dist = self._found.inventory.dists.get(name)
+        dist = self._current.inventory.dists.get(name)
         present = dist.version if dist else self._locked.get(name)
         versions = [present] if present and satisfies(present, specifier) else []
         if versions and (not newest or self._open_catalog is None):
@@ -112,7 +112,7 @@ class _StudioPackages:
         self, name: str, version: str, prefixes: tuple[str, ...], target: Path
     ) -> bool:
         """Copies the files from the venv, if that has them undamaged."""
-        venv, dist = self._found.venv, self._found.inventory.dists.get(name)
+        venv, dist = self._current.venv, self._current.inventory.dists.get(name)
         if venv is None or dist is None or dist.version != version:
             return False
         members = {

@@ -9,7 +9,7 @@ from studio_installer.model.metadata import (
     requires_dist,
 )
 from studio_installer.model.names import normalize
-from studio_installer.model.project import Feature, Project
+from studio_installer.model.project import ExtraOrGroup, Project
 
 _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)["']""")
 
@@ -18,7 +18,7 @@ def with_built_metadata(project: Project, metadata: bytes) -> Project:
     """Returns the project as if its file listed all that the build has said."""
     lines = requires_dist(metadata)
     extras = {
-        Feature("extra", extra): tuple(
+        ExtraOrGroup("extra", extra): tuple(
             _for_extra(line, extra)
             for line in lines
             if extra in map(normalize, _EXTRA.findall(line))

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.errors import InputError
-from studio_installer.model.markers import marker_holds
+from studio_installer.model.markers import marker_is_true
 from studio_installer.model.names import normalize, requirement_name
-from studio_installer.model.project import Feature, PackageSource, Project, Workspace
+from studio_installer.model.project import ExtraOrGroup, PackageSource, Project, Workspace
 from studio_installer.model.requirements import PROJECT, Requirement
 from studio_installer.model.sources import ALL, NamedSource
 from studio_installer.model.urls import local_path
@@ -43,7 +43,7 @@ class Dependencies:
 
     def __init__(self, workspace: Workspace, context: Context) -> None:
         self._workspace, self._context, self._reader = workspace, context, context.reader
-        self._seen: set[tuple[Path, Feature | None]] = set()
+        self._seen: set[tuple[Path, ExtraOrGroup | None]] = set()
         self._installed_projects: set[Path] = set()
         self._unbuilt: list[Project] = []
         self.install: list[Requirement] = []
@@ -58,13 +58,13 @@ class Dependencies:
         dropped = self._overridden - {item.name for item in self._overrides}
         self.excluded = dropped.union(settings.excludes)
 
-    def add_selected(self, features: Sequence[Feature]) -> None:
+    def add_selected(self, features: Sequence[ExtraOrGroup]) -> None:
         """Adds the projects that the user named, each with those of the features that it has."""
         for project in self._workspace.selected:
             is_package = project.is_package or self._is_needed_as_member(project)
             self._add_project(project, features, is_package=is_package, editable=True)
 
-    def add_features(self, features: Sequence[Feature]) -> None:
+    def add_features(self, features: Sequence[ExtraOrGroup]) -> None:
         """Adds what some features ask for, without the named projects' own dependencies."""
         for project in self._workspace.selected:
             for feature in features:
@@ -99,7 +99,12 @@ class Dependencies:
     # What is asked for
 
     def _add_project(
-        self, project: Project, features: Sequence[Feature], *, is_package: bool, editable: bool
+        self,
+        project: Project,
+        features: Sequence[ExtraOrGroup],
+        *,
+        is_package: bool,
+        editable: bool,
     ) -> None:
         extras = sorted(feature.name for feature in features if feature.kind == "extra")
         if project.is_dynamic:
@@ -112,7 +117,7 @@ class Dependencies:
         for section in (None, *features):
             self._add_section(project, section)
 
-    def _add_section(self, project: Project, feature: Feature | None) -> None:
+    def _add_section(self, project: Project, feature: ExtraOrGroup | None) -> None:
         """Adds one extra or group of a project or, for None, its plain dependencies."""
         if (project.file, feature) in self._seen:
             return
@@ -129,10 +134,10 @@ class Dependencies:
         for item in self._read(lines, project, _title(feature)):
             self._add(item._replace(verify=not project.is_from_build), project, feature)
         for included in entries:
-            if isinstance(included, Feature):
+            if isinstance(included, ExtraOrGroup):
                 self._add_section(project, included)
 
-    def _add(self, item: Requirement, project: Project, feature: Feature | None) -> None:
+    def _add(self, item: Requirement, project: Project, feature: ExtraOrGroup | None) -> None:
         if item.name == project.name and not item.url:
             for extra in _extras_of(item):
                 self._add_section(project, extra)
@@ -158,7 +163,9 @@ class Dependencies:
     def _is_unmarked_by_override(self, line: str) -> bool:
         return ";" in line and requirement_name(line) in self._overridden
 
-    def _rescoped(self, lines: list[str], project: Project, feature: Feature | None) -> list[str]:
+    def _rescoped(
+        self, lines: list[str], project: Project, feature: ExtraOrGroup | None
+    ) -> list[str]:
         """Applies the overrides and exclusions that are scoped to one of the workspace's projects.
 
         uv's resolver applies those of other packages, but never sees these projects' metadata.
@@ -190,7 +197,7 @@ class Dependencies:
     # Where it comes from
 
     def _source_of(
-        self, item: Requirement, project: Project, feature: Feature | None
+        self, item: Requirement, project: Project, feature: ExtraOrGroup | None
     ) -> PackageSource | None:
         """Returns the source of a requirement that stands in one section of a project."""
         switched_off = self._context.no_sources
@@ -278,7 +285,7 @@ class Dependencies:
                     yield from self._sources_in(project, feature)
 
     def _sources_in(
-        self, project: Project, feature: Feature | None
+        self, project: Project, feature: ExtraOrGroup | None
     ) -> Iterator[tuple[str, PackageSource]]:
         entries = project.features[feature] if feature else project.dependencies
         if project.is_dynamic and feature is None:
@@ -329,7 +336,7 @@ class Dependencies:
 
     def _marker_holds(self, source: PackageSource) -> bool:
         try:
-            return marker_holds(source.marker, self._reader.markers)
+            return marker_is_true(source.marker, self._reader.markers)
         except (ValueError, KeyError, RecursionError) as error:
             message = f"{source.origin}: cannot read the marker '{source.marker!s:.200}'."
             raise InputError(message, "Write it like \"sys_platform == 'linux'\".") from error
@@ -352,15 +359,15 @@ def _itself(project: Project, editable: bool) -> Requirement:
         url=project.folder.as_uri(),
         editable=editable,
         stamp=project_stamp(project),
-        bare=not project.is_dynamic,
+        no_deps=not project.is_dynamic,
     )
 
 
-def _extras_of(item: Requirement) -> list[Feature]:
-    return [Feature("extra", normalize(name)) for name in item.extras]
+def _extras_of(item: Requirement) -> list[ExtraOrGroup]:
+    return [ExtraOrGroup("extra", normalize(name)) for name in item.extras]
 
 
-def _title(feature: Feature | None) -> str:
+def _title(feature: ExtraOrGroup | None) -> str:
     return f"{feature.kind} {feature.name}" if feature else "dependencies"
 
 

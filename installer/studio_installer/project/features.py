@@ -7,9 +7,9 @@ from typing import NamedTuple
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.goal import Goal
 from studio_installer.model.names import normalize, requirement_name
-from studio_installer.model.project import Feature, Workspace
+from studio_installer.model.project import ExtraOrGroup, Workspace
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build, TorchConstraints
+from studio_installer.model.torch import TorchBuild, TorchConstraints
 from studio_installer.tables.lookups import backend_of_label
 from studio_installer.torch.selection import ranked
 
@@ -21,17 +21,19 @@ class Target(NamedTuple):
     variant: str = ""
 
 
-def features_named(extras: Iterable[str], groups: Iterable[str]) -> tuple[Feature, ...]:
+def features_named(extras: Iterable[str], groups: Iterable[str]) -> tuple[ExtraOrGroup, ...]:
     """Returns the features for some names. Each value may list several, with commas."""
 
     def names(values: Iterable[str]) -> list[str]:
         return [normalize(name.strip()) for value in values for name in value.split(",")]
 
-    features = [Feature("extra", name) for name in names(extras)]
-    return tuple(dict.fromkeys(features + [Feature("group", name) for name in names(groups)]))
+    features = [ExtraOrGroup("extra", name) for name in names(extras)]
+    return tuple(dict.fromkeys(features + [ExtraOrGroup("group", name) for name in names(groups)]))
 
 
-def require_known(features: Iterable[Feature], known: Iterable[Feature], where: object) -> None:
+def require_known(
+    features: Iterable[ExtraOrGroup], known: Iterable[ExtraOrGroup], where: object
+) -> None:
     """Raises for an extra or a group that is not among the known ones."""
     known = set(known)
     for feature in features:
@@ -44,7 +46,7 @@ def require_known(features: Iterable[Feature], known: Iterable[Feature], where: 
         raise InputError(message, f"Did you mean {namesake}?" if namesake else fix)
 
 
-def require_compatible(features: Iterable[Feature], workspace: Workspace) -> None:
+def require_compatible(features: Iterable[ExtraOrGroup], workspace: Workspace) -> None:
     """Raises if the project says that two of these cannot go together."""
     chosen = set(features)
     for conflict in workspace.conflicts:
@@ -68,7 +70,7 @@ def is_vendors_own(url: str, tables: Tables) -> bool:
     return any(f"{url}/".startswith(f"{root.url}/") for root in tables.index_roots)
 
 
-def backend_features(workspace: Workspace, tables: Tables) -> dict[Feature, Target]:
+def backend_features(workspace: Workspace, tables: Tables) -> dict[ExtraOrGroup, Target]:
     """Returns the extras and groups that stand for a backend.
 
     One is known by the index of its torch, by the label of its pin, or else by its name.
@@ -98,7 +100,9 @@ def backend_features(workspace: Workspace, tables: Tables) -> dict[Feature, Targ
     return found if len(found) > 1 or has_own_index else {}
 
 
-def features_for(backend: str, targets: Mapping[Feature, Target], tables: Tables) -> list[Feature]:
+def features_for(
+    backend: str, targets: Mapping[ExtraOrGroup, Target], tables: Tables
+) -> list[ExtraOrGroup]:
     """Returns those that stand for a backend, or else for one that its torch serves too."""
     for name in (backend, tables.backend_named(backend).also_serves):
         if fitting := [feature for feature, target in targets.items() if target.backend == name]:
@@ -107,14 +111,16 @@ def features_for(backend: str, targets: Mapping[Feature, Target], tables: Tables
 
 
 def best_feature(
-    goals: Mapping[Feature, Goal], targets: Mapping[Feature, Target], earlier: Sequence[Feature]
-) -> Feature:
+    goals: Mapping[ExtraOrGroup, Goal],
+    targets: Mapping[ExtraOrGroup, Target],
+    earlier: Sequence[ExtraOrGroup],
+) -> ExtraOrGroup:
     """Returns the feature that keeps the venv's torch, or else the one with the best of its own.
 
     Of equals, one that is named for the backend wins, and then one that includes the others.
     """
 
-    def best_build(feature: Feature) -> Build | None:
+    def best_build(feature: ExtraOrGroup) -> TorchBuild | None:
         selection = goals[feature].selection
         return selection.builds[0] if selection and selection.builds else None
 
@@ -122,7 +128,7 @@ def best_feature(
     builds = [build for feature in goals if (build := best_build(feature))]
     order = ranked(builds, some.host, TorchConstraints(), some.tables)
 
-    def merit(feature: Feature) -> tuple[int, ...]:
+    def merit(feature: ExtraOrGroup) -> tuple[int, ...]:
         goal, build, variant = goals[feature], best_build(feature), targets[feature].variant
         kept = None if goal.upgrade.allows("torch") else goal.kept_torch
         return (

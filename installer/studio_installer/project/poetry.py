@@ -7,7 +7,7 @@ from typing import Any
 from studio_installer.model.conditions import as_list
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize, requirement_name
-from studio_installer.model.project import Feature, PackageSource, Project, ProjectIndex
+from studio_installer.model.project import ExtraOrGroup, PackageSource, Project, ProjectIndex
 from studio_installer.model.sources import DEFAULT_INDEX
 from studio_installer.model.versions import is_specifier, satisfies
 from studio_installer.project.uv_sources import git_url, index_named, path_url, require_usable_place
@@ -119,7 +119,9 @@ class _DependencyReader:
         self.sources: dict[str, tuple[PackageSource, ...]] = {}
         self.prereleases: list[str] = []
 
-    def read(self, table: schema.Table, group: Feature | None = None) -> list[tuple[str, bool]]:
+    def read(
+        self, table: schema.Table, group: ExtraOrGroup | None = None
+    ) -> list[tuple[str, bool]]:
         """Returns each requirement of a table, and whether it is optional."""
         lines = []
         for name in table.names:
@@ -132,7 +134,7 @@ class _DependencyReader:
                 lines.append((line, entry.get("optional", bool, False)))
         return lines
 
-    def _line(self, name: str, entry: schema.Table, group: Feature | None) -> str:
+    def _line(self, name: str, entry: schema.Table, group: ExtraOrGroup | None) -> str:
         marker = " and ".join(_markers(entry))
         if source := self._source(entry):
             # Of several sources the first that fits counts, so a group's own must come first.
@@ -192,28 +194,28 @@ def _limits(lines: Sequence[tuple[str, bool]]) -> Iterator[str]:
     yield from (re.sub(r"\[.*?\]", "", line, count=1) for line, _ in lines)
 
 
-def _extras(poetry: schema.Table, main: Sequence[tuple[str, bool]]) -> dict[Feature, _TEXTS]:
+def _extras(poetry: schema.Table, main: Sequence[tuple[str, bool]]) -> dict[ExtraOrGroup, _TEXTS]:
     extras = {}
     for extra, names in poetry.get("extras", dict[str, _TEXTS], {}).items():
         wanted = set(map(requirement_name, names))
         lines = (line for line, _ in main if requirement_name(line) in wanted)
-        extras[Feature("extra", normalize(extra))] = tuple(lines)
+        extras[ExtraOrGroup("extra", normalize(extra))] = tuple(lines)
     return extras
 
 
 def _groups(
     poetry: schema.Table, reader: _DependencyReader
-) -> dict[Feature, tuple[str | Feature, ...]]:
+) -> dict[ExtraOrGroup, tuple[str | ExtraOrGroup, ...]]:
     tables = {name: poetry.table("group").table(name) for name in poetry.table("group").names}
-    groups: dict[Feature, tuple[str | Feature, ...]] = {}
+    groups: dict[ExtraOrGroup, tuple[str | ExtraOrGroup, ...]] = {}
     for name, table in tables.items():
-        group = Feature("group", normalize(name))
+        group = ExtraOrGroup("group", normalize(name))
         lines = [line for line, _ in reader.read(table.table("dependencies"), group)]
         included = table.get("include-groups", _TEXTS, ())
         # An entry without either only says that a group of [dependency-groups] is optional.
         if lines or included:
-            groups[group] = (*lines, *(Feature("group", normalize(each)) for each in included))
-    dev = Feature("group", "dev")
+            groups[group] = (*lines, *(ExtraOrGroup("group", normalize(each)) for each in included))
+    dev = ExtraOrGroup("group", "dev")
     if legacy := reader.read(poetry.table("dev-dependencies"), dev):
         groups[dev] = (*groups.get(dev, ()), *(line for line, _ in legacy))
     return groups

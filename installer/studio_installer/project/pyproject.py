@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import normalize
-from studio_installer.model.project import Conflict, Feature, Project
+from studio_installer.model.project import Conflict, ExtraOrGroup, Project
 from studio_installer.model.versions import is_specifier
 from studio_installer.project.misplaced_keys import require_keys_in_place
 from studio_installer.project.poetry import with_poetry_table
@@ -20,7 +20,7 @@ from studio_installer.util import schema
 from studio_installer.util.toml_files import read_toml
 
 _TEXTS = tuple[str, ...]
-_Lines = dict[Feature, tuple[str | Feature, ...]]
+_Lines = dict[ExtraOrGroup, tuple[str | ExtraOrGroup, ...]]
 
 
 def read_project(file: Path, root: Project | None = None) -> Project:
@@ -94,14 +94,16 @@ def _requires_python(table: schema.Table) -> str:
 
 def _features(top: schema.Table, uv: schema.Table, file: Path) -> _Lines:
     extras = top.table("project").get("optional-dependencies", dict[str, _TEXTS], {})
-    features: _Lines = {Feature("extra", normalize(name)): extras[name] for name in extras}
+    features: _Lines = {ExtraOrGroup("extra", normalize(name)): extras[name] for name in extras}
     features |= _groups(top.get("dependency-groups", dict[str, tuple[Any, ...]], {}), file)
     if legacy := uv.get("dev-dependencies", _TEXTS, ()):
-        features[Feature("group", "dev")] = features.get(Feature("group", "dev"), ()) + legacy
+        features[ExtraOrGroup("group", "dev")] = (
+            features.get(ExtraOrGroup("group", "dev"), ()) + legacy
+        )
     return features
 
 
-def _default_groups(uv: schema.Table, features: Sequence[Feature]) -> _TEXTS:
+def _default_groups(uv: schema.Table, features: Sequence[ExtraOrGroup]) -> _TEXTS:
     if uv.raw("default-groups", None) == "all":
         return tuple(feature.name for feature in features if feature.kind == "group")
     return uv.get("default-groups", _TEXTS, ())
@@ -112,7 +114,7 @@ def _conflicts(uv: schema.Table, name: str) -> Iterator[Conflict]:
     kinds: tuple[Literal["extra", "group"], ...] = ("extra", "group")
     for items in uv.get("conflicts", tuple[tuple[dict[str, str], ...], ...], ()):
         yield frozenset(
-            (normalize(item.get("package", name)), Feature(kind, normalize(item[kind])))
+            (normalize(item.get("package", name)), ExtraOrGroup(kind, normalize(item[kind])))
             for item in items
             for kind in kinds
             if kind in item
@@ -122,12 +124,12 @@ def _conflicts(uv: schema.Table, name: str) -> Iterator[Conflict]:
 def _groups(stored: Mapping[str, tuple[Any, ...]], file: Path) -> _Lines:
     names = set(map(normalize, stored))
 
-    def entry(item: object, group: str) -> str | Feature:
+    def entry(item: object, group: str) -> str | ExtraOrGroup:
         match item:
             case str():
                 return item
             case {"include-group": str(name)} if normalize(name) in names:
-                return Feature("group", normalize(name))
+                return ExtraOrGroup("group", normalize(name))
             case {"include-group": str(name)}:
                 message = f"{file}: the group '{group}' includes '{name}', which is no group."
                 raise InputError(message, did_you_mean(name, names))
@@ -135,11 +137,11 @@ def _groups(stored: Mapping[str, tuple[Any, ...]], file: Path) -> _Lines:
         raise InputError(f"{file}: the group '{group}' holds {item!r:.60}.", fix)
 
     groups: _Lines = {
-        Feature("group", normalize(name)): tuple(entry(item, name) for item in items)
+        ExtraOrGroup("group", normalize(name)): tuple(entry(item, name) for item in items)
         for name, items in stored.items()
     }
     includes = {
-        group.name: [item.name for item in items if isinstance(item, Feature)]
+        group.name: [item.name for item in items if isinstance(item, ExtraOrGroup)]
         for group, items in groups.items()
     }
     try:

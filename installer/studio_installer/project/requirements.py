@@ -7,7 +7,7 @@ from pathlib import Path
 from studio_installer.model.errors import InputError
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.names import normalize
-from studio_installer.model.project import Feature, Project, UvSettings, Workspace
+from studio_installer.model.project import ExtraOrGroup, Project, UvSettings, Workspace
 from studio_installer.model.requirements import PROJECT, Requirement, Requirements
 from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.urls import local_path
@@ -18,7 +18,9 @@ from studio_installer.util.files import read_or_empty
 _BOUND: tuple[Role, ...] = ("bound-index", "bound-links")
 
 
-def project_inputs(workspace: Workspace, features: Sequence[Feature], context: Context) -> Inputs:
+def project_inputs(
+    workspace: Workspace, features: Sequence[ExtraOrGroup], context: Context
+) -> Inputs:
     """Returns all that a project of the user's own asks for, with some of its features."""
     settings, root = workspace.settings, workspace.root
     found = Dependencies(workspace, context)
@@ -87,7 +89,7 @@ def _of_folder(folder: Path, item: Requirement, context: Context) -> Inputs:
         workspace = context.workspace_of(folder)
         # Its overrides and exclusions do not count, so they must not hide a dependency's source.
         found = Dependencies(workspace._replace(settings=UvSettings()), context)
-        found.add_selected([Feature("extra", normalize(name)) for name in item.extras])
+        found.add_selected([ExtraOrGroup("extra", normalize(name)) for name in item.extras])
     except InputError as error:
         # Without its sources, its private packages would be sought among strangers'.
         has_sources = re.search(
@@ -99,7 +101,7 @@ def _of_folder(folder: Path, item: Requirement, context: Context) -> Inputs:
         return Inputs(warnings=(f"Its [tool.uv] is not read. {error.message}",))
     project = workspace.project
     constraints = [
-        each._replace(origin=f"{project.file}, [tool.uv.sources]", extras=(), bare=False)
+        each._replace(origin=f"{project.file}, [tool.uv.sources]", extras=(), no_deps=False)
         for each in found.install
         if each.url
         and each.url != folder.as_uri()

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from studio_installer.model.conditions import evaluate, facts_named
 from studio_installer.model.errors import InputError
 from studio_installer.model.facts import is_about_build
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.inputs import Inputs
-from studio_installer.model.project import Feature, ProjectCase, StudioTable, Workspace
+from studio_installer.model.project import ExtraOrGroup, ProjectCase, StudioTable, Workspace
 from studio_installer.model.requirements import PROJECT, Requirement, Requirements
 from studio_installer.model.sources import SourceOptions
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.project.dependencies import Context, Dependencies
 from studio_installer.project.features import (
     backend_features,
@@ -33,14 +33,18 @@ class ProjectSelection:
     """Reads the user's own project for the machine of a goal."""
 
     def __init__(
-        self, workspace: Workspace, goal: Goal, found: Observed, new_context: Callable[[], Context]
+        self,
+        workspace: Workspace,
+        goal: Goal,
+        current: CurrentState,
+        new_context: Callable[[], Context],
     ) -> None:
         self._workspace, self._project = workspace, workspace.project
         self._table = workspace.project.table or StudioTable()
-        self._goal, self._found, self._new_context = goal, found, new_context
+        self._goal, self._current, self._new_context = goal, current, new_context
         self._targets = backend_features(workspace, goal.tables)
 
-    def inputs(self, named: Sequence[Feature]) -> Inputs:
+    def inputs(self, named: Sequence[ExtraOrGroup]) -> Inputs:
         """Returns all that the project asks for here, with the features that the user `named`."""
         table, request = self._table, self._goal.request
         self._require_sound(named)
@@ -49,7 +53,7 @@ class ProjectSelection:
         target = next((self._targets[each] for each in named if each in self._targets), None)
         backend = target.backend if target and request.backend == "auto" else "auto"
         goal = with_backend_chosen(
-            self._goal._replace(inputs=self._goal.inputs._replace(backend=backend)), self._found
+            self._goal._replace(inputs=self._goal.inputs._replace(backend=backend)), self._current
         )
         by_build = [
             case for case in table.cases if any(map(is_about_build, facts_named(case.when)))
@@ -68,7 +72,7 @@ class ProjectSelection:
         )
         return self._with_backend_feature(inputs, features, goal)
 
-    def _require_sound(self, named: Sequence[Feature]) -> None:
+    def _require_sound(self, named: Sequence[ExtraOrGroup]) -> None:
         """Checks the whole table on every machine, so that its author sees each mistake."""
         project, table, config = self._project, self._table, self._goal.config
         if refusals := self._workspace.settings.refusals:
@@ -88,8 +92,8 @@ class ProjectSelection:
                 raise InputError(message, "Go by `backend`, or write a [[smoke]] in `rules`.")
 
     def _features(
-        self, named: Sequence[Feature], cases: Sequence[ProjectCase], *, has_own_backend: bool
-    ) -> list[Feature]:
+        self, named: Sequence[ExtraOrGroup], cases: Sequence[ProjectCase], *, has_own_backend: bool
+    ) -> list[ExtraOrGroup]:
         """Returns the named features, and the project's own that do not conflict with them."""
         table = self._table
         features = list(features_named(table.extras, table.groups))
@@ -100,14 +104,18 @@ class ProjectSelection:
         if has_own_backend:
             features = [each for each in features if each not in self._targets]
         conflicts = (each for each in self._workspace.conflicts if not each.isdisjoint(named))
-        giving_way = set[Feature]().union(*conflicts)
-        return list(dict.fromkeys([*named, *(each for each in features if each not in giving_way)]))
+        failed_own_builds = set[ExtraOrGroup]().union(*conflicts)
+        return list(
+            dict.fromkeys([*named, *(each for each in features if each not in failed_own_builds)])
+        )
 
-    def _with_backend_feature(self, inputs: Inputs, features: list[Feature], goal: Goal) -> Inputs:
+    def _with_backend_feature(
+        self, inputs: Inputs, features: list[ExtraOrGroup], goal: Goal
+    ) -> Inputs:
         """Adds the project's requirements, with the feature of this backend unless one is named."""
         workspace, targets = self._workspace, self._targets
 
-        def with_features(*more: Feature) -> Inputs:
+        def with_features(*more: ExtraOrGroup) -> Inputs:
             chosen = [*features, *more]
             require_compatible(chosen, workspace)
             variant = next((targets[each].variant for each in chosen if each in targets), "")
@@ -121,14 +129,16 @@ class ProjectSelection:
         if not fitting:
             return with_features().plus(self._common_to_backends(backend))
         # The hardware must not choose a feature that excludes one which the user asked for.
-        taken = set[Feature]().union(*(each for each in workspace.conflicts if each & {*features}))
+        taken = set[ExtraOrGroup]().union(
+            *(each for each in workspace.conflicts if each & {*features})
+        )
         fitting = [each for each in fitting if each not in taken]
         if not fitting:
             return with_features()
         options = {feature: with_features(feature) for feature in fitting}
         goals = {
             feature: with_backend_chosen(
-                goal._replace(inputs=as_preferences(goal.inputs.plus(each), goal)), self._found
+                goal._replace(inputs=as_preferences(goal.inputs.plus(each), goal)), self._current
             )
             for feature, each in options.items()
         }
@@ -146,8 +156,8 @@ class ProjectSelection:
         they bind it to different sources, it is left out, as no other source may serve it.
         """
         file, tables = self._project.file, self._goal.tables
-        of_each = [found for each in self._targets if (found := self._asked_by([each])).install]
-        names = [{item.name for item in found.install} for found in of_each]
+        of_each = [current for each in self._targets if (current := self._asked_by([each])).install]
+        names = [{item.name for item in current.install} for current in of_each]
         common = set.intersection(*names) if names else set()
         if len({target.backend for target in self._targets.values()}) < 2:
             # The features of a single backend say nothing of what works on another.
@@ -155,8 +165,10 @@ class ProjectSelection:
         install, bound, left_out = [], [], []
         for name in sorted(name for name in common if not tables.is_runtime_package(name)):
             by_name = Requirement(name, f"{file}, for every backend")
-            urls = {item.url for found in of_each for item in found.install if item.name == name}
-            indexes = {found.bound.get(name) for found in of_each}
+            urls = {
+                item.url for current in of_each for item in current.install if item.name == name
+            }
+            indexes = {current.bound.get(name) for current in of_each}
             if tables.moves_with_torch(name) or urls | indexes == {None}:
                 install.append(by_name)
             elif len(urls) > 1 or len(indexes) > 1:
@@ -175,10 +187,10 @@ class ProjectSelection:
             warnings=(f"{file} has no extra for {backend}, only {listed}.",),
         )
 
-    def _asked_by(self, features: Sequence[Feature]) -> Dependencies:
-        found = Dependencies(self._workspace, self._new_context())
-        found.add_features(features)
-        return found
+    def _asked_by(self, features: Sequence[ExtraOrGroup]) -> Dependencies:
+        current = Dependencies(self._workspace, self._new_context())
+        current.add_features(features)
+        return current
 
     def _files(self, paths: Sequence[str]) -> Inputs:
         reader = self._new_context().reader
@@ -200,12 +212,12 @@ def as_preferences(inputs: Inputs, goal: Goal) -> Inputs:
     return without_vendor_pins(with_torch_indexes_as_preferences(inputs, goal.tables), goal.tables)
 
 
-def with_backend_chosen(goal: Goal, found: Observed) -> Goal:
+def with_backend_chosen(goal: Goal, current: CurrentState) -> Goal:
     """Returns the goal with its backend, which stays the venv's own on a login node."""
     goal = with_selection(goal._replace(inputs=without_vendor_pins(goal.inputs, goal.tables)))
-    return with_existing_torch(goal, baseline_torch(goal, found.saved.state))
+    return with_existing_torch(goal, baseline_torch(goal, current.saved.state))
 
 
-def _some_build(goal: Goal) -> Build | None:
+def _some_build(goal: Goal) -> TorchBuild | None:
     """Returns a build of the goal's backend, for conditions that ask no more of it."""
-    return Build(goal.selection.backend, "", "") if goal.selection else None
+    return TorchBuild(goal.selection.backend, "", "") if goal.selection else None

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize, requirement_name
-from studio_installer.model.project import Feature, Project, Workspace
+from studio_installer.model.project import ExtraOrGroup, Project, Workspace
 from studio_installer.model.sources import ALL
 from studio_installer.project.pyproject import read_project
 from studio_installer.project.studio_table import PROJECT_FILE
@@ -72,7 +72,7 @@ def _declarations(project: Project) -> Iterator[Declaration]:
                 yield Declaration(feature, requirement_name(line), normalize(extra.strip()))
 
 
-def _lines_of(project: Project, feature: Feature | None) -> Iterator[str]:
+def _lines_of(project: Project, feature: ExtraOrGroup | None) -> Iterator[str]:
     for entry in project.features.get(feature, ()) if feature else project.dependencies:
         if isinstance(entry, str):
             yield entry.strip()

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from studio_installer.model.conditions import as_list
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.names import normalize
-from studio_installer.model.project import Feature, PackageSource, ProjectIndex, Refusal
+from studio_installer.model.project import ExtraOrGroup, PackageSource, ProjectIndex, Refusal
 from studio_installer.model.stored import StoredAs
 from studio_installer.util import schema
 from studio_installer.util.files import absolute, as_url
@@ -99,7 +99,7 @@ def _source(
         editable=bool(workspace) if stored.editable is None else stored.editable,
         is_package=stored.package,
         marker=stored.marker,
-        feature=Feature("extra" if stored.extra else "group", normalize(feature))
+        feature=ExtraOrGroup("extra" if stored.extra else "group", normalize(feature))
         if feature
         else None,
         refusal=_refusal(stored, where),

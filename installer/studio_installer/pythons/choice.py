@@ -11,7 +11,7 @@ from studio_installer.model.errors import (
     UnresolvableError,
     WheelsElsewhereError,
 )
-from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.goal import Config, CurrentState, Goal
 from studio_installer.model.host import Interpreter
 from studio_installer.pythons.initial import python_for_new_venv
 from studio_installer.util.run import Run
@@ -20,9 +20,11 @@ T = TypeVar("T")
 GoalFor = Callable[[Interpreter], Goal]
 
 
-def goal_with_best_python(goal_for: GoalFor, config: Config, found: Observed, run: Run) -> Goal:
+def goal_with_best_python(
+    goal_for: GoalFor, config: Config, current: CurrentState, run: Run
+) -> Goal:
     """Returns the goal under the first Python that fits it."""
-    python = found.existing_python or python_for_new_venv(found.machine, config, run)
+    python = current.existing_python or python_for_new_venv(current.machine, config, run)
     goal: Goal | None = None
     try:
         goal = goal_for(python)
@@ -30,10 +32,10 @@ def goal_with_best_python(goal_for: GoalFor, config: Config, found: Observed, ru
     except NeedsPythonError as error:
         misfit = error
     if isinstance(misfit, NeedsPythonError) and may_change_python(
-        config, found, is_demanded=not goal
+        config, current, is_demanded=not goal
     ):
-        others = _other_pythons(misfit, config, found, run)
-        if found.existing_python is not None:
+        others = _other_pythons(misfit, config, current, run)
+        if current.existing_python is not None:
             # With the same minor version, its packages can stay.
             others = sorted(others, key=lambda other: other.short != python.short)
         for other in others:
@@ -42,25 +44,25 @@ def goal_with_best_python(goal_for: GoalFor, config: Config, found: Observed, ru
                 return better
     if goal is None:
         assert isinstance(misfit, NeedsPythonError)
-        raise with_python_fix(misfit, config, found, run)
+        raise with_python_fix(misfit, config, current, run)
     return goal
 
 
 def with_python_for_wheels(
-    act: Callable[[Config], T], config: Config, found: Observed, run: Run
+    act: Callable[[Config], T], config: Config, current: CurrentState, run: Run
 ) -> T:
     """Plans or installs. A new venv gets another Python if only that has wheels for the stack.
 
     If no such Python can be had, the run goes on with the first, and builds from source.
     """
-    if found.existing_python or not may_change_python(config, found, is_demanded=False):
+    if current.existing_python or not may_change_python(config, current, is_demanded=False):
         return act(config)
     try:
         return act(config._replace(may_change_python=True))
     except WheelsElsewhereError as error:
         misfit = error
     wanted = set(misfit.pythons)
-    for python in _other_pythons(misfit, config, found, run):
+    for python in _other_pythons(misfit, config, current, run):
         if python.short not in wanted:
             continue
         wanted.remove(python.short)
@@ -78,16 +80,16 @@ def with_python_for_wheels(
 
 
 def _other_pythons(
-    misfit: NeedsPythonError, config: Config, found: Observed, run: Run
+    misfit: NeedsPythonError, config: Config, current: CurrentState, run: Run
 ) -> Iterable[Interpreter]:
     # Imported here, as a healthy rerun looks for no Python.
     from studio_installer.pythons.search import other_pythons
 
-    return other_pythons(misfit, found.machine, config, run)
+    return other_pythons(misfit, current.machine, config, run)
 
 
 def with_python_fix(
-    error: NeedsPythonError, config: Config, found: Observed, run: Run
+    error: NeedsPythonError, config: Config, current: CurrentState, run: Run
 ) -> NoTorchError:
     """Returns the error with the fix that holds for this venv."""
     if config.host_file:
@@ -95,7 +97,7 @@ def with_python_fix(
     from studio_installer.pythons.sources import python_unavailable_error
 
     result = python_unavailable_error(error.message, error.version, config, run)
-    if not may_change_python(config, found, is_demanded=bool(error.specifier)):
+    if not may_change_python(config, current, is_demanded=bool(error.specifier)):
         result.fix = f"Pass --python {error.version}, and a new --venv if that exists."
         if config.request.python and "python" not in config.given:
             result.fix += f" This venv keeps the --python {config.request.python} that made it."
@@ -103,13 +105,13 @@ def with_python_fix(
     return result
 
 
-def may_change_python(config: Config, found: Observed, *, is_demanded: bool) -> bool:
+def may_change_python(config: Config, current: CurrentState, *, is_demanded: bool) -> bool:
     """Whether another Python may be taken. A venv of ours moves if its project or lock demands."""
     if config.request.python or config.chosen_python or config.host_file or config.bundle:
         return False
-    if found.saved.state is not None:
+    if current.saved.state is not None:
         return is_demanded
-    return found.scaffold.python is None
+    return current.scaffold.python is None
 
 
 def _goal_if_it_fits(goal_for: GoalFor, python: Interpreter, first: Goal | None) -> Goal | None:

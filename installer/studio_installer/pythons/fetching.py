@@ -9,7 +9,7 @@ from studio_installer.model.errors import DiskError, InputError, NeedsPythonErro
 from studio_installer.model.goal import Config
 from studio_installer.model.host import Host
 from studio_installer.model.installed import HASH, UNKNOWN_FILE
-from studio_installer.model.layout import OURS
+from studio_installer.model.layout import RECORDS_FOLDER
 from studio_installer.model.pythons import PythonDownload
 from studio_installer.model.urls import host_of, local_path
 from studio_installer.pythons import folder as fetched_pythons
@@ -100,8 +100,8 @@ def unpack_checked(
 @contextlib.contextmanager
 def _changing(folder: Path, run: Run) -> Iterator[Transaction]:
     """Changes the folder of Pythons in a transaction, after waiting for any other run."""
-    (folder / OURS).mkdir(parents=True, exist_ok=True)
-    with run.exclusively(folder / OURS / "fetch.lock"), change_folder(folder, run) as tx:
+    (folder / RECORDS_FOLDER).mkdir(parents=True, exist_ok=True)
+    with run.exclusively(folder / RECORDS_FOLDER / "fetch.lock"), change_folder(folder, run) as tx:
         yield tx
         tx.commit()
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from studio_installer.model.errors import InputError, NeedsPythonError
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.installed import Dist, Inventory, Problem
 from studio_installer.model.markers import assumed_full_python
@@ -140,29 +140,29 @@ def predicted(download: PythonDownload, running: Interpreter) -> Interpreter:
     )
 
 
-def as_seen_with_python(found: Observed, python: Interpreter) -> Observed:
+def after_python_change(current: CurrentState, python: Interpreter) -> CurrentState:
     """Returns what is there, as a venv that is to have this Python sees it."""
-    old, inventory = found.existing_python, found.inventory
+    old, inventory = current.existing_python, current.inventory
     if old is None or old == python:
-        return found
+        return current
     problem = Problem(
         "python-changed", None, f"it moves from Python {old.short} to {python.version}"
     )
     if old.short != python.short:
-        found = found._replace(manifest=None)
+        current = current._replace(manifest=None)
         stale = (*inventory.stale, *inventory.components.values())
         inventory = Inventory(stale=stale, superseded=tuple(inventory.dists.values()))
-    return found._replace(
+    return current._replace(
         existing_python=python,
-        scaffold=found.scaffold._replace(needs_rebuild=True),
+        scaffold=current.scaffold._replace(needs_rebuild=True),
         inventory=inventory._replace(problems=(problem, *inventory.problems)),
     )
 
 
-def lost_packages(found: Observed, plan: Plan) -> list[Dist]:
+def lost_packages(current: CurrentState, plan: Plan) -> list[Dist]:
     """Returns what was installed by hand for an earlier Python, and that the plan lacks."""
-    accounted = {*found.saved.versions, *plan.versions}
-    return [dist for dist in found.inventory.superseded if dist.name not in accounted]
+    accounted = {*current.saved.versions, *plan.versions}
+    return [dist for dist in current.inventory.superseded if dist.name not in accounted]
 
 
 def _joined(limits: Iterable[Requirement]) -> str:

@@ -1,7 +1,7 @@
 """Follows a project's `.python-version` where that serves this machine, and else says why not."""
 
 from studio_installer.model.errors import NoTorchError
-from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.goal import Config, CurrentState, Goal
 from studio_installer.model.inputs import Inputs
 from studio_installer.pythons.choice import GoalFor, goal_with_best_python, may_change_python
 from studio_installer.pythons.initial import python_named
@@ -10,26 +10,28 @@ from studio_installer.util import interpreter
 from studio_installer.util.run import Run
 
 
-def goal_with_pinned_python(goal_for: GoalFor, config: Config, found: Observed, run: Run) -> Goal:
+def goal_with_pinned_python(
+    goal_for: GoalFor, config: Config, current: CurrentState, run: Run
+) -> Goal:
     """Returns the goal under the project's own Python if it can, and else under the best one."""
-    pin, state = config.python_pin, found.saved.state
+    pin, state = config.python_pin, current.saved.state
     if pin is None or config.host_file:
-        return goal_with_best_python(goal_for, config, found, run)
+        return goal_with_best_python(goal_for, config, current, run)
     exact, series = pinned_release(pin.wanted), pinned_series(pin.wanted)
     earlier = state.resolution.inputs.python_pin if state else ""
     # A venv that works moves only when the project has changed its mind.
-    may_change = may_change_python(config, found, is_demanded=earlier not in ("", pin.wanted))
+    may_change = may_change_python(config, current, is_demanded=earlier not in ("", pin.wanted))
     goal, reason = None, "That is no version of CPython."
     if exact and series and may_change:
         # A venv does not move for a mere patch release.
         goal, reason = _goal_with_one_of(
-            [series] if state else [exact, series], goal_for, config, found, run
+            [series] if state else [exact, series], goal_for, config, current, run
         )
     elif series:
         reason = "It was chosen otherwise."
-        if found.existing_python:
+        if current.existing_python:
             reason = "A venv keeps its Python: name a new folder with --venv to follow that file."
-    goal = goal or goal_with_best_python(goal_for, config, found, run)
+    goal = goal or goal_with_best_python(goal_for, config, current, run)
     said = Inputs(python_pin=pin.wanted)
     is_followed = series is not None and matches(goal.python, series)
     if not is_followed and not config.request.python:
@@ -39,15 +41,15 @@ def goal_with_pinned_python(goal_for: GoalFor, config: Config, found: Observed, 
 
 
 def _goal_with_one_of(
-    versions: list[str], goal_for: GoalFor, config: Config, found: Observed, run: Run
+    versions: list[str], goal_for: GoalFor, config: Config, current: CurrentState, run: Run
 ) -> tuple[Goal | None, str]:
     """Returns the goal under the first of some versions that serves, or else why none does."""
-    reason, current = "", found.existing_python or interpreter.running()
+    reason, present = "", current.existing_python or interpreter.running()
     for version in dict.fromkeys(versions):
         try:
-            is_here = matches(current, version)
+            is_here = matches(present, version)
             goal = goal_for(
-                current if is_here else python_named(version, found.machine, config, run)
+                present if is_here else python_named(version, current.machine, config, run)
             )
         except NoTorchError as error:
             reason = error.message

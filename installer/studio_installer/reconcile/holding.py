@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from studio_installer.model.earlier_releases import ladder, wheels_below
 from studio_installer.model.evidence import Capability, Step, StepFailure
-from studio_installer.model.goal import Observed
+from studio_installer.model.goal import CurrentState
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Held, Plan
 from studio_installer.model.requirements import specifiers_by_name
@@ -18,9 +18,9 @@ from studio_installer.reconcile.trials import Trial
 _VARYING = re.compile(r"0x[0-9a-fA-F]+|\b[0-9a-f]{8,}\b|\btmp\w{8}\b|\d+")
 
 
-def has_passed_before(step: Step, plan: Plan, found: Observed) -> bool:
+def has_passed_before(step: Step, plan: Plan, current: CurrentState) -> bool:
     """Whether these very releases once passed a check here, so that none can be at fault."""
-    state = found.saved.state
+    state = current.saved.state
     if state is None or plan.versions != state.resolution.plan.versions:
         return False
     if step.kind == "run":
@@ -40,10 +40,10 @@ def is_of_optional(failure: StepFailure, plan: Plan) -> bool:
 
 
 def fixed_packages(
-    failure: StepFailure, plan: Plan, users_packages: Set[str], tables: Tables
+    failure: StepFailure, plan: Plan, user_installed: Set[str], tables: Tables
 ) -> frozenset[str]:
     """Returns the packages that must not be held back to mend a failure."""
-    fixed = {"torch", *tables.companions, *tables.never_held, *users_packages}
+    fixed = {"torch", *tables.companions, *tables.never_held, *user_installed}
     fixed |= {p.name for p in plan.packages if not p.is_listed or tables.is_runtime_package(p.name)}
     if is_of_optional(failure, plan):
         # An optional package is not worth an older release of one that is required.

@@ -14,7 +14,7 @@ from studio_installer.model.attempt import (
     StepBack,
 )
 from studio_installer.model.errors import OwnBuildError, UnresolvableError, VerificationError
-from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.installed import files_of
 from studio_installer.model.plan import Plan
 from studio_installer.model.results import Installed
@@ -33,7 +33,7 @@ from studio_installer.stages.outcome import conclude, healthy
 from studio_installer.stages.plan import first_plan, next_plan
 from studio_installer.stages.prepare import prepare_venv
 from studio_installer.stages.publish import publish
-from studio_installer.stages.shared_files import settle_shared_files, with_collisions_named
+from studio_installer.stages.shared_files import assign_shared_files, with_collisions_named
 from studio_installer.stages.stage import stage
 from studio_installer.stages.work import changes_nothing
 from studio_installer.transaction.flushing import flush
@@ -45,30 +45,30 @@ from studio_installer.util.tasks import Task
 from studio_installer.verify.verification import verify
 
 
-def reconcile(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
+def reconcile(goal: Goal, current: CurrentState, work: Work, run: Run) -> Installed:
     """Installs, verifies and tries again, until the venv is proven or all is undone."""
-    assert found.venv is not None
+    assert current.venv is not None
     if not work.is_needed:
-        if still_works(goal, found, work, run):
-            return healthy(goal, found, work, run)
+        if still_works(goal, current, work, run):
+            return healthy(goal, current, work, run)
         work = work._replace(unproven=True)
-    require_programs_run(found.venv.root, "--venv")
+    require_programs_run(current.venv.root, "--venv")
     adopt_python(goal.python.base, goal.config, run)
-    index = index_for(goal, found, run)
-    plan = first_plan(goal, found, work, index, run)
+    index = index_for(goal, current, run)
+    plan = first_plan(goal, current, work, index, run)
     if changes_nothing(plan, work, goal):
-        return healthy(goal, found, work, run)
+        return healthy(goal, current, work, run)
 
-    with transaction(found, run) as tx:
-        committed = _install_and_verify(plan, goal, found, index, tx, run)
-    return _result(committed, work, goal, found, run)
+    with transaction(current, run) as tx:
+        committed = _install_and_verify(plan, goal, current, index, tx, run)
+    return _result(committed, work, goal, current, run)
 
 
 def _install_and_verify(
-    plan: Plan, goal: Goal, found: Observed, index: Index, tx: VenvTransaction, run: Run
+    plan: Plan, goal: Goal, current: CurrentState, index: Index, tx: VenvTransaction, run: Run
 ) -> Committed:
-    applied, attempt = prepare_venv(goal, found, tx, run), Attempt()
-    own_builds = newly_kept(plan, found)
+    applied, attempt = prepare_venv(goal, current, tx, run), Attempt()
+    own_builds = newly_kept(plan, current)
     while True:
         changes = diff(plan, applied, goal.tables, goal.upgrade)
         try:
@@ -77,10 +77,10 @@ def _install_and_verify(
             step: NextStep = after_failed_build(error, plan, attempt)
         else:
             plan, applied = staged.plan, publish(staged, applied, goal.site, goal.tables, tx, run)
-            applied = settle_shared_files(plan, applied, goal, index, tx, run)
+            applied = assign_shared_files(plan, applied, goal, index, tx, run)
             # The commit flushes again, and finds little left to wait for.
             flushing = Task(partial(flush, tx.root, files_of(staged.dists.values())))
-            evidence = verify(plan, applied, goal, found, run, earlier=attempt.evidence)
+            evidence = verify(plan, applied, goal, current, run, earlier=attempt.evidence)
             flushing.result(run.cancel)
             forget_failed_builds(plan, evidence, applied, goal, index, run)
             step = next_step(plan, evidence, applied, attempt, goal, own_builds)
@@ -88,16 +88,16 @@ def _install_and_verify(
         try:
             match step:
                 case Done():
-                    return commit(plan, evidence, applied, goal, found, tx, run)
+                    return commit(plan, evidence, applied, goal, current, tx, run)
                 case Replan(attempt):
-                    plan = next_plan(goal, found, applied, attempt, index, run)
+                    plan = next_plan(goal, current, applied, attempt, index, run)
                 case HashFiles(attempt):
                     applied = find_hidden_damage(applied, goal, tx, run)
                 case SetHooksAside(attempt, hooks):
-                    try_venv = partial(verify, plan, applied, goal, found, run)
+                    try_venv = partial(verify, plan, applied, goal, current, run)
                     applied = set_harmful_hooks_aside(hooks, applied, tx, try_venv)
                 case StepBack(attempt):
-                    context = ResolveContext(goal, found, applied.inventory, attempt, index, run)
+                    context = ResolveContext(goal, current, applied.inventory, attempt, index, run)
                     plan, attempt = step_back(context, applied, tx)
                 case Fail(failure):
                     raise failure
@@ -111,19 +111,23 @@ def _install_and_verify(
             ) from None
 
 
-def _result(committed: Committed, work: Work, goal: Goal, found: Observed, run: Run) -> Installed:
+def _result(
+    committed: Committed, work: Work, goal: Goal, current: CurrentState, run: Run
+) -> Installed:
     state, applied = committed
     plan = state.resolution.plan
-    kept = {f"drift {name}" for name in found.inventory.by_hand - applied.displaced.keys()}
+    kept = {f"drift {name}" for name in current.inventory.by_hand - applied.displaced.keys()}
     repaired = [
         problem
         for problem in work.problems + applied.problems
         if problem.key not in {*state.tolerated, *kept}
     ]
     # A package that one round added and a later one removed has not changed.
-    changed = applied.changed - (applied.fresh - {*applied.inventory.dists, *found.inventory.dists})
-    summary = summarize(plan, goal, found, changed, repaired)
+    changed = applied.changed - (
+        applied.fresh - {*applied.inventory.dists, *current.inventory.dists}
+    )
+    summary = summarize(plan, goal, current, changed, repaired)
     summary = summary._replace(capabilities=state.capabilities)
     return Installed(
-        conclude(summary, plan, goal, found, run, applied.inventory.dists), state.verified
+        conclude(summary, plan, goal, current, run, applied.inventory.dists), state.verified
     )

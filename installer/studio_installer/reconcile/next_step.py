@@ -29,7 +29,7 @@ from studio_installer.model.goal import Goal
 from studio_installer.model.installed import owner_of
 from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.own_builds.rules import blamed_among
 from studio_installer.tables.causes import machine_fault
 from studio_installer.verify.blame import blame
@@ -90,8 +90,8 @@ def next_step(
         return SetHooksAside(attempt._replace(has_tried_hooks=True), hooks)
     if not may_step_back or evidence.failures[0].step.package == "torch":
         return Fail(failure_of(attempt, applied, goal))
-    if attempt.fruitless:
-        return _with_next_build(attempt.fruitless, plan, evidence, applied, attempt, goal.tables)
+    if attempt.search_error:
+        return _with_next_build(attempt.search_error, plan, evidence, applied, attempt, goal.tables)
     return StepBack(attempt)
 
 
@@ -115,7 +115,7 @@ def new_flaws(evidence: Evidence, applied: Applied, goal: Goal) -> tuple[StepFai
     return tuple(filter(is_new, (*evidence.flaws, *evidence.lacking_extras)))
 
 
-def after_fruitless_search(
+def after_failed_search(
     search: Search, applied: Applied, attempt: Attempt, tables: Tables
 ) -> Replan | Fail:
     """Leaves an optional culprit out. For a required one, another build is the last resort."""
@@ -166,7 +166,7 @@ def _with_next_build(
     if not (plan.build and is_compiled and is_new) or len(attempt.failed_builds) + 1 >= MAX_BUILDS:
         return Fail(error)
     failed_builds = (*attempt.failed_builds, plan.build)
-    return Replan(attempt._replace(failed_builds=failed_builds, exclusions=(), fruitless=error))
+    return Replan(attempt._replace(failed_builds=failed_builds, exclusions=(), search_error=error))
 
 
 def _latest_of_each_step(
@@ -176,7 +176,7 @@ def _latest_of_each_step(
     return (*new, *(failure for failure in old if failure.step not in steps))
 
 
-def _is_fault_of_build(failure: StepFailure, build: Build) -> bool:
+def _is_fault_of_build(failure: StepFailure, build: TorchBuild) -> bool:
     """A kernel that fails is the build's fault, and so is an import of a torch that we found."""
     if failure.step.kind == "torch":
         return build.provenance == "adopted"
@@ -190,7 +190,7 @@ def _is_the_machines(failure: StepFailure, goal: Goal) -> bool:
 def _may_be_the_release(culprits: Mapping[str, StepFailure], attempt: Attempt, goal: Goal) -> bool:
     """Whether earlier releases are worth trying for optional packages. A companion has but one."""
     is_machines = any(_is_the_machines(failure, goal) for failure in culprits.values())
-    return not (is_machines or attempt.fruitless or culprits.keys() & goal.tables.companions)
+    return not (is_machines or attempt.search_error or culprits.keys() & goal.tables.companions)
 
 
 def _dispensable_culprits(

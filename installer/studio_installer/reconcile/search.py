@@ -54,7 +54,7 @@ class Setup(NamedTuple):
     goal: Goal
     steps: Sequence[Step]
     """The checks to run in each trial. The first is the one that must be mended."""
-    users_packages: Set[str] = frozenset()
+    user_installed: Set[str] = frozenset()
     last_proven: Mapping[str, str] = {}
     """The releases with which this venv last passed."""
     tried: tuple[str, ...] = ()
@@ -244,5 +244,5 @@ class _Searcher:
 
     def _fixed(self, failing: Trial) -> frozenset[str]:
         assert failing.failure is not None
-        users_packages = self._setup.users_packages
-        return fixed_packages(failing.failure, failing.plan, users_packages, self._tables)
+        user_installed = self._setup.user_installed
+        return fixed_packages(failing.failure, failing.plan, user_installed, self._tables)

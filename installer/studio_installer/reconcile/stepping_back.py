@@ -6,7 +6,7 @@ from studio_installer.model.attempt import Applied, Attempt, Fail, Search
 from studio_installer.model.evidence import Evidence, Step, StepFailure
 from studio_installer.model.plan import Plan
 from studio_installer.reconcile.holding import has_passed_before, is_of_optional
-from studio_installer.reconcile.next_step import after_fruitless_search, new_flaws
+from studio_installer.reconcile.next_step import after_failed_search, new_flaws
 from studio_installer.reconcile.search import (
     MAX_TRIALS,
     MAX_TRIALS_FOR_A_WARNING,
@@ -26,34 +26,34 @@ def step_back(
     context: ResolveContext, applied: Applied, tx: VenvTransaction
 ) -> tuple[Plan, Attempt]:
     """Returns a plan with which the first failed check passes, or what follows if there is none."""
-    goal, found, attempt, run = context.goal, context.found, context.attempt, context.run
+    goal, current, attempt, run = context.goal, context.current, context.attempt, context.run
     plan, evidence = attempt.plan, attempt.evidence
     assert plan is not None and evidence is not None
     if not evidence.failures:
         return _without_flaws(plan, evidence, context, applied, tx), attempt
 
     spent = attempt.search or Search(failure_of(attempt, applied, goal))
-    if not has_passed_before(evidence.failures[0].step, plan, found):
+    if not has_passed_before(evidence.failures[0].step, plan, current):
         trials = VenvTrials(context, applied, tx, spent.downloaded)
         failures = [*evidence.failures, *evidence.flaws]
         mended, tried = _search(plan, failures, context, applied, trials, spent.tried)
         spent = spent._replace(tried=tried, downloaded=trials.downloaded)
         if mended is not None:
             mended = with_provenance_checked(
-                mended, applied, goal, found.venv, context.sources, run
+                mended, applied, goal, current.venv, context.sources, run
             )
             return mended, attempt._replace(search=spent)
-    step = after_fruitless_search(spent, applied, attempt, goal.tables)
+    step = after_failed_search(spent, applied, attempt, goal.tables)
     if isinstance(step, Fail):
         raise step.error
-    return next_plan(goal, found, applied, step.attempt, context.sources, run), step.attempt
+    return next_plan(goal, current, applied, step.attempt, context.sources, run), step.attempt
 
 
 def _without_flaws(
     plan: Plan, evidence: Evidence, context: ResolveContext, applied: Applied, tx: VenvTransaction
 ) -> Plan:
     """Returns a plan that mends what only costs a warning, if that breaks nothing else."""
-    goal, found, run = context.goal, context.found, context.run
+    goal, current, run = context.goal, context.current, context.run
     trials = VenvTrials(context, applied, tx)
     flaws = new_flaws(evidence, applied, goal)
     # A name that lacks an extra mostly stays so, and must not spoil the trials for a real flaw.
@@ -64,7 +64,7 @@ def _without_flaws(
         mended = _search(mended, failures, context, applied, trials, tried=()).plan or mended
     if mended is plan or not trials.passes_all_checks(mended):
         return plan
-    return with_provenance_checked(mended, applied, goal, found.venv, context.sources, run)
+    return with_provenance_checked(mended, applied, goal, current.venv, context.sources, run)
 
 
 def _search(
@@ -75,12 +75,12 @@ def _search(
     trials: VenvTrials,
     tried: tuple[str, ...],
 ) -> Outcome:
-    evidence, state = context.attempt.evidence, context.found.saved.state
+    evidence, state = context.attempt.evidence, context.current.saved.state
     assert evidence is not None
     setup = Setup(
         context.goal,
         _checks_to_mend(failures, evidence.skipped, plan),
-        applied.users_packages,
+        applied.user_installed,
         state.resolution.plan.versions if state else {},
         tried,
         MAX_TRIALS if evidence.failures else MAX_TRIALS_FOR_A_WARNING,

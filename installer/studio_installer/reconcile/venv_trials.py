@@ -27,12 +27,12 @@ from studio_installer.reconcile.trials import Limits, Trial
 from studio_installer.resolve.one_build import (
     BuildResolution,
     ResolveContext,
-    at_hand,
     resolve_variation,
+    reusable_packages,
 )
 from studio_installer.stages.diff import diff
 from studio_installer.stages.publish import publish
-from studio_installer.stages.shared_files import settle_shared_files
+from studio_installer.stages.shared_files import assign_shared_files
 from studio_installer.stages.stage import stage
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.util.tasks import Once, in_parallel
@@ -63,7 +63,7 @@ class VenvTrials:
         assert context.attempt.plan is not None
         self._context, self._applied, self._tx = context, applied, tx
         self._goal, self._index, self._run = context.goal, context.sources, context.run
-        self._installed = at_hand(context)
+        self._installed = reusable_packages(context)
         self._catalog = BuildResolution(context.attempt.plan, context, ()).catalog
         self._releases = Once(self._list)
         self._refused: set[tuple[str, str]] = set()
@@ -107,8 +107,8 @@ class VenvTrials:
         with self._installing(plan) as applied:
             if applied is None:
                 return None
-            found, ends_all = self._context.found, None if to_the_end else self._counts
-            output = try_steps(steps, plan, applied, self._goal, found, self._run, ends_all)
+            current, ends_all = self._context.current, None if to_the_end else self._counts
+            output = try_steps(steps, plan, applied, self._goal, current, self._run, ends_all)
         dists, failures = applied.inventory.dists, list(filter(self._counts, output.failures))
         not_passed = {*output.skipped, *(failure.step for failure in failures)}
         return trial_of(plan, next(iter(failures), None), dists)._replace(
@@ -119,9 +119,9 @@ class VenvTrials:
     def passes_all_checks(self, plan: Plan) -> bool:
         """Whether a plan passes the whole verification."""
         with self._installing(plan) as applied:
-            found = self._context.found
+            current = self._context.current
             return bool(
-                applied and not verify(plan, applied, self._goal, found, self._run).failures
+                applied and not verify(plan, applied, self._goal, current, self._run).failures
             )
 
     def say(self, message: str) -> None:
@@ -159,7 +159,7 @@ class VenvTrials:
                 yield None
                 return
             applied = publish(staged, self._applied, goal.site, goal.tables, tx, run)
-            yield settle_shared_files(plan, applied, goal, self._index, tx, run)
+            yield assign_shared_files(plan, applied, goal, self._index, tx, run)
             # The next trial has most of these packages again.
             dists = {name: applied.inventory.dists[name] for name in staged.dists}
             compiled = bytecode.present(tx.root, dists.values(), applied.bytecode)

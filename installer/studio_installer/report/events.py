@@ -12,7 +12,7 @@ from studio_installer.model.credentials import in_all_text, redact, redact_addre
 from studio_installer.model.errors import DiskError, InstallError
 from studio_installer.model.installed import Problem
 from studio_installer.model.results import CommandResult, Notice, StageName, Summary
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.report import logs
 from studio_installer.report.results import failure_fields, result_fields
 
@@ -119,7 +119,7 @@ class Reporter:
             else:
                 self.decision(topic, message, rule=rule)
 
-    def note_build(self, build: Build | None) -> None:
+    def note_build(self, build: TorchBuild | None) -> None:
         """Remembers the chosen build, so that the result of a failure names it too."""
         self._known = self._known._replace(build=build)
 

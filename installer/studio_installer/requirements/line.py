@@ -10,7 +10,7 @@ from packaging.requirements import Requirement as ParsedRequirement
 from packaging.utils import parse_wheel_filename
 
 from studio_installer.model.errors import InputError
-from studio_installer.model.markers import marker_holds
+from studio_installer.model.markers import marker_is_true
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import filename_of, is_url, local_path
@@ -99,7 +99,7 @@ def _parse(
     if filename_of(url).endswith(".whl"):
         name_of_wheel, *_ = parse_wheel_filename(filename_of(url))
         name = name or name_of_wheel
-    if not marker_holds("".join(marker).strip() or None, markers):
+    if not marker_is_true("".join(marker).strip() or None, markers):
         return None
     return Requirement(normalize(name), origin, extras=tuple(sorted(extras)), url=url)
 

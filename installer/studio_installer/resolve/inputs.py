@@ -5,7 +5,7 @@ from itertools import chain
 
 from studio_installer.model.errors import InputError, UnresolvableError, did_you_mean, slip_of
 from studio_installer.model.extensions import names_a_build, parts_for_other_gpus
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import Dist
 from studio_installer.model.metadata import provided_extras
 from studio_installer.model.names import normalize, requirement_name
@@ -13,7 +13,7 @@ from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.model.versions import (
     local_label,
     parse_version,
@@ -51,13 +51,15 @@ def requirements_to_resolve(
     return requirements._replace(install=(torch, *install))
 
 
-def for_dropped_modules(goal: Goal, found: Observed, previous: Plan | None) -> list[Requirement]:
+def for_dropped_modules(
+    goal: Goal, current: CurrentState, previous: Plan | None
+) -> list[Requirement]:
     """Returns the packages that a search supplied for a module. No metadata asks for them."""
     held = {each.name for each in goal.config.start.holds}
     if previous is not None:
         held.update(each.name for each in previous.held)
-    elif found.saved.state is not None:
-        saved_plan = found.saved.state.resolution.plan
+    elif current.saved.state is not None:
+        saved_plan = current.saved.state.resolution.plan
         held.update(each.name for each in saved_plan.held if not goal.upgrade.allows(each.name))
     return [
         Requirement(row.package, f"the module {row.name}", optional=True)
@@ -89,27 +91,31 @@ def common_requirements(
     return common._replace(install=(*common.install, torch)), excluded - {"torch"}
 
 
-def known_packages(goal: Goal, found: Observed, previous: Plan | None) -> dict[str, LockedPackage]:
+def known_packages(
+    goal: Goal, current: CurrentState, previous: Plan | None
+) -> dict[str, LockedPackage]:
     """Returns the lock entries that a resolution can reuse, by name. The latest counts."""
     plans = []
     if goal.baseline and goal.baseline.is_for_python(goal.host):
-        state = found.saved.state
+        state = current.saved.state
         plans = [state.resolution.plan, goal.baseline.plan] if state else [goal.baseline.plan]
     known = {package.name: package for plan in plans for package in plan.packages}
-    if has_own_torch(found, goal.tables):
+    if has_own_torch(current, goal.tables):
         known.pop("torch", None)
     return known | {package.name: package for package in (previous.packages if previous else ())}
 
 
-def preferred_versions(goal: Goal, found: Observed, previous: Plan | None = None) -> dict[str, str]:
+def preferred_versions(
+    goal: Goal, current: CurrentState, previous: Plan | None = None
+) -> dict[str, str]:
     """Returns the releases that a resolution keeps if it can: the locked, else the installed.
 
     Those of a `previous` round come first.
     """
-    versions = {name: dist.version for name, dist in found.inventory.dists.items()}
+    versions = {name: dist.version for name, dist in current.inventory.dists.items()}
     if goal.inputs.unused_lock:
         versions = {**goal.inputs.unused_lock.versions, **versions}
-    versions |= {**found.saved.versions, **goal.config.start.versions}
+    versions |= {**current.saved.versions, **goal.config.start.versions}
     versions |= moved_in_unused_lock(goal)
     versions = {name: versions[name] for name in versions if not goal.upgrade.allows(name)}
     versions |= {held.name: held.version for held in goal.config.start.holds}
@@ -198,7 +204,9 @@ def with_known_entry(
     return package
 
 
-def goes_with(build: Build | None, file: PackageFile, torch: Dist | None, tables: Tables) -> bool:
+def goes_with(
+    build: TorchBuild | None, file: PackageFile, torch: Dist | None, tables: Tables
+) -> bool:
     """Whether an installed or locked file may stay beside a build. `torch` is the installed one."""
     if build is None:
         return True

@@ -24,14 +24,14 @@ from studio_installer.model.errors import (
     WheelsElsewhereError,
 )
 from studio_installer.model.extensions import fits_build
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import Dist, Inventory
 from studio_installer.model.metadata import dependency_names
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.requirements import Requirement, Requirements, specifiers_by_name
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.model.urls import local_path
 from studio_installer.model.versions import public_version, same_version
 from studio_installer.pythons.choice import with_python_fix
@@ -62,16 +62,16 @@ from studio_installer.tables.lookups import python_series
 from studio_installer.torch.drafting import torch_of
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once, in_parallel, usable_cores
-from studio_installer.venv.unlocked import stray_requirements
+from studio_installer.venv.unlocked import unlocked_requirements
 
 
 class ResolveContext(NamedTuple):
     """What all resolutions of one round share."""
 
     goal: Goal
-    found: Observed
+    current: CurrentState
     inventory: Inventory
-    """The venv as it is now, which after the first round is not as it was `found`."""
+    """The venv as it is now, which after the first round is not as it was `current`."""
     attempt: Attempt
     sources: Index
     run: Run
@@ -79,7 +79,7 @@ class ResolveContext(NamedTuple):
 
 def resolve(draft: Plan, context: ResolveContext) -> Plan:
     """Returns the draft with its packages. Optional requirements in the way are given up."""
-    resolution = BuildResolution(draft, context, at_hand(context))
+    resolution = BuildResolution(draft, context, reusable_packages(context))
     return resolution.settle(resolution.solve({}))
 
 
@@ -104,12 +104,12 @@ def resolve_variation(
     return resolution.settle(resolution.solve(floors))._replace(requirements=plan.requirements)
 
 
-def at_hand(context: ResolveContext) -> list[PackageFile]:
+def reusable_packages(context: ResolveContext) -> list[PackageFile]:
     """Returns the installed and the locked packages that no round has found fault with."""
-    goal, found, inventory = context.goal, context.found, context.inventory
+    goal, current, inventory = context.goal, context.current, context.inventory
     attempt, index, run = context.attempt, context.sources, context.run
-    known = known_packages(goal, found, attempt.plan)
-    files = installed_candidates(found.venv, inventory, known, index, run)
+    known = known_packages(goal, current, attempt.plan)
+    files = installed_candidates(current.venv, inventory, known, index, run)
     return [file for file in files if file.name not in attempt.distrusted]
 
 
@@ -126,14 +126,14 @@ class BuildResolution:
         may_admit: Callable[[Set[str]], bool] = lambda in_conflict: True,
     ) -> None:
         self._context = context
-        goal, found, inventory = context.goal, context.found, context.inventory
+        goal, current, inventory = context.goal, context.current, context.inventory
         attempt, index, run = context.attempt, context.sources, context.run
-        tables, known = goal.tables, known_packages(goal, found, attempt.plan)
+        tables, known = goal.tables, known_packages(goal, current, attempt.plan)
         requirements = requirements_to_resolve(
             draft,
             (
-                *stray_requirements(draft, found, tables),
-                *for_dropped_modules(goal, found, attempt.plan),
+                *unlocked_requirements(draft, current, tables),
+                *for_dropped_modules(goal, current, attempt.plan),
             ),
             pip_constraints(index, tables, run),
             tables,
@@ -157,11 +157,15 @@ class BuildResolution:
 
     def resolver(self, catalog: Catalog) -> Resolver:
         """Returns a resolver whose builds see this draft's torch."""
-        goal, found, inventory = self._context.goal, self._context.found, self._context.inventory
+        goal, current, inventory = (
+            self._context.goal,
+            self._context.current,
+            self._context.inventory,
+        )
         index, run = self._context.sources, self._context.run
         return Resolver(
             catalog,
-            builder_for(self.draft, goal, found.venv, inventory, index, run),
+            builder_for(self.draft, goal, current.venv, inventory, index, run),
             goal.tables,
             goal.python.base,
             run,
@@ -202,7 +206,7 @@ class BuildResolution:
 
     def _require_python(self, limit: Requirement) -> None:
         """Raises if a folder's built metadata excludes this Python. A new venv may get another."""
-        goal, found, run = self._context.goal, self._context.found, self._context.run
+        goal, current, run = self._context.goal, self._context.current, self._context.run
         try:
             require_python_fits([limit], goal)
         except NeedsPythonError as error:
@@ -211,7 +215,7 @@ class BuildResolution:
                     each for each in python_series(goal.tables) if admits_series([limit], each)
                 ]
                 raise WheelsElsewhereError(error.message, fitting) from error
-            raise with_python_fix(error, goal.config, found, run) from error
+            raise with_python_fix(error, goal.config, current, run) from error
 
     @property
     def preferred(self) -> dict[str, str]:
@@ -219,18 +223,18 @@ class BuildResolution:
         previous = self._context.attempt.plan
         is_same_build = previous is not None and previous.build == self.draft.build
         return preferred_versions(
-            self._context.goal, self._context.found, previous if is_same_build else None
+            self._context.goal, self._context.current, previous if is_same_build else None
         )
 
     def solve(self, floors: Mapping[str, str]) -> Plan:
         """Returns the draft with packages, none of which is below its floor."""
-        goal, found, run = self._context.goal, self._context.found, self._context.run
+        goal, current, run = self._context.goal, self._context.current, self._context.run
         run.events.stage("resolve")
         self.catalog.index.settings.require_honoured(for_build=False)
         require_hashed_lines(self.requirements, self.catalog, goal)
         resolver, tables = self.resolver(self.catalog), goal.tables
         requirements = self.requirements.plus(
-            _for_every_venv(self.draft, found, self.catalog, tables)
+            _for_every_venv(self.draft, current, self.catalog, tables)
         )
         plan = self.draft._replace(requirements=requirements)
         plan = plan.excluding(self._unfit_wheels())
@@ -286,7 +290,7 @@ class BuildResolution:
         entries = in_parallel(settled, by_size, run.cancel, max(usable_cores(), 8))
         entry_of = dict(zip(by_size, entries, strict=True))
         packages = tuple(entry_of[package] for package in plan.packages)
-        before = known_packages(goal, self._context.found, attempt.plan)
+        before = known_packages(goal, self._context.current, attempt.plan)
         same_files = {
             p.name
             for p in packages
@@ -391,13 +395,15 @@ def _limits(requirements: Requirements) -> CatalogLimits:
     )
 
 
-def _for_every_venv(draft: Plan, found: Observed, catalog: Catalog, tables: Tables) -> Requirements:
+def _for_every_venv(
+    draft: Plan, current: CurrentState, catalog: Catalog, tables: Tables
+) -> Requirements:
     """Returns pip and its like, where a wheel is on offer and the user has seen to none.
 
     They are no part of the draft, so a venv that lacks them is not outdated.
     """
     settled = {item.name for item in draft.requirements.direct}.union(
-        draft.skipped, found.users_packages
+        draft.skipped, current.user_installed
     )
     names = sorted(tables.in_every_venv - settled)
     offered = (name for name in names if any(file.is_wheel for file in catalog.files(name)))
@@ -439,7 +445,7 @@ def _why_unreachable(requirement: Requirement, resolver: Resolver) -> str | None
 
 
 def _why_absent(
-    requirement: Requirement, build: Build | None, catalog: Catalog, tables: Tables
+    requirement: Requirement, build: TorchBuild | None, catalog: Catalog, tables: Tables
 ) -> str | None:
     """Returns why an optional package cannot be had. A source's outage is no such reason."""
     if catalog.files(requirement.name) or not requirement.optional:

@@ -20,8 +20,8 @@ from studio_installer.resolve.inputs import preferred_versions
 from studio_installer.resolve.one_build import (
     BuildResolution,
     ResolveContext,
-    at_hand,
     resolve_variation,
+    reusable_packages,
 )
 from studio_installer.resolve.outdated_rules import far_newer_release, overlooked_release
 
@@ -29,7 +29,7 @@ _MAX_EXPLAINED = 5
 _LONGEST_REASON = 400
 
 
-def with_laggards_explained(plan: Plan, context: ResolveContext) -> Plan:
+def with_outdated_explained(plan: Plan, context: ResolveContext) -> Plan:
     """Asks the resolver for each laggard's newest release, and passes on its reason against that.
 
     Where there is none, the resolver only happened to favour another package, and the newest
@@ -72,7 +72,7 @@ def _with_dependencies_raised(plan: Plan, context: ResolveContext) -> Plan:
 
 def _newly_chosen(plan: Plan, context: ResolveContext) -> list[LockedPackage]:
     """Returns the packages whose release this run has chosen, less those that torch decides."""
-    tables, staying = context.goal.tables, preferred_versions(context.goal, context.found)
+    tables, staying = context.goal.tables, preferred_versions(context.goal, context.current)
     return [
         package
         for package in plan.packages
@@ -106,7 +106,7 @@ def _with_floors(floors: Mapping[str, str], plan: Plan, context: ResolveContext)
     as_now = {
         p.name: public_version(p.version) for p in plan.packages if p.name in named and p.is_listed
     }
-    return resolve_variation(plan, context, at_hand(context), floors={**as_now, **floors})
+    return resolve_variation(plan, context, reusable_packages(context), floors={**as_now, **floors})
 
 
 def _reason(error: InstallError) -> str:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from studio_installer.model.goal import Goal
 from studio_installer.model.plan import Plan
-from studio_installer.resolve.torch_choice import Shortfall
+from studio_installer.resolve.torch_choice import MissingPackages
 from studio_installer.torch.drafting import is_asked_for
 
 
-class Wishes(NamedTuple):
+class TorchPreferences(NamedTuple):
     """The names that count in one choice, by the preference that each belongs to."""
 
     named: frozenset[str] = frozenset()
@@ -19,7 +19,7 @@ class Wishes(NamedTuple):
     optional: frozenset[str] = frozenset()
 
 
-def wishes_of(goal: Goal, preferred: Mapping[str, str]) -> Wishes:
+def preferences_of(goal: Goal, preferred: Mapping[str, str]) -> TorchPreferences:
     """Returns what may move the choice. Only what is newly asked for moves a working torch."""
     tables = goal.tables
     direct = [item for item in goal.inputs.requirements.direct if item.name and not item.url]
@@ -33,28 +33,34 @@ def wishes_of(goal: Goal, preferred: Mapping[str, str]) -> Wishes:
     )
     settled = {"torch", *tables.companions, *pinned, *preferred}
     names = {item.name for item in direct}
-    wishes = Wishes(
+    preferences = TorchPreferences(
         named=frozenset(name for name in names - settled if not tables.is_runtime_package(name)),
         groups=frozenset(row.name for row in rows if row.group),
         prebuilt=frozenset(names & compiling),
         optional=frozenset(row.name for row in rows if not row.group),
     )
     if goal.kept_torch is None or goal.upgrade.allows("torch"):
-        return wishes
+        return preferences
     if goal.baseline is None:
-        return Wishes()
+        return TorchPreferences()
     earlier = {
         item.name for item in goal.baseline.plan.requirements.direct
     } | goal.baseline.plan.skipped.keys()
     extensions = {extension.name for extension in tables.extensions}
-    return Wishes(
-        wishes.named - earlier - extensions, wishes.groups - earlier, wishes.prebuilt - earlier
+    return TorchPreferences(
+        preferences.named - earlier - extensions,
+        preferences.groups - earlier,
+        preferences.prebuilt - earlier,
     )
 
 
-def shortfall_of(wishes: Wishes, draft: Plan, present: Set[str], compiled: Set[str]) -> Shortfall:
+def missing_packages(
+    preferences: TorchPreferences, draft: Plan, present: Set[str], compiled: Set[str]
+) -> MissingPackages:
     """Returns what a build lacks, given the packages that it has and those that it must compile."""
     applying = {item.name for item in draft.requirements.direct} | draft.skipped.keys()
-    requested = [f"{name}, which --with asks for" for name in sorted(wishes.groups - present)]
-    requested += [f"prebuilt {name}" for name in sorted(wishes.prebuilt & compiled)]
-    return Shortfall(tuple(requested), tuple(sorted((wishes.optional & applying) - present)))
+    requested = [f"{name}, which --with asks for" for name in sorted(preferences.groups - present)]
+    requested += [f"prebuilt {name}" for name in sorted(preferences.prebuilt & compiled)]
+    return MissingPackages(
+        tuple(requested), tuple(sorted((preferences.optional & applying) - present))
+    )

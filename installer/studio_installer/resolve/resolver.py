@@ -140,9 +140,9 @@ class Resolver:
         excluded, finals_only = frozenset(excluded), frozenset(finals_only)
         editables = {local_path(item.url or "") for item in wanted.all if item.editable}
         # With extras, another line about a bare project needs its metadata after all.
-        whole = {item.url for item in wanted.all if item.url and not item.bare}
+        whole = {item.url for item in wanted.all if item.url and not item.no_deps}
         wanted = wanted.changed(
-            lambda item: item._replace(bare=False) if item.url in whole else item
+            lambda item: item._replace(no_deps=False) if item.url in whole else item
         )
         locate = partial(self._locate_beside, editables)
         self._needed |= {item.name or locate(item).name for item in wanted.direct}
@@ -249,7 +249,7 @@ class Resolver:
             fetch_locked(local, self._catalog, [requirement])
         if requirement.name:
             self._names[package.url + (package.subdirectory or "")] = requirement.name
-        stub = self._stub_of((Fetched(package._replace(name=""), archive), requirement.bare))
+        stub = self._stub_of((Fetched(package._replace(name=""), archive), requirement.no_deps))
         name = self._stubs[stub].name
         self._warn_of_unknown_extras(requirement, stub)
         if requirement.name not in ("", name):
@@ -275,7 +275,7 @@ class Resolver:
 
     def _write_stub(self, wanted: tuple[Fetched, bool]) -> Path:
         """Only its metadata can tell the name and the version of a source archive or tree."""
-        (package, archive), is_bare = wanted
+        (package, archive), is_without_deps = wanted
         if not package.is_source_tree and archive is None:
             message = f"{package.url} is of a kind that is not supported."
             raise InputError(message, "Use an https:// address, a folder, or git+https://.")
@@ -296,7 +296,7 @@ class Resolver:
             # uv would pass over an upper limit.
             folder = str(local_path(package.url))
             self._require_python(Requirement("python", folder, required_python(metadata)))
-        shown = for_resolver(b"" if is_bare else metadata, name, version)
+        shown = for_resolver(b"" if is_without_deps else metadata, name, version)
         stub = write_stub(name, version, shown, self._run.new_folder())
         self._stubs[stub] = package._replace(name=name, version=version)
         return stub

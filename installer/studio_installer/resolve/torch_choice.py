@@ -25,7 +25,7 @@ Versions = Mapping[str, str]
 """A release of each of some packages."""
 
 
-class Shortfall(NamedTuple):
+class MissingPackages(NamedTuple):
     """What a build lacks, each in words."""
 
     requested: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
     candidate: TorchCandidate
     named: Versions = {}
-    shortfall: Shortfall = Shortfall()
+    missing: MissingPackages = MissingPackages()
     plan: Plan = Plan()
 
 
@@ -68,7 +68,7 @@ class Trials(Protocol):
     ) -> OpenOutcome | None:
         """Resolves for any of these builds. None means that none of them can."""
 
-    def least_shortfall(self, candidate: TorchCandidate) -> Shortfall:
+    def fewest_missing(self, candidate: TorchCandidate) -> MissingPackages:
         """Returns what listings alone show a build to lack."""
 
     def newest_listed(self) -> Versions | None:
@@ -105,15 +105,15 @@ def choose(candidates: Iterable[TorchCandidate], trials: Trials) -> Choice:
 
 def best_of(outcomes: Sequence[Outcome]) -> Outcome:
     """Applies the last three preferences to outcomes that are in the candidates' order."""
-    fewest = min(len(outcome.shortfall.requested) for outcome in outcomes)
-    level = [outcome for outcome in outcomes if len(outcome.shortfall.requested) == fewest]
+    fewest = min(len(outcome.missing.requested) for outcome in outcomes)
+    level = [outcome for outcome in outcomes if len(outcome.missing.requested) == fewest]
     _, newest = major_minor(level[0].candidate.build.version)
     near = (
         outcome
         for outcome in level
         if newest - major_minor(outcome.candidate.build.version)[1] <= MAX_SERIES_FOR_OPTIONAL
     )
-    return min(near, key=lambda outcome: len(outcome.shortfall.optional))
+    return min(near, key=lambda outcome: len(outcome.missing.optional))
 
 
 class _Search:
@@ -130,7 +130,7 @@ class _Search:
             self._results[key] = self._trials.outcome_for(candidate, floors)
         result = self._results[key]
         if isinstance(result, Outcome):
-            reason = _lacking(result.shortfall)
+            reason = _lacking(result.missing)
         elif blamed := {name: floors[name] for name in sorted(result.packages & floors.keys())}:
             reason = _held_back({}, blamed)
         else:
@@ -184,18 +184,18 @@ class _Search:
     ) -> Outcome | None:
         """Returns the best outcome, after resolving for each rival that might be better."""
 
-        def would_win(candidate: TorchCandidate, shortfall: Shortfall) -> bool:
-            hope = Outcome(candidate, shortfall=shortfall)
+        def would_win(candidate: TorchCandidate, missing: MissingPackages) -> bool:
+            hope = Outcome(candidate, missing=missing)
             return not outcomes or best_of([*outcomes, hope]) is hope
 
         remaining = iter(rivals)
-        while not outcomes or any(best_of(outcomes).shortfall):
+        while not outcomes or any(best_of(outcomes).missing):
             candidate = next(remaining, None)
-            if candidate is None or not would_win(candidate, Shortfall()):
+            if candidate is None or not would_win(candidate, MissingPackages()):
                 break
-            shortfall = self._trials.least_shortfall(candidate)
-            if not would_win(candidate, shortfall):
-                self._reasons[candidate.build.version] = _lacking(shortfall)
+            missing = self._trials.fewest_missing(candidate)
+            if not would_win(candidate, missing):
+                self._reasons[candidate.build.version] = _lacking(missing)
             elif isinstance(outcome := self.attempt(candidate, floors), Outcome):
                 outcomes = [*outcomes, outcome]
         return best_of(outcomes) if outcomes else None
@@ -265,5 +265,5 @@ def _held_back(versions: Versions, floors: Versions) -> str:
     return f"it would hold {' and '.join(held)}"
 
 
-def _lacking(shortfall: Shortfall) -> str:
-    return f"it has no {' and no '.join(shortfall.requested or shortfall.optional)}"
+def _lacking(missing: MissingPackages) -> str:
+    return f"it has no {' and no '.join(missing.requested or missing.optional)}"

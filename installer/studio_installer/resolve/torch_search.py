@@ -7,7 +7,7 @@ from studio_installer.index import Index
 from studio_installer.model.errors import InstallError, NetworkError, NoTorchError
 from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build, Selection, TorchCandidate
+from studio_installer.model.torch import Selection, TorchBuild, TorchCandidate
 from studio_installer.model.versions import local_label, version_order
 from studio_installer.tables.lookups import backend_of_label
 from studio_installer.torch.candidates import best_first, judge_wheel
@@ -115,9 +115,9 @@ class TorchSearch:
                 break
         yield from in_hand
 
-    def _expected_of_each_index(self) -> dict[str, Build]:
+    def _expected_of_each_index(self) -> dict[str, TorchBuild]:
         """Returns the best build that the tables expect in each vendor index, best first."""
-        expected: dict[str, Build] = {}
+        expected: dict[str, TorchBuild] = {}
         for build in self._selection.builds:
             if build.index_path:
                 expected.setdefault(build.index_path, build)
@@ -126,7 +126,7 @@ class TorchSearch:
         }
         return mirrored or self._nightlies(expected) | expected
 
-    def _nightlies(self, expected: Mapping[str, Build]) -> dict[str, Build]:
+    def _nightlies(self, expected: Mapping[str, TorchBuild]) -> dict[str, TorchBuild]:
         """Returns the nightly index beside each of these, if asked for. Any may hold the newest."""
         nightlies = {}
         for index_path, build in expected.items() if self._selection.constraints.nightly else ():
@@ -168,7 +168,7 @@ class TorchSearch:
                 usable.setdefault(file.version, TorchCandidate(build, file))
         return self._sorted(usable.values())
 
-    def _outranks(self, candidate: TorchCandidate, expected: Build) -> bool:
+    def _outranks(self, candidate: TorchCandidate, expected: TorchBuild) -> bool:
         if candidate.build == expected:
             return True
         best, _ = self._sorted([candidate, TorchCandidate(expected)])

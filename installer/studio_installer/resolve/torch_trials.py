@@ -9,15 +9,21 @@ from studio_installer.model.metadata import write_metadata
 from studio_installer.model.packages import INSTALLED, LockedPackage, PackageFile
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import specifiers_by_name
-from studio_installer.model.torch import Build, TorchCandidate
+from studio_installer.model.torch import TorchBuild, TorchCandidate
 from studio_installer.model.urls import filename_of
 from studio_installer.model.versions import is_prerelease, public_version, satisfies, version_order
 from studio_installer.pythons.limits import full_python
 from studio_installer.resolve.inputs import common_requirements, preferred_versions
-from studio_installer.resolve.one_build import BuildResolution, ResolveContext, at_hand
-from studio_installer.resolve.preferences import shortfall_of, wishes_of
+from studio_installer.resolve.one_build import BuildResolution, ResolveContext, reusable_packages
+from studio_installer.resolve.preferences import missing_packages, preferences_of
 from studio_installer.resolve.resolver import ResolveTask
-from studio_installer.resolve.torch_choice import OpenOutcome, Outcome, Shortfall, Versions, choose
+from studio_installer.resolve.torch_choice import (
+    MissingPackages,
+    OpenOutcome,
+    Outcome,
+    Versions,
+    choose,
+)
 from studio_installer.torch.candidates import with_wheels_metadata
 from studio_installer.torch.drafting import draft_plan
 from studio_installer.util.tasks import in_parallel
@@ -49,11 +55,13 @@ class _Trials:
         self._is_last_try = is_last_try
         self.has_withheld_releases = False
         self._context, self._goal = context, context.goal
-        self._installed = at_hand(context)
-        self._wishes = wishes_of(self._goal, preferred_versions(self._goal, context.found))
+        self._installed = reusable_packages(context)
+        self._preferences = preferences_of(
+            self._goal, preferred_versions(self._goal, context.current)
+        )
         self._specifiers = specifiers_by_name(self._goal.inputs.requirements.all)
-        self._predicted: dict[Build, BuildResolution] = {}
-        self._exact: dict[Build, BuildResolution] = {}
+        self._predicted: dict[TorchBuild, BuildResolution] = {}
+        self._exact: dict[TorchBuild, BuildResolution] = {}
         self._newest: dict[str, str] = {}
 
     def outcome_for(
@@ -68,12 +76,12 @@ class _Trials:
         except UnresolvableError as error:
             return error
         compiled = {package.name for package in plan.packages if package.kind == "sdist"}
-        shortfall = shortfall_of(self._wishes, plan, plan.versions.keys(), compiled)
+        missing = missing_packages(self._preferences, plan, plan.versions.keys(), compiled)
         named = self._named(plan.packages)
         # Compiling a release that is newer than any prebuilt one gains nothing.
-        capped = named.keys() & compiled & self._wishes.prebuilt & self._newest.keys()
+        capped = named.keys() & compiled & self._preferences.prebuilt & self._newest.keys()
         named |= {name: self._newest[name] for name in capped}
-        return Outcome(candidate, named, shortfall, plan)
+        return Outcome(candidate, named, missing, plan)
 
     def open_outcome(
         self, candidates: Sequence[TorchCandidate], floors: Versions
@@ -104,8 +112,8 @@ class _Trials:
             self._newest[name] = max(version, self._newest.get(name, version), key=version_order)
         return OpenOutcome(torch, named)
 
-    def least_shortfall(self, candidate: TorchCandidate) -> Shortfall:
-        resolution, wishes = self._without_metadata(candidate), self._wishes
+    def fewest_missing(self, candidate: TorchCandidate) -> MissingPackages:
+        resolution, preferences = self._without_metadata(candidate), self._preferences
         binding = resolution.requirements.only(lambda item: not item.optional or not item.rule)
         specifiers = specifiers_by_name(binding.all)
 
@@ -113,15 +121,17 @@ class _Trials:
             files = [] if name in resolution.draft.skipped else resolution.catalog.files(name)
             return [file for file in files if satisfies(file.version, specifiers.get(name, ""))]
 
-        present = {name for name in wishes.groups | wishes.optional if usable(name)}
-        compiled = {name for name in wishes.prebuilt if not any(f.is_wheel for f in usable(name))}
-        return shortfall_of(
-            wishes, resolution.draft, present, compiled - resolution.draft.skipped.keys()
+        present = {name for name in preferences.groups | preferences.optional if usable(name)}
+        compiled = {
+            name for name in preferences.prebuilt if not any(f.is_wheel for f in usable(name))
+        }
+        return missing_packages(
+            preferences, resolution.draft, present, compiled - resolution.draft.skipped.keys()
         )
 
     def newest_listed(self) -> Versions | None:
-        named = sorted(self._wishes.named)
-        if not self._wishes.prebuilt.isdisjoint(named):
+        named = sorted(self._preferences.named)
+        if not self._preferences.prebuilt.isdisjoint(named):
             return None
         listed = in_parallel(self._releases, named, self._context.run.cancel)
         return {
@@ -150,7 +160,9 @@ class _Trials:
         return self._with_metadata(outcome.candidate).settle(outcome.plan)
 
     def _named(self, packages: Iterable[LockedPackage]) -> dict[str, str]:
-        return {p.name: public_version(p.version) for p in packages if p.name in self._wishes.named}
+        return {
+            p.name: public_version(p.version) for p in packages if p.name in self._preferences.named
+        }
 
     def _releases(self, name: str) -> list[str]:
         """Returns the listed releases that the user's lines and the Python admit, oldest first."""
@@ -182,7 +194,7 @@ class _Trials:
             self._exact[candidate.build] = self._drafted(build, candidate)
         return self._exact[candidate.build]
 
-    def _drafted(self, build: Build, candidate: TorchCandidate) -> BuildResolution:
+    def _drafted(self, build: TorchBuild, candidate: TorchCandidate) -> BuildResolution:
         kept = self._goal.kept_torch
         facts = kept.facts if kept and kept.build.version == build.version else {}
         draft = draft_plan(self._goal, build, facts)._replace(torch_file=candidate.file)

@@ -22,7 +22,7 @@ from studio_installer.index import (
 from studio_installer.model.errors import ConflictError, InputError
 from studio_installer.model.goal import Config, Goal
 from studio_installer.model.installed import FileRecord, Inventory, file_record
-from studio_installer.model.layout import JOURNAL, LOCK_FILE, OURS, RECORDS
+from studio_installer.model.layout import JOURNAL, LOCK_FILE, RECORD_FILES, RECORDS_FOLDER
 from studio_installer.model.metadata import name_and_version_in
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
@@ -68,8 +68,10 @@ _BUILD_LANES = 4
 
 def require_place_for_bundle(folder: Path) -> None:
     """Raises unless the folder is new, empty, or another bundle than the one that is running."""
-    contents = set(list_folder(folder)) - SYSTEM_FILES - {OURS}
-    is_venv = (folder / "pyvenv.cfg").exists() or any((folder / path).exists() for path in RECORDS)
+    contents = set(list_folder(folder)) - SYSTEM_FILES - {RECORDS_FOLDER}
+    is_venv = (folder / "pyvenv.cfg").exists() or any(
+        (folder / path).exists() for path in RECORD_FILES
+    )
     was_interrupted = (folder / JOURNAL).exists()
     is_ours = not contents or is_bundle(folder) or was_interrupted
     is_file = os.path.lexists(folder) and not folder.is_dir()
@@ -116,7 +118,7 @@ def _put_in_place(staging: str, tx: Transaction) -> None:
     """Replaces a bundle's own parts, all or none. Whatever else its folder holds stays."""
     folder = tx.root
     new, old = _bundled_files(folder / staging), _bundled_files(folder) if is_bundle(folder) else {}
-    tx.vouch(new, staging)
+    tx.record_own_files(new, staging)
     # The description goes first and comes last, so that a folder is a bundle only when it is whole.
     tx.displace([BUNDLE_FILE], old)
     tx.displace([*_REPLACED_WHOLE, *old, *new], old)

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 
 from studio_installer.locks.machines import machine_of
 from studio_installer.model.errors import ConflictError, InputError, NoTorchError
-from studio_installer.model.goal import Config, Observed
+from studio_installer.model.goal import Config, CurrentState
 from studio_installer.model.locks import LockedFeature, LockedMachine
-from studio_installer.model.project import Feature
+from studio_installer.model.project import ExtraOrGroup
 from studio_installer.project.features import backend_features, features_named, require_known
 from studio_installer.shipping.lock_planning import MachinePlan, resolved_again
 from studio_installer.stages.goal import read_goal
 from studio_installer.util.run import Run
 
 
-def optional_features(config: Config) -> list[Feature]:
+def optional_features(config: Config) -> list[ExtraOrGroup]:
     """Returns the extras and groups that a request names, but for those of a backend."""
     workspace, request = config.workspace, config.request
     if workspace is None:
@@ -28,7 +28,10 @@ def optional_features(config: Config) -> list[Feature]:
 
 
 def plan_with_features(
-    config: Config, optional: Sequence[Feature], plan_for: Callable[[Config], MachinePlan], run: Run
+    config: Config,
+    optional: Sequence[ExtraOrGroup],
+    plan_for: Callable[[Config], MachinePlan],
+    run: Run,
 ) -> MachinePlan:
     """Plans for one machine, with as many of the optional features as it can have together."""
     try:
@@ -36,7 +39,7 @@ def plan_with_features(
     except (ConflictError, NoTorchError, InputError):
         if not optional:
             raise
-    planned, taken = plan_for(_with_only([], optional, config)), list[Feature]()
+    planned, taken = plan_for(_with_only([], optional, config)), list[ExtraOrGroup]()
     for feature in optional:
         try:
             planned = plan_for(_with_only([*taken, feature], optional, config))
@@ -47,15 +50,19 @@ def plan_with_features(
     return planned
 
 
-def locked_machine(planned: MachinePlan, optional: Sequence[Feature], run: Run) -> LockedMachine:
+def locked_machine(
+    planned: MachinePlan, optional: Sequence[ExtraOrGroup], run: Run
+) -> LockedMachine:
     """Returns a plan as a part of a lock, which says what each optional feature adds."""
     whole, config = machine_of(planned.plan, planned.goal), planned.goal.config
     taken = _optional_among(optional, config)
     if not taken:
         return whole
 
-    def part_with(features: Sequence[Feature]) -> LockedMachine:
-        goal = read_goal(_with_only(features, optional, config), Observed(planned.goal.host), run)
+    def part_with(features: Sequence[ExtraOrGroup]) -> LockedMachine:
+        goal = read_goal(
+            _with_only(features, optional, config), CurrentState(planned.goal.host), run
+        )
         return machine_of(resolved_again(planned, goal, planned.plan.versions, run), goal)
 
     def names(machine: LockedMachine) -> set[str]:
@@ -72,13 +79,15 @@ def locked_machine(planned: MachinePlan, optional: Sequence[Feature], run: Run) 
     return whole._replace(required=base.required, extras_asked=base.extras_asked, features=features)
 
 
-def _optional_among(optional: Sequence[Feature], config: Config) -> list[Feature]:
+def _optional_among(optional: Sequence[ExtraOrGroup], config: Config) -> list[ExtraOrGroup]:
     """Returns those of the optional features that a machine's own request has kept."""
     named = features_named(config.request.extras, config.request.dependency_groups)
     return [feature for feature in optional if feature in named]
 
 
-def _with_only(wanted: Sequence[Feature], optional: Sequence[Feature], config: Config) -> Config:
+def _with_only(
+    wanted: Sequence[ExtraOrGroup], optional: Sequence[ExtraOrGroup], config: Config
+) -> Config:
     """Returns a request with some of the optional features, and with all others that it names."""
     named = features_named(config.request.extras, config.request.dependency_groups)
     features = [*(each for each in named if each not in optional), *wanted]

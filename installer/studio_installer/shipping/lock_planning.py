@@ -9,7 +9,7 @@ from studio_installer.index import Index, index_for
 from studio_installer.locks.machines import lowest_of_unlike
 from studio_installer.model.attempt import Attempt
 from studio_installer.model.errors import ConflictError, NoTorchError
-from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.goal import Config, CurrentState, Goal
 from studio_installer.model.host import Host
 from studio_installer.model.installed import Inventory
 from studio_installer.model.locks import LockedMachine, StartingPoint
@@ -41,22 +41,22 @@ class MachinePlan(NamedTuple):
 
 def plan_machine(host: Host, config: Config, start: StartingPoint, run: Run) -> MachinePlan:
     """Plans as `plan --host` would, but keeps the versions of a starting point while they fit."""
-    found = Observed(host)
+    current = CurrentState(host)
 
     def planned(goal: Goal, index: Index) -> MachinePlan:
-        plan = first_plan(goal, found, work_needed(goal, found), index, run)
+        plan = first_plan(goal, current, work_needed(goal, current), index, run)
         return MachinePlan(plan.holding(start.holds), goal, index)
 
     def plan_under(config: Config) -> MachinePlan:
-        goal, torch = read_goal(config, found, run), start.versions.get("torch")
-        index = index_for(goal, found, run)
+        goal, torch = read_goal(config, current, run), start.versions.get("torch")
+        index = index_for(goal, current, run)
         selection = None if goal.inputs.lock else goal.selection
         # The same build is best, and the same release next.
         for version in dict.fromkeys([torch, public_version(torch)] if torch else []):
             if selection and selection.constraints.admits(version):
                 with contextlib.suppress(ConflictError, NoTorchError):
                     request = config.request._replace(torch=version)
-                    same = read_goal(config._replace(request=request), found, run)
+                    same = read_goal(config._replace(request=request), current, run)
                     if _backend_stays(same, goal):
                         return planned(same, index)
         return planned(goal, index)
@@ -126,9 +126,9 @@ def resolved_again(planned: MachinePlan, goal: Goal, versions: Mapping[str, str]
     start = first_goal.config.start._replace(versions=versions, commits=commits)
     # An upgrade would ignore these versions.
     steady = goal._replace(config=goal.config._replace(upgrade=Upgrade(), start=start))
-    found = Observed(goal.host)
+    current = CurrentState(goal.host)
     draft = draft_plan(goal, plan.build, {})._replace(torch_file=plan.torch_file)
-    return resolve(draft, ResolveContext(steady, found, Inventory(), Attempt(), index, run))
+    return resolve(draft, ResolveContext(steady, current, Inventory(), Attempt(), index, run))
 
 
 def _backend_stays(same: Goal, free: Goal) -> bool:

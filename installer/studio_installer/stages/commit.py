@@ -11,12 +11,12 @@ from studio_installer.components.protocol import ComponentInput
 from studio_installer.components.publishing import publish_components
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence
-from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.goal import Config, CurrentState, Goal
 from studio_installer.model.installed import MTIME, UNKNOWN_FILE, Manifest, Problem, files_of
 from studio_installer.model.layout import (
     LOCK_FILE,
     MANIFEST_FILE,
-    RECORDS,
+    RECORD_FILES,
     RULES_COPY,
     STATE_FILES,
     Venv,
@@ -26,7 +26,7 @@ from studio_installer.model.state import Generation, Resolution, State
 from studio_installer.pythons.limits import lost_packages
 from studio_installer.stages.goal import completion_files
 from studio_installer.stages.notices import tolerated_notices
-from studio_installer.stages.observe import with_stray_dependencies
+from studio_installer.stages.observe import with_unlocked_dependencies
 from studio_installer.stages.shared_files import warn_of_collisions
 from studio_installer.state.digests import verification_digest
 from studio_installer.state.loading import has_our_lock
@@ -49,7 +49,7 @@ from studio_installer.venv.audit import site_listing
 from studio_installer.venv.bytecode import BytecodeCache
 from studio_installer.venv.distributions import is_bytecode, with_current_stats
 from studio_installer.venv.hooks import code_hooks
-from studio_installer.venv.unlocked import stray_problems
+from studio_installer.venv.unlocked import unlocked_problems
 
 
 class Committed(NamedTuple):
@@ -64,7 +64,7 @@ def commit(
     evidence: Evidence,
     applied: Applied,
     goal: Goal,
-    found: Observed,
+    current: CurrentState,
     tx: VenvTransaction,
     run: Run,
     *,
@@ -74,15 +74,15 @@ def commit(
     for warning in evidence.warnings:
         run.events.warning(warning)
     run.events.stage("commit")
-    applied = publish_components(ComponentInput(goal, plan, evidence), applied, found, tx)
-    remaining = _remaining_problems(plan, applied, goal, found, tx.venv)
-    manifest = _manifest(plan.versions.keys() - by_hand, applied, found, tx.root)
-    flushing = Task(partial(flush, tx.root, _new_files(manifest, found.manifest)))
+    applied = publish_components(ComponentInput(goal, plan, evidence), applied, current, tx)
+    remaining = _remaining_problems(plan, applied, goal, current, tx.venv)
+    manifest = _manifest(plan.versions.keys() - by_hand, applied, current, tx.root)
+    flushing = Task(partial(flush, tx.root, _new_files(manifest, current.manifest)))
     resolution = resolution_of(plan, goal)
     lock = write_lock(resolution)
-    old = found.saved.state or State(resolution, prefix="")
-    is_new_generation = _has_moved(plan, applied, found)
-    side_files = completion_files(goal, found, plan.versions, run)
+    old = current.saved.state or State(resolution, prefix="")
+    is_new_generation = _has_moved(plan, applied, current)
+    side_files = completion_files(goal, current, plan.versions, run)
     side_files |= _rule_copies(goal.config, tx.venv)
     state = State(
         resolution=resolution,
@@ -93,7 +93,7 @@ def commit(
         passed_checks=evidence.passed,
         verified_digest=verification_digest(plan, site_listing(tx.root, goal.site), goal.tables),
         verified_archs=_verified_archs(plan, evidence, applied, goal, old),
-        theirs=_theirs(plan, found),
+        preinstalled=_preinstalled(plan, current),
         tolerated=tuple(sorted({problem.key for problem in remaining})),
         hooks=tuple(hook.identity for hook in code_hooks(tx.root, goal.site, {}, goal.tables)),
         shells=(evidence.surroundings.shell,),
@@ -105,10 +105,12 @@ def commit(
     )
 
     if is_new_generation:
-        added = tuple(sorted(applied.fresh - found.inventory.dists.keys()))
-        generations.save(tx, Generation(found.saved.state, applied.displaced, added))
+        added = tuple(sorted(applied.fresh - current.inventory.dists.keys()))
+        generations.save(tx, Generation(current.saved.state, applied.displaced, added))
     # A lock that we did not write, or that has changed since, may be somebody's work.
-    tx.discard([*RECORDS, LOCK_FILE] if has_our_lock(tx.venv, found.saved.state) else RECORDS)
+    tx.discard(
+        [*RECORD_FILES, LOCK_FILE] if has_our_lock(tx.venv, current.saved.state) else RECORD_FILES
+    )
     tx.put(
         {
             **side_files,
@@ -126,13 +128,13 @@ def commit(
                 f"Your own {name} {kept.dist.version}, which no source is known to offer, had to "
                 "go. `rollback` returns it."
             )
-        elif name in found.inventory.damaged or applied.problems:
+        elif name in current.inventory.damaged or applied.problems:
             generations.mend(tx.venv, kept, unpacked_copies(kept.dist, run))
     fresh = {name: dist for name, dist in manifest.dists.items() if name in applied.fresh}
     cache = BytecodeCache(run.cache, goal.python.short)
     cache.keep_all(plan.packages, fresh, tx.root, manifest.bytecode)
     run.events.notify(tolerated_notices(remaining))
-    _leave_old_python(plan, goal, found, tx.root, run)
+    _leave_old_python(plan, goal, current, tx.root, run)
     warn_of_collisions(plan, applied, goal, tx.root, run)
     return Committed(state, applied)
 
@@ -141,38 +143,38 @@ def resolution_of(plan: Plan, goal: Goal) -> Resolution:
     """Returns a goal and its plan, as a venv or a bundle stores them."""
     host = goal.host
     return Resolution(
-        goal.request, goal.inputs, plan, host.python_abi, host.platform, goal.config.carried
+        goal.request, goal.inputs, plan, host.python_abi, host.platform, goal.config.bundled_inputs
     )
 
 
-def _leave_old_python(plan: Plan, goal: Goal, found: Observed, root: Path, run: Run) -> None:
+def _leave_old_python(plan: Plan, goal: Goal, current: CurrentState, root: Path, run: Run) -> None:
     """Names what a change of Python has cost, and removes the old one's empty folders."""
-    if lost := lost_packages(found, plan):
+    if lost := lost_packages(current, plan):
         listed = ", ".join(f"{dist.name} {dist.version}" for dist in lost)
         run.events.warning(
             f"These were installed by hand for the old Python, and are gone: {listed}. "
             f"--add {lost[0].name} brings one back, and `rollback` all."
         )
-    for site in {dist.site for dist in found.inventory.superseded} - {goal.site}:
+    for site in {dist.site for dist in current.inventory.superseded} - {goal.site}:
         delete_ours((root / site).parent, lambda path: is_folder_path(path) or is_bytecode(path))
 
 
 def _remaining_problems(
-    plan: Plan, applied: Applied, goal: Goal, found: Observed, venv: Venv
+    plan: Plan, applied: Applied, goal: Goal, current: CurrentState, venv: Venv
 ) -> list[Problem]:
     """Returns the problems of the user's own packages that this run could not repair."""
     unrepaired = [
-        problem for problem in found.inventory.problems if problem.package in applied.unrepaired
+        problem for problem in current.inventory.problems if problem.package in applied.unrepaired
     ]
-    inventory = with_stray_dependencies(applied.inventory, venv, plan, plan.versions, goal.host)
-    return unrepaired + stray_problems(plan, inventory, plan.versions, goal.tables)
+    inventory = with_unlocked_dependencies(applied.inventory, venv, plan, plan.versions, goal.host)
+    return unrepaired + unlocked_problems(plan, inventory, plan.versions, goal.tables)
 
 
-def _manifest(names: Set[str], applied: Applied, found: Observed, root: Path) -> Manifest:
+def _manifest(names: Set[str], applied: Applied, current: CurrentState, root: Path) -> Manifest:
     dists = {name: applied.inventory.dists[name] for name in sorted(names)}
     dists |= applied.inventory.components
     compiled = Task(partial(bytecode.present, root, list(dists.values()), applied.bytecode))
-    before = found.inventory
+    before = current.inventory
     untouched = frozenset() if before.times_moved else before.in_manifest - applied.changed
     # A RECORD's hash is wrong for a shared file that holds another package's content.
     shared = {path for paths in before.contested.values() for path in paths}
@@ -193,14 +195,14 @@ def _new_files(manifest: Manifest, old: Manifest | None) -> list[str]:
     ]
 
 
-def _has_moved(plan: Plan, applied: Applied, found: Observed) -> bool:
+def _has_moved(plan: Plan, applied: Applied, current: CurrentState) -> bool:
     """Whether `rollback` should return to the venv as it was found: a repair is no such change."""
-    if found.saved.state is None or any(each.is_users for each in applied.displaced.values()):
+    if current.saved.state is None or any(each.is_users for each in applied.displaced.values()):
         return bool(applied.displaced)
-    saved = found.saved.state.resolution.plan
-    if plan.versions != saved.versions or found.inventory.superseded:
+    saved = current.saved.state.resolution.plan
+    if plan.versions != saved.versions or current.inventory.superseded:
         return True
-    if not found.inventory.outdated.isdisjoint(applied.displaced):
+    if not current.inventory.outdated.isdisjoint(applied.displaced):
         return True
     # One version can be another commit, or another build of a wheel.
     contents = {(package.name, package.sha256, package.tree) for package in saved.packages}
@@ -217,18 +219,18 @@ def _verified_archs(
     return None if applied.fresh or evidence.waits_for_gpu else old.verified_archs
 
 
-def _theirs(plan: Plan, found: Observed) -> tuple[str, ...]:
-    theirs = found.users_packages & plan.versions.keys()
-    if found.saved.state is None:
+def _preinstalled(plan: Plan, current: CurrentState) -> tuple[str, ...]:
+    preinstalled = current.user_installed & plan.versions.keys()
+    if current.saved.state is None:
         # After our state was lost, the lock alone says which packages were ours.
-        theirs -= found.saved.versions.keys()
-    return tuple(sorted(theirs))
+        preinstalled -= current.saved.versions.keys()
+    return tuple(sorted(preinstalled))
 
 
 def _bundle_identity(config: Config, old: State) -> int | None:
     if config.bundle is not None:
         return config.bundle.identity
-    return old.bundle if config.carried else None
+    return old.bundle if config.bundled_inputs else None
 
 
 def _written(applied: Applied, files: Mapping[str, bytes | None]) -> dict[str, str]:

@@ -99,7 +99,7 @@ def read_config(
         rule_folders=rule_folders,
         profile=profile,
         bundle=bundle,
-        carried=_carried(options, state, bundle),
+        bundled_inputs=_bundled_inputs(options, state, bundle),
         workspace=workspace,
         lock=None if options.command == "lock" else lock or implied_lock,
         python_pin=read_python_pin(workspace) if workspace and is_named_project else None,
@@ -191,10 +191,12 @@ def _uv_lock_of(workspace: Workspace) -> str | None:
     return str(path) if path.is_file() else None
 
 
-def _carried(options: RunOptions, state: State | None, bundle: Bundle | None) -> Inputs | None:
+def _bundled_inputs(
+    options: RunOptions, state: State | None, bundle: Bundle | None
+) -> Inputs | None:
     if bundle is not None:
         return bundle.resolution.inputs
-    return state.resolution.carried if state and not _names_a_stack(options) else None
+    return state.resolution.bundled_inputs if state and not _names_a_stack(options) else None
 
 
 def _triggered_profile(venv: Venv | None, run: Run) -> str | None:

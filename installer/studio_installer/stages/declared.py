@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from studio_installer.locks.inputs import with_lock, with_lock_if_it_serves
 from studio_installer.model.errors import InputError
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.project import Workspace
 from studio_installer.model.requirements import PROJECT
@@ -26,9 +26,9 @@ from studio_installer.requirements.reader import RequirementsReader
 from studio_installer.util.run import Run
 
 
-def with_declarations(goal: Goal, found: Observed, run: Run, *, use_index: bool) -> Goal:
+def with_declarations(goal: Goal, current: CurrentState, run: Run, *, use_index: bool) -> Goal:
     """Returns the goal with its inputs complete. Raises if they exclude its Python."""
-    workspace, request, state = goal.config.workspace, goal.request, found.saved.state
+    workspace, request, state = goal.config.workspace, goal.request, current.saved.state
     named = features_named(request.extras, request.dependency_groups)
     if named and workspace is None and goal.config.lock is None:
         raise InputError(f"{named[0]} needs a project.", "Name its folder with --project.")
@@ -43,11 +43,11 @@ def with_declarations(goal: Goal, found: Observed, run: Run, *, use_index: bool)
     declared = Inputs()
     if workspace is not None:
         goal = _with_metadata_of_build(
-            workspace, goal, found, new_context, run, use_index=use_index
+            workspace, goal, current, new_context, run, use_index=use_index
         )
         assert goal.config.workspace is not None
-        declared = ProjectSelection(goal.config.workspace, goal, found, new_context).inputs(named)
-    inputs = _with_any_lock(declared, goal, found, run)
+        declared = ProjectSelection(goal.config.workspace, goal, current, new_context).inputs(named)
+    inputs = _with_any_lock(declared, goal, current, run)
     inputs = with_sources_of_folders(inputs, new_context())
     require_python_fits(inputs.pythons, goal)
     if inputs.lock is not None:
@@ -60,14 +60,14 @@ def with_declarations(goal: Goal, found: Observed, run: Run, *, use_index: bool)
 def _with_metadata_of_build(
     workspace: Workspace,
     goal: Goal,
-    found: Observed,
+    current: CurrentState,
     new_context: Callable[[], Context],
     run: Run,
     *,
     use_index: bool,
 ) -> Goal:
     """Returns the goal with its project as a build describes it, if only a build can."""
-    project, state = workspace.project, found.saved.state
+    project, state = workspace.project, current.saved.state
     if not project.is_dynamic:
         return goal
     stamp = project_stamp(project)
@@ -78,7 +78,7 @@ def _with_metadata_of_build(
         stamp in stamps
         and state is not None
         and state.resolution.is_for_python(goal.host)
-        and not (goal.upgrade.allows(project.name) or found.inventory.outdated)
+        and not (goal.upgrade.allows(project.name) or current.inventory.outdated)
     )
     metadata = saved.built_metadata if stamp in stamps else ""
     if use_index and not is_as_before:
@@ -88,7 +88,7 @@ def _with_metadata_of_build(
         require_python_fits(python_limits(workspace), goal)
         settings = as_preferences(project_inputs(workspace, (), new_context()), goal)
         for_build = goal._replace(inputs=goal.inputs.plus(settings))
-        metadata = build_metadata(project, for_build, found, run) or ""
+        metadata = build_metadata(project, for_build, current, run) or ""
     if not metadata:
         unread = f"Only a build can tell what {project.folder} needs, so its extras are not chosen"
         note = f"{unread} by the hardware. Name any with --extra."
@@ -102,17 +102,17 @@ def _with_metadata_of_build(
     )
 
 
-def _with_any_lock(declared: Inputs, goal: Goal, found: Observed, run: Run) -> Inputs:
+def _with_any_lock(declared: Inputs, goal: Goal, current: CurrentState, run: Run) -> Inputs:
     """Returns the goal's inputs with the project's, or with the lock that answers for them."""
     path = goal.config.lock
     if path is None:
         return goal.inputs.plus(declared)
     base = goal._replace(inputs=goal.inputs._replace(backend=declared.backend))
-    base = with_backend_chosen(base, found)
+    base = with_backend_chosen(base, current)
     unpinned = without_vendor_pins(declared, goal.tables)._replace(warnings=declared.warnings)
     if not goal.config.is_lock_implied:
-        return with_lock(path, unpinned, base, found, run)
-    outcome = with_lock_if_it_serves(path, unpinned, base, found, run)
+        return with_lock(path, unpinned, base, current, run)
+    outcome = with_lock_if_it_serves(path, unpinned, base, current, run)
     if isinstance(outcome, Inputs):
         return outcome
     warning = f"{path} is not followed. {outcome.reason}"

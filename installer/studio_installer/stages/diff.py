@@ -66,7 +66,7 @@ def _differs(package: LockedPackage, dist: Dist | None, locked_as: LockedPackage
 
 def _unneeded(unplanned: Set[str], applied: Applied, tables: Tables) -> set[str]:
     """Returns the packages that we installed, and that neither the plan nor the user's own need."""
-    needed = {name for name in unplanned if name in applied.users_packages}
+    needed = {name for name in unplanned if name in applied.user_installed}
     pending = list(needed)
     while pending:
         dependencies = applied.needs.get(pending.pop(), set()) - needed

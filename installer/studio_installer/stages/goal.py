@@ -6,14 +6,14 @@ from functools import partial
 from studio_installer.components.registry import with_components
 from studio_installer.host.detect import for_python
 from studio_installer.model.errors import NoTorchError
-from studio_installer.model.goal import Config, Goal, Observed
+from studio_installer.model.goal import Config, CurrentState, Goal
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.state import Resolution
 from studio_installer.model.urls import local_path
 from studio_installer.profiles.adapter import InstalledVenv
 from studio_installer.profiles.loading import ProfileAdapter
-from studio_installer.pythons.limits import as_seen_with_python, require_sound_python
+from studio_installer.pythons.limits import after_python_change, require_sound_python
 from studio_installer.pythons.version_file import goal_with_pinned_python
 from studio_installer.requirements.freezes import without_vendor_pins
 from studio_installer.torch.goal_torch import (
@@ -26,38 +26,38 @@ from studio_installer.torch.keeping import has_own_torch
 from studio_installer.util.run import Run
 
 
-def read_goal(config: Config, found: Observed, run: Run, *, use_index: bool = True) -> Goal:
+def read_goal(config: Config, current: CurrentState, run: Run, *, use_index: bool = True) -> Goal:
     """Returns the environment that this machine should have.
 
     Only a profile or the build of a project's metadata asks an index here, and only with
     `use_index`. A torch that something else installed is probed, to see whether it can stay.
     """
     run.events.stage("select")
-    goal_for = partial(_goal_for, config=config, found=found, run=run, use_index=use_index)
-    goal = goal_with_pinned_python(goal_for, config, found, run)
-    found = as_seen_with_python(found, goal.python)
-    is_own = has_own_torch(found, goal.tables) and not (goal.inputs.lock or config.bundle)
-    existing = None if is_own else baseline_torch(goal, found.saved.state)
-    if existing is None and goal.selection and "torch" in found.inventory.dists:
+    goal_for = partial(_goal_for, config=config, current=current, run=run, use_index=use_index)
+    goal = goal_with_pinned_python(goal_for, config, current, run)
+    current = after_python_change(current, goal.python)
+    is_own = has_own_torch(current, goal.tables) and not (goal.inputs.lock or config.bundle)
+    existing = None if is_own else baseline_torch(goal, current.saved.state)
+    if existing is None and goal.selection and "torch" in current.inventory.dists:
         # Imported here, as a venv of ours never needs the probe to know its torch.
         from studio_installer.verify.installed_torch import adopt_torch
 
-        existing = adopt_torch(goal, found, run)
+        existing = adopt_torch(goal, current, run)
     if is_own and with_existing_torch(goal, existing).kept_torch is None:
-        existing = baseline_torch(goal, found.saved.state)
+        existing = baseline_torch(goal, current.saved.state)
     goal = with_components(with_existing_torch(goal, existing))
-    if found.saved.state and completion_files(goal, found, found.saved.versions, run):
+    if current.saved.state and completion_files(goal, current, current.saved.versions, run):
         return goal._replace(records_outdated=True)
     return goal
 
 
 def completion_files(
-    goal: Goal, found: Observed, versions: Mapping[str, str], run: Run
+    goal: Goal, current: CurrentState, versions: Mapping[str, str], run: Run
 ) -> dict[str, bytes | None]:
     """Returns the files that a profile wants changed, for a venv with these versions."""
-    if goal.config.profile is None or found.venv is None:
+    if goal.config.profile is None or current.venv is None:
         return {}
-    root = found.venv.root
+    root = current.venv.root
     venv = InstalledVenv(
         environ=run.environ,
         root=root,
@@ -71,23 +71,23 @@ def completion_files(
 
 
 def _goal_for(
-    python: Interpreter, *, config: Config, found: Observed, run: Run, use_index: bool
+    python: Interpreter, *, config: Config, current: CurrentState, run: Run, use_index: bool
 ) -> Goal:
     """Returns the goal under one Python, which markers and wheels depend on."""
-    host = found.machine if config.host_file else for_python(found.machine, python)
+    host = current.machine if config.host_file else for_python(current.machine, python)
     if config.bundle is not None:
         _require_bundle_fits(config.bundle.resolution, host)
-    inputs = _read_inputs(config, found, host, run, use_index=use_index)
-    baseline = baseline_of(config, found.saved.state)
+    inputs = _read_inputs(config, current, host, run, use_index=use_index)
+    baseline = baseline_of(config, current.saved.state)
     goal = Goal(config, inputs, python, host, baseline=baseline)
-    if found.saved.state is None or python != found.scaffold.python:
+    if current.saved.state is None or python != current.scaffold.python:
         require_sound_python(goal)
     if not _has_declarations(goal):
         return with_selection(goal._replace(inputs=without_vendor_pins(inputs, config.tables)))
     # Imported here, as the default stack and most requirements files do without.
     from studio_installer.stages.declared import with_declarations
 
-    return with_selection(with_declarations(goal, found, run, use_index=use_index))
+    return with_selection(with_declarations(goal, current, run, use_index=use_index))
 
 
 def _has_declarations(goal: Goal) -> bool:
@@ -100,15 +100,15 @@ def _has_declarations(goal: Goal) -> bool:
 
 
 def _read_inputs(
-    config: Config, found: Observed, host: Host, run: Run, *, use_index: bool
+    config: Config, current: CurrentState, host: Host, run: Run, *, use_index: bool
 ) -> Inputs:
-    saved = found.saved.state.resolution if found.saved.state else None
-    inputs = config.carried or Inputs()
-    if config.carried is None and config.profile is not None:
+    saved = current.saved.state.resolution if current.saved.state else None
+    inputs = config.bundled_inputs or Inputs()
+    if config.bundled_inputs is None and config.profile is not None:
         from studio_installer.profiles.inputs import IndexNeededError, profile_inputs
 
         try:
-            inputs = profile_inputs(config.profile, config, found, host, run, use_index=use_index)
+            inputs = profile_inputs(config.profile, config, current, host, run, use_index=use_index)
         except IndexNeededError as error:
             if saved is not None:
                 return saved.inputs

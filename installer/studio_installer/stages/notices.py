@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from studio_installer.host import gpus
 from studio_installer.model.facts import runtime_facts
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.installed import Dist, Inventory, Problem
 from studio_installer.model.plan import Changes, Exclusion, Held, Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.results import Notice, PlanRow, Summary
 from studio_installer.model.tables import Package, Tables
-from studio_installer.model.torch import Build, Selection
+from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.model.versions import satisfies
 from studio_installer.torch import advice
 from studio_installer.torch.compatibility import driver_floor
@@ -20,12 +20,12 @@ from studio_installer.torch.drafting import is_asked_for
 _HOLDS_EXPLAINED = 3
 
 
-def plan_notices(plan: Plan, goal: Goal, found: Observed) -> Iterator[Notice]:
+def plan_notices(plan: Plan, goal: Goal, current: CurrentState) -> Iterator[Notice]:
     """Yields which torch was chosen and which not, and the warnings of the inputs and the rules."""
     build, selection, tables = plan.build, goal.selection, goal.tables
     if build is not None and selection is not None:
         is_kept = goal.kept_torch is not None and goal.kept_torch.build.version == build.version
-        stays = is_kept and "torch" in found.inventory.dists
+        stays = is_kept and "torch" in current.inventory.dists
         backend = tables.backend_named(build.backend)
         reasons = () if stays else plan.passed_over
         yield Notice(
@@ -43,7 +43,9 @@ def plan_notices(plan: Plan, goal: Goal, found: Observed) -> Iterator[Notice]:
         yield Notice("warning", warning)
 
 
-def rejection_notices(selection: Selection, chosen: Build | None, tables: Tables) -> list[Notice]:
+def rejection_notices(
+    selection: Selection, chosen: TorchBuild | None, tables: Tables
+) -> list[Notice]:
     """Returns why each better build was not chosen."""
     return [
         Notice("rejected", line) for line in advice.rejections(selection.rejected, chosen, tables)
@@ -51,24 +53,30 @@ def rejection_notices(selection: Selection, chosen: Build | None, tables: Tables
 
 
 def summarize(
-    plan: Plan, goal: Goal, found: Observed, changed: Iterable[str], problems: Iterable[Problem]
+    plan: Plan,
+    goal: Goal,
+    current: CurrentState,
+    changed: Iterable[str],
+    problems: Iterable[Problem],
 ) -> Summary:
     """Returns the fields of the result for a final plan."""
     return Summary(
         build=plan.build,
         packages={**plan.versions, **goal.components},
-        skipped=_worth_naming(plan, goal, found.inventory),
+        skipped=_worth_naming(plan, goal, current.inventory),
         changed=tuple(sorted(changed)),
         problems=tuple(problems),
         runtime=runtime_facts(plan.facts),
-        venv=found.venv,
+        venv=current.venv,
         held=plan.held,
     )
 
 
-def outcome_notices(summary: Summary, plan: Plan, goal: Goal, found: Observed) -> Iterator[Notice]:
+def outcome_notices(
+    summary: Summary, plan: Plan, goal: Goal, current: CurrentState
+) -> Iterator[Notice]:
     """Yields what was left out, what rules hold back, and which versions move."""
-    dists = found.inventory.dists
+    dists = current.inventory.dists
     for exclusion in summary.skipped:
         name, reason = exclusion.name, exclusion.reason
         if exclusion.cause != "rule":
@@ -182,7 +190,7 @@ def _is_expected(package: Package, goal: Goal) -> bool:
     return is_asked_for(package, goal) and not is_for_some_hardware
 
 
-def _cautions(selection: Selection, build: Build, host: Host, tables: Tables) -> Iterator[str]:
+def _cautions(selection: Selection, build: TorchBuild, host: Host, tables: Tables) -> Iterator[str]:
     """Yields the warnings that go with a build on this host."""
     torch, constraints = f"torch {build.version}", selection.constraints
     if selection.refusal:
@@ -201,12 +209,15 @@ def _cautions(selection: Selection, build: Build, host: Host, tables: Tables) ->
     if floor and host.driver_of(tables.backend_named(build.backend).vendor) in (None, NO_DRIVER):
         yield f"The driver's version is unknown; {torch} needs {floor} or newer."
     if constraints.backend != "cpu":
-        yield from (advice.doubt_warning(doubt, tables) for doubt in host.doubts)
+        yield from (
+            advice.describe_detection_warning(detection_warning, tables)
+            for detection_warning in host.detection_warnings
+        )
         yield from _about_each_gpu(selection, build, host, tables)
 
 
 def _about_each_gpu(
-    selection: Selection, build: Build, host: Host, tables: Tables
+    selection: Selection, build: TorchBuild, host: Host, tables: Tables
 ) -> Iterator[str]:
     backend = tables.backend_named(build.backend)
     own = gpus.of_backend(backend, host)

@@ -12,7 +12,7 @@ from studio_installer.components.registry import COMPONENTS
 from studio_installer.host.detect import detect_host, for_python
 from studio_installer.host.gpus import identify
 from studio_installer.host.host_file import read_host
-from studio_installer.model.goal import Config, Observed
+from studio_installer.model.goal import Config, CurrentState
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.installed import Inventory, Manifest, Problem, owner_of
 from studio_installer.model.layout import (
@@ -25,7 +25,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.state import Saved
 from studio_installer.pythons import folder as fetched_pythons
 from studio_installer.pythons.initial import python_for_broken_venv, require_python_as_named
-from studio_installer.pythons.limits import as_seen_with_python, version_for_other_machine
+from studio_installer.pythons.limits import after_python_change, version_for_other_machine
 from studio_installer.state import folder_manifest
 from studio_installer.state.loading import load_manifest
 from studio_installer.transaction.sweeping import work_folders
@@ -44,13 +44,13 @@ from studio_installer.verify.surroundings import changed_since, look_around
 _BYTECODE_NAMED = 5
 
 
-def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observed:
+def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> CurrentState:
     """Returns what is there."""
     run.events.stage("detect")
     # Detection and the start of the venv's Python mostly wait for a child process.
     detecting = Task(partial(observe_machine, config, run))
     if venv is None or not venv_exists(venv):
-        return Observed(detecting.result(run.cancel), venv, saved)
+        return CurrentState(detecting.result(run.cancel), venv, saved)
     old_prefix = saved.state.prefix if saved.state else None
     _name_new_hooks(venv, saved, config, run)
     examining = Task(partial(examine, venv, old_prefix, run.child_environment))
@@ -89,32 +89,36 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Observ
         to_set_aside=inventory.to_set_aside + scaffold.fatal_hooks,
     )
     locked = saved.state.resolution.plan if saved.state else Plan()
-    inventory = with_stray_dependencies(
+    inventory = with_unlocked_dependencies(
         inventory, venv, locked, saved.versions, for_python(machine, python)
     )
-    found = Observed(machine, venv, saved, python, scaffold, manifest, inventory, damaged_python)
-    return _with_surroundings(as_seen_with_python(found, wanted), python, config, run)
+    current = CurrentState(
+        machine, venv, saved, python, scaffold, manifest, inventory, damaged_python
+    )
+    return _with_surroundings(after_python_change(current, wanted), python, config, run)
 
 
-def _with_surroundings(found: Observed, python: Interpreter, config: Config, run: Run) -> Observed:
+def _with_surroundings(
+    current: CurrentState, python: Interpreter, config: Config, run: Run
+) -> CurrentState:
     """Returns what was found with its surroundings, and the projects that need a new build."""
-    state, venv, dists = found.saved.state, found.venv, found.inventory.dists
+    state, venv, dists = current.saved.state, current.venv, current.inventory.dists
     if state is None or venv is None:
-        return found
+        return current
     plan = state.resolution.plan
     now = look_around(plan, dists, venv, python, config, run)
     unrecorded: set[str] = set()
-    if found.manifest and not state.shells:
-        unrecorded = changed_since(plan, dists, venv, found.manifest.written_ns)
+    if current.manifest and not state.shells:
+        unrecorded = changed_since(plan, dists, venv, current.manifest.written_ns)
     outdated = projects_to_rebuild(state, now, unrecorded)
     problems = (
         Problem("outdated", name, "its folder has changed since it was built")
         for name in sorted(outdated)
     )
-    inventory = found.inventory._replace(
-        outdated=outdated, problems=(*found.inventory.problems, *problems)
+    inventory = current.inventory._replace(
+        outdated=outdated, problems=(*current.inventory.problems, *problems)
     )
-    return found._replace(inventory=inventory, surroundings=now)
+    return current._replace(inventory=inventory, surroundings=now)
 
 
 def _name_new_hooks(venv: Venv, saved: Saved, config: Config, run: Run) -> None:
@@ -165,7 +169,7 @@ def with_bytecode_audited(
     )
 
 
-def with_stray_dependencies(
+def with_unlocked_dependencies(
     inventory: Inventory, venv: Venv, plan: Plan, locked: Collection[str], host: Host
 ) -> Inventory:
     """Returns the inventory with the dependencies of the packages that are not `locked`."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from studio_installer.host.shell import shell_warnings
 from studio_installer.model.errors import NeedsPythonError
-from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
 from studio_installer.model.results import Installed, Summary
@@ -22,20 +22,20 @@ from studio_installer.util.run import Run
 from studio_installer.venv.hooks import code_hooks
 
 
-def announce_plan(plan: Plan, goal: Goal, found: Observed, run: Run) -> None:
+def announce_plan(plan: Plan, goal: Goal, current: CurrentState, run: Run) -> None:
     """Says which torch was chosen and why, with the warnings of the inputs and the rules."""
     run.events.note_build(plan.build)
-    run.events.notify(plan_notices(plan, goal, found))
+    run.events.notify(plan_notices(plan, goal, current))
 
 
-def require_usable_torch(selection: Selection, goal: Goal, found: Observed, run: Run) -> None:
+def require_usable_torch(selection: Selection, goal: Goal, current: CurrentState, run: Run) -> None:
     """Raises the selection's refusal, if it has one, after saying why each build was rejected."""
     refusal = selection.refusal
     if refusal is None:
         return
     run.events.notify(rejection_notices(selection, None, goal.tables))
     if isinstance(refusal, NeedsPythonError):
-        raise with_python_fix(refusal, goal.config, found, run)
+        raise with_python_fix(refusal, goal.config, current, run)
     raise refusal
 
 
@@ -43,7 +43,7 @@ def conclude(
     summary: Summary,
     plan: Plan,
     goal: Goal,
-    found: Observed,
+    current: CurrentState,
     run: Run,
     dists: Mapping[str, Dist] | None = None,
 ) -> Summary:
@@ -51,23 +51,25 @@ def conclude(
 
     It returns the summary with the venv's hooks. `dists` are its packages, if they have changed.
     """
-    run.events.notify(outcome_notices(summary, plan, goal, found))
+    run.events.notify(outcome_notices(summary, plan, goal, current))
     if goal.config.host_file is None:
         for warning in shell_warnings(run.environ, goal.host, goal.tables):
             run.events.warning(warning)
-    if found.venv is None:
+    if current.venv is None:
         return summary
-    hooks = code_hooks(found.venv.root, goal.site, dists or found.inventory.dists, goal.tables)
+    hooks = code_hooks(current.venv.root, goal.site, dists or current.inventory.dists, goal.tables)
     return summary._replace(hooks=tuple(hooks))
 
 
-def healthy(goal: Goal, found: Observed, work: Work, run: Run) -> Installed:
+def healthy(goal: Goal, current: CurrentState, work: Work, run: Run) -> Installed:
     """Returns the result for a venv that needs nothing."""
-    assert found.venv and found.manifest and found.saved.state and work.locked
-    announce_plan(work.locked, goal, found, run)
+    assert current.venv and current.manifest and current.saved.state and work.locked
+    announce_plan(work.locked, goal, current, run)
     run.events.notify(tolerated_notices(work.tolerated))
-    if found.inventory.times_moved:
-        refresh_manifest(found.venv, found.manifest)
-    summary = summarize(work.locked, goal, found, changed=(), problems=())
-    summary = summary._replace(capabilities=found.saved.state.capabilities)
-    return Installed(conclude(summary, work.locked, goal, found, run), found.saved.state.verified)
+    if current.inventory.times_moved:
+        refresh_manifest(current.venv, current.manifest)
+    summary = summarize(work.locked, goal, current, changed=(), problems=())
+    summary = summary._replace(capabilities=current.saved.state.capabilities)
+    return Installed(
+        conclude(summary, work.locked, goal, current, run), current.saved.state.verified
+    )

@@ -6,14 +6,14 @@ from studio_installer.index import Index, package_file, pip_constraints
 from studio_installer.locks.planning import plan_from_lock
 from studio_installer.model.attempt import Applied, Attempt, as_found
 from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
-from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.plan import Plan, give_up
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.torch import Selection, TorchCandidate
 from studio_installer.model.versions import major_minor
 from studio_installer.own_builds.keeping import with_users_work_kept
 from studio_installer.resolve.one_build import ResolveContext, resolve
-from studio_installer.resolve.outdated import with_laggards_explained
+from studio_installer.resolve.outdated import with_outdated_explained
 from studio_installer.resolve.provenance import with_provenance_checked
 from studio_installer.resolve.torch_search import TorchSearch
 from studio_installer.resolve.torch_trials import choose_and_resolve
@@ -27,31 +27,31 @@ from studio_installer.util.run import Run
 from studio_installer.verify.failure_report import failure_of
 
 
-def first_plan(goal: Goal, found: Observed, work: Work, index: Index, run: Run) -> Plan:
+def first_plan(goal: Goal, current: CurrentState, work: Work, index: Index, run: Run) -> Plan:
     """Returns the locked plan if it stands, and otherwise resolves for the best build."""
-    context = ResolveContext(goal, found, found.inventory, Attempt(), index, run)
+    context = ResolveContext(goal, current, current.inventory, Attempt(), index, run)
     if work.locked is not None and not work.resolve:
         plan = work.locked
     elif (stack := goal.inputs.lock) is not None:
         plan = plan_from_lock(draft_for_lock(stack, goal), stack, context)
     else:
-        plan = with_laggards_explained(_resolved_anew(context), context)
+        plan = with_outdated_explained(_resolved_anew(context), context)
     resolved, plan = plan, with_users_work_kept(plan, context)
-    if found.saved.state is not None and not plan.held:
-        plan = plan.holding(found.saved.state.resolution.plan.held)
+    if current.saved.state is not None and not plan.held:
+        plan = plan.holding(current.saved.state.resolution.plan.held)
     # The venv's own lock was checked when it was made.
     if work.resolve or goal.config.bundle or plan.packages != resolved.packages:
-        plan = with_provenance_checked(plan, as_found(found), goal, found.venv, index, run)
-    announce_plan(plan, goal, found, run)
+        plan = with_provenance_checked(plan, as_found(current), goal, current.venv, index, run)
+    announce_plan(plan, goal, current, run)
     return plan
 
 
 def _resolved_anew(context: ResolveContext) -> Plan:
-    goal, found = context.goal, context.found
+    goal, current = context.goal, context.current
     try:
         if goal.selection is None:
             return resolve(draft_plan(goal, None, {}), context)
-        candidates = _candidates(goal, goal.selection, found, context.sources, context.run)
+        candidates = _candidates(goal, goal.selection, current, context.sources, context.run)
         return choose_and_resolve(candidates, context)
     except UnresolvableError as error:
         if error.elsewhere and goal.config.may_change_python:
@@ -60,18 +60,18 @@ def _resolved_anew(context: ResolveContext) -> Plan:
 
 
 def next_plan(
-    goal: Goal, found: Observed, applied: Applied, attempt: Attempt, index: Index, run: Run
+    goal: Goal, current: CurrentState, applied: Applied, attempt: Attempt, index: Index, run: Run
 ) -> Plan:
     """Returns a plan for another build if the last one's failed, and otherwise revises that."""
     previous = attempt.plan
     assert previous is not None
-    context = ResolveContext(goal, found, applied.inventory, attempt, index, run)
+    context = ResolveContext(goal, current, applied.inventory, attempt, index, run)
     if previous.build in attempt.failed_builds:
         plan = _with_another_build(previous, applied, context)
     else:
         plan = _revised(previous, context).holding(previous.held)
-    plan = with_provenance_checked(plan, applied, goal, found.venv, index, run)
-    announce_plan(plan, goal, found, run)
+    plan = with_provenance_checked(plan, applied, goal, current.venv, index, run)
+    announce_plan(plan, goal, current, run)
     return plan
 
 
@@ -104,16 +104,16 @@ def _revised(previous: Plan, context: ResolveContext) -> Plan:
 
 def _with_another_build(previous: Plan, applied: Applied, context: ResolveContext) -> Plan:
     """Returns a plan for the next build. If none is left, the verification's failure is raised."""
-    goal, found, attempt = context.goal, context.found, context.attempt
+    goal, current, attempt = context.goal, context.current, context.attempt
     index, run = context.sources, context.run
     assert goal.selection and previous.build and attempt.evidence
     if goal.inputs.lock is not None:
         raise failure_of(attempt, applied, goal)
     # Where detection could not name the GPUs, torch has done so by now.
     seen = goal.selection._replace(archs=goal.selection.archs or attempt.evidence.device_archs)
-    candidates = _candidates(goal, goal.selection, found, index, run)
+    candidates = _candidates(goal, goal.selection, current, index, run)
     left = alternatives(candidates, attempt.failed_builds, goal.host, seen, goal.tables)
-    if attempt.fruitless:
+    if attempt.search_error:
         # What is compiled against torch fits a series, whatever the variant.
         failed = {major_minor(build.version) for build in attempt.failed_builds}
         left.sort(key=lambda candidate: major_minor(candidate.build.version) in failed)
@@ -133,7 +133,7 @@ def _with_another_build(previous: Plan, applied: Applied, context: ResolveContex
 
 
 def _candidates(
-    goal: Goal, selection: Selection, found: Observed, index: Index, run: Run
+    goal: Goal, selection: Selection, current: CurrentState, index: Index, run: Run
 ) -> Iterator[TorchCandidate]:
     """Yields at least one build to try. The kept one leads, unless --upgrade finds newer."""
     kept = TorchCandidate(goal.kept_torch.build) if goal.kept_torch else None
@@ -144,7 +144,7 @@ def _candidates(
         kept = None
     selection = _under_pips_constraints(selection, goal, index, run)
     if goal.kept_torch is None:
-        require_usable_torch(selection, goal, found, run)
+        require_usable_torch(selection, goal, current, run)
     search = TorchSearch(index, selection, goal.tables, run)
     url = torch_url(goal)
     has_any = goal.kept_torch is not None

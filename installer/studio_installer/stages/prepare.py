@@ -3,7 +3,7 @@
 import os
 
 from studio_installer.model.attempt import Applied, as_found
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import HASH, file_record
 from studio_installer.model.layout import PENDING_REQUEST, PYTHON, SCRIPTS
 from studio_installer.state.request_file import write_pending_request
@@ -17,17 +17,19 @@ from studio_installer.venv import scaffold
 from studio_installer.venv.integrity import hashed_records
 
 
-def prepare_venv(goal: Goal, found: Observed, tx: VenvTransaction, run: Run) -> Applied:
+def prepare_venv(goal: Goal, current: CurrentState, tx: VenvTransaction, run: Run) -> Applied:
     """Creates the venv or repairs its scaffold. That comes first: uv starts the venv's Python."""
-    applied = as_found(found)
-    if found.saved.state is None:
+    applied = as_found(current)
+    if current.saved.state is None:
         write_whole(tx.root / PENDING_REQUEST, write_pending_request(goal.request))
-    tx.vouch({path: file_record(digest=digest) for path, digest in applied.written.items()})
+    tx.record_own_files(
+        {path: file_record(digest=digest) for path, digest in applied.written.items()}
+    )
     applied = clear_the_way(applied, tx)
-    for site in {dist.site for dist in found.inventory.superseded} - {goal.site}:
+    for site in {dist.site for dist in current.inventory.superseded} - {goal.site}:
         tx.displace(set(scaffold.scaffold_files(tx.venv, site).others) - {"pyvenv.cfg"})
-    if found.existing_python is None or found.scaffold.needs_rebuild:
-        was_moved = any(problem.kind == "moved" for problem in found.scaffold.problems)
+    if current.existing_python is None or current.scaffold.needs_rebuild:
+        was_moved = any(problem.kind == "moved" for problem in current.scaffold.problems)
         written = _write_scaffold(goal, tx, run, was_moved=was_moved)
         applied = applied._replace(written=applied.written | written)
     return applied
@@ -72,7 +74,7 @@ def _write_scaffold(
         new = scaffold.scaffold_files(tx.venv, site).all
         tx.claim([path for path in (*new, *missing) if missing.isdisjoint(ancestors(path))])
     files = hashed_records(root, (path for path in new if not is_link(root / path)))
-    tx.vouch(files)
+    tx.record_own_files(files)
     tx.displace(to_keep)
     tx.move([(f"{displaced}/{path}", path) for path in to_keep])
     return {path: record[HASH] for path, record in files.items() if path not in to_keep}

@@ -2,7 +2,7 @@
 
 from studio_installer.index import download_sizes, index_for
 from studio_installer.model.attempt import as_found
-from studio_installer.model.goal import Goal, Observed, Work
+from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.results import Planned
 from studio_installer.stages.diff import diff
 from studio_installer.stages.notices import change_notices, plan_rows, summarize
@@ -11,13 +11,13 @@ from studio_installer.stages.plan import first_plan
 from studio_installer.util.run import Run
 
 
-def preview(goal: Goal, found: Observed, work: Work, run: Run) -> Planned:
+def preview(goal: Goal, current: CurrentState, work: Work, run: Run) -> Planned:
     """Returns the plan with what it would change, and says how much there is to download."""
-    index = index_for(goal, found, run)
-    plan = first_plan(goal, found, work, index, run)
-    changes = diff(plan, as_found(found), goal.tables, goal.upgrade)
-    run.events.notify(change_notices(changes, found.inventory.dists))
+    index = index_for(goal, current, run)
+    plan = first_plan(goal, current, work, index, run)
+    changes = diff(plan, as_found(current), goal.tables, goal.upgrade)
+    run.events.notify(change_notices(changes, current.inventory.dists))
     download_sizes(changes.install, index, run)
-    summary = summarize(plan, goal, found, changes.names, work.problems)
-    rows = plan_rows(changes, found.inventory.dists)
-    return Planned(conclude(summary, plan, goal, found, run), resolved=True, rows=rows)
+    summary = summarize(plan, goal, current, changes.names, work.problems)
+    rows = plan_rows(changes, current.inventory.dists)
+    return Planned(conclude(summary, plan, goal, current, run), resolved=True, rows=rows)

@@ -4,7 +4,7 @@ from studio_installer.builds.source_trees import builds_against_torch
 from studio_installer.index import Fetched, index_for
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import UnresolvableError
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.metadata import for_resolver, name_and_version_in
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
@@ -13,13 +13,13 @@ from studio_installer.resolve.source_builds import builder_for
 from studio_installer.util.run import Run
 
 
-def build_metadata(project: Project, goal: Goal, found: Observed, run: Run) -> str | None:
+def build_metadata(project: Project, goal: Goal, current: CurrentState, run: Run) -> str | None:
     """Returns what a resolver reads of a project's METADATA, or None if its build needs torch."""
     if builds_against_torch(project.folder):
         return None
     package = LockedPackage(project.name, "", "directory", project.folder.as_uri(), editable=True)
-    index = index_for(goal, found, run)
-    builder = builder_for(Plan(), goal, found.venv, found.inventory, index, run)
+    index = index_for(goal, current, run)
+    builder = builder_for(Plan(), goal, current.venv, current.inventory, index, run)
     try:
         metadata = builder.metadata(Fetched(package, None))
     except UnresolvableError as error:

@@ -39,7 +39,7 @@ def publish(
     # Nothing keeps a second copy for `rollback`.
     own = [d for d in before.stale if is_unreleased(d.version, tables) and origin_of(tx.root, d)]
     swap = _swap_for(staged, before)._replace(to_set_aside=own)
-    _vouch_for(staged, tx)
+    _record_staged_files(staged, tx)
     with_components = swap._replace(staying=[*swap.staying, *before.components.values()])
     folder = swap_in(with_components, staged.folder, site, tx)
 
@@ -61,7 +61,7 @@ def publish(
     for name in displaced.keys() & staged.irreplaceable:
         # It is kept as it is, with any edits.
         files = hashed_records(tx.root / folder, displaced[name].dist.files)
-        tx.vouch(files, folder)
+        tx.record_own_files(files, folder)
         displaced[name] = DisplacedPackage(folder, displaced[name].dist._replace(files=files), True)
     return applied._replace(
         inventory=after,
@@ -98,12 +98,12 @@ def _overlaid(dist: Dist, placed: Mapping[str, FileRecord]) -> Dist:
     return dist._replace(files=dist.files | shared) if shared else dist
 
 
-def _vouch_for(staged: Staged, tx: VenvTransaction) -> None:
+def _record_staged_files(staged: Staged, tx: VenvTransaction) -> None:
     """Notes the staged files. A repair has not looked at those that it does not need."""
     repaired = (staged.dists[name] for name in staged.changes.repair.keys() & staged.dists.keys())
     unseen = as_they_are(tx.root / staged.folder, [*STAGING_EXTRAS, *files_of(repaired)])
-    tx.vouch(files_of(staged.dists.values()), staged.folder)
-    tx.vouch(unseen, staged.folder)
+    tx.record_own_files(files_of(staged.dists.values()), staged.folder)
+    tx.record_own_files(unseen, staged.folder)
 
 
 def _swap_for(staged: Staged, inventory: Inventory) -> Swap:

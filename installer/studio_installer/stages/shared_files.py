@@ -19,7 +19,7 @@ from studio_installer.venv.collisions import Collision, collisions
 from studio_installer.verify.steps import named_by_user
 
 
-def settle_shared_files(
+def assign_shared_files(
     plan: Plan, applied: Applied, goal: Goal, index: Index, tx: VenvTransaction, run: Run
 ) -> Applied:
     """Puts the winner's content into each shared file that holds another package's."""

@@ -18,7 +18,7 @@ from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.model.urls import filename_of
 from studio_installer.model.versions import same_version
-from studio_installer.own_builds.recognising import Make, make_of
+from studio_installer.own_builds.recognising import OriginKind, origin_kind
 from studio_installer.own_builds.rules import without_repairs_of
 from studio_installer.resolve.source_builds import builder_for
 from studio_installer.stages.running_jobs import require_no_jobs
@@ -117,15 +117,15 @@ def stage(
 
 def _makes(
     changes: Changes, applied: Applied, goal: Goal, venv: Venv, index: Index | None
-) -> dict[str, Make]:
+) -> dict[str, OriginKind]:
     """Returns the make of each package that changes, and that we did not install."""
     dists, locked = applied.inventory.dists, applied.locked_as
     ours = {name for name in locked if locked[name].kind != "adopted"} - applied.inventory.by_hand
     names = (dists.keys() & set(changes.names)) - ours - applied.fresh
-    makes = {name: make_of(dists[name], venv.root, goal.tables, index) for name in names}
+    makes = {name: origin_kind(dists[name], venv.root, goal.tables, index) for name in names}
     # The index lists no wheels for a Python that the venv is leaving, and so cannot tell.
     for dist in applied.inventory.superseded:
-        if dist.name not in ours and make_of(dist, venv.root, goal.tables, None) == "own":
+        if dist.name not in ours and origin_kind(dist, venv.root, goal.tables, None) == "own":
             makes[dist.name] = "own"
     return makes
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from studio_installer.model.credentials import in_all_text, without_credentials
-from studio_installer.model.goal import ExistingTorch, Goal, Observed, Work
+from studio_installer.model.goal import CurrentState, ExistingTorch, Goal, Work
 from studio_installer.model.installed import Problem
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Resolution, State
@@ -16,18 +16,18 @@ from studio_installer.state.source_changes import (
 )
 from studio_installer.torch.drafting import draft_plan
 from studio_installer.torch.goal_torch import tries_gpu
-from studio_installer.venv.unlocked import stray_problems
+from studio_installer.venv.unlocked import unlocked_problems
 from studio_installer.verify.recheck_rules import checks_to_repeat
 
 # Only the resolver can put these right.
 _NEED_RESOLUTION = ("unmet-dependency", "mismatched-package")
 
 
-def work_needed(goal: Goal, found: Observed) -> Work:
+def work_needed(goal: Goal, current: CurrentState) -> Work:
     """Compares what is there with the goal. It asks no index, and runs nothing in the venv."""
-    state = found.saved.state
+    state = current.saved.state
     known = state.tolerated if state else ()
-    every_problem = _problems(goal, found)
+    every_problem = _problems(goal, current)
     problems = tuple(problem for problem in every_problem if problem.key not in known)
     locked = _locked_plan(goal)
     return Work(
@@ -35,9 +35,9 @@ def work_needed(goal: Goal, found: Observed) -> Work:
         tolerated=tuple(problem for problem in every_problem if problem.key in known),
         locked=locked,
         resolve=locked is None or _calls_for_resolution(goal, state, problems),
-        unproven=locked is None or not _is_proven(locked, goal, found),
+        unproven=locked is None or not _is_proven(locked, goal, current),
         save=state is None or _records_are_behind(goal, state),
-        recheck=checks_to_repeat(state, found.surroundings) if state else Recheck(),
+        recheck=checks_to_repeat(state, current.surroundings) if state else Recheck(),
     )
 
 
@@ -52,11 +52,11 @@ def changes_nothing(plan: Plan, work: Work, goal: Goal) -> bool:
     return same_requirements and not plan.reinstall and plan.packages == work.locked.packages
 
 
-def _problems(goal: Goal, found: Observed) -> list[Problem]:
-    problems = list(found.inventory.problems)
-    if found.saved.state is None:
+def _problems(goal: Goal, current: CurrentState) -> list[Problem]:
+    problems = list(current.inventory.problems)
+    if current.saved.state is None:
         return problems
-    saved = found.saved.state.resolution
+    saved = current.saved.state.resolution
     torch = goal.kept_torch
     if torch is None and saved.plan.build is not None:
         torch = ExistingTorch(saved.plan.build, saved.plan.facts)
@@ -65,12 +65,12 @@ def _problems(goal: Goal, found: Observed) -> list[Problem]:
             detail = f"{torch.build.version} no longer suits this machine or the request"
             problems.append(Problem("wrong-build", "torch", detail))
     plan = draft_plan(goal, *torch) if torch else draft_plan(goal, None, {})
-    strays = stray_problems(plan, found.inventory, found.saved.versions, goal.tables)
+    unlocked = unlocked_problems(plan, current.inventory, current.saved.versions, goal.tables)
     # --no-torch only keeps torch from being installed. It is no reason to remove the user's.
     problems += (
-        each for each in strays if each.kind == "unmet-dependency" or not goal.request.no_torch
+        each for each in unlocked if each.kind == "unmet-dependency" or not goal.request.no_torch
     )
-    for name in sorted(goal.components.keys() - found.inventory.components.keys()):
+    for name in sorted(goal.components.keys() - current.inventory.components.keys()):
         problems.append(Problem("missing-package", name, "it is not installed"))
     return problems
 
@@ -116,14 +116,14 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
     return is_wanted or in_all_text(without_credentials, request) != saved
 
 
-def _is_proven(plan: Plan, goal: Goal, found: Observed) -> bool:
+def _is_proven(plan: Plan, goal: Goal, current: CurrentState) -> bool:
     """Whether the last verification speaks for this plan, this venv and this hardware."""
-    state = found.saved.state
+    state = current.saved.state
     if state is None or goal.config.deep:
         return False
     if tries_gpu(plan.build, goal.selection) and state.verified_archs != goal.archs:
         return False
-    digest = verification_digest(plan, found.inventory.site_listing, goal.tables)
+    digest = verification_digest(plan, current.inventory.site_listing, goal.tables)
     return digest == state.verified_digest
 
 

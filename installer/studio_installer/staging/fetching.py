@@ -77,9 +77,9 @@ def fetch_and_unpack(
         staging.unpack(
             [builder.wheel(source) for source in in_parallel(fetch, to_build, run.cancel)]
         )
-        at_hand = in_parallel(fetch, local, run.cancel, usable_cores())
+        reusable_packages = in_parallel(fetch, local, run.cancel, usable_cores())
         downloads = _Downloads(fetch, remote, sizes, run)
-        for batch in downloads.batches(first=staging.unpack_small_beside_large(at_hand)):
+        for batch in downloads.batches(first=staging.unpack_small_beside_large(reusable_packages)):
             dists = staging.unpack(batch)
             if downloads.are_running:
                 staging.compile(dists)

@@ -62,7 +62,7 @@ def _has_trusted_hashes(
     package: LockedPackage, dist: Dist, paths: Collection[str], applied: Applied
 ) -> bool:
     """Whether we recorded these files' hashes as we unpacked them from the hash-checked wheel."""
-    if not (package.is_wheel and package.sha256) or package.name in applied.users_packages:
+    if not (package.is_wheel and package.sha256) or package.name in applied.user_installed:
         return False
     # A record that comes from a RECORD, which anything can rewrite, has no time.
     records = (dist.files.get(path) for path in paths)

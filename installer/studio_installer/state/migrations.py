@@ -72,11 +72,11 @@ def _as_damage() -> Iterator[None]:
 
 def _resolution_from_format_2(data: Data) -> Data:
     """Format 2 had the keys of the plan at the top level, beside those of the resolution."""
-    carried = data.get("carried")
+    bundled_inputs = data.get("carried")
     return data | {
         "request": current_request(data["request"], version=1),
         "inputs": _inputs_from_format_2(data["inputs"]),
-        "carried": _inputs_from_format_2(carried) if carried else None,
+        "carried": _inputs_from_format_2(bundled_inputs) if bundled_inputs else None,
         "plan": data | {"requirements": _requirement_lists(data)},
     }
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from studio_installer.model.evidence import StepFailure
-from studio_installer.model.host import Doubt, Host
+from studio_installer.model.host import DetectionWarning, Host
 from studio_installer.model.tables import Cause, Tables
 from studio_installer.model.wording import filled_in
 
@@ -19,8 +19,8 @@ def recognise(text: str, tables: Tables) -> Cause | None:
 def cause_of(failure: StepFailure, host: Host, tables: Tables) -> Cause | None:
     """Returns the known cause of a failed step. The first error of its chain is asked first."""
     if failure.step.kind == "device":
-        for doubt in host.doubts:
-            if cause := cause_of_doubt(doubt, tables):
+        for detection_warning in host.detection_warnings:
+            if cause := cause_of_warning(detection_warning, tables):
                 return cause
     causes = [cause for cause in tables.causes if not (cause.without_gpu and failure.on_gpu)]
     for error in failure.errors:
@@ -52,8 +52,8 @@ def _first_in(text: str, causes: Iterable[Cause]) -> Cause | None:
     return None
 
 
-def cause_of_doubt(doubt: Doubt, tables: Tables) -> Cause | None:
+def cause_of_warning(detection_warning: DetectionWarning, tables: Tables) -> Cause | None:
     """Returns the cause that detection named. A host file's doubt may have its text alone."""
-    if doubt.cause is None:
-        return recognise(doubt.detail, tables)
-    return next((cause for cause in tables.causes if cause.id == doubt.cause), None)
+    if detection_warning.cause is None:
+        return recognise(detection_warning.detail, tables)
+    return next((cause for cause in tables.causes if cause.id == detection_warning.cause), None)

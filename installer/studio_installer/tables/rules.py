@@ -15,12 +15,12 @@ from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.names import normalize
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Rule, Tables
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.model.versions import is_satisfiable
 
 
 def facts_for(
-    host: Host, build: Build | None, archs: Sequence[str], observed: Facts, tables: Tables
+    host: Host, build: TorchBuild | None, archs: Sequence[str], observed: Facts, tables: Tables
 ) -> dict[str, Fact]:
     """Returns what the host and the build predict, outranked by whatever was observed."""
     facts: dict[str, Fact] = {

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 
 from studio_installer.model.errors import NeedsPythonError, NoTorchError
-from studio_installer.model.host import Doubt, Gpu, Host
+from studio_installer.model.host import DetectionWarning, Gpu, Host
 from studio_installer.model.tables import Backend, Tables
-from studio_installer.model.torch import Build, Obstacle, TorchConstraints, Verdict
+from studio_installer.model.torch import Obstacle, TorchBuild, TorchConstraints, Verdict
 from studio_installer.model.versions import (
     is_satisfiable,
     local_label,
     public_version,
     release_numbers,
 )
-from studio_installer.tables.causes import cause_of_doubt
+from studio_installer.tables.causes import cause_of_warning
 
 _REJECTIONS_SHOWN = 6
 
@@ -43,10 +43,10 @@ def _reason(obstacle: Obstacle, backend: Backend) -> str:
     return f"you have {have}; it needs {need}" if need else f"it does not run under {have}"
 
 
-def rejections(rejected: Sequence[Verdict], chosen: Build | None, tables: Tables) -> list[str]:
+def rejections(rejected: Sequence[Verdict], chosen: TorchBuild | None, tables: Tables) -> list[str]:
     """Words why each variant's newest build lost, if it would have ranked above the chosen one."""
 
-    def outranks_chosen(build: Build) -> bool:
+    def outranks_chosen(build: TorchBuild) -> bool:
         if chosen is None or build.backend != chosen.backend:
             return True
         return release_numbers(build.version) > release_numbers(chosen.version)
@@ -62,7 +62,7 @@ def rejections(rejected: Sequence[Verdict], chosen: Build | None, tables: Tables
 
 
 def choice(
-    build: Build,
+    build: TorchBuild,
     gpus: Sequence[Gpu],
     host: Host,
     backend: Backend,
@@ -131,7 +131,7 @@ def _driver_fix(needed: str, fixable: Sequence[Verdict], backend: Backend) -> st
 
 
 def excluded_by_request(
-    constraints: TorchConstraints, best: Build, gpus: Sequence[Gpu]
+    constraints: TorchConstraints, best: TorchBuild, gpus: Sequence[Gpu]
 ) -> NoTorchError:
     """Returns the refusal for a pin or a --backend that rules out every usable build."""
     asked = f"torch{constraints.limits}"
@@ -191,8 +191,8 @@ def cpu_only(gpu: Gpu) -> str:
     )
 
 
-def doubt_warning(doubt: Doubt, tables: Tables) -> str:
+def describe_detection_warning(detection_warning: DetectionWarning, tables: Tables) -> str:
     """Words a doubt of detection, with its fix if the tables have one."""
-    if cause := cause_of_doubt(doubt, tables):
-        return f"{cause.message} {cause.fix} ({doubt.detail})"
-    return f"Detection is unsure: {doubt.detail}."
+    if cause := cause_of_warning(detection_warning, tables):
+        return f"{cause.message} {cause.fix} ({detection_warning.detail})"
+    return f"Detection is unsure: {detection_warning.detail}."

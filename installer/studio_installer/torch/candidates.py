@@ -8,14 +8,14 @@ from studio_installer.model.host import Host
 from studio_installer.model.metadata import dependency_names, provided_extras
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build, Selection, TorchCandidate
+from studio_installer.model.torch import Selection, TorchBuild, TorchCandidate
 from studio_installer.model.versions import is_prerelease, local_label, version_order
 from studio_installer.torch.selection import confirm, default_variant, ranked
 
 
 def judge_wheel(
     file: PackageFile, host: Host, selection: Selection, tables: Tables, *, home: str | None = None
-) -> Build | None:
+) -> TorchBuild | None:
     """Returns a wheel's build if it is usable. `home` is the variant whose index listed it.
 
     Older wheels on a vendor's index carry no label. Elsewhere such a wheel is the default index's.
@@ -39,7 +39,7 @@ def best_first(
     return [by_build[build] for build in builds]
 
 
-def is_upgrade(candidate: Build, kept: Build) -> bool:
+def is_upgrade(candidate: TorchBuild, kept: TorchBuild) -> bool:
     """Whether `--upgrade` should try a candidate before the installed build."""
     # An outage at the vendor must not trade a labelled build for the package index's.
     if local_label(kept.version) and not local_label(candidate.version):
@@ -48,7 +48,7 @@ def is_upgrade(candidate: Build, kept: Build) -> bool:
     return is_newer or candidate.version == kept.version
 
 
-def with_wheels_metadata(build: Build, metadata: bytes, goal: Goal) -> Build:
+def with_wheels_metadata(build: TorchBuild, metadata: bytes, goal: Goal) -> TorchBuild:
     """Returns a build with what its wheel needs and, if no table says, its device extras."""
     build = build._replace(requires=dependency_names(metadata, goal.host))
     if build.extras:
@@ -65,7 +65,7 @@ def with_wheels_metadata(build: Build, metadata: bytes, goal: Goal) -> Build:
 
 def alternatives(
     candidates: Iterable[TorchCandidate],
-    failed: Sequence[Build],
+    failed: Sequence[TorchBuild],
     host: Host,
     selection: Selection,
     tables: Tables,
@@ -76,7 +76,7 @@ def alternatives(
     """
     versions, variants = {b.version for b in failed}, {b.variant for b in failed}
 
-    def is_worth_trying(build: Build) -> bool:
+    def is_worth_trying(build: TorchBuild) -> bool:
         if build.version in versions:
             return False
         return (
@@ -90,13 +90,15 @@ def alternatives(
 
 def _unlabelled_build(
     version: str, host: Host, selection: Selection, tables: Tables
-) -> Build | None:
+) -> TorchBuild | None:
     default = default_variant(version, host, tables, selection.backend)
     has_no_gpu = all(gpu.integrated or not gpu.arch for gpu in host.gpus)
     is_cpu_build = default is not None and default.backend == "cpu"
     if selection.backend == "cpu" and has_no_gpu and not is_cpu_build:
         # Without a GPU, any wheel will do.
         variant = default.name if default else "cpu"
-        build = Build("cpu", variant, version, on_default_index=True, stands_in=default is not None)
+        build = TorchBuild(
+            "cpu", variant, version, on_default_index=True, stands_in=default is not None
+        )
         return build if selection.constraints.admits(version) else None
     return confirm(version, default.name, host, selection, tables) if default else None

@@ -7,7 +7,7 @@ from studio_installer.model.arch import compute_capability
 from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.markers import SYSTEMS
 from studio_installer.model.tables import ArchRow, BuildRow, Release, Tables, Variant
-from studio_installer.model.torch import Build, Obstacle, Verdict
+from studio_installer.model.torch import Obstacle, TorchBuild, Verdict
 from studio_installer.model.versions import major_minor, release_in, release_numbers
 from studio_installer.tables.lookups import backend_of_label
 
@@ -63,7 +63,7 @@ def judge(
     obstacles += _driver_obstacles(variant, host, archs, tables)
     index = _index_path(variant, row, archs)
     is_labelled = index or variant.families
-    build = Build(
+    build = TorchBuild(
         backend=variant.backend,
         variant=variant.name,
         version=f"{version}+{variant.name}" if is_labelled else version,

@@ -12,14 +12,14 @@ from studio_installer.model.locks import LockedStack
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.tables import Package, Rule
-from studio_installer.model.torch import Build, TorchCandidate
+from studio_installer.model.torch import TorchBuild, TorchCandidate
 from studio_installer.model.versions import satisfies
 from studio_installer.requirements.lock_conflicts import not_locked, unmet_requirements
 from studio_installer.tables import rules
 from studio_installer.torch.constraints import lines_about_torch
 
 
-def draft_plan(goal: Goal, build: Build | None, observed: Facts) -> Plan:
+def draft_plan(goal: Goal, build: TorchBuild | None, observed: Facts) -> Plan:
     """Returns what must be resolved for a build, by its predicted and its observed facts."""
     facts = facts_of(goal, build, observed)
     fired = rules.fire(goal.tables, facts)
@@ -63,7 +63,7 @@ def draft_for_lock(stack: LockedStack, goal: Goal) -> Plan:
     return draft_plan(goal, stack.build, {})
 
 
-def facts_of(goal: Goal, build: Build | None, observed: Facts) -> Facts:
+def facts_of(goal: Goal, build: TorchBuild | None, observed: Facts) -> Facts:
     """Returns every fact that a condition can test."""
     facts = rules.facts_for(goal.host, build, goal.archs, observed, goal.tables)
     return facts | {"profile.flags": goal.inputs.profile_flags}
@@ -75,7 +75,7 @@ def of_true_cases(inputs: Inputs, facts: Facts) -> Requirements:
     return reduce(Requirements.plus, added, Requirements())
 
 
-def torch_lines_against(build: Build, goal: Goal) -> list[Requirement]:
+def torch_lines_against(build: TorchBuild, goal: Goal) -> list[Requirement]:
     """Returns the lines that rule a build out, in the project's cases for that very build."""
     if not goal.inputs.by_build:
         return []

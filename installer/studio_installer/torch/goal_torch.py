@@ -6,10 +6,10 @@ from studio_installer.model.errors import NoTorchError
 from studio_installer.model.goal import Config, ExistingTorch, Goal
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Resolution, State
-from studio_installer.model.torch import Build, Selection
+from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.torch.constraints import torch_constraints
 from studio_installer.torch.drafting import torch_lines_against
-from studio_installer.torch.keeping import nothing_to_go_by, still_suits
+from studio_installer.torch.keeping import gpu_is_undetectable, still_suits
 from studio_installer.torch.selection import confirm, select
 
 
@@ -61,7 +61,7 @@ def with_existing_torch(goal: Goal, existing: ExistingTorch | None) -> Goal:
     return goal._replace(selection=selection, kept_torch=kept, archs=archs)
 
 
-def tries_gpu(build: Build | None, selection: Selection | None) -> bool:
+def tries_gpu(build: TorchBuild | None, selection: Selection | None) -> bool:
     """Whether verification can run this build's kernels on a GPU here."""
     if build is None or selection is None or selection.unverified or selection.refusal:
         return False
@@ -91,13 +91,13 @@ def _kept(existing: ExistingTorch, goal: Goal, selection: Selection) -> Existing
 
 
 def _staying_on_gpu(
-    build: Build | None, archs: tuple[str, ...], goal: Goal, selection: Selection
+    build: TorchBuild | None, archs: tuple[str, ...], goal: Goal, selection: Selection
 ) -> Selection:
     """Selects for the venv's own GPU if none shows, so that it stays a GPU venv on a login node."""
     if build is None or build.backend in ("cpu", selection.backend):
         return selection
     constraints = selection.constraints
-    if constraints.backend != "auto" or not nothing_to_go_by(
+    if constraints.backend != "auto" or not gpu_is_undetectable(
         build, goal.host, selection, goal.tables
     ):
         return selection

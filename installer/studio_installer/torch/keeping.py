@@ -4,29 +4,31 @@ import re
 from collections.abc import Collection
 
 from studio_installer.host.gpus import lacks_driver
-from studio_installer.model.goal import Observed
+from studio_installer.model.goal import CurrentState
 from studio_installer.model.host import Host
 from studio_installer.model.tables import BuildRow, Tables, Variant
-from studio_installer.model.torch import Build, Selection
+from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.model.versions import is_prerelease, local_label
 from studio_installer.tables.lookups import backend_of_label
 from studio_installer.torch.compatibility import nearest_row
 from studio_installer.torch.selection import confirm, default_variant
 
 
-def still_suits(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
+def still_suits(build: TorchBuild, host: Host, selection: Selection, tables: Tables) -> bool:
     """Whether an installed build meets the request and, as far as is known, the hardware."""
     constraints = selection.constraints
     allowed = constraints.backend in ("auto", build.backend, build.variant)
     if not allowed or not constraints.admits(build.version):
         return False
     pinned = constraints.backend == build.variant
-    if not constraints.archs and (pinned or nothing_to_go_by(build, host, selection, tables)):
+    if not constraints.archs and (pinned or gpu_is_undetectable(build, host, selection, tables)):
         return True
     return build.backend == selection.backend and _serves(build, host, selection, tables)
 
 
-def nothing_to_go_by(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
+def gpu_is_undetectable(
+    build: TorchBuild, host: Host, selection: Selection, tables: Tables
+) -> bool:
     """Whether the machine shows nothing that could speak against a GPU build.
 
     Such is a login node, a laptop with its card switched off, or a driver that awaits a reboot.
@@ -41,10 +43,12 @@ def nothing_to_go_by(build: Build, host: Host, selection: Selection, tables: Tab
         return True
     if lacks_driver(tables.backend_named(selection.backend), host):
         return True
-    return selection.unverified is not None and (not selection.archs or bool(host.doubts))
+    return selection.unverified is not None and (
+        not selection.archs or bool(host.detection_warnings)
+    )
 
 
-def _serves(build: Build, host: Host, selection: Selection, tables: Tables) -> bool:
+def _serves(build: TorchBuild, host: Host, selection: Selection, tables: Tables) -> bool:
     variant = tables.variant_named(build.variant)
     seen_to_work = build.provenance == "adopted" and set(selection.archs) <= set(build.serves)
     if seen_to_work or (variant is None and not local_label(build.version)):
@@ -67,7 +71,7 @@ def declared_build(
     host: Host,
     likeliest_backend: str,
     tables: Tables,
-) -> Build:
+) -> TorchBuild:
     """Returns the build that an installed torch says it is, in its label and `torch/version.py`."""
     literals = dict(re.findall(r"""(?m)^(\w+)\b[^=\n]*=\s*['"]([^'"]+)['"]""", version_file))
     name = local_label(version) or local_label(literals.get("__version__", ""))
@@ -76,7 +80,7 @@ def declared_build(
     default = default_variant(version, host, tables, backend or likeliest_backend)
     if not name and default and backend in (None, default.backend):
         backend, name = default.backend, default.name
-    build = Build(
+    build = TorchBuild(
         backend=backend or "cpu",
         variant=name or backend or "cpu",
         version=version,
@@ -109,9 +113,9 @@ def is_unreleased(version: str, tables: Tables) -> bool:
     return is_prerelease(version) or (bool(label) and tables.variant_named(label) is None)
 
 
-def has_own_torch(found: Observed, tables: Tables) -> bool:
+def has_own_torch(current: CurrentState, tables: Tables) -> bool:
     """Whether the user has put a torch of their own in the locked one's place, and it may stay."""
-    if "torch" not in found.inventory.by_hand - found.giving_way:
+    if "torch" not in current.inventory.by_hand - current.failed_own_builds:
         return False
-    version = found.inventory.dists["torch"].version
-    return version != found.saved.versions["torch"] and is_unreleased(version, tables)
+    version = current.inventory.dists["torch"].version
+    return version != current.saved.versions["torch"] and is_unreleased(version, tables)

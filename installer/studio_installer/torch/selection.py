@@ -8,7 +8,7 @@ from studio_installer.model.arch import parse_arch
 from studio_installer.model.errors import InputError, NoTorchError, did_you_mean
 from studio_installer.model.host import NO_DRIVER, Gpu, Host
 from studio_installer.model.tables import Backend, BuildRow, Tables, Variant
-from studio_installer.model.torch import Build, Selection, TorchConstraints, Verdict
+from studio_installer.model.torch import Selection, TorchBuild, TorchConstraints, Verdict
 from studio_installer.model.versions import (
     ReleaseNumbers,
     major_minor,
@@ -139,7 +139,7 @@ def _for_archs(
     )
 
 
-def _usable(verdicts: Iterable[Verdict]) -> list[Build]:
+def _usable(verdicts: Iterable[Verdict]) -> list[TorchBuild]:
     return [verdict.build for verdict in verdicts if not verdict.obstacles]
 
 
@@ -237,11 +237,11 @@ class _Rank(NamedTuple):
 
 
 def ranked(
-    builds: Sequence[Build], host: Host, constraints: TorchConstraints, tables: Tables
-) -> list[Build]:
+    builds: Sequence[TorchBuild], host: Host, constraints: TorchConstraints, tables: Tables
+) -> list[TorchBuild]:
     """Sorts usable builds, best first."""
 
-    def rank(build: Build) -> _Rank:
+    def rank(build: TorchBuild) -> _Rank:
         variant = tables.variant_named(build.variant) or Variant(build.variant)
         toolkit = release_numbers(variant.toolkit or "")
         driver = host.driver_of(tables.backend_named(build.backend).vendor) or ""
@@ -268,7 +268,7 @@ def ranked(
 
 def confirm(
     version: str, variant_name: str, host: Host, selection: Selection, tables: Tables
-) -> Build | None:
+) -> TorchBuild | None:
     """Returns the build of a wheel that exists, if it is usable. The tables need not list it."""
     if not selection.constraints.admits(version):
         return None
@@ -277,7 +277,7 @@ def confirm(
         unpinned = selection.constraints.backend in ("auto", selection.backend)
         if unpinned and backend_of_label(variant_name, tables) == selection.backend:
             # Only the probe can judge a build that no table knows.
-            return Build(selection.backend, variant_name, version, serves=selection.archs)
+            return TorchBuild(selection.backend, variant_name, version, serves=selection.archs)
         return None
     row = nearest_row(variant, version, host.platform, tables) or next(iter(variant.builds), None)
     if row is None or variant not in variants_for(selection.backend, selection.constraints, tables):

@@ -42,7 +42,7 @@ def lock_folder(
             journal.undo(managed)
             run.events.warning("An earlier run was interrupted; its changes are undone.")
         if work_folders(managed):
-            name_set_aside(sweep(managed, keep=previous()), managed, run)
+            report_set_aside(sweep(managed, keep=previous()), managed, run)
         yield
 
 
@@ -57,10 +57,10 @@ def undone_unless_committed(
         if not tx.committed:
             run.cancel.stop_work()
             tx.abort(previous)
-        name_set_aside(tx.set_aside_paths, tx.managed, run)
+        report_set_aside(tx.set_aside_paths, tx.managed, run)
 
 
-def name_set_aside(moves: Sequence[Move], managed: ManagedFolder, run: Run) -> None:
+def report_set_aside(moves: Sequence[Move], managed: ManagedFolder, run: Run) -> None:
     """Tells the user where their files are now. The log has them all."""
     sizes = [_size_of(managed.root / place) for _, place in moves]
     lines = [

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from studio_installer.model.errors import BusyError, from_os_error
 from studio_installer.model.installed import FileRecord
-from studio_installer.model.layout import JOURNAL, OURS, SET_ASIDE, ManagedFolder, Venv
+from studio_installer.model.layout import JOURNAL, RECORDS_FOLDER, SET_ASIDE, ManagedFolder, Venv
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.transaction.journal_file import Move, read_moves, write_batch
 from studio_installer.transaction.ledger import LedgerEntry, write_ledger_entry
@@ -59,7 +59,7 @@ class Transaction:
         self.managed = managed
         self.root = managed.root
         self.name = WORK_PREFIX + unique_name()[:6]
-        self.work = f"{OURS}/{self.name}"
+        self.work = f"{RECORDS_FOLDER}/{self.name}"
         self.set_aside_paths: list[Move] = []
         self.committed = False
         self._folders = 0
@@ -71,7 +71,7 @@ class Transaction:
         self._add_to_ledger(folder, None)
         return folder
 
-    def vouch(self, files: Mapping[str, FileRecord], folder: str = "") -> None:
+    def record_own_files(self, files: Mapping[str, FileRecord], folder: str = "") -> None:
         """Notes our files in one of the transaction's folders. Copies of them may go anywhere."""
         self._add_to_ledger(folder, files)
 
@@ -95,7 +95,7 @@ class Transaction:
         """
         folder = self._new_folder()
         for files in filter(None, ours):
-            self.vouch(files, folder)
+            self.record_own_files(files, folder)
         self.move([(path, f"{folder}/{path}") for path in self._present(paths)])
         return folder
 
@@ -148,14 +148,14 @@ class Transaction:
         written = {path: data for path, data in files.items() if data is not None}
         for path, data in written.items():
             write_whole(self.root / folder / path, data, durable=True)
-        self.vouch(hashed_records(self.root / folder, written), folder)
+        self.record_own_files(hashed_records(self.root / folder, written), folder)
         self.displace(files)
         self.move([(f"{folder}/{path}", path) for path in written])
 
     def claim(self, paths: Collection[str]) -> None:
         """Records what a tool has just made in place, so that undoing takes it away."""
         folder = self._new_folder()
-        self.vouch(as_they_are(self.root, paths), folder)
+        self.record_own_files(as_they_are(self.root, paths), folder)
         self._record([(f"{folder}/{path}", path) for path in paths])
 
     def commit(self, previous: str | None = None, kept: Iterable[DisplacedPackage] = ()) -> None:
@@ -245,7 +245,7 @@ def _was_made(root: Path, source: str, target: str) -> bool:
     if not os.path.lexists(on_disk(root, target)) or link_leaving(root, target):
         return False
     is_source_there = os.path.lexists(on_disk(root, source))
-    if target.startswith((f"{OURS}/{WORK_PREFIX}", SET_ASIDE)):
+    if target.startswith((f"{RECORDS_FOLDER}/{WORK_PREFIX}", SET_ASIDE)):
         # A folder that was moved file by file has been moved back in the same way.
         is_hollow = os.path.isdir(root / target) and not walk(root, target)
         return not (is_source_there and is_hollow and not is_link(root / target))
@@ -257,7 +257,7 @@ def _was_made(root: Path, source: str, target: str) -> bool:
 def _move_back(root: Path, source: str, target: str) -> None:
     if obstacle := _in_the_way(root, source):
         # No ledger knows this folder, so sweeping sets its content aside.
-        _rename_whole(root, obstacle, f"{OURS}/{WORK_PREFIX}{unique_name()}/1/{obstacle}")
+        _rename_whole(root, obstacle, f"{RECORDS_FOLDER}/{WORK_PREFIX}{unique_name()}/1/{obstacle}")
     _rename_whole(root, target, source)
 
 

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Sequence
 
-from studio_installer.model.layout import JOURNAL, OURS
+from studio_installer.model.layout import JOURNAL, RECORDS_FOLDER
 from studio_installer.util.fields import Fields, check_format
 
 JOURNAL_FORMAT = 1
@@ -41,7 +41,7 @@ def _is_inside(path: object) -> bool:
     """Whether this is a relative path that a file system could hold."""
     if not isinstance(path, str) or os.path.splitdrive(path)[0] or "\0" in path:
         return False
-    if path == OURS or f"{path}/".startswith(f"{JOURNAL}/"):
+    if path == RECORDS_FOLDER or f"{path}/".startswith(f"{JOURNAL}/"):
         return False
     names = os.fsencode(path.replace(os.sep, "/")).split(b"/")
     return all(name not in (b"", b".", b"..") and len(name) <= _LONGEST_NAME for name in names)

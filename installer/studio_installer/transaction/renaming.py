@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from studio_installer.model.errors import DiskError, from_os_error
-from studio_installer.model.layout import OURS
+from studio_installer.model.layout import RECORDS_FOLDER
 from studio_installer.transaction.journal_file import Move
 from studio_installer.util.files import ancestors, is_link, on_disk, retry_if_locked, walk
 
@@ -69,7 +69,7 @@ def require_inside(root: Path, paths: Iterable[str]) -> None:
 
 
 def _outside_ours(source: str, target: str) -> str:
-    return target if source.startswith(OURS) else source
+    return target if source.startswith(RECORDS_FOLDER) else source
 
 
 def _in_use(root: Path, source: str, target: str, error: PermissionError) -> DiskError:

@@ -22,7 +22,7 @@ from studio_installer.model.installed import (
     content_only,
     file_record,
 )
-from studio_installer.model.layout import OURS, SET_ASIDE, ManagedFolder
+from studio_installer.model.layout import RECORDS_FOLDER, SET_ASIDE, ManagedFolder
 from studio_installer.model.state import DisplacedPackage
 from studio_installer.state.loading import load_record
 from studio_installer.state.state_file import read_generation
@@ -233,7 +233,7 @@ def _entries_by_record(folder: Path) -> Iterator[LedgerEntry]:
 
 def _set_aside(managed: ManagedFolder, name: str, path: str) -> Move:
     """Moves a file out of a transaction's folder. If it cannot, the file is safe where it is."""
-    source = f"{OURS}/{name}/{path}"
+    source = f"{RECORDS_FOLDER}/{name}/{path}"
     in_venv = path.partition("/")[2] or path
     target = f"{aside_folder(name)}/{in_venv}"
     if is_taken(managed.root, target):

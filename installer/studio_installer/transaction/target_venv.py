@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from studio_installer.model.goal import Observed
+from studio_installer.model.goal import CurrentState
 from studio_installer.model.layout import PENDING_REQUEST, RUN_LOCK, STATE_FILES, UNFINISHED, Venv
 from studio_installer.model.request import RunOptions
 from studio_installer.report.logs import venv_line
@@ -17,7 +17,7 @@ from studio_installer.transaction.changing import lock_folder, undone_unless_com
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import same_folder, write_whole
-from studio_installer.util.locations import as_others_see_it
+from studio_installer.util.locations import real_store_path
 from studio_installer.util.run import Run
 from studio_installer.venv.target import choose_target, is_usable_as_venv
 
@@ -28,7 +28,7 @@ def lock_and_recover(options: RunOptions, run: Run) -> Iterator[Venv]:
 
     One that cannot be written is held for reading, as it may need no change.
     """
-    venv = Venv(as_others_see_it(_target(options, run).root, RUN_LOCK))
+    venv = Venv(real_store_path(_target(options, run).root, RUN_LOCK))
     is_read_only = os.path.isdir(venv.records) and not os.access(venv.records, os.W_OK)
     may_only_read = is_read_only and not journal.journal_path(venv).exists()
     if may_only_read:
@@ -48,9 +48,9 @@ def lock_for_reading(options: RunOptions, run: Run) -> Iterator[Venv]:
 
 
 @contextlib.contextmanager
-def transaction(found: Observed, run: Run) -> Iterator[VenvTransaction]:
+def transaction(current: CurrentState, run: Run) -> Iterator[VenvTransaction]:
     """Undoes all that the block did unless it committed. A venv that it made goes again."""
-    venv, state = found.venv, found.saved.state
+    venv, state = current.venv, current.saved.state
     assert venv is not None
     previous = state.previous if state else None
     try:

@@ -103,7 +103,7 @@ def require_programs_run(folder: Path, option: str) -> None:
         )
 
 
-def as_others_see_it(folder: Path, marker: str) -> Path:
+def real_store_path(folder: Path, marker: str) -> Path:
     """Returns the real place of a folder of ours, for the programs that we start.
 
     Windows moves what the Microsoft Store's Python makes in AppData, and tells only that Python.

@@ -11,7 +11,7 @@ from typing import BinaryIO, Protocol
 from studio_installer.model.errors import BusyError, InterruptedRunError
 from studio_installer.model.installed import Problem
 from studio_installer.model.results import Notice, StageName
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.util.cache import (
     CACHE_LOCK,
     discard_cached,
@@ -51,7 +51,7 @@ class Events(Protocol):
     def log(self, text: str) -> None:
         """Adds to the log."""
 
-    def note_build(self, build: Build | None) -> None:
+    def note_build(self, build: TorchBuild | None) -> None:
         """Notes the chosen build, for the result of a failure."""
 
     def note_problems(self, problems: Iterable[Problem]) -> None:

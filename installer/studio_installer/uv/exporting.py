@@ -8,7 +8,7 @@ import tomli
 import tomli_w
 
 from studio_installer.model.errors import InputError
-from studio_installer.model.project import Feature
+from studio_installer.model.project import ExtraOrGroup
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
 from studio_installer.uv.command import run_uv
@@ -24,7 +24,7 @@ def export_lock(
     lock: Mapping[str, Any],
     path: Path,
     members: Sequence[str],
-    features: Iterable[Feature],
+    features: Iterable[ExtraOrGroup],
     run: Run,
 ) -> dict[str, Any]:
     """Returns a parsed uv.lock as a parsed pylock.toml, with paths from the lock's folder.

@@ -8,20 +8,20 @@ from urllib.parse import parse_qsl
 
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import normalize
-from studio_installer.model.project import Feature
+from studio_installer.model.project import ExtraOrGroup
 from studio_installer.model.versions import parse_version, version_order
 from studio_installer.util import schema
 from studio_installer.util.files import absolute
 
 _FOLDERS = ("editable", "virtual", "directory")
 _PLACES = (*_FOLDERS, "path", "url", "git")
-_Line = tuple[Feature | None, schema.Table]
+_Line = tuple[ExtraOrGroup | None, schema.Table]
 
 
 class Declaration(NamedTuple):
     """That a project asks for a package, or for one of its extras."""
 
-    feature: Feature | None
+    feature: ExtraOrGroup | None
     """None among the plain dependencies."""
     name: str
     extra: str = ""
@@ -95,12 +95,12 @@ def _requires_dist(metadata: schema.Table) -> Iterator[_Line]:
     for line in metadata.tables("requires-dist"):
         extras = re.findall(r"extra == '([^']*)'", line.get("marker", str, ""))
         for extra in extras or [None]:
-            yield Feature("extra", extra) if extra else None, line
+            yield ExtraOrGroup("extra", extra) if extra else None, line
 
 
 def _sections(table: schema.Table, kind: Literal["extra", "group"]) -> Iterator[_Line]:
     for name in table.names:
-        yield from ((Feature(kind, name), line) for line in table.tables(name))
+        yield from ((ExtraOrGroup(kind, name), line) for line in table.tables(name))
 
 
 def _declarations(lines: list[_Line]) -> frozenset[Declaration]:

@@ -8,8 +8,8 @@ from pathlib import Path
 from studio_installer.model.errors import InputError
 from studio_installer.model.layout import (
     LOCK_FILE,
-    OURS,
     PENDING_REQUEST,
+    RECORDS_FOLDER,
     RUN_LOCK,
     SCRIPTS,
     STATE_FILES,
@@ -30,7 +30,7 @@ def venv_exists(venv: Venv) -> bool:
 def is_usable_as_venv(venv: Venv) -> bool:
     """Whether the folder is empty, or is or was a venv."""
     root = venv.root
-    if set(list_folder(root)) <= SYSTEM_FILES | {OURS} or (root / "pyvenv.cfg").is_file():
+    if set(list_folder(root)) <= SYSTEM_FILES | {RECORDS_FOLDER} or (root / "pyvenv.cfg").is_file():
         return True
     has_packages = _holds_any(root, "Lib/site-packages", "lib/python3*/site-packages")
     has_traces = _holds_any(root, f"{SCRIPTS}/activate", RUN_LOCK, LOCK_FILE)
@@ -44,7 +44,7 @@ def running_venv() -> Path | None:
     That is not sys.prefix, which names the base Python under -S or without a pyvenv.cfg.
     """
     root = Path(os.path.abspath(sys.executable)).parent.parent
-    return root if (root / "pyvenv.cfg").is_file() or (root / OURS).is_dir() else None
+    return root if (root / "pyvenv.cfg").is_file() or (root / RECORDS_FOLDER).is_dir() else None
 
 
 def choose_target(given: str | None, environ: Mapping[str, str], *, as_script: bool) -> Venv:

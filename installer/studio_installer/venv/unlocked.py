@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from studio_installer.model.goal import Observed
+from studio_installer.model.goal import CurrentState
 from studio_installer.model.installed import Dist, Inventory, Problem, ProblemKind
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
@@ -12,11 +12,11 @@ from studio_installer.model.versions import local_label, satisfies
 _THE_VENV = "the venv"
 
 
-def stray_problems(
+def unlocked_problems(
     plan: Plan, inventory: Inventory, locked: Collection[str], tables: Tables
 ) -> list[Problem]:
     """Returns what is installed against a rule, does not fit torch, or lacks a dependency."""
-    strays = _strays(plan, inventory, locked)
+    unlocked = _unlocked(plan, inventory, locked)
     problems = [
         Problem(
             "unwanted-package", name, f"rule '{exclusion.rule}' leaves it out: {exclusion.reason}"
@@ -24,29 +24,31 @@ def stray_problems(
         for name, exclusion in sorted(plan.skipped.items())
         if name in inventory.dists
     ]
-    for pin in _broken_pins(plan, strays):
-        detail = f"{strays[pin.name].version} is outside {pin.specifier}, by {pin.origin}"
+    for pin in _broken_pins(plan, unlocked):
+        detail = f"{unlocked[pin.name].version} is outside {pin.specifier}, by {pin.origin}"
         problems.append(Problem("mismatched-package", pin.name, detail))
-    problems += _mismatched_companions(strays, inventory, tables)
+    problems += _mismatched_companions(unlocked, inventory, tables)
     problems += (
-        _unmet_problem(item, inventory, tables) for item in _unmet(plan, inventory, strays)
+        _unmet_problem(item, inventory, tables) for item in _unmet(plan, inventory, unlocked)
     )
     return problems
 
 
-def stray_requirements(plan: Plan, found: Observed, tables: Tables) -> tuple[Requirement, ...]:
+def unlocked_requirements(
+    plan: Plan, current: CurrentState, tables: Tables
+) -> tuple[Requirement, ...]:
     """Returns the optional requirements that keep the user's own packages usable.
 
     Their companions follow torch, rules' pins hold for them, and what they lack is installed.
     """
-    inventory = found.inventory
-    strays = _strays(plan, inventory, found.saved.versions)
-    companions = sorted(found.users_packages & tables.companions)
-    to_refit = [*companions, *(pin.name for pin in _broken_pins(plan, strays))]
+    inventory = current.inventory
+    unlocked = _unlocked(plan, inventory, current.saved.versions)
+    companions = sorted(current.user_installed & tables.companions)
+    to_refit = [*companions, *(pin.name for pin in _broken_pins(plan, unlocked))]
     requirements = [Requirement(name, _THE_VENV) for name in to_refit]
     requirements += [
         item
-        for item in _unmet(plan, inventory, strays)
+        for item in _unmet(plan, inventory, unlocked)
         if item.name not in (*inventory.dists, "torch")
     ]
     settled = {item.name for item in plan.requirements.direct} | plan.skipped.keys()
@@ -57,36 +59,36 @@ def stray_requirements(plan: Plan, found: Observed, tables: Tables) -> tuple[Req
     )
 
 
-def _strays(plan: Plan, inventory: Inventory, locked: Collection[str]) -> dict[str, Dist]:
+def _unlocked(plan: Plan, inventory: Inventory, locked: Collection[str]) -> dict[str, Dist]:
     names = inventory.dists.keys() - {*locked, *plan.skipped}
     return {name: inventory.dists[name] for name in sorted(names)}
 
 
-def _broken_pins(plan: Plan, strays: Mapping[str, Dist]) -> Iterator[Requirement]:
+def _broken_pins(plan: Plan, unlocked: Mapping[str, Dist]) -> Iterator[Requirement]:
     for pin in plan.requirements.limits:
         if (
             pin.rule
-            and pin.name in strays
-            and not satisfies(strays[pin.name].version, pin.specifier)
+            and pin.name in unlocked
+            and not satisfies(unlocked[pin.name].version, pin.specifier)
         ):
             yield pin
 
 
 def _mismatched_companions(
-    strays: Mapping[str, Dist], inventory: Inventory, tables: Tables
+    unlocked: Mapping[str, Dist], inventory: Inventory, tables: Tables
 ) -> Iterator[Problem]:
     torch = inventory.dists["torch"].version if "torch" in inventory.dists else ""
-    for name in sorted(strays.keys() & tables.companions):
-        version = strays[name].version
+    for name in sorted(unlocked.keys() & tables.companions):
+        version = unlocked[name].version
         variant = local_label(version)
         if tables.variant_named(variant) and local_label(torch) not in ("", variant):
             yield Problem("mismatched-package", name, f"{version} is not built for torch {torch}")
 
 
-def _unmet(plan: Plan, inventory: Inventory, strays: Iterable[str]) -> Iterator[Requirement]:
+def _unmet(plan: Plan, inventory: Inventory, unlocked: Iterable[str]) -> Iterator[Requirement]:
     """Yields the dependencies that are not met. The origin of each is the package that has it."""
     skipped = plan.skipped
-    for name in strays:
+    for name in unlocked:
         for dependency in inventory.dependencies.get(name, ()):
             dist = inventory.dists.get(dependency.name)
             is_met = dist is not None and satisfies(dist.version, dependency.specifier)

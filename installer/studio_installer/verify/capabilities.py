@@ -52,7 +52,7 @@ def checks_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Checks:
             slow=True,
             capability=smoke.proves,
             expected=bool(evaluate(smoke.expected, facts)),
-            beside=smoke.beside,
+            parallel=smoke.parallel,
             needs=smoke.needs,
         )
     for smoke in goal.tables.smokes:

@@ -134,8 +134,8 @@ def advice_for_missing(module: str, goal: Goal) -> str:
 
 def failure_of(attempt: Attempt, applied: Applied, goal: Goal) -> InstallError:
     """Returns the error that ends a run whose failures nothing could remedy."""
-    if attempt.fruitless is not None:
-        return attempt.fruitless
+    if attempt.search_error is not None:
+        return attempt.search_error
     displaced = {name: package.dist for name, package in applied.displaced.items()}
     dists = displaced | applied.inventory.dists
     return verification_error(attempt.failures, attempt.plan or Plan(), dists, goal)

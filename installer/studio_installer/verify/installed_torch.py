@@ -1,9 +1,9 @@
 """The torch in a venv that something else made: read from its files, probed, and never assumed."""
 
-from studio_installer.model.goal import ExistingTorch, Goal, Observed
+from studio_installer.model.goal import CurrentState, ExistingTorch, Goal
 from studio_installer.model.metadata import dependency_names
 from studio_installer.model.plan import Plan
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.tables.causes import machine_fault
 from studio_installer.torch.keeping import declared_build
 from studio_installer.util.files import read_or_empty
@@ -14,13 +14,13 @@ from studio_installer.verify.steps import probe_target, torch_steps
 from studio_installer.verify.verdicts import observed_facts
 
 
-def adopt_torch(goal: Goal, found: Observed, run: Run) -> ExistingTorch | None:
+def adopt_torch(goal: Goal, current: CurrentState, run: Run) -> ExistingTorch | None:
     """Returns the installed torch with its facts, or None if it cannot compute on the GPU here."""
-    build = _installed_build(goal, found)
-    can_start = not found.scaffold.needs_rebuild and not found.scaffold.fatal_hooks
-    if "torch" in found.inventory.damaged or not can_start or goal.config.no_resolve:
+    build = _installed_build(goal, current)
+    can_start = not current.scaffold.needs_rebuild and not current.scaffold.fatal_hooks
+    if "torch" in current.inventory.damaged or not can_start or goal.config.no_resolve:
         return ExistingTorch(build)
-    target = probe_target(Plan(build), goal, found, run.environ, read_only=True)
+    target = probe_target(Plan(build), goal, current, run.environ, read_only=True)
     output = run_steps(torch_steps(goal.tables), target, run)
     reported, failures = output.facts, output.failures
     facts = observed_facts(reported, build, goal.tables)
@@ -39,14 +39,14 @@ def adopt_torch(goal: Goal, found: Observed, run: Run) -> ExistingTorch | None:
     return ExistingTorch(build, facts)
 
 
-def _installed_build(goal: Goal, found: Observed) -> Build:
-    assert found.venv is not None and goal.selection is not None
-    root, dist = found.venv.root, found.inventory.dists["torch"]
+def _installed_build(goal: Goal, current: CurrentState) -> TorchBuild:
+    assert current.venv is not None and goal.selection is not None
+    root, dist = current.venv.root, current.inventory.dists["torch"]
     version_file = read_or_empty(root / dist.site / "torch/version.py").decode("utf-8", "replace")
     build = declared_build(
         dist.version,
         version_file,
-        found.inventory.dists.keys(),
+        current.inventory.dists.keys(),
         goal.host,
         goal.selection.backend,
         goal.tables,

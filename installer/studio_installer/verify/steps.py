@@ -9,11 +9,11 @@ from studio_installer.model.evidence import (
     ProbeTarget,
     Step,
 )
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import Dist, Exports, Inventory
 from studio_installer.model.plan import Plan
 from studio_installer.model.tables import Mask, ProbeVariables, Tables
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.torch.drafting import facts_of, of_true_cases
 from studio_installer.torch.goal_torch import tries_gpu
 from studio_installer.venv.modules import main_modules, modules_of
@@ -95,30 +95,35 @@ def steps_for(
     if not goal.config.deep and not (on_gpu and lacks_facts):
         return Steps(main, [], untried)
     slow = [Step(row.id, row.title, required=False, slow=True) for row in slow_rows]
-    second = [*torch_steps(tables), *(step for step in main if step.beside), *slow]
-    return Steps([step for step in main if not step.beside], second, untried)
+    second = [*torch_steps(tables), *(step for step in main if step.parallel), *slow]
+    return Steps([step for step in main if not step.parallel], second, untried)
 
 
 def probe_target(
-    plan: Plan, goal: Goal, found: Observed, environ: Mapping[str, str], *, read_only: bool = False
+    plan: Plan,
+    goal: Goal,
+    current: CurrentState,
+    environ: Mapping[str, str],
+    *,
+    read_only: bool = False,
 ) -> ProbeTarget:
     """Returns where the probe runs, and with which variables."""
-    assert found.venv is not None
+    assert current.venv is not None
     tables, build = goal.tables, plan.build
     backend = tables.backend_named(build.backend if build else "cpu")
     target = ProbeTarget(
-        python=found.venv.python,
+        python=current.venv.python,
         device=backend.device_type if tries_gpu(build, goal.selection) else "cpu",
         timeout=goal.config.probe_timeout,
         archs=goal.selection.archs if goal.selection else (),
         backends=tables.backends,
-        torch_inside=None if _is_torch_a_checkout(build, found.inventory) else found.venv.root,
+        torch_inside=None if _is_torch_a_checkout(build, current.inventory) else current.venv.root,
         option_facts={
             fact: names for row in tables.probe_steps for fact, names in row.options.items()
         },
         read_only=read_only,
     )
-    saved_env = found.saved.state.resolution.plan.env if found.saved.state else {}
+    saved_env = current.saved.state.resolution.plan.env if current.saved.state else {}
     target = _with_variables(target, tables.probe_variables, plan.env, saved_env, environ)
     return _with_mask(target, backend.masks[-1], environ) if backend.masks else target
 
@@ -178,7 +183,7 @@ def _imports(
             yield Step("import_if_found", f"importing {module}", module, name)
 
 
-def _is_torch_a_checkout(build: Build | None, inventory: Inventory) -> bool:
+def _is_torch_a_checkout(build: TorchBuild | None, inventory: Inventory) -> bool:
     """Whether an adopted torch is an editable, whose code lies outside the venv."""
     dist = inventory.dists.get("torch")
     if build is None or build.provenance != "adopted" or dist is None:

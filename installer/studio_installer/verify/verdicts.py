@@ -11,7 +11,7 @@ from studio_installer.model.installed import Exports
 from studio_installer.model.names import normalize
 from studio_installer.model.plan import Plan
 from studio_installer.model.tables import Tables
-from studio_installer.model.torch import Build
+from studio_installer.model.torch import TorchBuild
 from studio_installer.tables.causes import cause_of
 from studio_installer.torch.goal_torch import tries_gpu
 from studio_installer.verify.capabilities import NO_GPU, outcomes
@@ -158,7 +158,9 @@ def _is_for_want_of_torch(failure: StepFailure, plan: Plan) -> bool:
     return any(re.search(r"No module named 'torch|PyTorch", error) for error in failure.errors)
 
 
-def observed_facts(reported: Mapping[str, Any], build: Build, tables: Tables) -> dict[str, Fact]:
+def observed_facts(
+    reported: Mapping[str, Any], build: TorchBuild, tables: Tables
+) -> dict[str, Fact]:
     """Returns the runtime facts among all that the probe reported, with the device to train on."""
     facts = {name: reported[name] for name in RUNTIME_FACTS if reported.get(name) is not None}
     if "torch.backend" in facts:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from studio_installer.model.attempt import Applied, as_found
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
-from studio_installer.model.goal import Goal, Observed
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import Exports
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Plan
@@ -54,7 +54,7 @@ def verify(
     plan: Plan,
     applied: Applied,
     goal: Goal,
-    found: Observed,
+    current: CurrentState,
     run: Run,
     *,
     earlier: Evidence | None = None,
@@ -64,15 +64,15 @@ def verify(
     digest = verification_digest(plan, f"revision {applied.revision}", goal.tables)
     if earlier is not None and earlier.digest == digest:
         return earlier
-    assert found.venv is not None
-    root, proofs = found.venv.root, Proofs(run.cache)
-    verification = _prepare(plan, applied, goal, found, run, read_only=read_only)
-    key_of = partial(_key, verification, plan, applied, goal, found.venv, run)
+    assert current.venv is not None
+    root, proofs = current.venv.root, Proofs(run.cache)
+    verification = _prepare(plan, applied, goal, current, run, read_only=read_only)
+    key_of = partial(_key, verification, plan, applied, goal, current.venv, run)
     key, setting = key_of(), setting_of(verification.surroundings.shell, root)
     may_inherit = not (read_only or goal.config.deep)
     proof = None
     if key and may_inherit:
-        proof = proofs.find(key) or _proof_before_additions(key_of, applied, goal, found, run)
+        proof = proofs.find(key) or _proof_before_additions(key_of, applied, goal, current, run)
     has_use_for_proof = key is not None and not read_only
     intact = Task(lambda: has_use_for_proof and is_as_recorded(applied, root, run))
     if plan.build is not None:
@@ -111,19 +111,25 @@ def verify(
 
 
 def verify_in_part(
-    due: Recheck, plan: Plan, goal: Goal, found: Observed, run: Run, *, read_only: bool = False
+    due: Recheck,
+    plan: Plan,
+    goal: Goal,
+    current: CurrentState,
+    run: Run,
+    *,
+    read_only: bool = False,
 ) -> Evidence:
     """Runs the checks that are due in an unchanged venv. Only the failures and warnings count."""
-    assert found.venv is not None
-    applied = as_found(found)
-    verification = _prepare(plan, applied, goal, found, run, read_only=read_only)
+    assert current.venv is not None
+    applied = as_found(current)
+    verification = _prepare(plan, applied, goal, current, run, read_only=read_only)
     steps = verification.steps
-    if not _rests_on(due.projects, verification, applied, goal, found.venv):
+    if not _rests_on(due.projects, verification, applied, goal, current.venv):
         steps = steps_due(steps, due, verification.projects)
     evidence = evidence_from(
         probe(steps, verification.target, run), steps, verification.exports, plan, goal
     )
-    if evidence.failures and (key := _key(verification, plan, applied, goal, found.venv, run)):
+    if evidence.failures and (key := _key(verification, plan, applied, goal, current.venv, run)):
         Proofs(run.cache).discard(key)
     return evidence
 
@@ -133,25 +139,27 @@ def try_steps(
     plan: Plan,
     applied: Applied,
     goal: Goal,
-    found: Observed,
+    current: CurrentState,
     run: Run,
     ends_all: Callable[[StepFailure], bool] | None,
 ) -> ProbeOutput:
     """Runs only some steps of a verification, for a trial of the search. It proves nothing."""
-    assert found.venv is not None
+    assert current.venv is not None
     run.events.stage("verify")
     only = Steps([*(torch_steps(goal.tables) if plan.build else ()), *steps], [])
     dists = applied.inventory.dists
     fresh = [dists[name] for name in applied.fresh & dists.keys()]
     with Compilers(run, goal.python.base) as compilers:
-        foreseen = sources_foreseen(found.venv.root, goal.site, fresh, only.modules, run)
-        compilers.start(found.venv.root, foreseen, usable_cores() - 1)
-        target = _target(plan, goal, found, run, read_only=False)
+        foreseen = sources_foreseen(current.venv.root, goal.site, fresh, only.modules, run)
+        compilers.start(current.venv.root, foreseen, usable_cores() - 1)
+        target = _target(plan, goal, current, run, read_only=False)
         return run_steps(only.main, target, run, ends_all=ends_all)
 
 
-def _target(plan: Plan, goal: Goal, found: Observed, run: Run, *, read_only: bool) -> ProbeTarget:
-    target = probe_target(plan, goal, found, run.environ, read_only=read_only)
+def _target(
+    plan: Plan, goal: Goal, current: CurrentState, run: Run, *, read_only: bool
+) -> ProbeTarget:
+    target = probe_target(plan, goal, current, run.environ, read_only=read_only)
     if not plan.verify_commands:
         return target
     project = None if goal.request.verify else goal.config.project
@@ -159,17 +167,17 @@ def _target(plan: Plan, goal: Goal, found: Observed, run: Run, *, read_only: boo
 
 
 def _prepare(
-    plan: Plan, applied: Applied, goal: Goal, found: Observed, run: Run, *, read_only: bool
+    plan: Plan, applied: Applied, goal: Goal, current: CurrentState, run: Run, *, read_only: bool
 ) -> _Verification:
-    assert found.venv is not None
-    root, dists = found.venv.root, applied.inventory.dists
+    assert current.venv is not None
+    root, dists = current.venv.root, applied.inventory.dists
     named = (name for name in named_by_user(plan, goal) if name in dists)
     exports = {name: read_exports(root, dists[name]) for name in named}
-    steps = steps_for(plan, dists, exports, goal, _built_for_earlier_torch(applied, goal, found))
-    target = _target(plan, goal, found, run, read_only=read_only)
+    steps = steps_for(plan, dists, exports, goal, _built_for_earlier_torch(applied, goal, current))
+    target = _target(plan, goal, current, run, read_only=read_only)
     projects = {package.name for package in plan.packages if package.kind == "directory"}
     projects.update(name for name, dist in dists.items() if is_editable(root, dist))
-    surroundings = look_around(plan, dists, found.venv, goal.python, goal.config, run)
+    surroundings = look_around(plan, dists, current.venv, goal.python, goal.config, run)
     return _Verification(steps, exports, target, frozenset(projects & dists.keys()), surroundings)
 
 
@@ -212,18 +220,18 @@ def _proof_before_additions(
     key_without: Callable[[Set[str]], ProofKey | None],
     applied: Applied,
     goal: Goal,
-    found: Observed,
+    current: CurrentState,
     run: Run,
 ) -> Proof | None:
     """Returns the venv's proof from before this run, if no check would notice what was added."""
-    assert found.venv is not None
+    assert current.venv is not None
     dists = applied.inventory.dists
-    added = dists.keys() - found.inventory.dists.keys()
-    if not added or not found.inventory.dists:
+    added = dists.keys() - current.inventory.dists.keys()
+    if not added or not current.inventory.dists:
         return None
     key = key_without(added)
     proof = Proofs(run.cache).find(key) if key else None
-    additions = (read_addition(found.venv.root, dists[name]) for name in added)
+    additions = (read_addition(current.venv.root, dists[name]) for name in added)
     return proof if proof and is_untouched_by(proof, additions, goal.tables) else None
 
 
@@ -240,13 +248,13 @@ def _inherit(
     return with_inherited(output, proof)
 
 
-def _built_for_earlier_torch(applied: Applied, goal: Goal, found: Observed) -> list[str]:
+def _built_for_earlier_torch(applied: Applied, goal: Goal, current: CurrentState) -> list[str]:
     """Returns what was compiled against torch and has stayed, if torch has moved."""
-    if "torch" not in applied.displaced or found.venv is None:
+    if "torch" not in applied.displaced or current.venv is None:
         return []
     stayed = (
         dist
         for name, dist in applied.inventory.dists.items()
         if name not in applied.fresh and not goal.tables.is_runtime_package(name)
     )
-    return linked_to_torch(found.venv.root, stayed)
+    return linked_to_torch(current.venv.root, stayed)
