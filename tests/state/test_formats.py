@@ -31,7 +31,7 @@ from studio_installer.util.locations import constraints_folder
 from studio_installer.util.schema import stored_fields
 from support.values import shipped_tables
 
-SAMPLES = Path(__file__).parent / "samples/format-1"
+SAMPLES = Path(__file__).parents[1] / "samples/format-1"
 VERSIONS = {"other": "1.0", "torch": "2.13.0+cpu", "trainer": "2.0"}
 
 

@@ -12,7 +12,7 @@ from studio_installer.uv import messages
 from studio_installer.uv.messages import ResolvedLine
 from support import record_uv
 
-SAMPLES = Path(__file__).parent / "samples/uv"
+SAMPLES = Path(__file__).parents[1] / "samples/uv"
 
 
 def recorded(name):

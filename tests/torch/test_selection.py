@@ -25,7 +25,7 @@ from studio_installer.util.locations import constraints_folder
 from support import wheels
 from support.samples import SAMPLES
 
-CASES = json.loads((Path(__file__).parent / "samples/hosts.json").read_text())
+CASES = json.loads((Path(__file__).parents[1] / "samples/hosts.json").read_text())
 
 
 @pytest.fixture
