@@ -1,7 +1,12 @@
-"""Run every check: python scripts/test.py [PYTEST ARGUMENTS]
+"""Run every check: python scripts/test.py [--quick | --coverage | PYTEST ARGUMENTS]
 
-Makes its own tool environment in .tools/, then runs ruff, strict mypy and pytest. With arguments,
-it runs pytest alone. pytest runs shellcheck, and says so if that or PowerShell is not to be had.
+Makes its own tool environment in .tools/, then runs ruff, strict mypy and pytest.
+
+  --quick      only the tests that need no throwaway machine, which take seconds
+  --coverage   the tests, and a report of the lines that they ran, also in htmlcov/
+
+With other arguments, it runs pytest alone. pytest runs shellcheck, and says so if that or
+PowerShell is not available.
 """
 
 import atexit
@@ -22,6 +27,14 @@ MEMORY_DISK, PLENTY = "/dev/shm", 16 * 10**9
 OTHER_PLATFORM = "linux" if sys.platform == "win32" else "win32"
 # One more than the cores, as many tests wait for a timeout or a slow server.
 WORKERS = min((os.cpu_count() or 1) + 1, 8)
+SELECTIONS = {
+    "": ["-m", "not thorough"],
+    "--quick": ["-m", "not thorough and not machine"],
+    "--coverage": [
+        *("-m", "not thorough", "--cov=installer/studio_installer"),
+        *("--cov-report=term:skip-covered", "--cov-report=html"),
+    ],
+}
 
 
 def run(*commands: list[str]) -> None:
@@ -73,9 +86,9 @@ def use_memory_for_temporary_files() -> None:
 if __name__ == "__main__":
     prepare()
     find_programs()
+    use_memory_for_temporary_files()
     if not sys.argv[1:]:
-        use_memory_for_temporary_files()
         run(["ruff", "check"], ["ruff", "format", "--check"])
         run(["mypy"], ["mypy", f"--platform={OTHER_PLATFORM}", "--cache-dir=.mypy_cache/other"])
-    chosen = sys.argv[1:] or ["-m", "not thorough"]
+    chosen = SELECTIONS.get(" ".join(sys.argv[1:]), sys.argv[1:])
     run(["pytest", "-q", "-rs", f"-n{WORKERS}", "--dist=worksteal", *chosen])

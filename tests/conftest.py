@@ -45,10 +45,12 @@ THOROUGH = (
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks the thorough tests. The long ones start first, and the short fill the other cores."""
+    """Marks the tests. The long ones start first, and the short ones fill the other cores."""
     for item in items:
         if re.search("|".join(THOROUGH), item.name):
             item.add_marker("thorough")
+        if "tools_cache" in item.fixturenames:
+            item.add_marker("machine")
     items.sort(key=lambda item: item.get_closest_marker("real") is None)
 
 
