@@ -1,6 +1,6 @@
-"""Where packages come from: settings, HTTP, downloads, the store and the catalog.
+"""Lists and downloads packages: settings, HTTP, downloads, the store and the catalog.
 
-These names are the whole interface. Other folders import nothing else from this one.
+Code outside this package imports only the names below.
 """
 
 from studio_installer.index.catalog import Catalog, CatalogLimits, OpenCatalog

@@ -1,4 +1,4 @@
-"""The proxy and the credentials for a URL, for our own requests and for uv's and git's."""
+"""Chooses the proxy and the credentials for a URL, for the installer and for uv and git."""
 
 import base64
 from collections.abc import Mapping
@@ -11,20 +11,20 @@ from studio_installer.util import pip_internals
 
 
 def normal_proxy(proxy: str) -> str:
-    """Returns a proxy's full URL. Desktops write `socks://`, and people omit the scheme."""
+    """Returns a proxy's full URL. Desktop settings write `socks://`, and people omit the scheme."""
     proxy = escape_userinfo(proxy if "://" in proxy else f"http://{proxy}")
     return proxy.replace("socks://", "socks5h://", 1)
 
 
 def proxy_for(origin: str, settings: Settings) -> str | None:
-    """Returns the proxy for a scheme and a host, by pip's rules, or None to go direct."""
+    """Returns the proxy for `scheme://host/` by pip's rules, or None for a direct connection."""
     proxy = settings.proxy
     if proxy is None and not settings.ignores_proxy_variables:
         proxy = pip_internals.proxy_from_environment(origin)
     return normal_proxy(proxy) if proxy else None
 
 
-def _basic(secret: bytes) -> str:
+def _basic_auth(secret: bytes) -> str:
     return "Basic " + base64.b64encode(secret if b":" in secret else secret + b":").decode()
 
 
@@ -33,9 +33,10 @@ def _userinfo(url: str) -> str:
 
 
 def authorization_for(url: str, settings: Settings, from_netrc: str | None) -> str | None:
-    """Returns the Authorization header from this URL, from a configured one, or from netrc.
+    """Returns the Authorization header for a URL, or None if there are no credentials for it.
 
-    Credentials go to the host that they were given for, and never from https down to http.
+    They come from the URL itself, from a configured URL, or from netrc. Credentials are sent only
+    to the host that they were given for, and never over http if they were given for https.
     """
     same_host = [
         known
@@ -44,23 +45,29 @@ def authorization_for(url: str, settings: Settings, from_netrc: str | None) -> s
         and not (known.startswith("https:") and url.startswith("http:"))
     ]
     closest = sorted(same_host, key=lambda known: not url.startswith(without_userinfo(known)))
-    given = [userinfo for each in (url, *closest[:1]) if (userinfo := _userinfo(each))]
-    # As in pip, a name without a password comes after netrc.
-    whole = (_basic(unquote_to_bytes(userinfo)) for userinfo in given if ":" in userinfo)
-    names = (_basic(unquote_to_bytes(userinfo)) for userinfo in given)
-    return next(whole, None) or from_netrc or next(names, None)
+    userinfos = [_userinfo(each) for each in (url, *closest[:1])]
+    for userinfo in userinfos:
+        if ":" in userinfo:
+            return _basic_auth(unquote_to_bytes(userinfo))
+    # As in pip, netrc takes precedence over a user name without a password.
+    if from_netrc:
+        return from_netrc
+    for userinfo in userinfos:
+        if userinfo:
+            return _basic_auth(unquote_to_bytes(userinfo))
+    return None
 
 
 def netrc_authorization(origin: str) -> str | None:
     """Returns the Authorization header that the netrc file has for a host, as pip finds it."""
-    found = pip_internals.netrc_login(origin)
-    return _basic(":".join(found).encode()) if found else None
+    login = pip_internals.netrc_login(origin)
+    return _basic_auth(":".join(login).encode()) if login else None
 
 
 def child_variables(settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
-    """Returns the proxy, trust and git settings for what uv fetches itself.
+    """Returns the environment variables that give uv and git the proxy, CAs and credentials.
 
-    That is git repositories, and URLs that a package depends on.
+    They matter for what uv fetches itself: git repositories, and dependencies given by URL.
     """
     variables = {}
     for name in ("http_proxy", "https_proxy", "all_proxy"):
@@ -73,14 +80,15 @@ def child_variables(settings: Settings, environ: Mapping[str, str]) -> dict[str,
     if settings.certificates:
         variables["SSL_CERT_FILE"] = settings.certificates[0]
         variables["GIT_SSL_CAINFO"] = environ.get("GIT_SSL_CAINFO") or settings.certificates[0]
-    # Git takes settings from variables, which keeps credentials off its command line.
-    count = int(given) if (given := environ.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    # Git reads settings from these variables, which keeps credentials off its command line.
+    inherited_count = environ.get("GIT_CONFIG_COUNT", "")
+    count = int(inherited_count) if inherited_count.isdecimal() else 0
     for url in settings.secret_urls:
         if url.startswith("git+http"):
             scheme = url.removeprefix("git+").partition(":")[0]
             variables[f"GIT_CONFIG_KEY_{count}"] = f"http.{scheme}://{host_of(url)}/.extraHeader"
             variables[f"GIT_CONFIG_VALUE_{count}"] = (
-                f"Authorization: {_basic(unquote_to_bytes(_userinfo(url)))}"
+                f"Authorization: {_basic_auth(unquote_to_bytes(_userinfo(url)))}"
             )
             count += 1
     return {**variables, "GIT_CONFIG_COUNT": str(count), "GIT_TERMINAL_PROMPT": "0"}

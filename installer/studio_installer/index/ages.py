@@ -1,4 +1,4 @@
-"""What a file's age means: --exclude-newer leaves late ones out, and young ones wait."""
+"""Applies the two limits on a file's upload time: --exclude-newer and the cooldown."""
 
 from collections.abc import Callable
 
@@ -9,12 +9,12 @@ from studio_installer.model.tables import Tables
 
 
 class Ages:
-    """Judges files by their upload times, and remembers what it has left out."""
+    """Filters files by upload time, and records what it excluded for use in error messages."""
 
     def __init__(
         self, settings: Settings, tables: Tables, is_package_index: Callable[[Source], bool]
     ) -> None:
-        """Folders and vendors are no package indexes, and their files can do without a time."""
+        """Only files from a package index need an upload time. Folders and vendor indexes don't."""
         self._settings, self._tables = settings, tables
         self._indexes = {source.url for source in settings.sources if is_package_index(source)}
         self._too_new: dict[str, set[str]] = {}
@@ -22,7 +22,7 @@ class Ages:
         self._undated: dict[str, Source] = {}
 
     def old_enough(self, name: str, files: list[PackageFile], source: Source) -> list[PackageFile]:
-        """Returns those of a project's files that --exclude-newer allows."""
+        """Returns the files of a project that --exclude-newer allows."""
         cutoff = self._cutoff(name, source)
         if cutoff is None:
             return files
@@ -30,17 +30,17 @@ class Ages:
         if source.url in self._indexes and not all(file.upload_time for file in kept):
             self._undated[name] = source
             kept = [file for file in kept if file.upload_time]
-        gone = {file.version for file in files} - {file.version for file in kept}
-        self._too_new.setdefault(name, set()).update(gone)
+        excluded = {file.version for file in files} - {file.version for file in kept}
+        self._too_new.setdefault(name, set()).update(excluded)
         self._cutoffs[name] = cutoff
         return kept
 
     def is_too_new(self, name: str, version: str) -> bool:
-        """Whether a listing had this version only in files that --exclude-newer leaves out."""
+        """Whether --exclude-newer has excluded all files of this version from some listing."""
         return version in self._too_new.get(name, ())
 
     def is_young(self, file: PackageFile) -> bool:
-        """Whether a file is within its cooldown. A studio's own packages have none."""
+        """Whether a file is still within its cooldown. A studio's own packages have no cooldown."""
         settings, name = self._settings, file.name
         if settings.cooled_by is None or not _is_after(file, settings.cooled_by):
             return False
@@ -49,19 +49,19 @@ class Ages:
         return file.source in self._indexes and not (is_lifted or is_own)
 
     def explanation(self, name: str) -> str | None:
-        """Says what --exclude-newer has left out of a project, if anything."""
+        """Returns a message about the files that --exclude-newer excluded, or None if none."""
         if name in self._undated:
             return (
                 f"{self._undated[name]} gives no upload times for {name}, which --exclude-newer "
-                "needs. Use an index that gives them, or lift the limit where it is set; "
-                "--exclude-newer none takes back the flag."
+                "needs. Use an index that gives them, or remove the limit where it is set; "
+                "--exclude-newer none clears a saved --exclude-newer."
             )
         if self._too_new.get(name):
             return f"--exclude-newer leaves out uploads of {name} after {self._cutoffs[name]}."
         return None
 
     def _cutoff(self, name: str, source: Source) -> str | None:
-        """As in uv, a package's own limit comes first, then its index's, then the general one."""
+        """Returns the cutoff that applies: as in uv, the package's, the index's, or the global."""
         settings = self._settings
         if name in settings.exclude_newer_package:
             return settings.exclude_newer_package[name]
@@ -70,5 +70,5 @@ class Ages:
 
 
 def _is_after(file: PackageFile, moment: str) -> bool:
-    """Both times are in UTC, so their texts sort as they do."""
+    """Whether a file was uploaded at or after `moment`. UTC times can be compared as text."""
     return (file.upload_time or "") >= moment[: len("2026-01-31T12:00:00")]

@@ -1,7 +1,8 @@
-"""Which sources a project may come from beside one torch build, and which of their files fit it.
+"""Restricts each project to the sources and the files that suit one torch build.
 
-It goes by name, so it holds for indirect dependencies too: torch is the chosen wheel alone, and
-only its companions, its runtime and extensions may come from its vendor.
+The restrictions are by project name, so they also apply to indirect dependencies. torch is limited
+to the chosen wheel, and only its companions, its runtime packages and extensions may come from the
+vendor's index.
 """
 
 from collections import defaultdict
@@ -30,7 +31,10 @@ from studio_installer.torch.compatibility import release_for
 
 
 class Binding:
-    """Lists projects for one build, or for none. Of equal files, the first is the one to use."""
+    """Lists each project's files for one torch build, or without limits if `torch` is None.
+
+    Files are listed in order of preference: among equivalent files, the first should be used.
+    """
 
     def __init__(
         self,
@@ -48,7 +52,7 @@ class Binding:
         self.vendor = self._vendor_source(requested)
         self.asked: dict[str, list[Source]] = defaultdict(list)
         self.unfit: set[str] = set()
-        """The projects that have files for other builds."""
+        """The projects of which some files were hidden because they are for other torch builds."""
         extensions = (name for name in requested if tables.extension_named(name))
         hosts = (host for name in extensions for host in self._wheel_hosts(name))
         cpu_indexes = (self._cpu_index(extension) for extension in tables.extensions)
@@ -65,13 +69,13 @@ class Binding:
             return self._companion_files(name, build)
         backend = self._tables.backend_named(build.backend)
         if any(fnmatchcase(name, pattern) for pattern in backend.vendor_only):
-            return self._vendors_own_files(name, build)
+            return self._vendor_only_files(name, build)
         if any(fnmatchcase(name, pattern) for pattern in backend.runtime):
             return self._runtime_files(name, build)
         return self._fitting(name, self._listed(name, self._sources_of(name)))
 
     def nearest_labels(self, files: list[PackageFile]) -> list[PackageFile]:
-        """Keeps, of a release's wheels that name a build, those nearest to this one's toolkit."""
+        """Of each release's build-specific wheels, keeps those closest to this torch's toolkit."""
         distances = {
             file: toolkit_distance(file, self._facts, self._tables)
             for file in files
@@ -81,13 +85,17 @@ class Binding:
         for file, distance in distances.items():
             release = public_version(file.version)
             nearest[release] = min(distance, nearest.get(release, distance))
-        farther = {f for f, d in distances.items() if d > nearest[public_version(f.version)]}
+        farther = {
+            file
+            for file, distance in distances.items()
+            if distance > nearest[public_version(file.version)]
+        }
         return [file for file in files if file not in farther]
 
     def _vendor_source(self, requested: Set[str]) -> Source | None:
         if self._torch is None:
             return None
-        # Beside a torch from the user's own sources, only a companion can need the vendor.
+        # If torch comes from the user's sources, only a companion can need the vendor's index.
         if self._torch.build.provenance == "configured" and not requested & self._tables.companions:
             return None
         return self._index.vendor(self._torch.build.index_path)
@@ -109,7 +117,7 @@ class Binding:
         return list(dict.fromkeys([*local, vendor, self._cpu_index(extension), *hosts, *remote]))
 
     def _cpu_index(self, extension: Extension) -> Source | None:
-        """Returns the vendor's index with an extension's CPU build, if vendors are asked at all."""
+        """Returns the vendor index that has an extension's CPU build, if vendors are in use."""
         if extension.cpu_build is None or self.vendor is None:
             return None
         return self._index.vendor(extension.cpu_build.index_path)
@@ -137,7 +145,7 @@ class Binding:
         return self._with_cpu_builds_preferred(name, fitting)
 
     def _with_cpu_builds_preferred(self, name: str, files: list[PackageFile]) -> list[PackageFile]:
-        """Hides a release's other builds, where the tables prefer its CPU build and that exists."""
+        """Hides the other builds of each release that has a CPU build which the tables prefer."""
         extension = self._tables.extension_named(name)
         preferred = extension.cpu_build.preferred if extension and extension.cpu_build else None
         if preferred is None:
@@ -149,13 +157,13 @@ class Binding:
     def _torch_files(self, torch: TorchCandidate, *, has_installed_copy: bool) -> list[PackageFile]:
         if torch.file is not None:
             return [torch.file]
-        # The vendor is asked only if the installed copy is no use.
+        # Query the vendor's index only if there is no usable installed copy.
         sources = [*self._index.sources, None if has_installed_copy else self.vendor]
         files = self._listed("torch", sources)
         return [file for file in files if same_version(file.version, torch.build.version)]
 
     def _companion_files(self, name: str, build: TorchBuild) -> list[PackageFile]:
-        """Returns the companion's builds from the first place that has any: torch's own first."""
+        """Returns a companion's files from the first place that has any, starting with torch's."""
         places: list[Iterable[Source | None]] = [self._index.sources, [self.vendor]]
         if build.provenance == "vendor":
             places.reverse()
@@ -174,33 +182,39 @@ class Binding:
         row = self._tables.package_named(file.name)
         if not file.is_wheel or (row and not release_in(file.version, row.version)):
             return False
-        homes = {build.source, self.vendor.url} if self.vendor else {build.source}
-        return file.source in homes or build.on_default_index
+        torch_sources = {build.source, self.vendor.url} if self.vendor else {build.source}
+        return file.source in torch_sources or build.on_default_index
 
     def _is_vendor_down(self, build: TorchBuild) -> bool:
-        """An outage must not make a package index's file stand in for the vendor's."""
+        """Whether torch's vendor index is down. A package index's file is then no substitute."""
         return build.provenance == "vendor" and self.vendor in self._index.outages
 
     def _runtime_files(self, name: str, build: TorchBuild) -> list[PackageFile]:
-        """Merges both sources: a vendor's page of these is a copy, which can lose a version."""
-        at_home = self._listed(name, [self._home_of(build)])
-        if any(local_label(file.version) for file in at_home) and name not in self._unbound:
-            return at_home
-        # The copies link to hosts that a network with a mirror of its own often blocks.
-        files = self._listed(name, self._index.sources) + at_home
+        """Returns a runtime package's files from both the user's sources and torch's source.
+
+        The vendor's page for such a package is a copy, and can lack a version.
+        """
+        from_torch_source = self._listed(name, [self._source_of_torch(build)])
+        if (
+            any(local_label(file.version) for file in from_torch_source)
+            and name not in self._unbound
+        ):
+            return from_torch_source
+        # The vendor's copies come last: they link to hosts that a mirrored network often blocks.
+        files = self._listed(name, self._index.sources) + from_torch_source
         return self._matching(name, files, build) if name in self._unbound else files
 
-    def _vendors_own_files(self, name: str, build: TorchBuild) -> list[PackageFile]:
-        files = self._listed(name, [self._home_of(build)])
+    def _vendor_only_files(self, name: str, build: TorchBuild) -> list[PackageFile]:
+        files = self._listed(name, [self._source_of_torch(build)])
         if files or self._is_vendor_down(build):
             return files
-        # The default index, and so any mirror of it, holds placeholders under these names.
+        # The default index, and so any mirror of it, has only placeholders under these names.
         others = [source for source in self._index.sources if source.url != DEFAULT_INDEX]
         if build.provenance == "vendor":
             others = [source for source in others if not source.remote]
         return self._listed(name, others)
 
-    def _home_of(self, build: TorchBuild) -> Source | None:
+    def _source_of_torch(self, build: TorchBuild) -> Source | None:
         if build.provenance != "configured":
             return self.vendor
         return next((source for source in self._index.sources if source.url == build.source), None)
@@ -208,10 +222,10 @@ class Binding:
     def _matching(
         self, name: str, files: list[PackageFile], build: TorchBuild
     ) -> list[PackageFile]:
-        """Narrows files to the tables' release for this torch, if the sources have it.
+        """Keeps only the release that the tables pair with this torch, if the sources have it.
 
-        A release that is newer than the tables stays too, beside a torch that goes with the newest
-        one that they know. Its own metadata then decides.
+        If that is the newest release that the tables know, later releases are kept too, and their
+        metadata decides whether they fit.
         """
         matches = release_for(build.version, self._tables).matches.get(name, "")
         matching = [file for file in files if release_in(file.version, matches)]

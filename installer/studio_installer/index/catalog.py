@@ -1,6 +1,6 @@
-"""The one view of all sources that the resolver gets.
+"""Merges all sources into the single view of packages that the resolver sees.
 
-It shows what `binding` allows beside a torch build, within the limits of the requirements.
+It contains the files that `binding` allows for a torch build, filtered by `CatalogLimits`.
 """
 
 import contextlib
@@ -30,33 +30,33 @@ from studio_installer.util.tasks import Once
 
 
 class CatalogLimits(NamedTuple):
-    """What the requirements mean for the files that are shown."""
+    """The ways in which the requirements restrict the files that a catalog shows."""
 
     requested: frozenset[str] = frozenset()
     wheels_only: frozenset[str] = frozenset()
     unbound: frozenset[str] = frozenset()
-    """Runtime packages that a rule has moved off torch's own choice."""
+    """Runtime packages that a rule has moved to another version than the one torch asks for."""
     hashes: Mapping[str, tuple[str, ...]] = {}
     specifiers: Mapping[str, str] = {}
-    """What the user's own lines ask of each package."""
+    """The version specifier that the requirements give for each package."""
     only_sources: frozenset[tuple[str, str]] | None = None
-    """If given, the names and versions of the only source archives that are shown."""
+    """If not None, the (name, version) of the only sdists that are shown."""
     prefers_wheels: bool = False
-    """Extensions show their best wheels alone, and so does every project under --prefer-binary."""
+    """Show only the best wheels of extensions, and of every project under --prefer-binary."""
     for_builds: bool = False
-    """It serves build requirements, which `--no-binary :all:` leaves alone."""
+    """The catalog is for build requirements, to which `--no-binary :all:` does not apply."""
     kept: frozenset[tuple[str, str]] = frozenset()
-    """Names and versions that were chosen earlier, and so have no cooldown."""
+    """The (name, version) pairs that were chosen earlier, and so are exempt from the cooldown."""
     kept_files: frozenset[str] = frozenset()
-    """Of a version's files, one of these is taken first."""
+    """File names that are preferred over the other files of the same version."""
     standing: Callable[[str], Standing] = lambda name: "stays"
-    """Says whether a package's installed version may stay."""
+    """Returns whether a package's installed version may be kept."""
     may_admit: Callable[[Set[str]], bool] = lambda names: True
-    """Whether a conflict of these packages is reason enough to let withheld releases in."""
+    """Returns whether a conflict among these packages justifies admitting withheld releases."""
 
 
 class Catalog:
-    """The files that may be installed beside one torch build: one for each version of a project."""
+    """The files that may be installed with one torch build, one for each version of a project."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Catalog:
         installed: Iterable[PackageFile] = (),
         limits: CatalogLimits | None = None,
     ) -> None:
-        """The `installed` versions are shown whatever the sources say."""
+        """The `installed` versions are offered even if no source lists them."""
         self.index = index
         self._tables = tables
         self._torch = torch
@@ -81,7 +81,7 @@ class Catalog:
         self.reserve = Reserve(lambda name: self._last_resorts(name))
 
     def files(self, name: str) -> list[PackageFile]:
-        """Returns the best file of each version of a project, less those that are withheld."""
+        """Returns the best file of each version of a project, except the withheld releases."""
         withheld = set(self.reserve.withheld(name))
         return [file for file in self.all_files(name) if not withheld or file not in withheld]
 
@@ -90,13 +90,13 @@ class Catalog:
         return list(self._files(name).values())
 
     def admit_more(self, names: Set[str]) -> list[str]:
-        """Lets in withheld releases of the packages in a conflict. Returns those that had some."""
+        """Admits withheld releases of conflicting packages. Returns the names that had any."""
         listed = [name for name in names if self._files.known(name)]
         is_of_use = any(map(self.reserve.withheld, listed)) and self._limits.may_admit(names)
         return self.reserve.admit_more(listed) if is_of_use else []
 
     def is_installed_copy(self, file: PackageFile) -> bool:
-        """Whether a file is on offer only because it is installed."""
+        """Whether a file is in the catalog only because that version is installed."""
         return file is self._installed.get(file.name)
 
     def find(self, name: str, version: str) -> PackageFile | None:
@@ -111,7 +111,7 @@ class Catalog:
         ]
 
     def with_upload_time(self, file: PackageFile) -> PackageFile:
-        """Gives a file without an upload time that of its twin, by hash, at another source."""
+        """Fills in a missing upload time from a file with the same hash at another source."""
         twins = [] if file.upload_time else [f for f in self.copies_of(file) if f.upload_time]
         if twins and file.sha256 is None and self.index.is_here(file):
             _, file = self.index.fetch(file)
@@ -119,7 +119,7 @@ class Catalog:
         return file._replace(upload_time=next(times, file.upload_time))
 
     def mirrors_for(self, name: str) -> list[Source]:
-        """Returns the places of the user's own choosing that may have a copy of a package."""
+        """Returns the user's configured sources that may have a copy of a package."""
         mirrors = [source for source in self.index.sources if source.url != DEFAULT_INDEX]
         follows_torch = name == "torch" or self._tables.is_bound_to_torch(name)
         if self._torch and follows_torch and self.index.settings.torch_mirror:
@@ -127,7 +127,7 @@ class Catalog:
         return mirrors
 
     def metadata(self, file: PackageFile) -> bytes:
-        """Returns a wheel's METADATA, from another source's copy if its own fails."""
+        """Returns a wheel's METADATA. After a network error, it tries another source's copy."""
         try:
             return self.index.metadata(file)
         except NetworkError:
@@ -136,14 +136,14 @@ class Catalog:
             return self.index.metadata(copies[0])
 
     def wheel_metadata(self, name: str, version: str) -> bytes:
-        """Returns a release's METADATA, or nothing if it has no wheel that can be read."""
+        """Returns a release's METADATA, or empty bytes if it has no readable wheel."""
         file = self.find(name, version)
         with contextlib.suppress(NetworkError):
             return self.metadata(file) if file and file.is_wheel else b""
         return b""
 
     def show_source_archives(self, names: Iterable[str]) -> bool:
-        """Stops hiding these projects' source archives. Returns whether any were hidden."""
+        """Stops hiding these projects' sdists. Returns whether any were hidden."""
         hidden = [name for name in names if self._hides_sources.get(name)]
         self._hides_sources |= dict.fromkeys(hidden, False)
         if hidden:
@@ -158,12 +158,12 @@ class Catalog:
 
     @property
     def needs_network(self) -> bool:
-        """Whether any source would still be asked over a network."""
+        """Whether listing packages would need the network for any source."""
         return self.index.needs_network(self._binding.sources)
 
     @property
     def missing(self) -> dict[str, list[Source]]:
-        """The projects that were asked for and had no file, with where they were looked for."""
+        """The projects that were looked up and had no file, each with the sources searched."""
         return {name: self._binding.asked[name] for name in set(self._missing)}
 
     def has_files_for_other_builds(self, name: str) -> bool:
@@ -181,13 +181,17 @@ class Catalog:
         return from_vendor and source == self._binding.vendor
 
     def is_wanted_as_wheel(self, name: str) -> bool:
-        """Whether --only-binary applies. What is said of one package beats what is said of all."""
+        """Whether --only-binary applies. A setting for the package overrides one for `:all:`."""
         settings = self.index.settings
         all_binary = ALL in settings.only_binary and name not in settings.no_binary
         return all_binary or name in settings.only_binary
 
     def is_wanted_as_source(self, name: str) -> bool:
-        """Whether --no-binary applies. torch and what we add or bind to it have wheels alone."""
+        """Whether --no-binary applies to a package.
+
+        `:all:` does not cover build requirements, torch and the packages bound to it, or what the
+        installer adds to every venv.
+        """
         settings, tables = self.index.settings, self._tables
         is_exempt = (
             self._limits.for_builds
@@ -217,21 +221,24 @@ class Catalog:
         return best
 
     def _find_last_resorts(self, name: str) -> list[PackageFile]:
-        """Returns the releases to withhold, less one that the user's lines cannot do without."""
+        """Returns the releases to withhold, least risky first.
+
+        If only withheld releases satisfy the package's specifier, the first of those is exempt.
+        """
         index, limits, files = self.index, self._limits, self.all_files(name)
         installed = self._installed.get(name)
-        chosen = {parse_version(installed.version) if installed else None}
+        installed_version = parse_version(installed.version) if installed else None
         young = [
             file
             for file in files
             if index.ages.is_young(file)
             and (name, public_version(file.version)) not in limits.kept
-            and parse_version(file.version) not in chosen
+            and parse_version(file.version) != installed_version
         ]
-        # Some mirrors date each file by when they first fetched it. Such dates tell nothing.
+        # Some mirrors date each file by when they first fetched it, so that all look new.
         if len(young) == len(files) or name == "torch":
             young = []
-        # An old release candidate is no stand-in for the first release.
+        # An old pre-release must not be chosen over a project's first final release.
         if all(is_prerelease(file.version) for file in set(files).difference(young)):
             young = [file for file in young if is_prerelease(file.version)]
         young.sort(key=lambda file: version_order(file.version), reverse=True)
@@ -249,9 +256,9 @@ class Catalog:
             return []
         specifier = limits.specifiers.get(name, "")
         fitting = {file for file in files if satisfies(file.version, specifier)}
-        needed = (
-            [] if fitting - set(withheld) else [file for file in withheld if file in fitting][:1]
-        )
+        if fitting - set(withheld):
+            return withheld
+        needed = [file for file in withheld if file in fitting][:1]
         return [file for file in withheld if file not in needed]
 
     def _best_of_each_version(
@@ -273,7 +280,7 @@ class Catalog:
         return best
 
     def _preferring_wheels(self, name: str, files: list[PackageFile]) -> list[PackageFile]:
-        """Hides source archives if a wheel may do, and all labels of a release but the nearest."""
+        """Hides sdists if a wheel satisfies the specifier, and all labels but the closest."""
         specifier = self._limits.specifiers.get(name, "")
         if "+" not in specifier and name not in self._limits.hashes:
             files = self._binding.nearest_labels(files)
@@ -281,10 +288,14 @@ class Catalog:
         if not self.index.settings.prefer_binary and not (extension and extension.compiles):
             return files
         wheels = [file for file in files if file.is_wheel]
-        may_do = len(wheels) < len(files) and any(satisfies(f.version, specifier) for f in wheels)
-        return wheels if may_do and self._hides_sources.setdefault(name, True) else files
+        has_sdists = len(wheels) < len(files)
+        if has_sdists and any(satisfies(wheel.version, specifier) for wheel in wheels):
+            is_hiding = self._hides_sources.setdefault(name, True)
+            return wheels if is_hiding else files
+        return files
 
     def _drawbacks(self, file: PackageFile) -> tuple[object, ...]:
+        """Returns the sort key that puts the best file of a version first."""
         allowed = self._limits.hashes.get(file.name, ())
         has_other_hash = bool(allowed and file.sha256) and f"sha256:{file.sha256}" not in allowed
         rank = self.index.rank(file.filename) if file.is_wheel else None
@@ -300,9 +311,9 @@ class Catalog:
 
 
 class OpenCatalog(Catalog):
-    """The files that may be installed beside any of several builds, whose torch needs nothing.
+    """The union of several torch builds' catalogs, in which torch itself has no dependencies.
 
-    What cannot be resolved from it cannot be for any one of those builds.
+    Requirements that cannot be resolved against it cannot be resolved for any of those builds.
     """
 
     def __init__(
@@ -318,7 +329,7 @@ class OpenCatalog(Catalog):
 
     @property
     def needs_network(self) -> bool:
-        """Whether any source would still be asked over a network."""
+        """Whether listing packages would need the network for any source."""
         return any(catalog.needs_network for catalog in self._catalogs)
 
     def _read_files(self, name: str) -> dict[Version | None, PackageFile]:
@@ -335,8 +346,8 @@ class OpenCatalog(Catalog):
 
 
 def _build_tag(file: PackageFile) -> tuple[object, ...]:
-    has_one = file.is_wheel and file.filename.count("-") == 5
-    if not has_one:
+    has_build_tag = file.is_wheel and file.filename.count("-") == 5
+    if not has_build_tag:
         return ()
     _, _, build_tag, _ = parse_wheel_filename(file.filename)
     return build_tag

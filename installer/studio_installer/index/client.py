@@ -1,4 +1,4 @@
-"""What the sources of a run offer, for one host."""
+"""The `Index`, which lists and fetches packages from all of a run's sources, for one host."""
 
 import contextlib
 import os
@@ -62,9 +62,9 @@ _OPTIONAL_SOURCE_SECONDS = 4.0
 
 
 class Index:
-    """Lists and fetches packages from folders, indexes and the cache. Safe across threads.
+    """Lists and fetches packages from folders, indexes and the cache. It is thread-safe.
 
-    Each listing is read once. A source that fails is not asked again, and shows in `outages`.
+    Each listing is read once. A source that fails is recorded in `outages` and not queried again.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class Index:
         self._refusals: dict[tuple[Source, str], NetworkError] = {}
         self._for_other_platforms: set[str] = set()
         self._listed_there: set[tuple[Source, str]] = set()
-        self._impatient_http = partial(http, "impatient")
+        self._short_timeout_http = partial(http, "impatient")
         self._failure_of_host: dict[str, NetworkError] = {}
         self._hashes: dict[tuple[Source, str], frozenset[str]] = {}
         self._filenames: dict[tuple[Source, str], frozenset[str]] = {}
@@ -94,17 +94,17 @@ class Index:
         self._all_files = Once(self._read_all_files)
         self._files = Once(self._read_files)
         self._every_wheel = Once(self._read_every_wheel)
-        self._forbids_absent = Once(self._answers_403_for_absent_names)
+        self._uses_403_for_absent = Once(self._answers_403_for_absent_names)
 
     # Sources
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        """Those that the user or pip configured. The vendors' indexes are not among them."""
+        """The sources that the user or pip configured, which excludes the vendors' indexes."""
         return self.settings.sources
 
     def vendor(self, index_path: str) -> Source | None:
-        """Returns the source that holds a vendor's index, or None if none may be asked."""
+        """Returns the source for a vendor's index, or None if it is unknown or disabled."""
         if mirror := self.profile_mirror(index_path):
             return mirror
         name, _, path = index_path.partition("/")
@@ -116,27 +116,30 @@ class Index:
         return Source("/".join(filter(None, parts)))
 
     def profile_mirror(self, index_path: str) -> Source | None:
-        """Returns the source that a profile named for this very index, if it named one."""
+        """Returns the source that a profile specifies for this vendor index, if there is one."""
         for prefix, url in self.settings.vendor_mirrors.items():
             if f"{index_path}/".startswith(f"{prefix}/"):
                 return Source(url + index_path.removeprefix(prefix))
         return self.settings.sole_torch_index
 
     def wheel_hosts(self, name: str, facts: Facts) -> list[Source]:
-        """Returns the places that may have an extension prebuilt for the build with these facts."""
+        """Returns the sources that may have a prebuilt extension for a build with these facts."""
         variant, mirror = str(facts.get("variant")), self.settings.torch_mirror
         if mirror not in (None, "none"):
             return [Source(f"{mirror}/extensions/{variant}", optional=True)]
-        return [
-            Source(filled_in(host.url, {"variant": variant}).rstrip("/"), optional=True)
-            if host.url
-            else Source(Path(host.wheel_list).as_uri(), "list", optional=True)
-            for host in self._hosts_of(name, facts)
-            if self.settings.community_wheels or not host.community
-        ]
+        sources = []
+        for host in self._hosts_of(name, facts):
+            if host.community and not self.settings.community_wheels:
+                continue
+            if host.url:
+                url = filled_in(host.url, {"variant": variant}).rstrip("/")
+                sources.append(Source(url, optional=True))
+            else:
+                sources.append(Source(Path(host.wheel_list).as_uri(), "list", optional=True))
+        return sources
 
     def has_unasked_community_host(self, name: str, facts: Facts) -> bool:
-        """Whether --community-wheels would add a place for an extension."""
+        """Whether --community-wheels would add a source for an extension."""
         is_listed = any(host.community for host in self._hosts_of(name, facts))
         return is_listed and not self.settings.community_wheels
 
@@ -145,45 +148,45 @@ class Index:
         return [host for host in hosts if name in host.packages and evaluate(host.when, facts)]
 
     def for_host(self, host: Host) -> "Index":
-        """Returns the same sources as another machine sees them."""
+        """Returns an index with the same sources, which selects wheels for another machine."""
         return Index(self.settings, host, self._tables, self._run, offline=self.offline)
 
     def needs_network(self, sources: Iterable[Source]) -> bool:
-        """Whether any of these sources would still be asked over a network."""
+        """Whether any of these sources would be queried over the network."""
         reachable = (source for source in sources if source not in self._outages)
         return not self.offline and any(source.remote for source in reachable)
 
     def child_variables(self) -> dict[str, str]:
-        """Returns the variables that give uv, pip and git our proxy, trust and credentials."""
+        """Returns the variables that give uv, pip and git the proxy, CAs and credentials."""
         variables = child_variables(self.settings, self._run.environ)
         return variables | {"GIT_ALLOW_PROTOCOL": "file"} if self.offline else variables
 
     # Listings
 
     def files(self, source: Source, name: str) -> list[PackageFile]:
-        """Returns a project's source archives, and those of its wheels that fit the host."""
+        """Returns a project's sdists at one source, and its wheels there that fit the host."""
         return self._listing(source, name) if self.ownership.may_serve(source, name) else []
 
     def ready_files(self, name: str) -> list[PackageFile]:
-        """Returns a project's files at the user's sources, less those that are a last resort."""
+        """Returns a project's files at the user's sources, except young and outranked ones."""
         listed = (file for source in self.sources for file in self.files(source, name))
         return [
             file for file in listed if not (self.ages.is_young(file) or self.is_outranked(file))
         ]
 
     def is_outranked(self, file: PackageFile) -> bool:
-        """Whether a file is from a later index than its name's, as unsafe-first-match allows."""
+        """Whether a file is from another index than its name's owner (unsafe-first-match)."""
         source = self._source_at.get(file.source)
         return source is not None and self.ownership.is_outranked(source, file.name)
 
     def has_removed(self, source: Source, file: PackageFile) -> bool:
-        """Whether a package index has answered without a file. A yanked one is still listed."""
+        """Whether a package index responded, and no longer lists a file. Yanking is no removal."""
         if not self.ownership.is_package_index(source) or not self._offer_of(source, file.name):
             return False
         return file.filename not in self._filenames[source, file.name]
 
     def names(self, source: Source) -> set[str]:
-        """Returns the projects of a source that needs no network; none for any other."""
+        """Returns a source's project names, or an empty set if that would need the network."""
         if source in self._outages or (source.remote and not self.offline):
             return set()
         if source.kind == "index" and not source.remote:
@@ -191,7 +194,7 @@ class Index:
         return set(self._all_files(source))
 
     def own_tool(self, name: str) -> list[PackageFile]:
-        """Returns the wheel that the bootstrap keeps of one of the installer's own tools."""
+        """Returns the bootstrap's cached wheels of one of the installer's tools, such as pip."""
         pinned = {file: digest for pin in read_pins() for file, digest in pin.files.items()}
         files = self.files(Source((self._run.cache / TOOLS / "wheels").as_uri(), "links"), name)
         return [
@@ -206,11 +209,11 @@ class Index:
         return dict(self._outages)
 
     def outage_or(self, error: InstallError) -> InstallError:
-        """Returns the first outage, which may be why something is missing, or else this error."""
+        """Returns the first outage of a required source, a likely root cause, or else `error`."""
         return next((e for source, e in self._outages.items() if not source.optional), error)
 
     def require_answers(self) -> None:
-        """Raises if an index that can own names is down, or has refused to say what it has."""
+        """Raises if an index that can own package names is down or has refused a listing."""
         claimants = {index.source for index in self.ownership.claimants}
         refused = ((source, error) for (source, _), error in self._refusals.copy().items())
         for source, error in (*self.outages.items(), *refused):
@@ -218,11 +221,14 @@ class Index:
                 raise error
 
     def explanations(self, name: str) -> list[str]:
-        """Words what has kept some of a project's files from being on offer."""
+        """Returns messages that explain why some of a project's files were excluded."""
         return list(filter(None, [self.ownership.explanation(name), self.ages.explanation(name)]))
 
     def refusal(self, source: Source, name: str) -> NetworkError | None:
-        """Returns the 403 or the web page that some indexes answer for a project that they lack."""
+        """Returns the error for a 403 or a web page that a source sent for a project, if any.
+
+        Some indexes respond in that way for a project that they do not have.
+        """
         return self._refusals.get((source, name))
 
     def has_wheels_for_other_platforms(self, name: str) -> bool:
@@ -230,14 +236,14 @@ class Index:
         return name in self._for_other_platforms
 
     def wheels_elsewhere(self, name: str, specifier: str) -> OtherWheels | None:
-        """Returns what some releases' wheels need of a machine, if none of them fits the host."""
+        """Returns what the matching releases' wheels require, if none of them fits the host."""
         wheels = [file for file in self._every_wheel(name) if satisfies(file.version, specifier)]
         return other_wheels(name + specifier, wheels, self.host, self._tables) if wheels else None
 
     # Files
 
     def fetch(self, file: PackageFile, on_bytes: OnBytes | None = None) -> tuple[Path, PackageFile]:
-        """Returns the file's path on this machine, and the file with the hash of what is there."""
+        """Fetches a file. Returns its local path, and `file` with its actual hash and size."""
         return self._fetcher.fetch(self._expanded(file), on_bytes)
 
     def download(self, url: str, sha256: str | None, *, title: str) -> Path:
@@ -254,35 +260,35 @@ class Index:
         return self._fetcher.metadata(self._expanded(file))
 
     def peek(self, file: PackageFile) -> Path | IO[bytes] | None:
-        """Returns a wheel to read a little of, or None if that would take a large download."""
+        """Opens a wheel for partial reading. Returns None if that would need a large download."""
         return self._fetcher.peek(self._expanded(file))
 
     def size(self, file: PackageFile) -> int | None:
-        """Returns a file's size, if its listing or its server tells."""
+        """Returns a file's size, if its listing or its server reports one."""
         return self._fetcher.size(self._expanded(file))
 
     def is_here(self, file: PackageFile) -> bool:
-        """Whether fetching a file would take no download."""
+        """Whether a file is available without a download."""
         return self._fetcher.is_here(self._expanded(file))
 
     def stored_path(self, file: PackageFile) -> Path | None:
-        """Returns where the cache holds a download, if it does."""
+        """Returns the path of a file in the download cache, or None if it is not there."""
         if file.sha256 is None or not self._store.holds(file):
             return None
         return self._store.path(file.sha256, file.filename)
 
     def address(self, stored: str) -> str:
-        """Returns a stored address with its variables filled in. Raises if one is not set."""
+        """Expands the `${NAME}` variables in a stored URL. Raises if one is not set."""
         url = expand(stored, self._run.environ)
         require_variables_set(url)
         return url
 
     def _expanded(self, file: PackageFile) -> PackageFile:
-        """Fills in the variables of a locked file's address. The cache can do without them."""
+        """Expands the variables in a file's URL. Unset ones remain, as a cached file needs none."""
         return file._replace(url=expand(file.url, self._run.environ)) if "${" in file.url else file
 
     def _new_http(self, manner: Literal["patient", "impatient"]) -> "Http":
-        # An install from folders alone never pays for importing httpx.
+        # Imported here, so that an install from local folders never pays for importing httpx.
         try:
             from studio_installer.index.http import Http
         except ImportError as error:
@@ -314,12 +320,12 @@ class Index:
         return Offer(has_name, hashes, self._filenames.get((source, name), frozenset()))
 
     def _explained(self, error: NetworkError, source: Source) -> NetworkError:
-        """Adds to the failure of an index that can own names why the run needs its answer."""
+        """Adds to an error why the index is required, if it is one that can own package names."""
         if source not in {index.source for index in self.ownership.claimants}:
             return error
         return NetworkError(
             f"{error.message} That index is named in {self.settings.origins[source]}. Without its "
-            "answer, a stranger's package could take the place of one of its own.",
+            "answer, someone else's package with the same name could replace a private one.",
             f"{error.fix} If it is no longer needed, remove it there. {STRATEGY_FIX}",
         )
 
@@ -346,11 +352,11 @@ class Index:
             file.url: file.other_hash for file in files if file.other_hash
         }
         if source.kind == "list" and files and not self.offline:
-            self._ask_briefly(files[-1].url, partial(outline_of, files[-1].url))
+            self._request_optional(files[-1].url, partial(outline_of, files[-1].url))
         return self.ages.old_enough(name, files, source)
 
     def _read_every_wheel(self, name: str) -> list[PackageFile]:
-        """Lists a project's wheels for all machines. They are many, so they are read on demand."""
+        """Lists a project's wheels for all platforms. There are many, so this runs on demand."""
         files: list[PackageFile] = []
         for source in self.sources:
             is_listed = (source, name) in self._listed_there and source not in self._outages
@@ -365,12 +371,12 @@ class Index:
                     files += _files_of(self._page(source, f"{source.url}/{name}/", name), source)
         return [file for file in files if file.is_wheel and not file.yanked]
 
-    def _ask_briefly(self, url: str, ask: Callable[["Http"], T]) -> T:
-        """Asks an optional host. One that has failed is not asked again, for any of its indexes."""
+    def _request_optional(self, url: str, ask: Callable[["Http"], T]) -> T:
+        """Queries an optional host with a short timeout. A host that failed is not tried again."""
         if failure := self._failure_of_host.get(host_of(url)):
             raise failure
         try:
-            return ask(self._impatient_http())
+            return ask(self._short_timeout_http())
         except TransientError as error:
             self._failure_of_host[host_of(url)] = error
             raise
@@ -389,7 +395,7 @@ class Index:
         return by_name
 
     def _answers_403_for_absent_names(self, source: Source) -> bool:
-        """Whether an index lets us in, and forbids a name that it cannot have, as buckets do."""
+        """Whether an index grants access but answers 403 for unknown names, as S3 buckets do."""
 
         def status_of(url: str) -> int:
             try:
@@ -404,12 +410,12 @@ class Index:
         )
 
     def _page(self, source: Source, url: str, name: str | None) -> list[Link]:
-        """Reads one project's page of an index or, without a name, a page of links."""
+        """Reads a project's page on an index or, if `name` is None, a page of links."""
         if path := local_path(url):
             return _local_page(path, source)
         try:
             if source.optional:
-                page = self._ask_briefly(url, lambda http: http.get(url, _ACCEPT))
+                page = self._request_optional(url, lambda http: http.get(url, _ACCEPT))
             else:
                 page = self._http().get(url, _ACCEPT)
             return parse_page(page.body, page.content_type, page.url, name)
@@ -418,7 +424,11 @@ class Index:
                 return []
             if name is None or error.status not in (403, 404, 410):
                 raise
-            if error.status == 403 and not source.optional and not self._forbids_absent(source):
+            if (
+                error.status == 403
+                and not source.optional
+                and not self._uses_403_for_absent(source)
+            ):
                 self._refusals[source, name] = self._explained(error, source)
             return []
         except ValueError as error:
@@ -428,7 +438,7 @@ class Index:
             failure = NetworkError(message, f"{SIGN_IN} Otherwise check that address.")
             if error.asks_to_sign_in or name is None or host_of(page.url) != host_of(url):
                 raise failure from error
-            # Some indexes answer so for a project that they lack, and serve the others.
+            # Some indexes send a web page for a project that they lack, but serve the others.
             self._refusals[source, name] = self._explained(failure, source)
             return []
 
@@ -444,12 +454,12 @@ def open_index(
     bundled: bool = False,
     venv: Venv | None = None,
 ) -> Index:
-    """Returns the index for a request. A bundle's install uses none of pip's configuration."""
+    """Returns the index for a request. An install from a bundle ignores pip's and uv's settings."""
     pip = {"no-index": "1"} if bundled else pip_configuration(venv.root if venv else None, run)
-    of_uv = UvSettings() if bundled else users_uv_settings(run.environ)
-    for warning in of_uv.warnings:
+    uv_settings = UvSettings() if bundled else users_uv_settings(run.environ)
+    for warning in uv_settings.warnings:
         run.events.warning(warning)
-    settings = settings_for(request, inputs or Inputs(), pip, run.environ, of_uv)
+    settings = settings_for(request, inputs or Inputs(), pip, run.environ, uv_settings)
     run.events.log(f"sources: {', '.join(map(str, settings.sources))}")
     run.events.log(f"not passed to children: {' '.join(stray_variables(run.environ))}")
     return Index(settings, host, tables, run, offline=offline or bundled)

@@ -1,4 +1,4 @@
-"""Resumable, hash-checked downloads. Nothing enters the store until it is whole."""
+"""Resumable, hash-checked downloads. A file enters the store only once it is complete."""
 
 import gzip
 import os
@@ -43,7 +43,7 @@ def download(
     """Downloads a file into the store, and returns it with its hash and size."""
     partial = store.partial(file)
     partial.parent.mkdir(parents=True, exist_ok=True)
-    # Runs that share a cache wait for each other's download, and do not repeat it.
+    # Runs that share a cache wait for each other's download instead of repeating it.
     with run.exclusively(partial.with_suffix(".lock")):
         if store.holds(file):
             return file
@@ -60,18 +60,18 @@ def download(
 
 
 class _EndlessError(NetworkError):
-    """A download has grown far past the size that its file can have."""
+    """A download has grown far beyond the largest size that its file could have."""
 
 
 class _Version(NamedTuple):
-    """What the server said of the file when the kept part of it arrived."""
+    """The validator and total size that the server reported for the partial download."""
 
     validator: str
     total: str
 
 
 class _Transfer:
-    """One file's download, over as many tries as it takes."""
+    """The download of one file, including all of its retries."""
 
     def __init__(
         self, file: PackageFile, path: Path, http: "Http", run: Run, progress: Progress
@@ -83,14 +83,14 @@ class _Transfer:
         self._subject = f"{self._file.filename} from {host_of(file.url)}"
 
     def fetch(self) -> str:
-        """Fetches the file, in pieces if it is large and its server agrees. Returns its hash."""
+        """Downloads the file and returns its hash. Large files come in pieces if possible."""
         if (self._file.size or 0) < WORTH_PIECES:
             return self._over_one_connection()
         pieces = Pieces(self._file, self._path, self._http, self._run, self._progress)
         sha256 = None
-        if not self._kept() and pieces.fetch():
+        if not self._bytes_on_disk() and pieces.fetch():
             sha256 = sha256_of(self._path)
-            if not self._is_right(sha256):
+            if not self._is_valid(sha256):
                 self._run.events.log(f"The pieces of {self._subject} do not add up.")
                 delete_record(self._path)
                 sha256 = None
@@ -99,33 +99,32 @@ class _Transfer:
         return sha256
 
     def _over_one_connection(self) -> str:
-        """Resumes after each cut or, if the server refuses that, starts afresh."""
+        """Resumes after each interruption, or restarts if the server refuses range requests."""
         try:
-            return self._http.retrying(self._attempt, self._kept)
+            return self._http.retrying(self._attempt, self._bytes_on_disk)
         except NetworkError as error:
-            if not (self._kept() and may_be_about_ranges(error)):
+            if not (self._bytes_on_disk() and may_be_about_ranges(error)):
                 raise
             self._run.events.log(f"{error.message} Starting afresh.")
         self._may_resume = False
-        return self._http.retrying(self._attempt, self._kept)
+        return self._http.retrying(self._attempt, self._bytes_on_disk)
 
-    def _kept(self) -> int:
-        """Returns how many bytes are on disk."""
+    def _bytes_on_disk(self) -> int:
         return self._path.stat().st_size if self._path.exists() else 0
 
     def _attempt(self) -> str:
-        """Fetches what is missing, and returns the hash of the whole if it is right."""
+        """Downloads the missing bytes. Returns the file's hash, or raises if it is not valid."""
         try:
             self._receive()
         except StatusError as error:
-            # There is nothing past what we have: it is whole, or not this file at all.
-            if error.status != 416 or not self._kept():
+            # 416: nothing lies past the bytes on disk. They are complete, or of another file.
+            if error.status != 416 or not self._bytes_on_disk():
                 raise
         except _EndlessError:
             delete_record(self._path)
             raise
         sha256 = sha256_of(self._path)
-        if self._is_right(sha256):
+        if self._is_valid(sha256):
             return sha256
         was_web_page = self._is_web_page()
         delete_record(self._path)
@@ -134,18 +133,18 @@ class _Transfer:
         expected = self._file.sha256 or "that of an archive"
         raise TransientError(
             f"{self._subject} arrived damaged: its hash is {sha256}, not {expected}.",
-            "A proxy or mirror may hold a bad copy. If the file was replaced there, use --upgrade.",
+            "A proxy or mirror may have a bad copy. If the file was replaced there, use --upgrade.",
             retries=2,
         )
 
-    def _is_right(self, sha256: str) -> bool:
-        return sha256 == self._file.sha256 or (self._file.sha256 is None and self._looks_whole())
+    def _is_valid(self, sha256: str) -> bool:
+        return sha256 == self._file.sha256 or (self._file.sha256 is None and self._looks_complete())
 
     def _is_web_page(self) -> bool:
         with open(self._path, "rb") as data:
             return data.read(64).lstrip().startswith(b"<")
 
-    def _looks_whole(self) -> bool:
+    def _looks_complete(self) -> bool:
         """Whether a file without a listed hash passes the checksums of its own format."""
         try:
             if self._file.filename.endswith((".whl", ".zip")):
@@ -160,7 +159,8 @@ class _Transfer:
         return not self._is_web_page()
 
     def _receive(self) -> None:
-        start, earlier = self._kept() if self._may_resume else 0, self._earlier_version()
+        start = self._bytes_on_disk() if self._may_resume else 0
+        earlier = self._earlier_version()
         headers = {"Accept-Encoding": "identity"}
         if start:
             headers["Range"] = f"bytes={start}-"
@@ -169,12 +169,13 @@ class _Transfer:
         with self._http.open(self._file.url, headers) as response:
             if response.status_code == 206:
                 total: int | None = self._resumed_total(response, start, earlier)
-            elif self._kept() and "html" in response.headers.get("Content-Type", ""):
-                # Hotel networks ask for a new sign-in halfway; what we have is still good.
+            elif self._bytes_on_disk() and "html" in response.headers.get("Content-Type", ""):
+                # Captive portals can demand a new sign-in midway. The partial file is still good.
                 raise web_page_error(self._file)
             else:
                 length = response.headers.get("Content-Length", "")
-                start, total = 0, int(length) if length.isdecimal() else self._file.size
+                start = 0
+                total = int(length) if length.isdecimal() else self._file.size
             self._tag.write_text(f"{validator_of(response)}\n{total or ''}", "latin-1", "replace")
             with open(self._path, "ab" if start else "wb") as output:
                 done = self._copy(response.iter_raw(), output, start, total)
@@ -187,7 +188,7 @@ class _Transfer:
         return _Version(validator.strip(), total.strip())
 
     def _resumed_total(self, response: "httpx.Response", start: int, earlier: _Version) -> int:
-        """Returns the whole size, if this part continues the very file that we have begun."""
+        """Returns the total size, or raises if the response does not continue the same file."""
         span = span_of(response)
         validators = {earlier.validator, validator_of(response)} - {""}
         continues = span and span.start == start and earlier.total in ("", str(span.total))
@@ -197,7 +198,8 @@ class _Transfer:
         return span.total
 
     def _copy(self, chunks: Iterator[bytes], output: BinaryIO, done: int, total: int | None) -> int:
-        reported, limit = 0.0, self._largest_size()
+        reported_at = 0.0
+        limit = self._largest_size()
         for chunk in chunks:
             self._run.check_cancelled()
             done += output.write(chunk)
@@ -206,15 +208,14 @@ class _Transfer:
                     f"{self._subject} does not end: more than {human_size(limit)} arrived.",
                     "A proxy or a mirror may be broken. Try another network, or another index.",
                 )
-            if time.monotonic() - reported > 0.25 and done != total:
-                reported = time.monotonic()
+            if time.monotonic() - reported_at > 0.25 and done != total:
+                reported_at = time.monotonic()
                 self._progress(done, total)
         return done
 
     def _largest_size(self) -> int:
-        """Returns the most bytes to accept, as a listed size may be a little out, or absent."""
+        """Returns the most bytes to accept. A listed size may be slightly wrong, or missing."""
         if self._file.size is not None:
             return 2 * self._file.size + _SLACK
-        return min(
-            LARGEST_FILE, self._kept() + int(0.9 * shutil.disk_usage(self._path.parent).free)
-        )
+        free = shutil.disk_usage(self._path.parent).free
+        return min(LARGEST_FILE, self._bytes_on_disk() + int(0.9 * free))

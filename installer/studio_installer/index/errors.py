@@ -1,4 +1,4 @@
-"""Network failures that the client tells apart, in a module that need not import httpx."""
+"""The kinds of network failure, in a module that can be imported without httpx."""
 
 from studio_installer.model.errors import NetworkError
 from studio_installer.model.secrets import unset_variable
@@ -10,7 +10,7 @@ SIGN_IN = "If this network has a sign-in page, open it in a browser, then run th
 
 
 class TransientError(NetworkError):
-    """A failure that is worth `retries` more tries, or pip's number of them if None."""
+    """A failure that is worth retrying `retries` times, or pip's configured number if None."""
 
     def __init__(
         self,
@@ -28,7 +28,7 @@ class TransientError(NetworkError):
 
 
 class StatusError(NetworkError):
-    """An HTTP status that another try would not change."""
+    """An HTTP error status that a retry would not change."""
 
     def __init__(self, url: str, status: int) -> None:
         fixes = {
@@ -48,16 +48,16 @@ class StatusError(NetworkError):
 
 
 class RangesIgnoredError(NetworkError):
-    """The server sent something other than the range that was asked for."""
+    """The server sent something other than the requested byte range."""
 
     def __init__(self, url: str) -> None:
         super().__init__(f"{host_of(url)} does not send parts of files.", "Use another mirror.")
 
 
 def may_be_about_ranges(error: NetworkError) -> bool:
-    """Whether a request for part of a file failed in a way in which a plain one might not.
+    """Whether a failed range request might succeed as a request for the entire file.
 
-    Other transient failures are outages, after which the part that has arrived is still of use.
+    Other transient failures are outages, after which the partial download is still useful.
     """
     return isinstance(error, StatusError) or (
         isinstance(error, TransientError) and error.status == 500
@@ -65,7 +65,7 @@ def may_be_about_ranges(error: NetworkError) -> bool:
 
 
 def require_variables_set(url: str) -> None:
-    """Raises if an address names a variable that is not set."""
+    """Raises if a URL refers to an environment variable that is not set."""
     if name := unset_variable(url):
         raise NetworkError(
             f"{url} needs the variable {name}, which is not set.",

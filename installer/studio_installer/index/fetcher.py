@@ -1,4 +1,4 @@
-"""Brings listed files, or just their metadata, onto this machine."""
+"""Fetches listed files, or only their metadata, from the store or the network."""
 
 import contextlib
 import threading
@@ -28,13 +28,13 @@ if TYPE_CHECKING:
     from studio_installer.index.http import Http
 
 OnBytes = Callable[[PackageFile, int], None]
-"""Told how many bytes of a file have arrived."""
-# Below this, one download costs less than the round trips for its metadata alone.
+"""A callback that receives how many bytes of a file have arrived."""
+# Below this size, downloading a wheel is cheaper than the round trips for just its metadata.
 _SMALL_WHEEL = 1024 * 1024
 
 
 class Fetcher:
-    """Fetches each file once for a run, from the store if it is there and sound."""
+    """Fetches each file once per run, from the store if an undamaged copy is there."""
 
     def __init__(
         self, store: Store, http: Callable[[], "Http"], run: Run, *, offline: bool
@@ -47,36 +47,36 @@ class Fetcher:
         self._locks: dict[str, threading.Lock] = {}
         self._announced: dict[str, bytes] = {}
         self.other_hashes: dict[str, str] = {}
-        """By URL, what listings give in place of a SHA-256."""
+        """The hash that a listing gives instead of a SHA-256, such as `sha512:...`, by URL."""
         self._local_hash = Once(store.hash_of)
         self._outline = Once(self._read_outline)
         self.metadata = Once(self._read_metadata)
 
     def fetch(self, file: PackageFile, on_bytes: OnBytes | None = None) -> tuple[Path, PackageFile]:
-        """Returns the file's path on this machine, and the file with the hash of what is there."""
+        """Fetches a file. Returns its local path, and `file` with its actual hash and size."""
         if path := local_path(file.url):
             return path, file._replace(sha256=self._local_hash(path), size=path.stat().st_size)
         with self._locks.setdefault(file.url, threading.Lock()):
-            whole = self._fetched.get(file.url)
-            if whole is None or file.sha256 not in (None, whole.sha256):
-                whole = self._from_store(file) or self._download(file, on_bytes)
-                self._require_as_announced(whole)
-                self._fetched[file.url] = whole
-        return self._store.path(whole.sha256 or "", whole.filename), whole
+            fetched = self._fetched.get(file.url)
+            if fetched is None or file.sha256 not in (None, fetched.sha256):
+                fetched = self._from_store(file) or self._download(file, on_bytes)
+                self._require_as_announced(fetched)
+                self._fetched[file.url] = fetched
+        return self._store.path(fetched.sha256 or "", fetched.filename), fetched
 
     def is_here(self, file: PackageFile) -> bool:
-        """Whether fetching it would take no download."""
+        """Whether a file is available without a download."""
         return file.url.startswith("file:") or file.url in self._fetched or self._store.holds(file)
 
     def peek(self, file: PackageFile) -> Path | IO[bytes] | None:
-        """Returns a wheel to read a little of, or None if that would take a large download."""
+        """Opens a wheel for partial reading. Returns None if that would need a large download."""
         if self.is_here(file) or (not self._offline and self._is_small(file)):
             path, _ = self.fetch(file)
             return path
         return None if self._offline else self._by_ranges(file)
 
     def size(self, file: PackageFile) -> int | None:
-        """Returns the size from its listing, or else from its server."""
+        """Returns a file's size from its listing, or else from its server."""
         if file.size is not None or self._offline:
             return file.size
         return self._outline(file.url).size
@@ -98,7 +98,7 @@ class Fetcher:
         return file
 
     def _was_replaced(self, file: PackageFile, earlier: PackageFile) -> bool:
-        """Whether a server that lists no hashes has another file under this name by now."""
+        """Whether a server that lists no hashes has replaced the file since it was downloaded."""
         if self._offline:
             return False
         size, _, validator = self._outline(file.url)
@@ -106,29 +106,30 @@ class Fetcher:
         return size not in (None, earlier.size) or len(validators) > 1
 
     def _require_as_announced(self, file: PackageFile) -> None:
-        """Raises if a file is not as its listing said, or its metadata not as was resolved with."""
+        """Raises if a file lacks its listed hash, or has other dependencies than were resolved."""
         path = self._store.path(file.sha256 or "", file.filename)
         algorithm, _, digest = self.other_hashes.get(file.url, "").partition(":")
         if digest and digest_of(path, algorithm).hex() != digest:
             discard_cached(self._run.cache, path)
             raise NetworkError(
-                f"{file.filename} from {host_of(file.url)} lacks its listed {algorithm} hash.",
-                "A proxy or mirror may hold a bad copy.",
+                f"{file.filename} from {host_of(file.url)} does not match its listed {algorithm} "
+                "hash.",
+                "A proxy or mirror may have a bad copy.",
             )
         if announced := self._announced.pop(file.url, None):
-            true = metadata_of_local_wheel(path)
-            if needs_of(true) != needs_of(announced):
-                self._store.save_metadata(file, true)
+            actual = metadata_of_local_wheel(path)
+            if needs_of(actual) != needs_of(announced):
+                self._store.save_metadata(file, actual)
                 raise NetworkError(
                     f"{host_of(file.url)} misstates what {file.filename} requires.",
-                    "Run this again: the wheel's own are known now.",
+                    "Run this again: the wheel's real requirements have been saved for next time.",
                 )
 
     def _download(self, file: PackageFile, on_bytes: OnBytes | None) -> PackageFile:
         if self._offline:
             host = host_of(file.url)
             raise NetworkError(
-                f"{file.filename} is not in the cache, and {host} may not be asked offline.",
+                f"{file.filename} is not in the cache, and {host} cannot be contacted offline.",
                 "Run without --offline, or put that file in a --find-links folder.",
             )
 
@@ -138,15 +139,15 @@ class Fetcher:
             self._run.events.progress(file.name, done, total)
 
         self._run.events.log(f"downloading {file.url}")
-        whole = download(
+        downloaded = download(
             self._with_known_size(file), self._http(), self._store, self._run, progress
         )
-        size = self._store.path(whole.sha256 or "", whole.filename).stat().st_size
+        size = self._store.path(downloaded.sha256 or "", downloaded.filename).stat().st_size
         progress(size, size)
-        self._store.remember(whole)
+        self._store.remember(downloaded)
         if file.sha256 is None and (outline := self._outline.known(file.url)):
-            self._store.note(f"validator of {whole.sha256}", outline.validator)
-        return whole._replace(size=size)
+            self._store.note(f"validator of {downloaded.sha256}", outline.validator)
+        return downloaded._replace(size=size)
 
     def _with_known_size(self, file: PackageFile) -> PackageFile:
         outline = self._outline.known(file.url)
@@ -156,7 +157,7 @@ class Fetcher:
         try:
             return outline_of(url, self._http())
         except NetworkError as error:
-            # If the server is really down, the download will say so.
+            # If the server is really down, the download will report it.
             self._run.events.log(f"the size of {url} is unknown: {error.message}")
             return Outline()
 
@@ -197,7 +198,7 @@ class Fetcher:
             return None
 
     def _by_ranges(self, file: PackageFile) -> IO[bytes] | None:
-        """Opens a wheel on its server, if it is large and the server sends parts of files."""
+        """Opens a remote wheel as a file, if it is large and the server supports range requests."""
         if self._is_small(file):
             return None
         size, offers_ranges, _ = self._outline(file.url)

@@ -1,4 +1,4 @@
-"""Opens the package sources of a goal. A healthy rerun never gets here."""
+"""Opens the package index for a goal. A rerun on a healthy venv never imports this module."""
 
 import os
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from studio_installer.util.run import Run
 
 
 def index_for(goal: Goal, current: CurrentState, run: Run) -> Index:
-    """Returns the index. A local source that was named in this run must exist."""
+    """Returns the index for a goal. Raises if a local source given in this run does not exist."""
     given = goal.config.given
     for location in filter(None, (*given.get("find_links", ()), given.get("index_url"))):
         if (path := local_path(as_url(location))) and not path.exists():
@@ -36,14 +36,14 @@ def index_for(goal: Goal, current: CurrentState, run: Run) -> Index:
 
 
 def constraints_in(paths: Iterable[str], index: Index, run: Run) -> tuple[Requirement, ...]:
-    """Returns the constraints in some files."""
+    """Returns the constraints that these files contain."""
     reader = RequirementsReader(index.host, run.environ)
     reader.read_constraints(path for path in paths if path != os.devnull)
     return tuple(reader.constraints)
 
 
 def pip_constraints(index: Index, tables: Tables, run: Run) -> tuple[Requirement, ...]:
-    """Returns the constraints in the files that pip's configuration names."""
+    """Returns the constraints from the files that pip's configuration specifies."""
     constraints = tuple(
         item._replace(origin=f"pip's configuration ({item.origin})")
         for item in constraints_in(index.settings.constraint_files, index, run)

@@ -1,4 +1,8 @@
-"""Every request of ours: one proxy, one trust store, bounded retries, and a named cause."""
+"""The HTTP client for every request that the installer makes.
+
+All requests share one proxy setting, one trust store and one retry policy, and a failure is
+reported with its cause.
+"""
 
 import contextlib
 import email.utils
@@ -34,17 +38,17 @@ from studio_installer.util.tasks import Once, Task
 T = TypeVar("T")
 _MAX_REDIRECTS = 10
 _MAX_PIECE_CONNECTIONS = 16
-
 _SILENCES_FOR_AN_ANSWER = 3
+"""A response may take this many times the read timeout, even if the server is never silent."""
 _MAX_RETRY_AFTER = 120.0
 _MAX_PAGE_BYTES = 64 * 1024 * 1024
 _SLOWEST_PAGE_RATE = 1000
-"""In bytes a second."""
+"""In bytes per second."""
 _WAIT_WORTH_A_WARNING = 5.0
 
 
 class Page(NamedTuple):
-    """A whole response, with the address at which redirects ended."""
+    """A complete response. `url` is the final one, after any redirects."""
 
     url: str
     content_type: str
@@ -66,12 +70,12 @@ class Http:
         self._proxy = Once(partial(proxy_for, settings=settings))
         self._netrc = Once(netrc_authorization)
         self._quiet_until: dict[str, float] = {}
-        """When each host that sent a Retry-After may be asked again, by any connection."""
+        """When each host that sent a Retry-After may be contacted again, by any connection."""
         self.piece_connections = threading.Semaphore(_MAX_PIECE_CONNECTIONS)
         """Shared by all large downloads, so that a server is not flooded."""
 
     def get(self, url: str, accept: str = "*/*") -> Page:
-        """Fetches a small document whole, with retries."""
+        """Fetches a small document into memory, with retries."""
 
         def attempt() -> Page:
             # A stale listing in a proxy would hide new releases; pip sends the same header.
@@ -82,7 +86,7 @@ class Http:
         return self.retrying(attempt)
 
     def body_of(self, response: httpx.Response, limit: int) -> bytes:
-        """Reads a body into memory, unless it is longer than the limit or only trickles in."""
+        """Reads a response body into memory. Raises if it exceeds `limit` or arrives too slowly."""
         body, started = bytearray(), time.monotonic()
         for chunk in response.iter_bytes():
             self._run.check_cancelled()
@@ -92,16 +96,16 @@ class Http:
                 + len(body) / _SLOWEST_PAGE_RATE
             )
             if len(body) > limit or time.monotonic() - started > allowed_seconds:
-                message = (
-                    f"The answer for {response.url} does not end: {human_size(len(body))} so far."
-                )
+                received = human_size(len(body))
+                message = f"The answer for {response.url} does not end: {received} so far."
                 raise NetworkError(message, "Check that address, and any proxy on the way.")
         return bytes(body)
 
-    def retrying(self, attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
-        """Repeats an attempt after transient failures.
+    def retrying(self, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
+        """Calls `attempt`, and retries it after transient failures.
 
-        A try that got further than any before it, by `progress`, does not count against the limit.
+        A try that gets further than all earlier ones, as measured by `progress`, resets the count
+        of failures.
         """
         failures, furthest = 0, progress()
         while True:
@@ -115,8 +119,8 @@ class Http:
                     raise
                 wait = error.wait if error.wait is not None else min(0.25 * (2**failures - 1), 4.0)
                 events = self._run.events
-                say = events.warning if wait >= _WAIT_WORTH_A_WARNING else events.log
-                say(f"{error.message} Trying again in {wait:.1f} s.")
+                report = events.warning if wait >= _WAIT_WORTH_A_WARNING else events.log
+                report(f"{error.message} Trying again in {wait:.1f} s.")
                 self._sleep_until(time.monotonic() + wait)
 
     def _sleep_until(self, deadline: float) -> None:
@@ -124,11 +128,16 @@ class Http:
 
     @contextlib.contextmanager
     def open(self, url: str, headers: Mapping[str, str]) -> Iterator[httpx.Response]:
-        """Makes one try. We follow redirects, so each host gets its own proxy and credentials."""
+        """Sends one GET request, without retries, and yields the streamed response.
+
+        Redirects are followed here and not by httpx, so that each host gets the right proxy and
+        credentials.
+        """
         require_variables_set(url)
         for _ in range(_MAX_REDIRECTS):
             self._run.check_cancelled()
-            host, proxy = host_of(url), None
+            host = host_of(url)
+            proxy = None
             self._sleep_until(self._quiet_until.get(host, 0))
             try:
                 with _as_invalid_url():
@@ -155,7 +164,7 @@ class Http:
         sent = {**headers, "Authorization": secret} if secret else headers
         client = self._client(_Route(proxy, verify=not self._is_trusted(host_of(url))))
         request = client.build_request("GET", without_userinfo(url), headers=sent)
-        # Interim responses are no silence, and could go on for ever.
+        # Interim (1xx) responses reset the read timeout, and could go on for ever.
         sending = Task(partial(client.send, request, stream=True))
         if not sending.wait(
             _SILENCES_FOR_AN_ANSWER * self._settings.silence_seconds, self._run.cancel
@@ -197,7 +206,7 @@ class Http:
             raise NetworkError(f"The proxy setting {proxy} is not usable.", fix) from error
 
     def _trust(self) -> ssl.SSLContext:
-        """The system's store, plus every bundle that the user configured."""
+        """Returns a TLS context that trusts the system's CAs and every configured CA bundle."""
         context: ssl.SSLContext
         # Python reads Windows' store too; only the system's own verifier fetches missing roots.
         if sys.platform == "linux" or (sys.platform == "win32" and self._settings.certificates):
@@ -234,7 +243,7 @@ def _origin(url: str) -> str:
 
 @contextlib.contextmanager
 def _as_invalid_url() -> Iterator[None]:
-    """Gives one name to the errors that the libraries have for a host or a port that cannot be."""
+    """Converts the libraries' various errors for an impossible host or port to InvalidURL."""
     try:
         yield
     except (ValueError, OverflowError) as error:
@@ -243,20 +252,19 @@ def _as_invalid_url() -> Iterator[None]:
 
 def _retry_after(header: str) -> float | None:
     try:
-        seconds = (
-            float(header)
-            if header.strip().isdecimal()
-            else email.utils.parsedate_to_datetime(header).timestamp() - time.time()
-        )
+        if header.strip().isdecimal():
+            seconds = float(header)
+        else:
+            seconds = email.utils.parsedate_to_datetime(header).timestamp() - time.time()
     except (ValueError, TypeError, OverflowError):
         return None
     return min(max(seconds, 0.0), _MAX_RETRY_AFTER)
 
 
 def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) -> NetworkError:
-    """Returns a failed request as an error that names its cause and the fix."""
+    """Converts a failed request's exception to an error that states the cause and the fix."""
     for cause in _causes(error):
-        # TLS and DNS have error numbers of their own, and a busy socket is no shortage.
+        # Skip subclasses: TLS and DNS errors reuse errno values, and a busy socket is no shortage.
         if type(cause) is OSError:
             raise_if_shortage(cause)
     if _is_caused_by(error, ssl.SSLCertVerificationError):
@@ -269,7 +277,7 @@ def diagnosis(error: Exception, host: str, proxy: str | None, silence: float) ->
     tls = _is_caused_by(error, ssl.SSLError)
     if isinstance(error, httpx.ProxyError) or (proxy and unreachable and not tls):
         return TransientError(
-            f"The proxy {proxy} did not connect us to {host}: {error}.",
+            f"The proxy {proxy} could not connect to {host}: {error}.",
             "Check HTTPS_PROXY, HTTP_PROXY, ALL_PROXY, NO_PROXY and pip's `proxy` setting.",
             retries=1,
         )

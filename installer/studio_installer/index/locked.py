@@ -1,4 +1,4 @@
-"""Brings locked packages onto this machine, checked against the lock and the user's own hashes."""
+"""Fetches locked packages, and checks them against the hashes in the lock and the requirements."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,7 +21,7 @@ class Fetched(NamedTuple):
     """A locked package that is ready to be unpacked or built."""
 
     package: LockedPackage
-    """With the hash and size of its file."""
+    """The locked package, with its file's hash and size filled in."""
     path: Path | None
     """None for a source tree, which uv reads itself."""
 
@@ -32,7 +32,7 @@ def fetch_locked(
     requirements: Iterable[Requirement] = (),
     on_bytes: OnBytes | None = None,
 ) -> Fetched:
-    """Fetches a package. If the lock's address fails, the same file from any source will do."""
+    """Fetches a package. If the locked URL fails, it tries the same file at another source."""
     if package.is_source_tree:
         return Fetched(package, None)
     try:
@@ -48,9 +48,9 @@ def fetch_locked(
 
 
 def download_sizes(packages: Iterable[LockedPackage], index: Index, run: Run) -> dict[str, int]:
-    """Returns the size of each package that must be downloaded, and announces their sum.
+    """Returns the size of each package that must be downloaded, and reports the total.
 
-    A size that the server does not tell counts as 0.
+    A size that the server does not report counts as 0.
     """
     files = [package.as_file() for package in packages if package.filename]
     remote = [file for file in files if not index.is_here(file)]
@@ -89,26 +89,26 @@ def _fetch_checked(
     if local is not None and not local.is_file():
         raise InputError(
             f"{local} is gone, and {package.name} must be installed from it.",
-            "Put it back, or name its new folder with --find-links.",
+            "Put it back, or pass its new folder to --find-links.",
         )
-    path, whole = index.fetch(file, on_bytes)
-    if package.sha256 not in (None, whole.sha256):
+    path, fetched = index.fetch(file, on_bytes)
+    if package.sha256 not in (None, fetched.sha256):
         raise InputError(
-            f"{path} is damaged or was replaced: its hash is {whole.sha256}, and the lock has "
+            f"{path} is damaged or was replaced: its hash is {fetched.sha256}, and the lock has "
             f"{package.sha256}.",
             "Copy it again. If it was replaced on purpose, use --upgrade.",
         )
-    return path, whole
+    return path, fetched
 
 
 def _check_users_hashes(requirement: Requirement, path: Path, file: PackageFile) -> None:
     algorithms = {text.partition(":")[0] for text in requirement.allowed_hashes}
-    found = {f"{name}:{digest_of(path, name).hex()}" for name in algorithms - {"sha256"}}
+    actual = {f"{name}:{digest_of(path, name).hex()}" for name in algorithms - {"sha256"}}
     if "sha256" in algorithms:
-        found.add(f"sha256:{file.sha256}")
-    if found.isdisjoint(requirement.allowed_hashes):
+        actual.add(f"sha256:{file.sha256}")
+    if actual.isdisjoint(requirement.allowed_hashes):
         raise InputError(
-            f"{requirement.origin}: the hash of {file.filename} is {min(found)}, which is not "
+            f"{requirement.origin}: the hash of {file.filename} is {min(actual)}, which is not "
             "listed.",
             "If you trust this file, add its hash there.",
         )

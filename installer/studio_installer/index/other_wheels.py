@@ -1,4 +1,4 @@
-"""For which machines a release has wheels, where it has none for this one."""
+"""Explains which machines a release has wheels for, when it has none for this one."""
 
 import re
 from collections.abc import Sequence
@@ -11,26 +11,29 @@ from studio_installer.model.tags import WheelRanks
 from studio_installer.model.versions import release_numbers, satisfies
 from studio_installer.tables.lookups import python_series
 
+_HIGHEST_GLIBC = "2.99"
+_HIGHEST_PATCH = 99
+
 
 class OtherWheels(NamedTuple):
-    """What this machine would need, for some wheels to fit it."""
+    """What this machine would need in order to use a release's wheels, worded for the user."""
 
     sentence: str
     fix: str
     pythons: tuple[str, ...] = ()
-    """The versions of Python that would do, best first."""
+    """The Python versions that have a wheel, best first."""
 
 
 def other_wheels(
     wanted: str, wheels: Sequence[PackageFile], host: Host, tables: Tables
 ) -> OtherWheels | None:
-    """Returns the Pythons or the glibc that some wheels need.
+    """Returns the Python versions or the glibc version that these wheels need.
 
-    It returns None if one of them fits this host, or if they are for other systems altogether.
+    Returns None if one of the wheels fits this host, or if all are for other platforms.
     """
     if _fitting(wheels, host):
         return None
-    with_new_glibc = _fitting(wheels, host._replace(glibc="2.99")) if host.glibc else []
+    with_new_glibc = _fitting(wheels, host._replace(glibc=_HIGHEST_GLIBC)) if host.glibc else []
     pythons = [
         each for each in python_series(tables) if _fitting(wheels, host._replace(python=each))
     ]
@@ -52,7 +55,8 @@ def other_wheels(
 
 
 def _fitting(wheels: Sequence[PackageFile], host: Host) -> list[PackageFile]:
-    rank, python = WheelRanks(host), f"{host.python_release}.99"
+    rank = WheelRanks(host)
+    python = f"{host.python_release}.{_HIGHEST_PATCH}"
     return [
         wheel
         for wheel in wheels

@@ -1,6 +1,7 @@
-"""Which sources may serve a name. A name belongs to the index that the user named for it.
+"""Decides which sources may serve a package name, to prevent dependency confusion.
 
-We import what we install, so a warning about a stranger's namesake would come too late.
+A name belongs to the user's index that has it. The installer imports what it installs, so a warning
+about someone else's package of the same name would come too late.
 """
 
 from collections.abc import Callable
@@ -13,13 +14,13 @@ from studio_installer.model.tables import Tables
 from studio_installer.util.tasks import Once
 
 STRATEGY_FIX = (
-    "With --index-strategy unsafe-best-match, all indexes merge as in pip, and anybody can "
-    "publish under a private package's name."
+    "With --index-strategy unsafe-best-match, all indexes are merged as in pip, but then anybody "
+    "can publish a package that replaces a private one of the same name."
 )
 
 
 class Offer(NamedTuple):
-    """What a source lists under a name, for any machine and of any age."""
+    """What a source lists for a project, regardless of platform and upload time."""
 
     has_name: bool = False
     hashes: frozenset[str] = frozenset()
@@ -27,14 +28,16 @@ class Offer(NamedTuple):
 
 
 Claim = Literal["absent", "a copy", "perhaps a copy", "a namesake", "its own"]
-"""What an index has under a name. Without hashes to compare, a mirror is only `perhaps` one.
+"""How an index's project relates to the project of that name on the general index.
 
-A public mirror has `a namesake` of a package on a general index that is private.
+`a copy` shares file hashes with it, and `perhaps a copy` may be a mirror but has no hashes to
+compare. `a namesake` is a public mirror's package whose name a private general index also has. `its
+own` makes the index the owner. These strings are stored in the cache.
 """
 
 
 class Ownership:
-    """Finds the owner of each name, by asking the user's own indexes in turn."""
+    """Finds the index that owns each package name, by querying the user's indexes in order."""
 
     def __init__(
         self,
@@ -45,7 +48,7 @@ class Ownership:
         *,
         offline: bool,
     ) -> None:
-        """`offer_of` returns None for a source that is down, or that refuses to say."""
+        """`offer_of` returns None for a source that is down or has refused the listing."""
         self._settings, self._tables, self._offer_of = settings, tables, offer_of
         self._store, self._offline = store, offline
         self.owner_of = Once(self._find_owner)
@@ -56,77 +59,82 @@ class Ownership:
             and not self.is_vendors(index.source.url)
             and (index.is_strict or index.source.remote)
         ]
-        """The indexes that can own names. A new resolution needs an answer from each."""
+        """The indexes that can own names. A new resolution needs a response from each."""
 
     def is_vendors(self, url: str) -> bool:
-        """Whether an address is in a vendor's public index, or in the user's mirror of those."""
+        """Whether a URL is within a vendor's public index, or the user's mirror of one."""
         settings, tables = self._settings, self._tables
-        starts = [*tables.public_indexes, *(root.url for root in tables.index_roots)]
-        starts += settings.vendor_mirrors.values()
+        prefixes = [*tables.public_indexes, *(root.url for root in tables.index_roots)]
+        prefixes += settings.vendor_mirrors.values()
         if settings.torch_mirror and f"{url}/".startswith(f"{settings.torch_mirror}/"):
-            # A company's one server may hold its private index beside the builds of torch.
+            # A company may host its private index on the same server as its torch mirror.
             folders = url.removeprefix(settings.torch_mirror).split("/")[1:]
             roots = {root.mirror_path for root in tables.index_roots}
             if not folders or any(tables.variant_named(each) or each in roots for each in folders):
                 return True
-        starts += [settings.sole_torch_index.url] if settings.sole_torch_index else []
-        return any(f"{url}/".startswith(f"{start.rstrip('/')}/") for start in starts)
+        if settings.sole_torch_index:
+            prefixes.append(settings.sole_torch_index.url)
+        return any(f"{url}/".startswith(f"{prefix.rstrip('/')}/") for prefix in prefixes)
 
     def is_package_index(self, source: Source) -> bool:
-        """Whether a source is one of the user's indexes on the network, and not a vendor's."""
+        """Whether a source is a remote index that the user configured, and not a vendor's."""
         is_named = source in self._settings.sources and not source.optional
         is_remote_index = source.remote and source.kind == "index"
         return is_named and is_remote_index and not self.is_vendors(source.url)
 
     def may_serve(self, source: Source, name: str) -> bool:
-        """Whether a source's files of a name are on offer at all."""
+        """Whether a package may come from this source."""
         settings = self._settings
         if name in settings.source_of:
             return source == settings.source_of[name]
         if source in settings.torch_sources:
             return self._tables.moves_with_torch(name)
-        if name not in settings.only_for.get(source, (name,)):
+        if source in settings.only_for and name not in settings.only_for[source]:
             return False
         return settings.strategy != "first-index" or not self.is_outranked(source, name)
 
     def is_outranked(self, source: Source, name: str) -> bool:
-        """Whether a name belongs to another index than this one. Folders merge with any."""
+        """Whether another index owns the name. A --find-links source is never outranked."""
         if source.kind != "index" or source not in self._settings.sources or source.optional:
             return False
         owner = self.owner_of(name)
         return owner is not None and owner.source != source
 
     def explanation(self, name: str) -> str | None:
-        """Says that a name's owner keeps the other indexes out, if one is known to."""
+        """Returns a message that only the owning index is used for a name, if that is known."""
         owner = self.owner_of.known(name)
         if owner is None or self._settings.strategy != "first-index":
             return None
         return (
-            f"{name} comes only from {owner.source}, which has that name, and is named in "
-            f"{owner.origin}. {STRATEGY_FIX}"
+            f"{name} comes only from {owner.source}, as that index has a package of this name "
+            f"and is configured in {owner.origin}. {STRATEGY_FIX}"
         )
 
     def _find_owner(self, name: str) -> OwnIndex | None:
         if name in self._settings.source_of:
             return None
-        general, doubtful = self._settings.general_index, None
+        general = self._settings.general_index
+        possible_mirror = None
         for index in self.claimants:
-            claim = self._claim(index, name) if name in (index.packages or (name,)) else "absent"
+            if index.packages and name not in index.packages:
+                continue
+            claim = self._claim(index, name)
             if claim in ("absent", "a copy"):
                 continue
-            # While the general index is down, either of two could be a mirror, so the run ends.
-            is_undecided = doubtful and general and self._offer_of(general, name) is None
+            # While the general index is down, either of two indexes could be a mirror of it. Making
+            # it the owner ends the run with its outage.
+            is_undecided = possible_mirror and general and self._offer_of(general, name) is None
             if general and (is_undecided or claim == "a namesake"):
                 return OwnIndex(general, self._settings.origins[general], is_strict=False)
             if claim == "its own":
                 return index
-            doubtful = doubtful or index
-        return doubtful
+            possible_mirror = possible_mirror or index
+        return possible_mirror
 
     def _claim(self, index: OwnIndex, name: str) -> Claim:
         subject = f"{index.source.url} has {name}"
         if self._offline and index.source.remote:
-            # It lists only what is cached. If it was never asked, it is as if it were down.
+            # Offline, use the saved claim. An index that was never queried counts as down.
             noted = self._store.noted(subject)
             return cast(Claim, noted) if noted in get_args(Claim) else "its own"
         offer = self._offer_of(index.source, name)
@@ -150,6 +158,6 @@ class Ownership:
         return claim
 
     def _is_public(self, source: Source) -> bool:
-        """Whether an index has what every venv gets, as every copy of the public one does."""
+        """Whether an index has a package that every venv gets, as any mirror of PyPI does."""
         offers = (self._offer_of(source, name) for name in sorted(self._tables.in_every_venv))
         return any(offer is not None and offer.has_name for offer in offers)

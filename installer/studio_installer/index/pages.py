@@ -1,4 +1,4 @@
-"""Parses the simple index API, in HTML and in JSON, and the names of the files that it lists."""
+"""Parses simple index pages (HTML and JSON), and the names of the files that they list."""
 
 import json
 import re
@@ -24,7 +24,7 @@ LARGEST_FILE = 32 * 10**9
 
 
 class Link(NamedTuple):
-    """A file as a page lists it. Most are for other platforms, so its name is not yet parsed."""
+    """A link on an index page. Most are for other platforms, so the file name is left unparsed."""
 
     url: str
     filename: str
@@ -39,17 +39,18 @@ class Link(NamedTuple):
 
 
 class ForeignPageError(ValueError):
-    """A web page that lists no package, and does not say that it would."""
+    """An HTML page that lists no packages, and does not identify itself as an index page."""
 
     def __init__(self, title: str, *, asks_to_sign_in: bool) -> None:
-        super().__init__(f"it is a web page{f' titled {title[:80]!r}' if title else ''}")
+        titled = f" titled {title[:80]!r}" if title else ""
+        super().__init__(f"it is a web page{titled}")
         self.asks_to_sign_in = asks_to_sign_in
 
 
 def parse_page(body: bytes, content_type: str, url: str, project: str | None = None) -> list[Link]:
-    """Returns the links on a page, which may be one `project`'s.
+    """Returns the links on a page. `project` is the name that the page was requested for, if any.
 
-    Raises ValueError if it is not of this API.
+    Raises ValueError if the page is not in the format of the simple index API.
     """
     if "json" in content_type:
         try:
@@ -59,9 +60,8 @@ def parse_page(body: bytes, content_type: str, url: str, project: str | None = N
     page = _Html(body.decode("utf-8", "replace"), url)
     _check_api(page.api_version or _SUPPORTED_API)
     links = [_link_of(anchor, page.base) for anchor in page.anchors]
-    is_about_project = project and f"-{project}-" in re.sub(
-        r"[\W_]+", "-", f" {page.title} ".lower()
-    )
+    dashed_title = re.sub(r"[\W_]+", "-", f" {page.title} ".lower())
+    is_about_project = project and f"-{project}-" in dashed_title
     if page.api_version or is_about_project or any(map(listed_file, links)):
         return links
     if page.is_interactive or (project and page.has_text):
@@ -70,7 +70,7 @@ def parse_page(body: bytes, content_type: str, url: str, project: str | None = N
 
 
 def listed_file(link: Link, source: str = "") -> PackageFile | None:
-    """Returns the file that a link names, or None if it is no wheel and no source archive."""
+    """Returns the file that a link points to, or None if it is neither a wheel nor an sdist."""
     # The name becomes part of a path in the cache.
     if not link.url or not re.fullmatch(r"[\w.+!-]{1,255}", link.filename, re.ASCII):
         return None
@@ -87,7 +87,7 @@ def listed_file(link: Link, source: str = "") -> PackageFile | None:
         source=source,
         sha256=_sha256(link.sha256 or fragment_value(link.url, "sha256")),
         size=link.size,
-        requires_python=link.requires_python if _is_limit(link.requires_python) else None,
+        requires_python=link.requires_python if _is_valid_specifier(link.requires_python) else None,
         yanked=link.yanked,
         has_metadata=link.has_metadata,
         metadata_sha256=_sha256(link.metadata_sha256),
@@ -97,12 +97,12 @@ def listed_file(link: Link, source: str = "") -> PackageFile | None:
 
 
 def package_file(url: str) -> PackageFile | None:
-    """Returns the file at a URL, or None if it is no wheel and no source archive."""
+    """Returns the file at a URL, or None if it is neither a wheel nor an sdist."""
     return listed_file(Link(url, filename_of(url)))
 
 
 def parse_list(text: str) -> list[Link]:
-    """Returns the links in a list of addresses, one to a line."""
+    """Returns the links in a text that has one URL per line."""
     lines = (line.strip() for line in text.splitlines())
     return [Link(url, filename_of(url)) for url in lines if url.startswith(("https:", "http:"))]
 
@@ -122,8 +122,8 @@ def _other_hash(link: Link) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _is_limit(requires_python: str | None) -> bool:
-    """As pip does, passes over a Requires-Python that cannot be read."""
+def _is_valid_specifier(requires_python: str | None) -> bool:
+    """Whether a Requires-Python can be parsed. As in pip, an invalid one is ignored."""
     return requires_python is not None and is_specifier(requires_python)
 
 
@@ -131,7 +131,7 @@ def _name_and_version(filename: str) -> tuple[str, Version]:
     if filename.endswith(".whl"):
         name, version, _, _ = parse_wheel_filename(filename)
         return name, version
-    # Old releases were also packed in these two ways, which the standard no longer names.
+    # Old sdists also use these two extensions, which the standard no longer allows.
     return parse_sdist_filename(re.sub(r"\.(tar\.bz2|tgz)$", ".tar.gz", filename))
 
 
@@ -157,23 +157,23 @@ def _parse_json(page: Fields, url: str) -> list[Link]:
 
 
 def _json_link(entry: dict[str, Any], base: str) -> Link:
-    """Passes over any field of the wrong type: one odd file must not hide all the others."""
+    """Parses one file's entry. Fields of the wrong type are ignored, so as not to lose the page."""
 
     def text(table: object, key: str) -> str | None:
         value = table.get(key) if isinstance(table, dict) else None
         return value if isinstance(value, str) else None
 
-    size, url = entry.get("size"), text(entry, "url")
+    size, url, hashes = entry.get("size"), text(entry, "url"), entry.get("hashes")
     metadata = entry.get("core-metadata", entry.get("dist-info-metadata"))
     return Link(
         _joined(base, url) if url else "",
         text(entry, "filename") or "",
-        sha256=text(entry.get("hashes"), "sha256"),
+        sha256=text(hashes, "sha256"),
         size=size if type(size) is int and 0 < size <= LARGEST_FILE else None,
         requires_python=text(entry, "requires-python"),
         yanked=bool(entry.get("yanked")),
         has_metadata=bool(metadata),
-        hashes=hashes if isinstance(hashes := entry.get("hashes"), dict) else {},
+        hashes=hashes if isinstance(hashes, dict) else {},
         upload_time=text(entry, "upload-time"),
         metadata_sha256=text(metadata, "sha256"),
     )
@@ -181,23 +181,23 @@ def _json_link(entry: dict[str, Any], base: str) -> Link:
 
 def _check_api(version: str) -> None:
     if version.partition(".")[0] != _SUPPORTED_API:
-        raise ValueError(f"it speaks version {version} of the index API")
+        raise ValueError(f"it uses version {version} of the index API")
 
 
 def _joined(base: str, link: str) -> str:
-    """Returns a link's whole address, or none if it is not usable."""
+    """Returns a link's absolute URL, or an empty string if it is not usable."""
     try:
         url = link if link.startswith(("https://", "http://")) else urljoin(base, link)
     except ValueError:
         return ""
-    # A page on the network has no business naming this machine's files.
+    # A remote page must not link to local files.
     schemes = ("https:", "http:", "file:") if base.startswith("file:") else ("https:", "http:")
-    # Nor may it ask for the value of a variable.
+    # Escape `${`, so that a page cannot obtain the value of an environment variable.
     return url.replace("${", "%24%7B") if url.startswith(schemes) and url.isprintable() else ""
 
 
 class _Html(HTMLParser):
-    """What matters of a page: its anchors, and the signs of what kind of page it is."""
+    """Collects a page's anchors, and the signs of whether it is an index page or a sign-in page."""
 
     def __init__(self, text: str, url: str) -> None:
         super().__init__()
@@ -207,7 +207,7 @@ class _Html(HTMLParser):
         self.has_text = self.is_interactive = False
         self._headings: list[str] = []
         self._tag = ""
-        # The parser raises for a malformed `<![`, which a browser takes for a comment.
+        # HTMLParser raises on a malformed `<![`, which a browser treats as a comment.
         self.feed(text.replace("<![", "<!_["))
 
     @property
@@ -215,7 +215,8 @@ class _Html(HTMLParser):
         return " ".join(self._headings)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._tag, values = tag, dict(attrs)
+        self._tag = tag
+        values = dict(attrs)
         if tag == "a" and values.get("href"):
             self.anchors.append(values)
         elif tag == "base" and values.get("href"):

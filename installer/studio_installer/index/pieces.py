@@ -1,6 +1,6 @@
-"""Downloads a large file over several connections, as far from a CDN each one is slow.
+"""Downloads a large file over several connections, since each is slow when the CDN is far away.
 
-Each piece is a file of its own beside the unfinished download, so it resumes at its last byte.
+Each piece is a separate file next to the unfinished download, and resumes from its last byte.
 """
 
 import math
@@ -48,7 +48,7 @@ class _Piece(NamedTuple):
 
 
 class Pieces:
-    """One file's download in pieces. Its size must be known."""
+    """The download of one file in pieces. The file's size must be known."""
 
     def __init__(
         self,
@@ -71,19 +71,16 @@ class Pieces:
         ]
 
     def fetch(self) -> bool:
-        """Puts the file together at its path. Returns False if one connection should try."""
+        """Downloads and joins the pieces. Returns False to fall back to a single connection."""
         try:
-            if self._kept():
-                self._http.retrying(self._ask)
+            if self._bytes_on_disk():
+                self._http.retrying(self._check_server)
             else:
-                self._ask()
-            self._http.retrying(self._fetch_missing, self._kept)
+                self._check_server()
+            self._http.retrying(self._fetch_missing, self._bytes_on_disk)
         except NetworkError as error:
-            if (
-                isinstance(error, TransientError)
-                and self._kept()
-                and not may_be_about_ranges(error)
-            ):
+            is_transient = isinstance(error, TransientError)
+            if is_transient and self._bytes_on_disk() and not may_be_about_ranges(error):
                 raise
             self._run.events.log(f"{error.message} Using one connection.")
             return False
@@ -96,14 +93,14 @@ class Pieces:
             delete_record(self._path.with_suffix(f".{number}"))
         delete_record(self._note)
 
-    def _kept(self) -> int:
+    def _bytes_on_disk(self) -> int:
         return sum(piece.kept for piece in self._pieces)
 
-    def _ask(self) -> None:
-        """Finds out if the server sends parts, and whether those that we have are of this file."""
+    def _check_server(self) -> None:
+        """Checks that the server supports ranges, and discards any pieces of a different file."""
         with self._http.open(self._file.url, range_headers(0, 1)) as response:
             self._require_part(response, 0, 1)
-            # A hash tells better, and the servers of one CDN may disagree on a validator.
+            # Prefer the hash: the servers of one CDN may disagree on a validator.
             self._validator = "" if self._file.sha256 else validator_of(response)
             self._http.body_of(response, limit=1)
         if not (self._file.sha256 or self._validator):
@@ -114,15 +111,17 @@ class Pieces:
             self._note.write_bytes(version)
 
     def _fetch_missing(self) -> None:
-        """Goes on for as long as bytes arrive. A connection that is refused leaves its work."""
+        """Fetches missing pieces while bytes arrive. A failed connection's piece is requeued."""
         while missing := deque(piece for piece in self._pieces if piece.is_missing):
-            before, queues = self._kept(), [missing] * min(_CONNECTIONS, len(missing))
-            errors = in_parallel(self._work_through, queues, self._run.cancel, len(queues))
-            if self._kept() == before:
+            before = self._bytes_on_disk()
+            # Every connection takes its pieces from the same queue.
+            queues = [missing] * min(_CONNECTIONS, len(missing))
+            errors = in_parallel(self._fetch_queued, queues, self._run.cancel, len(queues))
+            if self._bytes_on_disk() == before:
                 raise next(filter(None, errors))
 
-    def _work_through(self, missing: deque[_Piece]) -> NetworkError | None:
-        """Fetches pieces over one connection, until none is left or a try gets nothing."""
+    def _fetch_queued(self, missing: deque[_Piece]) -> NetworkError | None:
+        """Fetches pieces over one connection, until none is left or a request yields no bytes."""
         while True:
             try:
                 piece = missing.popleft()
@@ -153,7 +152,7 @@ class Pieces:
             raise TransientError(f"The download of {self._file.filename} was cut.")
 
     def _require_part(self, response: "httpx.Response", start: int, end: int) -> None:
-        """Raises unless a response is the part that was asked for, or its beginning."""
+        """Raises unless the response is the requested range, or the start of it."""
         span = span_of(response)
         if span is None and "html" in response.headers.get("Content-Type", ""):
             raise web_page_error(self._file)
@@ -164,11 +163,11 @@ class Pieces:
     def _report(self) -> None:
         if time.monotonic() - self._reported > 0.25:
             self._reported = time.monotonic()
-            if (done := self._kept()) < self._size:
+            if (done := self._bytes_on_disk()) < self._size:
                 self._progress(done, self._size)
 
     def _join(self) -> None:
-        """Joins the pieces. Each is freed at once, or the disk would hold the file twice."""
+        """Joins the pieces, deleting each at once so that the file is never on disk twice."""
         with open(self._path, "wb") as output:
             for piece in self._pieces:
                 with open(piece.path, "rb") as part:

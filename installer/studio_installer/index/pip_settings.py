@@ -1,6 +1,6 @@
-"""pip's configuration: what `pip install` would see, and what each setting means here.
+"""Reads the configuration that `pip install` would see, and classifies each setting.
 
-A test holds the three lists below against the pinned pip's own options.
+A test checks HONOURED, REFUSED and PASSED_OVER against the options of the pinned pip.
 """
 
 import contextlib
@@ -33,27 +33,27 @@ HONOURED = frozenset(
     )
 )
 REFUSED = {
-    "config-settings": "A package would be built without them. Build its wheel with pip, and name "
-    "that folder with --find-links.",
-    "only-deps": "Name the dependencies themselves, or the project with -r pyproject.toml.",
-    "no-deps": "Name a file of such packages with --no-deps.",
+    "config-settings": "A package would be built without them. Build its wheel with pip, and pass "
+    "the wheel's folder to --find-links.",
+    "only-deps": "List the dependencies themselves, or pass the project with -r pyproject.toml.",
+    "no-deps": "List such packages in a file, and pass it to --no-deps.",
     "ignore-requires-python": "Choose a Python that the packages allow, with --python.",
 }
-"""They would change what is installed, and have no counterpart here. Each has its fix."""
+"""Settings that would change what is installed but are not supported, each with its fix."""
 PASSED_OVER = frozenset(
     (
-        # What to install, and for which machine, is the request's to say.
+        # The request decides what to install, and for which machine.
         *("requirement", "requirements-from-script", "editable", "group", "dry-run", "upgrade"),
         *("upgrade-strategy", "force-reinstall", "ignore-installed", "python", "platform"),
         *("python-version", "implementation", "abi"),
         # The target is the venv.
         *("target", "user", "no-user", "root", "prefix", "src", "break-system-packages"),
         *("require-virtualenv", "root-user-action", "exists-action", "compile", "no-compile"),
-        # People set these to build against torch, which builds here do anyway.
+        # People set these to build against torch, which the installer's builds do anyway.
         *("no-build-isolation", "use-pep517", "check-build-dependencies"),
-        # This is how it is here in any case.
+        # The installer always behaves in this way.
         *("no-require-hashes", "refresh-package", "resume-retries", "no-input"),
-        # pip's own output, cache and workings.
+        # These affect only pip's output, cache and internals.
         *("help", "debug", "verbose", "quiet", "log", "report", "progress-bar", "no-color"),
         *("no-warn-script-location", "no-warn-conflicts", "no-python-version-warning", "no-clean"),
         *("cache-dir", "no-cache-dir", "disable-pip-version-check", "isolated", "use-feature"),
@@ -72,18 +72,18 @@ SYNONYMS = {
 
 
 def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
-    """Returns the settings that `pip install` would see in a venv, whichever Python runs us.
+    """Returns the settings that `pip install` would see in a venv, whichever Python is running.
 
-    The bootstrap pins pip, whose loader has no public name.
+    This uses pip's private configuration loader, which is safe because the bootstrap pins pip.
     """
     with _variables_set(home_if_none(run.cache)):
         values = pip_internals.configuration_values(venv)
-    settings = {
-        SYNONYMS.get(name := key.removeprefix(section), name): escape_userinfo(value)
-        for section in ("global.", "install.", ":env:.")
-        for key, value in values.items()
-        if key.startswith(section) and value
-    }
+    settings = {}
+    for section in ("global.", "install.", ":env:."):
+        for key, value in values.items():
+            if key.startswith(section) and value:
+                name = key.removeprefix(section)
+                settings[SYNONYMS.get(name, name)] = escape_userinfo(value)
     for name in sorted(_unknown_to_pip(settings.keys())):
         guess = closest(name, HONOURED)
         hint = f" Did you mean '{guess}'?" if guess else ""
@@ -92,13 +92,13 @@ def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
 
 
 def refused_settings(pip: Mapping[str, str]) -> tuple[str, ...]:
-    """Returns the settings that are switched on, and that cannot be honoured."""
-    is_off = ("0", "false", "no", "off", "n", "f")
-    return tuple(name for name in REFUSED if pip.get(name, "0").lower() not in is_off)
+    """Returns the names of the unsupported settings that are switched on."""
+    false_values = ("0", "false", "no", "off", "n", "f")
+    return tuple(name for name in REFUSED if pip.get(name, "0").lower() not in false_values)
 
 
 def pip_source_options(pip: Mapping[str, str]) -> SourceOptions:
-    """Returns the sources and safeguards in pip's settings."""
+    """Returns the package sources in pip's settings, and its limits on which files to use."""
     options = []
     for name, text in pip.items():
         if name in _LISTS:
@@ -113,14 +113,14 @@ def pip_source_options(pip: Mapping[str, str]) -> SourceOptions:
 
 
 def _unknown_to_pip(names: Set[str]) -> Set[str]:
-    """Returns the settings that none of pip's commands has. Asking them all is slow, and rare."""
+    """Returns the settings that no pip command has. Checking all commands is slow, but rare."""
     unknown = names - {*HONOURED, *REFUSED, *PASSED_OVER, "config-file"}
     return pip_internals.unknown_options(unknown) if unknown else unknown
 
 
 @contextlib.contextmanager
 def _variables_set(variables: Mapping[str, str]) -> Iterator[None]:
-    """Sets variables that are not set, for a library that reads our own environment."""
+    """Temporarily sets those variables that are unset, for a library that reads `os.environ`."""
     new = variables.keys() - os.environ.keys()
     os.environ.update({name: variables[name] for name in new})
     try:
@@ -131,6 +131,8 @@ def _variables_set(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def listed_in(text: str) -> list[str]:
-    """Splits a setting at spaces, as pip does. A whole line that is an existing path stays one."""
-    lines = [line.strip() for line in text.splitlines()]
-    return [part for line in lines for part in ([line] if os.path.exists(line) else line.split())]
+    """Splits a setting at whitespace, as pip does, but keeps a line that is an existing path."""
+    values = []
+    for line in map(str.strip, text.splitlines()):
+        values += [line] if os.path.exists(line) else line.split()
+    return values

@@ -1,4 +1,4 @@
-"""Asks for parts of a file, and reads what a response says of the part that it holds."""
+"""Makes HTTP range requests, and parses the headers of their responses."""
 
 import io
 import re
@@ -18,7 +18,7 @@ _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})")
 
 
 class Span(NamedTuple):
-    """A part of a file, up to but not including `end`."""
+    """A byte range of a file of `total` bytes, up to but not including `end`."""
 
     start: int
     end: int
@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """What a server tells of a file without sending it."""
+    """What can be learnt about a remote file without downloading it."""
 
     size: int | None = None
     offers_ranges: bool = False
@@ -34,14 +34,14 @@ class Outline(NamedTuple):
 
 
 def outline_of(url: str, http: "Http") -> Outline:
-    """Asks once for a file's first byte. A server that refuses leaves everything unknown.
+    """Requests a file's first byte to learn its outline. An error status gives an empty one.
 
-    HEAD would not do: mirrors refuse it, fail at it, or answer it with another length.
+    HEAD is unreliable: mirrors refuse it, fail on it, or answer it with a different length.
     """
     try:
         with http.open(url, range_headers(0, 1)) as response:
             if span := span_of(response):
-                # A connection can be used again only once its answer has been read.
+                # A connection can be reused only after its response has been read.
                 if span.end == 1:
                     http.body_of(response, limit=1)
                 return Outline(span.total, offers_ranges=True, validator=validator_of(response))
@@ -55,7 +55,7 @@ def outline_of(url: str, http: "Http") -> Outline:
 
 
 def span_of(response: "httpx.Response") -> Span | None:
-    """Returns the part that a response holds, or None if it does not say that it is one."""
+    """Returns the byte range in a response, or None if it is not a valid partial response."""
     match = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
     if response.status_code != 206 or match is None:
         return None
@@ -64,50 +64,49 @@ def span_of(response: "httpx.Response") -> Span | None:
 
 
 def validator_of(response: "httpx.Response") -> str:
-    """Returns the header that If-Range takes: a strong ETag, or else the time."""
+    """Returns the value to send in If-Range: a strong ETag, or else Last-Modified."""
     tag = response.headers.get("ETag", "")
     is_strong = tag and not tag.startswith("W/")
     return str(tag if is_strong else response.headers.get("Last-Modified", ""))
 
 
 def web_page_error(file: PackageFile) -> TransientError:
-    """Returns the error for a sign-in page that came in place of a file."""
+    """Returns the error for a sign-in page that arrived instead of a file."""
     message = f"A web page arrived in place of {file.filename} from {host_of(file.url)}."
     return TransientError(message, SIGN_IN, retries=2)
 
 
 def range_headers(start: int, end: int) -> dict[str, str]:
-    """Returns the headers that ask for a part, up to but not including `end`."""
+    """Returns the headers that request a byte range, up to but not including `end`."""
     return {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
 
 
 class RemoteFile(io.RawIOBase):
-    """Enough of a seekable file for zipfile, over range requests."""
+    """A seekable file over range requests, with just the methods that zipfile needs."""
 
     def __init__(self, http: "Http", url: str, size: int) -> None:
         self._http, self._url, self._size = http, url, size
         self._position = self._start = 0
-        self._held = b""
+        self._buffer = b""
 
     def seekable(self) -> bool:
-        """Says that zipfile may seek."""
+        """Returns True, as zipfile requires."""
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        """Moves the position, and fetches nothing."""
+        """Moves the position without fetching anything."""
         bases = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
         self._position = max(0, offset + bases[whence])
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        """Returns bytes from the last range fetched, or from a new one."""
+        """Reads from the last range that was fetched, or fetches a new one."""
         end = self._size if size < 0 else min(self._position + size, self._size)
-        if not self._start <= self._position <= end <= self._start + len(self._held):
+        if not self._start <= self._position <= end <= self._start + len(self._buffer):
             self._start = max(0, min(self._position, self._size - _READ_AHEAD))
-            self._held = self._http.retrying(
-                lambda: self._fetch(max(end, min(self._start + _READ_AHEAD, self._size)))
-            )
-        data = self._held[self._position - self._start : end - self._start]
+            fetch_end = max(end, min(self._start + _READ_AHEAD, self._size))
+            self._buffer = self._http.retrying(lambda: self._fetch(fetch_end))
+        data = self._buffer[self._position - self._start : end - self._start]
         self._position += len(data)
         return data
 

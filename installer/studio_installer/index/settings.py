@@ -1,4 +1,4 @@
-"""Where packages come from and how to get there: pip's configuration, the files, and our flags."""
+"""Merges the options, the user's files, and pip's and uv's configuration into `Settings`."""
 
 import contextlib
 import os
@@ -40,14 +40,14 @@ _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE
 
 
 class OwnIndex(NamedTuple):
-    """An index of the user's own, to which the names that it has belong."""
+    """One of the user's indexes, which owns the package names that it lists."""
 
     source: Source
     origin: str
     is_strict: bool
-    """It is a project's, and owns its names even if it is a folder or a mirror."""
+    """A project declared it, so it owns its names even if it is a folder or a mirror."""
     packages: tuple[str, ...] = ()
-    """If given, it claims no other names in this place of the order."""
+    """If not empty, this entry claims only these names."""
 
 
 class Settings(NamedTuple):
@@ -59,19 +59,19 @@ class Settings(NamedTuple):
     """In the order in which they claim names."""
     strategy: str
     source_of: dict[str, Source]
-    """The one place that each of these packages may come from."""
+    """The only source that each of these packages may come from."""
     only_for: dict[Source, frozenset[str]]
-    """These sources serve no other packages."""
+    """Sources that may serve only the listed packages."""
     torch_sources: frozenset[Source]
-    """These serve only torch, and what goes with it."""
+    """Sources that may serve only torch and the packages bound to it."""
     from_vendor: frozenset[str]
     """Packages that a project takes from the index of its torch."""
     origins: dict[Source, str]
-    """Where each source was named."""
+    """Where each source was configured, for messages."""
     absent_statuses: dict[Source, tuple[int, ...]]
-    """The HTTP statuses by which an index says that it lacks a package, beside 404."""
+    """The HTTP statuses, besides 404, by which an index reports that it lacks a package."""
     torch_mirror: str | None
-    """The vendors' own indexes if None; no vendor at all if "none"."""
+    """None means the vendors' own indexes, and "none" means no vendor index at all."""
     vendor_mirrors: dict[str, str]
     sole_torch_index: Source | None
     community_wheels: bool
@@ -79,19 +79,19 @@ class Settings(NamedTuple):
     constraint_files: tuple[str, ...]
     build_constraint_files: tuple[str, ...]
     prereleases: dict[str, bool]
-    """Whether they are allowed, for a package or for ":all:"."""
+    """Whether pre-releases are allowed, by package name or ":all:"."""
     only_binary: frozenset[str]
     no_binary: frozenset[str]
     prefer_binary: bool
     require_hashes: str
-    """Who asks for it, if anyone does."""
+    """Where --require-hashes was set, or an empty string if it was not."""
     exclude_newer: str | None
-    """Like the other moments here, it is in UTC as ISO 8601 writes it."""
+    """An ISO 8601 time in UTC, like the other times here."""
     exclude_newer_package: dict[str, str | None]
     exclude_newer_at: dict[tuple[str, str], str | None]
-    """By an index's address, and a package or ":all:"."""
+    """Cutoffs for single indexes, keyed by the index URL and a package name or ":all:"."""
     cooled_by: str | None
-    """A file that was uploaded after this moment is taken only if nothing else fits."""
+    """A file that was uploaded after this time is used only if nothing else fits."""
     for_resolver: Mapping[str, Any]
     """Settings that uv's resolver applies itself."""
     build_needs: Mapping[str, BuildNeeds]
@@ -105,14 +105,15 @@ class Settings(NamedTuple):
     client_certificate: str | None
     trusted_hosts: tuple[str, ...]
     silence_seconds: float
+    """The network timeout, from pip's `timeout` setting."""
     retries: int
 
     refused: tuple[str, ...]
-    """pip's settings that cannot be honoured."""
+    """The pip settings that are switched on but not supported."""
     uv_refusals: tuple[Refusal, ...]
 
     def require_honoured(self, *, for_build: bool) -> None:
-        """Raises for a setting that would change a resolution, or else a build."""
+        """Raises for an unsupported setting that affects resolving, or building if `for_build`."""
         if self.uv_refusals and not for_build:
             raise InputError(*self.uv_refusals[0])
         for name in self.refused:
@@ -128,31 +129,32 @@ def settings_for(
     environ: Mapping[str, str],
     users_uv: UvSettings | None = None,
 ) -> Settings:
-    """Merges the flags, the user's files, pip's configuration and uv's, in that order."""
+    """Merges the options, the user's files, pip's configuration and uv's, in that priority."""
 
     def expanded(location: str) -> str:
         return escape_userinfo(expand(location, environ))
 
-    def signed_in(source: NamedSource) -> NamedSource:
+    def with_login(source: NamedSource) -> NamedSource:
         return source._replace(url=_with_credentials(expanded(source.url), source.name, environ))
 
     users_uv = users_uv or UvSettings()
-    of_pip, of_uv = pip_source_options(pip), users_uv.options
-    options = inputs.sources.plus(of_pip).plus(of_uv)
-    in_use = _in_use(request, inputs.sources, of_pip, of_uv)
-    named = list(map(signed_in, in_use))
+    from_pip, from_uv = pip_source_options(pip), users_uv.options
+    options = inputs.sources.plus(from_pip).plus(from_uv)
+    in_use = _in_use(request, inputs.sources, from_pip, from_uv)
+    named = list(map(with_login, in_use))
     mirror = request.torch_index_url and expanded(request.torch_index_url)
     if mirror not in (None, "none"):
         named = [source for source in named if source.role != "torch"]
     sole = request.sole_torch_index
     every_url = [mirror, sole, *request.vendor_mirrors.values()]
-    every_url += [signed_in(source).url for source in (*in_use, *options.named)]
+    every_url += [with_login(source).url for source in (*in_use, *options.named)]
     every_url += [item.url for item in inputs.requirements.all]
     certificates = filter(None, [pip.get("cert"), *map(environ.get, _CERTIFICATE_VARIABLES)])
-    only_binary, no_binary = _formats(of_uv.formats + of_pip.formats + inputs.sources.formats)
+    only_binary, no_binary = _formats(from_uv.formats + from_pip.formats + inputs.sources.formats)
     moments = map(read_moment, options.exclude_newer)
+    with_prereleases = (ALL, *options.all_releases) if request.pre else options.all_releases
     return Settings(
-        sources=_sources(map(_source, named)),
+        sources=_local_first(map(_source, named)),
         general_index=next((_source(each) for each in named if each.role == "general"), None),
         own_indexes=tuple(
             OwnIndex(_source(each), each.origin, each.role == "first", each.packages)
@@ -182,7 +184,7 @@ def settings_for(
             *listed_in(pip.get("build-constraint", "")),
         ),
         prereleases={
-            **dict.fromkeys([ALL] * request.pre + list(options.all_releases), True),
+            **dict.fromkeys(with_prereleases, True),
             **dict.fromkeys(options.only_final, False),
         },
         only_binary=only_binary,
@@ -199,7 +201,7 @@ def settings_for(
             for each in named
             for package, text in each.exclude_newer
         },
-        cooled_by=_start_of(request.cooldown or DEFAULT_COOLDOWN),
+        cooled_by=_cooldown_start(request.cooldown or DEFAULT_COOLDOWN),
         for_resolver=options.for_resolver,
         build_needs=users_uv.build_needs,
         secret_urls=tuple(url for url in every_url if url and without_userinfo(url) != url),
@@ -216,7 +218,7 @@ def settings_for(
 
 
 def _with_credentials(url: str, name: str, environ: Mapping[str, str]) -> str:
-    """Returns an address with the user and password from uv's or Poetry's variables for it."""
+    """Adds to a URL the user and password from uv's or Poetry's variables for the named index."""
     if not name or without_userinfo(url) != url:
         return url
     for tool in ("UV_INDEX", "POETRY_HTTP_BASIC"):
@@ -229,51 +231,47 @@ def _with_credentials(url: str, name: str, environ: Mapping[str, str]) -> str:
 
 
 def _in_use(
-    request: Request, of_files: SourceOptions, of_pip: SourceOptions, of_uv: SourceOptions
+    request: Request, from_files: SourceOptions, from_pip: SourceOptions, from_uv: SourceOptions
 ) -> list[NamedSource]:
-    """Returns the sources that count, with at most one general index among them."""
-    of_all = of_files.plus(of_pip).plus(of_uv)
-    flagged = [
-        NamedSource("general", url, "--index-url") for url in filter(None, [request.index_url])
-    ]
+    """Returns the sources to use, among which there is at most one general index."""
+    from_all = from_files.plus(from_pip).plus(from_uv)
+    flagged = []
+    if request.index_url:
+        flagged.append(NamedSource("general", request.index_url, "--index-url"))
     flagged_extras = [
         NamedSource("extra", url, "--extra-index-url") for url in request.extra_index_url
     ]
-    chosen = [*flagged, *reversed(of_files.with_role("general"))]
-    configured = [*of_pip.with_role("general"), *of_uv.with_role("general")[:1]]
+    chosen = [*flagged, *reversed(from_files.with_role("general"))]
+    configured = [*from_pip.with_role("general"), *from_uv.with_role("general")[:1]]
     general, *others = chosen[:1] or configured or [NamedSource("general", DEFAULT_INDEX)]
-    # Where pip and uv have different indexes, uv's may be the one with the private packages.
+    # If pip and uv configure different indexes, uv's may be the one with the private packages.
     extras = [
         *flagged_extras,
-        *of_all.with_role("extra"),
+        *from_all.with_role("extra"),
         *(each._replace(role="extra") for each in others),
     ]
     if not _is_default(general) and any(map(_is_default, extras)):
-        # Many make the private index the main one, and name the public one as the extra.
+        # Many users make their private index the main one, and PyPI the extra one.
         extras.insert(0, general._replace(role="extra"))
         general = NamedSource("general", DEFAULT_INDEX)
-    indexes = [
-        general,
-        *(
-            each
-            for each in extras
-            if not _is_default(each) and each.url.rstrip("/") != general.url.rstrip("/")
-        ),
-    ]
-    if of_files.no_index:
+    indexes = [general]
+    for each in extras:
+        if not _is_default(each) and each.url.rstrip("/") != general.url.rstrip("/"):
+            indexes.append(each)
+    if from_files.no_index:
         indexes = []
-    elif (of_pip.no_index or of_uv.no_index) and not request.index_url:
+    elif (from_pip.no_index or from_uv.no_index) and not request.index_url:
         indexes = flagged_extras
-    # A project that names the default index means whatever stands for it here.
-    first = [each for each in of_files.with_role("first") if not _is_default(each)]
+    # When a project specifies PyPI, it means the general index, which may be a mirror.
+    first = [each for each in from_files.with_role("first") if not _is_default(each)]
     bound = []
-    for each in of_files.with_role("bound-index", "bound-links", "torch"):
+    for each in from_files.with_role("bound-index", "bound-links", "torch"):
         if not _is_default(each):
             bound.append(each)
         elif each.role == "bound-index" and indexes:
             bound.append(general._replace(role=each.role, packages=each.packages))
     links = [NamedSource("links", url, "--find-links") for url in request.find_links]
-    return [*first, *links, *of_all.with_role("links"), *indexes, *bound]
+    return [*first, *links, *from_all.with_role("links"), *indexes, *bound]
 
 
 def _is_default(source: NamedSource) -> bool:
@@ -288,7 +286,7 @@ def _source(named: NamedSource) -> Source:
 
 
 def _only_for(named: Iterable[NamedSource]) -> dict[Source, frozenset[str]]:
-    """Returns the packages of each source that was only ever named for some."""
+    """Returns the allowed packages of each source that was configured only for some packages."""
     packages: dict[Source, frozenset[str]] = {}
     for_all = set()
     for each in named:
@@ -299,7 +297,7 @@ def _only_for(named: Iterable[NamedSource]) -> dict[Source, frozenset[str]]:
 
 
 def _formats(options: Iterable[tuple[str, str]]) -> tuple[frozenset[str], frozenset[str]]:
-    """Returns the packages that must be wheels, and those that must not, by pip's own rules."""
+    """Returns the packages under --only-binary and those under --no-binary, by pip's rules."""
     wheels: set[str] = set()
     sources: set[str] = set()
     for option, value in options:
@@ -309,7 +307,7 @@ def _formats(options: Iterable[tuple[str, str]]) -> tuple[frozenset[str], frozen
     return frozenset(wheels), frozenset(sources)
 
 
-def _start_of(cooldown: str) -> str | None:
+def _cooldown_start(cooldown: str) -> str | None:
     seconds = read_span(cooldown)
     if not seconds:
         return None
@@ -317,8 +315,8 @@ def _start_of(cooldown: str) -> str | None:
     return (now - timedelta(seconds=min(seconds, now.timestamp()))).isoformat(timespec="seconds")
 
 
-def _sources(sources: Iterable[Source]) -> tuple[Source, ...]:
-    """Local sources come first: of two equal files, the one that needs no network is taken."""
+def _local_first(sources: Iterable[Source]) -> tuple[Source, ...]:
+    """Removes duplicates and puts local sources first, so that a local copy of a file wins."""
     return tuple(sorted(dict.fromkeys(sources), key=lambda source: source.remote))
 
 
@@ -330,7 +328,7 @@ def _checked(location: str) -> str:
     """Returns a location as a URL without credentials, or raises if it is not usable."""
     url = without_userinfo(as_url(location))
     if unset_variable(url):
-        # Asking it will name the variable. A repair from the cache never does ask.
+        # A request to it will report the unset variable. A repair from the cache makes none.
         return url
     try:
         parts = urlsplit(url)

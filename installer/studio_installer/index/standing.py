@@ -1,4 +1,4 @@
-"""Whether a locked file may stay in a new resolution, by what the sources list now."""
+"""Decides whether a new resolution may keep a locked file, given what the sources list today."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -10,7 +10,7 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.urls import local_path
 
 Standing = Literal["stays", "removed", "misplaced"]
-"""A `removed` file is gone from its index. A `misplaced` one's name now belongs to another."""
+"""`removed`: the file is gone from its index. `misplaced`: another source owns its name."""
 
 
 def standing_of(
@@ -21,18 +21,23 @@ def standing_of(
     *,
     have_sources_changed: bool,
 ) -> Standing:
-    """Judges a locked file. `is_given_up` is asked about an index that this run does not have."""
+    """Returns whether a locked file may stay, has been removed, or is from the wrong source.
+
+    `is_given_up` is called with the URL of an index that is not among this run's sources, and
+    returns whether the user dropped it on purpose.
+    """
     name, ownership = locked.name, index.ownership
     if not locked.source or ownership.is_vendors(locked.source):
         return "stays"
     if index.offline and not have_sources_changed:
         return "stays"
-    home = {without_credentials(source.url): source for source in index.sources}.get(locked.source)
-    if home is not None:
-        if not ownership.may_serve(home, name):
-            # While its own index is down, a mirror looks like the owner of its name.
-            return "stays" if home in index.outages and not have_sources_changed else "misplaced"
-        return "removed" if not index.offline and index.has_removed(home, locked) else "stays"
+    source_at = {without_credentials(source.url): source for source in index.sources}
+    source = source_at.get(locked.source)
+    if source is not None:
+        if not ownership.may_serve(source, name):
+            # While the file's index is down, a mirror can appear to own its name.
+            return "stays" if source in index.outages and not have_sources_changed else "misplaced"
+        return "removed" if not index.offline and index.has_removed(source, locked) else "stays"
     if name in index.settings.source_of:
         return "misplaced"
     if local_path(locked.source) or tables.moves_with_torch(name):

@@ -1,4 +1,4 @@
-"""The cache of downloaded files, by hash, and which source each came from."""
+"""The download cache. It stores files by hash, and records which source each came from."""
 
 import contextlib
 import json
@@ -22,17 +22,14 @@ class Store:
         self._cache = cache
 
     def path(self, sha256: str, filename: str) -> Path:
-        """Returns where a whole download is kept."""
-        # Short, for Windows' limit on paths. Every use checks the whole hash.
+        """Returns the path of a finished download."""
+        # Shortened for Windows' limit on path length. Every use checks the full hash.
         return self._cache / "wheels" / sha256[:20] / filename
 
     def partial(self, file: PackageFile) -> Path:
-        """Returns where an unfinished download is kept."""
-        return (
-            self._cache
-            / "partial"
-            / (file.sha256 or sha256_of_text(without_credentials(file.url)))[:20]
-        )
+        """Returns the path of an unfinished download."""
+        key = file.sha256 or sha256_of_text(without_credentials(file.url))
+        return self._cache / "partial" / key[:20]
 
     def load_metadata(self, file: PackageFile) -> bytes | None:
         """Returns a wheel's METADATA if it was saved, and is undamaged."""
@@ -42,19 +39,18 @@ class Store:
         return data if digest == sha256_of_text(data).encode() else None
 
     def save_metadata(self, file: PackageFile, data: bytes) -> None:
-        """Saves a wheel's METADATA, if the wheel has a hash to be found by."""
+        """Saves a wheel's METADATA under the wheel's hash, if that is known."""
         if file.sha256 is not None:
-            write_whole(
-                self._metadata_path(file.sha256), sha256_of_text(data).encode() + b"\n" + data
-            )
+            content = sha256_of_text(data).encode() + b"\n" + data
+            write_whole(self._metadata_path(file.sha256), content)
 
     def _metadata_path(self, sha256: str) -> Path:
         return self._cache / "metadata" / sha256[:20]
 
     def hash_of(self, path: Path) -> str:
-        """Returns a file's hash, from a note if the file is untouched since that was written.
+        """Returns a file's SHA-256, reusing a saved hash if the file has not changed since.
 
-        On Windows ctime does not show that, so there it is always read again.
+        On Windows ctime does not reveal changes, so the file is always hashed again.
         """
         status = path.stat()
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -66,13 +62,13 @@ class Store:
         digest = sha256_of(path)
         if status.st_size > _WORTH_A_NOTE:
             with contextlib.suppress(DiskError, OSError), open(path, "rb") as file:
-                # The note must not outlast a power cut that empties the file.
+                # Flush first, or the saved hash could survive a power cut that empties the file.
                 os.fsync(file.fileno())
                 write_whole(note, json.dumps([*stamp, digest]).encode())
         return digest
 
     def remember(self, file: PackageFile) -> None:
-        """Notes which source a downloaded file came from."""
+        """Records which source a downloaded file came from."""
         note = schema.dump(in_all_text(without_credentials, file))
         write_whole(self._download_note(file), json.dumps(note).encode())
 
@@ -81,19 +77,19 @@ class Store:
         return self._read_download_note(self._download_note(file))
 
     def files_from(self, source: str) -> list[PackageFile]:
-        """Returns the downloads from one source, which is what it offers without a network."""
+        """Returns the cached downloads from one source, which are all that it offers offline."""
         folder = self._source_folder(source)
         files = (self._read_download_note(folder / name) for name in list_folder(folder))
         return list(filter(None, files))
 
     def note(self, subject: str, text: str) -> None:
-        """Keeps something that a server has said, if the cache can be written."""
+        """Saves a fact learnt from a server under the key `subject`, if the cache is writable."""
         if self.noted(subject) != text:
             with contextlib.suppress(DiskError):
                 write_whole(self._note_path(subject), text.encode())
 
     def noted(self, subject: str) -> str:
-        """Returns what `note` has kept, or nothing."""
+        """Returns the text that `note` saved, or an empty string."""
         return read_or_empty(self._note_path(subject)).decode("utf-8", "replace")
 
     def holds(self, file: PackageFile) -> bool:
@@ -107,10 +103,8 @@ class Store:
         return self._cache / "notes" / sha256_of_text(without_credentials(subject))[:20]
 
     def _download_note(self, file: PackageFile) -> Path:
-        return (
-            self._source_folder(file.source or file.url)
-            / f"{sha256_of_text(file.filename)[:20]}.json"
-        )
+        folder = self._source_folder(file.source or file.url)
+        return folder / f"{sha256_of_text(file.filename)[:20]}.json"
 
     def _read_download_note(self, path: Path) -> PackageFile | None:
         with contextlib.suppress(OSError, ValueError):

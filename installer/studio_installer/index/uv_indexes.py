@@ -1,6 +1,7 @@
-"""The user's own settings for uv: its variables for indexes, and their uv.toml.
+"""Reads the user's uv configuration: the UV_* index variables and the uv.toml files.
 
-A company that names its index there alone would otherwise get strangers' packages.
+Otherwise a company that configures its index only there would get public packages in place of its
+private ones.
 """
 
 import os
@@ -32,7 +33,7 @@ _VARIABLES: Mapping[str, Role] = {
 
 
 def users_uv_settings(environ: Mapping[str, str]) -> UvSettings:
-    """Returns them as one, with every index among the `options`. Variables count most."""
+    """Returns the merged uv settings, with every index in `options`. Variables override files."""
     settings = _in_variables(environ)
     for file in _files(environ):
         for layer in _read(file):
@@ -77,7 +78,7 @@ def _files(environ: Mapping[str, str]) -> list[Path]:
 
 
 def _read(file: Path) -> Iterator[UvSettings]:
-    """Yields the settings of a file's table `pip`, and then those at its top."""
+    """Yields the settings in a file's `[pip]` table, and then its top-level settings."""
     try:
         top = schema.Table(tomli.loads(read_text(file)), str(file))
     except (ValueError, RecursionError) as error:
@@ -92,6 +93,6 @@ def _read(file: Path) -> Iterator[UvSettings]:
         yield settings._replace(
             options=SourceOptions(indexes).plus(settings.options),
             refusals=refusals,
-            # The table `pip` has many more keys, which are about the target and the output.
+            # `[pip]` has many more keys, about the target and the output, so do not warn for it.
             warnings=settings.warnings if table is top else (),
         )

@@ -1,4 +1,4 @@
-"""A wheel's METADATA, read with as few bytes as the server allows."""
+"""Reads the METADATA file from a local or remote wheel."""
 
 import zipfile
 import zlib
@@ -29,10 +29,10 @@ def metadata_of_wheel(wheel: Path | IO[bytes]) -> bytes:
 
 
 def metadata_of_local_wheel(path: Path) -> bytes:
-    """Returns the METADATA of a wheel on disk, or an error that names the file."""
+    """Returns the METADATA of a wheel on disk. Raises InputError if the wheel is damaged."""
     try:
         return metadata_of_wheel(path)
     except zipfile.BadZipFile as error:
         raise InputError(
-            f"{path} is not a whole wheel: {error}.", "Copy or download it again."
+            f"{path} is not a valid wheel: {error}.", "Copy or download it again."
         ) from error
