@@ -1,4 +1,7 @@
-"""uv's cache of unpacked wheels. Venvs link to its binaries, so damage there is damage here."""
+"""Inspects and cleans uv's cache of unpacked wheels.
+
+Venvs link to the binaries in that cache, so damage to one copy is damage to the other.
+"""
 
 import re
 import shutil
@@ -17,7 +20,7 @@ from studio_installer.uv.command import cache_for_uv, run_uv
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import BY_INSTALLERS
 
-# The entries of uv's buckets. `uv cache clean` would delete whatever else the folder holds too.
+# The paths that uv creates in its cache. `uv cache clean` would delete other files there too.
 UV_CACHE_SHAPES = (
     r"uv/(archive|interpreter)-v\d+/[\w-]{16,21}/.*",
     r"uv/[a-z-]+-v\d+/(index|pypi|url|path|editable|git|db|checkouts|locks|html)/.*",
@@ -26,40 +29,41 @@ UV_CACHE_SHAPES = (
 
 
 def mark_of(package: LockedPackage, run: Run) -> Path:
-    """Returns our note of a wheel. It says that uv has unpacked it."""
+    """Returns the path of the marker file which records that uv has unpacked a wheel."""
     return run.cache / "unpacked" / (package.sha256 or "none")[:20]
 
 
 def is_unpacked(package: LockedPackage, run: Run) -> bool:
-    """Whether uv has unpacked this very wheel before."""
+    """Whether uv has unpacked a wheel with this hash before."""
     return mark_of(package, run).exists()
 
 
 def cache_key(package: LockedPackage) -> str:
-    """Returns a made-up index for a file. uv files its cache by index, and this one is its hash.
+    """Returns a made-up index URL that contains a file's hash.
 
-    Two wheels can share a name, but never a hash.
+    uv organizes its cache by index, so this keeps apart two different wheels of the same name.
     """
     return f"https://{(package.sha256 or '')[:20]}.invalid/"
 
 
 def evict(names: Sequence[str], run: Run) -> bool:
-    """Removes some packages from uv's cache. Returns whether that worked."""
+    """Removes packages from uv's cache. Returns whether that succeeded."""
     run.events.log(f"evicting from uv's cache: {list(names)}")
-    # Otherwise it waits for every other uv, also for one that is waiting for this build.
+    # Without --force it waits for every other uv process, even one that is waiting for this build.
     return run_uv(run, ["cache", "clean", "--force", *names]).status == 0
 
 
 def unpacked_copies(installed: Dist, run: Run) -> list[Path]:
     """Returns the folders in which uv has unpacked a wheel of a package's version."""
     info = installed.info.rpartition("/")[2]
-    return [found.parent for found in (cache_for_uv(run) / "uv").glob(f"archive-v*/*/{info}")]
+    matches = (cache_for_uv(run) / "uv").glob(f"archive-v*/*/{info}")
+    return [match.parent for match in matches]
 
 
 def repack(package: LockedPackage, installed: Dist, run: Run) -> Fetched | None:
-    """Makes a wheel from uv's unpacked copy, if that holds the very files that were installed.
+    """Rebuilds a wheel from uv's unpacked copy, if that has exactly the installed contents.
 
-    It is a repair's last resort when the wheel itself is gone.
+    This is a repair's last resort when the wheel itself is gone.
     """
     site = installed.site
     expected = {

@@ -27,7 +27,7 @@ def executable() -> str:
 
 
 def cache_for_uv(run: Run) -> Path:
-    """Returns the cache that holds uv's folder. uv cannot work on a file system without locks."""
+    """Returns the cache folder for uv: a temporary one if the run's cache has no file locks."""
     return run.cache if has_locks(run.cache / CACHE_LOCK) else temporary_cache()
 
 
@@ -39,7 +39,11 @@ def run_uv(
     variables: Mapping[str, str] | None = None,
     writes_to: Path | None = None,
 ) -> process.Finished:
-    """Runs uv and logs its output. A fault of the machine is raised; `writes_to` is named in it."""
+    """Runs uv and logs its output.
+
+    Raises if the machine is at fault, as with a full disk, whose message includes `writes_to`.
+    Other failures are left to the caller.
+    """
     cwd = cwd or run.new_folder()
     env = {
         **run.child_environment,

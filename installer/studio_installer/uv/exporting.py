@@ -1,4 +1,4 @@
-"""Has uv turn its own lock into the standard one, without resolving or fetching anything."""
+"""Converts a uv.lock to a pylock.toml with `uv export`, without resolving or fetching."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,9 +14,9 @@ from studio_installer.uv import messages
 from studio_installer.uv.command import run_uv
 
 UNKNOWN_HASH = "0" * 64
-"""Stands in the export for a SHA-256 that the lock lacks."""
+"""The placeholder in an export for a SHA-256 that the lock lacks."""
 _EXPORT = ("export", "--frozen", "--offline", "--quiet", "--format=pylock.toml", "--no-header")
-# No machine takes this wheel.
+# A placeholder wheel, whose tag fits no machine.
 _NO_FILE = "https://nowhere.invalid/{name}-{version}-py3-none-nowhere.whl"
 
 
@@ -27,11 +27,11 @@ def export_lock(
     features: Iterable[ExtraOrGroup],
     run: Run,
 ) -> dict[str, Any]:
-    """Returns a parsed uv.lock as a parsed pylock.toml, with paths from the lock's folder.
+    """Converts a parsed uv.lock to a parsed pylock.toml, with paths relative to the lock's folder.
 
-    It has what the workspace's `members` need for some features; with no member, what all need.
-    uv reads a copy, in which each package has a file and each file a hash. It would otherwise
-    download every file without one, whichever machine that is for.
+    The result has what the workspace `members` (all, if none is given) need with the extras and
+    groups in `features`. uv reads a copy in which each package has a file and each file a hash. It
+    would otherwise download every file that has no hash, even those for other platforms.
     """
     folder = run.new_folder()
     packages = [_exportable(package) for package in lock.get("package", ())]
@@ -42,7 +42,7 @@ def export_lock(
     arguments += [f"--{feature.kind}={feature.name}" for feature in features]
     status, output = run_uv(run, arguments, cwd=folder)
     if status != 0:
-        fix = "Have its maker run `uv lock` again, or pass --lock none to resolve without it."
+        fix = "Ask its author to run `uv lock` again, or pass --lock none to resolve without it."
         raise InputError(f"{path} cannot be used:\n{messages.complaint(output)}", fix)
     return tomli.loads((folder / "pylock.toml").read_text("utf-8"))
 
@@ -70,7 +70,7 @@ def _member_names(lock: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _write_workspace(members: Sequence[str], folder: Path) -> None:
-    """Writes a workspace that has these members. Of their files, uv wants only the names."""
+    """Writes a dummy workspace with these members. uv needs only their names."""
     root = {"tool": {"uv": {"workspace": {"members": ["members/*"]}}}}
     (folder / "pyproject.toml").write_text(tomli_w.dumps(root), "utf-8")
     for number, name in enumerate(dict.fromkeys(members)):

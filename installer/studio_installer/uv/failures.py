@@ -1,4 +1,4 @@
-"""Turns a failure of uv into an error that names the requirements, or the source, at fault."""
+"""Converts a uv failure to an error that identifies the requirements or the source at fault."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -22,6 +22,7 @@ from studio_installer.uv import messages
 
 _ORIGINS_SHOWN = 8
 _VERSIONS_SHOWN = 10
+_HIGHEST_PATCH = 99
 
 
 def resolution_error(
@@ -41,10 +42,9 @@ def resolution_error(
         return DiskError(f"uv was refused access:\n{detail}", fix)
     named = messages.packages_named(output)
     fix = "Choose a version that has a wheel for this platform, or install what its build needs."
+    lines = ["A package could not be built or read:", detail, *_origins(named, requirements)]
     return UnresolvableError(
-        "\n".join(
-            ["A package could not be built or read:", detail, *_origins(named, requirements)]
-        ),
+        "\n".join(lines),
         known_fix(output, tables) or fix,
         packages=named,
         detail=detail,
@@ -65,22 +65,22 @@ def unpacking_error(output: str, python: Path, tables: Tables) -> InstallError:
 
 
 def noisy_python_error(python: str | Path) -> InputError:
-    """Returns the error for a Python that prints as it starts."""
+    """Returns the error for a Python that prints text at start-up."""
     return InputError(
-        f"A start-up hook (sitecustomize or a .pth file) of {python} prints text, which uv cannot "
-        "read past.",
-        "Silence it, or choose another Python with --python.",
+        f"A start-up hook (sitecustomize or a .pth file) of {python} prints text, which stops uv "
+        "from using that Python.",
+        "Stop it from printing, or choose another Python with --python.",
     )
 
 
 def known_fix(output: str, tables: Tables) -> str | None:
-    """Returns the cause and the fix, if the tables know what the machine lacks."""
+    """Returns the cause and the fix, if the tables recognise the output as a known problem."""
     cause = recognise(output, tables)
     return f"{cause.message} {cause.fix}" if cause else None
 
 
 def _not_found(output: str, catalog: Catalog) -> dict[str, list[Source]]:
-    """Returns the packages of a conflict that no source has at all, with where we looked."""
+    """Returns the packages in a conflict that no source has at all, with the sources searched."""
     named = messages.packages_named(output)
     return {
         name: asked
@@ -97,10 +97,11 @@ def _outage_behind(output: str, catalog: Catalog) -> NetworkError | None:
         was_asked = not source.optional and any(source in asked for asked in not_found.values())
         if was_asked or source in index.sources or catalog.is_home_of_torch(source):
             return error
-    refusals = (
-        index.refusal(source, name) for name, asked in not_found.items() for source in asked
-    )
-    return next(filter(None, refusals), None)
+    for name, asked in not_found.items():
+        for source in asked:
+            if refusal := index.refusal(source, name):
+                return refusal
+    return None
 
 
 def _conflict(
@@ -109,7 +110,7 @@ def _conflict(
     named, detail = messages.packages_named(output), messages.complaint(output)
     requirements = list(requirements)
     absences = list(_absences(output, catalog, tables))
-    versions = list(_versions_on_offer(output, catalog, requirements))
+    versions = list(_available_versions(output, catalog, requirements))
     elsewhere = _wheels_elsewhere(output, catalog, requirements, tables)
     if elsewhere:
         absences.append(elsewhere.sentence)
@@ -128,28 +129,29 @@ def _conflict(
         *(sentence for name in sorted(named) for sentence in catalog.index.explanations(name)),
         *_origins(named, requirements),
     ]
+    wheels_error = None
+    if elsewhere and elsewhere.pythons:
+        wheels_error = WheelsElsewhereError(elsewhere.sentence, elsewhere.pythons)
     return UnresolvableError(
         "\n".join([*lines, "In detail:", detail]),
         fix,
         packages=named,
         detail=detail,
-        elsewhere=WheelsElsewhereError(elsewhere.sentence, elsewhere.pythons)
-        if elsewhere and elsewhere.pythons
-        else None,
+        elsewhere=wheels_error,
     )
 
 
 def _wheels_elsewhere(
     output: str, catalog: Catalog, requirements: Sequence[Requirement], tables: Tables
 ) -> OtherWheels | None:
-    """Returns what a package of a conflict needs, if its wheels are all for other machines."""
+    """Returns what a conflicting package needs, if all of its wheels are for other machines."""
     specifiers = messages.exact_versions(output) | specifiers_by_name(requirements)
     for name in sorted(messages.packages_named(output)):
         specifier = specifiers.get(name, "")
         files = (file for file in catalog.files(name) if satisfies(file.version, specifier))
-        python = f"{catalog.index.host.python_release}.99"
-        is_on_offer = any(satisfies(python, file.requires_python or "") for file in files)
-        if is_on_offer or tables.moves_with_torch(name):
+        python = f"{catalog.index.host.python_release}.{_HIGHEST_PATCH}"
+        is_available = any(satisfies(python, file.requires_python or "") for file in files)
+        if is_available or tables.moves_with_torch(name):
             continue
         if elsewhere := catalog.index.wheels_elsewhere(name, specifier):
             return elsewhere
@@ -157,7 +159,7 @@ def _wheels_elsewhere(
 
 
 def _absences(output: str, catalog: Catalog, tables: Tables) -> Iterator[str]:
-    """Words why each package of a conflict had no file."""
+    """Yields a sentence for each package in a conflict that had no file, to explain why."""
     host, not_found = catalog.index.host, _not_found(output, catalog)
     for name in sorted(catalog.missing.keys() & messages.packages_named(output)):
         places = ", ".join(map(str, catalog.missing[name])) or "any source"
@@ -174,15 +176,17 @@ def _absences(output: str, catalog: Catalog, tables: Tables) -> Iterator[str]:
         yield "Offline, an index has only what is in the cache."
 
 
-def _versions_on_offer(
+def _available_versions(
     output: str, catalog: Catalog, requirements: Sequence[Requirement]
 ) -> Iterator[str]:
-    """Lists the versions of each package that lacks the one asked for. torch has been chosen."""
+    """Yields the available versions of each package, except torch, that lacks the one required."""
     lacking = messages.lacking_versions(output)
     for name in sorted(messages.packages_named(output) - {"torch"}):
         versions = [file.version for file in catalog.files(name) if not file.yanked]
         specifiers = {item.specifier for item in requirements if item.name == name}
-        is_unmet = any(not any(satisfies(each, limit) for each in versions) for limit in specifiers)
+        is_unmet = not all(
+            any(satisfies(version, specifier) for version in versions) for specifier in specifiers
+        )
         if versions and (is_unmet or name in lacking):
             newest = sorted(versions, key=version_order, reverse=True)[:_VERSIONS_SHOWN]
             older = len(versions) - len(newest)

@@ -1,7 +1,8 @@
-"""Shows a catalog to uv as its only index.
+"""Serves a catalog to uv as its only index, on a loopback port.
 
-uv then never sees a credential, and every request to a real server is ours, with our retries and
-our diagnosis. Where no source needs a network, the catalog is a page on disk and no port is opened.
+uv then never sees a credential, and the installer makes every request to a real index, with its own
+retries and error messages. If no source needs the network, the catalog is written as a page of
+links on disk and no port is opened.
 """
 
 import contextlib
@@ -33,23 +34,23 @@ from studio_installer.uv.stubs import stub_name, write_stub
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 Describe = Callable[[PackageFile], bytes]
-"""Returns the METADATA of a source archive."""
+"""A function that returns the METADATA of an sdist."""
 
 
 class View(NamedTuple):
-    """Where a child finds the catalog: at an index, or else on a page of links."""
+    """Where a child process finds the catalog: at an index URL, or else on a page of links."""
 
     index_url: str | None
     links_url: str | None
     errors: list[Exception]
-    """Ours, from serving it. They are the real cause of the child's failure."""
+    """The errors raised while serving the catalog. They are the real cause if the child fails."""
 
 
 @contextlib.contextmanager
 def serve(catalog: Catalog, run: Run, describe: Describe | None = None) -> Iterator[View]:
-    """Shows a catalog to child processes for as long as the block lasts.
+    """Serves a catalog to child processes for the duration of the `with` block.
 
-    With `describe`, each source archive is shown as a stub, so that uv builds nothing.
+    With `describe`, each sdist is served as a metadata-only wheel, so that uv builds nothing.
     """
     if not catalog.needs_network:
         files = [file for name in sorted(catalog.names()) for file in catalog.files(name)]
@@ -76,14 +77,16 @@ def run_with_catalog(
     variables: Mapping[str, str] | None = None,
     describe: Describe | None = None,
 ) -> None:
-    """Runs uv with the catalog as its only index. A failure names the `requirements` at fault.
+    """Runs uv with the catalog as its only index. An error lists the `requirements` at fault.
 
-    After a conflict, withheld releases are let in. In the end only those stay that were needed.
+    After a conflict it admits withheld releases and tries again. Once uv succeeds, the releases
+    that were not needed are withheld again.
     """
     attempt = partial(
         _run_once, arguments, catalog, tables, run, cwd, list(requirements), variables, describe
     )
-    reserve, admitted = catalog.reserve, set[str]()
+    reserve = catalog.reserve
+    admitted: set[str] = set()
     while True:
         try:
             attempt()
@@ -95,7 +98,9 @@ def run_with_catalog(
                 for name in admitted:
                     reserve.admit_exactly(name, 0)
                 raise
-    for name in sorted(admitted) if len(admitted) > 1 else ():
+    if len(admitted) <= 1:
+        return
+    for name in sorted(admitted):
         count = reserve.admitted(name)
         reserve.admit_exactly(name, 0)
         try:
@@ -117,13 +122,13 @@ def _run_once(
     env = {**catalog.index.child_variables(), **(variables or {})}
     options = []
     with serve(catalog, run, describe) as view:
-        # In a variable, the address is hidden from the machine's other users.
+        # A variable, unlike an argument, hides the URL from the machine's other users.
         if view.index_url:
             env["UV_DEFAULT_INDEX"] = view.index_url
-            # One request can be a whole slow download, whose silence we watch ourselves.
+            # One request can span a slow download, for which the installer has its own timeout.
             env.update(UV_HTTP_TIMEOUT="86400", UV_CONCURRENT_DOWNLOADS="12")
             if catalog.index.offline:
-                # uv's --offline would shut out the gateway too, which as a proxy serves nothing.
+                # --offline would block the gateway too. As a proxy, it refuses all other hosts.
                 env |= dict.fromkeys(_PROXY_VARIABLES, f"http://{host_of(view.index_url)}")
         elif view.links_url:
             env["UV_FIND_LINKS"] = view.links_url
@@ -150,7 +155,7 @@ def _links_page(files: Iterable[PackageFile], catalog: Catalog, folder: Path) ->
             anchors.append(f'<a href="{html.escape(url)}"{yanked}></a>\n')
     page = folder / "links.html"
     page.write_text("".join(anchors), "utf-8")
-    # uv splits the variable that holds this address at commas.
+    # uv splits UV_FIND_LINKS at commas.
     return page.as_uri().replace(",", "%2C")
 
 
@@ -165,7 +170,7 @@ class _Server(socketserver.ThreadingTCPServer):
         self.errors: list[Exception] = []
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """uv hangs up on what it no longer needs."""
+        """Ignores connection errors, since uv drops the requests that it no longer needs."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -177,7 +182,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_HEAD(self) -> None:
-        # uv then asks for no ranges, and fetches no stub ahead of need.
+        # Refusing HEAD stops uv from making range requests and from prefetching stubs.
         self._answer(405)
 
     def do_GET(self) -> None:
@@ -189,7 +194,7 @@ class _Handler(BaseHTTPRequestHandler):
             content = self._content(name, filename)
         except Exception as error:
             self.server.errors.append(error)
-            # uv does not retry this one, and we have done so already.
+            # uv does not retry a 400, and the installer has retried already.
             return self._answer(400)
         if content is None:
             return self._answer(404)
@@ -200,7 +205,7 @@ class _Handler(BaseHTTPRequestHandler):
             return shutil.copyfileobj(data, self.wfile)
 
     def _content(self, name: str, filename: str) -> bytes | Path | None:
-        """Returns a project's page, a wheel's metadata or a whole file; None if there is none."""
+        """Returns a project's page, a wheel's metadata or a file's path. None means not found."""
         catalog, describe = self.server.catalog, self.server.describe
         files = {
             file.filename if file.is_wheel or not describe else stub_name(name, file.version): file

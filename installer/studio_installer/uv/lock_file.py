@@ -1,4 +1,4 @@
-"""What we read of a uv.lock ourselves. uv says which of its packages a machine gets."""
+"""Reads the parts of a uv.lock that the installer needs. `uv export` selects the packages."""
 
 import re
 from collections.abc import Iterator
@@ -19,10 +19,10 @@ _Line = tuple[ExtraOrGroup | None, schema.Table]
 
 
 class Declaration(NamedTuple):
-    """That a project asks for a package, or for one of its extras."""
+    """A project's direct dependency on a package, or on one extra of that package."""
 
     feature: ExtraOrGroup | None
-    """None among the plain dependencies."""
+    """The project's extra or group that declares it, or None for a regular dependency."""
     name: str
     extra: str = ""
 
@@ -33,26 +33,28 @@ class LockedProject(NamedTuple):
     folder: Path
     declarations: frozenset[Declaration]
     by_url: frozenset[str] | None
-    """The packages that it took from a URL or a folder.
+    """The packages that the project took from a URL or a folder.
 
-    None if the lock has only the edges that came of its declarations, and so may lack some.
+    None if the lock has no `metadata` tables, only resolved dependencies. `declarations` may then
+    be incomplete.
     """
 
 
 class UvLock(NamedTuple):
-    """The facts by which a uv.lock is compared with its project, or kept in a resolution."""
+    """The data needed to compare a uv.lock with its project, and to keep its versions."""
 
     versions: dict[str, str]
     """The newest locked release of each package from an index."""
     commits: dict[str, str]
-    """By `NAME@REVISION`."""
+    """The commit of each git package, keyed by `NAME@REVISION`."""
     projects: tuple[LockedProject, ...]
     overridden: frozenset[str]
 
 
 def parse_uv_lock(data: dict[str, Any], path: Path) -> UvLock:
-    """Reads a parsed uv.lock, and checks the shape of all that we touch in it."""
+    """Reads a parsed uv.lock, and validates the types of every part that the installer uses."""
     top = schema.Table(data, str(path))
+    # This call, like the two in the loop whose results are unused, only validates a type.
     top.table("manifest").get("members", tuple[str, ...], ())
     releases, commits, projects = [], {}, []
     # A project without dependencies has no metadata, even in a lock that records it for others.
@@ -61,8 +63,8 @@ def parse_uv_lock(data: dict[str, Any], path: Path) -> UvLock:
         name, version = package.get("name", str, ""), package.get("version", str, "")
         source = package.get("source", dict[str, str], {})
         if not name or not source or ("registry" in source and not parse_version(version)):
-            message = f"{path} is no uv.lock: a package lacks its name, version or source."
-            raise InputError(message, "Get that file again, or have its maker run `uv lock`.")
+            message = f"{path} is not a valid uv.lock: a package lacks its name, version or source."
+            raise InputError(message, "Get that file again, or ask its author to run `uv lock`.")
         package.tables("wheels")
         package.table("sdist")
         if "registry" in source:
@@ -94,8 +96,11 @@ def _project(package: schema.Table, folder: Path, has_metadata: bool) -> LockedP
 def _requires_dist(metadata: schema.Table) -> Iterator[_Line]:
     for line in metadata.tables("requires-dist"):
         extras = re.findall(r"extra == '([^']*)'", line.get("marker", str, ""))
-        for extra in extras or [None]:
-            yield ExtraOrGroup("extra", extra) if extra else None, line
+        if not extras:
+            yield None, line
+        for extra in extras:
+            feature = ExtraOrGroup("extra", extra) if extra else None
+            yield feature, line
 
 
 def _sections(table: schema.Table, kind: Literal["extra", "group"]) -> Iterator[_Line]:
@@ -104,9 +109,9 @@ def _sections(table: schema.Table, kind: Literal["extra", "group"]) -> Iterator[
 
 
 def _declarations(lines: list[_Line]) -> frozenset[Declaration]:
-    found = set()
+    declarations = set()
     for feature, line in lines:
         extras = line.get("extras", tuple[str, ...], line.get("extra", tuple[str, ...], ()))
         for extra in ("", *extras):
-            found.add(Declaration(feature, line.get("name", str, ""), normalize(extra)))
-    return frozenset(found)
+            declarations.add(Declaration(feature, line.get("name", str, ""), normalize(extra)))
+    return frozenset(declarations)

@@ -1,4 +1,4 @@
-"""Reads what the pinned uv prints. tests/samples/uv holds a recording of each form."""
+"""Parses the output of the pinned uv. tests/samples/uv contains a recording of each form."""
 
 import json
 import re
@@ -30,7 +30,7 @@ _SHORTAGES = {
 }
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _EXTRAS_AND_MARKER = r"(?:\[[^\]]*\])?(?:\{[^}]*\})?"
-# In a derivation, a package stands before its versions, or in one of a few places in a sentence.
+# In uv's explanation of a conflict, a name comes before a specifier, or in one of a few phrases.
 _BEFORE_VERSIONS = re.compile(rf"(?<!\S)({_NAME}){_EXTRAS_AND_MARKER}(?:[<>]|[=!~]=)")
 _AS_SUBJECT = re.compile(
     rf"(?<!\S)({_NAME}){_EXTRAS_AND_MARKER} (?:depends on|was not found|cannot be used)"
@@ -62,7 +62,7 @@ class ResolvedLine(NamedTuple):
 
 
 class UrlDependency(NamedTuple):
-    """A release, and the package that it names by URL."""
+    """A release (`dependent` at `version`) that depends on the package `name` by URL."""
 
     dependent: str
     version: str
@@ -70,7 +70,7 @@ class UrlDependency(NamedTuple):
 
 
 def complaint(output: str) -> str:
-    """Returns uv's error without its chatter, indented for a message of ours."""
+    """Returns uv's error without progress output and hints, indented for use in a message."""
     lines = [line.strip()[:1500] for line in output.splitlines() if line.strip()]
     marks = ("error", "\N{MULTIPLICATION SIGN}")
     start = next((number for number, line in enumerate(lines) if line.startswith(marks)), 0)
@@ -86,13 +86,13 @@ def is_unsolvable(output: str) -> bool:
 
 
 def with_two_urls(output: str) -> str | None:
-    """Returns the package for which the requirements name different URLs, if there is one."""
+    """Returns the package for which the requirements specify different URLs, if there is one."""
     match = re.search(rf"conflicting URLs for package `({_NAME})`", output)
     return normalize(match[1]) if match else None
 
 
 def refused_url_dependency(output: str) -> UrlDependency | None:
-    """Returns the dependency by URL that uv has refused to follow from a release on an index."""
+    """Returns the URL dependency that uv rejected because a release on an index declares it."""
     match = re.search(
         rf"dependencies for package `({_NAME}){_EXTRAS_AND_MARKER}==([^`]+)`\s+"
         rf"Package `({_NAME})` was included as a URL dependency",
@@ -107,7 +107,7 @@ def is_out_of_space(output: str) -> bool:
 
 
 def shortage_in(output: str) -> ShortageError | None:
-    """Returns what the machine ran out of, if uv or a build says so."""
+    """Returns an error for the resource that ran out, if uv's or a build's output shows one."""
     for resource, signs in _SHORTAGES.items():
         if sign := re.search(signs, output):
             return ShortageError(resource, sign[0])
@@ -120,7 +120,7 @@ def did_not_start(status: int | None) -> bool:
 
 
 def is_network_failure(output: str) -> bool:
-    """Whether a git repository or a URL that uv fetches itself was out of reach."""
+    """Whether uv could not reach a git repository or a URL that it fetches itself."""
     return any(sign in output for sign in _NETWORK)
 
 
@@ -142,8 +142,8 @@ def is_noisy_python(output: str) -> bool:
 def packages_named(output: str) -> frozenset[str]:
     """Returns the packages that a failure is about.
 
-    They are found by their place in uv's sentences. A word is never taken for a name, least of all
-    one in the output of a build.
+    They are recognised by their position in uv's sentences, so that an ordinary word, especially in
+    a build's output, is never mistaken for a package name.
     """
     if is_unsolvable(output):
         derivation = re.split(r"(?m)^\s*hint:", output, maxsplit=1)[0]
@@ -157,18 +157,18 @@ def packages_named(output: str) -> frozenset[str]:
 
 
 def lacking_versions(output: str) -> frozenset[str]:
-    """Returns the packages of a conflict of which no version that was asked for exists."""
+    """Returns the packages in a conflict for which none of the required versions exists."""
     return frozenset(normalize(none or few) for none, few in _LACKING.findall(output))
 
 
 def exact_versions(output: str) -> dict[str, str]:
-    """Returns the specifier of each package of a conflict that is asked for at one version."""
+    """Returns the `==` specifier of each package that is pinned in a conflict."""
     pins = re.findall(rf"\b(?:no version of|depends? on|requires?) ({_NAME})(==[\w.+!]*\w)", output)
     return {normalize(name): specifier for name, specifier in pins}
 
 
 def resolved_lines(text: str) -> list[ResolvedLine]:
-    """Reads the output file of a resolution."""
+    """Parses the output file of `uv pip compile`."""
     lines = (line.strip() for line in text.splitlines())
     return [_resolved_line(line) for line in lines if line and not line.startswith("#")]
 
@@ -183,7 +183,7 @@ def python_versions(output: str) -> dict[str, str]:
 
 
 def is_bad_archive(output: str) -> bool:
-    """Whether a Python's archive has another hash than its list says, or cannot be read at all."""
+    """Whether uv found that a Python's archive has the wrong hash or cannot be extracted."""
     is_unreadable = "Failed to extract archive" in output and "os error" not in output
     return is_unreadable or "Hash mismatch" in output
 
@@ -195,7 +195,6 @@ def _resolved_line(line: str) -> ResolvedLine:
     if text.startswith("-e "):
         return ResolvedLine("", url=text.removeprefix("-e "), needed_by=needed_by)
     if " @ " in text:
-        return ResolvedLine(
-            requirement_name(text), url=text.partition(" @ ")[2], needed_by=needed_by
-        )
+        url = text.partition(" @ ")[2]
+        return ResolvedLine(requirement_name(text), url=url, needed_by=needed_by)
     return ResolvedLine(requirement_name(text), text.partition("==")[2], needed_by=needed_by)

@@ -1,4 +1,4 @@
-"""uv's two lists of Pythons: the file with hashes that it reads, and the listing that it prints."""
+"""Handles uv's two formats for listing Pythons: its downloads file, and `uv python list` JSON."""
 
 import json
 
@@ -9,9 +9,10 @@ _ABIS = {"default": "", "freethreaded": "t"}
 
 
 def read_python_list(text: str) -> list[PythonDownload]:
-    """Returns the final releases of CPython in a list. Raises ValueError if it is none."""
+    """Returns the final CPython releases in a downloads file. Raises ValueError if invalid."""
     downloads = []
-    for entry in map(Fields, Fields({"list": json.loads(text)}).mapping("list", dict).values()):
+    entries = Fields({"list": json.loads(text)}).mapping("list", dict)
+    for entry in map(Fields, entries.values()):
         arch, variant = entry.table("arch"), entry.optional("variant", str) or "default"
         is_special = entry.optional("prerelease", str) or arch.has("variant")
         if entry.required("name", str) != "cpython" or is_special or variant not in _ABIS:
@@ -28,12 +29,12 @@ def read_python_list(text: str) -> list[PythonDownload]:
                 sha256=(entry.optional("sha256", str) or "").lower(),
             )
         )
-    # One without a hash could not be checked.
+    # A download without a hash could not be verified.
     return [download for download in downloads if download.sha256]
 
 
 def write_python_list(download: PythonDownload) -> bytes:
-    """Returns a list that holds one Python."""
+    """Returns a downloads file that lists one Python."""
     major, minor, patch = map(int, download.version.split("."))
     entry = {
         "name": "cpython",

@@ -1,4 +1,4 @@
-"""Has uv find installed Pythons, list those that can be fetched, and unpack one."""
+"""Runs uv to find installed Pythons, to list downloadable ones, and to unpack one."""
 
 from pathlib import Path
 from urllib.parse import unquote
@@ -24,17 +24,17 @@ def list_pythons(run: Run) -> dict[str, str]:
 
 
 def list_downloads(run: Run) -> list[PythonDownload]:
-    """Returns uv's own list, for every system. It takes no network."""
+    """Returns uv's built-in list of Python downloads for all platforms. This needs no network."""
     every = ("--only-downloads", "--all-versions", "--all-platforms", "--all-arches")
     listing = run_uv(run, [*_LIST, *every], variables={"UV_PYTHON_DOWNLOADS": "manual"})
     if listing.status != 0:
         message = f"uv could not list the Pythons to fetch:\n{messages.complaint(listing.output)}"
-        raise DiskError(message, "Mend that, or install the Python yourself.")
+        raise DiskError(message, "Fix that, or install the Python yourself.")
     return read_python_listing(listing.output)
 
 
 def unpack_python(download: PythonDownload, archive: Path, folder: Path, run: Run) -> bool:
-    """Unpacks an archive as `folder/KEY`. Returns False if its hash is not the list's."""
+    """Unpacks an archive to `folder / download.key`. Returns False if the archive is damaged."""
     mirror = run.new_folder()
     if download.sha256 is None:
         link_or_copy(archive, mirror / unquote(download.path))
@@ -45,13 +45,15 @@ def unpack_python(download: PythonDownload, archive: Path, folder: Path, run: Ru
         source = f"--python-downloads-json-url={(mirror / 'list.json').as_uri()}"
     arguments: list[str | Path] = [*_INSTALL, source, "--install-dir", folder, download.key]
     variables = {"UV_PYTHON_DOWNLOADS": "manual"}
-    (lock := folder / ".lock").parent.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = folder / ".lock"
     lock.touch()
     if not has_locks(lock):
-        # uv insists on locking this file, though the folder is ours alone.
+        # uv always locks this file, although no other process uses the folder.
         delete_scratch(lock)
-        (elsewhere := temporary_cache() / "python.lock").touch()
-        lock.symlink_to(elsewhere)
+        lockable = temporary_cache() / "python.lock"
+        lockable.touch()
+        lock.symlink_to(lockable)
     status, output = run_uv(run, arguments, variables=variables, writes_to=folder)
     if status != 0 and not messages.is_bad_archive(output):
         message = f"Python {download.version} could not be unpacked:\n{messages.complaint(output)}"

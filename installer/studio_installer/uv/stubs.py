@@ -1,4 +1,4 @@
-"""Wheels of metadata alone, which stand for what uv is to resolve and not to fetch or build."""
+"""Writes stubs: metadata-only wheels, which let uv resolve a package without fetching it."""
 
 import zipfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A host as uv names it, for a resolution on another machine's behalf."""
+"""Describes a host in uv's terms, in order to resolve for another machine."""
 
 from studio_installer.model.host import Host
 from studio_installer.model.markers import ASSUMED_GLIBC, ASSUMED_MACOS
@@ -16,7 +16,8 @@ def uv_platform(host: Host) -> str:
     if host.musl:
         return f"{host.arch}-unknown-linux-musl"
     _, minor = major_minor(host.glibc or ASSUMED_GLIBC)
-    return f"{host.arch}-manylinux_2_{next((m for m in _UV_MANYLINUX if m <= minor), 17)}"
+    supported = next((each for each in _UV_MANYLINUX if each <= minor), _UV_MANYLINUX[-1])
+    return f"{host.arch}-manylinux_2_{supported}"
 
 
 def macos_target(host: Host) -> str:

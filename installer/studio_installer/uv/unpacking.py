@@ -1,4 +1,4 @@
-"""Has uv install packages into a staging folder, and checks what came out of its cache."""
+"""Installs wheels into a staging folder with uv, and checks the files from uv's cache."""
 
 import contextlib
 import json
@@ -39,14 +39,14 @@ _INSTALL = ("pip", "install", "--quiet", "--no-deps", "--preview-features=pylock
 _FilesByName = Mapping[str, Mapping[str, FileRecord]]
 
 STAGING_EXTRAS = (".lock", "lib64")
-"""What a staging folder holds beside its packages."""
+"""The entries that a staging folder contains besides its packages."""
 
 
 class Unpacker:
-    """Fills one staging folder, batch by batch. `dists` is what it holds so far."""
+    """Fills one staging folder, batch by batch. `dists` is what has been installed so far."""
 
     def __init__(self, folder: Path, site: str, python: Path, tables: Tables, run: Run) -> None:
-        """`python` is the venv's own, which launchers will name."""
+        """`python` is the venv's interpreter, to which script launchers will point."""
         self._folder = folder
         self._site = site
         self._python = python
@@ -62,9 +62,10 @@ class Unpacker:
     def unpack(self, batch: Sequence[Fetched], unused: _FilesByName) -> list[Dist]:
         """Installs a batch. A package that comes out damaged is evicted and installed again.
 
-        `unused` has the whole files of each package that is only repaired.
+        For each package that is only being repaired, `unused` lists the files that are undamaged in
+        the venv, whose staged copies are not needed.
         """
-        self._install_past_damage(batch)
+        self._install_despite_damage(batch)
         dists = self._checked(batch, unused)
         self.dists |= dists
         for package, _ in batch:
@@ -74,20 +75,20 @@ class Unpacker:
         return list(dists.values())
 
     def warm(self, wheel: Fetched) -> None:
-        """Fills uv's cache beside another unpacking. A failure here shows again in `unpack`."""
+        """Unpacks a wheel into uv's cache, alongside other work. `unpack` reports any failure."""
         prefix = self._run.new_folder()
         self._install([wheel], prefix)
         delete_scratch(prefix)
 
     def finish(self, placed_before: Container[str]) -> None:
-        """Records what the paths of two packages really hold, and drops what no package owns."""
+        """Records the actual hashes of files that packages share, and deletes unowned files."""
         shared = hashed_records(self._folder, shared_paths(self.dists.values()))
         for dist in self.dists.values():
             dist.files.update({path: shared[path] for path in shared.keys() & dist.files.keys()})
 
         owned = files_of(self.dists.values())
 
-        # uv links whatever its cache holds, listed or not.
+        # uv links every file in its cache entry, even one that is not in the RECORD.
         def is_unowned(path: str) -> bool:
             is_owned = path in owned or path in placed_before or path in STAGING_EXTRAS
             return not (is_owned or is_bytecode(path) or is_folder_path(path))
@@ -107,11 +108,11 @@ class Unpacker:
             self._install_afresh(suspects, beside=dists.values())
             staged = self._read(suspects, unused)
             for package, _ in suspects:
-                _require_whole(package, staged.get(package.name))
+                _require_complete(package, staged.get(package.name))
             dists |= {name: each.dist for name, each in staged.items()}
         return dists
 
-    def _install_past_damage(self, batch: Sequence[Fetched]) -> None:
+    def _install_despite_damage(self, batch: Sequence[Fetched]) -> None:
         """Installs a batch, however many of its entries in uv's cache are damaged."""
         failure = self._install(batch, self._folder)
         if failure is None:
@@ -120,36 +121,39 @@ class Unpacker:
         culprits = [item for item in batch if item.package.name in named]
         if not culprits:
             raise unpacking_error(failure, self._python, self._tables)
-        # If the wheel itself is at fault, this raises, and the rest of the cache is spared.
+        # If the wheel itself is at fault, this raises, and the other cache entries are kept.
         self._install_afresh(culprits, beside=())
         others = [item for item in batch if item not in culprits]
         self._discard(others, beside=())
-        # uv names only the first package that fails, so a second failure may be one of many.
+        # uv reports only the first package that fails, so a second failure may be one of many.
         if others and self._install(others, self._folder):
             self._install_afresh(others, beside=())
 
     def _install_afresh(self, batch: Sequence[Fetched], beside: Iterable[Dist]) -> None:
-        """Installs packages from their wheels, and from nothing that uv has cached."""
+        """Installs packages from their wheels, without using anything that uv has cached."""
         is_evicted = evict([item.package.name for item in batch], self._run)
         self._discard(batch, beside)
-        if failure := self._install(batch, self._folder, *(() if is_evicted else ("--no-cache",))):
+        options = () if is_evicted else ("--no-cache",)
+        if failure := self._install(batch, self._folder, *options):
             raise unpacking_error(failure, self._python, self._tables)
 
     def _install(self, batch: Sequence[Fetched], prefix: Path, *options: str) -> str | None:
-        """Returns uv's output if the wheels could not be installed."""
+        """Installs wheels under `prefix`. Returns None on success, or else uv's output."""
         cwd = self._run.new_folder()
         entries = [_staging_entry(item) for item in batch]
         lock = pylock.Pylock(lock_version=LOCK_VERSION, created_by=TOOL, packages=entries)
         (cwd / "pylock.toml").write_bytes(lock_text(lock))
         arguments: list[str | Path] = [*_INSTALL, *options, "--requirements=pylock.toml"]
         arguments += ["--python", self._python, "--prefix", prefix, "--offline", "--no-index"]
-        # pip installs such a wheel, and nightly builds rely on that.
+        # pip accepts a wheel whose name and metadata disagree, and nightly builds rely on that.
         is_misnamed = any(item.package.is_misnamed for item in batch)
         variables = {"UV_SKIP_WHEEL_FILENAME_CHECK": "1"} if is_misnamed else {}
         status, output = run_uv(
             self._run, arguments, cwd=cwd, variables=variables, writes_to=prefix
         )
-        return None if status == 0 else output or "uv stopped without a word"
+        if status == 0:
+            return None
+        return output or "uv failed without any output"
 
     def _metadata_folders(self) -> dict[str, str]:
         folders = filter(is_metadata_folder, list_folder(self._folder / self._site))
@@ -170,7 +174,7 @@ class Unpacker:
         return dict(zip(present, checked, strict=True))
 
     def _discard(self, batch: Sequence[Fetched], beside: Iterable[Dist]) -> None:
-        """Takes what there is of some packages out of the folder, but for files of others."""
+        """Deletes packages from the staging folder, except files that other packages also own."""
         names, folders = {item.package.name for item in batch}, self._metadata_folders()
         others = (dist for dist in (*self.dists.values(), *beside) if dist.name not in names)
         staying = files_of(others)
@@ -181,19 +185,19 @@ class Unpacker:
 
 
 def _staging_entry(item: Fetched) -> pylock.Package:
-    """Returns the entry by which uv installs a wheel, downloaded or built."""
+    """Returns the pylock.toml entry from which uv installs a downloaded or built wheel."""
     package, path = item
     assert path is not None
     sha256 = package.sha256 if package.is_wheel else sha256_of(path)
     wheel = LockedPackage(package.name, package.version, "wheel", filename=path.name, sha256=sha256)
     entry = lock_entry(wheel, str(path))
-    # We have just checked the hash, and gigabytes take seconds to hash again. The standard demands
-    # one, but uv accepts none.
+    # The hash has just been checked, and gigabytes take seconds to hash again. The standard
+    # requires a hash, but uv accepts an entry without one.
     unhashed = [replace(each, hashes={}) for each in entry.wheels or ()]
     return replace(entry, index=cache_key(wheel), wheels=unhashed)
 
 
-def _require_whole(package: LockedPackage, staged: StagedDist | None) -> None:
+def _require_complete(package: LockedPackage, staged: StagedDist | None) -> None:
     missing = set(staged.shipped) - staged.dist.files.keys() if staged else {"its metadata"}
     if missing:
         raise DiskError(
@@ -203,7 +207,7 @@ def _require_whole(package: LockedPackage, staged: StagedDist | None) -> None:
 
 
 def _tidy(info: Path, package: LockedPackage) -> None:
-    """Drops uv's timestamps, so that equal installs are equal, and names a package's origin."""
+    """Removes uv's timestamps, so that installs are reproducible, and writes direct_url.json."""
     record, origin = info / "RECORD", info / "direct_url.json"
     if not record.is_file():
         return
@@ -215,7 +219,7 @@ def _tidy(info: Path, package: LockedPackage) -> None:
         data = json.dumps(direct.to_dict()).encode()
         write_whole(origin, data)
         rows.append(f"{info.name}/{origin.name},sha256={record_hash(origin)},{len(data)}")
-    # It is a link into uv's cache, which must not change.
+    # RECORD is a link into uv's cache, so replace it instead of writing through it.
     delete_scratch(record)
     record.write_bytes("".join(f"{row}\n" for row in rows).encode("utf-8", "surrogateescape"))
 
@@ -226,6 +230,6 @@ def _direct_url(package: LockedPackage) -> DirectUrl | None:
         return direct(archive_info=ArchiveInfo(hashes={"sha256": package.sha256 or ""}))
     if package.kind == "vcs":
         return direct(vcs_info=VcsInfo(vcs="git", commit_id=package.commit or ""))
-    return (
-        direct(dir_info=DirInfo(editable=package.editable)) if package.kind == "directory" else None
-    )
+    if package.kind == "directory":
+        return direct(dir_info=DirInfo(editable=package.editable))
+    return None

@@ -1,4 +1,4 @@
-"""Has uv create venvs."""
+"""Creates venvs with uv."""
 
 from pathlib import Path
 
@@ -20,9 +20,9 @@ def create_venv(
     system_packages: bool = False,
     tables: Tables | None = None,
 ) -> None:
-    """Writes a venv's interpreter, pyvenv.cfg and activation scripts, and keeps all else there.
+    """Writes a venv's interpreter, pyvenv.cfg and activation scripts. Other files there are kept.
 
-    With `tables`, a failure's cause is looked up in them.
+    If `tables` is given, the cause of a failure is looked up in them.
     """
     options = ["--allow-existing", "--no-project", "--quiet"]
     if system_packages:
@@ -38,5 +38,5 @@ def create_venv(
 
 
 def uv_for_shell() -> str:
-    """Returns our uv as a user would type it."""
+    """Returns the path of the pinned uv, as a user would type it in a shell."""
     return for_shell(executable())
