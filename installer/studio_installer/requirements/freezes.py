@@ -1,4 +1,4 @@
-"""Makes another machine's `pip freeze` usable here. Its releases hold; its torch build does not."""
+"""Adapts another machine's `pip freeze`: its versions still apply, but its torch build does not."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -13,18 +13,19 @@ _NAMES_SHOWN = 4
 
 
 def without_vendor_pins(inputs: Inputs, tables: Tables) -> Inputs:
-    """Drops the pins of torch's runtime, and the labels of torch and its companions.
+    """Drops the pins of torch's runtime packages, and the labels of torch and its companions.
 
-    An override is the user's own decision, and stays as it is.
+    For example, `torch==2.6.0+cu124` becomes `torch==2.6.0`. Overrides are deliberate, and are left
+    unchanged.
     """
     requirements = inputs.requirements._replace(overrides=())
     frozen_torch = [item for item in requirements.all if item.name == "torch" and _is_pin(item)]
 
-    # Hashes leave no choice of build, so the pins beside them are the right ones.
+    # A hash fixes the torch build, so the runtime pins that come with it are correct.
     may_move = bool(frozen_torch) and not any(item.hashes for item in frozen_torch)
 
     labels = [local_label(item.specifier).partition(",")[0] for item in frozen_torch]
-    runtime = _brought_by(labels, tables) if may_move else []
+    runtime = _runtime_patterns(labels, tables) if may_move else []
 
     def is_runtime_pin(item: Requirement) -> bool:
         return _is_pin(item) and any(fnmatchcase(item.name, pattern) for pattern in runtime)
@@ -37,34 +38,36 @@ def without_vendor_pins(inputs: Inputs, tables: Tables) -> Inputs:
         return item
 
     dropped = [item.name for item in requirements.all if is_runtime_pin(item)]
+    changed = requirements.changed(adapted)
     return inputs._replace(
-        requirements=requirements.changed(adapted)._replace(
-            overrides=inputs.requirements.overrides
-        ),
+        requirements=changed._replace(overrides=inputs.requirements.overrides),
         preferred_variant=next(filter(None, labels), inputs.preferred_variant),
-        warnings=(*inputs.warnings, _about(dropped)) if dropped else inputs.warnings,
+        warnings=(*inputs.warnings, _dropped_warning(dropped)) if dropped else inputs.warnings,
     )
 
 
-def _brought_by(labels: Sequence[str], tables: Tables) -> list[str]:
-    """Returns patterns for what a frozen torch with one of these labels may have brought along.
+def _runtime_patterns(labels: Sequence[str], tables: Tables) -> list[str]:
+    """Returns name patterns for the packages that a torch with one of these labels pulls in.
 
-    The package index's own build counts whatever the label, as it has often been there before.
-    Beside any other torch, a package such as Intel's `mkl` is the user's own choice.
+    The runtime of PyPI's build is included whatever the label, as it is often left over from an
+    earlier install. With any other torch, a package such as Intel's `mkl` is the user's own choice.
     """
     backends = {backend_of_label(label, tables) for label in labels}
     backends |= {v.backend for v in tables.variants if any(row.default_index for row in v.builds)}
     patterns = [pattern for backend in tables.backends for pattern in backend.vendor_only]
-    return patterns + [p for row in tables.backends if row.name in backends for p in row.runtime]
+    for backend in tables.backends:
+        if backend.name in backends:
+            patterns += backend.runtime
+    return patterns
 
 
 def _is_pin(requirement: Requirement) -> bool:
     return requirement.specifier.startswith("==")
 
 
-def _about(dropped: Sequence[str]) -> str:
+def _dropped_warning(dropped: Sequence[str]) -> str:
     more = " and more" if len(dropped) > _NAMES_SHOWN else ""
     return (
         f"The pins of {', '.join(dropped[:_NAMES_SHOWN])}{more} are ignored: the torch build for "
-        "this machine brings its own."
+        "this machine installs the versions that it needs."
     )

@@ -1,9 +1,8 @@
-"""One requirement as pip reads it: a name with its versions, a URL, a file or a folder."""
+"""Parses one requirement line as pip does: a name with a specifier, a URL, a file or a folder."""
 
 import glob
 import os
 import re
-from itertools import chain
 from pathlib import Path
 
 from packaging.requirements import Requirement as ParsedRequirement
@@ -34,9 +33,9 @@ def is_requirement(text: str) -> bool:
 
 
 def parse_line(text: str, origin: str, folder: str, markers: dict[str, str]) -> Requirement | None:
-    """Returns a line's requirement, or None if its marker rules it out.
+    """Returns a line's requirement, or None if its marker is false for this host.
 
-    A relative path is looked for in `folder` first. `origin` names the line in errors.
+    A relative path is looked up in `folder` first. `origin` identifies the line in errors.
     """
     editable = _EDITABLE.match(text)
     rest = text[editable.end() :] if editable else text
@@ -57,21 +56,26 @@ def parse_line(text: str, origin: str, folder: str, markers: dict[str, str]) -> 
 
 
 def locate(location: str, folder: str) -> str:
-    """Finds a path beside the file that names it, or else in the working directory, as pip does."""
+    """Resolves a path against `folder` or, failing that and as pip does, the working directory."""
     if is_url(location):
         return location
     spellings = (location, location.replace("\\ ", " "), location.replace("\\", "/"))
     bases = (folder, working_folder() or folder)
     places = [absolute(spelling, base) for base in bases for spelling in spellings]
-    # The line's odd spaces were made plain, but a file's name may really hold one.
-    spaced = (place for place in places if " " in place and len(place) < _LONGEST_PATH)
-    patterns = (glob.escape(place).replace(" ", f"[ {ODD_SPACES}]") for place in spaced)
-    respelled = chain.from_iterable(map(glob.iglob, patterns))
-    return next(chain(filter(os.path.exists, places), respelled), places[0])
+    for place in places:
+        if os.path.exists(place):
+            return place
+    # Unusual spaces in the line were normalized, but the real file name may contain one.
+    for place in places:
+        if " " in place and len(place) < _LONGEST_PATH:
+            pattern = glob.escape(place).replace(" ", f"[ {ODD_SPACES}]")
+            if match := next(glob.iglob(pattern), None):
+                return match
+    return places[0]
 
 
 def unquoted(text: str) -> str:
-    """Takes off one pair of surrounding quotes."""
+    """Removes one pair of surrounding quotes."""
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     return text[1:-1] if is_quoted else text
 
@@ -79,7 +83,7 @@ def unquoted(text: str) -> str:
 def _parse(
     text: str, origin: str, folder: str, markers: dict[str, str], *, editable: bool
 ) -> Requirement | None:
-    # A URL may hold a semicolon, so only one beside a space starts a marker.
+    # A URL may contain a semicolon, so only one next to whitespace starts a marker.
     head, *marker = re.split(r"\s;|;\s", text, maxsplit=1)
     head = head.strip()
     if named := _NAME_BEFORE_URL.match(head):
@@ -136,7 +140,7 @@ def _hashes(options: list[str], origin: str) -> tuple[str, ...]:
         match = _HASH.fullmatch(option)
         if match is None:
             message = f"{origin}: cannot use '{option[:100]}' after a requirement."
-            raise InputError(message, "Only --hash=sha256:... may stand there.")
+            raise InputError(message, "Only --hash=sha256:... is allowed there.")
         hashes.append(match[1].lower())
     return tuple(hashes)
 

@@ -1,4 +1,4 @@
-"""Recognises the files of tools that we do not read, and says what to give in their place."""
+"""Recognises other tools' files, which the installer cannot read, and suggests what to pass."""
 
 from fnmatch import fnmatch
 from pathlib import Path
@@ -28,12 +28,12 @@ _KINDS = (
     ),
     _Kind(
         ("Pipfile", "Pipfile.lock"),
-        "a file of Pipenv's",
+        "a Pipenv file",
         "Write it out with `pipenv requirements > requirements.txt`, and give that file to -r.",
     ),
     _Kind(
         ("pixi.toml", "pixi.lock"),
-        "a file of pixi's, which installs conda packages",
+        "a file for pixi, which installs conda packages",
         "List the Python packages of its dependencies and pypi-dependencies in a requirements "
         "file, and give that to -r. Leave out Python, CUDA and compilers.",
     ),
@@ -44,21 +44,21 @@ _KINDS = (
         "to -r. Write `pytorch=2.6` as `torch==2.6.*`, and leave out Python, CUDA and compilers.",
     ),
 )
-# These are known only by their suffix, so they say nothing of a folder.
+# These names are too common to identify a folder's tool, so they apply only to a given file.
 _BY_SUFFIX = (
     _Kind(("setup.py", "setup.cfg"), "part of a project", "Name its folder with --project."),
-    _KINDS[-1]._replace(patterns=("*.yml", "*.yaml"), what="YAML, as a conda environment is"),
+    _KINDS[-1]._replace(patterns=("*.yml", "*.yaml"), what="YAML, probably a conda environment"),
     _Kind(("*.py",), "a Python script", "List what it needs in a requirements file."),
 )
 
 
 def refuse_other_tools_file(path: Path) -> None:
-    """Raises if a file that was given as requirements, a lock or a project is another tool's."""
+    """Raises if a file that was passed as requirements, a lock or a project is another tool's."""
     _refuse(path, (*_KINDS, *_BY_SUFFIX))
 
 
 def refuse_other_tools_folder(folder: Path) -> None:
-    """Raises if a folder without a pyproject.toml describes its packages to another tool."""
+    """Raises if a folder that has no pyproject.toml contains another tool's dependency file."""
     for name in list_folder(folder):
         _refuse(folder / name, _KINDS)
 

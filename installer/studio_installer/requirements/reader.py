@@ -1,6 +1,6 @@
-"""Requirements files as pip reads them, with the file and line of every entry.
+"""Reads requirements files as pip does, and records the file and line of every entry.
 
-pip's own reader is private, and takes longer to import than a healthy rerun may spend.
+pip's own parser is private, and takes too long to import for a rerun on a healthy venv.
 """
 
 import os
@@ -67,12 +67,12 @@ class _Include(NamedTuple):
 
 
 class RequirementsReader:
-    """Collects what a set of files says, for one host."""
+    """Collects the requirements, constraints and source options in a set of files, for one host."""
 
     def __init__(
         self, host: Host, environ: Mapping[str, str], installed: Iterable[Requirement] = ()
     ) -> None:
-        """The local wheels and folders of the `installed` requirements may be gone by now."""
+        """A local wheel or folder of an `installed` requirement is accepted even if it is gone."""
         self._stamps = {item.url: item.stamp for item in installed if item.url}
         self.markers = marker_environment(host)
         self._environ = environ
@@ -83,19 +83,19 @@ class RequirementsReader:
         self._options: list[SourceOptions] = []
         self.files: dict[str, tuple[Line, ...]] = {}
         self.gone: list[str] = []
-        """The files for which remembered lines stood in."""
+        """The files that no longer exist, whose saved lines were used instead."""
         self.empty: list[str] = []
         self.warnings: list[str] = []
 
     @property
     def sources(self) -> SourceOptions:
-        """The sources and safeguards of all that has been read."""
+        """The source options from all the files and lines that have been read."""
         return joined(self._options)
 
     def read(
         self, paths: Iterable[str], remembered: FileLines | None = None
     ) -> tuple[Requirement, ...]:
-        """Returns the files' requirements. `remembered` stands in for a file that is gone."""
+        """Returns the files' requirements. For a missing file, its `remembered` lines are used."""
         self._remembered = remembered or {}
         self._seen_requirements = set()
         return tuple(item for path in paths for item in self._file(path, (), constraints=False))
@@ -107,8 +107,9 @@ class RequirementsReader:
             self._add_constraints(path, ())
 
     def line(self, text: str, origin: str, folder: str = "") -> Requirement | None:
-        """Returns one line's requirement, or None if its marker rules it out."""
-        written, text = text, self.expanded(text)
+        """Returns one line's requirement, or None if its marker is false for this host."""
+        written = text
+        text = self.expanded(written)
         requirement = parse_line(_SOURCE_OPTION.sub("", plain(text)), origin, folder, self.markers)
         if requirement is not None:
             for match in _SOURCE_OPTION.finditer(plain(text)):
@@ -126,7 +127,8 @@ class RequirementsReader:
             return requirement._replace(stamp=self._stamps[requirement.url])
         if requirement.name and _CONDA_BUILD.search(path.as_posix()):
             self.warnings.append(
-                f"{origin}: conda built {requirement.name} at that path, so it is taken by name."
+                f"{origin}: conda built {requirement.name} at that path, which does not exist "
+                "here, so it is installed by name."
             )
             return requirement._replace(url=None, editable=False)
         fix = "Correct the path. If it is from another machine's freeze, give name==version."
@@ -139,9 +141,10 @@ class RequirementsReader:
     def _add_option_beside_requirement(
         self, option: str, value: str, name: str, origin: str, folder: str
     ) -> None:
-        """Heeds what pip passes over, as the package would otherwise come from a stranger.
+        """Applies a source option that follows a requirement on the same line.
 
-        Such an index is meant for that line, so it joins the general one and does not replace it.
+        pip ignores such an option, but the package could then come from someone else. The index is
+        meant for that line, so it is added to the general index and does not replace it.
         """
         option, value = _ALIASES.get(option, option), unquoted(value)
         if option in ("--index-url", "--extra-index-url"):
@@ -152,9 +155,9 @@ class RequirementsReader:
             self._add_option(option, value, origin, folder)
 
     def _add_constraints(self, path: str, includes: tuple[_Include, ...]) -> None:
-        # Read to the end first: the file may include others, which add to the same list.
-        found = list(self._file(path, includes, constraints=True))
-        self.constraints += found
+        # Read to the end first: the file may include others, which append to the same list.
+        constraints = list(self._file(path, includes, constraints=True))
+        self.constraints += constraints
 
     def _file(
         self, location: str, includes: tuple[_Include, ...], *, constraints: bool
@@ -191,20 +194,23 @@ class RequirementsReader:
                 self.gone.append(path)
                 self.files[path] = self._remembered[path]
                 return self.files[path]
-            raise InputError(_at(includes) + error.message, _fix_for(path, error)) from error
+            raise InputError(
+                _included_at(includes) + error.message, _fix_for(path, error)
+            ) from error
         self.files[path] = tuple(_logical_lines(plain(content), path))
         if not self.files[path]:
             self.empty.append(path)
         return self.files[path]
 
     def expanded(self, text: str) -> str:
-        """Returns a line or an address with its variables filled in."""
+        """Returns a line or a URL with its `${NAME}` variables expanded."""
         return escape_userinfo(expand(text, self._environ))
 
     def _stamp_of_variables(self, written: str, url: str) -> str:
-        """Returns text that changes when an address's variables, which are not saved, do.
+        """Returns a short hash of the values of a URL's variables, since these are not saved.
 
-        A new password names no other file, and a variable that is not set says nothing.
+        Secrets are left out, because a new password does not mean a different file. If a variable
+        is unset, the previous stamp is returned.
         """
         if unset_variable(url):
             return self._stamps.get(without_credentials(url), "")
@@ -213,13 +219,13 @@ class RequirementsReader:
         return sha256_of_text(ascii(values))[:6] if values else ""
 
 
-def _at(includes: tuple[_Include, ...]) -> str:
-    """Starts a message with the line that included the file, if one did."""
+def _included_at(includes: tuple[_Include, ...]) -> str:
+    """Returns a message prefix that gives the line which included the file, if there is one."""
     return f"{includes[-1].origin}: " if includes else ""
 
 
 def _fix_for(path: str, error: InputError) -> str:
-    """Says so if what was given as a file looks like a requirement."""
+    """Returns the error's fix, with a hint if the given path looks like a requirement."""
     name = os.path.basename(path)
     is_bare_name = re.fullmatch(r"[\w-]+", name) and not os.path.isfile(path)
     if is_bare_name or re.search(r"[<>=\[]|\.(whl|tar\.gz|zip)$", name):
@@ -229,12 +235,14 @@ def _fix_for(path: str, error: InputError) -> str:
 
 
 def _checked_path(location: str, includes: tuple[_Include, ...]) -> str:
-    """Returns a file's path, unless it is remote, part of a cycle or nested too deeply."""
+    """Returns a file's path. Raises if it is remote, part of a cycle or nested too deeply."""
     if name := unset_variable(location):
-        raise InputError(f"{_at(includes)}{location} needs the variable {name}.", "Set it.")
+        raise InputError(
+            f"{_included_at(includes)}{location} needs the variable {name}.", "Set it."
+        )
     if is_url(location) and local_path(location) is None:
-        fix = "Download that file, and name the copy. For a package's own URL, use --add."
-        raise InputError(f"{_at(includes)}{location} is a URL.", fix)
+        fix = "Download that file, and pass the copy. For a package's own URL, use --add."
+        raise InputError(f"{_included_at(includes)}{location} is a URL.", fix)
     path = str(local_path(location) or location)
     if os.path.realpath(path) in [include.real_path for include in includes]:
         cycle = " -> ".join([*(include.origin for include in includes), path])
@@ -243,14 +251,14 @@ def _checked_path(location: str, includes: tuple[_Include, ...]) -> str:
         )
     if len(includes) > MAX_INCLUDE_DEPTH:
         message = f"includes are nested deeper than the limit of {MAX_INCLUDE_DEPTH}."
-        raise InputError(_at(includes) + message, "Flatten them.")
+        raise InputError(_included_at(includes) + message, "Flatten them.")
     return path
 
 
 def _logical_lines(content: str, path: str) -> Iterator[Line]:
     parts: list[str] = []
     start = length = 0
-    # The empty line ends a continuation that the file leaves open.
+    # The added empty line ends a backslash continuation on the file's last line.
     for number, line in enumerate([*content.split("\n"), ""], 1):
         if length + len(line) > MAX_LINE:
             message = f"{path}, line {number} is longer than the limit of {MAX_LINE} characters."
@@ -271,7 +279,7 @@ def _logical_lines(content: str, path: str) -> Iterator[Line]:
 
 
 def _split_options(text: str, origin: str) -> Iterator[tuple[str, str]]:
-    """Yields each option with its value. Backslashes stay, and an unquoted path may hold spaces."""
+    """Yields each option and its value. Backslashes are kept, and a path may contain spaces."""
     for part in re.split(r"\s(?=-(?:-[a-z]|[rcif]\s))", text):
         match = re.fullmatch(r"(--[\w-]*|-.?)(?:\s*=)?\s*(.*)", part.rstrip())
         assert match is not None
@@ -287,7 +295,7 @@ def _split_options(text: str, origin: str) -> Iterator[tuple[str, str]]:
 
 
 def source_stamp(path: Path) -> str:
-    """Returns text that changes with an archive, or with what a source tree says that it needs."""
+    """Returns a string that changes when an archive, or a source tree's project files, change."""
     if path.is_file():
         return f"{path.stat().st_size} {path.stat().st_mtime_ns}"
     files = (path / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))

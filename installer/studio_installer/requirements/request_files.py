@@ -1,4 +1,4 @@
-"""Reads the files and the `--add` lines that a request names."""
+"""Reads the requirements files and the `--add` lines of a request."""
 
 from collections.abc import Collection, Mapping
 
@@ -19,9 +19,10 @@ def with_request_files(
     host: Host,
     environ: Mapping[str, str],
 ) -> Inputs:
-    """Returns a bundle's or a profile's inputs with the request's own, or `-r` in their place.
+    """Adds the request's files to `base`, the inputs from a bundle or a profile.
 
-    A file that is gone still holds as it was `saved`, unless its option is `given` in this run.
+    With `-r`, the files replace the packages that `base` would install. If a file no longer exists,
+    its `saved` lines are used, unless its option was `given` in this run.
     """
     reader = RequirementsReader(host, environ, saved.plan.requirements.all if saved else ())
 
@@ -37,14 +38,14 @@ def with_request_files(
     reader.read_constraints(request.constraints, remembered("constraints"))
     added = tuple(filter(None, (reader.line(line, ADDED) for line in request.add)))
 
-    warnings = [f"{path} is gone; going by what it said last time." for path in reader.gone]
+    warnings = [f"{path} is gone; using the copy saved by the last run." for path in reader.gone]
     warnings += [f"{path} is empty, so it asks for no package." for path in reader.empty]
     warnings += reader.warnings
     if files and not install and not reader.empty:
         warnings.append(f"{files[0]} asks for no package.")
-    inherited = (
-        base.requirements._replace(install=()) if request.requirements else base.requirements
-    )
+    inherited = base.requirements
+    if request.requirements:
+        inherited = inherited._replace(install=())
     own = Requirements(install + added, tuple(reader.constraints), overrides, no_deps)
     return base._replace(
         requirements=inherited.plus(own),

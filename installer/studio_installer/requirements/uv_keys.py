@@ -1,6 +1,6 @@
-"""Every setting of the pinned uv, sorted by what the installer does with it.
+"""Every setting of the pinned uv, grouped by what the installer does with it.
 
-A test compares these lists with uv's own, so a new uv cannot bring a setting that is overlooked.
+A test compares these lists with uv's own, so that no setting of a newer uv is overlooked.
 """
 
 from collections.abc import Mapping
@@ -12,13 +12,13 @@ class Keys(NamedTuple):
 
     honoured: tuple[str, ...]
     harmless: tuple[str, ...]
-    """These never change what is installed."""
+    """Keys that never change what is installed, and so are ignored."""
     refused: Mapping[str, str] = {}
-    """What to do in place of each. A key that is false or empty is not refused."""
+    """Unsupported keys, each with its fix. A key whose value is false or empty is accepted."""
 
     @property
     def all(self) -> tuple[str, ...]:
-        """The keys of every kind."""
+        """The honoured, harmless and refused keys together."""
         return (*self.honoured, *self.harmless, *self.refused)
 
 
@@ -26,7 +26,7 @@ OF_EACH_PROJECT = (
     *("sources", "index", "conflicts", "package", "managed", "workspace"),
     *("default-groups", "dependency-groups", "dev-dependencies"),
 )
-"""The settings that count in any member of a workspace. The others count only at its root."""
+"""The settings that apply in any member of a workspace. The others apply only at its root."""
 
 SETTINGS = Keys(
     honoured=(
@@ -45,7 +45,7 @@ SETTINGS = Keys(
         *("cache-dir", "cache-keys", "no-cache", "link-mode", "compile-bytecode"),
         *("reinstall", "reinstall-package"),
         *("concurrent-builds", "concurrent-downloads", "concurrent-installs"),
-        # How it connects. A connection that fails without one of these is an error of its own.
+        # How it connects. If a connection needs one of these, that fails with its own error.
         *("native-tls", "system-certs", "offline", "keyring-provider"),
         *("http-proxy", "https-proxy", "no-proxy"),
         # How it locks for other machines than this one.
@@ -58,7 +58,7 @@ SETTINGS = Keys(
         *("pip", "torch-backend", "audit", "add-bounds", "build-backend"),
         *("publish-url", "check-url", "trusted-publishing", "attestations"),
         *("required-version", "preview", "preview-features"),
-        # Our builds get the chosen torch whenever they need it.
+        # The installer's builds get the chosen torch whenever they need it.
         "no-build-isolation",
     ),
     refused={
@@ -74,7 +74,7 @@ INDEX = Keys(
         *("name", "url", "explicit", "default", "format"),
         *("exclude-newer", "exclude-newer-package", "ignore-error-codes"),
     ),
-    # Credentials go to an index whenever it has some, which is what `authenticate` is set for.
+    # `authenticate` is not needed, as credentials are always sent to an index that has some.
     harmless=(
         "authenticate",
         "cache-control",
@@ -90,5 +90,5 @@ INDEX_VARIABLES = Keys(
         *("UV_FIND_LINKS", "UV_INDEX_STRATEGY"),
     ),
     harmless=("UV_KEYRING_PROVIDER", "UV_DEFAULT_INDEX_IS_PROXY"),
-    refused={"UV_PROXY_INDEX": "Name that proxy with --index-url."},
+    refused={"UV_PROXY_INDEX": "Pass that proxy's URL to --index-url."},
 )

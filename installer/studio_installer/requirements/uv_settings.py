@@ -1,4 +1,4 @@
-"""Reads uv's settings, from `[tool.uv]` or a uv.toml. `uv_keys` says what is done with each."""
+"""Reads uv's settings from `[tool.uv]` or a uv.toml. `uv_keys` lists how each is treated."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,7 +41,7 @@ class _HashedLine(NamedTuple):
 
 
 def parse_uv_settings(uv: schema.Table, folder: Path) -> UvSettings:
-    """Reads the settings that apply to a whole workspace. Paths start from `folder`."""
+    """Reads the settings that apply to an entire workspace. Paths are relative to `folder`."""
     no_sources = [ALL] if uv.get("no-sources", bool, False) else _names(uv, "no-sources-package")
     return UvSettings(
         indexes=tuple(parse_indexes(uv, folder)),
@@ -59,13 +59,13 @@ def parse_uv_settings(uv: schema.Table, folder: Path) -> UvSettings:
 
 
 def keys_for_the_root(uv: schema.Table) -> list[str]:
-    """Returns the keys of a table that change an install, but only at a workspace's root."""
+    """Returns the keys in a table that affect an install, but only at a workspace's root."""
     keys = {*uv_keys.SETTINGS.honoured, *uv_keys.SETTINGS.refused} - {*uv_keys.OF_EACH_PROJECT}
     return [key for key in uv.names if key in keys]
 
 
 def parse_indexes(uv: schema.Table, folder: Path) -> Iterator[ProjectIndex]:
-    """Yields the indexes that one of uv's tables names, in the order in which uv asks them."""
+    """Yields the indexes in a table of uv settings, in the order in which uv queries them."""
     for entry in uv.tables("index"):
         yield _index(entry, folder)
     for url in uv.get("extra-index-url", _TEXTS, ()):
@@ -129,13 +129,13 @@ def _prerelease_modes(uv: schema.Table) -> dict[str, str]:
 
 
 def _formats(uv: schema.Table) -> Iterator[tuple[str, str]]:
-    """Yields the limits on wheels and source archives, as pip's options would say them."""
+    """Yields the limits on wheels and sdists as pip options, such as ("--no-binary", name)."""
     for key, option in (
         ("no-build", "--only-binary"),
         ("only-binary", "--only-binary"),
         ("no-binary", "--no-binary"),
     ):
-        # Only in the table `pip` is one of these a list of packages.
+        # These are booleans, except in the `[pip]` table, where they can list packages.
         if isinstance(uv.raw(key, False), list):
             yield from ((option, name) for name in uv.get(key, _TEXTS, ()))
         elif uv.get(key, bool, False):
@@ -156,7 +156,7 @@ def _cutoffs_by_package(table: schema.Table) -> dict[str, str]:
 
 
 def _for_resolver(uv: schema.Table, prerelease_modes: dict[str, str]) -> dict[str, Any]:
-    """Returns the settings that uv's resolver applies itself, once their shape is checked."""
+    """Validates and returns the settings that are passed on to uv's resolver."""
     settings: dict[str, Any] = {}
     for key in ("override-dependencies", "exclude-dependencies"):
         settings[key] = [
@@ -185,7 +185,7 @@ def _stated_metadata(entry: schema.Table) -> dict[str, Any]:
 
 
 def _plain_lines(uv: schema.Table, key: str) -> _TEXTS:
-    """Returns a list's items but for the tables, each of which is scoped to one package."""
+    """Returns a list's string items. Its tables, each scoped to one package, are skipped."""
     items = [item for item in uv.get(key, tuple[Any, ...], ()) if not isinstance(item, dict)]
     return schema.load(_TEXTS, items, f"{uv.where}: {key}")
 
@@ -203,7 +203,7 @@ def _build_constraints(uv: schema.Table) -> Iterator[str]:
 
 
 def _build_needs(uv: schema.Table) -> dict[str, BuildNeeds]:
-    """Returns what is added to each package's build, and under `:all:` to every build."""
+    """Returns the additions to each package's build. Those under `:all:` apply to every build."""
     needs: dict[str, BuildNeeds] = {}
 
     def add(name: str, more: BuildNeeds) -> None:
@@ -228,7 +228,7 @@ def _build_requirement(item: object, where: str) -> BuildNeeds:
     line = entry.get("requirement", str, "")
     if entry.get("match-runtime", bool, False) and normalize(line) != "torch":
         message = f"{where}: match-runtime can be honoured for torch alone, and not for {line}."
-        return BuildNeeds(refusals=(Refusal(message, "Pin that build requirement in its place."),))
+        return BuildNeeds(refusals=(Refusal(message, "Pin that build requirement instead."),))
     return BuildNeeds(requires=(line,))
 
 
@@ -243,11 +243,11 @@ def _refusals(uv: schema.Table) -> Iterator[Refusal]:
 
 
 def _unknown_keys(uv: schema.Table) -> Iterator[str]:
-    """Warns of the keys that uv does not know either."""
+    """Yields a warning for each key that uv does not know either."""
     tables = [(uv, uv_keys.SETTINGS), *((entry, uv_keys.INDEX) for entry in uv.tables("index"))]
     for table, keys in tables:
         for key in table.names:
             if key not in keys.all:
                 meant = slip_of(key, keys.all)
                 guess = f" Did you mean '{meant}'?" if meant else ""
-                yield f"{table.where}: uv has no setting '{key}', so it is passed over.{guess}"
+                yield f"{table.where}: uv has no setting '{key}', so it is ignored.{guess}"
