@@ -1,4 +1,4 @@
-"""Gets the metadata and the wheel of a source archive or tree, against the chosen torch."""
+"""Builds the metadata and the wheel of an sdist or a source tree, against the chosen torch."""
 
 import contextlib
 import re
@@ -59,19 +59,19 @@ from studio_installer.uv.gateway import run_with_catalog
 T = TypeVar("T")
 _LACKS_TORCH = re.compile(r"No module named '?torch\b|[Uu]nable to import torch")
 _COMPILED = re.compile(r"Extension\(|ext_modules")
-# torch's own helpers use these where they find them.
+# torch's extension-building code uses these if they are installed.
 _HELPERS = ("ninja", "numpy")
 _NO_WHEEL = "Choose a version that has a wheel for this platform, or install what its build needs."
 
 
 class BuildTorch(NamedTuple):
-    """The torch that builds are to see."""
+    """The torch that packages are built against."""
 
     build: TorchBuild
     archs: tuple[str, ...]
     built_for: str
     site: Callable[[], Path]
-    """Fetches it if need be, and returns the folder from which it can be imported."""
+    """Fetches torch if necessary, and returns the folder from which it can be imported."""
 
 
 class BuildSetup(NamedTuple):
@@ -79,23 +79,24 @@ class BuildSetup(NamedTuple):
 
     python: Interpreter
     catalog: Callable[[], Catalog]
-    """Of build requirements, which are for this machine whatever the plan is for."""
+    """Returns the catalog for build requirements, which are always for this machine."""
     constraints: tuple[Requirement, ...]
     tables: Tables
     torch: BuildTorch | None = None
     upgrade: Upgrade = Upgrade()
-    """The local projects among these are built again, whatever the cache holds."""
+    """Local projects that are being upgraded are rebuilt, even if a cached wheel exists."""
     may_step_back: bool = False
+    """Whether a failed build may be retried with older releases of a build requirement."""
     needs: Mapping[str, BuildNeeds] = {}
-    """What a project adds to the builds of some packages, and under `:all:` to every build."""
+    """A project's additions to each package's build. Those under `:all:` apply to every build."""
 
     def needs_of(self, name: str) -> BuildNeeds:
-        """Returns all that is added to one package's build."""
+        """Returns all the additions that apply to one package's build."""
         return self.needs.get(ALL, BuildNeeds()).plus(self.needs.get(name, BuildNeeds()))
 
 
 class Builder:
-    """Builds for one plan. No torch is fetched if the cache has the answer."""
+    """Builds the source packages of one plan. A cached result is used without fetching torch."""
 
     def __init__(self, setup: BuildSetup, index: Index, run: Run) -> None:
         self._setup, self._index, self._run = setup, index, run
@@ -104,17 +105,18 @@ class Builder:
         self._one_at_a_time = threading.Lock()
 
     def at_commit(self, package: LockedPackage) -> LockedPackage:
-        """Returns a repository's entry with its branch or tag replaced by a commit."""
+        """Returns a git package with its branch or tag resolved to a commit."""
         if re.fullmatch(r"[0-9a-f]{40}", package.commit or ""):
             return package
         _, commit = self._checkout(package)
         return package._replace(commit=commit)
 
     def metadata(self, source: Fetched) -> bytes:
-        """Returns a source's METADATA."""
+        """Returns a source package's METADATA, from the cache if possible."""
         keys = self._keys(source.package)
-        if saved := next(filter(None, map(self._cache.metadata, keys.values())), None):
-            return saved
+        for key in keys.values():
+            if saved := self._cache.metadata(key):
+                return saved
 
         def fill(folder: Path) -> None:
             metadata, used_torch = self._read_metadata(source)
@@ -122,20 +124,18 @@ class Builder:
                 self._cache.save_metadata(key, metadata)
             (folder / "METADATA").write_bytes(metadata)
 
-        # Once for a run, whichever build asks first: each other torch would be gigabytes more.
+        # Read once per run, with the first torch that needs it: each further torch costs gigabytes.
         folder = self._run.shared_folder(
             f"metadata {source.package.url} {source.package.tree}", fill
         )
         return (folder / "METADATA").read_bytes()
 
     def wheel(self, source: Fetched) -> Fetched:
-        """Returns a source with its wheel, and with the version and the torch of that."""
+        """Returns a source package's wheel, with the package's `version` and `built_for` set."""
         package = source.package
-        keys = self._keys(package)
-        saved = ((self._cache.wheel(key), used_torch) for used_torch, key in keys.items())
-        wheel, used_torch = next(((w, used) for w, used in saved if w), (None, False))
+        wheel, used_torch = self._cached_wheel(package)
         if wheel is None:
-            # Each build takes all the memory that is free.
+            # Each build sizes its parallel jobs to use all of the free memory.
             with self._one_at_a_time:
                 wheel, used_torch = self._build(
                     source, lambda env: env.wheel(editable=package.editable), announce=True
@@ -144,31 +144,40 @@ class Builder:
                 self._cache.save_wheel(key, wheel)
         name, version = name_and_version_in(metadata_of_local_wheel(wheel))
         if name != package.name:
-            raise unbuildable(package.name, f"Its source builds {name}.", "Check its address.")
+            message = f"Its source builds a package named {name}."
+            raise unbuildable(package.name, message, "Check its address.")
         if self._index.rank(wheel.name) is None:
             raise unbuildable(
                 name,
                 f"It builds here into {wheel.name}, which does not run on "
                 f"{self._index.host.platform}.",
-                "Build its wheel on such a machine, and name that folder with --find-links.",
+                "Build its wheel on such a machine, and pass the wheel's folder to --find-links.",
             )
         torch = self._setup.torch
         built_for = torch.built_for if torch and used_torch else ""
         return Fetched(package._replace(version=version, built_for=built_for), wheel)
 
     def forget(self, package: LockedPackage) -> None:
-        """Drops a source's cached wheels, so that it is built again."""
+        """Deletes a source package's cached wheels, so that it is built again."""
         for key in self._keys(package).values():
             self._cache.discard(key)
 
+    def _cached_wheel(self, package: LockedPackage) -> tuple[Path | None, bool]:
+        """Returns a package's cached wheel or None, and whether it was built against torch."""
+        for used_torch, key in self._keys(package).items():
+            if wheel := self._cache.wheel(key):
+                return wheel, used_torch
+        return None, False
+
     def _keys(self, package: LockedPackage) -> dict[bool, str]:
-        """Returns the cache's keys for a build that used torch, and for one that did not."""
-        setup, content = self._setup, package.sha256 or package.commit
+        """Returns the cache keys by whether the build uses torch. Empty if it cannot be cached."""
+        setup = self._setup
+        content = package.sha256 or package.commit
         if package.kind == "directory":
             folder = local_path(package.url)
-            content = (
-                fingerprint(folder) if folder and not setup.upgrade.allows(package.name) else None
-            )
+            if folder is None or setup.upgrade.allows(package.name):
+                return {}
+            content = fingerprint(folder)
         if content is None:
             return {}
         python = setup.python
@@ -177,7 +186,7 @@ class Builder:
         key += f" {python.short} {sys.platform} {python.arch} {python.glibc}"
         if any(needs := setup.needs_of(package.name)):
             key += f" {needs}"
-        # An editable's compiled files lie in its folder, where a later build has replaced them.
+        # An editable's compiled files are in its source folder, where a later build replaces them.
         if setup.torch is None or package.editable:
             return {False: key}
         return {True: f"{key} {setup.torch.built_for}", False: key}
@@ -185,10 +194,9 @@ class Builder:
     def _read_metadata(self, source: Fetched) -> tuple[bytes, bool]:
         package, tree = source.package, self._tree(source)
         is_known = self._setup.tables.extension_named(package.name) is not None
-        build_system(tree)
-        if metadata := static_metadata(
-            tree, is_archive=not package.is_source_tree, is_known=is_known
-        ):
+        build_system(tree)  # Raises if the tree is not a valid Python project.
+        is_archive = not package.is_source_tree
+        if metadata := static_metadata(tree, is_archive=is_archive, is_known=is_known):
             return metadata, False
         return self._build(source, lambda env: env.metadata(editable=package.editable))
 
@@ -208,9 +216,10 @@ class Builder:
     def _build(
         self, source: Fetched, hook: Callable[[BuildEnvironment], T], *, announce: bool = False
     ) -> tuple[T, bool]:
-        """Runs a hook, and again if it lacked torch or an earlier release of one of its tools.
+        """Runs a build hook. Returns its result, and whether torch was available to it.
 
-        Also returns whether it had torch.
+        A failed hook is retried with torch if it could not import torch, and then with older
+        releases of the build requirement that is to blame.
         """
         self._index.settings.require_honoured(for_build=True)
         tree = self._tree(source)
@@ -237,16 +246,18 @@ class Builder:
         for pin in self._earlier_tools(source.package, output, environment):
             self._run.events.decision("hold", f"{name} failed to build. Trying with {pin}.")
             with contextlib.suppress(BuildFailedError, UnresolvableError):
-                held = system._replace(requires=(*system.requires, pin))
-                result = hook(self._environment(name, tree, held, with_torch=wants_torch))
-                self._run.events.warning(f"{name} is built with {pin}, as the newest fails for it.")
+                pinned = system._replace(requires=(*system.requires, pin))
+                result = hook(self._environment(name, tree, pinned, with_torch=wants_torch))
+                self._run.events.warning(
+                    f"{name} is built with {pin}, as its build fails with the newest release."
+                )
                 return result, wants_torch
         raise self._failure(name, source.package, output)
 
     def _earlier_tools(
         self, package: LockedPackage, output: str, environment: BuildEnvironment
     ) -> list[str]:
-        """Returns pins to try of the build requirement in which an import or a name failed."""
+        """Returns older pins to try for the build requirement in which an import or name failed."""
         setup, installed = self._setup, environment.installed()
         tool = blamed_tool(output, installed.keys(), setup.tables) if setup.may_step_back else None
         if tool is None:
@@ -270,7 +281,9 @@ class Builder:
         environment.config_settings = setup.needs_of(name).config_settings or None
         if torch is not None:
             helpers = (
-                name for name in _HELPERS if any(f.is_wheel for f in setup.catalog().files(name))
+                helper
+                for helper in _HELPERS
+                if any(file.is_wheel for file in setup.catalog().files(helper))
             )
             environment.add_torch(torch.site(), (*extension.build_requires, *helpers), variables)
         return environment
@@ -278,7 +291,7 @@ class Builder:
     def _checked_variables(
         self, extension: Extension, tree: Path, torch: BuildTorch
     ) -> dict[str, str]:
-        """Returns the variables of a build against torch, if the machine has what it needs."""
+        """Returns the variables for a build against torch. Raises without a needed compiler."""
         tables, script, name = self._setup.tables, setup_script(tree), extension.name
         backend = tables.backend_named(torch.build.backend)
         variables = build_variables(extension, backend, torch.archs, self._toolchain())
@@ -294,7 +307,7 @@ class Builder:
         return variables
 
     def _install(self, name: str, lines: Sequence[str], venv: Venv, *, has_torch: bool) -> None:
-        """Installs build requirements. Beside the chosen torch, none brings another."""
+        """Installs build requirements. If the build has the chosen torch, no other is installed."""
         lines = [line for line in lines if not has_torch or requirement_name(line) != "torch"]
         if not lines:
             return
@@ -331,10 +344,10 @@ class Builder:
         if shortage := messages.shortage_in(output):
             return shortage
         fixes = [known_fix(output, self._setup.tables)]
-        if package.is_listed and (
-            other := self._index.wheels_elsewhere(name, f"=={package.version}")
-        ):
-            fixes.append(f"{other.sentence} {other.fix}")
+        if package.is_listed:
+            other = self._index.wheels_elsewhere(name, f"=={package.version}")
+            if other:
+                fixes.append(f"{other.sentence} {other.fix}")
         fix = " ".join(filter(None, fixes)) or _NO_WHEEL
         if self._setup.torch is None and _LACKS_TORCH.search(output):
             fix = "It is built against torch, which --no-torch leaves out."

@@ -1,4 +1,4 @@
-"""The cache of what builds gave: metadata and wheels, each checked against its hash when used."""
+"""Caches built metadata and wheels. Each is checked against its hash when it is used."""
 
 import os
 from functools import partial
@@ -10,7 +10,7 @@ from studio_installer.util.hashes import sha256_of, sha256_of_text
 
 
 class BuildCache:
-    """Each entry is found by a key that covers all that its build depended on."""
+    """The cache of build results. Each key covers everything that the build depended on."""
 
     def __init__(self, cache: Path) -> None:
         self._cache = cache

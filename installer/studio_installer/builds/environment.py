@@ -34,7 +34,7 @@ class BuildFailedError(Exception):
 
 
 class BuildEnvironment:
-    """Calls the standard hooks of a tree's backend, with its build requirements installed."""
+    """Calls a source tree's PEP 517 hooks, in a scratch venv that has its build requirements."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class BuildEnvironment:
         install: Callable[[Sequence[str], Venv], None],
         run: Run,
     ) -> None:
-        """`install` puts requirements into a venv."""
+        """`install` is the function that installs requirements into a venv."""
         self._name, self._tree, self._system = name, tree, system
         self._install, self._run = install, run
         self._venv, self._temporary = Venv(run.new_folder()), run.new_folder()
@@ -56,24 +56,24 @@ class BuildEnvironment:
         install(system.requires, self._venv)
 
     def add_torch(self, site: Path, requires: Sequence[str], variables: Mapping[str, str]) -> None:
-        """Makes the packages in a folder importable, behind the build's own."""
+        """Makes the torch in `site` importable, after the build's own packages on `sys.path`."""
         (self._site / "chosen-torch.pth").write_text(
             f"import sys; sys.path.append({str(site)!a})\n"
         )
         self._install(requires, self._venv)
-        # Objects that an earlier build left in the tree may be for another torch.
+        # Use a new build folder: object files left in the tree may be for another torch.
         config = self._temporary / "setup.cfg"
         folder = str(self._temporary / "build").replace("%", "%%")
         config.write_text(f"[build]\nbuild_base = {folder}\nforce = 1\n", "utf-8")
         self.variables = {"DIST_EXTRA_CONFIG": str(config), **variables, **self.variables}
 
     def installed(self) -> dict[str, str]:
-        """Returns the version of each build requirement."""
+        """Returns the version of each distribution in the build venv."""
         stems = (path.stem.partition("-") for path in self._site.glob("*.dist-info"))
         return {normalize(name): version for name, _, version in stems}
 
     def metadata(self, *, editable: bool) -> bytes:
-        """Returns the METADATA that a build would have."""
+        """Returns the METADATA that the built wheel would have."""
         hooks, folder = self._prepared(editable=editable), self._run.new_folder()
         with self._backend_faults():
             if editable:
@@ -83,14 +83,14 @@ class BuildEnvironment:
         return read_or_empty(folder / (info or "") / "METADATA")
 
     def wheel(self, *, editable: bool) -> Path:
-        """Builds, and returns the wheel."""
+        """Builds the wheel and returns its path."""
         hooks, folder = self._prepared(editable=editable), self._run.new_folder()
         with self._backend_faults():
             build = hooks.build_editable if editable else hooks.build_wheel
             return folder / build(str(folder), self.config_settings)
 
     def _prepared(self, *, editable: bool) -> BuildBackendHookCaller:
-        # They are for the package's authors, and would be shown in this process's name.
+        # These warnings are for the package's authors, and would appear to be the installer's.
         warnings.simplefilter("ignore", BuildBackendWarning)
         with self._backend_faults():
             hooks = BuildBackendHookCaller(
@@ -100,13 +100,11 @@ class BuildEnvironment:
                 runner=self._call,
                 python_executable=str(self._venv.python),
             )
-            ask = (
-                hooks.get_requires_for_build_editable
-                if editable
-                else hooks.get_requires_for_build_wheel
-            )
-            more = ask(self.config_settings)
-        self._install(more, self._venv)
+            if editable:
+                requires = hooks.get_requires_for_build_editable(self.config_settings)
+            else:
+                requires = hooks.get_requires_for_build_wheel(self.config_settings)
+        self._install(requires, self._venv)
         return hooks
 
     @contextlib.contextmanager
@@ -131,7 +129,7 @@ class BuildEnvironment:
             "PATH": os.pathsep.join([str(self._venv.python.parent), inherited.get("PATH", "")]),
             "VIRTUAL_ENV": str(self._venv.root),
             "PYTHONUNBUFFERED": "1",
-            # `plan` may use the venv's own torch, and changes nothing there.
+            # `plan` may build against the venv's torch, and must not write bytecode there.
             "PYTHONDONTWRITEBYTECODE": "1",
         }
         pulse = _Pulse(self._name, self._run)
@@ -150,7 +148,7 @@ class BuildEnvironment:
 
 
 class _Pulse:
-    """Shows that a build is alive, and how far ninja or CMake says that it is."""
+    """Reports regularly that a build is running, with the percentage from ninja or CMake."""
 
     def __init__(self, name: str, run: Run) -> None:
         self._name, self._run = name, run
@@ -162,6 +160,7 @@ class _Pulse:
             self._percent = min(int(percent or 100 * int(done) // int(total)), 100)
 
     def beat(self) -> bool:
+        """Reports progress if it is due. As the `overdue` callback, it never stops the build."""
         if time.monotonic() - self._last_sign > _SIGN_OF_LIFE_SECONDS:
             self._last_sign = time.monotonic()
             self._run.events.progress(f"building {self._name}", self._percent, 100, "percent")

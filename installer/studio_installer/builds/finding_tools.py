@@ -25,7 +25,7 @@ _NVCC_SECONDS = 20
 
 
 def find_toolchain(environ: Mapping[str, str]) -> Toolchain:
-    """Returns what a build would find."""
+    """Returns the compiler, CUDA toolkits, cores and memory that a build could use."""
     toolkits = filter(None, (_toolkit_in(home, environ) for home in _toolkit_homes(environ)))
     return Toolchain(_has_compiler(environ), tuple(toolkits), usable_cores(), _free_memory())
 
@@ -41,15 +41,15 @@ def _has_compiler(environ: Mapping[str, str]) -> bool:
 
 
 def _toolkit_homes(environ: Mapping[str, str]) -> list[str]:
-    """A toolkit that a variable names is the only one that counts."""
+    """Returns the folders that may contain a toolkit. CUDA_HOME or CUDA_PATH excludes the rest."""
     if named := environ.get("CUDA_HOME") or environ.get("CUDA_PATH"):
         return [named]
     on_path = shutil.which(_NVCC, path=environ.get("PATH"))
     root = environ.get("STUDIO_INSTALL_SYSROOT", "")
-    usual = (
-        home for pattern in _USUAL_HOMES for home in sorted(glob.glob(root + pattern), reverse=True)
-    )
-    return list(dict.fromkeys([*([str(Path(on_path).parent.parent)] if on_path else []), *usual]))
+    homes = [str(Path(on_path).parent.parent)] if on_path else []
+    for pattern in _USUAL_HOMES:
+        homes += sorted(glob.glob(root + pattern), reverse=True)
+    return list(dict.fromkeys(homes))
 
 
 def _toolkit_in(home: str, environ: Mapping[str, str]) -> Toolkit | None:
@@ -60,7 +60,7 @@ def _toolkit_in(home: str, environ: Mapping[str, str]) -> Toolkit | None:
 
 
 def _free_memory() -> int | None:
-    """Returns the bytes that a build can have, also inside a container's limit."""
+    """Returns the bytes of memory that a build can use, within any container limit."""
     if sys.platform == "win32":
         import ctypes
 

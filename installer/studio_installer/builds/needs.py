@@ -1,4 +1,4 @@
-"""What a build against torch needs of the machine, its variables, and why it failed."""
+"""Checks the tools for a build against torch, sets its variables, and diagnoses its failure."""
 
 import re
 from collections.abc import Sequence, Set
@@ -19,7 +19,7 @@ from studio_installer.verify.blame import modules_in
 _ERROR = re.compile(
     r"(?i)\b(fatal error|error)( [A-Z]+\d+)? ?:|\bnvcc fatal\b|undefined reference to|^\w*Error\b"
 )
-# These only say that something before them went wrong.
+# These lines only report that an earlier step failed.
 _SUMMARY = re.compile(r"(?i)^(error: (command|subprocess)|ninja: |collect2: |subprocess\.Called)")
 _LINES_SHOWN = 3
 _MAX_BUILD_TRIALS = 4
@@ -27,16 +27,19 @@ _MISSING_NAME = re.compile(r"(?m)^(ModuleNotFound|Import|Attribute)Error: ")
 
 
 def toolkit_for(name: str, toolkit: str, toolchain: Toolchain) -> Toolkit:
-    """Returns a CUDA toolkit that can build for a torch of this one. Only the major must agree."""
+    """Returns an installed CUDA toolkit with the same major version as torch's `toolkit`.
+
+    The same minor version is preferred. Raises if there is none.
+    """
     major, minor = major_minor(toolkit)
     fitting = [each for each in toolchain.toolkits if major_minor(each.version)[0] == major]
     if fitting:
         return min(fitting, key=lambda each: major_minor(each.version) != (major, minor))
-    found = " and ".join(f"{each.version} in {each.home}" for each in toolchain.toolkits)
+    installed = " and ".join(f"{each.version} in {each.home}" for each in toolchain.toolkits)
     raise unbuildable(
         name,
         f"It needs the CUDA toolkit {major}.x, as torch has {toolkit}, and "
-        + (f"this machine has {found}." if found else "no nvcc was found."),
+        + (f"this machine has {installed}." if installed else "no nvcc was found."),
         f"Install CUDA toolkit {toolkit} from https://developer.nvidia.com/cuda-toolkit-archive "
         "(on a cluster: module load cuda), or set CUDA_HOME. Or use a prebuilt wheel: see "
         "docs/extensions.md.",
@@ -46,9 +49,8 @@ def toolkit_for(name: str, toolkit: str, toolchain: Toolchain) -> Toolkit:
 def require_compiler(name: str, toolchain: Toolchain, tables: Tables) -> None:
     """Raises if there is no C++ compiler."""
     if not toolchain.has_compiler:
-        fix = next(
-            (cause.fix for cause in tables.causes if cause.id == "c-compiler"), "Install one."
-        )
+        fixes = [cause.fix for cause in tables.causes if cause.id == "c-compiler"]
+        fix = fixes[0] if fixes else "Install one."
         raise unbuildable(name, "It needs a C++ compiler, and none was found.", fix)
 
 
@@ -76,7 +78,7 @@ def build_variables(
 
 
 def built_for(plan: Plan) -> str:
-    """Returns what a package that is built against a plan's torch is good for."""
+    """Returns a plan's torch version and GPU architectures, which a build is specific to."""
     return " ".join([plan.build.version, *sorted(plan.archs)]) if plan.build else ""
 
 
@@ -100,17 +102,23 @@ def unbuildable(name: str, why: str, fix: str) -> UnresolvableError:
 
 
 def blamed_tool(output: str, installed: Set[str], tables: Tables) -> str | None:
-    """Returns the innermost build requirement in the traceback of a failed import or name."""
+    """Returns the innermost build requirement in an ImportError or AttributeError traceback."""
     if not _MISSING_NAME.search(output) or recognise(output, tables):
         return None
-    names = (normalize(module) for module in modules_in(output))
-    return next((name for name in names if name in installed - {*tables.never_held}), None)
+    candidates = installed - set(tables.never_held)
+    for module in modules_in(output):
+        if normalize(module) in candidates:
+            return normalize(module)
+    return None
 
 
 def earlier_tool_releases(
     files: Sequence[PackageFile], installed: str, published: str | None
 ) -> list[str]:
-    """Returns releases of a build requirement to try for a source of this upload time."""
+    """Returns older versions of a build requirement to try.
+
+    The first is the newest one that existed when the sdist was `published`, if that is known.
+    """
     wheels = wheels_below(installed, files)
     dated = [
         f.version for f in wheels if published and f.upload_time and f.upload_time <= published

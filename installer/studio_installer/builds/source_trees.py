@@ -1,4 +1,4 @@
-"""Source trees: unpacked archives, git checkouts and folders, and what they say without a build."""
+"""Prepares source trees from sdists, git and folders, and reads what needs no build."""
 
 import contextlib
 import os
@@ -43,23 +43,24 @@ class BuildSystem(NamedTuple):
 
 
 def unpack_archive(archive: Path, run: Run) -> Path:
-    """Unpacks a source archive into a scratch folder."""
+    """Unpacks an sdist or other source archive into a scratch folder."""
     folder = run.new_folder()
     try:
         pip_internals.unpack_source_archive(archive, folder)
     except (ValueError, tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
-        message = f"{archive} is not a whole source archive: {error}."
+        message = f"{archive} is not a valid source archive: {error}."
         raise InputError(message, "Copy or download it again.") from error
     return folder
 
 
 def check_out(url: str, revision: str | None, index: Index, run: Run) -> tuple[Path, str]:
-    """Clones a repository into a scratch folder. Returns that, and the revision's commit."""
-    folder, origin = run.new_folder(), url if "://" in url else f"https://{url}"
+    """Clones a repository into a scratch folder. Returns the folder and the commit checked out."""
+    folder = run.new_folder()
+    origin = url if "://" in url else f"https://{url}"
     address = without_userinfo(index.address(url).removeprefix("git+"))
     env = run.child_environment | index.child_variables()
     if address != url:
-        # git fills in the variables' values by this rule, so they stay off its command line.
+        # git expands the URL through this rule, so the variables' values stay off its command line.
         count = int(env["GIT_CONFIG_COUNT"])
         env[f"GIT_CONFIG_KEY_{count}"] = f"url.{address}.insteadOf"
         env |= {f"GIT_CONFIG_VALUE_{count}": origin, "GIT_CONFIG_COUNT": str(count + 1)}
@@ -77,16 +78,13 @@ def check_out(url: str, revision: str | None, index: Index, run: Run) -> tuple[P
     git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", origin, ".")
     commit = "HEAD"
     if revision is not None:
-        names = (
-            f"{name}^{{commit}}"
-            for name in (f"origin/{revision}", f"refs/tags/{revision}", revision)
-        )
-        known = (
-            n
-            for n in names
-            if git("rev-parse", "-q", "--verify", "--end-of-options", n, may_fail=True).status == 0
-        )
-        commit = next(known, "FETCH_HEAD")
+        commit = "FETCH_HEAD"
+        for name in (f"origin/{revision}", f"refs/tags/{revision}", revision):
+            candidate = f"{name}^{{commit}}"
+            check = git("rev-parse", "-q", "--verify", "--end-of-options", candidate, may_fail=True)
+            if check.status == 0:
+                commit = candidate
+                break
     if commit == "FETCH_HEAD":
         git("fetch", "--quiet", "origin", "--", revision or "")
     git("checkout", "--quiet", "--detach", commit)
@@ -96,23 +94,24 @@ def check_out(url: str, revision: str | None, index: Index, run: Run) -> tuple[P
 
 
 def fingerprint(folder: Path) -> str | None:
-    """Returns a hash of the names, sizes and times of all that a build can see in a folder.
+    """Returns a hash of the path, size and mtime of every file that a build can see in a folder.
 
-    It returns None for a folder that is too large for that, whose build is then not cached.
+    Returns None if the folder has too many files, in which case its build is not cached.
     """
     marks: list[object] = []
     seen = set()
-    for current, folders, files in os.walk(folder, followlinks=True):
-        place = os.path.realpath(current)
-        if "pyvenv.cfg" in files or place in seen:
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real_path = os.path.realpath(parent)
+        if "pyvenv.cfg" in files or real_path in seen:
             folders.clear()
             continue
-        seen.add(place)
+        seen.add(real_path)
         folders[:] = sorted(set(folders) - {"__pycache__"})
-        if os.path.basename(current) == ".git":
-            # A version may come from the commit and its tags.
-            folders[:], files = ["refs"], ["HEAD", "packed-refs"]
-        for path in (os.path.join(current, name) for name in sorted(files)):
+        if os.path.basename(parent) == ".git":
+            # The package's version may be derived from the commit and its tags.
+            folders[:] = ["refs"]
+            files = ["HEAD", "packed-refs"]
+        for path in (os.path.join(parent, name) for name in sorted(files)):
             with contextlib.suppress(OSError):
                 status = os.stat(path)
                 marks.append((path, status.st_size, status.st_mtime_ns))
@@ -122,14 +121,14 @@ def fingerprint(folder: Path) -> str | None:
 
 
 def build_system(tree: Path) -> BuildSystem:
-    """Returns how a tree is built."""
+    """Returns a tree's `[build-system]`, or the default. Raises if it is not a Python project."""
     if tree.is_dir() and not list_folder(tree):
         fix = "If it is a git submodule, run: git submodule update --init --recursive"
         raise InputError(f"{tree} is empty.", fix)
     if not any((tree / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        message = f"{tree} is no Python project: it has neither a pyproject.toml nor a setup.py."
-        raise InputError(message, "Name the folder that has one, or add #subdirectory= to its URL.")
-    with _naming_mistakes(tree):
+        message = f"{tree} is not a Python project: it has neither a pyproject.toml nor a setup.py."
+        raise InputError(message, "Pass the folder that has one, or add #subdirectory= to its URL.")
+    with _reporting_pyproject_errors(tree):
         table = Fields(_pyproject(tree))
         if not table.has("build-system"):
             return BuildSystem()
@@ -144,7 +143,7 @@ def setup_script(tree: Path) -> str:
 
 
 def imports_torch(tree: Path) -> bool:
-    """Whether a tree's setup.py mentions importing torch. Many do without declaring it."""
+    """Whether a tree's setup.py imports torch. Many do without declaring it as a requirement."""
     return re.search(r"(?m)^[ \t]*(import[\w, .]*|from) torch\b", setup_script(tree)) is not None
 
 
@@ -154,17 +153,22 @@ def builds_against_torch(tree: Path) -> bool:
 
 
 def static_metadata(tree: Path, *, is_archive: bool, is_known: bool) -> bytes | None:
-    """Returns a tree's metadata if no build could change it, or if the package `is_known`."""
+    """Returns a tree's metadata if it can be read without a build, or else None.
+
+    An sdist's PKG-INFO is used if its dependencies are static. If the package `is_known` to the
+    tables as an extension, any PKG-INFO that lists dependencies is used.
+    """
     stated = read_or_empty(tree / "PKG-INFO") if is_archive else b""
     fields, _ = parse_email(stated)
     if has_name(stated) and is_known and requires_dist(stated):
         return stated
-    # As uv does, this trusts the lower-case `Dynamic` that setuptools writes for every setup.py.
+    # setuptools writes a lower-case `Dynamic: requires-dist` for every setup.py. As in uv, that is
+    # ignored, except that here a setup.py which imports torch must be run.
     dynamic = fields.get("dynamic", [])
     is_dynamic = "Requires-Dist" in dynamic or (bool(dynamic) and imports_torch(tree))
     if release_in(fields.get("metadata_version", "0"), ">=2.2") and not is_dynamic:
         return stated
-    with _naming_mistakes(tree):
+    with _reporting_pyproject_errors(tree):
         project = _pyproject(tree).get("project")
         return _from_project(Fields(project)) if project else None
 
@@ -190,7 +194,7 @@ def _pyproject(tree: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _naming_mistakes(tree: Path) -> Iterator[None]:
+def _reporting_pyproject_errors(tree: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, RecursionError) as error:

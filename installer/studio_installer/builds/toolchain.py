@@ -11,10 +11,10 @@ class Toolkit(NamedTuple):
 
 
 class Toolchain(NamedTuple):
-    """The compilers, and the room to run them."""
+    """The compilers, and the cores and memory available to them."""
 
     has_compiler: bool
     toolkits: tuple[Toolkit, ...]
-    """The one that torch would take by itself comes first."""
+    """The toolkit that torch would choose by default comes first."""
     cores: int
     free_memory: int | None
