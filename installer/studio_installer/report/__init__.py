@@ -1,1 +1,1 @@
-"""Events, and their terminal, JSON and wizard renderings. Works before the bootstrap."""
+"""Reports events to a terminal, as JSON or to a setup wizard. Works before the bootstrap."""

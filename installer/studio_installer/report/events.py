@@ -1,4 +1,7 @@
-"""Stages report here, and never print. Everything is redacted, logged and passed to one sink."""
+"""The `Reporter`, which stages use instead of printing.
+
+It redacts secrets from each event, writes the log, and passes the event to one `Sink`.
+"""
 
 import contextlib
 import threading
@@ -41,27 +44,28 @@ _STAGES = {
     "commit": _Stage("Saving", 0.98, 0.99),
 }
 _HEARTBEAT_SECONDS = 1.0
-# Programs act on these, so a weak password that is also a package or a folder must not change them.
+# Programs act on these fields, so only their URLs are redacted. Otherwise a weak password that
+# equals a package or folder name would corrupt them.
 _FOR_PROGRAMS = ("venv", "activate", "log", "packages", "changed", "name")
 
 
 class Sink:
-    """Shows events in one way."""
+    """The base class of the output formats: terminal, JSON lines and wizard."""
 
     def event(self, event: Event) -> None:
         """Shows one event."""
         raise NotImplementedError
 
     def result(self, event: Event, outcome: CommandResult | InstallError) -> None:
-        """Shows the last event. `outcome` is what it was made from, and is not redacted."""
+        """Shows the final event. `outcome` is the object behind it, and is not redacted."""
         self.event(event)
 
     def detail(self, line: str) -> None:
-        """Shows a line of the log, if asked to be verbose."""
+        """Shows a line of the log in verbose mode."""
 
 
 class Reporter:
-    """Turns what stages say into events. It can be used from any thread."""
+    """Turns the stages' reports into events. It is thread-safe."""
 
     def __init__(self, sink: Sink, cache: Path, command: str) -> None:
         self._sink = sink
@@ -74,15 +78,15 @@ class Reporter:
         self._stage = ""
         self._overall = 0.0
         self._last_event = self._started = time.monotonic()
-        self._said: set[str] = set()
+        self._reported: set[str] = set()
         self._finished = threading.Event()
         self._known = Summary()
-        # If no thread can start, the run itself will say so.
+        # If no thread can be started, the run itself will fail and report that.
         with contextlib.suppress(RuntimeError):
             threading.Thread(target=self._heartbeat, daemon=True).start()
 
     def stage(self, name: StageName) -> None:
-        """Says that a stage begins, unless it is the current one."""
+        """Reports the start of a stage, unless it is already the current one."""
         title, start, _ = _STAGES[name]
         if name != self._stage:
             self._stage = name
@@ -90,22 +94,22 @@ class Reporter:
             self._emit("stage", start, name=name, message=title)
 
     def progress(self, name: str, done: int, total: int | None, unit: str = "bytes") -> None:
-        """Says how far a download is."""
+        """Reports the progress of a download, or of other work that is measured in `unit`."""
         self._emit("progress", name=name, done=done, total=total, unit=unit)
 
     def advance(self, fraction: float) -> None:
-        """Notes how far the current stage is. The next event carries it."""
+        """Records what fraction of the current stage is done. The next event includes it."""
         _, start, end = _STAGES[self._stage]
         with self._lock:
             self._overall = max(self._overall, start + (end - start) * min(fraction, 1.0))
 
     def decision(self, topic: str, message: str, **fields: object) -> None:
-        """Says what was decided, once."""
+        """Reports a decision, unless the same one has been reported already."""
         if self._first_time(f"{topic}: {message}"):
             self._emit("decision", topic=topic, message=message, **fields)
 
     def warning(self, message: str, **fields: object) -> None:
-        """Warns, once."""
+        """Reports a warning, unless the same one has been reported already."""
         if self._first_time(f"warning: {message}"):
             self._emit("warning", message=message, **fields)
 
@@ -120,11 +124,11 @@ class Reporter:
                 self.decision(topic, message, rule=rule)
 
     def note_build(self, build: TorchBuild | None) -> None:
-        """Remembers the chosen build, so that the result of a failure names it too."""
+        """Records the chosen torch build, so that the result of a failed run includes it too."""
         self._known = self._known._replace(build=build)
 
     def note_problems(self, problems: Iterable[Problem]) -> None:
-        """Remembers what was found wrong, so that the result of a failure names it too."""
+        """Records the problems found, so that the result of a failed run includes them too."""
         self._known = self._known._replace(problems=tuple(problems))
 
     def log(self, text: str) -> None:
@@ -143,7 +147,7 @@ class Reporter:
             self._log.flush()
 
     def open_log(self) -> None:
-        """Starts the log file, and prunes old ones. One that cannot be written stops no run."""
+        """Opens the log file and prunes old logs. The run goes on if the log cannot be written."""
         with self._lock, contextlib.suppress(OSError, DiskError):
             if self._log is None:
                 self._log = logs.open_log(self._log_path)
@@ -151,7 +155,7 @@ class Reporter:
                 logs.prune_logs(self._cache)
 
     def finish(self, outcome: CommandResult | InstallError) -> Event:
-        """Sends the result event, after which there is no other, and returns it."""
+        """Sends the result event, which is always the last event, and returns it."""
         if isinstance(outcome, InstallError):
             self.open_log()
             self.log(f"error (exit {outcome.exit}): {outcome.message}\n{outcome.fix}")
@@ -171,9 +175,9 @@ class Reporter:
 
     def _first_time(self, text: str) -> bool:
         with self._lock:
-            if text in self._said:
+            if text in self._reported:
                 return False
-            self._said.add(text)
+            self._reported.add(text)
         self.log(text)
         return True
 
@@ -196,7 +200,7 @@ class Reporter:
         try:
             show()
         except Exception as error:
-            # A listener that has gone away must not leave the venv half done.
+            # A failing sink must not abort the run and leave the venv half changed.
             self.open_log()
             self._write_to_log(redact(f"an event was not delivered: {error!r}\n"))
 

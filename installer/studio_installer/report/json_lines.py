@@ -1,4 +1,4 @@
-"""Events for programs: `--json`."""
+"""Prints events for programs, for `--json`."""
 
 import json
 import sys

@@ -28,7 +28,7 @@ class LiveProgress:
         self._progress.start()
 
     def show(self, event: Event) -> None:
-        """Moves the bars on, by a stage or progress event."""
+        """Updates the bars from a stage or progress event."""
         overall, name = event["overall"], event["name"]
         self._progress.update(self._run, completed=overall, amount=f"{overall:.0%}")
         if event["event"] == "stage":

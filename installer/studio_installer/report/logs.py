@@ -1,4 +1,4 @@
-"""The log files in the cache: one for each run that changes something, or that fails."""
+"""Manages the log files in the cache: one for each run that changes something or fails."""
 
 import contextlib
 import os
@@ -12,17 +12,17 @@ from studio_installer.util.files import list_folder, read_or_empty, unique_name
 from studio_installer.util.locks import try_lock
 
 _KEPT = 40
-# Whoever was told a log's name has this long to open it.
+# A log is kept at least this long, so that a user who was shown its path can still open it.
 _RECENT_SECONDS = 24 * 3600
 
 
 def new_log_path(cache: Path) -> Path:
-    """Returns the place for this run's log."""
+    """Returns the path for this run's log."""
     return cache / LOGS / f"{time.strftime('%Y%m%d-%H%M%S')}-{unique_name()}.log"
 
 
 def open_log(path: Path) -> TextIO:
-    """Opens a new log that only this user can read, with a lock that shows it to be in use."""
+    """Opens a new log that only this user can read, and locks it to mark it as in use."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(mode=0o600)
     file = path.open("w", encoding="utf-8", errors="replace")
@@ -42,7 +42,7 @@ def prune_logs(cache: Path) -> None:
 
 
 def venv_line(root: Path) -> str:
-    """Returns the line by which a log says which venv it is about."""
+    """Returns the log line that identifies which venv a run was about."""
     return f"venv: {os.path.realpath(root)!a}"
 
 
@@ -53,7 +53,7 @@ def last_log_of(root: Path, cache: Path) -> Path | None:
 
 
 def _newest_first(cache: Path) -> list[Path]:
-    """Goes by the files' times: their names have the local time of whoever shares the cache."""
+    """Returns the logs by mtime. Their names use local time, which differs in a shared cache."""
     names = (name for name in list_folder(cache / LOGS) if is_ours_in_cache(f"{LOGS}/{name}"))
     return sorted((cache / LOGS / name for name in names), key=_written_at, reverse=True)
 

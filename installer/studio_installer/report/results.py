@@ -1,4 +1,4 @@
-"""A command's result as the fields of the result event, which the interface contract fixes."""
+"""Converts a command's result to the fields of the result event, which is a public interface."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def result_fields(result: CommandResult) -> dict[str, Any]:
 
 
 def failure_fields(error: InstallError, known: Summary) -> dict[str, Any]:
-    """Returns the fields for a failure, with what was `known` by then."""
+    """Returns the fields for a failure. `known` is what the run had found out by then."""
     failure = {"code": error.code, "message": error.message, "fix": error.fix}
     return summary_fields(known) | {"exit": error.exit, "error": failure}
 

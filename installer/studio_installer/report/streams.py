@@ -1,10 +1,10 @@
-"""Writes to the standard streams, whatever state they are in."""
+"""Writes to the standard streams, even if they are missing, closed or not UTF-8."""
 
 from typing import TextIO
 
 
 def write(stream: TextIO | None, text: str, encoding: str | None = None) -> None:
-    """Writes and flushes. Neither a narrow console nor a closed pipe is an error."""
+    """Writes and flushes. Unencodable characters are escaped, and a closed pipe is ignored."""
     if stream is None:
         return
     try:

@@ -1,4 +1,4 @@
-"""The few lines that end a run in a terminal."""
+"""Formats the summary that is printed in a terminal at the end of a run."""
 
 import shutil
 import sys
@@ -46,7 +46,7 @@ def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
         lines = [f"{summary.venv.root} is healthy; nothing changed."]
     lines += _torch(decisions)
     if summary.changed:
-        lines += _said(decisions, "project", "rule", "change")
+        lines += _messages_about(decisions, "project", "rule", "change")
     if summary.problems:
         lines += ["  Repaired:", *_problems(summary.problems, "    ")]
     if summary.changed:
@@ -71,13 +71,13 @@ def _capabilities(capabilities: Mapping[str, Capability]) -> list[str]:
 def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:
     summary = result.summary
     if not result.resolved:
-        headline = "Plan (no index was asked):"
+        headline = "Plan (no index was contacted):"
     elif summary.changed or summary.problems:
         headline = f"Plan: packages to change: {len(summary.changed)}."
     else:
         headline = "Plan: nothing to do."
-    lines = [headline, *_torch(decisions), *_said(decisions, "rejected")]
-    lines += _said(decisions, "project", "rule")
+    lines = [headline, *_torch(decisions), *_messages_about(decisions, "rejected")]
+    lines += _messages_about(decisions, "project", "rule")
     if summary.problems:
         lines += ["  Found:", *_problems(summary.problems, "    ")]
     return [*lines, *_columns(result.rows)]
@@ -103,11 +103,11 @@ def _checked(result: Checked) -> list[str]:
 
 
 def _torch(decisions: Sequence[Event]) -> list[str]:
-    """After a fallback, only the last choice of torch is the one that holds."""
-    return _said(decisions, "torch")[-1:]
+    """Returns the last decision about torch, as a fallback replaces the earlier ones."""
+    return _messages_about(decisions, "torch")[-1:]
 
 
-def _said(decisions: Sequence[Event], *topics: str) -> list[str]:
+def _messages_about(decisions: Sequence[Event], *topics: str) -> list[str]:
     return [f"  {event['message']}" for event in decisions if event["topic"] in topics]
 
 
@@ -121,7 +121,7 @@ def _problems(problems: Sequence[Problem], indent: str) -> list[str]:
 
 
 def _wrapped(line: str) -> str:
-    """Wraps a list of packages. Commands and paths must stay whole for copying."""
+    """Wraps a list of packages. Commands and paths stay on one line, so that they can be copied."""
     if not line.startswith("  Replace:") or not (sys.stdout and sys.stdout.isatty()):
         return line
     width = shutil.get_terminal_size().columns - 1

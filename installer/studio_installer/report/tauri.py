@@ -1,4 +1,4 @@
-"""Events as the `[TAURI:TAG] text` lines of a desktop wizard: `--progress tauri`."""
+"""Prints events as the `[TAURI:TAG] text` lines of a desktop wizard, for `--progress tauri`."""
 
 import sys
 import time
@@ -8,16 +8,15 @@ from studio_installer.report.events import Event, Sink
 from studio_installer.report.streams import write
 
 _LARGE_DOWNLOAD = 50 * 1024 * 1024
-
-
 _MAX_ERROR_BYTES = 1000
 
 
 class Tauri(Sink):
-    """Prints the wizard's lines.
+    """Prints the lines that the wizard parses.
 
-    Each new STEP advances the wizard's counter, so there is one, or none under a setup script that
-    sends its own. NEED_SUDO is never sent: with exit 2 it would ask for elevation.
+    Each STEP advances the wizard's counter, so only one is sent, or none under a setup script that
+    sends its own. NEED_SUDO is never sent: together with exit code 2, it would make the wizard ask
+    for elevation.
     """
 
     def __init__(self, *, steps: bool) -> None:
@@ -27,7 +26,7 @@ class Tauri(Sink):
         self._last_line = 0.0
 
     def event(self, event: Event) -> None:
-        """Prints the lines, if any, that an event stands for."""
+        """Prints the lines, if any, that correspond to an event."""
         if self._step_pending:
             self._step_pending = False
             self._send("STEP", "Installing the training environment")
@@ -63,7 +62,7 @@ class Tauri(Sink):
         error = event["error"] or {"message": "The environment has problems.", "fix": ""}
         if event["log"]:
             self._line(f"log: {event['log']}")
-        # The wizard cuts long messages, and the fix is the part that must survive.
+        # The wizard truncates long messages, and the fix is the part that must survive.
         fix = _clipped(error["fix"], _MAX_ERROR_BYTES // 2)
         message = _clipped(error["message"], _MAX_ERROR_BYTES - 20 - len(fix.encode()))
         self._send("ERROR", f"{message} {fix}")

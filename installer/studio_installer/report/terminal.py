@@ -1,4 +1,4 @@
-"""Events for people: progress and warnings on stderr, the outcome on stdout."""
+"""Prints events for people: progress and warnings on stderr, and the outcome on stdout."""
 
 import sys
 import time
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 _COLOURS = {"error": "1;31", "warning": "1;33", "fix": "1;32"}
 _SLOW_STAGES = ("bootstrap", "recover", "resolve", "stage", "probe", "verify")
 _PLAIN_PROGRESS_SECONDS = 5.0
-
 _PLAIN_BUILD_SECONDS = 25.0
 
 
@@ -68,9 +67,8 @@ class Terminal(Sink):
             self._note(f"{event['message']}...")
         elif event["name"].startswith("building "):
             if time.monotonic() - self._last_line > _PLAIN_BUILD_SECONDS:
-                self._note(
-                    f"  still {event['name']}" + (f": {event['done']}%" if event["done"] else "")
-                )
+                percent = f": {event['done']}%" if event["done"] else ""
+                self._note(f"  still {event['name']}{percent}")
         elif (
             event.get("unit") == "bytes"
             and time.monotonic() - self._last_line > _PLAIN_PROGRESS_SECONDS
