@@ -16,9 +16,9 @@ class Options:
     """
 
     requirements: Sequence[Text] | Text = ()
-    """--requirement: in place of the default stack"""
+    """--requirement: install this, not the default stack"""
     project: Text | None = None
-    """--project: the project in DIR/pyproject.toml"""
+    """--project: install the project in DIR/pyproject.toml"""
     extras: Sequence[Text] | Text = ()
     """--extra: an extra of the project"""
     dependency_groups: Sequence[Text] | Text = ()
@@ -26,21 +26,21 @@ class Options:
     lock: Text | None = None
     """--lock: install exactly a pylock.toml or a uv.lock"""
     add: Sequence[Text] | Text = ()
-    """--add: one more package"""
+    """--add: install one more package"""
     groups: Sequence[Text] | Text = ()
     """--with: an optional group, such as vision"""
     constraints: Sequence[Text] | Text = ()
-    """--constraint: limits on versions, as in pip"""
+    """--constraint: constrain versions, as in pip"""
     overrides: Sequence[Text] | Text = ()
-    """--override: replaces what packages declare"""
+    """--override: override versions that packages require"""
     no_deps: Sequence[Text] | Text = ()
-    """--no-deps: to install without dependencies"""
+    """--no-deps: install these without dependencies"""
     build_constraints: Sequence[Text] | Text = ()
-    """--build-constraint: limits for builds only"""
+    """--build-constraint: constrain build dependencies"""
     pre: bool | None = None
     """--pre: allow pre-releases and nightly torch"""
     exclude_newer: Text | None = None
-    """--exclude-newer: leave out later uploads, or none"""
+    """--exclude-newer: ignore files uploaded after DATE (none is off)"""
     backend: Text | None = None
     """--backend: auto, cpu, cuda, rocm, xpu, mps, or a variant (cu128)"""
     torch: Text | None = None
@@ -48,11 +48,11 @@ class Options:
     no_torch: bool | None = None
     """--no-torch: leave torch out"""
     gpus: Sequence[Text] | Text = ()
-    """--gpu: install for sm_120, gfx1151, ... whatever is detected"""
+    """--gpu: install for this GPU (sm_120), whatever is detected"""
     python: Text | None = None
-    """--python: for a new venv; or a path"""
+    """--python: the Python for a new venv: a version or a path"""
     rules: Sequence[Text] | Text = ()
-    """--rules: your own rules"""
+    """--rules: a folder of your own rules"""
     profile: Text | None = None
     """--profile: a studio's own setup"""
     index_url: Text | None = None
@@ -62,17 +62,17 @@ class Options:
     index_strategy: Text | None = None
     """--index-strategy: unsafe-best-match merges indexes, as pip does"""
     cooldown: str | int | None = None
-    """--cooldown: prefer releases this old (24 hours; 0 is off)"""
+    """--cooldown: avoid releases newer than this (24 hours; 0 is off)"""
     find_links: Sequence[Text] | Text = ()
     """--find-links: a folder of wheels"""
     torch_index_url: Text | None = None
     """--torch-index-url: a mirror of the torch indexes, or none"""
     community_wheels: bool | None = None
-    """--community-wheels: also take extensions that others built"""
+    """--community-wheels: also use extensions built by third parties"""
     python_mirror: Text | None = None
     """--python-mirror: a mirror of Pythons, or none"""
     python_list: Text | None = None
-    """--python-list: in place of uv's list of Pythons"""
+    """--python-list: use this list of Python downloads, not uv's"""
     python_dir: Text | None = None
     """--python-dir: where downloaded Pythons are kept"""
     verify: Sequence[Text] | Text = ()
@@ -92,7 +92,7 @@ class Options:
     retry_optional: bool = False
     """--retry-optional: try again for packages that were left out"""
     even_if_running: bool = False
-    """--even-if-running: replace packages under running jobs"""
+    """--even-if-running: replace packages even while jobs use the venv"""
     deep: bool = False
     """--deep: hash every file and verify again"""
     offline: bool = False
@@ -102,6 +102,6 @@ class Options:
     host: Text | None = None
     """--host: for the machine that `detect` described in FILE"""
     no_resolve: bool = False
-    """--no-resolve: ask no index"""
+    """--no-resolve: do not resolve, and contact no index"""
     probe_timeout: str | int | None = None
-    """--probe-timeout: seconds of silence allowed in verification (default 90)"""
+    """--probe-timeout: seconds a check may show no progress (default 90)"""

@@ -1,1 +1,1 @@
-"""The values that all layers share, and the errors. No I/O, and the standard library alone."""
+"""The values and errors that all layers share. Nothing here does I/O."""

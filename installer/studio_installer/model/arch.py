@@ -1,4 +1,7 @@
-"""GPU architectures, such as sm_120 and gfx1151. This is the one place that knows their shapes."""
+"""Parses and normalizes the names of GPU architectures, such as sm_120 and gfx1151.
+
+No other module should depend on the format of these names.
+"""
 
 import re
 from typing import NamedTuple
@@ -9,7 +12,7 @@ VENDORS_THAT_NAME_ARCHS = ("nvidia", "amd")
 
 
 class Arch(NamedTuple):
-    """An architecture's name, taken apart."""
+    """A parsed architecture name. For example, sm_86 is ("nvidia", 8, 6)."""
 
     vendor: str
     major: int
@@ -17,7 +20,10 @@ class Arch(NamedTuple):
 
 
 def parse_arch(name: str | None) -> Arch | None:
-    """Returns None for a name of neither shape, such as the tables' own words for Intel GPUs."""
+    """Parses an NVIDIA or AMD architecture name.
+
+    Returns None for any other name, such as those that the tables use for Intel GPUs.
+    """
     if match := _NVIDIA.fullmatch(name or ""):
         return Arch("nvidia", int(match["major"]), int(match["minor"]))
     if match := _AMD.fullmatch(name or ""):
@@ -32,7 +38,10 @@ def compute_capability(name: str | None) -> Arch | None:
 
 
 def normal_arch(text: str) -> str:
-    """Returns `SM86`, `8.6` and `gfx90a:xnack-` as the tables spell them."""
+    """Returns an architecture name in the spelling that the tables use.
+
+    `SM86` and `8.6` become `sm_86`, and `gfx90a:xnack-` becomes `gfx90a`.
+    """
     text = text.strip().lower().partition(":")[0]
     match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)[af]?", text)
     return f"sm_{match[1]}{match[2]}" if match else text

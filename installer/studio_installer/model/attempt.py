@@ -19,61 +19,61 @@ class Applied(NamedTuple):
 
     inventory: Inventory = Inventory()
     locked_as: dict[str, LockedPackage] = {}
-    """Where installed packages came from, as far as we know."""
+    """The lock entry that each installed package came from, where that is known."""
     user_installed: frozenset[str] = frozenset()
     needs: Mapping[str, Set[str]] = {}
     """The names that each package depended on when the run began."""
     bytecode: dict[str, FileRecord] = {}
     noisy_hooks: tuple[str, ...] = ()
     written: dict[str, str] = {}
-    """As in `State`."""
+    """The hash of each file that the installer wrote and no package owns, as in `State`."""
     # What this run has done:
     revision: int = 0
     """Counts the changes, so that an unchanged venv is not verified twice."""
     changed: frozenset[str] = frozenset()
     fresh: frozenset[str] = frozenset()
-    """Installed whole."""
+    """The packages that were installed in full, rather than repaired file by file."""
     displaced: dict[str, DisplacedPackage] = {}
     unrepaired: frozenset[str] = frozenset()
-    """The user's damaged packages, for which there is no source."""
+    """Damaged packages that the user installed, and that no source offers for a repair."""
     problems: tuple[Problem, ...] = ()
-    """Found only after a verification had failed."""
+    """The problems that were found only after a verification had failed."""
 
 
 class Search(NamedTuple):
-    """What the search for releases that work has spent. It begins when nothing else has helped."""
+    """The progress of the search for older releases that work, which is the last remedy."""
 
     first_error: InstallError
     tried: tuple[str, ...] = ()
-    """Each idea in words, such as `transformers 4.44.2`."""
+    """A description of each thing that was tried, such as `transformers 4.44.2`."""
     downloaded: int = 0
 
 
 class Attempt(NamedTuple):
-    """All that earlier rounds have taught."""
+    """What the earlier rounds of the loop have learned."""
 
     plan: Plan | None = None
-    """The last round's; None before the first."""
+    """The plan of the last round. None before the first round."""
     evidence: Evidence | None = None
     failures: tuple[StepFailure, ...] = ()
-    """Of every round since damage was last found, latest first."""
+    """The failures of every round since damage was last found, latest first."""
     replans: int = 0
-    """How often observed facts have called for a new plan."""
+    """How many times newly observed facts have required a new plan."""
     failed_builds: tuple[TorchBuild, ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
-    """Optional packages that failed beside this build."""
+    """The optional packages that failed with the current torch build."""
     distrusted: frozenset[str] = frozenset()
-    """Packages whose installed copy failed, and is not to be used."""
+    """The packages whose installed copy failed, and must not be reused."""
     has_hashed: bool = False
     has_tried_hooks: bool = False
     has_tried_flaws: bool = False
     search: Search | None = None
     search_error: InstallError | None = None
-    """The end of a search that found nothing. Only other builds are left to try."""
+    """The error of a search that found nothing. Only other torch builds are left to try."""
 
 
 class Done(NamedTuple):
-    """The venv is proven: commit."""
+    """Verification passed, so commit."""
 
 
 class Replan(NamedTuple):
@@ -89,7 +89,7 @@ class HashFiles(NamedTuple):
 
 
 class SetHooksAside(NamedTuple):
-    """Try without these start-up hooks, which belong to no package."""
+    """Verify again without these start-up hooks, which belong to no package."""
 
     attempt: Attempt
     hooks: tuple[str, ...]
@@ -111,7 +111,7 @@ NextStep = Done | Replan | HashFiles | SetHooksAside | StepBack | Fail
 
 
 def as_found(current: CurrentState) -> Applied:
-    """Returns the venv before this run has changed anything."""
+    """Returns the `Applied` that describes the venv before this run changes anything."""
     locked = current.saved.state.resolution.plan.packages if current.saved.state else ()
     needs: dict[str, set[str]] = defaultdict(set)
     for package in locked:

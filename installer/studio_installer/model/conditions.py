@@ -1,4 +1,4 @@
-"""Three-valued conditions over facts. None is unknown, which is not false."""
+"""Evaluates conditions against facts. A result is True, False, or None for unknown."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,9 +12,9 @@ from studio_installer.model.versions import release_in
 
 
 def terms(condition: Condition, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields each key of a condition with its value, as `torch.version` even if unquoted.
+    """Yields each key of a condition with its value, rejoining dotted keys like `torch.version`.
 
-    TOML reads an unquoted dotted key as a table inside a table.
+    TOML reads an unquoted dotted key as a nested table.
     """
     for key, value in condition.items():
         if isinstance(value, dict) and key != "not" and not prefix:
@@ -24,7 +24,7 @@ def terms(condition: Condition, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def evaluate(condition: Condition, facts: Facts) -> bool | None:
-    """Returns whether a condition holds, or None if that depends on an unknown fact."""
+    """Returns whether a condition is true, or None if that depends on an unknown fact."""
     return _all(_term(key, value, facts) for key, value in terms(condition))
 
 
@@ -35,7 +35,8 @@ def _term(key: str, value: Any, facts: Facts) -> bool | None:
         return _all(evaluate(part, facts) for part in value)
     if key == "any":
         return _not(_all(_not(evaluate(part, facts)) for part in value))
-    fact, choices = facts.get(key), [as_facts_spell_it(key, each) for each in as_list(value)]
+    fact = facts.get(key)
+    choices = [as_facts_spell_it(key, each) for each in as_list(value)]
     if fact is None:
         return None
     if isinstance(fact, tuple):
@@ -46,7 +47,7 @@ def _term(key: str, value: Any, facts: Facts) -> bool | None:
 
 
 def as_facts_spell_it(fact: str, value: Any) -> Any:
-    """Returns a condition's value in the fact's own spelling, such as `sm_90` for `SM90`."""
+    """Normalizes a condition's value for comparison with the fact: `SM90` becomes `sm_90`."""
     if fact == "gpu.archs":
         return normal_arch(value)
     if fact == "variant":
@@ -66,7 +67,7 @@ def _all(values: Iterable[bool | None]) -> bool | None:
 
 
 def as_list(value: Any) -> list[Any]:
-    """Returns a key's value as a list: one value stands for a list of one."""
+    """Returns a list unchanged, and wraps any other value in a list."""
     return value if isinstance(value, list) else [value]
 
 

@@ -19,7 +19,7 @@ _USERINFO = re.compile(
     r"""(?<=://)
     (?! git@ | (?<=ssh://) [^/\s:@]+ @ )  # the account of an ssh login is no secret
     (?: [^/\s]* @
-      # A password with a slash or a space in it, told from a port by what follows the colon.
+      # A password with a slash or a space in it, which must not be mistaken for a port.
       | [^/\s:@\[]+ : (?! \d+ (?:\W|$) | [\s/] ) [^@\n]{1,200} @ (?: [^/\s@]* @ )*
     )""",
     re.VERBOSE,
@@ -40,7 +40,7 @@ _NAMED_VALUE = re.compile(
 
 
 def redact(text: str) -> str:
-    """Hides every secret, for people to read."""
+    """Hides every secret in text that will be shown or logged."""
     text = _TOKEN_SHAPES.sub(HIDDEN, masked(redact_addresses(text)))
     return _NAMED_VALUE.sub(_hidden_if_secret, text)
 
@@ -49,14 +49,14 @@ def redact_addresses(text: str) -> str:
     """Hides the secrets in URLs, and leaves all other text alone."""
     if "://" not in text:
         return text
-    # With its password, a URL would not be known as the one that a variable holds.
+    # The password is hidden first, because a variable's URL is remembered without it.
     text = _WITH_USERINFO.sub(_with_hidden_userinfo, _USERINFO.sub(f"{HIDDEN}@", text))
     return _with_secret_parameters_as(HIDDEN, with_placeholders(text))
 
 
 def _with_hidden_userinfo(url: re.Match[str]) -> str:
-    contracted = with_placeholders(url[1] + url[2])
-    return contracted if contracted.startswith("${") else url[0]
+    replaced = with_placeholders(url[1] + url[2])
+    return replaced if replaced.startswith("${") else url[0]
 
 
 def _hidden_if_secret(match: re.Match[str]) -> str:
@@ -65,10 +65,12 @@ def _hidden_if_secret(match: re.Match[str]) -> str:
 
 
 def escape_userinfo(text: str) -> str:
-    """Percent-encodes the credentials in URLs, which people paste as they are."""
-    return _USERINFO.sub(
-        lambda match: re.sub(r"[/ ?#\[\]]", lambda c: f"%{ord(c[0]):02X}", match[0]), text
-    )
+    """Percent-encodes the credentials in URLs, because people paste them unescaped."""
+
+    def escaped(userinfo: re.Match[str]) -> str:
+        return re.sub(r"[/ ?#\[\]]", lambda character: f"%{ord(character[0]):02X}", userinfo[0])
+
+    return _USERINFO.sub(escaped, text)
 
 
 def without_userinfo(text: str) -> str:
@@ -77,7 +79,10 @@ def without_userinfo(text: str) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """Removes credentials for saving, so that a URL works once they are given again."""
+    """Removes credentials from URLs before they are saved.
+
+    A saved URL works again once the user supplies its credentials.
+    """
     if "://" not in text:
         return text
     return _with_secret_parameters_as("", with_placeholders(without_userinfo(text)))
@@ -90,7 +95,7 @@ def _with_secret_parameters_as(value: str, text: str) -> str:
             return parameter[0]
         if _SECRET_NAME.search(name):
             return f"{name}={value}"
-        # Its value may be another address, with parameters of its own.
+        # Its value may be another URL, with parameters of its own.
         _, mark, inner = parameter[0][1:].partition("?")
         return f"{name}={value}" if mark and _SECRET_NAME.search(inner) else parameter[0]
 

@@ -6,24 +6,29 @@ from itertools import groupby
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.versions import is_prerelease, major_minor, version_order
 
-# Steps that double reach an old release in few rounds.
+# How many series to go back. The steps double, to reach an old release in few rounds.
 _SERIES_BACK = (0, 1, 3, 7)
 
 
 def final_wheels(files: Iterable[PackageFile]) -> list[PackageFile]:
-    """Returns the files that the search may take, newest first."""
+    """Returns the wheels that are neither yanked nor pre-releases, newest first."""
     usable = (f for f in files if f.is_wheel and not (f.yanked or is_prerelease(f.version)))
     return sorted(usable, key=lambda file: version_order(file.version), reverse=True)
 
 
 def wheels_below(version: str, files: Sequence[PackageFile]) -> list[PackageFile]:
-    """Returns a wheel of each final release that is older than `version`, newest first."""
+    """Returns the `final_wheels` that are older than `version`, newest first."""
     return [f for f in final_wheels(files) if version_order(f.version) < version_order(version)]
 
 
 def ladder(wheels: Sequence[PackageFile]) -> list[str]:
-    """Returns the newest release of some series, and of the major version before theirs."""
+    """Picks a few versions to try, in order, from wheels that are sorted newest first.
+
+    A series is all releases with the same major and minor version. The picks are the newest
+    release, the newest of the previous major version, and the newest of a few older series.
+    """
     series = [next(group).version for _, group in groupby(wheels, lambda f: major_minor(f.version))]
     majors = [next(group) for _, group in groupby(series, lambda each: major_minor(each)[0])]
-    first, *later = [series[back] for back in _SERIES_BACK if back < len(series)] or [""]
-    return list(dict.fromkeys(filter(None, [first, *majors[1:2], *later])))
+    picked = [series[back] for back in _SERIES_BACK if back < len(series)]
+    in_order = [*picked[:1], *majors[1:2], *picked[1:]]
+    return list(dict.fromkeys(version for version in in_order if version))

@@ -1,4 +1,4 @@
-"""Failures that users can act on. Each kind has its exit code from the interface contract."""
+"""Errors that users can act on. Each kind has an exit code, which is a public interface."""
 
 import difflib
 import errno
@@ -19,7 +19,10 @@ _SHORTAGES = {
 
 
 class InstallError(Exception):
-    """A failure, with its cause and what to do about it. Raised as it is, it is a bug of ours."""
+    """A failure, with its cause and what to do about it.
+
+    Raised directly, rather than as a subclass, it means a bug in the installer.
+    """
 
     exit = 1
     code = "internal"
@@ -55,7 +58,7 @@ class NoTorchError(InstallError):
 
 
 class NeedsPythonError(NoTorchError):
-    """This Python does not fit, but another would, so that may be looked for."""
+    """This Python version is unsuitable, but another would work, and callers may look for it."""
 
     def __init__(
         self, message: str, version: str, more: str = "", *, uv: str = "uv", specifier: str = ""
@@ -65,11 +68,11 @@ class NeedsPythonError(NoTorchError):
         self.version = version
         self.more = more
         self.specifier = specifier
-        """What is known of the releases that would do."""
+        """A specifier for the Python releases that would work, as far as that is known."""
 
 
 class WheelsElsewhereError(NeedsPythonError):
-    """A release has wheels only for other Pythons, and the venv may yet get one of those."""
+    """A release has wheels only for other Python versions, and the venv can still use one."""
 
     def __init__(self, message: str, pythons: Sequence[str]) -> None:
         super().__init__(message, pythons[0])
@@ -84,15 +87,16 @@ class ConflictError(InstallError):
 
 
 class LockInTheWayError(ConflictError):
-    """What is asked for beside a lock conflicts with the locked versions."""
+    """The requirements that are added to a lock file conflict with its locked versions."""
 
     def __init__(self, error: InstallError, packages: frozenset[str]) -> None:
-        super().__init__(error.message, "Ask for what fits, or pass --lock none to resolve anew.")
+        fix = "Request versions that fit the lock file, or pass --lock none to resolve without it."
+        super().__init__(error.message, fix)
         self.packages = packages
 
 
 class UnresolvableError(ConflictError):
-    """A resolution or a build failed, and it is known over which packages."""
+    """A resolution or a build failed, and the packages involved are known."""
 
     def __init__(
         self,
@@ -107,11 +111,11 @@ class UnresolvableError(ConflictError):
         super().__init__(message, fix)
         self.packages = packages
         self.detail = detail
-        """The resolver's own account."""
+        """The resolver's own explanation."""
         self.is_build = is_build
-        """A package could not be built or read. Otherwise the versions are in conflict."""
+        """True if a package could not be built or read. False if versions conflict."""
         self.elsewhere = elsewhere
-        """What to raise in its place, if the venv may get another Python."""
+        """The error to raise instead, if the venv can still get another Python."""
 
 
 class NetworkError(InstallError):
@@ -122,7 +126,7 @@ class NetworkError(InstallError):
 
 
 class DiskError(InstallError):
-    """Space, a permission, or a file in use stopped the run."""
+    """A full disk, a missing permission, or a file in use stopped the run."""
 
     exit = 6
     code = "disk"
@@ -145,7 +149,7 @@ class VerificationError(InstallError):
 
 
 class OwnBuildError(VerificationError):
-    """It did not work with packages that the user built. It may with the released ones."""
+    """Verification failed with packages that the user built. It may pass with released ones."""
 
     def __init__(self, error: InstallError, packages: frozenset[str]) -> None:
         super().__init__(error.message, error.fix)
@@ -153,7 +157,7 @@ class OwnBuildError(VerificationError):
 
 
 class BusyError(InstallError):
-    """Another run holds the venv or the cache, or a job is running in the venv."""
+    """Another run has locked the venv or the cache, or a job is running in the venv."""
 
     exit = 8
     code = "busy"
@@ -175,13 +179,13 @@ TOO_LARGE = "Raise the limit on a file's size (`ulimit -f`), or use a disk that 
 
 
 def internal_error(what: str, program: str = "python install.py") -> InstallError:
-    """Returns the error for a bug of ours."""
+    """Returns the error that reports a bug in the installer."""
     fix = f"Please send us the output of `{program} report`."
     return InstallError(f"The installer itself failed: {what}", fix)
 
 
 def from_exception(error: Exception, program: str) -> InstallError:
-    """Returns what any other exception means: a fault of the machine, or else a bug of ours."""
+    """Converts an unexpected exception to an error about the machine, or else about a bug."""
     if isinstance(error, OSError):
         return from_os_error(error)
     if isinstance(error, MemoryError) or "failed to map segment" in str(error):
@@ -194,13 +198,16 @@ def from_exception(error: Exception, program: str) -> InstallError:
 
 
 def raise_if_shortage(error: OSError) -> None:
-    """Raises for an error that says nothing of the file, and must not pass for damage."""
+    """Raises ShortageError if the machine ran out of memory, open files or processes.
+
+    Such an error says nothing about the file being read, and must not be mistaken for damage.
+    """
     if error.errno in _SHORTAGES:
         raise from_os_error(error) from error
 
 
 def from_os_error(error: OSError, path: object = None) -> DiskError:
-    """Returns a failed file operation as an error that names the path and a fix."""
+    """Converts a failed file operation to an error that gives the path and a fix."""
     if error.errno is not None and error.errno in _SHORTAGES:
         return ShortageError(_SHORTAGES[error.errno], str(error.strerror))
     where = error.filename or path or "a file"
@@ -220,18 +227,23 @@ def from_os_error(error: OSError, path: object = None) -> DiskError:
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
-    """Returns the known word that this one is probably a misspelling of."""
-    return next(iter(difflib.get_close_matches(word, sorted(known), n=1)), None)
+    """Returns the known word that `word` is probably a misspelling of, if any."""
+    matches = difflib.get_close_matches(word, sorted(known), n=1)
+    return matches[0] if matches else None
 
 
 def did_you_mean(word: str, known: Collection[str]) -> str:
-    """Returns the fix for an unknown word: the nearest known one, or else all of them."""
+    """Returns the fix for an unknown word: it suggests the closest known word, or lists all."""
     guess = closest(word, known)
     return f"Did you mean '{guess}'?" if guess else f"Use one of: {', '.join(sorted(known))}."
 
 
 def slip_of(word: str, known: Iterable[str]) -> str | None:
-    """Returns the known word from which this one differs by only a slip of the fingers."""
+    """Returns the known word that `word` is a small typo of, if any. Stricter than `closest`."""
     words = sorted(known)
-    swapped = (other for other in words if sorted(other) == sorted(word))
-    return next(swapped, None) or next(iter(difflib.get_close_matches(word, words, 1, 0.8)), None)
+    for other in words:
+        # The same letters in another order.
+        if sorted(other) == sorted(word):
+            return other
+    matches = difflib.get_close_matches(word, words, n=1, cutoff=0.8)
+    return matches[0] if matches else None

@@ -1,4 +1,4 @@
-"""What verification tries in a venv, and what came of it."""
+"""The steps that verification runs in a venv, and their results."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,26 +19,26 @@ class Step(NamedTuple):
     """The module to import, the name or the entry point to load, or what to run."""
     package: str | None = None
     required: bool = True
-    """If not, it only learns facts, and its failure is a warning."""
+    """If false, the step only collects facts, and its failure is a warning."""
     slow: bool = False
-    """It may be silent for longer."""
+    """Whether the step gets a longer timeout."""
     capability: str = ""
-    """What it proves."""
+    """The id of the capability that the step proves."""
     expected: bool = True
-    """If not, its failure is not even worth a warning."""
+    """If false, a failure does not even cause a warning."""
     parallel: bool = False
-    """It may run in the second process."""
+    """Whether the step is independent, and can run in the second probe process."""
     needs: tuple[str, ...] = ()
-    """The packages that it imports in any case."""
+    """The packages that the step always imports."""
 
     @property
     def loads(self) -> bool:
-        """Whether it only imports something."""
+        """Whether the step only imports something."""
         return self.kind in ("import", "import_if_found", "use", "command")
 
     @property
     def starts_torch(self) -> bool:
-        """Whether it imports torch or runs its first kernel, as every process does."""
+        """Whether the step imports torch or runs its first kernel, as every process does."""
         return self.package == "torch" and not self.argument
 
 
@@ -57,14 +57,17 @@ class StepFailure(NamedTuple):
     """The error that ended the step."""
     trace: str = ""
     modules: tuple[str, ...] = ()
-    """Those that an ImportError or an AttributeError was about, the first error's first."""
+    """The modules that an ImportError or an AttributeError was about, earliest error first."""
     timed_out: bool = False
     earlier_errors: tuple[str, ...] = ()
-    """The errors that led to it, the first one first. That one is usually the cause."""
+    """The errors that led to `error`, earliest first. The earliest is usually the cause."""
     missing: str | None = None
-    """The module that the first error did not find, unless a fallback failed for another reason."""
+    """The module that the first error did not find.
+
+    None if there is none, or if the code fell back to something that failed for another reason.
+    """
     nearby: tuple[str, ...] = ()
-    """The modules whose objects the function that raised first was using."""
+    """The modules whose objects were in use in the function that raised the first error."""
     on_gpu: bool = False
 
     @property
@@ -74,15 +77,18 @@ class StepFailure(NamedTuple):
 
     @property
     def missing_package(self) -> str | None:
-        """The missing module, if it is a whole package and not a part that one has dropped."""
+        """The missing module if it is top-level, and not a submodule that a package dropped."""
         return self.missing if self.missing and "." not in self.missing else None
 
     @property
     def headline(self) -> str:
         """The start of the chain's first error, for a message of one line."""
         first, _, rest = self.errors[0].partition("\n")
-        # Some put what went wrong on the line after a colon.
-        return " ".join([first, *rest.splitlines()[:1]] if first.endswith(":") else [first])[:300]
+        lines = [first]
+        # Some errors put what went wrong on the line after a colon.
+        if first.endswith(":"):
+            lines += rest.splitlines()[:1]
+        return " ".join(lines)[:300]
 
 
 class ProbeTarget(NamedTuple):
@@ -93,7 +99,7 @@ class ProbeTarget(NamedTuple):
     timeout: float
     archs: tuple[str, ...] = ()
     backends: tuple[Backend, ...] = ()
-    """The kinds of torch build that the probe can tell apart."""
+    """The kinds of torch build that the probe can distinguish."""
     torch_inside: Path | None = None
     """The folder that torch must come from."""
     env: Mapping[str, str] = {}
@@ -101,9 +107,9 @@ class ProbeTarget(NamedTuple):
     scratch: tuple[str, ...] = ()
     """Variables to point at a temporary folder."""
     mask_variable: str | None = None
-    """The variable by which one of several GPUs is singled out."""
+    """The environment variable that selects one of several GPUs."""
     mask_entries: tuple[str, ...] = ()
-    """The GPUs that the user's own mask shows."""
+    """The GPUs that the user's own value of that variable makes visible."""
     option_facts: Mapping[str, tuple[str, ...]] = {}
     working_folder: Path | None = None
     """Where the user's commands run."""
@@ -111,18 +117,18 @@ class ProbeTarget(NamedTuple):
 
 
 class Sought(NamedTuple):
-    """What some steps looked for, whether or not they found it."""
+    """What some steps looked up, whether or not they found it."""
 
     modules: frozenset[str] = frozenset()
-    """The top-level ones."""
+    """The top-level modules that they tried to import."""
     distributions: frozenset[str] = frozenset()
-    """Those whose metadata was asked for."""
+    """The distributions whose metadata they requested."""
     programs: frozenset[str] = frozenset()
-    """Those that were looked up on PATH."""
+    """The programs that they looked up on PATH."""
 
 
 def sought_by_both(first: Sought | None, second: Sought | None) -> Sought | None:
-    """Returns what either of two sets of steps looked for. None means that it is not known."""
+    """Returns the union of two sets of lookups, or None if either is unknown (None)."""
     if first is None or second is None:
         return None
     return Sought(
@@ -142,7 +148,7 @@ class ProbeOutput(NamedTuple):
     skipped: tuple[Step, ...] = ()
     """The steps that were not run, because their package had failed already."""
     sought: Sought | None = Sought()
-    """None if a step listed all that is installed, or a process ended before it could say."""
+    """None if unknown: a step listed all installed packages, or a process ended too early."""
 
 
 class Evidence(NamedTuple):
@@ -150,24 +156,24 @@ class Evidence(NamedTuple):
 
     facts: Facts = {}
     failures: tuple[StepFailure, ...] = ()
-    """Those that keep the run from succeeding."""
+    """The failures that keep the run from succeeding."""
     warned: tuple[StepFailure, ...] = ()
-    """Those that only cost a warning."""
+    """The failures that only cause a warning."""
     flaws: tuple[StepFailure, ...] = ()
-    """Those among the `warned` that other releases might mend."""
+    """The failures in `warned` that other releases might fix."""
     lacking_extras: tuple[StepFailure, ...] = ()
-    """Names that failed to load for want of an optional package. They cost no warning."""
+    """Names that failed to load because an optional package is absent. No warning is given."""
     skipped: tuple[Step, ...] = ()
     passed: tuple[str, ...] = ()
-    """The titles of the steps that passed, less the user's commands, which may hold secrets."""
+    """The titles of the steps that passed, except the user's commands, which may have secrets."""
     waits_for_gpu: bool = False
-    """Some step needs a GPU that is not here, and is left to the first run that sees one."""
+    """Whether a step needs a GPU that is absent, and is left to the first run that sees one."""
     warnings: tuple[str, ...] = ()
     inductor_options: tuple[str, ...] = ()
     device_archs: tuple[str, ...] = ()
     summary: str = ""
     capabilities: Mapping[str, Capability] = {}
     surroundings: Surroundings = Surroundings()
-    """As they were when the checks began."""
+    """The surroundings as they were when the checks began."""
     digest: str = ""
-    """Of what was verified."""
+    """A digest of what was verified."""

@@ -1,4 +1,7 @@
-"""Which files of a package fit a torch build. Resolvers sort labels, and do not understand them."""
+"""Decides which files of a package are compatible with a torch build.
+
+A resolver only sorts local labels such as `+cu128`, and does not know what they mean.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -17,18 +20,22 @@ from studio_installer.model.wording import filled_in
 def fits_build(
     file: PackageFile, facts: Facts, tables: Tables, *, from_package_index: bool = False
 ) -> bool:
-    """Whether nothing that is known speaks against a file beside the build with these facts."""
-    by_label = [condition for _, condition in _said_by_label(file, tables)]
+    """Whether a file may be used with the torch build that has these facts.
+
+    A condition that depends on an unknown fact does not rule the file out.
+    """
+    by_label = [condition for _, condition in _label_conditions(file, tables)]
     extension = tables.extension_named(file.name)
     fits_any_build = extension is not None and extension.cpu_build and is_cpu_build(file)
     conditions = [] if fits_any_build else list(by_label)
-    for fit in extension.fits if extension else ():
-        is_about_it = {
+    fits = extension.fits if extension else ()
+    for fit in fits:
+        applies = {
             None: True,
             "source": not file.is_wheel,
             "package-index": from_package_index and file.is_wheel and not by_label,
         }
-        if is_about_it[fit.only] and release_in(file.version, fit.version):
+        if applies[fit.only] and release_in(file.version, fit.version):
             conditions.append(fit.when)
     return all(evaluate(condition, facts) is not False for condition in conditions)
 
@@ -39,15 +46,19 @@ def is_cpu_build(file: PackageFile) -> bool:
 
 
 def parts_for_other_gpus(names: Collection[str], archs: Sequence[str], tables: Tables) -> set[str]:
-    """Returns those of some packages that hold an extension's kernels for other GPUs than these.
+    """Returns the packages in `names` that contain an extension's kernels for other GPUs.
 
-    Such an extension requires all of its parts, which come to several gigabytes. All of them stay
-    unless each GPU has one that fits it.
+    Such an extension requires all of its parts, which come to several gigabytes. No part is
+    returned unless each architecture in `archs` has one that fits it.
     """
     unneeded: set[str] = set()
-    for pattern in filter(None, (extension.parts for extension in tables.extensions)):
-        matches = filter(None, (re.fullmatch(pattern, name) for name in names))
-        targets = {match.string: match["arch"] for match in matches}
+    for extension in tables.extensions:
+        if not extension.parts:
+            continue
+        targets = {}
+        for name in names:
+            if match := re.fullmatch(extension.parts, name):
+                targets[name] = match["arch"]
         best = {_best_part(targets, arch) for arch in archs}
         if best and None not in best:
             unneeded |= targets.keys() - best
@@ -69,29 +80,35 @@ def _best_part(targets: Mapping[str, str], arch: str) -> str | None:
 
 
 def names_a_build(file: PackageFile, tables: Tables) -> bool:
-    """Whether a file's label says which builds it is for."""
-    return bool(_said_by_label(file, tables))
+    """Whether a file's local label specifies which torch builds it is for."""
+    return bool(_label_conditions(file, tables))
 
 
 def toolkit_distance(file: PackageFile, facts: Facts, tables: Tables) -> tuple[bool, int]:
-    """Ranks wheels that fit, best first: for the build's own toolkit, an older one, a newer one."""
+    """Returns a sort key for compatible wheels, by the toolkit version in their label.
+
+    The torch build's own toolkit sorts first, then older ones, then newer ones.
+    """
     _, own = major_minor(str(facts.get("toolkit") or ""))
-    minors = (groups.get("minor") for groups, _ in _said_by_label(file, tables))
-    minor = int(next(filter(None, minors), own))
+    minor = own
+    for groups, _ in _label_conditions(file, tables):
+        if groups.get("minor"):
+            minor = int(groups["minor"])
+            break
     return minor > own, abs(minor - own)
 
 
-def _said_by_label(file: PackageFile, tables: Tables) -> list[tuple[dict[str, str], Condition]]:
-    """Returns the groups and the condition of each pattern that a file's label has.
+def _label_conditions(file: PackageFile, tables: Tables) -> list[tuple[dict[str, str], Condition]]:
+    """Returns the regex groups and the condition of each `[[label]]` that matches a file's label.
 
-    Of an unknown package, only a label that names torch is taken to be about it.
+    Unless the package is a known extension, its label counts only if it contains "torch".
     """
     label = local_label(file.version)
     if not label or not ("torch" in label or tables.extension_named(file.name)):
         return []
-    said = []
+    matched = []
     for row in tables.labels:
         if match := re.search(row.pattern, label):
             groups = match.groupdict()
-            said.append((groups, in_all_text(partial(filled_in, values=groups), row.when)))
-    return said
+            matched.append((groups, in_all_text(partial(filled_in, values=groups), row.when)))
+    return matched

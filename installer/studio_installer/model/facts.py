@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 Fact = str | bool | tuple[str, ...] | None
-"""None is unknown, which is not false."""
+"""The value of one fact. None means unknown, which is different from false."""
 Facts = Mapping[str, Fact]
 FactType = Literal["text", "bool", "version", "list"]
 

@@ -33,14 +33,17 @@ class Flag(NamedTuple):
 
     group: Group
     usage: str
-    """Its flags with the long one last, then the name of any value: `-r --requirement FILE`."""
+    """The flags, with the long one last, then the name of any value: `-r --requirement FILE`."""
     help: str
     kind: ValueKind = "text"
     has_variable: bool = True
-    """Most repeatable options have none, because a variable holds only one value."""
+    """Whether an environment variable can set the option.
+
+    Most repeatable options have none, because a variable has only one value.
+    """
     in_api: bool = True
     is_advanced: bool = False
-    """If so, only `COMMAND --help` lists it."""
+    """If true, only `COMMAND --help` lists the option."""
 
 
 def flags_of(record: Any) -> dict[str, Flag]:

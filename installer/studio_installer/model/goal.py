@@ -1,4 +1,4 @@
-"""What the first stages hand on: the configuration, what is there, and what should be."""
+"""The results of the first stages: the configuration, the current state, and the goal."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +21,7 @@ from studio_installer.model.upgrade import Upgrade
 
 
 class Config(NamedTuple):
-    """The request of this run, with the tables that it names."""
+    """The configuration of this run: its request, its tables and its other options."""
 
     request: Request
     tables: Tables
@@ -29,7 +29,7 @@ class Config(NamedTuple):
     """The fields of the request that were set in this run, rather than remembered."""
     upgrade: Upgrade = Upgrade()
     start: StartingPoint = StartingPoint()
-    """What `lock` and `bundle` keep of the old lock and of the tested venv."""
+    """The versions that `lock` and `bundle` keep from the old lock file and the tested venv."""
     host_file: str | None = None
     """The machine to plan for, if it is not this one."""
     offline: bool = False
@@ -40,27 +40,30 @@ class Config(NamedTuple):
     deep: bool = False
     probe_timeout: float = RunOptions().probe_timeout
     rule_folders: tuple[str, ...] = ()
-    """Those of the request, or the venv's copy of one that is gone."""
+    """The request's folders of rules, or the venv's copy of a folder that no longer exists."""
     profile: Path | None = None
     bundle: Bundle | None = None
     bundled_inputs: Inputs | None = None
     """A bundle's requirements, which take the place of a profile's."""
     workspace: Workspace | None = None
     lock: str | None = None
-    """The lock to install from: the request's, or else the project's."""
+    """The lock file to install from: the request's, or else the project's."""
     is_lock_implied: bool = False
-    """That lock is the project's uv.lock, which nobody named. It may give way to a resolution."""
+    """Whether `lock` is the project's uv.lock, used without having been specified.
+
+    If such a lock file does not fit, the installer may resolve the requirements instead.
+    """
     lock_conflict: str = ""
-    """Why that implied lock must give way, if a resolution beside it has shown that."""
+    """Why the implied lock file cannot be used, if added requirements conflict with it."""
     may_change_python: bool = False
-    """A release without a wheel for this Python ends the resolution, so that another is tried."""
+    """If true, a release with no wheel for this Python stops the resolution, to try another."""
     chosen_python: str | None = None
-    """The version that a new venv gets for that reason, or that a bundle has from its venv."""
+    """The Python version chosen for a new venv for its wheels, or that of a bundle's venv."""
     python_pin: PythonPin | None = None
 
     @property
     def project(self) -> Project | None:
-        """The project that the user named."""
+        """The project that the user specified."""
         return self.workspace.project if self.workspace else None
 
 
@@ -82,10 +85,10 @@ def config_for(options: RunOptions, request: Request, tables: Tables) -> Config:
 
 
 class CurrentState(NamedTuple):
-    """What is there before anything is decided."""
+    """The machine and the venv as they are, before anything is decided."""
 
     machine: Host
-    """The goal's `host` is this, as the venv's Python sees it."""
+    """The detected machine. `Goal.host` is the same machine, as the venv's Python sees it."""
     venv: Venv | None = None
     """None when planning for a host file or a bundle."""
     saved: Saved = Saved()
@@ -95,17 +98,17 @@ class CurrentState(NamedTuple):
     manifest: Manifest | None = None
     inventory: Inventory = Inventory()
     damaged_python: Path | None = None
-    """The folder of the venv's base Python, if we fetched that and it needs a repair."""
+    """The folder of the venv's base Python, if the installer fetched it and it needs a repair."""
     surroundings: Surroundings = Surroundings()
     failed_own_builds: frozenset[str] = frozenset()
     """The user's own builds with which the venv has just failed verification."""
 
     @property
     def user_installed(self) -> frozenset[str]:
-        """The installed packages that we did not put there."""
+        """The installed packages that the installer did not install."""
         state = self.saved.state
-        ours = self.saved.versions.keys() - set(state.preinstalled) if state else set()
-        return frozenset(self.inventory.dists.keys() - ours)
+        by_installer = self.saved.versions.keys() - set(state.preinstalled) if state else set()
+        return frozenset(self.inventory.dists.keys() - by_installer)
 
 
 class ExistingTorch(NamedTuple):
@@ -116,24 +119,24 @@ class ExistingTorch(NamedTuple):
 
 
 class Goal(NamedTuple):
-    """The environment that this machine should have, short of a resolution."""
+    """The environment that this machine should have, before its requirements are resolved."""
 
     config: Config
     inputs: Inputs
     python: Interpreter
     host: Host
     selection: Selection | None = None
-    """None without torch."""
+    """The torch builds that suit this machine. None if torch is not wanted."""
     kept_torch: ExistingTorch | None = None
-    """The existing torch, if it still suits."""
+    """The existing torch, if it is still suitable."""
     archs: tuple[str, ...] = ()
-    """The architectures that the venv is for. They outlast a run that cannot see them."""
+    """The GPU architectures that the venv is for. They are kept if a run cannot see the GPUs."""
     baseline: Resolution | None = None
-    """The venv's or the bundle's resolution, which stands unless something has changed."""
+    """The venv's or the bundle's saved resolution, which is reused unless something changed."""
     components: Mapping[str, str] = {}
-    """The version of each component that the venv should have beside its packages."""
+    """The version of each component that the venv should have in addition to its packages."""
     records_outdated: bool = False
-    """The files by which a profile's studio knows of the install need writing."""
+    """Whether the files in which a profile records the install for its studio need writing."""
 
     @property
     def request(self) -> Request:
@@ -152,7 +155,7 @@ class Goal(NamedTuple):
 
     @property
     def is_foreign(self) -> bool:
-        """Whether its host or its Python is only described, and cannot be run here."""
+        """Whether the host or the Python is only described, and cannot be run here."""
         return self.config.host_file is not None or self.python.to_fetch is not None
 
     @property
@@ -162,18 +165,18 @@ class Goal(NamedTuple):
 
 
 class Work(NamedTuple):
-    """The answer to "is there anything to do?"."""
+    """What a run has to do, if anything."""
 
     problems: tuple[Problem, ...] = ()
     tolerated: tuple[Problem, ...] = ()
-    """Problems that an earlier run found that it cannot repair. They are no work."""
+    """Problems that an earlier run could not repair. They do not count as work."""
     locked: Plan | None = None
-    """The baseline as a plan, if it still answers the goal."""
+    """The saved resolution as a plan, if it still satisfies the goal."""
     resolve: bool = False
     unproven: bool = False
-    """The last verification no longer speaks for the venv. Any other work is verified too."""
+    """Whether the last verification is out of date. Any other work is verified too."""
     save: bool = False
-    """The packages may be right, but our records or the profile's are behind."""
+    """Whether the installer's or the profile's records need saving, even if no package changes."""
     recheck: Recheck = Recheck()
 
     @property

@@ -1,4 +1,4 @@
-"""A machine, and a Python on it, as values."""
+"""Descriptions of a machine, its GPUs, and a Python on it."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -9,7 +9,7 @@ NO_DRIVER = "none"
 
 
 class Gpu(NamedTuple):
-    """One GPU. What its driver does not tell is None, until the tables identify it."""
+    """One GPU. A field that its driver does not report is None, until the tables fill it in."""
 
     vendor: str
     name: str = ""
@@ -23,7 +23,7 @@ class Gpu(NamedTuple):
 
 
 class DetectionWarning(NamedTuple):
-    """A source that was there but could not tell, which is not the same as finding nothing."""
+    """A source of GPU information exists but failed, which is not the same as finding no GPU."""
 
     vendor: str
     detail: str
@@ -43,31 +43,31 @@ class Host(NamedTuple):
     os_version: str | None = None
     wsl: bool = False
     emulated: bool = False
-    """An Intel Python on an Arm machine."""
+    """Whether this is an Intel Python on an Arm machine."""
     drivers: dict[str, str] = {}
-    """By vendor: a version, or NO_DRIVER. A driver that is not listed is unknown."""
+    """Each vendor's driver version, or NO_DRIVER. A driver that is not listed is unknown."""
     env: dict[str, str] = {}
     """The variables that hide GPUs."""
     gpus: tuple[Gpu, ...] = ()
     detection_warnings: Annotated[tuple[DetectionWarning, ...], StoredAs("doubts")] = ()
     loader_variables: Annotated[tuple[str, ...], NOT_STORED] = ()
-    """Those that are set, and can make torch load another library than its own."""
+    """The environment variables that are set, and can make torch load the wrong library."""
     markers: Annotated[dict[str, str], NOT_STORED] = {}
     """The Python's own values of environment markers. Empty for a host file."""
 
     @property
     def platform(self) -> str:
-        """Such as linux-x86_64."""
+        """The operating system and the processor, such as linux-x86_64."""
         return f"{self.os}-{self.arch}"
 
     @property
     def python_release(self) -> str:
-        """Such as 3.12, also for a free-threaded build."""
+        """The major and minor version, such as 3.12, without a `t` for free-threading."""
         return ".".join(self.python.rstrip("t").split(".")[:2])
 
     @property
     def python_abi(self) -> str:
-        """Such as 3.12 or 3.14t: Pythons that agree on this can share packages."""
+        """The version, such as 3.12 or 3.14t, on which Pythons must agree to share packages."""
         return self.python_release + ("t" if self.python.endswith("t") else "")
 
     def driver_of(self, vendor: str | None) -> str | None:
@@ -76,7 +76,7 @@ class Host(NamedTuple):
 
 
 class Interpreter(NamedTuple):
-    """What a Python says of itself."""
+    """A Python interpreter, as `util/whoami.py` describes it."""
 
     version: str
     abi: str
@@ -88,9 +88,9 @@ class Interpreter(NamedTuple):
     """The executable outside any venv."""
     markers: dict[str, str] = {}
     to_fetch: PythonDownload | None = None
-    """Set if this is only a prediction. `base` is then the running Python."""
+    """Set if this Python is not downloaded yet. `base` is then the running Python."""
 
     @property
     def short(self) -> str:
-        """Such as 3.12 or 3.14t: Pythons that agree on this can share packages."""
+        """The version, such as 3.12 or 3.14t, on which Pythons must agree to share packages."""
         return self.version.rpartition(".")[0] + self.abi

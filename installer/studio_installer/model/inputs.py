@@ -1,4 +1,4 @@
-"""All that the user's files, a project, a lock and a profile ask for."""
+"""Everything that the user's files, a project, a lock file and a profile request."""
 
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
@@ -12,42 +12,42 @@ from studio_installer.model.tables import Condition
 
 
 class Inputs(NamedTuple):
-    """The requirements for one machine, with the settings that came beside them."""
+    """The requirements for one machine, with the settings that came with them."""
 
     requirements: Requirements = Requirements()
     replaces_stack: bool = False
     sources: SourceOptions = SourceOptions()
     preferred_variant: Annotated[str, StoredAs("favourite")] = ""
-    """The label of torch in a freeze."""
+    """The local label of torch in `pip freeze` output, such as cu128."""
     profile_flags: tuple[str, ...] = ()
     files: FileLines = {}
-    """Kept, so that a file which is deleted later still holds."""
+    """The lines of each requirements file, kept so that they still apply if it is deleted."""
     warnings: tuple[str, ...] = ()
     # From a project or a lock:
     backend: str = "auto"
-    """The backend or the variant that a named extra or a lock settles."""
+    """The backend or the variant that a selected extra or a lock file determines."""
     features: tuple[ExtraOrGroup, ...] = ()
     excluded: Mapping[str, str] = {}
-    """Packages to leave out even as dependencies, each with who says so."""
+    """Packages to leave out even as dependencies, each with the origin of its exclusion."""
     verify: tuple[str, ...] = ()
     lock: LockedStack | None = None
     unused_lock: UnusedLock | None = None
     python_pin: str = ""
-    """What the project's `.python-version` asks for."""
+    """The version that the project's `.python-version` specifies."""
     built_metadata: str = ""
-    """The METADATA of a project whose dependencies only a build can tell."""
+    """The METADATA of a project whose dependencies are known only after a build."""
     # These are read again on each run, and are not saved.
     notes: Annotated[tuple[str, ...], NOT_STORED] = ()
     """What was decided for the user, such as the extra of their backend."""
     pythons: Annotated[tuple[Requirement, ...], NOT_STORED] = ()
     """Each `requires-python`."""
     by_build: Annotated[tuple[tuple[Condition, Requirements], ...], NOT_STORED] = ()
-    """The cases whose condition is about the torch build."""
+    """The requirements that apply only under a condition about the torch build."""
     build_constraints: Annotated[tuple[Requirement, ...], NOT_STORED] = ()
     build_needs: Annotated[Mapping[str, BuildNeeds], NOT_STORED] = {}
 
     def plus(self, more: "Inputs") -> "Inputs":
-        """Returns these inputs joined by others, whose single values count if these have none."""
+        """Returns these inputs merged with `more`. For a single value, `more` is the fallback."""
         return Inputs(
             requirements=self.requirements.plus(more.requirements),
             replaces_stack=self.replaces_stack or more.replaces_stack,

@@ -7,9 +7,10 @@ from studio_installer.model.host import Interpreter
 from studio_installer.model.requirements import Requirement
 
 FileRecord = Sequence[Any]
-"""What is known of a file, at the positions below. None is unknown: a RECORD has no time or mode.
+"""A file's size, modification time, hash and mode, at the positions below.
 
-A plain tuple or list, because a healthy rerun loads 26,000 of them.
+None means unknown: a RECORD has no time or mode. This is a plain tuple or list for speed, because a
+healthy rerun loads 26,000 of them.
 """
 SIZE, MTIME, HASH, MODE = range(4)
 
@@ -20,7 +21,7 @@ def file_record(
     digest: str | None = None,
     mode: int | None = None,
 ) -> FileRecord:
-    """Returns a file's record. `digest` is its SHA-256 as a RECORD spells it."""
+    """Returns a file's record. `digest` is its SHA-256 in the encoding of a RECORD."""
     return size, mtime_ns, digest, mode
 
 
@@ -78,7 +79,7 @@ class Problem(NamedTuple):
 
     @property
     def key(self) -> str:
-        """What the state remembers of a problem that could not be repaired."""
+        """The key under which the state remembers a problem that could not be repaired."""
         return f"{self.kind} {self.package}"
 
 
@@ -103,7 +104,7 @@ class Dist(NamedTuple):
 
 
 class Exports(NamedTuple):
-    """What a distribution offers that its list of files does not show."""
+    """What a distribution provides that its list of files does not show."""
 
     commands: dict[str, str] = {}
     """Each console script's entry point, such as `trainer.cli:main`."""
@@ -111,7 +112,7 @@ class Exports(NamedTuple):
     source_paths: tuple[str, ...] = ()
     """An editable's packages and modules, as if they were in site-packages."""
     optional: frozenset[str] = frozenset()
-    """The packages that only its extras ask for."""
+    """The packages that only its extras require."""
 
 
 class Hook(NamedTuple):
@@ -120,18 +121,24 @@ class Hook(NamedTuple):
     file: str
     package: str | None
     digest: str
-    """Of its code."""
+    """A digest of the hook's code."""
     is_known: bool
-    """The tables know its code to be harmless."""
+    """Whether the tables list the hook's code as harmless."""
 
     @property
     def identity(self) -> str:
-        """What tells it from a new hook. A Python of another version keeps it in another folder."""
+        """A key by which the hook is recognised on later runs.
+
+        It omits the path of site-packages, which changes with the Python version.
+        """
         return f"{self.file.rpartition('site-packages/')[2]} {self.digest}"
 
 
 class Manifest(NamedTuple):
-    """Each file as it was at commit. Audits go by this, as a RECORD can itself be damaged."""
+    """The record of each file at the last commit.
+
+    Audits compare against this, because a RECORD can itself be damaged.
+    """
 
     dists: dict[str, Dist]
     bytecode: dict[str, FileRecord]
@@ -147,30 +154,30 @@ class Inventory(NamedTuple):
     in_manifest: frozenset[str] = frozenset()
     """The distributions that are described by the manifest, and not by their own RECORD."""
     by_hand: frozenset[str] = frozenset()
-    """The locked packages of which something else has installed another version or build."""
+    """The locked packages that another tool has replaced with another version or build."""
     damaged: dict[str, dict[str, FileDamage]] = {}
     """For each package, its damaged files."""
     contested: dict[str, set[str]] = {}
-    """For each package, the paths that it shares with another and that hold that one's content."""
+    """For each package, the paths that it shares with another and that have the other's content."""
     stale: tuple[Dist, ...] = ()
-    """Second copies, and those of another Python version. They are removed."""
+    """Duplicate distributions, and those for another Python version. They are removed."""
     superseded: tuple[Dist, ...] = ()
-    """Those of the Python that the venv is leaving. They go, and are kept for `rollback`."""
+    """The distributions for the Python that is being replaced. They are kept for `rollback`."""
     to_delete: tuple[str, ...] = ()
     """pip's leftovers and damaged bytecode."""
     to_set_aside: tuple[str, ...] = ()
-    """Harmful, but not ours to delete."""
+    """Harmful paths that may be the user's, and so must not be deleted."""
     hooks: tuple[str, ...] = ()
     """The files that Python runs at start-up."""
     dependencies: dict[str, tuple[Requirement, ...]] = {}
-    """What packages require, for those of which the lock does not say."""
+    """The requirements of the packages whose dependencies the lock file does not list."""
     problems: tuple[Problem, ...] = ()
     site_listing: str = ""
     """A checksum of the names in site-packages, which changes when anything else adds one."""
     times_moved: bool = False
-    """Some file has a new time and its old content, as after a copy or a restore."""
+    """Whether a file has a new time but its old content, as after a copy or a restore."""
     folders: tuple[str, ...] = ()
-    """Those that hold the manifest's modules."""
+    """The folders that contain the manifest's Python modules."""
     outdated: frozenset[str] = frozenset()
     """The local projects whose folder has changed since they were built."""
 
@@ -184,7 +191,7 @@ class Scaffold(NamedTuple):
     needs_rebuild: bool = False
     fatal_hooks: tuple[str, ...] = ()
     noisy_hooks: tuple[str, ...] = ()
-    """They print at start-up, which uv cannot read past."""
+    """The hooks that print at start-up, which keeps uv from querying the interpreter."""
 
 
 def owner_of(path: str, dists: Mapping[str, Dist]) -> str | None:
@@ -193,7 +200,7 @@ def owner_of(path: str, dists: Mapping[str, Dist]) -> str | None:
 
 
 def files_of(dists: Iterable[Dist]) -> dict[str, FileRecord]:
-    """Returns the files of some distributions together."""
+    """Returns the files of all these distributions in one dictionary."""
     files: dict[str, FileRecord] = {}
     for dist in dists:
         files.update(dist.files)
@@ -211,7 +218,7 @@ def shared_paths(dists: Iterable[Dist]) -> set[str]:
 
 
 class Addition(NamedTuple):
-    """A package that is new in a venv, and the ways in which a check could come upon it."""
+    """A package that is new in a venv, and the ways in which it could affect a check."""
 
     name: str
     modules: frozenset[str]
@@ -219,4 +226,4 @@ class Addition(NamedTuple):
     programs: frozenset[str]
     """The names that it adds to the venv's folder of scripts, without suffixes."""
     loads_unasked: bool
-    """It has a start-up hook, or an entry point by which other packages find plug-ins."""
+    """Whether it has a start-up hook, or an entry point by which other packages find plug-ins."""

@@ -10,4 +10,4 @@ class Process(NamedTuple):
     parent: int
     command: str
     is_in_venv: bool
-    """It runs the Python of the venv that is about to change."""
+    """Whether it runs the Python of the venv that is about to change."""

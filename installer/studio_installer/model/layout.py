@@ -16,19 +16,22 @@ RULES_COPY = f"{RECORDS_FOLDER}/rules"
 PENDING_REQUEST = f"{RECORDS_FOLDER}/request.json"
 RUN_LOCK = f"{RECORDS_FOLDER}/run.lock"
 RUN_CLAIM = f"{RECORDS_FOLDER}/run.claim"
-"""Takes the lock's place where the file system has no locks."""
+"""Used instead of `RUN_LOCK` on a file system that has no locks."""
 JOURNAL = f"{RECORDS_FOLDER}/journal"
 SET_ASIDE = f"{RECORDS_FOLDER}/set-aside"
 UNFINISHED = f"{RECORDS_FOLDER}/unfinished"
-"""Marks a folder in which only the user's files outlived a first install."""
+"""Marks a folder in which an unfinished first install left only the user's files."""
 RECORD_FILES = (*STATE_FILES, MANIFEST_FILE, PENDING_REQUEST, UNFINISHED)
-"""These are ours by their names."""
+"""Files with these names are always the installer's own."""
 OWN_METADATA = ".studio-info"
-"""In place of `.dist-info`, so that `pip freeze` lists no name that a stranger could publish."""
+"""The suffix of the metadata folder of a package that the installer writes itself.
+
+With `.dist-info`, `pip freeze` would list a name that anyone could publish on an index.
+"""
 
 
 def site_packages(python: str) -> str:
-    """Returns the folder of packages for a Python such as 3.12."""
+    """Returns the path of site-packages for a Python version such as 3.12."""
     return "Lib/site-packages" if WINDOWS else f"lib/python{python}/site-packages"
 
 
@@ -62,7 +65,7 @@ class Venv(ManagedFolder):
         if not WINDOWS:
             return for_shell("source", f"{self.root}/bin/activate")
         script = f"{self.root}\\Scripts\\activate"
-        # Without quotes, cmd takes the same line and finds its own script.
+        # A path that needs no quotes works in both PowerShell and cmd: each finds its own script.
         return script if for_shell(script) == script else for_shell(f"{script}.ps1")
 
 
@@ -71,7 +74,10 @@ def for_shell(program: str, *arguments: str) -> str:
     if not WINDOWS:
         return shlex.join([program, *arguments])
     words = [_for_powershell(word) for word in (program, *arguments)]
-    return " ".join(words if words[0] == program else ["&", *words])
+    if words[0] != program:
+        # PowerShell runs a quoted program only after its call operator.
+        words.insert(0, "&")
+    return " ".join(words)
 
 
 def _for_powershell(word: str) -> str:

@@ -1,4 +1,4 @@
-"""A lock that a studio publishes: what it holds for many machines, and for one."""
+"""The contents of a lock file that a studio publishes, and the part that one machine uses."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,69 +12,69 @@ from studio_installer.model.torch import TorchBuild
 
 
 class LockedFeature(NamedTuple):
-    """What one optional extra or group adds to a machine's part of a lock."""
+    """What one optional extra or group adds to a machine's part of a lock file."""
 
     required: tuple[str, ...] = ()
-    """The packages that it asks for by name."""
+    """The packages that it requires directly."""
     added: tuple[str, ...] = ()
-    """All packages that a user gets only with it, or with another such feature."""
+    """The packages that a user gets only with this or another optional extra or group."""
     extras_asked: tuple[str, ...] = ()
 
 
 class LockedMachine(NamedTuple):
-    """One machine that a lock of ours was resolved for."""
+    """One machine that a lock file written by the `lock` command was resolved for."""
 
     host: Host
     extra: str = ""
-    """The lock's extra that has its torch; empty without torch."""
+    """The lock file's extra that selects this machine's torch. Empty without torch."""
     archs: tuple[str, ...] = ()
-    """Those of its GPUs."""
+    """The architectures of its GPUs."""
     serves_other_archs: bool = True
-    """False if its packages hold the kernels of its own GPUs alone."""
+    """False if its packages contain kernels only for its own GPUs."""
     required: tuple[str, ...] = ()
-    """The packages that were asked for by name, and must work."""
+    """The packages that were requested directly, and must work."""
     optional: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
-    """Those that were asked for, and that a rule or their own failure keeps out."""
+    """The requested packages that a rule or their own failure keeps out."""
     commits: Mapping[str, str] = {}
     """The commit of each branch or tag, by the key of its requirement."""
     extras_asked: tuple[str, ...] | None = None
-    """Each extra that was asked for, such as `trl[peft]`. None if the lock does not say."""
+    """Each requested extra, such as `trl[peft]`. None if the lock file does not record them."""
     features: Mapping[ExtraOrGroup, LockedFeature] = {}
-    """The project's extras and groups that are there only for the users who ask for them."""
+    """The project's extras and groups that are installed only for users who select them."""
     packages: tuple[LockedPackage, ...] = ()
 
     @property
     def torch(self) -> LockedPackage | None:
-        """Its torch."""
+        """The locked torch package, if there is one."""
         return next((package for package in self.packages if package.name == "torch"), None)
 
 
 class LockedStack(NamedTuple):
-    """The part of a lock that this machine gets."""
+    """The part of a lock file that applies to this machine."""
 
     path: str
     key: str
-    """Of all that the choice depended on. While it stays the same, the lock is not parsed."""
+    """A digest of all inputs to this choice. While it is unchanged, the file is not parsed."""
     build: TorchBuild | None
     machine: LockedMachine
     other_hashes: Mapping[str, tuple[str, ...]] = {}
 
 
 class UnusedLock(NamedTuple):
-    """A project's uv.lock that this machine cannot follow."""
+    """A project's uv.lock that cannot be installed on this machine."""
 
     key: str
-    """Of all that this verdict depended on. While it stays the same, the lock is not parsed."""
+    """A digest of all inputs to this decision. While it is unchanged, the file is not parsed."""
     reason: str
     versions: Mapping[str, str] = {}
-    """Its releases, which a resolution keeps wherever they fit."""
+    """The locked versions, which a resolution prefers wherever they fit."""
     commits: Mapping[str, str] = {}
-    """By the key of their requirement."""
+    """The commit of each repository, by the key of its requirement."""
 
 
 class TestedVenv(NamedTuple):
-    """The verified venv that a lock or a bundle starts from."""
+    """The verified venv that a lock file or a bundle starts from."""
 
     root: Path
     plan: Plan
@@ -83,10 +83,10 @@ class TestedVenv(NamedTuple):
 
 
 class StartingPoint(NamedTuple):
-    """What the plan for one machine keeps, wherever it fits."""
+    """The earlier choices that the plan for one machine keeps, wherever they fit."""
 
     versions: Mapping[str, str] = {}
     commits: Mapping[str, str] = {}
-    """By the key of its requirement."""
+    """The commit of each repository, by the key of its requirement."""
     filenames: frozenset[str] = frozenset()
     holds: tuple[Held, ...] = ()

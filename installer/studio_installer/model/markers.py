@@ -1,4 +1,4 @@
-"""A host in the terms of the packaging standards' environment markers."""
+"""Evaluates and writes environment markers for a host."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from packaging.markers import Marker
 
 from studio_installer.model.host import Host
 
-# For a host file that does not say: the oldest systems that current torch supports.
+# For a host file that does not specify them: the oldest systems that current torch supports.
 ASSUMED_GLIBC = "2.28"
 ASSUMED_MACOS = "15"
 _MACHINE_NAMES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
@@ -48,7 +48,7 @@ def marker_environment(host: Host) -> dict[str, str]:
 
 
 def marker_is_true(marker: str | None, values: dict[str, str]) -> bool:
-    """Whether a marker is true for these values, or there is none."""
+    """Whether a marker is true for these values. No marker counts as true."""
     if marker is None:
         return True
     return Marker(marker).evaluate(values)
@@ -56,7 +56,8 @@ def marker_is_true(marker: str | None, values: dict[str, str]) -> bool:
 
 def environment_marker(host: Host) -> str:
     """Returns the marker that is true on a host's system, processor and Python."""
-    system, machine = SYSTEMS[host.os].sys_platform, machine_name(host)
+    system = SYSTEMS[host.os].sys_platform
+    machine = machine_name(host)
     return (
         f"sys_platform == '{system}' and platform_machine == '{machine}' "
         f"and python_version == '{host.python_release}'"
@@ -64,11 +65,14 @@ def environment_marker(host: Host) -> str:
 
 
 def machine_name(host: Host) -> str:
-    """Returns what the host's system calls its processor."""
+    """Returns the host's `platform_machine`, such as AMD64 for x86_64 on Windows."""
     return _MACHINE_NAMES.get(host.platform, host.arch)
 
 
 def assumed_full_python(host: Host) -> str:
-    """Returns a host file's Python in three numbers. A bare 3.12 is taken to be the latest."""
+    """Returns a host file's Python version in three parts.
+
+    A bare 3.12 becomes 3.12.99, so that it counts as the latest patch release.
+    """
     version = host.python.rstrip("t")
     return version if version.count(".") == 2 else f"{version}.99"

@@ -25,7 +25,7 @@ def provided_extras(metadata: bytes) -> set[str]:
 
 
 def required_python(metadata: bytes) -> str:
-    """Returns the Requires-Python, or nothing if that is absent or cannot be read."""
+    """Returns the Requires-Python, or an empty string if that is absent or invalid."""
     specifier = _header(metadata).get("requires_python", "")
     return specifier if is_specifier(specifier) else ""
 
@@ -44,23 +44,25 @@ def has_name(metadata: bytes) -> bool:
 def write_metadata(
     name: str, version: str, requires: Iterable[str], extras: Iterable[str], python: str | None
 ) -> bytes:
-    """Returns as much of a METADATA as a resolver reads."""
+    """Returns a minimal METADATA, with only the fields that a resolver reads."""
     lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-    lines += [f"Requires-Python: {python}"] if python else []
+    if python:
+        lines.append(f"Requires-Python: {python}")
     lines += [f"Provides-Extra: {extra}" for extra in extras]
     lines += [f"Requires-Dist: {line}" for line in requires]
     return "".join(" ".join(line.split()) + "\n" for line in lines).encode()
 
 
 def for_resolver(metadata: bytes, name: str, version: str) -> bytes:
-    """Returns the dependencies in a METADATA, under the name and the version of a listing."""
+    """Returns a minimal METADATA with the same dependencies, under this name and version."""
     header = _header(metadata)
-    extras, python = header.get("provides_extra", []), header.get("requires_python")
+    extras = header.get("provides_extra", [])
+    python = header.get("requires_python")
     return write_metadata(name, version, header.get("requires_dist", []), extras, python)
 
 
 def needs_of(metadata: bytes) -> tuple[frozenset[str], str]:
-    """Returns a package's Requires-Dist and Requires-Python, however they are spelled."""
+    """Returns a package's Requires-Dist and Requires-Python, normalized for comparison."""
 
     def normal(line: str) -> str:
         with contextlib.suppress(ValueError):
@@ -73,7 +75,7 @@ def needs_of(metadata: bytes) -> tuple[frozenset[str], str]:
 
 
 def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement, ...]:
-    """Returns what a package requires on a host, without extras and unreadable lines."""
+    """Returns a package's requirements on a host, except its extras' and invalid lines."""
     environment = marker_environment(host)
     found = []
     for line in requires_dist(metadata):
@@ -85,7 +87,7 @@ def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement
 
 
 def url_dependencies(origin: str, metadata: bytes, host: Host) -> list[Requirement]:
-    """Returns what a package names by URL on a host, under any of its extras."""
+    """Returns a package's direct URL requirements on a host, including those of its extras."""
     extras = ["", *sorted(provided_extras(metadata))]
     environments = [marker_environment(host) | {"extra": extra} for extra in extras]
     found = []
@@ -94,19 +96,23 @@ def url_dependencies(origin: str, metadata: bytes, host: Host) -> list[Requireme
             parsed = ParsedRequirement(line)
             applies = parsed.marker is None or any(map(parsed.marker.evaluate, environments))
             if parsed.url and "://" in parsed.url and applies:
-                name, own_extras = normalize(parsed.name), tuple(sorted(parsed.extras))
+                name = normalize(parsed.name)
+                own_extras = tuple(sorted(parsed.extras))
                 found.append(Requirement(name, origin, extras=own_extras, url=parsed.url))
     return found
 
 
 def optional_dependencies(metadata: bytes) -> frozenset[str]:
-    """Returns the names of the packages that a package's extras ask for."""
+    """Returns the names of the packages that a package's extras require."""
     lines = (line.partition(";") for line in requires_dist(metadata))
     return frozenset(requirement_name(wanted) for wanted, _, marker in lines if "extra" in marker)
 
 
 def asks_for_prerelease(lines: Iterable[str], name: str) -> bool:
-    """Whether one of some requirement lines asks for a package from a pre-release on."""
+    """Whether a line requires the package with a specifier like `>=2.0rc1` or `==2.0rc1`.
+
+    A pre-release in an upper bound does not count.
+    """
     for line in lines:
         with contextlib.suppress(ValueError):
             parsed = ParsedRequirement(line)
@@ -117,12 +123,12 @@ def asks_for_prerelease(lines: Iterable[str], name: str) -> bool:
 
 
 def dependency_names(metadata: bytes, host: Host) -> tuple[str, ...]:
-    """Returns the sorted names of what a package requires on a host."""
+    """Returns the sorted names of a package's dependencies on a host."""
     return tuple(sorted({item.name for item in dependencies_of("", metadata, host)}))
 
 
 def _header(metadata: bytes) -> RawMetadata:
-    # The description that follows can be far longer.
+    # Only the header is parsed, as the description that follows can be far longer.
     head, *_ = re.split(rb"\r?\n\r?\n", metadata, maxsplit=1)
     fields, _ = parse_email(head.decode("utf-8", "replace"))
     return fields

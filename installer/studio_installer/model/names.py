@@ -4,7 +4,7 @@ import re
 
 
 def normalize(name: str) -> str:
-    """Returns a name as the packaging standards compare it."""
+    """Normalizes a package name as PEP 503 does: `Foo_Bar` becomes `foo-bar`."""
     return re.sub(r"[-_.]+", "-", name).lower()
 
 

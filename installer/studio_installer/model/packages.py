@@ -1,4 +1,4 @@
-"""Package sources, the files that they offer, and the packages of a lock."""
+"""Package sources, the files that they offer, and the packages of a lock file."""
 
 import datetime
 from collections.abc import Iterable
@@ -10,22 +10,22 @@ from studio_installer.model.urls import local_path
 from studio_installer.model.versions import public_version, same_version
 
 INSTALLED = "installed"
-"""The source of a metadata-only wheel that stands for a package in the venv."""
+"""The `source` of a metadata-only wheel that represents a package in the venv."""
 
 
 class Source(NamedTuple):
-    """An index, a folder or page of links, or a list."""
+    """A place to find packages: an index, a folder or page of links, or a list of URLs."""
 
     url: str
-    """Without credentials."""
+    """The URL, without credentials."""
     kind: Literal["index", "links", "list"] = "index"
-    """A `list` is a file of ours, with the addresses of files on the network."""
+    """A `list` is a local file that belongs to the tables, with the URLs of remote files."""
     optional: bool = False
-    """The run can do without it, and does not wait long for it."""
+    """If true, the run can do without this source, and does not wait long for it."""
 
     @property
     def remote(self) -> bool:
-        """Whether asking it takes a network."""
+        """Whether using this source needs a network."""
         return self.kind == "list" or not self.url.startswith("file:")
 
     def __str__(self) -> str:
@@ -33,7 +33,7 @@ class Source(NamedTuple):
 
 
 class PackageFile(NamedTuple):
-    """A wheel or a source archive, as a source lists it."""
+    """A wheel or an sdist, as a source lists it."""
 
     name: str
     version: str
@@ -45,7 +45,7 @@ class PackageFile(NamedTuple):
     requires_python: str | None = None
     yanked: bool = False
     has_metadata: bool = False
-    """The index serves its METADATA as a file of its own."""
+    """Whether the index serves its METADATA as a separate file (PEP 658)."""
     metadata_sha256: str | None = None
     upload_time: str | None = None
     other_hash: str | None = None
@@ -58,7 +58,7 @@ class PackageFile(NamedTuple):
 
     @property
     def upload_day(self) -> datetime.date | None:
-        """The day on which it was uploaded, if its index says."""
+        """The day on which it was uploaded, if its index reports that."""
         try:
             return datetime.date.fromisoformat((self.upload_time or "")[:10])
         except ValueError:
@@ -72,14 +72,17 @@ class LockedPackage(NamedTuple):
     version: str
     """Empty for a source tree that has not been built yet."""
     kind: Literal["wheel", "sdist", "archive", "vcs", "directory", "adopted"]
-    """`archive` was named by URL. `adopted` was in the venv already, and no source offers it."""
+    """An `archive` was required by URL.
+
+    An `adopted` package was in the venv already, and no source offers it.
+    """
     url: str = ""
-    # Of a file:
+    # For a file:
     filename: str = ""
     sha256: str | None = None
     size: int | None = None
     source: str = ""
-    # Of a source tree:
+    # For a source tree:
     commit: str | None = None
     subdirectory: str | None = None
     editable: bool = False
@@ -89,7 +92,7 @@ class LockedPackage(NamedTuple):
     # Why it is here:
     needed_by: tuple[str, ...] = ()
     asked_as: str | None = None
-    """The key of the requirement that named it by URL."""
+    """The key of the requirement that specified it by URL."""
 
     @property
     def is_wheel(self) -> bool:
@@ -116,12 +119,12 @@ class LockedPackage(NamedTuple):
 
     @property
     def is_misnamed(self) -> bool:
-        """Whether its wheel's name has another version than its metadata, beyond a label."""
+        """Whether the versions in its wheel's name and its metadata differ, ignoring labels."""
         return not same_version(public_version(self.listed_version), public_version(self.version))
 
     @property
     def tree(self) -> tuple[object, ...]:
-        """What tells one source tree from another."""
+        """The fields that identify its source tree."""
         return self.url, self.commit, self.subdirectory, self.editable, self.stamp
 
     def as_file(self) -> PackageFile:
@@ -137,14 +140,19 @@ class LockedPackage(NamedTuple):
         )
 
     def hashed_by(self, requirements: Iterable[Requirement]) -> list[Requirement]:
-        """Returns the requirements that say which hashes its file may have."""
-        hashed = (item for item in requirements if item.hashes or item.url)
-        about_it = (item for item in hashed if item.name == self.name or item.key == self.asked_as)
-        return [item for item in about_it if item.allowed_hashes]
+        """Returns the requirements that specify which hashes its file may have."""
+        matching = []
+        for item in requirements:
+            if not (item.hashes or item.url):
+                continue
+            is_for_this_package = item.name == self.name or item.key == self.asked_as
+            if is_for_this_package and item.allowed_hashes:
+                matching.append(item)
+        return matching
 
 
 def locked_file(file: PackageFile) -> LockedPackage:
-    """Returns a listed file as an entry of a lock, which holds no credentials."""
+    """Converts a listed file to an entry of a lock file, without credentials."""
     if file.source == INSTALLED:
         return LockedPackage(file.name, file.version, "adopted")
     return LockedPackage(

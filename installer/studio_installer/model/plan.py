@@ -15,18 +15,20 @@ class Exclusion(NamedTuple):
 
     name: str
     cause: Literal["rule", "unavailable", "failed", "unmet-pin"]
-    """A `rule` skips it, even as a dependency. The others give up an optional requirement: it is
-    `unavailable` from the sources, it `failed` to build or to work, or it is a rule's `unmet-pin`.
+    """With `rule`, a rule skips the package, even as a dependency.
+
+    The other causes drop an optional requirement: no source offers it (`unavailable`), it did not
+    build or work (`failed`), or it is a rule's pin that cannot be met (`unmet-pin`).
     """
     reason: str
     rule: str | None = None
     grounds: Annotated[str, StoredAs("evidence")] = ""
     """The facts on which the rule fired."""
     key: str | None = None
-    """The requirement's key, if it named a URL. The package may be had in another way."""
+    """The requirement's key, if it has a URL. The package may still come from elsewhere."""
 
     def gives_up(self, requirement: Requirement) -> bool:
-        """Whether this is why an optional requirement is not met."""
+        """Whether this exclusion drops the given optional requirement."""
         if not requirement.optional or self.cause == "rule":
             return False
         if requirement.rule or self.rule:
@@ -46,7 +48,7 @@ def give_up(
 
 
 class Held(NamedTuple):
-    """A package that was stepped back, because its newest release failed verification."""
+    """A package held at an older version, because its newest release failed verification."""
 
     name: str
     version: str
@@ -55,16 +57,16 @@ class Held(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """One torch build, what is required beside it under the rules, and the packages that meet that.
+    """A torch build, the requirements after the rules are applied, and their resolved packages.
 
-    A draft has no packages yet.
+    A draft is a plan that has no packages yet.
     """
 
     build: TorchBuild | None = None
     archs: tuple[str, ...] = ()
     """The architectures that the venv is for."""
     facts: Facts = {}
-    """What the probe has observed of this build."""
+    """The facts that the probe has observed about this build."""
     requirements: Requirements = Requirements()
     exclusions: tuple[Exclusion, ...] = ()
     swaps: dict[str, Requirement] = {}
@@ -80,14 +82,14 @@ class Plan(NamedTuple):
     verify_commands: Annotated[tuple[str, ...], NOT_STORED] = ()
     skipped_checks: Annotated[tuple[str, ...], NOT_STORED] = ()
 
-    # These hold for one run, and are not saved.
+    # These apply to one run, and are not saved.
     torch_file: Annotated[PackageFile | None, NOT_STORED] = None
     evict: Annotated[frozenset[str], NOT_STORED] = frozenset()
-    """Installed packages that go unless they are planned, whoever installed them."""
+    """Installed packages to remove unless the plan has them, whoever installed them."""
     reinstall: Annotated[frozenset[str], NOT_STORED] = frozenset()
-    """Installed at the planned version, but not from the planned file."""
+    """Packages that are installed at the planned version, but not from the planned file."""
     own_builds: Annotated[frozenset[str], NOT_STORED] = frozenset()
-    """Installed by hand in a locked package's place, and offered by no source."""
+    """Packages that the user installed in place of a locked one, and that no source offers."""
 
     @property
     def versions(self) -> dict[str, str]:
@@ -110,20 +112,20 @@ class Plan(NamedTuple):
         return self.requirements.only(lambda requirement: not self.has_given_up(requirement))
 
     def has_given_up(self, requirement: Requirement) -> bool:
-        """Whether an optional requirement could not be met."""
+        """Whether this is an optional requirement that could not be met."""
         return requirement.optional and any(item.gives_up(requirement) for item in self.exclusions)
 
     def excluding(self, exclusions: Iterable[Exclusion]) -> "Plan":
-        """Returns the plan with more left out. It must then be resolved again."""
+        """Returns the plan with more exclusions. It must then be resolved again."""
         return self._replace(exclusions=tuple(dict.fromkeys((*self.exclusions, *exclusions))))
 
     def holding(self, held: Iterable[Held]) -> "Plan":
-        """Returns the plan with those holds that its packages still follow."""
+        """Returns the plan with these holds, except any whose version it does not have."""
         versions = self.versions
         return self._replace(held=tuple(h for h in held if versions.get(h.name) == h.version))
 
     def answered_by(self, resolved: "Plan") -> "Plan":
-        """Returns this draft with the packages of a plan that had the same requirements."""
+        """Fills this draft with the packages of a resolved plan for the same requirements."""
         answer = self._replace(
             packages=resolved.packages,
             passed_over=resolved.passed_over,

@@ -24,7 +24,7 @@ FeatureLines = Mapping[ExtraOrGroup, tuple[str | ExtraOrGroup, ...]]
 
 
 class Refusal(NamedTuple):
-    """The error for a setting that cannot be honoured. It is raised once that setting matters."""
+    """A deferred error for an unsupported setting. It is raised only if the setting matters."""
 
     message: str
     fix: str
@@ -43,11 +43,13 @@ class ProjectIndex(NamedTuple):
     absent_statuses: tuple[int, ...] = ()
 
     def as_source(self, role: Role) -> NamedSource:
-        """Returns it as a source, with this role unless it is the default or a page of links."""
-        return self._with_role("links" if self.is_flat else "general" if self.default else role)
+        """Returns the index as a source, with this role unless it is flat or the default."""
+        if self.is_flat:
+            return self._with_role("links")
+        return self._with_role("general" if self.default else role)
 
     def bound_to(self, package: str) -> NamedSource:
-        """Returns it as the only source of a package."""
+        """Returns the index as the only source of a package."""
         source = self._with_role("bound-links" if self.is_flat else "bound-index")
         return source._replace(packages=(package,))
 
@@ -63,17 +65,17 @@ class ProjectIndex(NamedTuple):
 
 
 class PackageSource(NamedTuple):
-    """Where a dependency comes from, and when. It names an index, a URL or a workspace."""
+    """Where a dependency comes from (an index, a URL or a workspace), and when that applies."""
 
     origin: str
     from_index: ProjectIndex | None = None
     url: str | None = None
-    """Of a file, a folder or a repository, as a requirement would name it."""
+    """The URL of a file, a folder or a repository, as a requirement would spell it."""
     workspace: Path | None = None
     """The folder of a project whose workspace has the dependency as a member."""
     editable: bool = False
     is_package: bool | None = None
-    """If false, only the folder's dependencies are installed. If None, its own file says."""
+    """If false, only the folder's dependencies are installed. If None, its own file decides."""
     marker: str | None = None
     feature: ExtraOrGroup | None = None
     refusal: Refusal | None = None
@@ -88,7 +90,7 @@ class BuildNeeds(NamedTuple):
     refusals: tuple[Refusal, ...] = ()
 
     def plus(self, more: "BuildNeeds") -> "BuildNeeds":
-        """Returns these needs joined by others, whose variables and settings win."""
+        """Returns these needs merged with `more`, whose variables and settings take precedence."""
         return BuildNeeds(
             self.requires + more.requires,
             {**self.variables, **more.variables},
@@ -102,12 +104,12 @@ class UvSettings(NamedTuple):
 
     indexes: tuple[ProjectIndex, ...] = ()
     options: SourceOptions = SourceOptions()
-    """All that is about sources and safeguards, but for the `indexes`."""
+    """The settings for sources and safeguards, except the `indexes`."""
     overrides: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     excludes: tuple[str, ...] = ()
     no_sources: tuple[str, ...] = ()
-    """The packages whose entries in `sources` do not count, or `:all:`."""
+    """The packages whose entries in `[tool.uv.sources]` are ignored, or `:all:`."""
     build_constraints: tuple[str, ...] = ()
     build_needs: Mapping[str, BuildNeeds] = {}
     environments: tuple[str, ...] = ()
@@ -115,9 +117,9 @@ class UvSettings(NamedTuple):
     warnings: tuple[str, ...] = ()
 
     def under(self, uv_toml: "UvSettings") -> "UvSettings":
-        """Returns these settings with those of a uv.toml, which win.
+        """Returns these settings merged with those of a uv.toml, which take precedence.
 
-        As in uv, that file cannot give overrides, constraints, exclusions or environments.
+        As in uv, that file cannot specify overrides, constraints, exclusions or environments.
         """
         return self._replace(
             indexes=uv_toml.indexes + self.indexes,
@@ -130,7 +132,7 @@ class UvSettings(NamedTuple):
 
 
 class ProjectCase(NamedTuple):
-    """What a studio adds on the machines on which a condition holds."""
+    """What a studio adds on the machines for which a condition is true."""
 
     when: Condition
     extras: tuple[str, ...] = ()
@@ -166,15 +168,15 @@ class Project(NamedTuple):
     dependencies: tuple[str, ...] = ()
     features: FeatureLines = {}
     is_dynamic: bool = False
-    """Only a build can tell its dependencies or its extras."""
+    """Whether its dependencies or its extras are known only after a build."""
     is_from_build: bool = False
-    """A build has told them."""
+    """Whether its dependencies and extras have been filled in from a build."""
     can_be_built: bool = True
     package: bool | None = None
-    """Whether its file says that it is a package, if it says."""
+    """Whether its file declares it to be a package. None if the file does not specify that."""
     has_commands: bool = False
     sources: Mapping[str, tuple[PackageSource, ...]] = {}
-    """Its own, and for the other names those of its workspace's root."""
+    """The sources of its dependencies: its own entries, or else those of the workspace root."""
     conflicts: tuple[Conflict, ...] = ()
     default_groups: tuple[str, ...] = ()
     python_of_groups: Mapping[str, str] = {}
@@ -183,50 +185,50 @@ class Project(NamedTuple):
     """None unless it is the root of a workspace."""
     settings: UvSettings = UvSettings()
     root_keys: tuple[str, ...] = ()
-    """The keys of its `[tool.uv]` that count only at the root of the user's own workspace."""
+    """The keys of its `[tool.uv]` that apply only at the root of the user's own workspace."""
     table: StudioTable | None = None
 
     @property
     def folder(self) -> Path:
-        """Where its paths start from."""
+        """The folder that its relative paths start from."""
         return self.file.parent
 
     @property
     def is_package(self) -> bool:
-        """Whether it is installed itself, beside its dependencies, when the user names it."""
+        """Whether selecting the project installs the project itself, not only its dependencies."""
         return self.is_dynamic or (self.can_be_built if self.package is None else self.package)
 
 
 class Workspace(NamedTuple):
-    """A project with those that uv manages together with it. A lone project is its own root."""
+    """A project and the other members of its uv workspace. A lone project is its own root."""
 
     project: Project
     root: Project
     members: Mapping[str, Project]
     settings: UvSettings
-    """The root's, with those of its uv.toml."""
+    """The root's settings, merged with those of its uv.toml."""
 
     @property
     def selected(self) -> list[Project]:
-        """The projects to install: the named one or, for a root that is no project, all."""
+        """The projects to install: the specified one, or all if that is a virtual root."""
         if self.project.name or self.project.member_patterns is None:
             return [self.project]
         return [self.project, *self.members.values()]
 
     @property
     def projects(self) -> list[Project]:
-        """Every project in it, the selected ones first."""
+        """Every project in the workspace, the selected ones first."""
         every = [*self.selected, self.root, *self.members.values()]
         return list({project.file: project for project in every}.values())
 
     @property
     def features(self) -> list[ExtraOrGroup]:
-        """The extras and groups that the user can ask for."""
+        """The extras and groups that the user can select."""
         return list(dict.fromkeys(each for project in self.selected for each in project.features))
 
     @property
     def conflicts(self) -> list[frozenset[ExtraOrGroup]]:
-        """The sets of those that exclude each other."""
+        """The sets of extras and groups that exclude each other."""
         names = {project.name for project in self.selected}
         return [
             frozenset(feature for name, feature in conflict if name in names)
@@ -235,17 +237,17 @@ class Workspace(NamedTuple):
         ]
 
     def with_project(self, project: Project) -> "Workspace":
-        """Returns the workspace with another reading of the named project's file."""
+        """Returns the workspace with its selected project replaced by an updated copy."""
 
-        def current(each: Project) -> Project:
+        def updated(each: Project) -> Project:
             return project if each.file == project.file else each
 
-        members = {name: current(member) for name, member in self.members.items()}
-        return Workspace(project, current(self.root), members, self.settings)
+        members = {name: updated(member) for name, member in self.members.items()}
+        return Workspace(project, updated(self.root), members, self.settings)
 
 
 class PythonPin(NamedTuple):
-    """What a project's `.python-version` asks for."""
+    """The Python that a project's `.python-version` specifies."""
 
     file: Path
     wanted: str

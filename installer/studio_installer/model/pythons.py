@@ -1,4 +1,4 @@
-"""Pythons that can be fetched, in the terms of uv's list of them."""
+"""Pythons that can be downloaded, as uv's list of downloads describes them."""
 
 from typing import NamedTuple
 
@@ -18,16 +18,16 @@ class PythonDownload(NamedTuple):
 
     @property
     def short(self) -> str:
-        """Such as 3.12 or 3.14t."""
+        """The short version, such as 3.12 or 3.14t."""
         return self.version.rpartition(".")[0] + self.abi
 
     @property
     def key(self) -> str:
-        """Its name for uv, which is also that of its folder."""
+        """The name that uv gives this build, which is also the name of its folder."""
         variant = "+freethreaded" if self.abi else ""
         return f"cpython-{self.version}{variant}-{self.os}-{self.arch}-{self.libc}"
 
     @property
     def path(self) -> str:
-        """Where its archive is below a server or a mirror, as a URL spells it."""
+        """The URL path of its archive, relative to a server or a mirror."""
         return "/".join(self.url.split("/")[-2:])

@@ -24,13 +24,15 @@ class Request(NamedTuple):
 
     requirements: Annotated[
         Texts,
-        _repeatable("stack", "-r --requirement FILE", "in place of the default stack", "path"),
+        _repeatable(
+            "stack", "-r --requirement FILE", "install this, not the default stack", "path"
+        ),
     ] = ()
     project: Annotated[
         str | None,
-        Flag("stack", "--project DIR", "the project in DIR/pyproject.toml", "path-or-none"),
+        Flag("stack", "--project DIR", "install the project in DIR/pyproject.toml", "path-or-none"),
     ] = None
-    """Like `lock`, it is "none" once the user has switched it off."""
+    """Like `lock`, this is "none" if the user has switched it off."""
     extras: Annotated[
         Texts, _repeatable("stack", "--extra NAME", "an extra of the project", "name")
     ] = ()
@@ -42,27 +44,34 @@ class Request(NamedTuple):
         Flag("stack", "--lock FILE", "install exactly a pylock.toml or a uv.lock", "path-or-none"),
     ] = None
     add: Annotated[
-        Texts, _repeatable("stack", "--add REQUIREMENT", "one more package", "requirement")
+        Texts, _repeatable("stack", "--add REQUIREMENT", "install one more package", "requirement")
     ] = ()
     groups: Annotated[
         Texts, _repeatable("stack", "--with GROUP", "an optional group, such as vision", "name")
     ] = ()
     constraints: Annotated[
-        Texts, _repeatable("stack", "-c --constraint FILE", "limits on versions, as in pip", "path")
+        Texts, _repeatable("stack", "-c --constraint FILE", "constrain versions, as in pip", "path")
     ] = ()
     overrides: Annotated[
-        Texts, _repeatable("stack", "--override FILE", "replaces what packages declare", "path")
+        Texts,
+        _repeatable("stack", "--override FILE", "override versions that packages require", "path"),
     ] = ()
     no_deps: Annotated[
-        Texts, _repeatable("stack", "--no-deps FILE", "to install without dependencies", "path")
+        Texts, _repeatable("stack", "--no-deps FILE", "install these without dependencies", "path")
     ] = ()
     build_constraints: Annotated[
-        Texts, _repeatable("stack", "--build-constraint FILE", "limits for builds only", "path")
+        Texts,
+        _repeatable("stack", "--build-constraint FILE", "constrain build dependencies", "path"),
     ] = ()
     pre: Annotated[bool, Flag("stack", "--pre", "allow pre-releases and nightly torch")] = False
     exclude_newer: Annotated[
         str | None,
-        Flag("stack", "--exclude-newer DATE", "leave out later uploads, or none", "date-or-none"),
+        Flag(
+            "stack",
+            "--exclude-newer DATE",
+            "ignore files uploaded after DATE (none is off)",
+            "date-or-none",
+        ),
     ] = None
     """A time in UTC, in ISO 8601 format."""
     backend: Annotated[
@@ -74,20 +83,27 @@ class Request(NamedTuple):
             "lower-case",
         ),
     ] = "auto"
-    torch: Annotated[str | None, Flag("stack", "--torch SPEC", "a version or range for torch")] = (
-        None
-    )
+    torch: Annotated[
+        str | None,
+        Flag("stack", "--torch SPEC", "a version or range for torch"),
+    ] = None
     no_torch: Annotated[bool, Flag("stack", "--no-torch", "leave torch out")] = False
     gpus: Annotated[
         Texts,
         _repeatable(
-            "stack", "--gpu ARCH", "install for sm_120, gfx1151, ... whatever is detected", "name"
+            "stack", "--gpu ARCH", "install for this GPU (sm_120), whatever is detected", "name"
         ),
     ] = ()
     python: Annotated[
-        str | None, Flag("stack", "--python VERSION", "for a new venv; or a path", "path-or-name")
+        str | None,
+        Flag(
+            "stack",
+            "--python VERSION",
+            "the Python for a new venv: a version or a path",
+            "path-or-name",
+        ),
     ] = None
-    rules: Annotated[Texts, Flag("stack", "--rules DIR", "your own rules", "path")] = ()
+    rules: Annotated[Texts, Flag("stack", "--rules DIR", "a folder of your own rules", "path")] = ()
     profile: Annotated[
         str | None, Flag("stack", "--profile NAME", "a studio's own setup", "path-or-name")
     ] = None
@@ -113,7 +129,7 @@ class Request(NamedTuple):
         Flag(
             "sources",
             "--cooldown DURATION",
-            "prefer releases this old (24 hours; 0 is off)",
+            "avoid releases newer than this (24 hours; 0 is off)",
             "duration",
         ),
     ] = None
@@ -130,7 +146,7 @@ class Request(NamedTuple):
         ),
     ] = None
     community_wheels: Annotated[
-        bool, Flag("sources", "--community-wheels", "also take extensions that others built")
+        bool, Flag("sources", "--community-wheels", "also use extensions built by third parties")
     ] = False
     vendor_mirrors: dict[str, str] = {}
     """From a profile: mirrors of single vendor indexes, by the start of their `index_path`."""
@@ -146,7 +162,7 @@ class Request(NamedTuple):
         Flag(
             "pythons",
             "--python-list FILE",
-            "in place of uv's list of Pythons",
+            "use this list of Python downloads, not uv's",
             "path",
             is_advanced=True,
         ),
@@ -182,13 +198,13 @@ class Request(NamedTuple):
 
     @property
     def group_names(self) -> tuple[str, ...]:
-        """The groups of `--with`, one by one: each value may list several, with commas."""
+        """The groups given with `--with`, with comma-separated values split up."""
         names = (name.strip().lower() for text in self.groups for name in text.split(","))
         return tuple(dict.fromkeys(names))
 
     @property
     def arch_names(self) -> tuple[str, ...]:
-        """The architectures of `--gpu`, one by one, as the tables spell them."""
+        """The architectures given with `--gpu`, split at commas and normalized."""
         names = (normal_arch(name) for text in self.gpus for name in text.split(","))
         return tuple(dict.fromkeys(names))
 
@@ -210,14 +226,15 @@ class RunOptions(NamedTuple):
             "run", "--venv DIR", "the target (default: the running venv, or ./studio-env)", "path"
         ),
     ] = None
-    upgrade: Annotated[bool, Flag("run", "--upgrade", "move to the newest versions allowed")] = (
-        False
-    )
+    upgrade: Annotated[
+        bool,
+        Flag("run", "--upgrade", "move to the newest versions allowed"),
+    ] = False
     retry_optional: Annotated[
         bool, Flag("run", "--retry-optional", "try again for packages that were left out")
     ] = False
     even_if_running: Annotated[
-        bool, Flag("run", "--even-if-running", "replace packages under running jobs")
+        bool, Flag("run", "--even-if-running", "replace packages even while jobs use the venv")
     ] = False
     deep: Annotated[bool, Flag("run", "--deep", "hash every file and verify again")] = False
     offline: Annotated[bool, Flag("run", "--offline", "use folders and the cache only")] = False
@@ -230,7 +247,9 @@ class RunOptions(NamedTuple):
     check: Annotated[
         bool, Flag("run", "--check", "write nothing, and exit 1 if the file is stale", in_api=False)
     ] = False
-    no_resolve: Annotated[bool, Flag("run", "--no-resolve", "ask no index")] = False
+    no_resolve: Annotated[
+        bool, Flag("run", "--no-resolve", "do not resolve, and contact no index")
+    ] = False
     with_python: Annotated[
         bool, Flag("run", "--with-python", "include a Python too", in_api=False)
     ] = False
@@ -239,7 +258,7 @@ class RunOptions(NamedTuple):
         Flag(
             "run",
             "--probe-timeout S",
-            "seconds of silence allowed in verification (default 90)",
+            "seconds a check may show no progress (default 90)",
             "seconds",
             is_advanced=True,
         ),
@@ -252,59 +271,65 @@ class RunOptions(NamedTuple):
     verbose: Annotated[bool, Flag("output", "-v --verbose", "more output", in_api=False)] = False
     quiet: Annotated[bool, Flag("output", "-q --quiet", "less output", in_api=False)] = False
     more_hosts: Texts = ()
-    """Each --host after the first."""
+    """The value of each --host after the first."""
     ignored_flags: Texts = ()
     """The flags on the command line that have no effect on this command."""
     studio: str | None = None
-    """The folder of a shipped install.py, which is the default project if it has our table."""
+    """The folder of a shipped install.py.
+
+    It is the default project if its pyproject.toml has `[tool.studio-installer]`.
+    """
     as_script: bool = False
-    """Started as install.py, so the tools must be fetched, and the running venv is the target."""
+    """True if started as install.py: the tools are fetched, and the running venv is the target."""
 
     @property
     def program(self) -> str:
-        """How the user starts us."""
+        """The command that starts the installer, for use in messages."""
         return "python install.py" if self.as_script else "studio-install"
 
 
 def merge_request(saved: Request, given: Mapping[str, Any], remove: Iterable[str] = ()) -> Request:
-    """Returns the saved request with what was given in its place. `--add` extends it instead."""
+    """Returns the saved request with the given options replacing the saved ones.
+
+    `--add` is the exception: it extends the saved list, from which `remove` takes entries.
+    """
     added = tuple(given.get("add", ()))
-    removed = set(map(_subject, remove))
-    if strangers := removed - set(map(_subject, saved.add)):
-        message = f"--remove takes back an --add, and {min(strangers)} was not added that way."
+    removed = set(map(_added_package, remove))
+    if never_added := removed - set(map(_added_package, saved.add)):
+        message = f"--remove undoes an --add, and {min(never_added)} was not added that way."
         raise InputError(message, "`explain NAME` says why a package is there.")
-    # Adding `x==2` after `x==1` is a change of mind, not a conflict.
-    gone = removed | set(map(_subject, added))
-    kept = tuple(line for line in saved.add if _subject(line) not in gone)
+    # Adding `x==2` after `x==1` replaces it, rather than conflicting with it.
+    gone = removed | set(map(_added_package, added))
+    kept = tuple(line for line in saved.add if _added_package(line) not in gone)
     return saved._replace(**{**given, "add": kept + added})
 
 
 def is_project_file(path: str) -> bool:
-    """Whether a file that `-r` names is a project's."""
+    """Whether a file given with `-r` is a pyproject.toml."""
     return Path(path).name == "pyproject.toml"
 
 
 def is_lock_file(path: str) -> bool:
-    """Whether a file that `-r` names is a lock."""
+    """Whether a file given with `-r` is a lock file."""
     return is_uv_lock(path) or re.fullmatch(r"pylock(\..+)?\.toml", Path(path).name) is not None
 
 
 def is_uv_lock(path: str) -> bool:
-    """Whether a lock is in uv's own format."""
+    """Whether a lock file is in uv's own format."""
     return Path(path).name == "uv.lock"
 
 
-def _subject(line: str) -> str:
-    """Returns the package that an `--add` is about, or the whole line if that is not plain."""
+def _added_package(line: str) -> str:
+    """Returns the name of the package in an `--add`, or the entire line if that is unclear."""
     wheel = line.endswith(".whl") and re.match(r"([\w.]+)-\d", re.split(r"[/\\]", line)[-1])
     match = wheel or re.match(r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line)
     return normalize(match[1]) if match else without_credentials(line)
 
 
 def mirror_fields(entries: Iterable[str]) -> dict[str, Any]:
-    """Returns the two fields of a request that a profile's `index_mirrors` stands for.
+    """Converts a profile's `index_mirrors` to two fields of a request.
 
-    Each entry is `PREFIX=URL`, and the prefix `*` names the only index for torch.
+    Each entry is `PREFIX=URL`, and the prefix `*` specifies the only index for torch.
     """
     mirrors = {}
     for entry in entries:

@@ -1,4 +1,4 @@
-"""Requirements, and what else the user's files say."""
+"""Requirements, and the lines of the files that they come from."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -21,33 +21,34 @@ class Requirement(NamedTuple):
     """One requirement, after its marker has been applied."""
 
     name: str
-    """Normalized; empty for a URL or folder whose name only a build can tell."""
+    """The normalized name. Empty for a URL or folder whose name is known only after a build."""
     origin: str
-    """Who asks for it, for messages: a file and line, a rule, the stack or a package."""
+    """Where it comes from, for messages: a file and line, a rule, the stack or a package."""
     specifier: str = ""
     extras: tuple[str, ...] = ()
     url: str | None = None
     editable: bool = False
     hashes: tuple[str, ...] = ()
     optional: bool = False
-    """It is given up, with a warning, if it cannot be met."""
+    """If true and it cannot be met, it is dropped with a warning."""
     rule: str | None = None
-    """The rule whose pin or override it is."""
+    """The id of the rule that added this pin or override, if any."""
     verify: bool = True
-    """Verification imports it."""
+    """Whether verification imports the package."""
     stamp: str = ""
-    """Of a local file or folder, to notice that it has changed."""
+    """A fingerprint of a local file or folder, to notice when it changes."""
     no_deps: Annotated[bool, StoredAs("bare")] = False
-    """Its dependencies are among the requirements already, so its metadata's do not count."""
+    """If true, its metadata's dependencies are ignored, as they are listed already."""
     if_needed: bool = False
-    """It is a limit whose URL is not looked at unless something needs the package.
+    """If true, this is a constraint or override whose URL is read only if the package is needed.
 
-    Without a URL, it stands for a project that is no package: who needs that name gets nothing.
+    Without a URL, it represents a project that is not a package, so a dependency on that name
+    installs nothing.
     """
 
     @property
     def line(self) -> str:
-        """It as a line of a requirements file, without hashes."""
+        """The requirement as a line of a requirements file, without hashes."""
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         if self.url is None:
             return f"{self.name}{extras}{self.specifier}"
@@ -57,17 +58,22 @@ class Requirement(NamedTuple):
 
     @property
     def key(self) -> str:
-        """What a lock or an exclusion knows it by: its name, or its whole line if it has a URL."""
+        """Its key in locks and exclusions: its name, or its entire line if it has a URL."""
         return without_credentials(self.line) if self.url else self.name
 
     @property
     def allowed_hashes(self) -> tuple[str, ...]:
-        """Its `--hash` options or, as in pip, else the hash in its URL's fragment."""
-        fragment = ((name, fragment_value(self.url or "", name)) for name in HASH_ALGORITHMS)
-        return self.hashes or tuple(f"{name}:{value.lower()}" for name, value in fragment if value)
+        """Its `--hash` options, or else the hash in its URL's fragment, as in pip."""
+        if self.hashes:
+            return self.hashes
+        in_fragment = []
+        for algorithm in HASH_ALGORITHMS:
+            if value := fragment_value(self.url or "", algorithm):
+                in_fragment.append(f"{algorithm}:{value.lower()}")
+        return tuple(in_fragment)
 
     def pinned_to(self, name: str, version: str) -> "Requirement":
-        """Returns a requirement by URL as one for the package that was found there."""
+        """Converts a URL requirement to a pin of the name and version found at that URL."""
         return self._replace(
             name=name, specifier=f"=={version}", url=None, editable=False, stamp="", no_deps=False
         )
@@ -83,17 +89,17 @@ class Requirements(NamedTuple):
 
     @property
     def direct(self) -> tuple[Requirement, ...]:
-        """Those that ask for a package, with or without its dependencies."""
+        """The requirements that install a package, with or without its dependencies."""
         return self.install + self.no_deps
 
     @property
     def limits(self) -> tuple[Requirement, ...]:
-        """Those that only say which version a package must have, if it is installed."""
+        """The constraints and overrides, which restrict a package but do not install it."""
         return self.constraints + self.overrides
 
     @property
     def all(self) -> tuple[Requirement, ...]:
-        """Those of every kind."""
+        """The requirements of all four kinds."""
         return self.direct + self.limits
 
     @property
@@ -102,22 +108,20 @@ class Requirements(NamedTuple):
         return {item.name: item.hashes for item in self.all if item.hashes}
 
     def changed(self, change: Callable[[Requirement], Requirement | None]) -> "Requirements":
-        """Returns them with each changed, or left out where `change` returns None."""
+        """Applies `change` to each requirement, and drops those for which it returns None."""
         return Requirements(*(tuple(filter(None, map(change, group))) for group in self))
 
     def only(self, keep: Callable[[Requirement], bool]) -> "Requirements":
-        """Returns those that pass a test."""
+        """Returns the requirements for which `keep` is true."""
         return Requirements(*(tuple(filter(keep, group)) for group in self))
 
     def without(self, names: Collection[str]) -> "Requirements":
-        """Returns those that are about other packages."""
+        """Returns all requirements except those for the given package names."""
         return self.only(lambda item: item.name not in names)
 
     def plus(self, more: "Requirements") -> "Requirements":
-        """Returns them followed by others of each kind."""
-        return Requirements(
-            *(ours + preinstalled for ours, preinstalled in zip(self, more, strict=True))
-        )
+        """Returns these requirements followed by `more`, kind by kind."""
+        return Requirements(*(first + second for first, second in zip(self, more, strict=True)))
 
 
 class Line(NamedTuple):
@@ -128,11 +132,11 @@ class Line(NamedTuple):
 
 
 FileLines = Mapping[str, tuple[Line, ...]]
-"""What requirements files said, by path."""
+"""The lines of each requirements file, by path."""
 
 
 def specifiers_by_name(requirements: Iterable[Requirement]) -> dict[str, str]:
-    """Returns all that some requirements ask of each package, as one specifier."""
+    """Joins the specifiers of these requirements into one specifier for each package."""
     clauses: dict[str, list[str]] = defaultdict(list)
     for item in requirements:
         if item.specifier:

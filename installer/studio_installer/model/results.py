@@ -1,4 +1,4 @@
-"""What commands return, and what they say on the way."""
+"""The results that commands return, and the notices that they report while they run."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -80,7 +80,7 @@ class Checked(NamedTuple):
 
 
 class Printed(NamedTuple):
-    """The result of a command that answers in text."""
+    """The result of a command whose output is text."""
 
     text: str
     summary: Summary = Summary()

@@ -1,4 +1,4 @@
-"""What files and settings say about where packages come from, and which of their files will do."""
+"""Settings for where packages come from, and which of their files are acceptable."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -12,36 +12,37 @@ ALL, NONE = ":all:", ":none:"
 DEFAULT_INDEX = "https://pypi.org/simple"
 
 Role = Literal["general", "extra", "first", "links", "bound-index", "bound-links", "torch"]
-"""
+"""How a source is used.
+
 general      the package index
-extra        a name that it has is its own, unless it only mirrors the general index's
-first        a project's index: as in uv, a name that it has is its own
-links        a folder or a page of files, which merges with the indexes
-bound-index  the one place for its `packages`; `bound-links` is the same for a page of files
-torch        it serves only torch, and what goes with torch
+extra        the only index for the names that it has, unless it just mirrors the general index
+first        a project's index: as in uv, the only index for the names that it has
+links        a folder or a page of files, which is merged with the indexes
+bound-index  the only source for its `packages`; `bound-links` is the same for a page of files
+torch        used only for torch, and the packages that go with torch
 """
 
 
 class NamedSource(NamedTuple):
-    """A source as the user named it."""
+    """A source as the user specified it."""
 
     role: Role
     url: str
-    """It may be a path, and may hold credentials or `${NAME}`."""
+    """A URL or a path. It may contain credentials or `${NAME}`."""
     origin: str = ""
-    """Where it was named, for messages."""
+    """Where it was specified, for messages."""
     packages: tuple[str, ...] = ()
-    """If given, it serves no others."""
+    """If not empty, the source is used only for these packages."""
     name: str = ""
-    """What uv or Poetry calls it. Their variables for its credentials have that name in them."""
+    """Its name in uv or Poetry, which is part of the names of its credential variables."""
     exclude_newer: tuple[tuple[str, str], ...] = ()
-    """Its own limit for a package, or for `:all:`. Empty text lifts the general limit."""
+    """Its own upload cutoff for a package, or for `:all:`. "" lifts the general cutoff."""
     absent_statuses: tuple[int, ...] = ()
-    """The HTTP statuses by which it says that it lacks a package, beside 404."""
+    """The HTTP statuses besides 404 which mean that it does not have a package."""
 
 
 class SourceOptions(NamedTuple):
-    """The sources and the safeguards that one file, a project or pip's configuration names."""
+    """The sources and safeguards that one file, a project or pip's configuration specifies."""
 
     named: tuple[NamedSource, ...] = ()
     no_index: bool = False
@@ -50,22 +51,22 @@ class SourceOptions(NamedTuple):
     from_vendor: tuple[str, ...] = ()
     """Packages that a project takes from the index of its torch."""
     all_releases: tuple[str, ...] = ()
-    """Packages whose pre-releases will do, or `:all:`."""
+    """Packages whose pre-releases are allowed, or `:all:`."""
     only_final: tuple[str, ...] = ()
     formats: tuple[tuple[str, str], ...] = ()
     """Each `--only-binary` and `--no-binary` with its value. A later one can undo an earlier."""
     prefer_binary: bool = False
     require_hashes: str = ""
-    """Who asks for it, if anyone does."""
+    """The origin of `--require-hashes`, or empty if it is off."""
     exclude_newer: tuple[str, ...] = ()
-    """Each is a moment in UTC, or a span of time as it was written. The earliest counts."""
+    """Upload cutoffs, each a time in UTC or a duration as it was written. The earliest applies."""
     exclude_newer_package: Mapping[str, str] = {}
-    """In place of that for some packages. Empty text lifts the limit."""
+    """Cutoffs that replace `exclude_newer` for single packages. "" means no cutoff."""
     for_resolver: Mapping[str, Any] = {}
     """Settings that uv's resolver applies itself, such as `dependency-metadata`, by uv's keys."""
 
     def plus(self, more: "SourceOptions") -> "SourceOptions":
-        """Returns these options followed by others, whose strategy counts if these have none."""
+        """Returns these options merged with `more`. For a single value, `more` is the fallback."""
         return SourceOptions(
             named=self.named + more.named,
             no_index=self.no_index or more.no_index,
@@ -89,28 +90,28 @@ class SourceOptions(NamedTuple):
     def means_the_same_as(self, other: "SourceOptions") -> bool:
         """Whether both allow the same files, wherever they were written."""
 
-        def essence(options: SourceOptions) -> SourceOptions:
+        def comparable(options: SourceOptions) -> SourceOptions:
             options = options._replace(
-                named=tuple(dict.fromkeys(map(_bare, options.named))),
+                named=tuple(dict.fromkeys(map(_comparable_source, options.named))),
                 require_hashes=str(bool(options.require_hashes)),
                 trusted_hosts=(),
             )
             return in_all_text(without_credentials, options)
 
-        return essence(self) == essence(other)
+        return comparable(self) == comparable(other)
 
 
-def _bare(source: NamedSource) -> NamedSource:
+def _comparable_source(source: NamedSource) -> NamedSource:
     return source._replace(url=source.url.rstrip("/"), origin="", name="")
 
 
 def is_default_index(url: str) -> bool:
-    """Whether an address is that of the index which pip and uv use unless told otherwise."""
+    """Whether a URL is that of PyPI, the default index of pip and uv."""
     return url.rstrip("/") in (DEFAULT_INDEX, "https://pypi.python.org/simple")
 
 
 def from_pip_option(option: str, value: str, origin: str) -> SourceOptions:
-    """Returns what one of pip's options says. One that has no bearing on sources says nothing."""
+    """Converts one of pip's options. The result is empty if it does not affect sources."""
     names = tuple(normalize(name.strip()) for name in value.split(",") if name.strip() != NONE)
     meanings = {
         "--index-url": SourceOptions((NamedSource("general", value, origin),)),
@@ -130,7 +131,10 @@ def from_pip_option(option: str, value: str, origin: str) -> SourceOptions:
 
 
 def joined(options: Sequence[SourceOptions]) -> SourceOptions:
-    """Returns many options as one. It joins halves, as one by one would take quadratic time."""
+    """Merges many sets of options, in order.
+
+    It merges halves, because adding one at a time would take quadratic time.
+    """
     if len(options) < 2:
         return options[0] if options else SourceOptions()
     middle = len(options) // 2

@@ -14,7 +14,7 @@ from studio_installer.model.surroundings import ProjectCode, Shell
 
 
 class Resolution(NamedTuple):
-    """A request and its answer: all that a bundle carries, and the core of a venv's state."""
+    """A request and its resolved plan: all that a bundle stores, and the core of a `State`."""
 
     request: Request
     inputs: Inputs
@@ -22,7 +22,7 @@ class Resolution(NamedTuple):
     python: str
     platform: str
     bundled_inputs: Annotated[Inputs | None, StoredAs("carried")] = None
-    """What a bundle's requirements said. They outlive the bundle in a venv made from it."""
+    """A bundle's requirements, which a venv made from it keeps even if the bundle is deleted."""
 
     def is_for_python(self, host: Host) -> bool:
         """Whether its packages run on the host's Python."""
@@ -34,38 +34,38 @@ class State(NamedTuple):
 
     resolution: Resolution
     prefix: str
-    """Where the venv was."""
+    """The path of the venv at that time."""
     interpreter: str = ""
     verified: str = ""
-    """What verification did, in words."""
+    """A description of what verification did."""
     capabilities: Mapping[str, Capability] = {}
     passed_checks: tuple[str, ...] | None = None
-    """The titles of the checks that passed. None if the release that saved it kept no list."""
+    """The titles of the checks that passed. None if an older installer saved no list."""
     verified_digest: str = ""
-    """Of all that this verification depended on."""
+    """A digest of everything that the verification depended on."""
     verified_archs: tuple[str, ...] | None = None
-    """None if no GPU was tried."""
+    """The GPU architectures that were verified. None if no GPU was tried."""
     preinstalled: Annotated[tuple[str, ...], StoredAs("theirs")] = ()
-    """Locked packages that were here before us, and so are never removed as unneeded."""
+    """Locked packages that the installer found in the venv, and never removes as unneeded."""
     tolerated: tuple[str, ...] = ()
     """The keys of problems in the user's own packages that could not be repaired."""
     hooks: tuple[str, ...] | None = None
-    """The identities of the start-up hooks. None if the release that saved it kept no list."""
+    """The identities of the start-up hooks. None if an older installer saved no list."""
     shells: tuple[Shell, ...] = ()
-    """Those in which it has passed since then, the latest first."""
+    """The shells in which the venv has passed its checks since then, latest first."""
     code: Mapping[str, ProjectCode] = {}
-    """Each local project's folder, as it last passed."""
+    """The checksums of each local project's folder, when it last passed its checks."""
     lock_checksum: int = 0
     written: dict[str, str] = {}
-    """The hash of each file that we wrote and no package owns, such as an activation script."""
+    """The hash of each file that the installer wrote and no package owns, such as `activate`."""
     previous: str | None = None
-    """The work folder that holds the generation before this one."""
+    """The work folder that contains the previous generation."""
     bundle: int | None = None
     """The identity of the bundle that it was installed from."""
 
 
 class Saved(NamedTuple):
-    """The best that a venv's records say. The request and versions can outlive a lost state."""
+    """What could be read of a venv's records. The request and versions can survive a lost state."""
 
     state: State | None = None
     request: Request | None = None
@@ -75,19 +75,19 @@ class Saved(NamedTuple):
 
 
 class DisplacedPackage(NamedTuple):
-    """A package that a change replaced or removed, and the folder that now holds its files."""
+    """A package that a change replaced or removed, and the folder that its files were moved to."""
 
     folder: str
     dist: Dist
     is_users: bool = False
-    """No source is known to offer it, so it is set aside when its generation goes."""
+    """True if no known source offers it. It is then set aside when its generation is deleted."""
 
 
 class Generation(NamedTuple):
     """What `rollback` returns to."""
 
     state: State | None
-    """None for the venv as we found it, before we adopted it."""
+    """None if this generation is the venv as it was before the installer adopted it."""
     displaced: dict[str, DisplacedPackage]
     added: tuple[str, ...]
 
@@ -98,4 +98,4 @@ class Bundle(NamedTuple):
     resolution: Resolution
     identity: int
     files: dict[str, str] = {}
-    """The hash of each file of its own, apart from the wheels."""
+    """The hash of each of the bundle's files, except the wheels."""

@@ -4,25 +4,28 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 STUDIO_FOLDER = "."
-"""Stands for a project that is not installed, and whose `verify` commands run in its folder."""
+"""The key in `Surroundings.code` of a project that is not installed itself.
+
+Its code still matters, because its `verify` commands run in its folder.
+"""
 
 
 class Shell(NamedTuple):
-    """Where a venv is used, as two checksums."""
+    """The machine and the environment variables with which a venv is used, as two checksums."""
 
     machine: str = ""
-    """Of the base Python, the machine, its libraries, and the variables known to matter."""
+    """Covers the base Python, the machine, its libraries, and the variables known to matter."""
     variables: str = ""
-    """Of every variable that is not known to be harmless."""
+    """Covers every variable that is not known to be harmless."""
 
 
 class ProjectCode(NamedTuple):
     """The state of a local project's folder, as two checksums."""
 
     live: str
-    """Of the code that Python reads from the folder itself. A change calls for a new import."""
+    """Covers the code that Python reads from the folder itself. A change needs a new import."""
     built: str
-    """Of what the project's build takes. A change calls for a new build."""
+    """Covers the inputs to the project's build. A change needs a new build."""
 
 
 class Surroundings(NamedTuple):
@@ -33,16 +36,16 @@ class Surroundings(NamedTuple):
 
 
 class Recheck(NamedTuple):
-    """Which checks to run again in a venv whose own files are as they were proven."""
+    """Which checks to run again in a venv whose own files are unchanged since verification."""
 
     everything: bool = False
     imports: bool = False
     torch: bool = False
-    """Its import."""
+    """Whether to import torch."""
     projects: frozenset[str] = frozenset()
-    """Those whose code has changed. They are imported, and the `verify` commands run."""
+    """The projects whose code has changed. They are imported, and the `verify` commands run."""
 
     @property
     def is_needed(self) -> bool:
-        """Whether there is any."""
+        """Whether any check must run again."""
         return self.everything or self.imports or bool(self.projects)

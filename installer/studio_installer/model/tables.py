@@ -32,21 +32,21 @@ class Smoke(NamedTuple):
     needs: tuple[str, ...] = ()
     enabled: bool = True
     digest: Annotated[str, NOT_STORED] = ""
-    """Of the script. The loader fills it in."""
+    """A digest of the script. The loader fills it in."""
     capability: str = ""
-    """What it proves. Without this, its id says."""
+    """The capability that the script proves. If empty, `id` is used."""
     versions: dict[str, str] = {}
     """The releases that the script is written for."""
     package: str | None = None
-    """The package that promises the capability."""
+    """The package that provides the capability."""
     when: Condition = {}
     own_device: bool = False
-    """On the CPU it would say nothing of a GPU that cannot be tried now."""
+    """If true, the script is not run on the CPU in place of a GPU that cannot be tried."""
     required: bool = True
-    """If not, a failure is only recorded, with a warning where success was `expected`."""
+    """If false, a failure is only recorded, with a warning where success was `expected`."""
     expected: Condition = {}
     parallel: Annotated[bool, StoredAs("beside")] = False
-    """It rests on no other step, and so may run in the second process, if there is one."""
+    """Whether the script is independent, and can run in the second probe process."""
     needs_any: tuple[str, ...] = ()
     """Packages of which one must be installed. Otherwise the capability is not even listed."""
     required_by: tuple[str, ...] = ()
@@ -59,7 +59,7 @@ class Smoke(NamedTuple):
 
 
 class Use(NamedTuple):
-    """What people take from a package that loads its parts only when they are asked for."""
+    """Names that people import from a package that loads its parts lazily."""
 
     id: str
     package: str = ""
@@ -71,7 +71,7 @@ class Use(NamedTuple):
 
 
 class Module(NamedTuple):
-    """A module whose name does not tell which package provides it."""
+    """A module whose name does not show which package provides it."""
 
     name: str
     package: str = ""
@@ -106,7 +106,7 @@ class ProbeVariables(NamedTuple):
 
 
 class IndexRoot(NamedTuple):
-    """A vendor's server, and where a mirror holds it."""
+    """A vendor's server, and its path on a mirror."""
 
     name: str
     url: str
@@ -130,7 +130,7 @@ class Vendor(NamedTuple):
     pci_vendor: str | None = None
     """Its PCI vendor id, in four lower-case hex digits."""
     accelerator_class: bool = False
-    """Its PCI devices of the class "processing accelerator" are GPUs too."""
+    """Whether its PCI devices of the class "processing accelerator" are GPUs too."""
     driver_file: str | None = None
     """A file on Linux that starts with its driver's version."""
 
@@ -159,7 +159,7 @@ class Backend(NamedTuple):
     build_env: dict[str, str] = {}
     """Variables for source builds against its torch, such as the list of GPU architectures."""
     toolkit_variable: str | None = None
-    """The variable that tells such a build where the toolkit with nvcc is."""
+    """The variable that gives such a build the location of the toolkit with nvcc."""
 
 
 class Release(NamedTuple):
@@ -276,13 +276,13 @@ class Cause(NamedTuple):
     unverified: bool = False
     shortage: bool = False
     of_the_binary: bool = False
-    """Another release or build of the package that owns the binary may do without what it lacks."""
+    """If true, another release or build of the package that owns the binary may avoid the fault."""
     without_gpu: bool = False
-    """It applies only to a step that ran with no GPU in sight."""
+    """If true, the cause applies only to a step that ran without a visible GPU."""
 
 
 class Label(NamedTuple):
-    """What one part of a wheel's local label says of the builds that it fits."""
+    """A pattern for part of a wheel's local label, and the torch builds that such a wheel fits."""
 
     id: str
     pattern: str = ""
@@ -291,16 +291,16 @@ class Label(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """What some releases of an extension need of the build."""
+    """What some releases of an extension require of the torch build."""
 
     when: Condition
     version: str = ""
     only: Literal["source", "package-index"] | None = None
-    """It is about source archives alone, or about the package index's unlabelled wheels."""
+    """Limits this to sdists, or to the unlabelled wheels on the package index."""
 
 
 class CpuBuild(NamedTuple):
-    """Where an extension has a build for the CPU that works beside any torch build."""
+    """Where to find an extension's CPU build, which works with any torch build."""
 
     index_path: str
     preferred: str | None = None
@@ -315,7 +315,7 @@ class Extension(NamedTuple):
     on_vendor_index: bool = False
     same_version_as: str | None = None
     compiles: bool | None = None
-    """Whether building it needs the GPU's toolkit. None leaves that to a look at its setup.py."""
+    """Whether building it needs the GPU's toolkit. If None, its setup.py is inspected."""
     build_requires: tuple[str, ...] = ()
     build_env: dict[str, str] = {}
     gigabytes_per_job: int = 2
@@ -323,7 +323,7 @@ class Extension(NamedTuple):
     enabled: bool = True
     cpu_build: CpuBuild | None = None
     parts: str | None = None
-    """A pattern for the packages that hold its kernels, one for each GPU architecture."""
+    """A pattern for the packages that contain its kernels, one for each GPU architecture."""
 
     def has_name(self, name: str) -> bool:
         """Whether a package is this extension, or one of its parts."""
@@ -331,7 +331,7 @@ class Extension(NamedTuple):
 
 
 class WheelHost(NamedTuple):
-    """A place with prebuilt extensions: an index, or a list of addresses."""
+    """A source of prebuilt extensions: an index, or a list of URLs."""
 
     name: str
     packages: tuple[str, ...] = ()
@@ -346,7 +346,7 @@ class WheelHost(NamedTuple):
 
 
 class BadPython(NamedTuple):
-    """A release of Python that no new venv with torch gets."""
+    """A release of Python that is never chosen for a new venv with torch."""
 
     version: str
     reason: str = ""
@@ -355,7 +355,7 @@ class BadPython(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """One file, or all of them laid over each other."""
+    """The rows of one constraint file, or of all the files merged."""
 
     packages: Annotated[tuple[Package, ...], StoredAs("package")] = ()
     not_installable: tuple[str, ...] = ()
@@ -371,23 +371,23 @@ class Tables(NamedTuple):
     proof_variables: tuple[str, ...] = ()
     """Patterns for the variables that a proof depends on."""
     library_variables: tuple[str, ...] = ()
-    """Patterns for those that name folders of libraries, on whose contents it depends too."""
+    """Patterns for the variables that list library folders, whose contents a proof depends on."""
     harmless_variables: tuple[str, ...] = ()
-    """Patterns, in capitals, for the variables whose change calls for no check at all."""
+    """Upper-case patterns for the variables whose change needs no check at all."""
     system_programs: tuple[str, ...] = ()
     """The programs on PATH that checks use."""
     editor_tools: tuple[str, ...] = ()
-    """Patterns for the command lines of processes that are no job, though a venv runs them."""
+    """Patterns for the command lines of editor tools, which run in a venv but are not jobs."""
     system_files: tuple[str, ...] = ()
     """Patterns for the system's files and folders that a proof depends on."""
     metadata_scanners: tuple[str, ...] = ()
     """Modules that read every package's metadata in a way that the probe cannot see."""
     public_indexes: tuple[str, ...] = ()
-    """The starts of the addresses of vendors' indexes, beside the `index_roots`."""
+    """URL prefixes of vendors' indexes, in addition to the `index_roots`."""
     own_packages: tuple[str, ...] = ()
-    """A studio's own, whose new releases do not wait."""
+    """A studio's own packages, whose new releases are exempt from the cooldown."""
     known_hooks: tuple[str, ...] = ()
-    """Patterns for the whole code of start-up hooks that are not worth a warning."""
+    """Patterns for the entire code of start-up hooks that need no warning."""
     index_roots: Annotated[tuple[IndexRoot, ...], StoredAs("index_root")] = ()
     vendors: Annotated[tuple[Vendor, ...], StoredAs("vendor")] = ()
     backends: Annotated[tuple[Backend, ...], StoredAs("backend")] = ()
@@ -397,7 +397,7 @@ class Tables(NamedTuple):
     gpus: Annotated[tuple[GpuRow, ...], StoredAs("gpu")] = ()
     rules: Annotated[tuple[Rule, ...], StoredAs("rule")] = ()
     users_rules: Annotated[frozenset[str], NOT_STORED] = frozenset()
-    """The ids of those that are from the user's files."""
+    """The ids of the rules that come from the user's files."""
     compile_options: Annotated[tuple[CompileOption, ...], StoredAs("compile_option")] = ()
     causes: Annotated[tuple[Cause, ...], StoredAs("cause")] = ()
     labels: Annotated[tuple[Label, ...], StoredAs("label")] = ()
@@ -429,7 +429,7 @@ class Tables(NamedTuple):
 
     @property
     def vendor_names(self) -> list[str]:
-        """Every vendor that a host file may name."""
+        """Every vendor that may appear in a host file."""
         of_backends = [backend.vendor for backend in self.backends if backend.vendor]
         return list(dict.fromkeys([vendor.name for vendor in self.vendors] + of_backends))
 
@@ -440,7 +440,10 @@ class Tables(NamedTuple):
 
     @property
     def in_every_venv(self) -> frozenset[str]:
-        """The packages that join any stack. The bootstrap's own wheel of one will do."""
+        """The packages that are added to every stack.
+
+        The bootstrap's own wheels may supply them.
+        """
         return frozenset(package.name for package in self.packages if package.in_every_venv)
 
     @property
@@ -455,7 +458,7 @@ class Tables(NamedTuple):
         return sorted(names)
 
     def is_runtime_package(self, name: str) -> bool:
-        """Whether some torch build brings a package of this name along from its vendor."""
+        """Whether a package comes with some torch build, from that build's vendor."""
         return any(
             fnmatchcase(name, pattern)
             for backend in self.backends
@@ -463,7 +466,7 @@ class Tables(NamedTuple):
         )
 
     def is_bound_to_torch(self, name: str) -> bool:
-        """Whether the files of a package that are on offer depend on the torch build."""
+        """Whether the choice among a package's files depends on the torch build."""
         is_extension = self.extension_named(name) is not None
         return is_extension or name in self.companions or self.is_runtime_package(name)
 

@@ -24,7 +24,7 @@ class WheelRanks:
         self._rank_of = cache(self._best_rank)
 
     def __call__(self, filename: str) -> int | None:
-        """Returns a wheel's rank: lower is better, and None does not run here at all."""
+        """Returns a wheel's rank, where lower is better, or None if it does not run on the host."""
         return self._rank_of("-".join(filename.removesuffix(".whl").split("-")[-3:]))
 
     def _best_rank(self, tags: str) -> int | None:

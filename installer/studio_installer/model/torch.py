@@ -15,20 +15,20 @@ class TorchBuild(NamedTuple):
 
     backend: str
     variant: str
-    """The tables' name for it. An unlabelled wheel has one too."""
+    """The variant's name in the tables. A wheel without a local label has a variant too."""
     version: str
     index_path: str = ""
-    """An index_root's name and a path below it; empty if it lives on the default index."""
+    """An `index_root`'s name and a path below it. Empty if the build is on the default index."""
     extras: tuple[str, ...] = ()
-    """Those that bring its kernels, where a build is split by architecture."""
+    """The extras that install its kernels, if the build is split by GPU architecture."""
     serves: tuple[str, ...] = ()
     """The architectures of this host's GPUs that it has kernels for."""
     on_default_index: bool = False
     provenance: Annotated[Literal["vendor", "configured", "adopted"], StoredAs("origin")] = "vendor"
-    """The vendor's index, one of the user's sources, or a venv that something else made."""
+    """Where it comes from: the vendor's index, a user's source, or another tool's venv."""
     source: str = ""
     stands_in: bool = False
-    """A GPU wheel on a host with no GPU, for want of a CPU one."""
+    """True for a GPU wheel that is used on a host without a GPU, as there is no CPU wheel."""
     requires: tuple[str, ...] | None = None
     """The names that its wheel depends on; None until its metadata has been read."""
 
@@ -44,31 +44,31 @@ class Obstacle(NamedTuple):
     kind: Literal["kernels", "system", "python", "driver"]
     have: str
     need: str
-    """What would do instead; empty if nothing would."""
+    """What the build needs instead. Empty if nothing would help."""
 
 
 class Verdict(NamedTuple):
-    """A build, with all that keeps it from running on a host."""
+    """A build, with every reason why it cannot run on a host."""
 
     build: TorchBuild
     obstacles: tuple[Obstacle, ...]
 
 
 class TorchConstraints(NamedTuple):
-    """What the request and the user's files ask of torch."""
+    """What the request and the user's files require of torch."""
 
     backend: str = "auto"
     """A backend or a variant."""
     specifier: str = ""
-    """The user's own limits, by PEP 440."""
+    """The user's own PEP 440 specifier."""
     floor: str = ""
-    """The stack's range of releases."""
+    """The range of releases that the stack supports."""
     archs: tuple[str, ...] = ()
     preferred_variant: str = ""
-    """It wins if it is usable, as one named in a freeze does."""
+    """A variant that is chosen if it is usable, such as the one in `pip freeze` output."""
     hashes: frozenset[str] = frozenset()
     nightly: bool = False
-    """Nightly builds are looked for, and rank by their version."""
+    """If true, nightly builds are considered too, and rank by their version."""
     origins: tuple[str, ...] = ()
     """Where the `specifier` comes from, such as a file and its line."""
 
@@ -78,12 +78,14 @@ class TorchConstraints(NamedTuple):
 
     def rules_out(self, file: PackageFile) -> bool:
         """Whether a wheel's listed hash shows that it is none of those that the user allows."""
-        are_comparable = file.sha256 and all(text.startswith("sha256:") for text in self.hashes)
-        return bool(self.hashes and are_comparable) and f"sha256:{file.sha256}" not in self.hashes
+        if not self.hashes or not file.sha256:
+            return False
+        are_comparable = all(text.startswith("sha256:") for text in self.hashes)
+        return are_comparable and f"sha256:{file.sha256}" not in self.hashes
 
     @property
     def who_asks(self) -> str:
-        """A sentence that names the origins, with a space before it, or nothing."""
+        """A sentence that lists the origins, with a leading space. Empty if there are none."""
         if not self.origins:
             return ""
         return f" torch{self.specifier} is from {' and '.join(self.origins)}."
@@ -107,7 +109,7 @@ class Selection(NamedTuple):
     unverified: str | None = None
     """Why the GPU cannot be tried on this machine now."""
     refusal: NoTorchError | None = None
-    """Why there is no build. It is not raised here, as a venv's own torch may yet do."""
+    """Why there is no build. It is not raised yet, as the venv's existing torch may still work."""
 
 
 class TorchCandidate(NamedTuple):
@@ -118,6 +120,6 @@ class TorchCandidate(NamedTuple):
     """None for the torch that is installed already."""
     warning: str | None = None
     facts: Facts = {}
-    """What is predicted of it, by which the files that fit it are told."""
+    """The facts predicted for this build, which decide which files of other packages fit it."""
     ends_tier: bool = False
-    """Those after it are tried only if none up to it resolves."""
+    """If true, later candidates are tried only if neither this nor an earlier one resolves."""

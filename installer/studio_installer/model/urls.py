@@ -1,4 +1,4 @@
-"""URLs and the paths that they stand for."""
+"""Extracts paths, file names and other parts from URLs."""
 
 import sys
 from pathlib import Path
@@ -13,7 +13,9 @@ def local_path(url: str) -> Path | None:
     path = unquote(parts.path, errors="surrogateescape")
     if parts.netloc not in ("", "localhost"):
         return Path(f"//{parts.netloc}{path}")
-    return Path(path[1:] if sys.platform == "win32" and path[2:3] == ":" else path)
+    # On Windows, the path of file:///C:/wheels has a slash before its drive.
+    has_drive = sys.platform == "win32" and path[2:3] == ":"
+    return Path(path[1:] if has_drive else path)
 
 
 def filename_of(url: str) -> str:
@@ -24,12 +26,15 @@ def filename_of(url: str) -> str:
 
 def fragment_value(url: str, key: str) -> str | None:
     """Returns one value of a URL's fragment, such as `#sha256=...`."""
-    pairs = (part.partition("=") for part in url.partition("#")[2].split("&"))
-    return next((unquote(value) for name, _, value in pairs if name == key), None)
+    for part in url.partition("#")[2].split("&"):
+        name, _, value = part.partition("=")
+        if name == key:
+            return unquote(value)
+    return None
 
 
 def revision_in(url: str) -> str:
-    """Returns the branch, tag or commit that a repository's URL names, if it names one."""
+    """Returns the branch, tag or commit in a repository's URL, or an empty string."""
     path = url.partition("#")[0].partition("://")[2].partition("/")[2]
     return unquote(path.partition("@")[2])
 
@@ -40,7 +45,7 @@ def host_of(url: str) -> str:
 
 
 def is_url(text: str) -> bool:
-    """Whether the text is a URL, and not a path such as C:/wheels. `${NAME}` may stand for one."""
+    """Whether the text is a URL, and not a path like C:/wheels. A leading `${` counts as a URL."""
     if text.startswith("${"):
         return True
     scheme, separator, _ = text.partition(":")

@@ -1,8 +1,9 @@
-"""Versions, compared in two ways.
+"""Parses and compares versions, in two ways.
 
-What a user or a package asks for is compared by PEP 440, with `satisfies`. The ranges in rules and
-tables are about releases, so `release_in` counts `2.8.0a0+git1` as 2.8. `packaging` is imported
-inside the functions, because this module is loaded before the bootstrap has fetched it.
+`satisfies` follows PEP 440, and is for the specifiers of users and packages. `release_in` is for
+the ranges in rules and tables, and looks only at release numbers, so `2.8.0a0+git1` counts as 2.8.
+`packaging` is imported inside the functions, because this module is loaded before the bootstrap has
+fetched it.
 """
 
 import operator
@@ -49,7 +50,7 @@ def major_minor(version: str) -> tuple[int, int]:
 
 @lru_cache(maxsize=4096)
 def parse_version(text: str) -> "Version | None":
-    """Returns a PEP 440 version, or None if the text is none."""
+    """Parses a PEP 440 version. Returns None if the text is not a valid one."""
     from packaging.version import Version
 
     try:
@@ -59,7 +60,7 @@ def parse_version(text: str) -> "Version | None":
 
 
 def version_order(version: str) -> tuple[object, ...]:
-    """Returns a key that sorts by PEP 440, whatever the label."""
+    """Returns a key that sorts by PEP 440, ignoring the local label."""
     release = release_numbers(version)
     parsed = parse_version(public_version(version))
     if parsed is None or not (parsed.is_prerelease or parsed.is_postrelease):
@@ -75,7 +76,7 @@ def is_prerelease(version: str) -> bool:
 
 
 def same_version(first: str, second: str) -> bool:
-    """Whether two spellings name one version, as `1.0` and `1.0.0` do."""
+    """Whether two strings are the same version, as `1.0` and `1.0.0` are."""
     if first == second:
         return True
     parsed = parse_version(first)
@@ -84,7 +85,7 @@ def same_version(first: str, second: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def satisfies(version: str, specifier: str) -> bool:
-    """Whether a version meets a specifier by PEP 440. A pre-release may."""
+    """Whether a version meets a PEP 440 specifier. Pre-releases are allowed."""
     if not specifier:
         return True
     from packaging.specifiers import SpecifierSet
@@ -109,7 +110,7 @@ def is_satisfiable(specifier: str) -> bool:
     from packaging.specifiers import SpecifierSet
 
     ranges = [SpecifierSet(clause).to_range() for clause in specifier.split(",")]
-    # In pairs, as adding one clause at a time takes quadratic time.
+    # Intersects in pairs, as adding one clause at a time takes quadratic time.
     while len(ranges) > 1:
         pairs = zip(ranges[::2], ranges[1::2], strict=False)
         odd_one = ranges[-1:] if len(ranges) % 2 else []
@@ -118,7 +119,7 @@ def is_satisfiable(specifier: str) -> bool:
 
 
 def versions_named(specifier: str) -> list[str]:
-    """Returns the versions that a specifier both mentions and admits."""
+    """Returns the versions that appear in a specifier and also satisfy it."""
     mentioned = (
         clause["bound"] + clause["suffix"].removesuffix(".*")
         for clause in _CLAUSE.finditer(specifier)
@@ -127,22 +128,23 @@ def versions_named(specifier: str) -> list[str]:
 
 
 def is_range(text: str) -> bool:
-    """Whether the text is a range that `release_in` understands. An empty one admits all."""
+    """Whether the text is a range that `release_in` understands. An empty one allows all."""
     return not text or all(_CLAUSE.fullmatch(clause) for clause in text.split(","))
 
 
 @lru_cache(maxsize=4096)
 def release_in(version: str, allowed: str) -> bool:
-    """Whether a version's release lies in a range, whatever follows its numbers."""
+    """Whether a version's release numbers are in a range. Anything after them is ignored."""
     release = release_numbers(version)
-    return all(_holds(release, clause) for clause in allowed.split(",") if clause.strip())
+    return all(_meets_clause(release, clause) for clause in allowed.split(",") if clause.strip())
 
 
-def _holds(release: ReleaseNumbers, text: str) -> bool:
+def _meets_clause(release: ReleaseNumbers, text: str) -> bool:
     clause = _CLAUSE.fullmatch(text)
     if clause is None:
         return False
-    sign, bound = clause["sign"], release_numbers(clause["bound"])
+    sign = clause["sign"]
+    bound = release_numbers(clause["bound"])
     if sign in _COMPARE:
         return bool(_COMPARE[sign](release, bound))
     written = tuple(map(int, clause["bound"].split(".")))
@@ -155,10 +157,10 @@ def _holds(release: ReleaseNumbers, text: str) -> bool:
 
 
 def at_most(version: str) -> str:
-    """Returns the specifier for a release and those before it. It may not have a local label."""
+    """Returns `<=version`, without the local label, which such a specifier does not allow."""
     return f"<={public_version(version)}"
 
 
 def at_least(version: str) -> str:
-    """Returns the specifier for a release and those after it. It may not have a local label."""
+    """Returns `>=version`, without the local label, which such a specifier does not allow."""
     return f">={public_version(version)}"

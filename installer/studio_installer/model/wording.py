@@ -1,11 +1,11 @@
-"""Turns values into the words that people read, and people's words into values."""
+"""Formats sizes, fills in templates, and parses yes-or-no settings."""
 
 import re
 from collections.abc import Mapping
 
 
 def human_size(size: float) -> str:
-    """Returns a number of bytes in kB, MB or GB, unless it is too small for those."""
+    """Formats a number of bytes for people, such as `512 bytes`, `38 MB` or `2.5 GB`."""
     if 0 < size < 1e3:
         return f"{size:.0f} bytes"
     if size >= 1e9:
@@ -14,7 +14,7 @@ def human_size(size: float) -> str:
 
 
 def is_true(text: str) -> bool:
-    """Whether a variable or a setting says yes."""
+    """Whether the value of a variable or a setting means yes."""
     return text.strip().lower() in ("1", "true", "yes", "on")
 
 
