@@ -1,4 +1,7 @@
-"""What is ours in the cache. It goes by name and shape, as the folder may hold other things."""
+"""Recognises and deletes the installer's entries in the cache.
+
+The folder may contain other people's files, so only paths that match the patterns here are deleted.
+"""
 
 import os
 import re
@@ -29,7 +32,7 @@ _LEFTOVERS = (
     rf"{SCRATCH}/[0-9a-f]{{8}}/([0-9a-f]{{8}}{_ANYTHING_BELOW})?",
     rf"bytecode/[^/]+/draft-[0-9a-f]{{8}}{_ANYTHING_BELOW}",
     rf"(metadata|hashes|notes|unpacked|proofs|sources/{_KEY}|{TOOLS}/wheels)/{DRAFT_NAME}",
-    # uv names its temporary folders so.
+    # uv's temporary folders.
     rf"uv/([a-z-]+-v\d+/)?\.tmp[0-9A-Za-z]{{6}}({_ANYTHING_BELOW})?",
 )
 _ENTRIES = (
@@ -50,7 +53,7 @@ _ABANDONED_SECONDS = 2 * 24 * 3600
 
 
 def discard_cached(cache: Path, entry: Path) -> None:
-    """Deletes what is ours of one file or folder in the cache."""
+    """Deletes one file or folder in the cache, except what the installer did not write."""
     name = entry.relative_to(cache).as_posix()
     is_ours = _matcher(_LEFTOVERS + _ENTRIES + _KEPT_BY_CLEAN)
     if entry.is_dir() and not is_link(entry):
@@ -60,14 +63,15 @@ def discard_cached(cache: Path, entry: Path) -> None:
 
 
 def is_ours_in_cache(path: str) -> bool:
-    """Whether a path, relative to the cache, has the name of something that we write."""
+    """Whether a path, relative to the cache, matches something that the installer writes."""
     return _matcher(_LEFTOVERS + _ENTRIES + _KEPT_BY_CLEAN)(path)
 
 
 def empty_cache(cache: Path, more_shapes: Sequence[str]) -> int:
-    """Deletes our entries and those of `more_shapes`, and returns how many bytes that freed.
+    """Deletes the installer's entries, and returns how many bytes that freed.
 
-    The tools stay: they are small, and without them no run could start offline.
+    `more_shapes` are regular expressions for further paths to delete. The tools stay: they are
+    small, and without them no run could start offline.
     """
     is_ours = _matcher((*_LEFTOVERS, *_ENTRIES, *more_shapes))
     freed = unshared_size(cache / path for path in walk(cache) if is_ours(path))
@@ -76,16 +80,17 @@ def empty_cache(cache: Path, more_shapes: Sequence[str]) -> int:
 
 
 def new_scratch(cache: Path) -> Path:
-    """Makes a private folder for one run. Its name tells which machine the run is on."""
+    """Makes a private folder for one run. Its name identifies the machine that the run is on."""
     folder = cache / SCRATCH / f"run-{_machine_mark()}{unique_name()}"
     folder.mkdir(mode=0o700, parents=True)
     return folder
 
 
 def has_leftovers(cache: Path) -> bool:
-    """Whether runs have left scratch folders, and none of those can be alive on another machine.
+    """Whether there are scratch folders, and none of them can be in use on another machine.
 
-    On a cluster's file system, a lock may reach only as far as this machine.
+    The cache's lock cannot show that, because on a cluster's file system a lock may apply only to
+    this machine.
     """
     is_leftover = _matcher(_LEFTOVERS)
     names = [name for name in list_folder(cache / SCRATCH) if is_leftover(f"{SCRATCH}/{name}/")]
@@ -100,8 +105,8 @@ def discard_leftovers(cache: Path) -> None:
     delete_ours(cache, _matcher(_LEFTOVERS))
 
 
-def _matcher(shapes: Sequence[str]) -> IsOurs:
-    pattern = "|".join(shapes)
+def _matcher(patterns: Sequence[str]) -> IsOurs:
+    pattern = "|".join(patterns)
     return lambda path: re.fullmatch(pattern, path, re.DOTALL) is not None
 
 

@@ -1,4 +1,8 @@
-"""A lock for file systems that have none: a file that says who holds it, and that they live."""
+"""A substitute for a lock, for file systems that have no locks.
+
+A claim is a file that identifies its owner. The owner touches it regularly, to show that it is
+still running.
+"""
 
 import contextlib
 import os
@@ -13,17 +17,20 @@ from studio_installer.util.files import read_or_empty
 
 _SECONDS_BETWEEN_BEATS = 5
 _SECONDS_UNTIL_ABANDONED = 120
-"""Longer than a network's file system may show a file's old time."""
+"""This is longer than a network file system may cache a file's modification time."""
 
 
 def is_claimed(path: Path) -> bool:
-    """Whether a run holds the claim. One on another machine counts while it touches the file."""
+    """Whether a live run has the claim.
+
+    A run on another machine counts as live while it keeps touching the file.
+    """
     try:
         silent_for = time.time() - path.stat().st_mtime
     except OSError:
         return False
-    place, _, pid = read_or_empty(path).decode("utf-8", "replace").rpartition(" ")
-    has_died = place == _this_place() and pid.isdecimal() and not _is_alive(int(pid))
+    namespace, _, pid = read_or_empty(path).decode("utf-8", "replace").rpartition(" ")
+    has_died = namespace == _pid_namespace() and pid.isdecimal() and not _is_alive(int(pid))
     return not has_died and silent_for < _SECONDS_UNTIL_ABANDONED
 
 
@@ -41,7 +48,7 @@ def try_claim(path: Path) -> bool:
 
 @contextlib.contextmanager
 def keeping(path: Path) -> Iterator[None]:
-    """Shows that this run lives for as long as the block lasts, and then gives the claim up."""
+    """Keeps the claim alive while the block runs, and then releases it."""
     has_ended = threading.Event()
 
     def beat() -> None:
@@ -54,17 +61,17 @@ def keeping(path: Path) -> Iterator[None]:
         yield
     finally:
         has_ended.set()
-        # A run that was suspended for long has lost its claim to another.
+        # A run that was suspended for long may have lost its claim to another run.
         if read_or_empty(path) == _signature().encode():
             delete_record(path)
 
 
 def _signature() -> str:
-    return f"{_this_place()} {os.getpid()}"
+    return f"{_pid_namespace()} {os.getpid()}"
 
 
-def _this_place() -> str:
-    """Returns a name for where process numbers mean the same: a machine, or a container on it."""
+def _pid_namespace() -> str:
+    """Identifies this machine and PID namespace, within which process ids can be compared."""
     if sys.platform == "win32":
         return ""
     return f"{os.uname().nodename} {os.path.realpath('/proc/self/ns/pid').rpartition('/')[2]}"
@@ -76,6 +83,6 @@ def _is_alive(pid: int) -> bool:
     except (ProcessLookupError, OverflowError):
         return False
     except PermissionError:
-        # It is another user's.
+        # The process exists, and belongs to another user.
         pass
     return True

@@ -1,4 +1,7 @@
-"""The one place that deletes. A caller says what is ours, and all else stays where it is."""
+"""All deleting goes through this module.
+
+A caller specifies which paths are the installer's, and everything else is left in place.
+"""
 
 import contextlib
 import os
@@ -10,18 +13,22 @@ from pathlib import Path
 from studio_installer.util.files import entries_of, is_link, on_disk, retry_if_locked
 
 IsOurs = Callable[[str], bool]
-"""Is given a path below some folder, with forward slashes. A folder's path ends with one."""
+"""Returns whether a path is the installer's, and so may be deleted.
+
+The path is relative to some folder, with forward slashes. A folder's path ends with a slash, and
+the top folder's is empty.
+"""
 
 
 def delete_ours(folder: Path, is_ours: IsOurs) -> None:
-    """Deletes our files and links below a folder, and those of our folders that are then empty.
+    """Deletes the files, links and emptied folders below `folder` that `is_ours` accepts.
 
-    It follows no link. What is in use stays, for a later run.
+    It never follows a link. A file that is in use stays, for a later run to delete.
     """
     folders = [""]
     for current in folders:
         if is_ours(current):
-            _open_up(on_disk(folder, current))
+            _grant_owner_access(on_disk(folder, current))
         for name, is_folder in entries_of(on_disk(folder, current)):
             path = current + name
             if is_folder:
@@ -42,28 +49,28 @@ def delete_scratch(path: Path) -> None:
 
 
 def delete_scratch_file(path: str) -> None:
-    """Deletes one file in a folder that is ours alone."""
+    """Deletes one file in a folder that only the installer writes to."""
     _unlink(path)
 
 
 def delete_record(path: Path) -> None:
-    """Deletes one of our own records, which is ours by its name. Raises if it cannot."""
+    """Deletes a file whose name shows it to be the installer's record. Raises if that fails."""
     retry_if_locked(lambda: path.unlink(missing_ok=True))
 
 
 def delete_empty_folders(folder: Path) -> None:
-    """Deletes the folders that hold no file, up to this one."""
+    """Deletes the folders below `folder` that contain no file, and `folder` too if it has none."""
     if not is_link(folder):
         delete_ours(folder, is_folder_path)
 
 
 def is_folder_path(path: str) -> bool:
-    """Whether a path that `IsOurs` is given names a folder."""
+    """Whether a path that is passed to an `IsOurs` function is that of a folder."""
     return not path or path.endswith("/")
 
 
-def _open_up(folder: str) -> None:
-    """Gives us the right to list and to empty a folder."""
+def _grant_owner_access(folder: str) -> None:
+    """Gives a folder's owner permission to list and to empty it."""
     with contextlib.suppress(OSError):
         mode = os.lstat(folder).st_mode
         if stat.S_ISDIR(mode) and ~mode & stat.S_IRWXU:
@@ -75,7 +82,8 @@ def _unlink(path: str) -> None:
         try:
             os.unlink(path)
         except PermissionError:
-            # Only Windows protects a read-only file. Elsewhere, other links share its mode.
+            # Only Windows refuses to delete a read-only file. Elsewhere, chmod would only change
+            # the mode of the file's other hard links.
             if sys.platform == "win32" and not is_link(path):
                 os.chmod(path, stat.S_IWRITE)
                 os.unlink(path)

@@ -1,4 +1,4 @@
-"""The frame of our JSON files: a format version and a checksum around one line of data."""
+"""The envelope of the installer's JSON files: a format version, a checksum, and a line of data."""
 
 import json
 import zlib
@@ -8,14 +8,14 @@ from studio_installer.util.fields import Fields, MalformedError, check_format
 
 
 class Contents(NamedTuple):
-    """What an undamaged file holds."""
+    """The contents of an undamaged file."""
 
     format: int
     data: dict[str, Any]
 
 
 def wrap(data: object, version: int) -> bytes:
-    """Returns the file that holds this data."""
+    """Returns the bytes of a file that contains this data."""
     body = json.dumps(data, separators=(",", ":")).encode()
     return b'{"format":%d,"checksum":%d,"data":\n%s\n}\n' % (version, zlib.crc32(body), body)
 
@@ -35,7 +35,7 @@ def unwrap(raw: bytes, supported: int, where: object) -> Contents:
 
 
 def is_whole(raw: bytes, supported: int, where: object) -> bool:
-    """Whether a file's checksum is right."""
+    """Whether a file is undamaged. Raises InputError for a newer format."""
     try:
         unwrap(raw, supported, where)
     except MalformedError:

@@ -1,4 +1,4 @@
-"""Takes typed values out of parsed JSON or TOML, for the readers of our own files."""
+"""Reads typed values from the parsed JSON or TOML of the installer's own files."""
 
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ class MalformedError(ValueError):
 
 
 def check_format(data: object, supported: int, where: object) -> None:
-    """Refuses a file that a newer installer wrote. Such a file is not damage to be repaired."""
+    """Raises InputError for a file in a newer format, so that it is not treated as damaged."""
     found = data.get("format", 1) if isinstance(data, dict) else 1
     if type(found) is int and found > supported:
         raise InputError(
@@ -22,14 +22,14 @@ def check_format(data: object, supported: int, where: object) -> None:
 
 
 def checked(value: object, kind: type[T]) -> T:
-    """Returns the value if it has this type."""
+    """Returns the value if it has this type, and otherwise raises MalformedError."""
     if not isinstance(value, kind):
         raise MalformedError(f"expected {kind.__name__}, found {value!r:.60}")
     return value
 
 
 def without_nulls(table: dict[str, Any]) -> dict[str, Any]:
-    """Leaves out the keys whose value is None, which TOML cannot hold."""
+    """Leaves out the keys whose value is None, because TOML has no null."""
     return {key: value for key, value in table.items() if value is not None}
 
 

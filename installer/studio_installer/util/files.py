@@ -15,24 +15,20 @@ from studio_installer.model.errors import InputError, from_os_error, raise_if_sh
 from studio_installer.model.urls import is_url
 
 SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
-
-
-"""What a system leaves in folders that are empty to their user."""
-
-
+"""Names that an operating system creates in folders that look empty to their user."""
 DRAFT_NAME = r"\.[0-9a-f]{8}\.tmp"
-"""What `write_whole` calls a file until it is whole."""
+"""The pattern for the temporary name that `write_whole` uses until a file is complete."""
 # Windows allows 260 characters for a file, and 248 for a folder.
 _LONG_PATH = 248
 _JUNCTION_TAG = 0xA0000003
 
 
 def on_disk(root: str | Path, path: str) -> str:
-    """Returns a path below a folder, in a form that works however long it is."""
-    whole = f"{root}/{path}"
-    if sys.platform == "win32" and len(whole) >= _LONG_PATH:
-        return extended_path(whole)
-    return whole
+    """Joins a folder and a relative path, in a form that Windows accepts at any length."""
+    joined = f"{root}/{path}"
+    if sys.platform == "win32" and len(joined) >= _LONG_PATH:
+        return extended_path(joined)
+    return joined
 
 
 def extended_path(path: str) -> str:
@@ -65,7 +61,11 @@ def unique_name() -> str:
 
 
 def write_whole(path: Path, data: bytes | Iterable[bytes], *, durable: bool = False) -> None:
-    """Replaces a file in one step. A hard link to the old one keeps the old content."""
+    """Writes a file atomically, through a temporary file and a rename.
+
+    A hard link to the old file keeps the old content. With `durable`, the data is flushed to disk
+    before the rename.
+    """
     temporary = path.with_name(f".{unique_name()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ def write_whole(path: Path, data: bytes | Iterable[bytes], *, durable: bool = Fa
 
 
 def retry_if_locked(action: Callable[[], None], seconds: float = 5.0) -> None:
-    """Retries an action on PermissionError: scanners and sync tools hold files briefly."""
+    """Retries an action on PermissionError, as virus scanners and sync tools lock files briefly."""
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -102,7 +102,7 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
             os.makedirs(os.path.dirname(target), exist_ok=True)
             os.link(source, target)
     except FileExistsError:
-        # Two packages ship it. Copying would write through its links.
+        # Two packages ship this file. Copying over it would also change its other hard links.
         return
     except OSError:
         os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -110,7 +110,10 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 def unshared_size(files: Iterable[Path]) -> int:
-    """Returns what deleting these files would free: not those with a link elsewhere."""
+    """Returns the bytes that deleting these files would free.
+
+    A file that has a hard link elsewhere frees nothing.
+    """
     links_seen: Counter[tuple[int, int]] = Counter()
     size = 0
     for path in files:
@@ -129,7 +132,7 @@ def files_below(*folders: Path) -> Iterator[Path]:
 
 
 def list_folder(folder: str | Path) -> list[str]:
-    """Returns the sorted names in a folder, or none if it cannot be read."""
+    """Returns the sorted names in a folder, or an empty list if it cannot be read."""
     try:
         return sorted(os.listdir(folder))
     except OSError as error:
@@ -138,7 +141,7 @@ def list_folder(folder: str | Path) -> list[str]:
 
 
 def stamp_of(path: str | Path) -> str:
-    """Returns a text that changes when a file is replaced, or a folder gains or loses a name."""
+    """Returns a string that changes when a file is replaced, or a folder gains or loses a name."""
     try:
         status = os.stat(path)
     except OSError:
@@ -155,7 +158,7 @@ def working_folder() -> str | None:
 
 
 def absolute(location: str, base: str | Path = "") -> str:
-    """Returns a path that means the same from any working directory. A URL passes through."""
+    """Makes a path absolute, relative to `base`, and expands `~`. A URL is returned unchanged."""
     if is_url(location):
         return location
     path = os.path.join(base, os.path.expanduser(location))
@@ -166,7 +169,7 @@ def absolute(location: str, base: str | Path = "") -> str:
 
 
 def as_url(location: str) -> str:
-    """Returns a path as a file: URL. A URL passes through."""
+    """Converts a path to a file: URL. A URL is returned unchanged."""
     return location if is_url(location) else Path(absolute(location)).as_uri()
 
 
@@ -208,7 +211,7 @@ def walk(root: Path, folder: str = "") -> list[str]:
 
 
 def read_or_empty(path: Path) -> bytes:
-    """Returns a file's bytes, or none if it cannot be read."""
+    """Returns a file's bytes, or empty bytes if it cannot be read."""
     try:
         return path.read_bytes()
     except OSError as error:

@@ -26,15 +26,15 @@ def sha256_of_text(data: str | bytes) -> str:
 
 
 def record_hash(path: str | Path) -> str:
-    """Returns a file's SHA-256 as a RECORD spells it."""
+    """Returns a file's SHA-256 in the encoding of a RECORD."""
     return as_in_record(digest_of(path, "sha256"))
 
 
 def record_hash_of(data: bytes) -> str:
-    """Returns the SHA-256 of some bytes as a RECORD spells it."""
+    """Returns the SHA-256 of some bytes in the encoding of a RECORD."""
     return as_in_record(bytes.fromhex(sha256_of_text(data)))
 
 
 def as_in_record(digest: bytes) -> str:
-    """Spells a hash as a RECORD does."""
+    """Encodes a hash as a wheel's RECORD does: in URL-safe base64, without padding."""
     return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()

@@ -1,4 +1,4 @@
-"""Asks a Python what it is."""
+"""Gets the description of a Python interpreter: the running one, or another executable."""
 
 import marshal
 import re
@@ -14,7 +14,7 @@ START_SECONDS = 30
 
 
 class Answer(NamedTuple):
-    """What came of asking a Python to describe itself."""
+    """The result of running a Python to describe itself. `interpreter` is None if it failed."""
 
     interpreter: Interpreter | None
     noise: str

@@ -14,7 +14,7 @@ PACKAGE = Path(__file__).parent.parent
 ROOT = PACKAGE.parent.parent
 BUNDLE_FILE = "bundle.json"
 BUNDLED_PYTHON_LIST = "python/list.json"
-"""In a bundle that carries its Python. That folder is a mirror too."""
+"""The list of Pythons in a bundle that includes one. Its folder also serves as a mirror."""
 
 
 def constraints_folder() -> Path:
@@ -29,7 +29,10 @@ def bundle_folder() -> Path | None:
 
 
 def default_cache(environ: Mapping[str, str]) -> Path:
-    """Returns the platform's place for our cache. The bootstrap needs it before any library."""
+    """Returns the platform's usual location for the installer's cache.
+
+    This uses no third-party library, because the bootstrap needs it before any is available.
+    """
     home = Path(os.path.expanduser("~"))
     if sys.platform == "win32":
         base = Path(environ.get("LOCALAPPDATA") or home / "AppData" / "Local")
@@ -41,7 +44,10 @@ def default_cache(environ: Mapping[str, str]) -> Path:
 
 
 def default_python_dir(environ: Mapping[str, str]) -> Path:
-    """Returns where fetched Pythons are kept. Venvs point at them, so it is no cache."""
+    """Returns where fetched Pythons are kept.
+
+    Venvs depend on them, so this is outside the cache.
+    """
     home = Path(os.path.expanduser("~"))
     if sys.platform == "win32":
         base = Path(environ.get("LOCALAPPDATA") or home / "AppData" / "Local") / "Programs"
@@ -51,18 +57,21 @@ def default_python_dir(environ: Mapping[str, str]) -> Path:
 
 
 def cache_in(folder: str) -> Path:
-    """Returns our own folder inside --cache-dir, which may hold other things."""
+    """Returns the installer's folder inside --cache-dir, which may contain other things."""
     path = Path(absolute(folder))
     return path if path.name == "studio-installer" else path / "studio-installer"
 
 
 def home_if_none(cache: Path) -> dict[str, str]:
-    """Returns a stand-in HOME for a user who has none, as under `docker run --user`."""
+    """Returns a HOME variable for a user who has no home, as under `docker run --user`."""
     return {"HOME": str(cache)} if os.path.expanduser("~") == "~" else {}
 
 
 def writable_cache(environ: Mapping[str, str]) -> Path:
-    """Returns the default cache or, as cluster homes are often read-only or noexec, another."""
+    """Returns the default cache, or a temporary one if that is read-only or mounted noexec.
+
+    Both are common for home folders on clusters.
+    """
     cache = default_cache(environ)
     existing = nearest_existing(cache)
     is_writable = cache.is_absolute() and existing.is_dir() and os.access(existing, os.W_OK)
@@ -72,12 +81,12 @@ def writable_cache(environ: Mapping[str, str]) -> Path:
 
 
 def temporary_cache() -> Path:
-    """Returns a folder of this user's among the temporary files."""
+    """Returns a cache that is private to this user, in the system's temporary folder."""
     if sys.platform == "win32":
         return Path(tempfile.gettempdir(), "studio-installer")
     private = Path(tempfile.gettempdir(), f"studio-installer-{os.getuid()}")
     private.mkdir(mode=0o700, exist_ok=True)
-    # Code is run from the cache, so one that another user made is not ours to use.
+    # Code is run from the cache, so a folder that another user made must not be used.
     return private if private.lstat().st_uid == os.getuid() else Path(tempfile.mkdtemp())
 
 
@@ -95,7 +104,7 @@ def programs_run(folder: Path) -> bool:
 
 
 def require_programs_run(folder: Path, option: str) -> None:
-    """Raises for a folder on a noexec mount. `option` is the one that names another."""
+    """Raises DiskError for a folder on a noexec mount. `option` is the flag that moves it."""
     if not programs_run(folder):
         raise DiskError(
             f"{folder} is on a disk that is mounted noexec, so no program in it can be executed.",
@@ -104,10 +113,11 @@ def require_programs_run(folder: Path, option: str) -> None:
 
 
 def real_store_path(folder: Path, marker: str) -> Path:
-    """Returns the real place of a folder of ours, for the programs that we start.
+    """Returns the path under which other programs can find a folder of the installer's.
 
-    Windows moves what the Microsoft Store's Python makes in AppData, and tells only that Python.
-    Only a file's path resolves, so this makes the `marker` file.
+    Windows redirects what the Microsoft Store's Python writes to AppData, and only that Python sees
+    it at the original path. The redirection can be resolved only for a file, so this creates the
+    file `marker` in the folder.
     """
     if "WindowsApps" not in sys.base_prefix or "appdata" not in str(folder).lower():
         return folder

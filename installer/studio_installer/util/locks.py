@@ -1,4 +1,4 @@
-"""File locks that end with the process that holds them. (`filelock` takes 50 ms to import.)"""
+"""File locks that are released when their process ends. (`filelock` takes 50 ms to import.)"""
 
 import errno
 import os
@@ -10,7 +10,8 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-# msvcrt has no shared locks. Each sharer takes one byte of this range, and an owner all of it.
+# msvcrt has no shared locks. So a shared lock is one random byte of this range, and an exclusive
+# lock is all of it.
 _BYTES = 1 << 30
 
 
@@ -26,9 +27,10 @@ def has_locks(path: Path) -> bool:
 
 
 def try_lock(descriptor: int, *, shared: bool = False, if_unsupported: bool = True) -> bool:
-    """Takes a lock if it is free. It ends when the file is closed.
+    """Takes a lock if it is free, and returns whether it did. Closing the file releases it.
 
-    Some cluster file systems have no locks at all, which is seldom a reason to refuse them.
+    Some cluster file systems have no locks at all, which is seldom a reason to refuse them. The
+    result there is `if_unsupported`.
     """
     try:
         if sys.platform == "win32":

@@ -22,7 +22,7 @@ _SECONDS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 def read_command_line(text: str, where: str = "--verify") -> str:
-    """Returns a command line as a POSIX shell would quote it, with a name for each secret."""
+    """Returns a command line with POSIX shell quoting, and each secret replaced by `${NAME}`."""
     try:
         # On Windows a backslash is part of a path.
         words = shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
@@ -34,7 +34,7 @@ def read_command_line(text: str, where: str = "--verify") -> str:
 
 
 def with_secrets_filled_in(line: str, environ: Mapping[str, str]) -> str:
-    """Returns a command line from `read_command_line` as it is to be run."""
+    """Puts the secrets back into a command line from `read_command_line`, so that it can run."""
 
     def filled_in(option: str, value: str) -> str:
         placeholder = PLACEHOLDER.fullmatch(value)
@@ -55,7 +55,10 @@ def with_secrets_filled_in(line: str, environ: Mapping[str, str]) -> str:
 
 
 def _without_known_secrets(word: str) -> str:
-    """Replaces the value of each secret-sounding variable with its name, as after `-t $TOKEN`."""
+    """Replaces the value of each secret-sounding variable with `${NAME}`.
+
+    This catches a secret that the shell has expanded already, as in `-t $TOKEN`.
+    """
     for name, value in os.environ.items():
         if value in word and could_be_secret(value) and sounds_secret(name) and name.isupper():
             word = word.replace(value, f"${{{name}}}")
@@ -75,15 +78,18 @@ def _with_secrets_changed(words: list[str], change: Callable[[str, str], str]) -
 
 
 def _placeholder_for(option: str, value: str) -> str:
-    """Names a typed secret after the variable that holds it, or else after its option."""
+    """Remembers a typed secret and returns its placeholder. Other values are returned unchanged.
+
+    The placeholder is named after the variable that has this value, or else after the option.
+    """
     if (
         PLACEHOLDER.fullmatch(value)
         or not is_secret_argument(option, value)
         or os.path.exists(value)
     ):
         return value
-    holders = (name for name in os.environ if os.environ[name] == value and name.isupper())
-    name = next(holders, "VERIFY_" + option.lstrip("-").replace("-", "_").upper())
+    variables = [name for name in os.environ if os.environ[name] == value and name.isupper()]
+    name = variables[0] if variables else "VERIFY_" + option.lstrip("-").replace("-", "_").upper()
     note_typed(name, value)
     return f"${{{name}}}"
 
@@ -96,7 +102,7 @@ def read_strategy(text: str, where: str = "--index-strategy") -> str:
 
 
 def read_span(text: str) -> int | None:
-    """Returns the seconds in a span such as `24 hours`, `1w 2d` or `PT24H`, or else None."""
+    """Returns the seconds in a duration like `24 hours`, `1w 2d` or `PT24H`, or else None."""
     text = text.strip().lower()
     if iso := re.fullmatch(r"p((?:\d+[wd])*)(?:t((?:\d+[hms])+))?", text):
         text = iso[1] + (iso[2] or "")
@@ -107,13 +113,20 @@ def read_span(text: str) -> int | None:
 
 
 def read_cutoff(text: str, where: str) -> str:
-    """Returns a limit on upload times in a form that stays the same from day to day."""
+    """Validates an upload cutoff, and returns it in a form that does not change over time.
+
+    A duration stays as it was written. A date becomes a timestamp.
+    """
     moment = read_moment(text, where)
     return moment if read_span(text) is None else text
 
 
 def read_moment(text: str, where: str = "--exclude-newer") -> str:
-    """Reads a date, a timestamp or a span. Whole days end at midnight, and so hold all day."""
+    """Converts a date, a timestamp or a duration before now to a timestamp in UTC.
+
+    A date includes all of that day. A duration in days or weeks is rounded back to local midnight,
+    so that the result stays the same all day.
+    """
     seconds = read_span(text)
     try:
         if seconds is not None and not re.search(r"(?i)\d ?[hms]|^0$", text):
@@ -127,4 +140,4 @@ def read_moment(text: str, where: str = "--exclude-newer") -> str:
         return moment.astimezone(timezone.utc).isoformat(timespec="seconds")
     except (ValueError, OverflowError, OSError) as error:
         fix = "Write it like 2026-01-31, 2026-01-31T12:00:00Z or '7 days'."
-        raise InputError(f"{where} '{text}' is no date.", fix) from error
+        raise InputError(f"{where} '{text}' is not a date.", fix) from error

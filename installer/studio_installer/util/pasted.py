@@ -1,4 +1,7 @@
-"""What word processors, web pages and joined files leave in text: odd spaces and stray marks."""
+"""Cleans text that was pasted from a word processor or a web page, or joined from several files.
+
+Such text can have unusual spaces, such as the no-break space, and invisible marks, such as a BOM.
+"""
 
 import re
 
@@ -8,17 +11,17 @@ _PLAIN = str.maketrans(ODD_SPACES, " " * len(ODD_SPACES), _STRAY_MARKS)
 
 
 def is_plain(text: str) -> bool:
-    """Whether the text has no odd space and no stray mark."""
+    """Whether the text has no unusual space and no invisible mark."""
     return not any(character in text for character in ODD_SPACES + _STRAY_MARKS)
 
 
 def plain(text: str) -> str:
-    """Makes odd spaces ordinary, and drops stray marks."""
+    """Replaces unusual spaces with ordinary ones, and removes invisible marks."""
     return text if is_plain(text) else text.translate(_PLAIN)
 
 
 def pasting_mistake(text: str, position: int) -> tuple[str, str] | None:
-    """Returns the cause and the fix, if JSON or TOML is wrong at a position for a common reason."""
+    """Returns the cause and the fix of a JSON or TOML syntax error, if it is a common mistake."""
     before, rest = text[:position].rstrip(), text[position:].lstrip()
     if not text.strip():
         return "the file is empty", "Save its content again."

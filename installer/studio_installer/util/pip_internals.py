@@ -1,4 +1,4 @@
-"""Every use of pip's private modules. The bootstrap pins pip, so check this file when that moves.
+"""Wraps every use of pip's private modules. Check this file when the pinned pip is updated.
 
 Each function imports what it needs, because importing pip takes a noticeable part of a second.
 """
@@ -36,14 +36,14 @@ def unknown_options(names: Set[str]) -> set[str]:
 
 
 def apply_format_option(value: str, own: set[str], other: set[str]) -> None:
-    """Adds the value of --only-binary or --no-binary to its set, and takes it from the other."""
+    """Adds the packages of --only-binary or --no-binary to `own`, and removes them from `other`."""
     from pip._internal.models.format_control import FormatControl
 
     FormatControl.handle_mutual_excludes(value, own, other)
 
 
 def proxy_from_environment(origin: str) -> str | None:
-    """Returns the proxy that the variables name or, on Windows and macOS, the system's settings."""
+    """Returns the proxy for a URL, from the variables or the settings of Windows or macOS."""
     from pip._vendor.requests.utils import get_environ_proxies, select_proxy
 
     proxy: str | None = select_proxy(origin, get_environ_proxies(origin))

@@ -1,4 +1,4 @@
-"""Child processes that are isolated from stray settings and never outlive us."""
+"""Runs child processes that are isolated from stray settings and never outlive the installer."""
 
 import contextlib
 import os
@@ -31,8 +31,8 @@ _STRAY_PREFIXES = ("UV_", "PIP_", "PYTHON", "CONDA", "_CONDA")
 _STRAY_NAMES = ("VIRTUAL_ENV", "__PYVENV_LAUNCHER__", "FORCE_COLOR", "CLICOLOR_FORCE")
 _HARMLESS = ("UV_PYTHON_INSTALL_DIR",)
 _LEAST_ADDRESS_SPACE = 200 * 10**6
-# The child leads its own group. A watcher in it waits for our end of its standard input to close,
-# which happens even if we are killed outright, and then kills the group.
+# The child leads its own process group. A watcher in that group waits for the installer's end of
+# the standard input pipe to close, which happens even after SIGKILL, and then kills the group.
 _LIFELINE = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" 3<&-'
 
 _SHELL_SHORTAGE = re.compile(r"sh: .*(Cannot fork|fork: .*|Too many open files|: Invalid argument)")
@@ -71,12 +71,15 @@ def run_process(
     overdue: Callable[[], bool] | None = None,
     on_output: Callable[[bytes], None] = lambda chunk: None,
 ) -> Finished:
-    """Runs to the end, or until `timeout` or `overdue`, and then kills the whole process tree."""
+    """Runs a command until it exits, `timeout` passes or `overdue()` is true.
+
+    The entire process tree is then killed. Raises InterruptedRunError if `cancel` is set.
+    """
     deadline = None if timeout is None else time.monotonic() + timeout
     chunks: list[bytes] = []
     with contextlib.ExitStack() as stack:
         try:
-            # A shell that starts in a deleted folder complains, which would pass for output.
+            # A shell that starts in a deleted folder complains, which would be taken for output.
             folder = cwd or (None if working_folder() else Path(os.sep))
             child = _start([str(part) for part in command], env, folder, stack)
         except OSError as error:
@@ -93,7 +96,7 @@ def run_process(
             if (deadline is not None and time.monotonic() > deadline) or (overdue and overdue()):
                 break
         status = child.returncode
-    # A process stuck in a driver survives being killed, and may hold the pipe for ever.
+    # A process stuck in a driver survives being killed, and may keep the pipe open for ever.
     reader.join(1)
     output = b"".join(chunks).decode("utf-8", "replace")
     if status and (complaint := _SHELL_SHORTAGE.match(output)):
@@ -109,7 +112,7 @@ def _drain(
         while chunk := os.read(output.fileno(), 1 << 16):
             chunks.append(chunk)
             on_output(chunk)
-            # Of endless output, the start and the end are kept.
+            # Very long output is cut down to its start and its end.
             del chunks[100:-2000]
 
 
@@ -150,7 +153,7 @@ def _start(
 
 
 def describe_exit(status: int) -> str:
-    """Words an exit status, naming the signal if there was one."""
+    """Describes an exit status, such as `status 1` or `signal SIGKILL`."""
     if status < 0:
         with contextlib.suppress(ValueError):
             return f"signal {signal.Signals(-status).name}"
@@ -168,6 +171,6 @@ def address_space_limit() -> int | None:
 
 
 def require_address_space() -> None:
-    """Raises under a limit so tight that libraries fail to load, each in a way of its own."""
+    """Raises ShortageError if `ulimit -v` is so low that libraries would fail in obscure ways."""
     if (limit := address_space_limit()) and limit < _LEAST_ADDRESS_SPACE:
         raise ShortageError(MEMORY, f"ulimit -v allows {human_size(limit)}")

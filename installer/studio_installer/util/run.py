@@ -28,40 +28,41 @@ from studio_installer.util.tasks import Cancel, Once
 
 
 class Events(Protocol):
-    """Where stages say what they do. They never print."""
+    """The interface through which stages report what they do. They never print."""
 
     def stage(self, name: StageName) -> None:
-        """Says that a stage begins."""
+        """Reports that a stage begins."""
 
     def advance(self, fraction: float) -> None:
-        """Notes how far the current stage is."""
+        """Records the progress of the current stage."""
 
     def progress(self, name: str, done: int, total: int | None, unit: str = "bytes") -> None:
-        """Says how far a download or a build is."""
+        """Reports the progress of a download or a build."""
 
     def decision(self, topic: str, message: str, **fields: object) -> None:
-        """Says what was decided."""
+        """Reports a decision."""
 
     def warning(self, message: str, **fields: object) -> None:
-        """Warns."""
+        """Reports a warning."""
 
     def notify(self, notices: Iterable[Notice]) -> None:
-        """Says what a pure function had to say."""
+        """Reports the notices that a pure function returned."""
 
     def log(self, text: str) -> None:
         """Adds to the log."""
 
     def note_build(self, build: TorchBuild | None) -> None:
-        """Notes the chosen build, for the result of a failure."""
+        """Records the chosen build, so that the result event has it even after a failure."""
 
     def note_problems(self, problems: Iterable[Problem]) -> None:
-        """Notes what was found wrong, for the result of a failure."""
+        """Records the problems found, so that the result event has them even after a failure."""
 
 
 class Run:
-    """One run's connection to the outside. It holds no options, and no results of stages.
+    """One run's access to the outside: events, environment variables, the cache and cancelling.
 
-    Leaving its `with` block stops whatever is still running on other threads.
+    It contains no options, and no results of stages. Leaving its `with` block stops whatever is
+    still running on other threads.
     """
 
     def __init__(
@@ -94,20 +95,21 @@ class Run:
             raise InterruptedRunError
 
     def wait_until(self, condition: Callable[[], bool]) -> None:
-        """Waits, unless the run is cancelled."""
+        """Waits until the condition is true. Raises if the run is cancelled first."""
         while not condition():
             self.check_cancelled()
             time.sleep(0.05)
 
     @contextlib.contextmanager
     def exclusively(self, path: Path) -> Iterator[None]:
-        """Holds a lock file, after waiting for any other run that does."""
+        """Locks a file while the block runs, after waiting for any other run that has locked it."""
         with open(path, "ab") as lock:
             if has_locks(path):
                 self.wait_until(lambda: try_lock(lock.fileno()))
                 yield
             else:
-                self.wait_until(partial(try_claim, claim := path.with_suffix(".claim")))
+                claim = path.with_suffix(".claim")
+                self.wait_until(partial(try_claim, claim))
                 with keeping(claim):
                     yield
 
@@ -118,26 +120,32 @@ class Run:
         return folder
 
     def shared_folder(self, key: str, fill: Callable[[Path], None]) -> Path:
-        """Returns a scratch folder that is filled only the first time that its key is asked for."""
+        """Returns the scratch folder for a key. `fill` is called only on the key's first use."""
         self._fillers.setdefault(key, fill)
         return self._shared(key)
 
     def share_cache(self) -> None:
-        """Keeps `clean` away from the cache until the run ends, after waiting for one at work."""
+        """Takes a shared lock on the cache until the run ends, which keeps `clean` out.
+
+        If `clean` is running, this waits for it.
+        """
         if has_leftovers(self.cache):
             self._discard_leftovers_if_alone()
         if lock := self._open_cache_lock():
             self.wait_until(lambda: try_lock(lock.fileno(), shared=True))
 
     def own_cache(self) -> None:
-        """Keeps every other run away from the cache until this one ends."""
+        """Takes an exclusive lock on the cache until the run ends. Raises if it is in use."""
         lock = self._open_cache_lock()
         if lock and not try_lock(lock.fileno()):
             message = f"Another run is using the cache in {self.cache}."
             raise BusyError(message, "Wait for it to end, then run this again.")
 
     def _open_cache_lock(self) -> BinaryIO | None:
-        """Returns None for a cache that cannot be written, which `clean` cannot change either."""
+        """Opens the cache's lock file.
+
+        Returns None if the cache cannot be written, in which case `clean` cannot change it either.
+        """
         try:
             self.cache.mkdir(parents=True, exist_ok=True)
             return self._cleanup.enter_context(open(self.cache / CACHE_LOCK, "a+b"))

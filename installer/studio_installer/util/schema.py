@@ -1,7 +1,7 @@
-"""Converts between named tuples and parsed TOML or JSON, going by the types of their fields.
+"""Converts between named tuples and parsed TOML or JSON, using the types of their fields.
 
-`load` is for files that people write, and names the place of each mistake. `dump` and
-`load_stored` are for the installer's own files. A validation library would word its errors for
+`load` is for files that people write, and reports the location of each mistake. `dump` and
+`load_stored` are for the installer's own files. A validation library would write its errors for
 programmers, and could not be used before the bootstrap has ended.
 """
 
@@ -43,7 +43,7 @@ def stored_fields(record: Any) -> tuple[StoredField, ...]:
 
 
 def load(kind: type[T], data: object, where: str) -> T:
-    """Returns what a person wrote as a value of this type. Raises InputError for any mistake."""
+    """Converts data that a person wrote to this type. Raises InputError for any mistake."""
     return cast(T, _Loader(refuses_unknown_keys=True).load(kind, data, where))
 
 
@@ -76,7 +76,8 @@ def dump(value: Any) -> Any:
 
 
 def _dump_record(record: Any) -> dict[str, Any]:
-    defaults, table = record._field_defaults, {}
+    defaults = record._field_defaults
+    table = {}
     for field in stored_fields(record.__class__):
         value = getattr(record, field.name)
         if field.name not in defaults or value != defaults[field.name]:
@@ -85,7 +86,7 @@ def _dump_record(record: Any) -> dict[str, Any]:
 
 
 class Table:
-    """A table of which only some keys are ours to read, and the place to name in an error."""
+    """A table from which the installer reads only some keys. `where` locates it in errors."""
 
     def __init__(self, data: Mapping[str, Any], where: str) -> None:
         self._data = data
@@ -115,7 +116,7 @@ class Table:
 
 
 class _Loader:
-    """Walks a type and its data together. `where` is the place to name in an error."""
+    """Walks a type and its data together. `where` is the location to report in an error."""
 
     def __init__(self, *, refuses_unknown_keys: bool) -> None:
         self._refuses_unknown_keys = refuses_unknown_keys
@@ -203,7 +204,7 @@ def require_known_keys(data: Mapping[str, object], known: Sequence[str], where: 
 
 
 def _label(item: object, number: int) -> str:
-    """Names a list's item by its id or name, or else by its position."""
+    """Identifies a list's item in errors by its id or name, or else by its position."""
     if isinstance(item, dict) and isinstance(name := item.get("id") or item.get("name"), str):
         return f"'{name}'"
     return f"#{number}"

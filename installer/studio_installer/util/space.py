@@ -1,4 +1,4 @@
-"""Checks each volume before the downloads, so that a full disk costs seconds, not an hour."""
+"""Checks free space before the downloads, so that a full disk fails in seconds, not in an hour."""
 
 import os
 import shutil
@@ -16,7 +16,7 @@ def same_volume(first: Path, second: Path) -> bool:
 
 
 def require_space(needs: Iterable[tuple[Path, int]]) -> None:
-    """Raises unless each volume has room for all that its paths need."""
+    """Raises DiskError unless each volume has room for the bytes that its paths need in total."""
     volumes: dict[int, tuple[Path, int]] = {}
     for path, size in needs:
         device = os.stat(nearest_existing(path)).st_dev

@@ -1,4 +1,4 @@
-"""Work on daemon threads, so that a cancel never waits for a silent socket."""
+"""Runs work on daemon threads, so that cancelling never waits for a stalled socket."""
 
 import os
 import threading
@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 
 class Cancel:
-    """Tells work to stop: because the user cancelled, or because the run has failed or ended."""
+    """A flag that stops work, because the user cancelled or because the run failed or ended."""
 
     def __init__(self, by_user: threading.Event | None = None) -> None:
         self._by_user = by_user or threading.Event()
@@ -52,7 +52,7 @@ class Task(Generic[R]):
         return not self._thread.is_alive()
 
     def wait(self, seconds: float, cancel: Cancel | None = None) -> bool:
-        """Waits for at most so long, and returns whether the work has ended."""
+        """Waits for at most `seconds`, and returns whether the work has ended."""
         deadline = time.monotonic() + seconds
         while not self.done() and time.monotonic() < deadline:
             self._thread.join(0.1)
@@ -78,7 +78,8 @@ def in_parallel(
     pending = list(enumerate(items))[::-1]
     results: dict[int, R] = {}
     errors: list[BaseException] = []
-    total, settled = len(pending), threading.Event()
+    total = len(pending)
+    finished = threading.Event()
 
     def worker() -> None:
         while not errors:
@@ -91,11 +92,11 @@ def in_parallel(
             except BaseException as error:
                 errors.append(error)
             if errors or len(results) == total:
-                settled.set()
+                finished.set()
 
     for _ in range(min(workers, total)):
         threading.Thread(target=worker, daemon=True).start()
-    while total and not settled.wait(0.1):
+    while total and not finished.wait(0.1):
         if cancel is not None and cancel.is_set():
             errors.append(InterruptedRunError())
             break

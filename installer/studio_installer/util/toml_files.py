@@ -9,24 +9,24 @@ from studio_installer.model.errors import InputError
 from studio_installer.util.pasted import is_plain, pasting_mistake, plain
 from studio_installer.util.text import read_text
 
-# Their values are a path or the user's own text, in which an odd space may be meant.
+# Their values are a path or the user's own text, in which an unusual space may be intended.
 _VERBATIM_KEYS = ("script", "env", "path", "venv")
 MAX_NESTING = 32
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Returns a file's data, or an error that names the line and the likely mistake."""
+    """Parses a TOML file. Raises InputError with the line and the likely mistake."""
     text = read_text(path)
     try:
         if is_plain(text):
             return tomli.loads(text)
         return dict(_plain_values(_parse_pasted(text)))
     except ValueError as error:
-        if isinstance(error, tomli.TOMLDecodeError) and (
-            mistake := pasting_mistake(error.doc, error.pos)
-        ):
-            cause, fix = mistake
-            raise InputError(f"{path}, line {error.lineno}: {cause}.", fix) from error
+        if isinstance(error, tomli.TOMLDecodeError):
+            mistake = pasting_mistake(error.doc, error.pos)
+            if mistake:
+                cause, fix = mistake
+                raise InputError(f"{path}, line {error.lineno}: {cause}.", fix) from error
         raise InputError(f"{path}: {error}.", "Correct the TOML there.") from error
     except RecursionError as error:
         message = f"{path}: nested deeper than the limit of {MAX_NESTING}."
@@ -34,7 +34,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _parse_pasted(text: str) -> dict[str, Any]:
-    """Parses text that has odd spaces. They stay in its strings if it is valid TOML as it is."""
+    """Parses text that has unusual spaces. They stay in its strings if it is already valid TOML."""
     try:
         return tomli.loads(text)
     except tomli.TOMLDecodeError:

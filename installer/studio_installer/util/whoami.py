@@ -1,4 +1,7 @@
-"""Describes the interpreter that runs it. Any Python may: keep to the standard library."""
+"""Describes the interpreter that runs this file.
+
+Any Python may run it as a script, so it must use only the standard library.
+"""
 
 import os
 import sys
@@ -7,7 +10,7 @@ MARK = "studio-installer-whoami:"
 
 
 def _arch() -> str:
-    """Wheels follow the interpreter, which under emulation is not the processor."""
+    """Returns the interpreter's architecture, which wheels must match even under emulation."""
     if sys.maxsize < 2**32:
         return "x86"
     if sys.platform == "win32":
@@ -26,7 +29,7 @@ def _glibc() -> str:
 
 
 def _version(info: "sys._version_info") -> str:
-    """Spells a version as markers do: 3.13.0, or 3.14.0rc1."""
+    """Formats a version as markers do: 3.13.0, or 3.14.0rc1."""
     release = ".".join(map(str, info[:3]))
     levels = {"alpha": "a", "beta": "b", "candidate": "rc"}
     if info.releaselevel in levels:
@@ -35,7 +38,7 @@ def _version(info: "sys._version_info") -> str:
 
 
 def _markers() -> "dict[str, str]":
-    """The markers that differ between Pythons. `packaging` supplies the machine's own."""
+    """Returns the markers that differ between Pythons. `packaging` supplies the rest."""
     name = sys.implementation.name
     markers = {
         "python_version": ".".join(map(str, sys.version_info[:2])),
@@ -50,7 +53,10 @@ def _markers() -> "dict[str, str]":
 
 
 def _base() -> str:
-    """Returns the Python outside any venv. Its links stay: Homebrew's outlive their targets."""
+    """Returns the path of the base Python, outside any venv.
+
+    Links outside a venv are not resolved, because Homebrew's links outlive their targets.
+    """
     path = str(getattr(sys, "_base_executable", sys.executable))
     while os.path.islink(path) and _is_in_venv(path):
         folder = os.path.realpath(os.path.dirname(path))

@@ -1,4 +1,4 @@
-"""Ties a process tree's life to ours on Windows, through a job object."""
+"""Uses a Windows job object to end a process tree when the installer ends."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ _SET_QUOTA_AND_TERMINATE = 0x0101
 
 @contextlib.contextmanager
 def kill_on_close(pid: int) -> Iterator[None]:
-    """Kills a process and all that it starts when the block ends, or when we die."""
+    """Kills a process and its descendants when the block ends, or when the installer dies."""
     kernel = ctypes.WinDLL("kernel32")
     kernel.CreateJobObjectW.restype = kernel.OpenProcess.restype = ctypes.c_void_p
     job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
