@@ -83,7 +83,7 @@ def plan(
     on_event: Callable[[Event], None] | None = None,
     cancel: threading.Event | None = None,
 ) -> Result:
-    """Says what `install` would do, and changes nothing."""
+    """Reports what `install` would do, and changes nothing."""
     return _call("plan", options, on_event, cancel)
 
 
@@ -130,7 +130,8 @@ def _call(
     on_event: Callable[[Event], None] | None,
     cancel: threading.Event | None,
 ) -> Result:
-    given, sink = _given(options or Options()), _Callback(on_event)
+    given = _given(options or Options())
+    sink = _Callback(on_event)
     try:
         parsed = arguments.options_for(command, None, given, os.environ)
     except InstallError as error:

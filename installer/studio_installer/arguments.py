@@ -13,18 +13,19 @@ from studio_installer.model.wording import is_true
 from studio_installer.options import COMMANDS, FOR_THE_BOOTSTRAP, OPTIONS, Command, Option
 
 Given = dict[str, Any]
-"""Options by name, before conversion: text, a list of texts, or a switch's bool."""
+"""Options by name, before conversion: a string, a list of strings, or a switch's bool."""
 _SEE_HELP = "See --help."
 
 
 def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
-    """Returns the options that a command line and the variables give."""
+    """Returns the options from a command line and the environment variables."""
     namespace, rest = _parser().parse_known_args(argv)
     for word in rest:
         if word.startswith("-"):
             raise _unknown_option(word.partition("=")[0])
     given = {name: value for name, value in vars(namespace).items() if value is not None}
     command, operand = _command(given.pop("words") + rest)
+    # argparse collects every --host, but only `lock` accepts more than one.
     given["host"], *more_hosts = given.get("host", [None])
     if more_hosts and command != "lock":
         message = f"--host is given twice, and {command} takes one."
@@ -55,7 +56,10 @@ def options_for(
 
 
 def output_options(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
-    """Returns enough options to report, in the form asked for, that the others are wrong."""
+    """Extracts only the output options from a command line that could not be parsed.
+
+    With them, the error is reported in the format that the user requested.
+    """
     following = dict(pairwise(argv))
     tauri = "--progress=tauri" in argv or following.get("--progress") == "tauri"
     return RunOptions(
@@ -71,7 +75,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> _Parser:
-    # With a width given, argparse does not import shutil to ask for one.
+    # With a width given, argparse does not import shutil to measure the terminal.
     formatter = partial(argparse.HelpFormatter, width=80)
     parser = _Parser(add_help=False, allow_abbrev=False, formatter_class=formatter)
     parser.add_argument("words", nargs="*")
@@ -95,11 +99,9 @@ def _command(words: list[str]) -> tuple[str, str | None]:
         raise InputError(f"Unknown command '{name}'.", f"To install from that file, use -r {name}")
     if name not in operand_of:
         raise InputError(f"Unknown command '{name}'.", did_you_mean(name, operand_of))
-    if operand_of[name]:
+    if expected := operand_of[name]:
         if len(operands) != 1:
-            raise InputError(
-                f"{name} takes one {operand_of[name]}.", f"Write: {name} {operand_of[name]}"
-            )
+            raise InputError(f"{name} takes one {expected}.", f"Write: {name} {expected}")
         return name, operands[0]
     if operands:
         is_file = operands[0].endswith((".txt", ".in"))

@@ -1,4 +1,7 @@
-"""Arguments in, an exit code out. Imports nothing that the bootstrap has yet to fetch."""
+"""The command-line entry point: parses the arguments, runs the command, and reports the result.
+
+This module must import nothing that the bootstrap has yet to fetch.
+"""
 
 import contextlib
 import gc
@@ -44,19 +47,21 @@ from studio_installer.util.run import Run
 
 _ALWAYS_LOGGED = ("install", "rollback", "bundle")
 
-_NEVER_THE_TOOLS = (InterruptedRunError, BusyError, ShortageError)
+# Damaged tools cannot cause these errors.
+_UNRELATED_TO_TOOLS = (InterruptedRunError, BusyError, ShortageError)
 
 
 def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
-    """Runs the command line, and exits. install.py asks for the `bootstrap`.
+    """Runs the command line, and exits.
 
-    A shipped one names the folder of its `studio`.
+    install.py passes `bootstrap`, so that the tools are fetched first. A shipped install.py also
+    passes its own folder as `studio`.
     """
     argv = sys.argv[1:]
     if text := information(argv, RunOptions(as_script=bootstrap).program):
         sys.stdout.write(text)
         sys.exit(0)
-    # Manifests are hundreds of thousands of objects that live to the end, and hold no cycles.
+    # Manifests are hundreds of thousands of objects that live to the end, and have no cycles.
     gc.set_threshold(150_000, 50, 50)
     if call := studio_call(argv):
         os.environ.update(call.variables)
@@ -65,7 +70,7 @@ def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
         argv, _sink_for, _cancel_on_signals(), as_script=bootstrap, studio=studio
     )
     # Everything is flushed and closed; tearing the interpreter down would only cost time.
-    os._exit(_answer_to_studio(result) if call else result["exit"])
+    os._exit(_exit_code_for_studio(result) if call else result["exit"])
 
 
 def run_command_line(
@@ -94,13 +99,7 @@ def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> 
     for flag in options.ignored_flags:
         reporter.warning(f"{flag} has no effect on `{options.command}`.")
     outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
-    may_be_tools = isinstance(outcome, InstallError) and not isinstance(outcome, _NEVER_THE_TOOLS)
-    is_bug = isinstance(outcome, InstallError) and outcome.code == InstallError.code
-    if (
-        options.as_script
-        and may_be_tools
-        and (discard_damaged_tools(cache) | (is_bug and discard_damaged_bytecode(PACKAGE)))
-    ):
+    if options.as_script and _discard_damage_behind(outcome, cache):
         reporter.warning("The installer's own tools in the cache were damaged; starting again.")
         outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
     return reporter.finish(outcome)
@@ -111,8 +110,21 @@ def refuse(error: InstallError, options: RunOptions, sink: Sink) -> Event:
     return _reporter(options, sink, _cache(options)).finish(error)
 
 
-def _answer_to_studio(result: Event) -> int:
-    """Returns 0 if there is or was something to do, 1 if there was nothing, and 2 for a failure."""
+def _discard_damage_behind(outcome: CommandResult | InstallError, cache: Path) -> bool:
+    """Deletes damaged tools and bytecode that may have caused a failure. Returns whether it did."""
+    if not isinstance(outcome, InstallError) or isinstance(outcome, _UNRELATED_TO_TOOLS):
+        return False
+    had_damaged_tools = discard_damaged_tools(cache)
+    is_bug = outcome.code == InstallError.code
+    had_damaged_bytecode = is_bug and discard_damaged_bytecode(PACKAGE)
+    return had_damaged_tools or had_damaged_bytecode
+
+
+def _exit_code_for_studio(result: Event) -> int:
+    """Returns the exit code for a call from a studio's own setup script.
+
+    It is 0 if there is or was something to do, 1 if there was nothing, and 2 for a failure.
+    """
     if result["error"] and not (result["exit"] == 1 and result["problems"]):
         return 2
     return 0 if result["problems"] or result["changed"] else 1
@@ -127,7 +139,7 @@ def _outcome(options: RunOptions, run: Run) -> CommandResult | InstallError:
     except KeyboardInterrupt:
         return InterruptedRunError()
     except Exception as error:
-        # Out of memory or of files, even this can fail.
+        # Even this can fail, if the process is out of memory or of open files.
         with contextlib.suppress(Exception):
             import traceback
 
@@ -138,7 +150,7 @@ def _outcome(options: RunOptions, run: Run) -> CommandResult | InstallError:
 def _run_command(options: RunOptions, run: Run) -> CommandResult:
     require_address_space()
     require_programs_run(run.cache, "--cache-dir")
-    # `clean` takes the cache for itself alone.
+    # `clean` takes an exclusive lock on the cache instead.
     if options.command != "clean":
         run.share_cache()
     if options.as_script:
@@ -154,7 +166,10 @@ def _run_command(options: RunOptions, run: Run) -> CommandResult:
 
 
 def _cancel_on_signals() -> threading.Event:
-    """Returns a flag that signals set. Waits poll it, so no exception lands between two renames."""
+    """Returns a flag that is set when a signal arrives.
+
+    Every wait polls it. A handler that raised could interrupt the run between two renames.
+    """
     cancel = threading.Event()
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
         number = getattr(signal, name, None)
@@ -175,7 +190,7 @@ def _sink_for(options: RunOptions) -> Sink:
 
 
 def _cache(options: RunOptions) -> Path:
-    """Returns the cache. If there is none to be had, using this one will say so."""
+    """Returns the cache folder. If there is none, returns a path that fails when it is used."""
     with contextlib.suppress(OSError, InputError):
         folder = cache_in(options.cache_dir) if options.cache_dir else writable_cache(os.environ)
         return real_store_path(folder, CACHE_LOCK)

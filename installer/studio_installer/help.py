@@ -1,4 +1,4 @@
-"""Writes the answers to --help and --version."""
+"""Builds the text for --help and --version."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,7 +9,7 @@ _HELP_COLUMN = 27
 
 
 def information(argv: Sequence[str], program: str) -> str | None:
-    """Returns the answer to --help or --version, if one of them is asked for."""
+    """Returns the text for --help or --version, or None if the arguments have neither."""
     if "-h" in argv or "--help" in argv or list(argv[:1]) == ["help"]:
         named = [COMMANDS[word] for word in argv if word in COMMANDS]
         lines = _command_help(named[0], program) if named else _general_help(program)

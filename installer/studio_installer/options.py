@@ -40,7 +40,7 @@ class Option(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
-        """Its flags, with the long one last."""
+        """The option's flags, with the long one last."""
         return [word for word in self.declared.usage.split() if word.startswith("-")]
 
     @property
@@ -50,7 +50,7 @@ class Option(NamedTuple):
 
     @property
     def value(self) -> str:
-        """What --help calls its value. A switch has none."""
+        """The name of its value in --help, such as FILE. Empty for a switch."""
         return self.declared.usage.partition(self.flag)[2].strip()
 
     @property
@@ -68,12 +68,12 @@ class Command(NamedTuple):
 
     name: str
     operand: str
-    """What --help calls its operand, if it takes one."""
+    """The name of its operand in --help, such as DIR. Empty if it takes none."""
     help: str
     shared: tuple[str, ...] = ()
     """The groups of options, and the single options, that it has in common with other commands."""
     own: tuple[str, ...] = ()
-    """Options that it would be dangerous to ignore, so that commands without them refuse them."""
+    """Options that are dangerous to ignore, so commands that do not list them reject them."""
     example: str = ""
 
     def takes(self, option: Option) -> bool:
@@ -86,7 +86,7 @@ def _path_or_name(text: str) -> str:
     return absolute(text) if os.path.dirname(text) else text
 
 
-def _place_or_none(text: str) -> str:
+def _path_or_none(text: str) -> str:
     return text if text == "none" else absolute(text)
 
 
@@ -99,7 +99,9 @@ def _requirement(text: str) -> str:
         raise InputError(f"--add takes a requirement, and {path} is a file.", f"Use -r {path}")
     is_bare_folder = prefix and not set(path) & set(":@/\\'\"")
     exists_as_path = is_bare_folder or (("." in path or "/" in path) and os.path.exists(path))
-    return prefix + absolute(path) if path.startswith((".", "~")) or exists_as_path else line
+    if path.startswith((".", "~")) or exists_as_path:
+        return prefix + absolute(path)
+    return line
 
 
 def _moment_or_none(text: str) -> str | None:
@@ -139,7 +141,7 @@ _CONVERTERS: dict[ValueKind, Callable[[str], object]] = {
     "lower-case": str.lower,
     "path": absolute,
     "path-or-name": _path_or_name,
-    "path-or-none": _place_or_none,
+    "path-or-none": _path_or_none,
     "requirement": _requirement,
     "command-line": read_command_line,
     "date-or-none": _moment_or_none,
@@ -150,7 +152,7 @@ _CONVERTERS: dict[ValueKind, Callable[[str], object]] = {
 }
 OPTIONS = {option.name: option for option in _declared_options()}
 FOR_THE_BOOTSTRAP = ("index_url", "find_links", "offline", "venv")
-"""These say where the installer's own tools come from, so every command accepts them."""
+"""These affect where the installer's own tools come from, so every command accepts them."""
 
 _REQUEST = ("stack", "sources", "pythons", "checks", "venv", "offline")
 _AUDIT = ("deep", "probe_timeout")

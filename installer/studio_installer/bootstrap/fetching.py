@@ -1,6 +1,7 @@
 """Fetches the installer's own pinned, hash-checked dependencies, with the standard library and pip.
 
-They are unpacked into the cache and never into the target: a broken venv must not break its repair.
+They are unpacked into the cache and never into the target venv, so that a broken venv cannot
+prevent its own repair.
 """
 
 import importlib
@@ -42,7 +43,21 @@ if TYPE_CHECKING:
 
 _DEFAULT_INDEX = "https://pypi.org/simple"
 
-_LARGEST_ANSWER = 1 << 25
+_MAX_RESPONSE_BYTES = 1 << 25
+_KEPT_PIP_VARIABLES = (
+    "PIP_CONFIG_FILE",
+    "PIP_INDEX_URL",
+    "PIP_EXTRA_INDEX_URL",
+    "PIP_NO_INDEX",
+    "PIP_FIND_LINKS",
+    "PIP_CERT",
+    "PIP_CLIENT_CERT",
+    "PIP_PROXY",
+    "PIP_NO_PROXY_ENV",
+    "PIP_TRUSTED_HOST",
+    "PIP_TIMEOUT",
+    "PIP_DEFAULT_TIMEOUT",
+)
 
 
 def activate_tools(options: RunOptions, run: Run) -> None:
@@ -50,13 +65,13 @@ def activate_tools(options: RunOptions, run: Run) -> None:
     folder = tools_folder(run.cache)
     if not are_tools_whole(folder):
         run.events.stage("bootstrap")
-        unpack_tools(_gather(options, run, read_pins()), folder, run)
+        unpack_tools(_gather_wheels(options, run, read_pins()), folder, run)
         importlib.invalidate_caches()
     if str(folder) not in sys.path:
         sys.path.insert(1, str(folder))
 
 
-def _fits(filename: str) -> bool:
+def _is_compatible(filename: str) -> bool:
     abi, platforms = filename.removesuffix(".whl").split("-")[-2:]
     system, machine = platform_words()
     return abi in ("none", python_tag()) and any(
@@ -65,30 +80,29 @@ def _fits(filename: str) -> bool:
     )
 
 
-def _find(pin: Pin, folders: list[Path]) -> Path | None:
+def _find_wheel(pin: Pin, folders: list[Path]) -> Path | None:
     # A pure wheel comes first, as its name is the shortest.
-    for name in sorted(filter(_fits, pin.files), key=len):
-        for path in (folder / name for folder in folders):
+    for name in sorted(filter(_is_compatible, pin.files), key=len):
+        for folder in folders:
+            path = folder / name
             if os.path.isfile(path) and sha256_of(path) == pin.files[name]:
                 return path
     return None
 
 
-def _gather(options: RunOptions, run: Run, pins: list[Pin]) -> list[Path]:
+def _gather_wheels(options: RunOptions, run: Run, pins: list[Pin]) -> list[Path]:
     """Returns the wheel of each pin, downloading those that are not on this machine."""
     if bundle := bundle_folder():
         return [_from_bundle(pin, bundle / "tools") for pin in pins]
-    store, folders = (
-        run.cache / "tools" / "wheels",
-        wheel_folders(options.given.get("find_links", ()), run),
-    )
-    found = {pin.name: _find(pin, folders) for pin in pins}
+    store = run.cache / "tools" / "wheels"
+    folders = wheel_folders(options.given.get("find_links", ()), run)
+    found = {pin.name: _find_wheel(pin, folders) for pin in pins}
     if missing := [pin for pin in pins if found[pin.name] is None]:
         fetched = run.new_folder()
-        complaint = _download(options, run, missing, fetched)
-        found |= {pin.name: _find(pin, [fetched]) for pin in missing}
+        pip_output = _download(options, run, missing, fetched)
+        found |= {pin.name: _find_wheel(pin, [fetched]) for pin in missing}
         if None in found.values():
-            raise _failure(run, missing, complaint)
+            raise _download_error(run, missing, pip_output)
     wheels = [path for path in found.values() if path is not None]
     for wheel in wheels:
         # Kept, so that the tools can be repaired, and bundled, without a network.
@@ -98,7 +112,7 @@ def _gather(options: RunOptions, run: Run, pins: list[Pin]) -> list[Path]:
 
 
 def _from_bundle(pin: Pin, folder: Path) -> Path:
-    if wheel := _find(pin, [folder]):
+    if wheel := _find_wheel(pin, [folder]):
         return wheel
     raise InputError(
         f"The bundle's copy of {pin.name} in {folder} is damaged, or is for another system.",
@@ -106,12 +120,12 @@ def _from_bundle(pin: Pin, folder: Path) -> Path:
     )
 
 
-def _failure(run: Run, missing: list[Pin], complaint: str) -> InstallError:
-    if "Too many open files" in complaint:
+def _download_error(run: Run, missing: list[Pin], pip_output: str) -> InstallError:
+    if "Too many open files" in pip_output:
         return ShortageError(OPEN_FILES, "in pip")
-    if "MemoryError" in complaint:
+    if "MemoryError" in pip_output:
         return ShortageError(MEMORY, "in pip")
-    if "No space left" in complaint or "File too large" in complaint:
+    if "No space left" in pip_output or "File too large" in pip_output:
         return DiskError(f"No space is left in {run.cache}.", FREE_SPACE)
     if not _has_ssl():
         return InputError(
@@ -120,9 +134,10 @@ def _failure(run: Run, missing: list[Pin], complaint: str) -> InstallError:
         )
     names = " ".join(f"{pin.name}=={pin.version}" for pin in missing)
     words = ("Error", "ERROR", "error", "Could not fetch", "Looking in")
-    lines = [
-        line.strip()[:400] for line in complaint.splitlines() if any(word in line for word in words)
-    ]
+    lines = []
+    for line in pip_output.splitlines():
+        if any(word in line for word in words):
+            lines.append(line.strip()[:400])
     cause = "\n  ".join(dict.fromkeys(lines[:1] + lines[-3:]))
     return NetworkError(
         f"Could not get the installer's own tools ({names}).\n  {cause}",
@@ -132,18 +147,18 @@ def _failure(run: Run, missing: list[Pin], complaint: str) -> InstallError:
 
 
 def _download(options: RunOptions, run: Run, pins: list[Pin], folder: Path) -> str:
-    """Returns what pip printed. Its own configuration supplies proxy, mirror and certificates."""
+    """Downloads the pinned wheels into `folder` with pip, and returns what pip printed.
 
-    (folder / "pins.txt").write_text(
-        "".join(
-            f"{pin.name}=={pin.version} "
-            f"--hash=sha256:{' --hash=sha256:'.join(pin.files.values())}\n"
-            for pin in pins
-        )
-    )
+    pip's own configuration supplies the proxy, the mirror and the certificates.
+    """
+    lines = []
+    for pin in pins:
+        hashes = " ".join(f"--hash=sha256:{digest}" for digest in pin.files.values())
+        lines.append(f"{pin.name}=={pin.version} {hashes}\n")
+    (folder / "pins.txt").write_text("".join(lines))
     arguments = "download --no-deps --only-binary=:all: --no-input --no-cache-dir -d . -r pins.txt"
-    complaints = []
-    for pip in _pips(options, run, folder):
+    failed_outputs = []
+    for pip in _pip_commands(options, run, folder):
         for env in _pip_environments(options, run, folder):
             command = [sys.executable, "-I", "-X", "utf8", *pip, *arguments.split(), "--retries=2"]
             status, output = run_process(command, env=env, cwd=folder, cancel=run.cancel)
@@ -152,19 +167,23 @@ def _download(options: RunOptions, run: Run, pins: list[Pin], folder: Path) -> s
                 return output
         if "ERROR: " in output and "Traceback" not in output:
             return output
-        complaints.append(output)
-    # The later pips are stand-ins, whose own troubles would mislead.
-    told = (text for text in complaints if "No module named pip" not in text)
-    return next(told, "Error: this Python has no pip, and none could be fetched.")
+        failed_outputs.append(output)
+    # Report the first pip that exists. The later ones are fallbacks, whose errors would mislead.
+    for output in failed_outputs:
+        if "No module named pip" not in output:
+            return output
+    return "Error: this Python has no pip, and none could be fetched."
 
 
 def _pip_environments(options: RunOptions, run: Run, folder: Path) -> Iterator[dict[str, str]]:
-    """Yields the settings to try pip with. As variables, credentials stay off its argv."""
+    """Yields the environments to try pip in, in order.
+
+    Settings are passed as variables, so that credentials stay off pip's command line.
+    """
     env = dict(run.child_environment)
-    kept = "CONFIG_FILE INDEX_URL EXTRA_INDEX_URL NO_INDEX FIND_LINKS CERT CLIENT_CERT PROXY"
-    for name in (*kept.split(), "NO_PROXY_ENV", "TRUSTED_HOST", "TIMEOUT", "DEFAULT_TIMEOUT"):
-        if f"PIP_{name}" in run.environ:
-            env[f"PIP_{name}"] = run.environ[f"PIP_{name}"]
+    for name in _KEPT_PIP_VARIABLES:
+        if name in run.environ:
+            env[name] = run.environ[name]
     env.update(PIP_CONSTRAINT=os.devnull, PIP_REQUIRE_VIRTUALENV="0", TMPDIR=str(folder))
     env.update(PIP_DISABLE_PIP_VERSION_CHECK="1")
     given = options.given
@@ -186,7 +205,7 @@ def _pip_environments(options: RunOptions, run: Run, folder: Path) -> Iterator[d
     yield env
 
 
-def _pips(options: RunOptions, run: Run, folder: Path) -> Iterator[list[str]]:
+def _pip_commands(options: RunOptions, run: Run, folder: Path) -> Iterator[list[str]]:
     """Yields ways to start pip: the installed one, a wheel that Python ships, a fetched one."""
     yield ["-B", "-m", "pip"]
     for shipped in (
@@ -221,8 +240,8 @@ def _fetch_pip(options: RunOptions, run: Run, folder: Path) -> Path | None:
             request.add_unredirected_header(
                 "Authorization", "Basic " + base64.b64encode(secret).decode()
             )
-        with urllib.request.urlopen(request, timeout=30, context=_trust(run)) as response:
-            return bytes(response.read(_LARGEST_ANSWER))
+        with urllib.request.urlopen(request, timeout=30, context=_tls_context(run)) as response:
+            return bytes(response.read(_MAX_RESPONSE_BYTES))
 
     page = home.geturl().rstrip("/") + "/pip/"
     try:
@@ -231,7 +250,7 @@ def _fetch_pip(options: RunOptions, run: Run, folder: Path) -> Path | None:
             (folder / name).write_bytes(read(urllib.parse.urljoin(page, link[1])))
     except (OSError, ValueError, http.client.HTTPException) as error:
         run.events.log(f"Could not fetch pip from {page}: {error}")
-    return _find(pin, [folder])
+    return _find_wheel(pin, [folder])
 
 
 def _has_ssl() -> bool:
@@ -242,8 +261,11 @@ def _has_ssl() -> bool:
     return True
 
 
-def _trust(run: Run) -> "ssl.SSLContext":
-    """Trusts what pip would, as far as variables say: no pip is there to read its files."""
+def _tls_context(run: Run) -> "ssl.SSLContext":
+    """Returns a TLS context that also trusts the certificates in pip's environment variables.
+
+    pip's configuration files are ignored, because no pip is available to read them.
+    """
     import ssl
 
     context = ssl.create_default_context()

@@ -1,4 +1,4 @@
-"""The installer's own pinned tools, which the bootstrap fetches and a bundle carries."""
+"""The installer's own pinned tools, which the bootstrap fetches and a bundle includes."""
 
 import json
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ def read_pins() -> list[Pin]:
 
 
 def wheel_folders(find_links: Iterable[str], run: Run) -> list[Path]:
-    """Returns where our tools may lie already, so that pip need not start."""
+    """Returns the folders that may already have the tools' wheels, so that pip need not run."""
     links = [*find_links, *run.environ.get("PIP_FIND_LINKS", "").split()]
     caches = (cache / "tools" / "wheels" for cache in (run.cache, default_cache(run.environ)))
     return [*caches, *(Path(link) for link in links if not is_url(link))]

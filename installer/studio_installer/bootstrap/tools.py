@@ -1,4 +1,4 @@
-"""The installer's own tools, unpacked in the cache: where they are, and whether they are sound."""
+"""Unpacks the installer's own tools into the cache, and checks them for damage."""
 
 import contextlib
 import importlib.util
@@ -20,20 +20,18 @@ from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
 
 _INVENTORY = "files.json"
-
-
 _PYC_HEADER = 16
 
 
 def tools_folder(cache: Path) -> Path:
     """Returns the folder for these pins and this Python."""
-    # The inventory's name counts too, as the first release's had sizes alone.
+    # The inventory's name is in the key, so that a folder with another format is not reused.
     key = zlib.crc32(PINS.read_bytes() + _INVENTORY.encode())
     return cache / TOOLS / f"{key:08x}-{python_tag()}-{'-'.join(platform_words())}"
 
 
 def python_tag() -> str:
-    """Returns the running Python as a wheel names it, such as cp312."""
+    """Returns the wheel ABI tag of the running Python, such as cp312."""
     abi = getattr(sys, "abiflags", "") or ("t" if "free-threading" in sys.version else "")
     return f"cp{sys.version_info.major}{sys.version_info.minor}{abi}"
 
@@ -41,9 +39,10 @@ def python_tag() -> str:
 def platform_words() -> tuple[str, str]:
     """Returns what the platform tag of a wheel for this interpreter starts and ends with."""
     if sys.platform == "win32":
-        return "win", next(
-            (word for word in ("amd64", "arm64") if word in sys.version.lower()), "32"
-        )
+        for word in ("amd64", "arm64"):
+            if word in sys.version.lower():
+                return "win", word
+        return "win", "32"
     machine = os.uname().machine
     if sys.platform == "darwin":
         return "macosx", machine
@@ -54,7 +53,7 @@ def platform_words() -> tuple[str, str]:
 
 
 def unpack_tools(wheels: list[Path], folder: Path, run: Run) -> None:
-    """Unpacks wheels into the folder in one step, with an inventory of their files."""
+    """Unpacks wheels into the folder atomically, with an inventory of their files."""
     import zipfile
 
     draft = run.new_folder()
@@ -62,7 +61,9 @@ def unpack_tools(wheels: list[Path], folder: Path, run: Run) -> None:
     def extract(wheel: Path) -> dict[str, tuple[int, int, int, int]]:
         files = {}
         with zipfile.ZipFile(wheel) as archive:
-            for entry in (entry for entry in archive.infolist() if not entry.is_dir()):
+            for entry in archive.infolist():
+                if entry.is_dir():
+                    continue
                 path = archive.extract(entry, draft)
                 if ".data/scripts/" in entry.filename:
                     os.chmod(path, 0o755)
@@ -75,29 +76,30 @@ def unpack_tools(wheels: list[Path], folder: Path, run: Run) -> None:
                 )
         return files
 
-    parts = in_parallel(extract, wheels, None, 2)
-    (draft / _INVENTORY).write_text(
-        json.dumps({name: part[name] for part in parts for name in part})
-    )
+    inventory = {}
+    for files in in_parallel(extract, wheels, cancel=None, workers=2):
+        inventory.update(files)
+    (draft / _INVENTORY).write_text(json.dumps(inventory))
     folder.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(OSError):
         draft.rename(folder)
-    # If the place was taken, another run may have got there first.
+    # The rename fails if the folder exists: another run has just made it, or it is damaged.
     if not are_tools_whole(folder):
         discard_cached(run.cache, folder)
         draft.rename(folder)
 
 
 def are_tools_whole(folder: Path, *, deep: bool = False) -> bool:
-    """Whether the unpacked tools are sound: scanners take uv.exe, and cleaners old files.
+    """Whether the unpacked tools are complete and undamaged.
 
-    A file is read only if its time has moved, or if `deep`.
+    Virus scanners may remove uv.exe, and disk cleaners remove old files. A file is read only if its
+    modification time has changed, or with `deep`.
     """
     try:
-        for name, (size, mtime, mode, crc) in json.loads(
-            (folder / _INVENTORY).read_bytes()
-        ).items():
-            status = os.stat(path := f"{folder}{os.sep}{name}")
+        inventory = json.loads((folder / _INVENTORY).read_bytes())
+        for name, (size, mtime, mode, crc) in inventory.items():
+            path = f"{folder}{os.sep}{name}"
+            status = os.stat(path)
             if status.st_size != size or mode & ~status.st_mode & stat.S_IXUSR:
                 return False
             if (deep or int(status.st_mtime) != mtime) and _crc_of(path) != crc:
@@ -111,12 +113,15 @@ def are_tools_whole(folder: Path, *, deep: bool = False) -> bool:
 
 
 def discard_damaged_tools(cache: Path) -> bool:
-    """Reads all of the tools, after a failure. Returns whether they were damaged, and are gone."""
+    """Deletes the tools if a full read finds hidden damage, and returns whether it did.
+
+    This is slow, and so is done only after a failure.
+    """
     folder = tools_folder(cache)
     with contextlib.suppress(InstallError):
-        if are_tools_whole(folder) and not (
-            are_tools_whole(folder, deep=True) and not any(_damaged_bytecode(folder))
-        ):
+        if not are_tools_whole(folder):
+            return False
+        if not are_tools_whole(folder, deep=True) or any(_damaged_bytecode(folder)):
             discard_cached(cache, folder)
             return True
     return False
@@ -126,12 +131,12 @@ def discard_damaged_bytecode(folder: Path) -> bool:
     """Deletes the damaged bytecode of the installer itself. Returns whether there was any."""
     damaged = set(_damaged_bytecode(folder))
     if damaged:
-        delete_ours(folder, damaged.__contains__)
+        delete_ours(folder, lambda path: path in damaged)
     return bool(damaged)
 
 
 def _damaged_bytecode(folder: Path) -> Iterator[str]:
-    """Python trusts all that follows a right header."""
+    """Yields the .pyc files with a valid header and a corrupt body, which Python would load."""
     for path in walk(folder):
         data = read_or_empty(folder / path) if path.endswith(".pyc") else b""
         try:
