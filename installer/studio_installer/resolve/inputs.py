@@ -1,4 +1,4 @@
-"""What goes into a resolution, and how its answer is reconciled with what is installed."""
+"""Prepares the inputs of a resolution, and reconciles its result with what is installed."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
@@ -27,20 +27,23 @@ from studio_installer.torch.keeping import has_own_torch
 
 def requirements_to_resolve(
     draft: Plan,
-    unasked: Sequence[Requirement],
+    unrequested: Sequence[Requirement],
     pip_constraints: Sequence[Requirement],
     tables: Tables,
 ) -> Requirements:
-    """Returns a draft's requirements with torch, pip's constraints, and what else must stay."""
+    """Returns a draft's requirements, plus the chosen torch and pip's configured constraints.
+
+    `unrequested` are further packages that must stay although the request does not list them.
+    """
     caps = tuple(item for item in pip_constraints if item.name != "torch")
-    requirements = draft.requirements.plus(Requirements(tuple(unasked), caps))
+    requirements = draft.requirements.plus(Requirements(tuple(unrequested), caps))
     if draft.build is None:
         return requirements
     extras = draft.build.extras
     lines = (item for item in requirements.constraints if item.name == "torch")
-    with_users = tuple(dict.fromkeys(chain(extras, *(item.extras for item in lines))))
+    all_extras = tuple(dict.fromkeys(chain(extras, *(item.extras for item in lines))))
     origin = "the build chosen for this machine"
-    torch = Requirement("torch", origin, f"=={draft.build.version}", with_users)
+    torch = Requirement("torch", origin, f"=={draft.build.version}", all_extras)
     # Where torch is split by architecture, so are its companions.
     install = [
         item._replace(extras=item.extras + extras)
@@ -54,7 +57,10 @@ def requirements_to_resolve(
 def for_dropped_modules(
     goal: Goal, current: CurrentState, previous: Plan | None
 ) -> list[Requirement]:
-    """Returns the packages that a search supplied for a module. No metadata asks for them."""
+    """Returns requirements for held packages that provide a module which later releases dropped.
+
+    The search for working versions added them. No package's metadata requires them.
+    """
     held = {each.name for each in goal.config.start.holds}
     if previous is not None:
         held.update(each.name for each in previous.held)
@@ -71,11 +77,11 @@ def for_dropped_modules(
 def common_requirements(
     of_each_build: Sequence[Requirements], drafts: Sequence[Plan]
 ) -> tuple[Requirements, set[str]]:
-    """Returns what must resolve whichever of some builds is chosen, and what any leaves out."""
+    """Returns the requirements common to several builds, and the packages that any excludes."""
     first, *others = of_each_build
     everywhere = set(first.all).intersection(*(other.all for other in others))
     excluded = {name for draft in drafts for name in draft.skipped}
-    # What only some builds override may be anything.
+    # A package that only some builds override could have any version, so it is left out.
     excluded.update(
         item.name
         for each in of_each_build
@@ -94,7 +100,7 @@ def common_requirements(
 def known_packages(
     goal: Goal, current: CurrentState, previous: Plan | None
 ) -> dict[str, LockedPackage]:
-    """Returns the lock entries that a resolution can reuse, by name. The latest counts."""
+    """Returns the lock entries that a resolution can reuse, by name. The latest entry wins."""
     plans = []
     if goal.baseline and goal.baseline.is_for_python(goal.host):
         state = current.saved.state
@@ -108,9 +114,9 @@ def known_packages(
 def preferred_versions(
     goal: Goal, current: CurrentState, previous: Plan | None = None
 ) -> dict[str, str]:
-    """Returns the releases that a resolution keeps if it can: the locked, else the installed.
+    """Returns the versions that a resolution keeps if it can: the locked, or else the installed.
 
-    Those of a `previous` round come first.
+    The versions of a `previous` round take precedence.
     """
     versions = {name: dist.version for name, dist in current.inventory.dists.items()}
     if goal.inputs.unused_lock:
@@ -128,7 +134,7 @@ def preferred_versions(
 
 
 def commits_to_keep(goal: Goal, known: Collection[LockedPackage]) -> dict[str, str]:
-    """Returns the commit at which a branch or a tag stays, by the key of its requirement."""
+    """Returns the commit to keep for each git branch or tag, by the key of its requirement."""
     commits = {each.asked_as: each.commit for each in known if each.asked_as and each.commit}
     of_lock = goal.inputs.unused_lock.commits if goal.inputs.unused_lock else {}
     commits |= {**of_lock, **goal.config.start.commits}
@@ -149,9 +155,9 @@ def optional_to_give_up(error: UnresolvableError, requirements: Requirements) ->
 
 
 def unknown_extras(requirement: Requirement, package: str, metadata: bytes) -> Iterator[str]:
-    """Yields a warning for each extra that a requirement names and its package lacks.
+    """Yields a warning for each extra that a requirement specifies and its package lacks.
 
-    Real files name extras that have since been removed, so it raises only for a misspelt one.
+    Real requirements files list extras that have been removed, so it raises only for a likely typo.
     """
     offered = provided_extras(metadata)
     named = set(map(normalize, requirement.extras))
@@ -164,7 +170,7 @@ def unknown_extras(requirement: Requirement, package: str, metadata: bytes) -> I
 
 
 def caps_for_equal_versions(packages: Iterable[LockedPackage], tables: Tables) -> list[Requirement]:
-    """Returns the caps that bring together packages which must all have one version."""
+    """Returns an upper bound for the newer of each two packages that must have the same version."""
     versions = {package.name: public_version(package.version) for package in packages}
     caps = []
     for extension in tables.extensions:
@@ -180,7 +186,7 @@ def caps_for_equal_versions(packages: Iterable[LockedPackage], tables: Tables) -
 def without_parts_for_other_gpus(
     packages: Sequence[LockedPackage], plan: Plan, tables: Tables
 ) -> tuple[LockedPackage, ...]:
-    """Leaves out an extension's kernels for other GPUs than the venv's, unless they are named."""
+    """Removes an extension's kernel packages for other GPUs, unless they were requested by name."""
     unneeded = parts_for_other_gpus([package.name for package in packages], plan.archs, tables)
     unneeded -= {item.name for item in plan.requirements.direct}
     return tuple(package for package in packages if package.name not in unneeded)
@@ -189,14 +195,14 @@ def without_parts_for_other_gpus(
 def with_known_entry(
     package: LockedPackage, known: LockedPackage | None, dist: Dist | None, *, upgrade: bool
 ) -> LockedPackage:
-    """Returns a resolved package with the entry that it was installed by, if it stays installed."""
+    """Merges a resolved package with its earlier lock entry, if the installed copy stays."""
     if known is None:
         return package
     is_same_file = package.filename == known.filename and package.sha256 in (None, known.sha256)
     is_same_tree = package.tree == known.tree and not (upgrade and package.kind == "directory")
     is_same_source = is_same_tree if package.is_source_tree else is_same_file
     if is_same_source and package.kind != "adopted":
-        # Only installing told its true version, and what it was built against.
+        # Its real version, and the torch that it was built for, are known only after installing.
         package = package._replace(version=known.version, built_for=known.built_for)
     stays_listed = package.is_listed and known.is_listed and dist is not None and not upgrade
     if same_version(known.version, package.version) and (stays_listed or package.kind == "adopted"):
@@ -207,7 +213,10 @@ def with_known_entry(
 def goes_with(
     build: TorchBuild | None, file: PackageFile, torch: Dist | None, tables: Tables
 ) -> bool:
-    """Whether an installed or locked file may stay beside a build. `torch` is the installed one."""
+    """Whether an installed or locked file can be kept with a torch build.
+
+    `torch` is the distribution that is installed at present.
+    """
     if build is None:
         return True
     torch_stays = torch is not None and torch.version == build.version
@@ -219,5 +228,5 @@ def goes_with(
     variant = local_label(file.version)
     if variant and variant in (local_label(build.version), build.variant):
         return True
-    # Beside the torch that it came with, a companion of unknown make is judged by its import.
+    # A companion of unknown variant may stay if torch does. Verification will try to import it.
     return torch_stays and tables.variant_named(variant) is None

@@ -1,4 +1,4 @@
-"""The versions that a resolution may keep whatever the sources say: the installed and the locked.
+"""Offers the installed and the locked packages to the resolver, even if no source lists them.
 
 That is how an adopted venv keeps a torch that no index has.
 """
@@ -22,7 +22,10 @@ def installed_candidates(
     index: Index,
     run: Run,
 ) -> list[PackageFile]:
-    """Returns a file for each package: a wheel of its metadata alone, or its cached download."""
+    """Returns a file for each installed or locked package that a resolution may keep.
+
+    It is a metadata-only wheel of the installed copy, or else the locked file if that is cached.
+    """
     locked = (package.as_file() for package in known.values() if package.is_listed)
     files = {file.name: file for file in locked if index.stored_path(file)}
     if venv is None:
@@ -31,7 +34,7 @@ def installed_candidates(
     for name, dist in inventory.dists.items():
         has_drifted = name in files and files[name].version != dist.version
         is_damaged = set(inventory.damaged.get(name, {}).values()) - {"stale-launcher"}
-        # A damaged package can be repaired only if we know where it came from.
+        # A damaged package can be repaired only if its source is known.
         has_source = name in known and known[name].kind != "adopted"
         if has_drifted or (is_damaged and not has_source):
             continue
@@ -41,10 +44,9 @@ def installed_candidates(
 
 
 def _metadata_wheel(dist: Dist, metadata: bytes, folder: Path) -> PackageFile | None:
-    if (
-        b"Name:" not in metadata
-        or package_file(f"file:///{stub_name(dist.name, dist.version)}") is None
-    ):
+    if b"Name:" not in metadata:
+        return None
+    if package_file(f"file:///{stub_name(dist.name, dist.version)}") is None:
         return None
     path = write_stub(dist.name, dist.version, metadata, folder)
     return PackageFile(dist.name, dist.version, path.name, path.as_uri(), INSTALLED)

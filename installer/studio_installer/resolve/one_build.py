@@ -1,4 +1,4 @@
-"""Resolves a draft for one torch build, in the light of what the venv already holds."""
+"""Resolves a draft plan for one torch build, taking the installed packages into account."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
@@ -66,19 +66,19 @@ from studio_installer.venv.unlocked import unlocked_requirements
 
 
 class ResolveContext(NamedTuple):
-    """What all resolutions of one round share."""
+    """The inputs that all resolutions of one round share."""
 
     goal: Goal
     current: CurrentState
     inventory: Inventory
-    """The venv as it is now, which after the first round is not as it was `current`."""
+    """The venv's packages in this round. `current.inventory` has them as the run found them."""
     attempt: Attempt
     sources: Index
     run: Run
 
 
 def resolve(draft: Plan, context: ResolveContext) -> Plan:
-    """Returns the draft with its packages. Optional requirements in the way are given up."""
+    """Returns the draft with its packages resolved. Conflicting optional ones are left out."""
     resolution = BuildResolution(draft, context, reusable_packages(context))
     return resolution.settle(resolution.solve({}))
 
@@ -91,12 +91,13 @@ def resolve_variation(
     limits: tuple[Requirement, ...] = (),
     floors: Mapping[str, str] = {},
 ) -> Plan:
-    """Resolves a plan again under further limits, which the result does not record.
+    """Resolves a plan again under extra constraints, which the result does not record.
 
-    It raises rather than give up an optional requirement or take a new source build for them.
+    `floors` are minimum versions by package name. If meeting them or the `limits` would mean
+    dropping an optional requirement or building another sdist, it raises `UnresolvableError`.
     """
-    binding = plan.active_requirements.changed(lambda item: item._replace(optional=False))
-    draft = plan._replace(requirements=binding.plus(Requirements(constraints=limits)))
+    required = plan.active_requirements.changed(lambda item: item._replace(optional=False))
+    draft = plan._replace(requirements=required.plus(Requirements(constraints=limits)))
     built = frozenset((p.name, p.version) for p in plan.packages if p.kind == "sdist")
     resolution = BuildResolution(
         draft, context, installed, only_sources=built, may_admit=lambda _: False
@@ -105,7 +106,7 @@ def resolve_variation(
 
 
 def reusable_packages(context: ResolveContext) -> list[PackageFile]:
-    """Returns the installed and the locked packages that no round has found fault with."""
+    """Returns the installed and locked packages, except those that failed in an earlier round."""
     goal, current, inventory = context.goal, context.current, context.inventory
     attempt, index, run = context.attempt, context.sources, context.run
     known = known_packages(goal, current, attempt.plan)
@@ -114,7 +115,11 @@ def reusable_packages(context: ResolveContext) -> list[PackageFile]:
 
 
 class BuildResolution:
-    """Resolves one draft. Solving says nothing, so it can be tried for many builds."""
+    """Resolves one draft plan, and so one torch build.
+
+    `solve` leaves the warnings about its result to `settle`, so that many builds can be tried and
+    only the chosen one is reported on.
+    """
 
     def __init__(
         self,
@@ -128,7 +133,8 @@ class BuildResolution:
         self._context = context
         goal, current, inventory = context.goal, context.current, context.inventory
         attempt, index, run = context.attempt, context.sources, context.run
-        tables, known = goal.tables, known_packages(goal, current, attempt.plan)
+        tables = goal.tables
+        known = known_packages(goal, current, attempt.plan)
         requirements = requirements_to_resolve(
             draft,
             (
@@ -156,16 +162,12 @@ class BuildResolution:
         self.catalog = Catalog(index, tables, self._torch, staying, limits)
 
     def resolver(self, catalog: Catalog) -> Resolver:
-        """Returns a resolver whose builds see this draft's torch."""
-        goal, current, inventory = (
-            self._context.goal,
-            self._context.current,
-            self._context.inventory,
-        )
+        """Returns a resolver that builds source packages against this draft's torch."""
+        goal, current = self._context.goal, self._context.current
         index, run = self._context.sources, self._context.run
         return Resolver(
             catalog,
-            builder_for(self.draft, goal, current.venv, inventory, index, run),
+            builder_for(self.draft, goal, current.venv, self._context.inventory, index, run),
             goal.tables,
             goal.python.base,
             run,
@@ -176,8 +178,12 @@ class BuildResolution:
         )
 
     def _standing_of(self, name: str) -> Standing:
-        """A lock names each file by its hash, and so holds wherever that file came from."""
-        goal, known = self._context.goal, self._known.get(name)
+        """Returns whether a package's locked file may still be used, given where it came from.
+
+        A lock file identifies each file by its hash, so with one the source does not matter.
+        """
+        goal = self._context.goal
+        known = self._known.get(name)
         if known is None or not known.is_listed or name == "torch" or goal.inputs.lock:
             return "stays"
         return standing_of(
@@ -189,23 +195,26 @@ class BuildResolution:
         )
 
     def _before_source(self, file: PackageFile) -> None:
-        """Raises if the code in a listed source archive must not run."""
+        """Raises if the code in an sdist from an index must not be run."""
         self._prefer_python_with_wheels(file)
         check_before_building(file, self.requirements, self.catalog, self._context.goal)
 
     def _prefer_python_with_wheels(self, file: PackageFile) -> None:
-        """Raises for a release that another Python has a wheel of, while that may be chosen."""
+        """Raises if another Python has a wheel of this release, and the venv may still use it."""
         goal, index = self._context.goal, self._context.sources
         is_wanted_as_source = self.catalog.is_wanted_as_source(file.name)
         if not goal.config.may_change_python or self._context.attempt.plan or is_wanted_as_source:
             return
         elsewhere = index.wheels_elsewhere(file.name, f"=={file.version}")
-        # Which extension is prebuilt depends on torch, and is weighed when that is chosen.
+        # Whether an extension is prebuilt depends on torch, so the choice of torch handles that.
         if elsewhere and elsewhere.pythons and not goal.tables.extension_named(file.name):
             raise WheelsElsewhereError(elsewhere.sentence, elsewhere.pythons)
 
     def _require_python(self, limit: Requirement) -> None:
-        """Raises if a folder's built metadata excludes this Python. A new venv may get another."""
+        """Raises if a local project's `requires-python` excludes this Python.
+
+        For a new venv, the error lists the Python versions that fit, so that one can be tried.
+        """
         goal, current, run = self._context.goal, self._context.current, self._context.run
         try:
             require_python_fits([limit], goal)
@@ -219,7 +228,7 @@ class BuildResolution:
 
     @property
     def preferred(self) -> dict[str, str]:
-        """The releases to keep if they can be."""
+        """The versions that the resolver keeps where it can, by package name."""
         previous = self._context.attempt.plan
         is_same_build = previous is not None and previous.build == self.draft.build
         return preferred_versions(
@@ -227,12 +236,13 @@ class BuildResolution:
         )
 
     def solve(self, floors: Mapping[str, str]) -> Plan:
-        """Returns the draft with packages, none of which is below its floor."""
+        """Returns the draft with its packages. `floors` are minimum versions by package name."""
         goal, current, run = self._context.goal, self._context.current, self._context.run
         run.events.stage("resolve")
         self.catalog.index.settings.require_honoured(for_build=False)
         require_hashed_lines(self.requirements, self.catalog, goal)
-        resolver, tables = self.resolver(self.catalog), goal.tables
+        tables = goal.tables
+        resolver = self.resolver(self.catalog)
         requirements = self.requirements.plus(
             _for_every_venv(self.draft, current, self.catalog, tables)
         )
@@ -260,12 +270,9 @@ class BuildResolution:
             )
 
     def settle(self, plan: Plan) -> Plan:
-        """Makes a solved plan final: gives its warnings, and completes its entries."""
-        goal, inventory, attempt = (
-            self._context.goal,
-            self._context.inventory,
-            self._context.attempt,
-        )
+        """Finalizes a solved plan: reports its warnings and completes its lock entries."""
+        goal, attempt = self._context.goal, self._context.attempt
+        inventory = self._context.inventory
         index, run = self._context.sources, self._context.run
         index.require_answers()
         require_hashed_packages(plan.packages, self.requirements, self.catalog, goal)
@@ -273,21 +280,19 @@ class BuildResolution:
         leaving = self._leaving_their_source(plan)
         outdated = self._for_other_torch | leaving
 
-        def settled(package: LockedPackage) -> LockedPackage:
+        def completed(package: LockedPackage) -> LockedPackage:
             name = package.name
             known = None if name in leaving else self._known.get(name)
             entry = with_known_entry(
                 package, known, inventory.dists.get(name), upgrade=goal.upgrade.allows(name)
             )
             dist = None if name in outdated else inventory.dists.get(name)
-            is_whole = name not in inventory.damaged
-            return self._lost.get(name) or _with_hash(
-                entry, known, dist if is_whole else None, index
-            )
+            undamaged = None if name in inventory.damaged else dist
+            return self._lost.get(name) or _with_hash(entry, known, undamaged, index)
 
         # Hashing the largest local wheel takes longest, so it must not be the last to start.
         by_size = sorted(plan.packages, key=_local_size, reverse=True)
-        entries = in_parallel(settled, by_size, run.cancel, max(usable_cores(), 8))
+        entries = in_parallel(completed, by_size, run.cancel, max(usable_cores(), 8))
         entry_of = dict(zip(by_size, entries, strict=True))
         packages = tuple(entry_of[package] for package in plan.packages)
         before = known_packages(goal, self._context.current, attempt.plan)
@@ -296,7 +301,7 @@ class BuildResolution:
             for p in packages
             if p.sha256 and p.name in before and before[p.name].sha256 == p.sha256
         }
-        # What cannot be made to fit torch is worse than nothing.
+        # An installed companion that does not match torch is worse than none, so it is removed.
         given_up = {exclusion.name for exclusion in plan.given_up if not exclusion.rule}
         return plan._replace(
             packages=packages,
@@ -305,7 +310,10 @@ class BuildResolution:
         )
 
     def _leaving_their_source(self, plan: Plan) -> set[str]:
-        """Returns the packages whose locked file gives way. Warns of a removed one that stays."""
+        """Returns the packages whose locked file is replaced, as its source no longer provides it.
+
+        Warns about each such file that has to stay because nothing else fits.
+        """
         leaving = set()
         for name, version in plan.versions.items():
             if self._standing(name) == "stays":
@@ -316,15 +324,19 @@ class BuildResolution:
                 continue
             self._context.run.events.warning(
                 f"{name} {version} is gone from {self._known[name].source}, and stays only because "
-                "nothing else fits. Indexes remove releases that are harmful: find out why it went."
+                "nothing else fits. Indexes remove harmful releases, so find out why it is gone."
             )
         return leaving
 
     def _unfit_wheels(self) -> Iterator[Exclusion]:
-        """Gives up each wheel that is named by URL and is for another build, or raises for it."""
-        for requirement in self.requirements.all if self._torch else ():
+        """Yields an exclusion for each optional wheel URL that is for another torch build.
+
+        Raises if such a wheel is required.
+        """
+        if self._torch is None:
+            return
+        for requirement in self.requirements.all:
             file = package_file(requirement.url or "")
-            assert self._torch is not None
             if requirement.if_needed or file is None:
                 continue
             if not fits_build(file, self._torch.facts, self._context.goal.tables):
@@ -345,9 +357,9 @@ def _for_other_torch(
     inventory: Inventory,
     tables: Tables,
 ) -> set[str]:
-    """Returns the installed and the locked packages that may not stay beside a draft's torch."""
+    """Returns the installed and locked packages that do not match the draft's torch build."""
     torch = inventory.dists.get("torch")
-    # A lock knows a wheel's label even where its metadata lacks it.
+    # A lock entry has the label from the wheel's file name, which the metadata may lack.
     files = [
         *installed,
         *(package.as_file() for package in known.values() if package.name != "torch"),
@@ -361,9 +373,9 @@ def _for_other_torch(
 def _with_lost_files_pinned(
     requirements: Requirements, known: Mapping[str, LockedPackage], inventory: Inventory
 ) -> tuple[Requirements, dict[str, LockedPackage]]:
-    """Asks for the installed version in place of a local wheel or folder that has been deleted.
+    """Replaces each requirement on a deleted local wheel or folder with a pin of what is installed.
 
-    Also returns the lock entries of those packages, which stay as they are.
+    Also returns the lock entries of those packages, which stay unchanged.
     """
     by_key = {
         package.asked_as: package for package in known.values() if package.name in inventory.dists
@@ -386,7 +398,7 @@ def _limits(requirements: Requirements) -> CatalogLimits:
     required = {item.name for item in requirements.direct if not item.optional}
     return CatalogLimits(
         requested=requested,
-        # An extra is not worth hours of compiling, least of all without a compiler.
+        # An optional package is not worth hours of compiling, and there may be no compiler.
         wheels_only=requested - required,
         unbound=frozenset(item.name for item in requirements.limits if item.rule),
         hashes=requirements.hashes_by_name,
@@ -398,14 +410,15 @@ def _limits(requirements: Requirements) -> CatalogLimits:
 def _for_every_venv(
     draft: Plan, current: CurrentState, catalog: Catalog, tables: Tables
 ) -> Requirements:
-    """Returns pip and its like, where a wheel is on offer and the user has seen to none.
+    """Returns optional requirements for the packages that every venv gets, such as pip.
 
-    They are no part of the draft, so a venv that lacks them is not outdated.
+    A package is left out if no wheel is available, or if it is already requested, skipped or
+    installed by the user. They are not part of the draft, so a venv that lacks them is not
+    outdated.
     """
-    settled = {item.name for item in draft.requirements.direct}.union(
-        draft.skipped, current.user_installed
-    )
-    names = sorted(tables.in_every_venv - settled)
+    requested = {item.name for item in draft.requirements.direct}
+    already_decided = requested.union(draft.skipped, current.user_installed)
+    names = sorted(tables.in_every_venv - already_decided)
     offered = (name for name in names if any(file.is_wheel for file in catalog.files(name)))
     return Requirements(tuple(Requirement(name, "every venv", optional=True) for name in offered))
 
@@ -413,9 +426,10 @@ def _for_every_venv(
 def _without_a_source(
     plan: Plan, catalog: Catalog, resolver: Resolver, tables: Tables, run: Run
 ) -> list[Exclusion]:
-    """Returns the optional requirements that no source has.
+    """Returns an exclusion for each optional requirement that no source has.
 
-    It also lists all direct requirements at once, which uv would do one level at a time.
+    This also fetches the listings of all direct requirements in parallel, which uv would do one
+    level at a time.
     """
 
     def exclusion(requirement: Requirement) -> Exclusion | None:
@@ -434,6 +448,7 @@ def _without_a_source(
 
 
 def _why_unreachable(requirement: Requirement, resolver: Resolver) -> str | None:
+    """Returns why an optional URL requirement cannot be fetched. Raises for a required one."""
     try:
         resolver.locate(requirement)
     except (NetworkError, ConflictError) as error:
@@ -447,13 +462,16 @@ def _why_unreachable(requirement: Requirement, resolver: Resolver) -> str | None
 def _why_absent(
     requirement: Requirement, build: TorchBuild | None, catalog: Catalog, tables: Tables
 ) -> str | None:
-    """Returns why an optional package cannot be had. A source's outage is no such reason."""
+    """Returns why an optional package is unavailable, or None if it should not be left out.
+
+    An outage of one of the user's sources is no reason to leave out any but a companion.
+    """
     if catalog.files(requirement.name) or not requirement.optional:
         return None
     index, outages = catalog.index, catalog.index.outages
     if build is not None and requirement.name in tables.companions:
-        asked = catalog.missing.get(requirement.name, ())
-        failures = (outages[source].message for source in asked if source in outages)
+        queried = catalog.missing.get(requirement.name, ())
+        failures = (outages[source].message for source in queried if source in outages)
         return " ".join([f"No source has one for torch {build.version}.", *failures])
     if not outages.keys().isdisjoint(index.sources):
         return None
@@ -472,7 +490,7 @@ def _why_absent(
 def _substitutes_needed(
     plan: Plan, packages: Sequence[LockedPackage], catalog: Catalog, run: Run
 ) -> tuple[Requirement, ...]:
-    """Returns the substitutes of swapped packages on which a resolved package depends."""
+    """Returns the substitute for each swapped package that a resolved package depends on."""
     unused = {
         name: swap for name, swap in plan.swaps.items() if swap not in plan.requirements.install
     }
@@ -491,7 +509,10 @@ def _substitutes_needed(
 def _with_hash(
     package: LockedPackage, known: LockedPackage | None, dist: Dist | None, index: Index
 ) -> LockedPackage:
-    """Returns an entry with a hash, which a lock needs, where that takes no download."""
+    """Returns the lock entry with its file's hash, if that can be found without a download.
+
+    An installed package whose file is unknown is recorded as adopted instead.
+    """
     if not package.filename or package.sha256 is not None:
         return package
     if index.is_here(package.as_file()):

@@ -1,7 +1,7 @@
-"""Raises packages that are far behind their newest release, or says why a named one is."""
+"""Upgrades packages that resolved far behind their newest release, or warns why it cannot."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 
 from studio_installer.index import Catalog
@@ -30,14 +30,14 @@ _LONGEST_REASON = 400
 
 
 def with_outdated_explained(plan: Plan, context: ResolveContext) -> Plan:
-    """Asks the resolver for each laggard's newest release, and passes on its reason against that.
+    """Tries the newest release of each requested package that resolved far behind it.
 
-    Where there is none, the resolver only happened to favour another package, and the newest
-    release is taken.
+    If that fails, the resolver's reason becomes a warning. If it succeeds, the resolver had only
+    happened to favour another package, and the newest release is used.
     """
-    plan = _with_dependencies_raised(plan, context)
-    laggards = _laggards(plan, context)
-    for name, newest in list(laggards.items())[:_MAX_EXPLAINED]:
+    plan = _with_dependencies_upgraded(plan, context)
+    outdated = _outdated_direct_requirements(plan, context)
+    for name, newest in list(outdated.items())[:_MAX_EXPLAINED]:
         try:
             plan = _with_floors({name: public_version(newest)}, plan, context)
         except (UnresolvableError, NetworkError, WheelsElsewhereError) as error:
@@ -48,21 +48,17 @@ def with_outdated_explained(plan: Plan, context: ResolveContext) -> Plan:
     return plan
 
 
-def _with_dependencies_raised(plan: Plan, context: ResolveContext) -> Plan:
-    """Raises the packages that nobody named, and that the resolver took back for no need."""
+def _with_dependencies_upgraded(plan: Plan, context: ResolveContext) -> Plan:
+    """Upgrades the indirect dependencies that the resolver left far behind for no reason."""
     named = {item.name for item in plan.active_requirements.direct}
     dependencies = partial(_dependencies, BuildResolution(plan, context, ()).catalog)
     floors: dict[str, str] = {}
     tried: set[str] = set()
     while len(tried) < _MAX_EXPLAINED:
-        unnamed = (p for p in _newly_chosen(plan, context) if p.name not in named | tried)
-        releases = (
-            (p.name, overlooked_release(p, plan, context.sources.ready_files(p.name), dependencies))
-            for p in unnamed
-        )
-        name, newer = next((pair for pair in releases if pair[1]), ("", None))
-        if newer is None:
+        overlooked = _first_overlooked(plan, named | tried, dependencies, context)
+        if overlooked is None:
             break
+        name, newer = overlooked
         tried.add(name)
         with contextlib.suppress(UnresolvableError, NetworkError, WheelsElsewhereError):
             plan = _with_floors(floors | {name: public_version(newer)}, plan, context)
@@ -70,9 +66,26 @@ def _with_dependencies_raised(plan: Plan, context: ResolveContext) -> Plan:
     return plan
 
 
+def _first_overlooked(
+    plan: Plan,
+    ignored: Set[str],
+    dependencies: Callable[[str, str], Sequence[Requirement]],
+    context: ResolveContext,
+) -> tuple[str, str] | None:
+    """Returns the first newly chosen package that could be far newer, with that newer version."""
+    for package in _newly_chosen(plan, context):
+        if package.name in ignored:
+            continue
+        files = context.sources.ready_files(package.name)
+        if newer := overlooked_release(package, plan, files, dependencies):
+            return package.name, newer
+    return None
+
+
 def _newly_chosen(plan: Plan, context: ResolveContext) -> list[LockedPackage]:
-    """Returns the packages whose release this run has chosen, less those that torch decides."""
-    tables, staying = context.goal.tables, preferred_versions(context.goal, context.current)
+    """Returns the packages whose version this run chose, except those that torch determines."""
+    tables = context.goal.tables
+    staying = preferred_versions(context.goal, context.current)
     return [
         package
         for package in plan.packages
@@ -86,27 +99,29 @@ def _dependencies(catalog: Catalog, name: str, version: str) -> Sequence[Require
     return dependencies_of(name, catalog.wheel_metadata(name, version), catalog.index.host)
 
 
-def _laggards(plan: Plan, context: ResolveContext) -> dict[str, str]:
-    """Returns the newest release of each named package that is newly chosen, and is far behind."""
+def _outdated_direct_requirements(plan: Plan, context: ResolveContext) -> dict[str, str]:
+    """Returns the newest release of each requested, newly chosen package that is far behind."""
     specifiers = specifiers_by_name(plan.active_requirements.all)
     named = {item.name for item in context.goal.inputs.requirements.direct if not item.optional}
-    laggards = {}
+    outdated = {}
     for package in _newly_chosen(plan, context):
         name = package.name
         listed = context.sources.ready_files(name) if name in named else []
         admitted = [file for file in listed if satisfies(file.version, specifiers.get(name, ""))]
         if newest := far_newer_release(package.version, admitted):
-            laggards[name] = newest
-    return laggards
+            outdated[name] = newest
+    return outdated
 
 
 def _with_floors(floors: Mapping[str, str], plan: Plan, context: ResolveContext) -> Plan:
-    """Returns the plan with some packages at newer releases, and no named one at an older."""
+    """Resolves the plan again with minimum versions, without downgrading any requested package."""
     named = {item.name for item in plan.active_requirements.direct}
-    as_now = {
+    planned = {
         p.name: public_version(p.version) for p in plan.packages if p.name in named and p.is_listed
     }
-    return resolve_variation(plan, context, reusable_packages(context), floors={**as_now, **floors})
+    return resolve_variation(
+        plan, context, reusable_packages(context), floors={**planned, **floors}
+    )
 
 
 def _reason(error: InstallError) -> str:

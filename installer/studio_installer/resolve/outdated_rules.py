@@ -1,4 +1,4 @@
-"""Which packages are far behind their newest release."""
+"""Decides whether a package is far behind its newest release."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -18,9 +18,10 @@ _FAR_IN_DAYS = 180
 
 
 def far_newer_release(version: str, files: Sequence[PackageFile]) -> str | None:
-    """Returns the newest of some releases, if a version is far behind it.
+    """Returns the newest version among `files` if `version` is far behind it, or else None.
 
-    That is a major version or three series, and half a year too where the index gives dates.
+    Far means a major version or three minor series, and also half a year if the index gives upload
+    dates.
     """
     finals = [file for file in files if not (file.yanked or is_prerelease(file.version))]
     later = [file for file in finals if version_order(file.version) > version_order(version)]
@@ -31,7 +32,8 @@ def far_newer_release(version: str, files: Sequence[PackageFile]) -> str | None:
     if len(series) < _FAR_IN_SERIES and major_minor(newest.version)[0] == major_minor(version)[0]:
         return None
     own_days = (file.upload_day for file in files if same_version(file.version, version))
-    own_day, newest_day = next(filter(None, own_days), None), newest.upload_day
+    own_day = next(filter(None, own_days), None)
+    newest_day = newest.upload_day
     is_recent = own_day and newest_day and (newest_day - own_day).days < _FAR_IN_DAYS
     return None if is_recent else newest.version
 
@@ -42,16 +44,17 @@ def overlooked_release(
     files: Sequence[PackageFile],
     dependencies_of: Callable[[str, str], Iterable[Requirement]],
 ) -> str | None:
-    """Returns a far newer wheel of a package that the request and all its dependents admit.
+    """Returns a far newer version, with a wheel, that the request and all dependents allow.
 
-    The resolver may keep a dependency at its newest, and go back years to a release that allows it.
+    To keep one of a package's dependencies at its newest release, the resolver may go back years to
+    a release of the package that allows it.
     """
     wheels = [file for file in files if file.is_wheel]
     if far_newer_release(package.version, wheels) is None:
         return None
-    asked = list(plan.active_requirements.all)
+    requirements = list(plan.active_requirements.all)
     for dependent in package.needed_by:
-        asked += dependencies_of(dependent, plan.versions[dependent])
-    specifier = specifiers_by_name(asked).get(package.name, "")
+        requirements += dependencies_of(dependent, plan.versions[dependent])
+    specifier = specifiers_by_name(requirements).get(package.name, "")
     admitted = [file for file in wheels if satisfies(file.version, specifier)]
     return far_newer_release(package.version, admitted)

@@ -1,7 +1,7 @@
-"""Makes a plan's hashes true of the packages that are installed already.
+"""Checks that installed packages match the wheels in the plan.
 
-Staging checks whatever it installs. This checks what would stay, so that no lock names a file that
-the venv does not hold, and no hash of the user's goes unchecked.
+Staging checks whatever it installs. This checks the packages that would stay, so that the lock
+never lists a file that is not in the venv, and every hash that the user gave is checked.
 """
 
 import zipfile
@@ -37,25 +37,27 @@ class _Verdict(NamedTuple):
 def with_provenance_checked(
     plan: Plan, applied: Applied, goal: Goal, venv: Venv | None, index: Index, run: Run
 ) -> Plan:
-    """Returns the plan, with each package that is not the planned file adopted or reinstalled."""
+    """Marks each installed package that is not the planned file as adopted or to reinstall."""
     hashed = [item for item in plan.requirements.all if item.allowed_hashes]
     limits = CatalogLimits(frozenset(plan.versions), hashes=plan.requirements.hashes_by_name)
     catalog = Catalog(index, goal.tables, torch_of(plan, goal), limits=limits)
 
     def judge(package: LockedPackage) -> _Verdict:
-        requirements, dist = package.hashed_by(hashed), _staying(package, applied)
+        requirements = package.hashed_by(hashed)
+        dist = _installed_at_same_version(package, applied)
         if not _is_allowed(package, requirements):
             package = _other_file(package, requirements[0], catalog)
             if dist is not None:
                 package = fetch_locked(package, catalog, requirements).package
         if package.name in plan.reinstall:
             return _Verdict(package, reinstall=True)
-        if venv is None or dist is None or not _is_in_doubt(package, applied):
+        if venv is None or dist is None or not _has_unknown_origin(package, applied):
             return _Verdict(package)
         if requirements or goal.config.bundle:
             wheel = fetch_locked(package, catalog, requirements).path
-            return _Verdict(package, reinstall=not (package.is_wheel and _holds(venv, dist, wheel)))
-        if package.is_wheel and _holds(venv, dist, _cheap_copy(package, index)):
+            matches = package.is_wheel and _matches_wheel(venv, dist, wheel)
+            return _Verdict(package, reinstall=not matches)
+        if package.is_wheel and _matches_wheel(venv, dist, _cheap_copy(package, index)):
             return _Verdict(package)
         # It may be the user's own build of that version.
         name, version = package.name, package.version
@@ -68,7 +70,7 @@ def with_provenance_checked(
     )
 
 
-def _staying(package: LockedPackage, applied: Applied) -> Dist | None:
+def _installed_at_same_version(package: LockedPackage, applied: Applied) -> Dist | None:
     dist = applied.inventory.dists.get(package.name)
     return dist if dist and same_version(dist.version, package.version) else None
 
@@ -96,23 +98,28 @@ def _other_file(package: LockedPackage, hashed: Requirement, catalog: Catalog) -
     )
 
 
-def _is_in_doubt(package: LockedPackage, applied: Applied) -> bool:
-    """Whether the plan names a file that we did not install, and that nothing will install."""
+def _has_unknown_origin(package: LockedPackage, applied: Applied) -> bool:
+    """Whether another tool installed a package, and this run will not install or repair it."""
     locked = applied.locked_as.get(package.name)
-    is_ours = locked is not None and locked.sha256 is not None
+    is_from_installer = locked is not None and locked.sha256 is not None
     # A repair puts back every file that differs from the planned one.
-    return package.is_listed and not is_ours and package.name not in applied.inventory.damaged
+    return (
+        package.is_listed
+        and not is_from_installer
+        and package.name not in applied.inventory.damaged
+    )
 
 
 def _cheap_copy(package: LockedPackage, index: Index) -> Path | IO[bytes] | None:
+    """Returns a package's wheel for reading, or None if that would take a large download."""
     try:
         return index.peek(package.as_file())
     except NetworkError:
         return None
 
 
-def _holds(venv: Venv, dist: Dist, wheel: Path | IO[bytes] | None) -> bool:
-    """Whether a distribution's files are those of a wheel."""
+def _matches_wheel(venv: Venv, dist: Dist, wheel: Path | IO[bytes] | None) -> bool:
+    """Whether the installed files of a distribution are the same as those in a wheel."""
     if wheel is None:
         return False
     try:

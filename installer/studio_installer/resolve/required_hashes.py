@@ -1,7 +1,7 @@
-"""Applies --require-hashes, and checks the user's hashes before a source archive's code runs.
+"""Applies --require-hashes, and checks the user's hashes before an sdist's code is run.
 
-What the installer adds by itself needs no hash: the default stack, pip, the project, and a torch
-that the user did not name, with all that only these need.
+Packages that the installer adds need no hash: the default stack, pip, the project, a torch that the
+user did not list, and the dependencies that only these have.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,56 +14,58 @@ from studio_installer.model.requirements import PROJECT, Requirement, Requiremen
 
 
 def require_hashed_lines(requirements: Requirements, catalog: Catalog, goal: Goal) -> None:
-    """Raises for the user's own lines that lack a hash, before anything of theirs is fetched."""
+    """Raises if a user's requirement lacks a required hash, before its file is fetched."""
     hashed = requirements.hashes_by_name
-    lacking = (item for item in _users_lines(goal) if not item.allowed_hashes)
-    asked = {item.key for item in requirements.direct} | {"torch"}
-    _require_none(
-        (item.key for item in lacking if item.name not in hashed and item.key in asked), catalog
-    )
+    lacking = (item for item in _user_requirements(goal) if not item.allowed_hashes)
+    requested = {item.key for item in requirements.direct} | {"torch"}
+    unhashed = (item.key for item in lacking if item.name not in hashed and item.key in requested)
+    _reject_unhashed(unhashed, catalog)
 
 
 def check_before_building(
     file: PackageFile, requirements: Requirements, catalog: Catalog, goal: Goal
 ) -> None:
-    """Raises if a listed source archive lacks a hash that it needs, or has another."""
+    """Raises if an sdist from an index lacks a required hash, or does not match the given one."""
     package = locked_file(file)
     if hashed := package.hashed_by(requirements.all):
         fetch_locked(package, catalog, hashed)
-    elif _users_lines(goal):
-        _require_none([file.name], catalog)
+    elif _user_requirements(goal):
+        _reject_unhashed([file.name], catalog)
 
 
 def require_hashed_packages(
     packages: Sequence[LockedPackage], requirements: Requirements, catalog: Catalog, goal: Goal
 ) -> None:
-    """Raises for what the user's lines have brought without a hash, or with a wrong one."""
-    users = {item.key for item in _users_lines(goal)}
-    reached = {each.name for each in packages if {each.name, each.asked_as} & users}
-    while more := {
-        each.name
-        for each in packages
-        if each.name not in {*reached, "torch"} and reached.intersection(each.needed_by)
-    }:
-        reached |= more
+    """Raises if a package that the user's requirements bring in has no hash, or a wrong one."""
+    user_keys = {item.key for item in _user_requirements(goal)}
+    reached = {each.name for each in packages if {each.name, each.asked_as} & user_keys}
+    # Add their dependencies, level by level.
+    while True:
+        dependencies = {each.name for each in packages if reached.intersection(each.needed_by)}
+        new = dependencies - reached - {"torch"}
+        if not new:
+            break
+        reached |= new
     lacking = (
         each for each in packages if each.name in reached and not each.hashed_by(requirements.all)
     )
-    _require_none((f"{each.name}=={each.version}" for each in lacking), catalog)
+    _reject_unhashed((f"{each.name}=={each.version}" for each in lacking), catalog)
     # The plan does not record pip's own constraints, so staging would not see their hashes.
     of_pip = [item for item in requirements.constraints if item.origin.startswith("pip's")]
     for package in packages:
-        for item in package.hashed_by(of_pip) if package.is_listed else ():
+        if not package.is_listed:
+            continue
+        for item in package.hashed_by(of_pip):
             if f"sha256:{package.sha256}" not in item.allowed_hashes:
                 fetch_locked(package, catalog, [item])
 
 
-def _users_lines(goal: Goal) -> list[Requirement]:
-    settled = (PROJECT, goal.inputs.lock.path if goal.inputs.lock else None)
-    return [item for item in goal.inputs.requirements.direct if item.origin not in settled]
+def _user_requirements(goal: Goal) -> list[Requirement]:
+    exempt = (PROJECT, goal.inputs.lock.path if goal.inputs.lock else None)
+    return [item for item in goal.inputs.requirements.direct if item.origin not in exempt]
 
 
-def _require_none(unhashed: Iterable[str], catalog: Catalog) -> None:
+def _reject_unhashed(unhashed: Iterable[str], catalog: Catalog) -> None:
     origin = catalog.index.settings.require_hashes
     if origin and (names := sorted(set(unhashed))):
         raise InputError(

@@ -1,4 +1,4 @@
-"""One resolution of all requirements, by uv, against a catalog."""
+"""Runs uv to resolve a set of requirements against a catalog."""
 
 import re
 import zipfile
@@ -54,7 +54,7 @@ _COMPILE = ("pip", "compile", "--no-header", "--no-sources", "--quiet")
 
 
 class ResolveTask(NamedTuple):
-    """One question for the resolver. It says nothing of any venv."""
+    """The input of one resolution. It is independent of any venv."""
 
     requirements: Requirements
     excluded: Collection[str] = ()
@@ -66,7 +66,7 @@ class ResolveTask(NamedTuple):
 
 
 class Resolver:
-    """Resolves for one torch build. It remembers what each URL turned out to hold."""
+    """Resolves requirements for one torch build, and caches the package found at each URL."""
 
     def __init__(
         self,
@@ -81,11 +81,12 @@ class Resolver:
         before_source: Callable[[PackageFile], None] = lambda file: None,
         require_python: Callable[[Requirement], None] = lambda limit: None,
     ) -> None:
-        """`foreign` says that the catalog's host is not the machine that `python` runs on.
+        """Sets up a resolver that runs uv with the interpreter `python`.
 
-        A branch or a tag stays at the one that `commits` has for its requirement.
-        `before_source` is called before a listed source archive is read, and `require_python`
-        with the `requires-python` of each folder. Both may raise.
+        `foreign` means that the catalog is for another machine than the one `python` runs on.
+        `commits` pins git branches and tags to commits, by the key of their requirement.
+        `before_source` is called before an sdist from an index is read, and `require_python`
+        with the `requires-python` of each local project. Both may raise.
         """
         self._catalog = catalog
         self._builder = builder
@@ -104,14 +105,14 @@ class Resolver:
         self._stub_of = Once(self._write_stub)
 
     def locate(self, requirement: Requirement) -> Requirement:
-        """Returns a requirement by URL with its real name, and an address that uv can read."""
+        """Returns a URL requirement with its real package name and a URL that uv can read."""
         return self._located(requirement) if requirement.url else requirement
 
     def resolve(self, task: ResolveTask) -> tuple[LockedPackage, ...]:
-        """Returns the packages that meet a task, at final releases wherever those will do.
+        """Returns the packages that satisfy a task, avoiding pre-releases where possible.
 
-        uv would rather take a release candidate of one package than an earlier release of another.
-        That may be needed for the user's requirements, but never for the task's floors.
+        uv prefers a release candidate of one package to an older release of another. That is
+        accepted if the user's requirements need it, but never just to reach the task's floors.
         """
         wanted, excluded, preferred, floors = task
         origin = "the newest release that any torch allows"
@@ -136,19 +137,19 @@ class Resolver:
         preferred: Mapping[str, str],
         finals_only: Iterable[str] = (),
     ) -> tuple[LockedPackage, ...]:
-        """Resolves, and reads a package's URL only once something turns out to need it."""
+        """Resolves, fetching an `if_needed` requirement's URL only if the package is needed."""
         excluded, finals_only = frozenset(excluded), frozenset(finals_only)
         editables = {local_path(item.url or "") for item in wanted.all if item.editable}
-        # With extras, another line about a bare project needs its metadata after all.
-        whole = {item.url for item in wanted.all if item.url and not item.no_deps}
+        # A no-deps project needs its dependencies after all if another line lists it with extras.
+        urls_with_deps = {item.url for item in wanted.all if item.url and not item.no_deps}
         wanted = wanted.changed(
-            lambda item: item._replace(no_deps=False) if item.url in whole else item
+            lambda item: item._replace(no_deps=False) if item.url in urls_with_deps else item
         )
-        locate = partial(self._locate_beside, editables)
+        locate = partial(self._locate_with_editables, editables)
         self._needed |= {item.name or locate(item).name for item in wanted.direct}
         while True:
-            # Looking at an address may take a clone and a build, so a placeholder shows first
-            # whether anything needs that package. No index is asked for its name meanwhile.
+            # Reading a URL may take a clone and a build, so a placeholder first shows whether
+            # anything needs the package. It also keeps uv from looking that name up on an index.
             waiting = {item.name for item in wanted.limits if item.if_needed} - self._needed
             placeholders = Requirements(overrides=tuple(map(self._placeholder, sorted(waiting))))
             ready = wanted.without(waiting).plus(placeholders)
@@ -178,11 +179,11 @@ class Resolver:
             "excludes": [Requirement(name, "a rule") for name in sorted(excluded)],
         }
         options = [f"--prerelease-package={name}=disallow" for name in sorted(finals_only)]
-        locked = self._compile_with_our_urls(located.install, limits, preferred, *options)
-        alone = [item for item in located.no_deps if item.name not in locked]
-        locked |= self._compile(alone, limits, preferred, "--no-deps")
-        if lost := {item.name for item in located.direct} - locked.keys() - excluded:
-            raise internal_error(f"the resolution lacks {min(lost)}, which is asked for")
+        locked = self._compile_with_url_overrides(located.install, limits, preferred, *options)
+        no_deps = [item for item in located.no_deps if item.name not in locked]
+        locked |= self._compile(no_deps, limits, preferred, "--no-deps")
+        if unresolved := {item.name for item in located.direct} - locked.keys() - excluded:
+            raise internal_error(f"the resolution lacks {min(unresolved)}, which is asked for")
         for requirement in wanted.all:
             name = locate(requirement).name
             if requirement.url and name in locked:
@@ -194,7 +195,7 @@ class Resolver:
     def _unasked_prereleases(
         self, packages: Sequence[LockedPackage], wanted: Requirements, preferred: Mapping[str, str]
     ) -> set[str]:
-        """Returns the packages at a pre-release that neither the user nor a dependent asks for."""
+        """Returns the packages at a pre-release that neither the user nor a dependent requested."""
         catalog, allowed = self._catalog, self._catalog.index.settings.prereleases
         versions = {package.name: package.version for package in packages}
         unasked = set()
@@ -217,8 +218,13 @@ class Resolver:
     def _metadata(self, file: PackageFile) -> bytes:
         return self._catalog.metadata(file) if file.is_wheel else self._describe(file)
 
-    def _locate_beside(self, editables: Set[Path | None], requirement: Requirement) -> Requirement:
-        """Every line about a folder is editable if one is, as after `-e .` and `.[ui]`."""
+    def _locate_with_editables(
+        self, editables: Set[Path | None], requirement: Requirement
+    ) -> Requirement:
+        """Locates a requirement, as editable if any requirement on the same folder is.
+
+        For example, `-e .` makes `.[ui]` editable too.
+        """
         is_editable = local_path(requirement.url or "") in editables
         return self.locate(requirement._replace(editable=is_editable))
 
@@ -237,7 +243,7 @@ class Resolver:
         if url.startswith(("http:", "https:")):
             url = self._download(requirement.name, url)
         if filename_of(url).endswith(".whl"):
-            return requirement._replace(url=self._under_its_own_version(requirement.name, url))
+            return requirement._replace(url=self._with_metadata_version(requirement.name, url))
         package = self._from_url(requirement.name, url)._replace(editable=requirement.editable)
         if package.kind == "vcs":
             commit = self._commits.get(requirement.key, package.commit)
@@ -253,14 +259,15 @@ class Resolver:
         name = self._stubs[stub].name
         self._warn_of_unknown_extras(requirement, stub)
         if requirement.name not in ("", name):
-            message = (
-                f"{requirement.origin}: {package.url} holds {name}, and not {requirement.name}."
-            )
+            message = f"{requirement.origin}: {package.url} is {name}, and not {requirement.name}."
             raise InputError(message, "Correct the name or the address.")
         return requirement._replace(name=name, url=stub.as_uri(), editable=False)
 
-    def _under_its_own_version(self, name: str, url: str) -> str:
-        """Returns a local wheel's address, or a stub's if its name has a placeholder version."""
+    def _with_metadata_version(self, name: str, url: str) -> str:
+        """Returns a wheel's URL, or a stub's if its file name and metadata differ in version.
+
+        Some projects put a placeholder version in the file name.
+        """
         path = local_path(url)
         if path is None or not zipfile.is_zipfile(path):
             return url
@@ -274,7 +281,10 @@ class Resolver:
         return stub.as_uri()
 
     def _write_stub(self, wanted: tuple[Fetched, bool]) -> Path:
-        """Only its metadata can tell the name and the version of a source archive or tree."""
+        """Writes a metadata-only wheel that represents a source archive or tree to uv.
+
+        The name and the version of such a package are known only from its metadata.
+        """
         (package, archive), is_without_deps = wanted
         if not package.is_source_tree and archive is None:
             message = f"{package.url} is of a kind that is not supported."
@@ -285,7 +295,7 @@ class Resolver:
         named = package._replace(
             name=self._names.get(package.url + (package.subdirectory or ""), "")
         )
-        metadata = self._stated_metadata(named.name) or self._builder.metadata(
+        metadata = self._declared_metadata(named.name) or self._builder.metadata(
             Fetched(named, archive)
         )
         name, version = name_and_version_in(metadata)
@@ -293,7 +303,7 @@ class Resolver:
             raise unbuildable(package.url, "It gives no valid name and version.", "Correct them.")
         version = str(parse_version(version))
         if package.kind == "directory":
-            # uv would pass over an upper limit.
+            # uv ignores upper bounds in `requires-python`.
             folder = str(local_path(package.url))
             self._require_python(Requirement("python", folder, required_python(metadata)))
         shown = for_resolver(b"" if is_without_deps else metadata, name, version)
@@ -301,10 +311,10 @@ class Resolver:
         self._stubs[stub] = package._replace(name=name, version=version)
         return stub
 
-    def _stated_metadata(self, name: str) -> bytes | None:
-        """Returns a project's `dependency-metadata` for a package by URL, which spares a build.
+    def _declared_metadata(self, name: str) -> bytes | None:
+        """Returns the project's `dependency-metadata` for a URL package, which avoids a build.
 
-        As in uv, that takes a single entry with a version.
+        As in uv, there must be exactly one entry for the package, and it must have a version.
         """
         entries = self._catalog.index.settings.for_resolver.get("dependency-metadata", ())
         match [entry for entry in entries if entry["name"] == name]:
@@ -322,22 +332,25 @@ class Resolver:
         self._before_source(file)
         return self._builder.metadata(fetch_locked(locked_file(file), self._catalog))
 
-    def _compile_with_our_urls(
+    def _compile_with_url_overrides(
         self,
         requirements: Sequence[Requirement],
         limits: Mapping[str, Sequence[Requirement]],
         preferred: Mapping[str, str],
         *options: str,
     ) -> dict[str, LockedPackage]:
-        """Holds uv to our own copy of each URL that a package depends on."""
+        """Resolves, and adds an override for each URL dependency that makes uv fail.
+
+        The override points uv to the installer's copy of that URL.
+        """
         by_url = {item.name: item for item in requirements if item.url}
         while True:
             try:
                 return self._compile(requirements, limits, preferred, *options)
             except UnresolvableError as error:
                 name = messages.with_two_urls(error.detail)
-                own = {item.url for item in requirements if item.name == name}
-                if name in by_url and len(own - {None}) == 1:
+                urls = {item.url for item in requirements if item.name == name}
+                if name in by_url and len(urls - {None}) == 1:
                     override = by_url.pop(name)
                 elif dependency := self._url_dependency(error.detail, limits["overrides"]):
                     override = self.locate(dependency)
@@ -346,14 +359,14 @@ class Resolver:
                 limits = {**limits, "overrides": [*limits["overrides"], override]}
 
     def _url_dependency(self, failure: str, overrides: Sequence[Requirement]) -> Requirement | None:
-        """Returns the URL that a listed release depends on. pip follows it, and uv does not."""
+        """Returns the URL dependency of an index package that uv refused. pip would follow it."""
         refused = messages.refused_url_dependency(failure)
         if refused is None or any(item.name == refused.name for item in overrides):
             return None
         dependent = f"{refused.dependent} {refused.version}"
         metadata = self._catalog.wheel_metadata(refused.dependent, refused.version)
         for item in url_dependencies(dependent, metadata, self._catalog.index.host):
-            # A stranger's package must not point at this machine's own files.
+            # A package from an index must not refer to local files.
             if item.name == refused.name and not re.match(r"(git\+)?file:", item.url or ""):
                 url = without_credentials(item.url or "")
                 self._run.events.warning(f"{dependent} takes {item.name} from {url}.")
@@ -361,12 +374,13 @@ class Resolver:
         return None
 
     def _download(self, name: str, url: str) -> str:
-        """Fetches a URL with our own client, and returns the address of the copy."""
+        """Downloads a URL with the installer's HTTP client, and returns the copy's file URL."""
         filename = filename_of(url) or "archive.zip"
-        address, sha256 = url.partition("#")[0], (fragment_value(url, "sha256") or "").lower()
+        address = url.partition("#")[0]
+        sha256 = (fragment_value(url, "sha256") or "").lower()
         file = PackageFile(name or filename, "", filename, address, sha256=sha256 or None)
-        path, whole = self._catalog.index.fetch(file)
-        self._downloads[path] = whole
+        path, fetched = self._catalog.index.fetch(file)
+        self._downloads[path] = fetched
         subdirectory = fragment_value(url, "subdirectory")
         return f"{path.as_uri()}#subdirectory={subdirectory}" if subdirectory else path.as_uri()
 
@@ -379,7 +393,7 @@ class Resolver:
     ) -> dict[str, LockedPackage]:
         if not requirements:
             return {}
-        # uv keeps the versions that its output file already holds, where it can.
+        # uv keeps the versions that are already in its output file, where it can.
         kept = [Requirement(name, "", f"=={version}") for name, version in preferred.items()]
         files = {"requirements.in": requirements, "resolved.txt": kept}
         arguments = ["requirements.in", "--output-file=resolved.txt", "--annotation-style=line"]
@@ -395,7 +409,10 @@ class Resolver:
         return {package.name: package for package in packages}
 
     def _input_folder(self, files: Mapping[str, Sequence[Requirement]]) -> Path:
-        """Writes uv's input. It splits some paths at spaces, so it gets plain names there."""
+        """Writes uv's input files to a new folder, and returns it.
+
+        uv splits some paths at spaces, so it runs in that folder and gets bare file names.
+        """
         folder = self._run.new_folder()
         for name, requirements in files.items():
             (folder / name).write_text("".join(f"{item.line}\n" for item in requirements), "utf-8")
@@ -430,9 +447,8 @@ class Resolver:
 
     def _locked(self, line: ResolvedLine) -> LockedPackage:
         if line.url:
-            return self._stubs.get(local_path(line.url) or Path()) or self._from_url(
-                line.name, line.url
-            )
+            from_stub = self._stubs.get(local_path(line.url) or Path())
+            return from_stub or self._from_url(line.name, line.url)
         file = self._catalog.find(line.name, line.version)
         assert file is not None, f"uv chose {line}, which the catalog does not list"
         return locked_file(file)._replace(version=line.version)
@@ -462,7 +478,10 @@ class Resolver:
 
 
 def _constraints(located: Requirements) -> list[Requirement]:
-    """A package without its dependencies may be a dependency too, and must be the same one."""
+    """Returns the constraints, plus one for each no-deps requirement.
+
+    A no-deps package may also be another's dependency, and both must resolve to the same file.
+    """
     overridden = {item.name for item in located.overrides}
-    alone = [item for item in located.no_deps if item.name not in overridden]
-    return [item._replace(extras=()) for item in (*located.constraints, *alone)]
+    no_deps = [item for item in located.no_deps if item.name not in overridden]
+    return [item._replace(extras=()) for item in (*located.constraints, *no_deps)]

@@ -1,4 +1,4 @@
-"""Sets up a plan's source builds: this machine's build requirements, and the torch to build on."""
+"""Sets up a plan's source builds: their build requirements, and the torch to build against."""
 
 from functools import cache
 from pathlib import Path
@@ -38,11 +38,9 @@ def builder_for(
 
     @cache
     def native_index() -> Index:
-        return (
-            index.for_host(detect_host(run.environ, python, goal.tables))
-            if goal.is_foreign
-            else index
-        )
+        if not goal.is_foreign:
+            return index
+        return index.for_host(detect_host(run.environ, python, goal.tables))
 
     @cache
     def catalog() -> Catalog:
@@ -60,7 +58,8 @@ def builder_for(
     )
     if plan.build is None:
         return Builder(setup, index, run)
-    version, site = plan.build.version, site_packages(python.short)
+    version = plan.build.version
+    site = site_packages(python.short)
 
     def unpack(folder: Path) -> None:
         torch = _native_torch(plan, goal, native_index(), run)
@@ -81,15 +80,16 @@ def forget_failed_builds(
 ) -> None:
     """Drops the cached wheel of each source build that failed verification.
 
-    A build can leave out what the machine lacked at the time, so the next run builds it again.
+    A build may omit features for which the machine lacked something at the time, so the next run
+    builds it again.
     """
     at_fault: set[str] = set()
-    # A library's command often lacks an extra, which says nothing of the build.
+    # A library's command often fails for lack of an extra, which is not the build's fault.
     warned = (failure for failure in evidence.warned if failure.step.kind != "command")
     for failure in (*evidence.failures, *warned):
         cause = cause_of(failure, goal.host, goal.tables)
-        is_passing = failure.timed_out or (cause and (cause.shortage or cause.without_gpu))
-        if not is_passing:
+        is_temporary = failure.timed_out or (cause and (cause.shortage or cause.without_gpu))
+        if not is_temporary:
             at_fault.update(blame(failure, applied.inventory.dists)[:1])
     for package in plan.packages:
         if package.name in at_fault & applied.fresh and not package.is_wheel:
@@ -97,7 +97,7 @@ def forget_failed_builds(
 
 
 def _native_torch(plan: Plan, goal: Goal, index: Index, run: Run) -> TorchCandidate:
-    """Returns the plan's torch or, if that does not run here, the nearest one for this CPU."""
+    """Returns the plan's torch or, if that cannot be installed here, the nearest CPU build."""
     torch = torch_of(plan, goal)
     assert torch is not None
     if torch.file is None or index.rank(torch.file.filename) is not None:
@@ -115,19 +115,17 @@ def _native_torch(plan: Plan, goal: Goal, index: Index, run: Run) -> TorchCandid
 def _unpack_torch(
     torch: TorchCandidate, folder: Path, setup: BuildSetup, index: Index, run: Run
 ) -> None:
-    """Puts torch and what it needs into a folder. The install will use the same downloads."""
+    """Unpacks torch and its dependencies into a folder. The install reuses the downloads."""
     run.events.decision(
         "build", f"Fetching torch {torch.build.version} first, as a build needs it."
     )
     python, tables = setup.python, setup.tables
-    catalog, builder = (
-        Catalog(index, tables, torch, limits=CatalogLimits(for_builds=True)),
-        Builder(setup, index, run),
-    )
+    catalog = Catalog(index, tables, torch, limits=CatalogLimits(for_builds=True))
+    builder = Builder(setup, index, run)
     wanted = Requirement("torch", "a build", f"=={torch.build.version}", torch.build.extras)
     resolver = Resolver(catalog, builder, tables, python.base, run)
     packages = resolver.resolve(ResolveTask(Requirements((wanted,))))
-    # uv lays a folder out as its Python says, and only a venv's says the same everywhere.
+    # uv uses the install scheme of its Python, and only a venv's is the same on every system.
     venv = Venv(run.new_folder())
     create_venv(venv.root, python, run)
     job = UnpackJob(folder, site_packages(python.short), python, packages)

@@ -1,4 +1,4 @@
-"""Says what a finished resolution has met at its sources: outages, and releases that wait."""
+"""Warns about what a resolution found at its sources, such as outages and withheld releases."""
 
 from collections.abc import Collection, Iterable
 
@@ -16,7 +16,7 @@ from studio_installer.util.run import Run
 def report_sources(
     plan: Plan, catalog: Catalog, staying: Collection[str], goal: Goal, run: Run
 ) -> None:
-    """Gives a resolution's warnings. The packages in `staying` were not chosen anew."""
+    """Reports a resolution's warnings. `staying` are the packages that keep an earlier version."""
     _report_outages(catalog.index, run, upgrade=goal.upgrade.is_requested)
     _report_missing_folders(catalog.index, run)
     _report_yanked(plan.packages, catalog, run)
@@ -27,7 +27,10 @@ def report_sources(
 
 
 def _report_missing_folders(index: Index, run: Run) -> None:
-    """Warns of a folder that is not there. One from a flag was needed only when it was named."""
+    """Warns about each configured source folder that does not exist.
+
+    A folder from a command-line option is exempt: it had to exist only when the option was given.
+    """
     for source, origin in index.settings.origins.items():
         folder = local_path(source.url)
         if folder and not folder.exists() and not origin.startswith("--"):
@@ -56,7 +59,7 @@ def _report_cooldown(name: str, plan: Plan, catalog: Catalog, run: Run) -> None:
 
 
 def _report_outages(index: Index, run: Run, *, upgrade: bool) -> None:
-    """Warns of each source that failed. An upgrade that reached no index at all fails."""
+    """Warns about each source that failed. Raises if an upgrade reached no index at all."""
     outages = index.outages
     remote = [source for source in index.sources if source.remote]
     if upgrade and remote and all(source in outages for source in remote):
@@ -78,7 +81,10 @@ def _report_yanked(packages: Iterable[LockedPackage], catalog: Catalog, run: Run
 
 
 def _report_unknown_extras(plan: Plan, catalog: Catalog, run: Run) -> None:
-    """Warns where the chosen release lacks an extra, as the only one for this Python may."""
+    """Warns about each requested extra that the chosen release lacks.
+
+    That can happen when only an old release supports this Python.
+    """
     for requirement in plan.active_requirements.direct:
         name, version = requirement.name, plan.versions.get(requirement.name)
         if requirement.url or not (requirement.extras and version):

@@ -1,13 +1,17 @@
-"""Chooses the torch build together with the stack. Among the builds it prefers, in this order:
+"""Chooses the torch build together with the stack.
 
-1. all that is required resolves;
-2. no package that the user named is driven back to an older release;
-3. all that `--with` names is there, and requested extensions are prebuilt;
-4. the default stack's optional packages are there, if that costs at most two series of torch;
-5. the order of the candidates.
+It prefers, in this order, a build with which:
 
-It resolves only where the answer is not known yet. An open resolution, in which torch may be any
-of the candidates' versions, tells what none of them can do.
+1. all required packages resolve;
+2. no package that the user listed is held back at an older release;
+3. all packages of the `--with` groups are available, and requested extensions are prebuilt;
+4. the default stack's optional packages are available, if torch is at most two series older for it.
+
+Ties go to the earlier candidate.
+
+It resolves only where the answer is not known yet. An "open" resolution lets torch be any of the
+candidates' versions, so one failure rules out all of them. "Floors" are minimum versions. A "tier"
+is a group of candidates, and a later tier is tried only if nothing in the earlier ones resolves.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,18 +26,18 @@ from studio_installer.model.versions import major_minor, version_order
 MAX_SERIES_FOR_OPTIONAL = 2
 
 Versions = Mapping[str, str]
-"""A release of each of some packages."""
+"""A version for each package name."""
 
 
 class MissingPackages(NamedTuple):
-    """What a build lacks, each in words."""
+    """The packages that a build lacks, each as a phrase for messages."""
 
     requested: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
 
 
 class Outcome(NamedTuple):
-    """What a build resolves to."""
+    """The result of resolving for one build. `named` has the versions of the user's packages."""
 
     candidate: TorchCandidate
     named: Versions = {}
@@ -42,21 +46,21 @@ class Outcome(NamedTuple):
 
 
 class OpenOutcome(NamedTuple):
-    """What the requirements resolve to when torch is free."""
+    """The result of a resolution in which torch may be any of several builds."""
 
     torch: str
     named: Versions
 
 
 class Choice(NamedTuple):
-    """The chosen build, and why each that ranks above it lost."""
+    """The chosen build, and the reasons why higher-ranked builds were rejected."""
 
     outcome: Outcome
     passed_over: tuple[str, ...]
 
 
 class Trials(Protocol):
-    """The resolutions that a choice can ask for."""
+    """The resolutions and lookups that `choose` needs."""
 
     def outcome_for(
         self, candidate: TorchCandidate, floors: Versions
@@ -66,27 +70,29 @@ class Trials(Protocol):
     def open_outcome(
         self, candidates: Sequence[TorchCandidate], floors: Versions
     ) -> OpenOutcome | None:
-        """Resolves for any of these builds. None means that none of them can."""
+        """Resolves with torch as any of these builds. Returns None if none of them works."""
 
     def fewest_missing(self, candidate: TorchCandidate) -> MissingPackages:
-        """Returns what listings alone show a build to lack."""
+        """Returns what a build is certain to lack, from index listings alone."""
 
     def newest_listed(self) -> Versions | None:
         """Returns each named package's newest release, or None if that depends on the build."""
 
     def release_after(self, name: str, version: str) -> str | None:
-        """Returns the next release that a named package may have, if a source lists one."""
+        """Returns the next allowed release of a named package, if a source lists one."""
 
     def blame(self, error: UnresolvableError) -> str:
-        """Words which requirements a conflict is about."""
+        """Describes the requirements that are involved in a conflict."""
 
 
 def choose(candidates: Iterable[TorchCandidate], trials: Trials) -> Choice:
-    """Returns the best of some candidates, which come best first and are listed only as needed.
+    """Returns the best of the candidates, which come best first and are consumed lazily.
 
-    Floors come before a free resolution, which would go back through years of releases.
+    The newest releases are tried as floors first, because a resolution without floors could
+    backtrack through years of releases.
     """
-    search, later = _Search(trials), iter(candidates)
+    search = _Search(trials)
+    later = iter(candidates)
     top = next(later)
     if (newest := trials.newest_listed()) is not None:
         result = search.attempt(top, newest)
@@ -104,20 +110,20 @@ def choose(candidates: Iterable[TorchCandidate], trials: Trials) -> Choice:
 
 
 def best_of(outcomes: Sequence[Outcome]) -> Outcome:
-    """Applies the last three preferences to outcomes that are in the candidates' order."""
+    """Returns the best outcome by preferences 3 and 4. `outcomes` are in the candidates' order."""
     fewest = min(len(outcome.missing.requested) for outcome in outcomes)
-    level = [outcome for outcome in outcomes if len(outcome.missing.requested) == fewest]
-    _, newest = major_minor(level[0].candidate.build.version)
+    tied = [outcome for outcome in outcomes if len(outcome.missing.requested) == fewest]
+    _, first_minor = major_minor(tied[0].candidate.build.version)
     near = (
         outcome
-        for outcome in level
-        if newest - major_minor(outcome.candidate.build.version)[1] <= MAX_SERIES_FOR_OPTIONAL
+        for outcome in tied
+        if first_minor - major_minor(outcome.candidate.build.version)[1] <= MAX_SERIES_FOR_OPTIONAL
     )
     return min(near, key=lambda outcome: len(outcome.missing.optional))
 
 
 class _Search:
-    """The steps of one choice, and the reason against each build that it has looked at."""
+    """Runs the steps of one choice, and records why each build that it tried was rejected."""
 
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
@@ -130,9 +136,9 @@ class _Search:
             self._results[key] = self._trials.outcome_for(candidate, floors)
         result = self._results[key]
         if isinstance(result, Outcome):
-            reason = _lacking(result.missing)
+            reason = _describe_missing(result.missing)
         elif blamed := {name: floors[name] for name in sorted(result.packages & floors.keys())}:
-            reason = _held_back({}, blamed)
+            reason = _describe_held_back({}, blamed)
         else:
             reason = f"it does not go with {self._trials.blame(result)}"
         self._reasons[candidate.build.version] = reason
@@ -142,7 +148,7 @@ class _Search:
         """Returns the best outcome among some builds, or None if none resolves."""
         best = self._unbeaten_open_outcome(tier)
         floors = best.named if best else {}
-        # The first build's failure is the reason against those that are ruled out with it.
+        # The first build's failure is also reported for the builds that are ruled out untried.
         self.attempt(tier[0], floors)
         reason = self._reasons[tier[0].build.version]
         self._reasons |= {candidate.build.version: reason for candidate in tier}
@@ -150,17 +156,22 @@ class _Search:
             return None
         if outcome := self.improved([], self._not_too_new(tier, floors, best), floors):
             return outcome
-        # Going back to an old release would hide what the machine lacks for the new one.
+        # Falling back to an old release would hide what the machine lacks to build the new one.
         for result in self._results.values():
             if isinstance(result, UnresolvableError) and result.is_build:
                 raise result
         return self._compromise(self._not_too_new(tier, {}, best))
 
     def _unbeaten_open_outcome(self, tier: list[TorchCandidate]) -> OpenOutcome | None:
-        """Raises each named package as far as it goes: the resolver may have favoured torch."""
+        """Returns an open outcome in which no named package can be newer without another older.
+
+        Each package is upgraded in turn, as the resolver may have favoured a newer torch instead.
+        """
         best = self._trials.open_outcome(tier, {})
-        for name in sorted(best.named) if best else ():
-            while best and (higher := self._trials.release_after(name, best.named[name])):
+        if best is None:
+            return None
+        for name in sorted(best.named):
+            while higher := self._trials.release_after(name, best.named[name]):
                 raised = self._trials.open_outcome(tier, {**best.named, name: higher})
                 if raised is None:
                     break
@@ -170,7 +181,7 @@ class _Search:
     def _not_too_new(
         self, candidates: list[TorchCandidate], floors: Versions, known: OpenOutcome
     ) -> list[TorchCandidate]:
-        """Leaves out the builds above the newest torch for which an open resolution succeeds."""
+        """Returns the candidates up to the newest torch for which an open resolution succeeds."""
         ceiling = known.torch
         while newer := [each for each in candidates if _is_newer(each, ceiling)]:
             outcome = self._trials.open_outcome(newer, floors)
@@ -185,8 +196,8 @@ class _Search:
         """Returns the best outcome, after resolving for each rival that might be better."""
 
         def would_win(candidate: TorchCandidate, missing: MissingPackages) -> bool:
-            hope = Outcome(candidate, missing=missing)
-            return not outcomes or best_of([*outcomes, hope]) is hope
+            best_case = Outcome(candidate, missing=missing)
+            return not outcomes or best_of([*outcomes, best_case]) is best_case
 
         remaining = iter(rivals)
         while not outcomes or any(best_of(outcomes).missing):
@@ -195,29 +206,30 @@ class _Search:
                 break
             missing = self._trials.fewest_missing(candidate)
             if not would_win(candidate, missing):
-                self._reasons[candidate.build.version] = _lacking(missing)
+                self._reasons[candidate.build.version] = _describe_missing(missing)
             elif isinstance(outcome := self.attempt(candidate, floors), Outcome):
                 outcomes = [*outcomes, outcome]
         return best_of(outcomes) if outcomes else None
 
     def _compromise(self, candidates: Iterable[TorchCandidate]) -> Outcome | None:
-        """Resolves for every build, and chooses among those that no other outdoes."""
+        """Resolves for every build, and chooses among the outcomes that no other one dominates."""
         results = (self.attempt(candidate, {}) for candidate in candidates)
         outcomes = [result for result in results if isinstance(result, Outcome)]
         unbeaten = []
         for outcome in outcomes:
-            better = (other.named for other in outcomes if _outdoes(other.named, outcome.named))
+            better = (other.named for other in outcomes if _dominates(other.named, outcome.named))
             if versions := next(better, None):
-                self._reasons[outcome.candidate.build.version] = _held_back(outcome.named, versions)
+                self._reasons[outcome.candidate.build.version] = _describe_held_back(
+                    outcome.named, versions
+                )
             else:
                 unbeaten.append(outcome)
         return best_of(unbeaten) if unbeaten else None
 
     def choice(self, outcome: Outcome | None) -> Choice:
         assert outcome is not None
-        above = takewhile(
-            lambda item: item[0] != outcome.candidate.build.version, self._reasons.items()
-        )
+        chosen = outcome.candidate.build.version
+        above = takewhile(lambda item: item[0] != chosen, self._reasons.items())
         lines = []
         for reason, group in groupby(above, key=lambda item: item[1]):
             top, *more = (version for version, _ in group)
@@ -229,6 +241,7 @@ class _Search:
 def _until_tier_ends(
     first: TorchCandidate, later: Iterator[TorchCandidate]
 ) -> Iterator[TorchCandidate]:
+    """Yields the candidates that follow `first` in its tier."""
     candidate: TorchCandidate | None = first
     while candidate and not candidate.ends_tier:
         if candidate := next(later, None):
@@ -252,11 +265,12 @@ def _reaches(versions: Versions, floors: Versions) -> bool:
     return not any(_is_below(versions, name, floor) for name, floor in floors.items())
 
 
-def _outdoes(versions: Versions, other: Versions) -> bool:
+def _dominates(versions: Versions, other: Versions) -> bool:
+    """Whether no package is older in `versions` than in `other`, and at least one is newer."""
     return _reaches(versions, other) and not _reaches(other, versions)
 
 
-def _held_back(versions: Versions, floors: Versions) -> str:
+def _describe_held_back(versions: Versions, floors: Versions) -> str:
     held = [
         f"{name} below {floor}"
         for name, floor in floors.items()
@@ -265,5 +279,5 @@ def _held_back(versions: Versions, floors: Versions) -> str:
     return f"it would hold {' and '.join(held)}"
 
 
-def _lacking(missing: MissingPackages) -> str:
+def _describe_missing(missing: MissingPackages) -> str:
     return f"it has no {' and no '.join(missing.requested or missing.optional)}"

@@ -1,4 +1,4 @@
-"""Carries out the resolutions that the choice of torch asks for."""
+"""Runs the trial resolutions that `torch_choice` needs to choose a torch build."""
 
 from collections.abc import Iterable, Sequence, Set
 from itertools import tee
@@ -33,7 +33,10 @@ _BLAMED_SHOWN = 3
 
 
 def choose_and_resolve(candidates: Iterable[TorchCandidate], context: ResolveContext) -> Plan:
-    """Returns the plan for the best of these builds."""
+    """Chooses the best of the candidate builds, and returns its resolved plan.
+
+    If none resolves, it tries again with the releases that were withheld, such as very new ones.
+    """
     candidates, again = tee(candidates)
     trials = _Trials(context, is_last_try=False)
     try:
@@ -49,7 +52,7 @@ def choose_and_resolve(candidates: Iterable[TorchCandidate], context: ResolveCon
 
 
 class _Trials:
-    """The `Trials` of `resolve.torch_choice`, with uv and the index."""
+    """Implements the `Trials` protocol of `resolve.torch_choice` with uv and the index."""
 
     def __init__(self, context: ResolveContext, *, is_last_try: bool) -> None:
         self._is_last_try = is_last_try
@@ -103,7 +106,7 @@ class _Trials:
         except UnresolvableError as error:
             if not error.is_build:
                 return None
-            # That says nothing of the other builds.
+            # A failed source build does not rule out the other torch builds.
             newest_torch = max((file.version for file in torches), key=version_order)
             return OpenOutcome(newest_torch, floors or self.newest_listed() or {})
         torch = next(package.version for package in packages if package.name == "torch")
@@ -113,7 +116,8 @@ class _Trials:
         return OpenOutcome(torch, named)
 
     def fewest_missing(self, candidate: TorchCandidate) -> MissingPackages:
-        resolution, preferences = self._without_metadata(candidate), self._preferences
+        preferences = self._preferences
+        resolution = self._without_metadata(candidate)
         binding = resolution.requirements.only(lambda item: not item.optional or not item.rule)
         specifiers = specifiers_by_name(binding.all)
 
@@ -165,7 +169,7 @@ class _Trials:
         }
 
     def _releases(self, name: str) -> list[str]:
-        """Returns the listed releases that the user's lines and the Python admit, oldest first."""
+        """Returns the releases that the user's specifiers and the Python allow, oldest first."""
         index, goal = self._context.sources, self._goal
         specifier = self._specifiers.get(name, "")
         python = full_python(goal)
@@ -179,7 +183,7 @@ class _Trials:
         return sorted(versions, key=version_order)
 
     def _without_metadata(self, candidate: TorchCandidate) -> BuildResolution:
-        """Drafts for a build without reading its wheel, which takes several requests."""
+        """Returns a build's resolution without fetching its wheel's metadata, which is slow."""
         if candidate.build not in self._predicted:
             self._predicted[candidate.build] = self._drafted(candidate.build, candidate)
         return self._predicted[candidate.build]
@@ -201,7 +205,10 @@ class _Trials:
         return BuildResolution(draft, self._context, self._installed, may_admit=self._may_admit)
 
     def _may_admit(self, in_conflict: Set[str]) -> bool:
-        """Another torch is a better way out of a conflict than a release that is a day old."""
+        """Whether withheld releases may be used to solve a conflict between these packages.
+
+        If torch is part of the conflict, another torch is tried before a release that is a day old.
+        """
         is_allowed = self._is_last_try or "torch" not in in_conflict
         self.has_withheld_releases |= not is_allowed
         return is_allowed
