@@ -1,4 +1,4 @@
-"""Selection's reasons and refusals, in words for people who are no packaging experts."""
+"""Formats the reasons and errors of torch selection, for people who are not packaging experts."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,7 +18,7 @@ _REJECTIONS_SHOWN = 6
 
 
 def named(gpu: Gpu) -> str:
-    """Names a GPU with its architecture."""
+    """Returns a GPU's name with its architecture."""
     return f"{gpu} ({gpu.arch})" if gpu.arch and gpu.arch not in str(gpu) else str(gpu)
 
 
@@ -44,7 +44,7 @@ def _reason(obstacle: Obstacle, backend: Backend) -> str:
 
 
 def rejections(rejected: Sequence[Verdict], chosen: TorchBuild | None, tables: Tables) -> list[str]:
-    """Words why each variant's newest build lost, if it would have ranked above the chosen one."""
+    """Explains why each variant's newest build was rejected, if it outranks the chosen one."""
 
     def outranks_chosen(build: TorchBuild) -> bool:
         if chosen is None or build.backend != chosen.backend:
@@ -70,7 +70,7 @@ def choice(
     kept: bool,
     passed_over: Sequence[str] = (),
 ) -> str:
-    """Words which torch was chosen, and why."""
+    """Describes which torch was chosen, and why."""
     torch = f"torch {build.version} ({backend.title})"
     if kept:
         return f"{torch} stays: it suits this machine."
@@ -90,7 +90,7 @@ def choice(
 def fix_for(
     verdicts: Sequence[Verdict], gpus: Sequence[Gpu], backend: Backend
 ) -> NoTorchError | None:
-    """Returns a refusal that names the smallest change to the machine that would allow a build."""
+    """Returns an error with the smallest change to the machine that would allow a build, if any."""
     fixable = [v for v in verdicts if v.obstacles and all(o.need for o in v.obstacles)]
     if not fixable:
         return None
@@ -126,31 +126,31 @@ def _ease(verdict: Verdict) -> tuple[object, ...]:
 def _driver_fix(needed: str, fixable: Sequence[Verdict], backend: Backend) -> str:
     floors = [o.need for verdict in fixable for o in verdict.obstacles if o.kind == "driver"]
     least = min(floors, key=release_numbers)
-    older = f" ({least} is the least for any torch)" if least != needed else ""
+    older = f" ({least} is the minimum for any torch)" if least != needed else ""
     return f"Install {backend.title} driver {needed} or newer{older} from {backend.driver_help}."
 
 
 def excluded_by_request(
     constraints: TorchConstraints, best: TorchBuild, gpus: Sequence[Gpu]
 ) -> NoTorchError:
-    """Returns the refusal for a pin or a --backend that rules out every usable build."""
-    asked = f"torch{constraints.limits}"
+    """Returns the error for a pin or a --backend that rules out every usable build."""
+    requested = f"torch{constraints.limits}"
     if constraints.backend != "auto":
-        asked += f" with --backend {constraints.backend}"
+        requested += f" with --backend {constraints.backend}"
     return NoTorchError(
-        f"No build of {asked} can run on {_subject(gpus)}.{constraints.who_asks}",
+        f"No build of {requested} can run on {_subject(gpus)}.{constraints.who_asks}",
         f"torch {best.version} would: loosen the pin or --backend (--reset forgets earlier "
         "options).",
     )
 
 
 def is_below(specifier: str, floor: str) -> bool:
-    """Whether a specifier stops short of a range such as `>=2.4`."""
+    """Whether a specifier allows only versions below a range such as `>=2.4`."""
     return is_satisfiable(specifier) and not is_satisfiable(f"{specifier},{floor}")
 
 
 def too_old(constraints: TorchConstraints) -> NoTorchError:
-    """Returns the refusal for a torch from before the tables begin."""
+    """Returns the error for a torch that is older than any in the tables."""
     return NoTorchError(
         f"torch{constraints.specifier} is too old: this installer supports "
         f"torch{constraints.floor}.{constraints.who_asks}",
@@ -159,7 +159,7 @@ def too_old(constraints: TorchConstraints) -> NoTorchError:
 
 
 def no_build(host: Host, gpus: Sequence[Gpu], backend: Backend | None) -> NoTorchError:
-    """Returns the refusal for a platform or a GPU for which torch is not built."""
+    """Returns the error for a platform or a GPU for which torch is not built."""
     if host.emulated:
         return NeedsPythonError(
             "This Python is an Intel build running under Rosetta, for which there is no current "
@@ -178,7 +178,7 @@ def no_build(host: Host, gpus: Sequence[Gpu], backend: Backend | None) -> NoTorc
 
 
 def cpu_only(gpu: Gpu) -> str:
-    """Words the warning for a GPU that no build can use."""
+    """Returns the warning for a GPU that no build can use."""
     if gpu.integrated:
         hint = ""
     elif gpu.arch:
@@ -192,7 +192,7 @@ def cpu_only(gpu: Gpu) -> str:
 
 
 def describe_detection_warning(detection_warning: DetectionWarning, tables: Tables) -> str:
-    """Words a doubt of detection, with its fix if the tables have one."""
+    """Formats a detection warning, with its fix if the tables have one."""
     if cause := cause_of_warning(detection_warning, tables):
         return f"{cause.message} {cause.fix} ({detection_warning.detail})"
-    return f"Detection is unsure: {detection_warning.detail}."
+    return f"GPU detection may be incomplete: {detection_warning.detail}."

@@ -1,4 +1,4 @@
-"""Judges and orders the torch wheels that sources list."""
+"""Filters and ranks the torch wheels that the sources list."""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,7 +18,8 @@ def judge_wheel(
 ) -> TorchBuild | None:
     """Returns a wheel's build if it is usable. `home` is the variant whose index listed it.
 
-    Older wheels on a vendor's index carry no label. Elsewhere such a wheel is the default index's.
+    Older wheels on a vendor's index have no label. An unlabelled wheel from anywhere else is
+    assumed to be the default index's build.
     """
     variant = local_label(file.version) or home
     if variant is not None:
@@ -31,7 +32,7 @@ def judge_wheel(
 def best_first(
     candidates: Iterable[TorchCandidate], host: Host, selection: Selection, tables: Tables
 ) -> list[TorchCandidate]:
-    """Sorts candidates as their builds rank, with pre-releases last unless they are asked for."""
+    """Sorts candidates best first, with pre-releases last unless they were requested."""
     by_build = {candidate.build: candidate for candidate in candidates}
     builds = ranked(list(by_build), host, selection.constraints, tables)
     if not selection.constraints.nightly:
@@ -41,7 +42,7 @@ def best_first(
 
 def is_upgrade(candidate: TorchBuild, kept: TorchBuild) -> bool:
     """Whether `--upgrade` should try a candidate before the installed build."""
-    # An outage at the vendor must not trade a labelled build for the package index's.
+    # An outage at the vendor must not replace a labelled build with the package index's.
     if local_label(kept.version) and not local_label(candidate.version):
         return False
     is_newer = version_order(candidate.version) > version_order(kept.version)
@@ -49,7 +50,7 @@ def is_upgrade(candidate: TorchBuild, kept: TorchBuild) -> bool:
 
 
 def with_wheels_metadata(build: TorchBuild, metadata: bytes, goal: Goal) -> TorchBuild:
-    """Returns a build with what its wheel needs and, if no table says, its device extras."""
+    """Adds the wheel's dependencies to a build, and its device extras if the tables gave none."""
     build = build._replace(requires=dependency_names(metadata, goal.host))
     if build.extras:
         return build
@@ -70,14 +71,15 @@ def alternatives(
     selection: Selection,
     tables: Tables,
 ) -> list[TorchCandidate]:
-    """Returns the candidates left to try, other variants first.
+    """Returns the candidates left to try after some builds failed, with other variants first.
 
     A variant that lacks a kernel usually lacks it in every release.
     """
-    versions, variants = {b.version for b in failed}, {b.variant for b in failed}
+    failed_versions = {build.version for build in failed}
+    failed_variants = {build.variant for build in failed}
 
     def is_worth_trying(build: TorchBuild) -> bool:
-        if build.version in versions:
+        if build.version in failed_versions:
             return False
         return (
             build.stands_in
@@ -85,7 +87,7 @@ def alternatives(
         )
 
     left = [candidate for candidate in candidates if is_worth_trying(candidate.build)]
-    return sorted(left, key=lambda candidate: candidate.build.variant in variants)
+    return sorted(left, key=lambda candidate: candidate.build.variant in failed_variants)
 
 
 def _unlabelled_build(

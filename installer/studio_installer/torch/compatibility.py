@@ -1,4 +1,4 @@
-"""Whether one torch build can run on one host, and if not, what stands in the way."""
+"""Decides whether one torch build can run on one host and, if not, what prevents it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,16 +12,16 @@ from studio_installer.model.versions import major_minor, release_in, release_num
 from studio_installer.tables.lookups import backend_of_label
 
 ANY_ARCH = "*"
-"""Stands for the kernels of a build that no table knows. Only running one can judge it."""
+"""Matches every GPU architecture, for a build that the tables lack and only a run can test."""
 
 
 def release_for(version: str, tables: Tables) -> Release:
-    """Returns a version's release row. One that the tables lack is like the one before it."""
+    """Returns the release row for a torch version, or the preceding row if the tables lack it."""
     ordered = sorted(tables.releases, key=lambda release: release_numbers(release.series))
-    return next(
-        (r for r in reversed(ordered) if release_numbers(r.series) <= release_numbers(version)),
-        ordered[0],
-    )
+    for release in reversed(ordered):
+        if release_numbers(release.series) <= release_numbers(version):
+            return release
+    return ordered[0]
 
 
 def row_for(variant: Variant, version: str, platform: str) -> BuildRow | None:
@@ -32,11 +32,14 @@ def row_for(variant: Variant, version: str, platform: str) -> BuildRow | None:
 
 def nearest_row(variant: Variant, version: str, platform: str, tables: Tables) -> BuildRow | None:
     """Returns the row for this version, or else for the nearest version that has one."""
-    known = [known for release in tables.releases for known in release.versions]
+    known = [each for release in tables.releases for each in release.versions]
     known.sort(key=release_numbers, reverse=True)
     earlier = [other for other in known if release_numbers(other) <= release_numbers(version)]
-    rows = (row_for(variant, other, platform) for other in (version, *earlier, *known[::-1]))
-    return next(filter(None, rows), None)
+    # Try earlier versions from the newest down, and then all of them from the oldest up.
+    for other in (version, *earlier, *reversed(known)):
+        if row := row_for(variant, other, platform):
+            return row
+    return None
 
 
 def judge(
@@ -49,9 +52,10 @@ def judge(
     *,
     published: bool = False,
 ) -> Verdict:
-    """Returns one release of a variant as a build, with all that keeps it from serving `archs`.
+    """Returns the build for one release of a variant, with every obstacle to using it on `archs`.
 
-    `published` says that a wheel was seen whose tags fit, which settles Python and the C library.
+    `published` means that a wheel with matching tags exists, so the Python version and the C
+    library need no check.
     """
     kernels = _kernels(variant, row, archs)
     present = dict.fromkeys([*archs, *(gpu.arch for gpu in host.gpus if gpu.arch)])
@@ -128,13 +132,18 @@ def _fits_threading(release: Release, host: Host) -> bool:
 
 
 def _family(variant: Variant, archs: Sequence[str]) -> str | None:
-    return next(
-        (name for name, members in variant.families.items() if archs and archs[0] in members), None
-    )
+    """Returns the variant's GPU family that contains the first of these architectures."""
+    for name, members in variant.families.items():
+        if archs and archs[0] in members:
+            return name
+    return None
 
 
 def _kernels(variant: Variant, row: BuildRow, archs: Sequence[str]) -> Sequence[str]:
-    """Returns the kernels that an install gets. A split build has only those asked for."""
+    """Returns the architectures for which an install gets kernels.
+
+    A build that is split by architecture gets only the requested ones.
+    """
     if variant.families:
         members = variant.families.get(_family(variant, archs) or "", ())
         return [arch for arch in row.archs if arch in members]
@@ -174,9 +183,9 @@ def _covers(variant: Variant, kernels: Sequence[str], name: str, tables: Tables)
 
 
 def _is_beyond_the_tables(name: str, variant: Variant, tables: Tables) -> bool:
-    """Whether a GPU is of a newer generation than any row lists, and this variant is the best bet.
+    """Whether a GPU is of a newer generation than the tables list, and this variant may run on it.
 
-    The newest toolkit's builds carry PTX, which the driver compiles for later GPUs.
+    Builds for the newest toolkit include PTX, which the driver compiles for later GPUs.
     """
     device = compute_capability(name)
     if device is None or not tables.backend_named(variant.backend).serves_unknown:
@@ -190,16 +199,20 @@ def _is_beyond_the_tables(name: str, variant: Variant, tables: Tables) -> bool:
 
 
 def with_newer_variant(name: str, tables: Tables) -> Tables:
-    """Adds a variant that the user names, such as `cu140`, if it is newer than all in the tables.
+    """Adds a variant that the user specified, such as `cu140`, if it is newer than all known ones.
 
-    It is taken to be like the newest one, and to run on any GPU.
+    It is assumed to resemble the newest known variant, and to run on any GPU.
     """
-    backend, number = backend_of_label(name, tables), re.search(r"\d[\d.]*\d$", name)
-    models = [v for v in tables.variants if v.backend == backend and v.index_path.endswith(v.name)]
-    if number is None or not models or tables.variant_named(name):
+    backend = backend_of_label(name, tables)
+    number = re.search(r"\d[\d.]*\d$", name)
+    siblings = [
+        v for v in tables.variants if v.backend == backend and v.index_path.endswith(v.name)
+    ]
+    if number is None or not siblings or tables.variant_named(name):
         return tables
+    # "rocm7.2" is for toolkit 7.2, and "cu140" for 14.0.
     toolkit = number[0] if "." in number[0] else f"{number[0][:-1]}.{number[0][-1]}"
-    newest = max(models, key=lambda variant: release_numbers(variant.toolkit or ""))
+    newest = max(siblings, key=lambda variant: release_numbers(variant.toolkit or ""))
     if release_numbers(toolkit) <= release_numbers(newest.toolkit or ""):
         return tables
     series = max((release.series for release in tables.releases), key=release_numbers)

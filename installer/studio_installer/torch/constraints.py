@@ -1,4 +1,4 @@
-"""Gathers what `--torch`, `--backend`, `--gpu` and the user's files ask of torch."""
+"""Collects the constraints on torch from `--torch`, `--backend`, `--gpu` and the user's files."""
 
 import re
 
@@ -18,7 +18,7 @@ from studio_installer.model.versions import (
 
 
 def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> TorchConstraints:
-    """Returns the limits within which torch is selected. Raises if they exclude each other."""
+    """Returns the constraints for selecting torch. Raises if they contradict each other."""
     option = _option_specifier(request.torch or "")
     requirements = lines_about_torch(inputs)
     limits = {item.specifier: item.origin for item in requirements if item.specifier}
@@ -47,13 +47,13 @@ def torch_constraints(request: Request, inputs: Inputs, tables: Tables) -> Torch
 
 
 def lines_about_torch(inputs: Inputs) -> tuple[Requirement, ...]:
-    """Returns the user's requirements of torch. An override replaces all the others."""
+    """Returns the user's requirements on torch. An override replaces all the others."""
     lines = inputs.requirements.only(lambda requirement: requirement.name == "torch")
     return lines.overrides or lines.all
 
 
 def _option_specifier(option: str) -> str:
-    """Returns `--torch` as a specifier. As people say it, "2.8" means any 2.8.x."""
+    """Converts the value of `--torch` to a specifier. "2.8" means any 2.8.x."""
     text = option.strip().removeprefix("torch").replace(" ", "")
     version, plus, label = text.partition("+")
     if re.fullmatch(r"\d+(\.\d+)?", version):

@@ -1,4 +1,4 @@
-"""Drafts a plan: the stack or the user's files beside one torch build, under the rules' effects."""
+"""Drafts a plan for one torch build: the stack or the user's requirements, with rules applied."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
@@ -20,43 +20,53 @@ from studio_installer.torch.constraints import lines_about_torch
 
 
 def draft_plan(goal: Goal, build: TorchBuild | None, observed: Facts) -> Plan:
-    """Returns what must be resolved for a build, by its predicted and its observed facts."""
+    """Returns a plan without packages, which lists what must be resolved for a torch build.
+
+    Rules are evaluated on the facts predicted for the build, overridden by the `observed` ones.
+    """
     facts = facts_of(goal, build, observed)
     fired = rules.fire(goal.tables, facts)
     overruled: list[str] = []
     if goal.inputs.lock is not None:
-        # A lock's maker has tested its versions, so of our own rules only `skip` changes them.
-        ours = [rule for rule in fired if rule.id not in goal.tables.users_rules]
-        overruled = list(_overruled_by(goal.inputs.lock, fired, ours))
+        # A lock's author has tested its versions, so built-in rules change them only by `skip`.
+        built_in = [rule for rule in fired if rule.id not in goal.tables.users_rules]
+        overruled = list(_lock_conflict_warnings(goal.inputs.lock, fired, built_in))
         fired = [
-            rule._replace(add=(), pin=(), override=(), swap={}) if rule in ours else rule
+            rule._replace(add=(), pin=(), override=(), swap={}) if rule in built_in else rule
             for rule in fired
         ]
     exclusions = _exclusions(fired, facts, observed) | _excluded_by_project(goal.inputs)
-    asked = Requirements(install=_stack(goal, facts)).plus(goal.inputs.requirements)
-    asked = asked.plus(of_true_cases(goal.inputs, facts))
-    asked = asked.plus(_added_by(fired))
+    wanted = Requirements(install=_stack(goal, facts)).plus(goal.inputs.requirements)
+    wanted = wanted.plus(of_true_cases(goal.inputs, facts))
+    wanted = wanted.plus(_added_by(fired))
     swaps = _swaps(fired, exclusions)
-    names = {requirement.name for requirement in asked.direct}
-    asked = asked.plus(Requirements(install=tuple(swaps[name] for name in swaps if name in names)))
-    # torch itself is settled by selection, and joins at the resolution.
-    asked = asked.only(lambda item: item.name not in exclusions and item.name != "torch")
+    names = {requirement.name for requirement in wanted.direct}
+    wanted = wanted.plus(
+        Requirements(install=tuple(swaps[name] for name in swaps if name in names))
+    )
+    # torch is chosen by `selection`, and is added only when the draft is resolved.
+    wanted = wanted.only(lambda item: item.name not in exclusions and item.name != "torch")
+    torch_limits = _torch_extras_and_hashes(goal) if build else ()
     return Plan(
         build=build,
         archs=goal.archs,
         facts=observed,
-        requirements=asked.plus(Requirements(constraints=_of_torch(goal) if build else ())),
+        requirements=wanted.plus(Requirements(constraints=torch_limits)),
         exclusions=tuple(exclusions.values()),
         swaps=swaps,
         env={name: value for rule in fired for name, value in rule.env.items()},
-        warnings=(*_warnings(goal, fired), *overruled, *map(_unproven, goal.request.skip_checks)),
+        warnings=(
+            *_warnings(goal, fired),
+            *overruled,
+            *map(_skipped_check_warning, goal.request.skip_checks),
+        ),
         verify_commands=goal.request.verify or goal.inputs.verify,
         skipped_checks=goal.request.skip_checks,
     )
 
 
 def draft_for_lock(stack: LockedStack, goal: Goal) -> Plan:
-    """Returns the draft for a lock's torch, with what has been observed if the venv has that."""
+    """Returns the draft for a lock's torch, with its observed facts if the venv has that build."""
     kept = goal.kept_torch
     if kept and stack.build and kept.build.version == stack.build.version:
         return draft_plan(goal, kept.build, kept.facts)
@@ -70,13 +80,13 @@ def facts_of(goal: Goal, build: TorchBuild | None, observed: Facts) -> Facts:
 
 
 def of_true_cases(inputs: Inputs, facts: Facts) -> Requirements:
-    """Returns what a project's cases add for a build with these facts."""
+    """Returns the requirements of the project's cases whose condition is true of these facts."""
     added = (requirements for when, requirements in inputs.by_build if evaluate(when, facts))
     return reduce(Requirements.plus, added, Requirements())
 
 
 def torch_lines_against(build: TorchBuild, goal: Goal) -> list[Requirement]:
-    """Returns the lines that rule a build out, in the project's cases for that very build."""
+    """Returns the torch requirements that exclude a build, from the project's cases for it."""
     if not goal.inputs.by_build:
         return []
     lines = of_true_cases(goal.inputs, facts_of(goal, build, {})).all
@@ -88,14 +98,14 @@ def torch_lines_against(build: TorchBuild, goal: Goal) -> list[Requirement]:
 
 
 def torch_of(plan: Plan, goal: Goal) -> TorchCandidate | None:
-    """Returns a plan's build with its wheel and its predicted facts, as a catalog takes it."""
+    """Returns a plan's torch build with its wheel and predicted facts, as `Catalog` needs it."""
     if plan.build is None:
         return None
     return TorchCandidate(plan.build, plan.torch_file, facts=facts_of(goal, plan.build, {}))
 
 
 def requested_specifiers(plan: Plan, lock: LockedStack | None = None) -> dict[str, str]:
-    """Returns each requested package with all that limits its version."""
+    """Returns the combined version specifier of each requested package."""
     requirements = plan.requirements
     if lock is not None:
         locked = {package.name for package in lock.machine.packages}
@@ -113,8 +123,8 @@ def requested_specifiers(plan: Plan, lock: LockedStack | None = None) -> dict[st
     return torch | {name: ",".join(dict.fromkeys(parts)) for name, parts in limits.items()}
 
 
-def _of_torch(goal: Goal) -> tuple[Requirement, ...]:
-    """Returns what selection does not settle of the user's torch lines: extras and hashes."""
+def _torch_extras_and_hashes(goal: Goal) -> tuple[Requirement, ...]:
+    """Returns the extras and hashes of the user's torch requirements, which selection ignores."""
     return tuple(
         Requirement("torch", item.origin, extras=item.extras, hashes=item.allowed_hashes)
         for item in lines_about_torch(goal.inputs)
@@ -123,13 +133,15 @@ def _of_torch(goal: Goal) -> tuple[Requirement, ...]:
 
 
 def _stack(goal: Goal, facts: Facts) -> tuple[Requirement, ...]:
-    """Returns the packages of the default stack, and of the groups that were asked for."""
+    """Returns the requirements of the default stack and of the requested `--with` groups."""
     groups = {package.group for package in goal.tables.packages if package.group}
     for group in goal.request.group_names:
         if group not in groups:
             raise InputError(f"Unknown group --with {group}.", did_you_mean(group, groups))
-    # A user who names a package has said which version and source they want.
-    own = {item.name for item in goal.inputs.requirements.direct if item.specifier or item.url}
+    # The user's own specifier or URL for a package replaces the stack's.
+    user_specified = {
+        item.name for item in goal.inputs.requirements.direct if item.specifier or item.url
+    }
     return tuple(
         Requirement(
             package.name,
@@ -138,19 +150,21 @@ def _stack(goal: Goal, facts: Facts) -> tuple[Requirement, ...]:
             optional=not package.required,
         )
         for package in goal.tables.packages
-        if is_asked_for(package, goal) and package.name not in own and evaluate(package.when, facts)
+        if is_asked_for(package, goal)
+        and package.name not in user_specified
+        and evaluate(package.when, facts)
     )
 
 
 def is_asked_for(package: Package, goal: Goal) -> bool:
-    """Whether a row of the stack is part of the request, if its condition holds."""
+    """Whether the request includes a package of the stack, regardless of its `when` condition."""
     if package.group:
         return package.group in goal.request.group_names
     return not goal.inputs.replaces_stack
 
 
 def _exclusions(fired: Sequence[Rule], facts: Facts, observed: Facts) -> dict[str, Exclusion]:
-    """Returns what `skip` and `swap` leave out. Where both do, the skip gives the reason."""
+    """Returns the packages that `skip` and `swap` leave out. If both do, the skip's reason wins."""
     exclusions: dict[str, Exclusion] = {}
     for rule in sorted(fired, key=lambda rule: not rule.skip):
         for name in (*rule.skip, *rule.swap):
@@ -168,9 +182,9 @@ def _excluded_by_project(inputs: Inputs) -> dict[str, Exclusion]:
 
 
 def _added_by(fired: Sequence[Rule]) -> Requirements:
-    """Returns the effects `add`, `pin` and `override`."""
+    """Returns the requirements from the rules' `add`, `pin` and `override` effects."""
     return Requirements(
-        # Each added package is given up on its own, where a rule's versions go together.
+        # An optional `add` is dropped by itself, while a rule's pins are dropped together.
         install=tuple(
             rules.rule_requirement(line, rule)._replace(rule=None)
             for rule in fired
@@ -198,7 +212,7 @@ def _swaps(fired: Sequence[Rule], exclusions: Mapping[str, Exclusion]) -> dict[s
 
 
 def _warnings(goal: Goal, fired: Sequence[Rule]) -> Iterator[str]:
-    """Yields the effect `warn`, and a warning for each skip of what the user named."""
+    """Yields the rules' `warn` messages, and a warning if they skip what the user requires."""
     for rule in fired:
         if rule.warn:
             yield f"{rule.reason} {rule.warn}"
@@ -211,15 +225,17 @@ def _warnings(goal: Goal, fired: Sequence[Rule]) -> Iterator[str]:
             yield f"{item.name} is left out although {item.origin} asks for it. {reason}"
 
 
-def _overruled_by(stack: LockedStack, fired: Sequence[Rule], ours: Sequence[Rule]) -> Iterator[str]:
-    """Warns of what a lock goes against, of our own rules and of the user's optional ones."""
+def _lock_conflict_warnings(
+    stack: LockedStack, fired: Sequence[Rule], built_in: Sequence[Rule]
+) -> Iterator[str]:
+    """Yields a warning for each built-in or best-effort rule that a lock violates."""
     locked = {package.name for package in stack.machine.packages}
     for rule in fired:
-        if rule not in ours and not rule.best_effort:
+        if rule not in built_in and not rule.best_effort:
             continue
         effects = _added_by([rule])
         unmet = [item.line for item in unmet_requirements(stack, effects)]
-        if rule in ours:
+        if rule in built_in:
             unmet += [item.line for item in not_locked(stack.machine, effects.install)]
             unmet += [f"{rule.swap[name]} in place of {name}" for name in rule.swap.keys() & locked]
         if unmet:
@@ -229,5 +245,5 @@ def _overruled_by(stack: LockedStack, fired: Sequence[Rule], ours: Sequence[Rule
             )
 
 
-def _unproven(capability: str) -> str:
+def _skipped_check_warning(capability: str) -> str:
     return f"The check '{capability}' is skipped (--skip-check), so that is not proven."

@@ -1,4 +1,4 @@
-"""Settles which torch a goal is about: the builds that suit, and whether the existing one stays."""
+"""Adds torch to a goal: the builds that suit the machine, and whether the existing one stays."""
 
 from urllib.parse import unquote
 
@@ -34,22 +34,25 @@ def with_selection(goal: Goal) -> Goal:
     if selection.builds and not builds:
         item = torch_lines_against(selection.builds[0], goal)[0]
         message = f"{item.origin} asks for {item.line}, and no such build suits this machine."
-        raise NoTorchError(message, "Widen that line, or add a case for this machine.")
+        raise NoTorchError(
+            message, "Allow more versions in that line, or add a case for this machine."
+        )
     return goal._replace(selection=selection._replace(builds=builds))
 
 
 def baseline_torch(goal: Goal, state: State | None) -> ExistingTorch | None:
-    """Returns the baseline's build. Its facts are known only if it is the venv's own."""
+    """Returns the baseline's torch build, with observed facts only if the venv has that build."""
     baseline = goal.baseline
     if baseline is None or baseline.plan.build is None or not baseline.is_for_python(goal.host):
         return None
-    build, saved = baseline.plan.build, state.resolution.plan if state else Plan()
+    build = baseline.plan.build
+    saved = state.resolution.plan if state else Plan()
     is_installed = saved.build is not None and saved.build.version == build.version
     return ExistingTorch(build, saved.facts if is_installed else {})
 
 
 def with_existing_torch(goal: Goal, existing: ExistingTorch | None) -> Goal:
-    """Returns the goal with that torch kept, if it still suits."""
+    """Returns the goal with the existing torch as its `kept_torch`, if that still suits."""
     if goal.selection is None:
         return goal
     kept = _kept(existing, goal, goal.selection) if existing else None
@@ -69,16 +72,17 @@ def tries_gpu(build: TorchBuild | None, selection: Selection | None) -> bool:
 
 
 def torch_url(goal: Goal) -> str | None:
-    """Returns the wheel that the user named for torch, if they named one."""
+    """Returns the URL that the user's requirements give for torch, if they give one."""
     requirements = goal.inputs.requirements
-    named = (
-        item.url for item in requirements.overrides + requirements.install if item.name == "torch"
-    )
-    return next(filter(None, named), None)
+    for item in requirements.overrides + requirements.install:
+        if item.name == "torch" and item.url:
+            return item.url
+    return None
 
 
 def _kept(existing: ExistingTorch, goal: Goal, selection: Selection) -> ExistingTorch | None:
-    build, url = existing.build, torch_url(goal)
+    build = existing.build
+    url = torch_url(goal)
     if not still_suits(build, goal.host, selection, goal.tables):
         return None
     if (url and build.version not in unquote(url)) or torch_lines_against(build, goal):
@@ -93,12 +97,15 @@ def _kept(existing: ExistingTorch, goal: Goal, selection: Selection) -> Existing
 def _staying_on_gpu(
     build: TorchBuild | None, archs: tuple[str, ...], goal: Goal, selection: Selection
 ) -> Selection:
-    """Selects for the venv's own GPU if none shows, so that it stays a GPU venv on a login node."""
+    """Selects for the venv's earlier GPU if none is detectable.
+
+    This keeps a GPU venv from becoming a CPU venv on a login node.
+    """
     if build is None or build.backend in ("cpu", selection.backend):
         return selection
     constraints = selection.constraints
-    if constraints.backend != "auto" or not gpu_is_undetectable(
-        build, goal.host, selection, goal.tables
-    ):
+    if constraints.backend != "auto":
+        return selection
+    if not gpu_is_undetectable(build, goal.host, selection, goal.tables):
         return selection
     return select(goal.host, constraints._replace(backend=build.backend, archs=archs), goal.tables)

@@ -1,4 +1,7 @@
-"""What an installed torch is, and whether it stays. Only a request or evidence replaces it."""
+"""Identifies the installed torch build, and decides whether to keep it.
+
+It is replaced only if the request excludes it, or there is evidence that it is unsuitable.
+"""
 
 import re
 from collections.abc import Collection
@@ -29,9 +32,10 @@ def still_suits(build: TorchBuild, host: Host, selection: Selection, tables: Tab
 def gpu_is_undetectable(
     build: TorchBuild, host: Host, selection: Selection, tables: Tables
 ) -> bool:
-    """Whether the machine shows nothing that could speak against a GPU build.
+    """Whether detection sees no usable GPU that could be a reason to replace a GPU build.
 
-    Such is a login node, a laptop with its card switched off, or a driver that awaits a reboot.
+    Examples are a login node, a laptop with its card switched off, and a driver that needs a
+    reboot.
     """
     if selection.backend == "cpu":
         return True
@@ -56,7 +60,7 @@ def _serves(build: TorchBuild, host: Host, selection: Selection, tables: Tables)
     judged = confirm(build.version, build.variant, host, selection, tables)
     if judged is None or build.provenance == "adopted":
         return judged is not None
-    # Builds that are split by architecture hold only the parts that were asked for.
+    # Builds that are split by architecture contain only the parts that were requested.
     has_all = variant is not None and variant.all_devices_extra in build.extras
     same_family = (
         not (selection.archs and build.index_path) or judged.index_path == build.index_path
@@ -72,7 +76,10 @@ def declared_build(
     likeliest_backend: str,
     tables: Tables,
 ) -> TorchBuild:
-    """Returns the build that an installed torch says it is, in its label and `torch/version.py`."""
+    """Returns the build that an installed torch declares in its label and `torch/version.py`.
+
+    `version_file` is the text of that file, and `installed` has the names of the venv's packages.
+    """
     literals = dict(re.findall(r"""(?m)^(\w+)\b[^=\n]*=\s*['"]([^'"]+)['"]""", version_file))
     name = local_label(version) or local_label(literals.get("__version__", ""))
     marked = (row.name for row in tables.backends if row.version_mark in literals)
@@ -100,7 +107,7 @@ def declared_build(
 def _installed_extras(
     variant: Variant, row: BuildRow | None, installed: Collection[str]
 ) -> tuple[str, ...]:
-    """A build that is split by architecture has the kernels whose packages are installed."""
+    """Returns the device extras of a split build whose kernel packages are installed."""
     if row is None or variant.device_extra is None:
         return ()
     extras = (variant.device_extra.format(arch=arch) for arch in row.archs)
@@ -108,13 +115,13 @@ def _installed_extras(
 
 
 def is_unreleased(version: str, tables: Tables) -> bool:
-    """Whether a version is a development one, or has a label that no vendor's build has."""
+    """Whether a version is a pre-release, or has a label that no vendor's build has."""
     label = local_label(version)
     return is_prerelease(version) or (bool(label) and tables.variant_named(label) is None)
 
 
 def has_own_torch(current: CurrentState, tables: Tables) -> bool:
-    """Whether the user has put a torch of their own in the locked one's place, and it may stay."""
+    """Whether the user has replaced the locked torch with their own build, and it may stay."""
     if "torch" not in current.inventory.by_hand - current.failed_own_builds:
         return False
     version = current.inventory.dists["torch"].version

@@ -1,4 +1,4 @@
-"""Which torch builds suit a host, best first, and why not the others."""
+"""Selects the torch builds that suit a host, best first, and records why the others do not."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from studio_installer.torch.compatibility import judge, nearest_row, row_for
 
 
 def select(host: Host, constraints: TorchConstraints, tables: Tables) -> Selection:
-    """Returns the builds for a host that has been through `gpus.identify`."""
+    """Returns the builds that suit a host, whose GPUs `gpus.identify` must have identified."""
     named = _named_backend(constraints, tables)
     if named is None:
         return _automatic(host, constraints, tables)
@@ -35,21 +35,21 @@ def select(host: Host, constraints: TorchConstraints, tables: Tables) -> Selecti
 
 
 def _named_backend(constraints: TorchConstraints, tables: Tables) -> Backend | None:
-    """Returns the backend that --backend or --gpu asks for, or None if neither does."""
-    names = {backend.name: backend.name for backend in tables.backends}
-    names.update({variant.name: variant.backend for variant in tables.variants})
-    if constraints.backend not in (*names, "auto"):
-        fix = did_you_mean(constraints.backend, ["auto", *names])
+    """Returns the backend that --backend or --gpu specifies, or None if neither does."""
+    backend_of = {backend.name: backend.name for backend in tables.backends}
+    backend_of.update({variant.name: variant.backend for variant in tables.variants})
+    if constraints.backend not in (*backend_of, "auto"):
+        fix = did_you_mean(constraints.backend, ["auto", *backend_of])
         raise InputError(f"Unknown --backend '{constraints.backend}'.", fix)
-    asked = {_backend_of_arch(arch, tables) for arch in constraints.archs}
+    requested = {_backend_of_arch(arch, tables) for arch in constraints.archs}
     if constraints.backend != "auto":
-        if names[constraints.backend] == "cpu":
-            asked.clear()
-        asked.add(names[constraints.backend])
-    if len(asked) > 1:
-        message = f"--gpu and --backend ask for {' and '.join(sorted(asked))} at once."
-        raise InputError(message, "One venv holds one torch: choose one vendor.")
-    return tables.backend_named(asked.pop()) if asked else None
+        if backend_of[constraints.backend] == "cpu":
+            requested.clear()
+        requested.add(backend_of[constraints.backend])
+    if len(requested) > 1:
+        message = f"--gpu and --backend ask for {' and '.join(sorted(requested))} at once."
+        raise InputError(message, "A venv can have only one torch: choose one vendor.")
+    return tables.backend_named(requested.pop()) if requested else None
 
 
 def _backend_of_arch(name: str, tables: Tables) -> str:
@@ -83,7 +83,10 @@ def _automatic(host: Host, constraints: TorchConstraints, tables: Tables) -> Sel
 
 
 def _best_option(options: Sequence[Selection], tables: Tables) -> Selection | None:
-    """Chooses among vendors. A card that a new driver would wake beats a working integrated GPU."""
+    """Chooses between the selections for different GPU vendors.
+
+    A discrete card that only needs a newer driver beats an integrated GPU that works.
+    """
     dated = {row.arch for row in tables.gpus if row.dated}
 
     def drawbacks(option: Selection) -> tuple[bool, bool, bool]:
@@ -91,8 +94,8 @@ def _best_option(options: Sequence[Selection], tables: Tables) -> Selection | No
         is_dated = all(gpu.arch in dated for gpu in option.gpus)
         return is_integrated, not option.builds, is_dated
 
-    hopeful = (option for option in options if option.builds or option.refusal)
-    return min(hopeful, key=drawbacks, default=None)
+    usable_or_fixable = (option for option in options if option.builds or option.refusal)
+    return min(usable_or_fixable, key=drawbacks, default=None)
 
 
 def _for_backend(
@@ -107,7 +110,7 @@ def _for_backend(
     if wanted and not archs and not is_named and not backend.serves_unknown:
         return start
     if is_named or constraints.archs:
-        # The venv may be meant for another machine, whose driver we cannot know.
+        # The venv may be meant for another machine, whose driver is unknown.
         host = _without_missing_drivers(host)
 
     served: list[str] = []
@@ -116,7 +119,7 @@ def _for_backend(
         if attempt.builds:
             served.append(arch)
             continue
-        # A weaker GPU is left out, and so is the strongest if nothing could ever make it work.
+        # A weaker GPU is left out, and so is the strongest if no fix could make it work.
         is_hopeless = attempt.refusal is None and arch != archs[-1]
         if constraints.archs or not (served or is_hopeless):
             return attempt._replace(archs=tuple(archs))
@@ -135,7 +138,9 @@ def _for_archs(
         archs=tuple(archs),
         builds=tuple(builds),
         rejected=tuple(verdict for verdict in verdicts if verdict.obstacles),
-        refusal=None if builds else _refusal(backend, host, constraints, archs, start.gpus, tables),
+        refusal=None
+        if builds
+        else _why_no_build(backend, host, constraints, archs, start.gpus, tables),
     )
 
 
@@ -167,10 +172,10 @@ def _verdicts(
     """Judges every release and variant that the request allows."""
     known = [version for release in tables.releases for version in release.versions]
     versions = [version for version in known if constraints.admits(version)]
-    # A pin may name a release that is newer than the tables, or a nightly.
-    versions = (
-        versions or list(filter(constraints.admits, versions_named(constraints.specifier)))[:1]
-    )
+    if not versions:
+        # A pin may specify a release that is newer than the tables, or a nightly.
+        pinned = versions_named(constraints.specifier)
+        versions = [version for version in pinned if constraints.admits(version)][:1]
     variants = variants_for(backend.name, constraints, tables)
     rows = list(_rows(variants, versions, host.platform))
     if not rows and versions and constraints.backend in ("auto", backend.name):
@@ -190,7 +195,10 @@ def _rows(
 def _rows_beyond_the_tables(
     variants: Sequence[Variant], known: Sequence[str], version: str, host: Host
 ) -> list[tuple[Variant, BuildRow, str]]:
-    """Returns the newest rows for a pinned release that is newer still. An index will tell."""
+    """Returns the newest rows as a guess for a pinned release that is newer than the tables.
+
+    An index confirms later whether that release exists.
+    """
     rows = list(_rows(variants, known, host.platform))
     newest = max((release_numbers(built) for _, _, built in rows), default=())
     if release_numbers(version) <= newest:
@@ -200,7 +208,7 @@ def _rows_beyond_the_tables(
     ]
 
 
-def _refusal(
+def _why_no_build(
     backend: Backend,
     host: Host,
     constraints: TorchConstraints,
@@ -208,22 +216,21 @@ def _refusal(
     wanted: Sequence[Gpu],
     tables: Tables,
 ) -> NoTorchError | None:
-    """Explains why no build is usable; None if nothing that the user can change would help."""
-    if fixable := advice.fix_for(
-        _verdicts(backend, host, constraints, archs, tables), wanted, backend
-    ):
+    """Returns the error for having no usable build, or None if the user cannot fix that."""
+    verdicts = _verdicts(backend, host, constraints, archs, tables)
+    if fixable := advice.fix_for(verdicts, wanted, backend):
         return fixable
-    unbound = _verdicts(backend, host, TorchConstraints(), archs, tables)
-    usable = ranked(_usable(unbound), host, TorchConstraints(), tables)
+    unconstrained = _verdicts(backend, host, TorchConstraints(), archs, tables)
+    usable = ranked(_usable(unconstrained), host, TorchConstraints(), tables)
     if usable and constraints.floor and advice.is_below(constraints.specifier, constraints.floor):
         return advice.too_old(constraints)
     if usable:
         return advice.excluded_by_request(constraints, usable[0], wanted)
-    return advice.fix_for(unbound, wanted, backend)
+    return advice.fix_for(unconstrained, wanted, backend)
 
 
 class _Rank(NamedTuple):
-    """What makes one usable build better than another, in order of weight. Higher wins."""
+    """The sort key of a usable build, with the most important field first. Higher is better."""
 
     is_in_tables: bool
     is_preferred_variant: bool
@@ -247,7 +254,7 @@ def ranked(
         driver = host.driver_of(tables.backend_named(build.backend).vendor) or ""
         toolkit_driver = variant.toolkit_driver.get(host.os, "")
         is_as_new = release_numbers(driver) >= release_numbers(toolkit_driver)
-        # The newest toolkit that the driver knows, or else the oldest that it does not.
+        # Prefer the newest toolkit that is no newer than the driver, or else the oldest.
         nearness = toolkit if is_as_new else tuple(-part for part in (*toolkit, 0))
         row = row_for(variant, build.version, host.platform)
         is_split = bool(variant.device_extra or variant.families)
@@ -269,14 +276,14 @@ def ranked(
 def confirm(
     version: str, variant_name: str, host: Host, selection: Selection, tables: Tables
 ) -> TorchBuild | None:
-    """Returns the build of a wheel that exists, if it is usable. The tables need not list it."""
+    """Returns the build for an existing wheel, if it is usable. The tables need not list it."""
     if not selection.constraints.admits(version):
         return None
     variant = tables.variant_named(variant_name)
     if variant is None:
         unpinned = selection.constraints.backend in ("auto", selection.backend)
         if unpinned and backend_of_label(variant_name, tables) == selection.backend:
-            # Only the probe can judge a build that no table knows.
+            # Only the probe can test a build that the tables do not list.
             return TorchBuild(selection.backend, variant_name, version, serves=selection.archs)
         return None
     row = nearest_row(variant, version, host.platform, tables) or next(iter(variant.builds), None)
@@ -295,12 +302,13 @@ def confirm(
 
 
 def default_variant(version: str, host: Host, tables: Tables, prefer: str) -> Variant | None:
-    """Returns the variant that an unlabelled wheel of this version is, on this platform."""
-    found = [
-        variant
-        for variant in tables.variants
-        if (row := row_for(variant, version, host.platform))
-        and row.default_index
-        and release_in(version, row.default_index)
-    ]
-    return min(found, key=lambda variant: variant.backend != prefer, default=None)
+    """Returns the variant of the unlabelled wheel of this version on this platform.
+
+    If several variants fit, one of the backend `prefer` wins.
+    """
+    matching = []
+    for variant in tables.variants:
+        row = row_for(variant, version, host.platform)
+        if row and row.default_index and release_in(version, row.default_index):
+            matching.append(variant)
+    return min(matching, key=lambda variant: variant.backend != prefer, default=None)
