@@ -1,4 +1,4 @@
-"""Recognises what the machine lacks, by the table of causes."""
+"""Matches failures against the `[[cause]]` table, to find out what the machine lacks."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from studio_installer.model.host import DetectionWarning, Host
 from studio_installer.model.tables import Cause, Tables
 from studio_installer.model.wording import filled_in
 
-_ERRORS_OF_VERSIONS = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError")
+_VERSION_MISMATCH_ERRORS = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError")
 
 
 def recognise(text: str, tables: Tables) -> Cause | None:
@@ -17,7 +17,7 @@ def recognise(text: str, tables: Tables) -> Cause | None:
 
 
 def cause_of(failure: StepFailure, host: Host, tables: Tables) -> Cause | None:
-    """Returns the known cause of a failed step. The first error of its chain is asked first."""
+    """Returns the known cause of a failed step. The first error of its chain is matched first."""
     if failure.step.kind == "device":
         for detection_warning in host.detection_warnings:
             if cause := cause_of_warning(detection_warning, tables):
@@ -26,14 +26,14 @@ def cause_of(failure: StepFailure, host: Host, tables: Tables) -> Cause | None:
     for error in failure.errors:
         if cause := _first_in(error, causes):
             return cause
-    # Such an error says itself what is wrong, whatever was printed before it.
-    if failure.errors[0].startswith(_ERRORS_OF_VERSIONS):
+    # Such an error explains itself, so the output before it is ignored.
+    if failure.errors[0].startswith(_VERSION_MISMATCH_ERRORS):
         return None
     # A traceback's source lines are indented, and mention causes that did not occur.
-    said = "\n".join(line for line in failure.trace.splitlines() if not line.startswith(" "))
+    output = "\n".join(line for line in failure.trace.splitlines() if not line.startswith(" "))
     # Healthy packages print warnings about GPUs, and about libraries that they can do without.
     certain = (cause for cause in causes if not (cause.of_the_binary or cause.without_gpu))
-    return _first_in(said, certain)
+    return _first_in(output, certain)
 
 
 def machine_fault(failure: StepFailure, host: Host, tables: Tables) -> Cause | None:
@@ -53,7 +53,7 @@ def _first_in(text: str, causes: Iterable[Cause]) -> Cause | None:
 
 
 def cause_of_warning(detection_warning: DetectionWarning, tables: Tables) -> Cause | None:
-    """Returns the cause that detection named. A host file's doubt may have its text alone."""
+    """Returns the cause of a detection warning. One from a host file may have only its text."""
     if detection_warning.cause is None:
         return recognise(detection_warning.detail, tables)
     return next((cause for cause in tables.causes if cause.id == detection_warning.cause), None)

@@ -1,4 +1,4 @@
-"""Reads the constraint files, and lays later ones over earlier ones."""
+"""Reads the constraint files and merges them, with later files overriding earlier ones."""
 
 import re
 import zlib
@@ -17,9 +17,9 @@ from studio_installer.util.toml_files import read_toml
 
 
 def load_tables(shipped: Sequence[Path], users: Sequence[str] = ()) -> Tables:
-    """Returns the tables of the shipped folders, under the user's files and folders.
+    """Returns the tables of the shipped folders, overridden by the user's files and folders.
 
-    Only the user's are validated here. The tests do that for the shipped ones.
+    Only the user's files are validated here. The tests validate the shipped ones.
     """
     tables = Tables()
     for folder in shipped:
@@ -41,18 +41,24 @@ def load_tables(shipped: Sequence[Path], users: Sequence[str] = ()) -> Tables:
 
 
 def files_to_copy(location: Path, tables: Tables) -> dict[str, Path]:
-    """Returns what a copy of a user's rules must hold, by relative name: the files and scripts."""
+    """Returns the files needed to copy a `--rules` location, by relative path.
+
+    They are its TOML files, and the smoke scripts and wheel lists in its folder.
+    """
     folder = location if location.is_dir() else location.parent
     scripts = [Path(smoke.script) for smoke in tables.smokes]
-    scripts += filter(Path.is_file, (Path(host.wheel_list) for host in tables.wheel_hosts))
-    files = _toml_files(location) + [path for path in scripts if path.is_relative_to(folder)]
+    wheel_lists = [Path(host.wheel_list) for host in tables.wheel_hosts]
+    referenced = scripts + [path for path in wheel_lists if path.is_file()]
+    files = _toml_files(location) + [path for path in referenced if path.is_relative_to(folder)]
     return {path.relative_to(folder).as_posix(): path for path in files}
 
 
 def empty_rules(location: Path) -> list[Path]:
-    """Returns the files of a `--rules` that are empty, or the folder itself if it has none."""
+    """Returns the empty files of a `--rules` location, or the folder if it has no TOML file."""
     files = _toml_files(location)
-    return [path for path in files if not plain(read_text(path)).strip()] if files else [location]
+    if not files:
+        return [location]
+    return [path for path in files if not plain(read_text(path)).strip()]
 
 
 def _require_no_renamed_file(folder: Path) -> None:
@@ -83,9 +89,18 @@ def _with_digest(smoke: Smoke) -> Smoke:
 
 _INHERITED = ("version_mark", "also_serves", "version_word", "build_env", "toolkit_variable")
 _GROWING_LISTS = (
-    *("unaudited", "never_held", "proof_variables", "library_variables", "harmless_variables"),
-    *("system_files", "system_programs", "editor_tools", "metadata_scanners", "public_indexes"),
-    *("own_packages", "known_hooks"),
+    "unaudited",
+    "never_held",
+    "proof_variables",
+    "library_variables",
+    "harmless_variables",
+    "system_files",
+    "system_programs",
+    "editor_tools",
+    "metadata_scanners",
+    "public_indexes",
+    "own_packages",
+    "known_hooks",
 )
 
 
@@ -107,7 +122,7 @@ def _overlay(below: Tables, above: Tables, path: Path) -> Tables:
 
 
 def _merge_rows(below: Iterable[Any], above: Iterable[Any], where: str) -> tuple[Any, ...]:
-    """Lets each row replace, or switch off, the one with its name or id."""
+    """Merges two tables. A row of `above` replaces or disables the row with the same name or id."""
     rows = {_key(row): row for row in below}
     seen = set()
     for row in above:
@@ -126,13 +141,16 @@ def _merge_rows(below: Iterable[Any], above: Iterable[Any], where: str) -> tuple
 
 
 def _key(row: tuple[Any, ...]) -> str:
-    """A row's first field is its name or id."""
+    """Returns a row's name or id, which is always its first field."""
     key, *_ = row
     return str(key)
 
 
 def _inheriting(row: Any, replaced: Any) -> Any:
-    """Keeps the keys of a replaced backend that files of the first release could not yet give."""
+    """Fills in a backend row's `_INHERITED` keys from the row that it replaces.
+
+    Files written for the installer's first release do not have those keys.
+    """
     if not isinstance(row, Backend) or replaced is None:
         return row
     return row._replace(**{key: getattr(row, key) or getattr(replaced, key) for key in _INHERITED})

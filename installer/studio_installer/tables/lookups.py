@@ -1,4 +1,4 @@
-"""Answers questions about the tables that several subjects ask."""
+"""Lookups in the tables that several parts of the installer share."""
 
 import re
 
@@ -7,9 +7,9 @@ from studio_installer.model.versions import release_in
 
 
 def python_series(tables: Tables) -> list[str]:
-    """Returns the versions for which some torch is built, best first.
+    """Returns the Python versions for which some torch is built, best first.
 
-    The newest comes last, as it is usually ahead of the rest of the stack.
+    The newest comes last, as the rest of the stack usually does not support it yet.
     """
     every = (f"3.{minor}" for minor in range(30, 9, -1))
     newest, *others = (p for p in every if any(release_in(p, r.python) for r in tables.releases))
@@ -17,7 +17,8 @@ def python_series(tables: Tables) -> list[str]:
 
 
 def backend_of_label(text: str, tables: Tables) -> str | None:
-    """Returns the backend that a local label stands for, such as cuda for `cu135`."""
-    return next(
-        (b.name for b in tables.backends if b.labels and re.fullmatch(b.labels, text)), None
-    )
+    """Returns the backend that a local version label belongs to, such as cuda for `cu135`."""
+    for backend in tables.backends:
+        if backend.labels and re.fullmatch(backend.labels, text):
+            return backend.name
+    return None

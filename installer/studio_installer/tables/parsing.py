@@ -1,16 +1,13 @@
 """Reads one constraint file into the rows of `model/tables.py`.
 
-docs/rules.md and docs/platforms.md say what the keys mean.
+docs/rules.md and docs/platforms.md describe the keys.
 """
 
 from pathlib import Path
 from typing import Any
 
 from studio_installer.model.names import normalize
-from studio_installer.model.tables import (
-    Tables,
-    WheelHost,
-)
+from studio_installer.model.tables import Tables, WheelHost
 from studio_installer.util import schema
 from studio_installer.util.fields import check_format
 
@@ -18,7 +15,7 @@ CONSTRAINTS_FORMAT = 1
 
 
 def parse_tables(data: dict[str, Any], path: Path) -> Tables:
-    """Reads one parsed constraint file. Its scripts and lists are named relative to it."""
+    """Converts one parsed constraint file. Paths of scripts and wheel lists are relative to it."""
     check_format(data, CONSTRAINTS_FORMAT, path)
     schema.load(int, data.get("format", 1), f"{path}: format")
     rows = {key: value for key, value in data.items() if key != "format"}
@@ -39,5 +36,5 @@ def _located(host: WheelHost, folder: Path) -> WheelHost:
 
 
 def key_of_table(field: str) -> str:
-    """Returns what files call one of the tables, for messages."""
+    """Returns the TOML key of a field of `Tables`, such as `rule` for `rules`, for messages."""
     return next(each.key for each in schema.stored_fields(Tables) if each.name == field)

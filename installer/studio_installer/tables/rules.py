@@ -1,4 +1,4 @@
-"""Which rules fire on a set of facts. `drafting` applies their effects."""
+"""Finds the rules that fire on a set of facts. `torch/drafting.py` applies their effects."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -22,7 +22,7 @@ from studio_installer.model.versions import is_satisfiable
 def facts_for(
     host: Host, build: TorchBuild | None, archs: Sequence[str], observed: Facts, tables: Tables
 ) -> dict[str, Fact]:
-    """Returns what the host and the build predict, outranked by whatever was observed."""
+    """Returns the facts predicted from the host and the build, overridden by the observed ones."""
     facts: dict[str, Fact] = {
         "os": host.os,
         "arch": host.arch,
@@ -71,7 +71,7 @@ def fire(tables: Tables, facts: Facts) -> list[Rule]:
 
 
 def _with_first_true_case(rule: Rule, facts: Facts) -> Rule:
-    """Returns a rule with normalized names, and that case's effects added to its own."""
+    """Returns a rule with normalized names, and with the effects of its first true case added."""
     rule = rule._replace(
         skip=tuple(map(normalize, rule.skip)),
         swap={normalize(name): line for name, line in rule.swap.items()},
@@ -97,10 +97,15 @@ def _require_same_settings(fired: Sequence[Rule]) -> None:
 
 
 def _require_compatible_versions(fired: Sequence[Rule]) -> None:
-    """A skip is no contradiction of a version: it settles that there is none to choose."""
+    """Raises if two rules require versions of a package that exclude each other.
+
+    A `skip` does not conflict with a pin, as it leaves no version to choose.
+    """
     limits: dict[str, dict[str, Rule]] = defaultdict(dict)
     for rule in fired:
-        for line in () if rule.best_effort else rule.pin + rule.override:
+        if rule.best_effort:
+            continue
+        for line in rule.pin + rule.override:
             requirement = rule_requirement(line, rule)
             limits[requirement.name].setdefault(requirement.specifier, rule)
     for name, rule_of in limits.items():
@@ -144,7 +149,7 @@ def rule_requirement(line: str, rule: Rule) -> Requirement:
 
 
 def grounds(rule: Rule, facts: Facts, observed: Facts) -> str:
-    """Words the facts that a rule fired on."""
+    """Describes the facts that made a rule fire, such as `os is linux; wsl is true`."""
     conditions = [rule.when, rule.unless or {}, *(case.when for case in rule.cases)]
     words = []
     for name in dict.fromkeys(name for part in conditions for name in facts_named(part)):
@@ -161,7 +166,8 @@ def _spelled(value: Fact) -> str:
 
 
 def compile_options(tables: Tables, facts: Facts, accepted: Iterable[str]) -> dict[str, Any]:
-    """Returns the Inductor options whose condition holds, and that this torch accepts."""
+    """Returns the Inductor options whose condition is true, and that this torch accepts."""
     listed = set(accepted)
     rows = [row for row in tables.compile_options if evaluate(row.when, facts)]
-    return {name: value for row in rows for name, value in row.options.items() if name in listed}
+    options = {name: value for row in rows for name, value in row.options.items()}
+    return {name: value for name, value in options.items() if name in listed}

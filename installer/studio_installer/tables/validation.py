@@ -28,26 +28,29 @@ _NO_EFFECTS = ("id", "reason", "when", "unless", "best_effort", "source", "enabl
 _EFFECTS = tuple(field for field in Rule._fields if field not in _NO_EFFECTS)
 
 
-def validate_tables(layer: Tables, whole: Tables, path: Path) -> None:
-    """Raises for the first mistake in one file. `whole` is all files up to and including it."""
+def validate_tables(layer: Tables, merged: Tables, path: Path) -> None:
+    """Raises for the first mistake in one file, whose tables are `layer`.
+
+    `merged` has the tables of all files up to and including this one.
+    """
     for rule in layer.rules:
         if rule.enabled:
-            _validate_rule(rule, whole, f"{path}: rule '{rule.id}'")
+            _validate_rule(rule, merged, f"{path}: rule '{rule.id}'")
     for package in layer.packages:
         where = f"{path}: package '{package.name}'"
-        validate_condition(package.when, whole, where)
+        validate_condition(package.when, merged, where)
         _validate_requirement(package.name + package.version, where)
         _require(is_range(package.version), where, f"'{package.version}' is no version range")
     for option in layer.compile_options:
-        validate_condition(option.when, whole, f"{path}: compile_option '{option.id}'")
+        validate_condition(option.when, merged, f"{path}: compile_option '{option.id}'")
     for step in layer.probe_steps:
-        validate_condition(step.when, whole, f"{path}: probe_step '{step.id}'")
+        validate_condition(step.when, merged, f"{path}: probe_step '{step.id}'")
     for smoke in layer.smokes:
-        found = not smoke.enabled or Path(smoke.script).is_file()
+        has_script = not smoke.enabled or Path(smoke.script).is_file()
         where = f"{path}: smoke '{smoke.id}'"
-        _require(found, where, f"{smoke.script} is not a file")
-        validate_condition(smoke.when, whole, where)
-        validate_condition(smoke.expected, whole, where)
+        _require(has_script, where, f"{smoke.script} is not a file")
+        validate_condition(smoke.when, merged, where)
+        validate_condition(smoke.expected, merged, where)
         for name, versions in smoke.versions.items():
             _require(name in smoke.needs, where, f"{name} is in its versions and not in its needs")
             _require(is_range(versions), where, f"'{versions}' is no version range")
@@ -63,11 +66,11 @@ def validate_tables(layer: Tables, whole: Tables, path: Path) -> None:
             where = f"{path}: module '{module.name}'"
             _validate_requirement(module.package + module.version, where)
     _validate_patterns(layer, path)
-    _validate_extensions(layer, whole, path)
+    _validate_extensions(layer, merged, path)
     _validate_releases(layer, path)
     for variant in layer.variants:
         if variant.enabled:
-            _validate_variant(variant, whole, f"{path}: variant '{variant.name}'")
+            _validate_variant(variant, merged, f"{path}: variant '{variant.name}'")
 
 
 def _validate_patterns(layer: Tables, path: Path) -> None:
@@ -86,12 +89,14 @@ def _validate_patterns(layer: Tables, path: Path) -> None:
             _require(False, str(path), f"the pattern '{pattern}' is bad ({error})")
 
 
-def _validate_extensions(layer: Tables, whole: Tables, path: Path) -> None:
+def _validate_extensions(layer: Tables, merged: Tables, path: Path) -> None:
     for label in layer.labels:
         where = f"{path}: label '{label.id}'"
         _require(bool(label.pattern) or not label.enabled, where, "it needs a pattern")
         groups = dict.fromkeys(re.compile(label.pattern).groupindex, "1")
-        validate_condition(in_all_text(partial(filled_in, values=groups), label.when), whole, where)
+        validate_condition(
+            in_all_text(partial(filled_in, values=groups), label.when), merged, where
+        )
     for extension in layer.extensions:
         where = f"{path}: extension '{extension.name}'"
         _require(extension.gigabytes_per_job > 0, where, "gigabytes_per_job must be above 0")
@@ -100,12 +105,12 @@ def _validate_extensions(layer: Tables, whole: Tables, path: Path) -> None:
         has_group = not extension.parts or "arch" in re.compile(extension.parts).groupindex
         _require(has_group, where, "the pattern of its parts needs a group named arch")
         for fit in extension.fits:
-            validate_condition(fit.when, whole, where)
+            validate_condition(fit.when, merged, where)
         for line in extension.build_requires:
             _validate_requirement(line, where)
     for host in layer.wheel_hosts:
         where = f"{path}: wheel_host '{host.name}'"
-        validate_condition(host.when, whole, where)
+        validate_condition(host.when, merged, where)
         has_one_place = bool(host.url) != bool(host.wheel_list)
         _require(has_one_place or not host.enabled, where, "it needs either a url or a list")
         _require(is_url(host.url) or not host.url, where, f"'{host.url}' is no URL")
@@ -119,12 +124,12 @@ def _validate_releases(layer: Tables, path: Path) -> None:
         _validate_ranges((release.python, release.free_threaded), where)
 
 
-def _validate_variant(variant: Variant, whole: Tables, where: str) -> None:
-    _require(variant.backend in [row.name for row in whole.backends], where, "unknown backend")
-    roots = [root.name for root in whole.index_roots]
+def _validate_variant(variant: Variant, merged: Tables, where: str) -> None:
+    _require(variant.backend in [row.name for row in merged.backends], where, "unknown backend")
+    roots = [root.name for root in merged.index_roots]
     for index in filter(None, (variant.index_path, *(row.index_path for row in variant.builds))):
         known = index.partition("/")[0] in roots
-        _require(known, where, f"the index '{index}' starts with no index_root's name")
+        _require(known, where, f"the index '{index}' does not start with the name of an index_root")
     for row in variant.builds:
         _validate_ranges((row.torch, row.python, row.default_index, row.avoid), where)
 
@@ -134,18 +139,20 @@ def _validate_ranges(ranges: Iterable[str | None], where: str) -> None:
         _require(is_range(text), where, f"'{text}' is no version range")
 
 
-def _validate_rule(rule: Rule, whole: Tables, where: str) -> None:
+def _validate_rule(rule: Rule, merged: Tables, where: str) -> None:
     _require(bool(rule.reason), where, "it needs a reason, which users will see")
     has_effect = any(getattr(rule, effect) for effect in _EFFECTS)
     _require(has_effect, where, f"it has none of {', '.join(_EFFECTS)}")
     for condition in (rule.when, rule.unless or {}, *(case.when for case in rule.cases)):
-        validate_condition(condition, whole, where)
+        validate_condition(condition, merged, where)
     for name in (*rule.skip, *rule.swap):
         _require(bool(re.fullmatch(_NAME, name)), where, f"'{name}' is not a package name")
         allowed = normalize(name) != "torch" or rule.when.get("no_torch") is True
         _require(allowed, where, "torch is left out with --no-torch")
     lines = [*rule.add, *rule.pin, *rule.override, *rule.swap.values()]
-    for line in lines + [line for case in rule.cases for line in case.pin + case.override]:
+    for case in rule.cases:
+        lines += case.pin + case.override
+    for line in lines:
         _validate_requirement(line, where)
     for name, value in rule.env.items():
         valid = re.fullmatch(r"[A-Za-z_]\w*", name) and "\0" not in value
@@ -154,15 +161,14 @@ def _validate_rule(rule: Rule, whole: Tables, where: str) -> None:
 
 def _validate_requirement(line: str, where: str) -> None:
     try:
-        _require(
-            ParsedRequirement(line).marker is None, where, f"'{line}' has a marker; use `when`"
-        )
+        has_marker = ParsedRequirement(line).marker is not None
+        _require(not has_marker, where, f"'{line}' has a marker; use `when`")
     except InvalidRequirement:
         _require(False, where, f"'{line}' is not a requirement")
 
 
-def _require(holds: bool, where: str, complaint: str) -> None:
-    if not holds:
+def _require(is_valid: bool, where: str, complaint: str) -> None:
+    if not is_valid:
         raise InputError(
             f"{where}: {complaint}.", "Correct it; docs/rules.md describes the format."
         )
@@ -176,7 +182,7 @@ def validate_condition(condition: object, tables: Tables, where: str, depth: int
         raise InputError(f"{where}: a condition is a table.", 'Write it like { os = "linux" }.')
     for key, value in terms(condition):
         if value == [] and key != "all":
-            raise InputError(f"{where}: '{key}' is an empty list, so it never holds.", "Fill it.")
+            raise InputError(f"{where}: '{key}' is an empty list, so it is never true.", "Fill it.")
         if key in ("not", "any", "all"):
             takes_list = key != "not"
             if isinstance(value, list) != takes_list:
@@ -194,8 +200,8 @@ def validate_condition(condition: object, tables: Tables, where: str, depth: int
 
 def _correction(fact: str, value: object, tables: Tables) -> str | None:
     """Returns the fix for a value that a fact cannot have, or None if it can."""
-    if words := _words_for(fact, tables):
-        return None if value in words else did_you_mean(str(value), set(words))
+    if allowed := _allowed_values(fact, tables):
+        return None if value in allowed else did_you_mean(str(value), set(allowed))
     if FACTS[fact] == "bool":
         return None if isinstance(value, bool) else "Use true or false, without quotes."
     if FACTS[fact] == "version":
@@ -211,14 +217,14 @@ def _correction(fact: str, value: object, tables: Tables) -> str | None:
     return None
 
 
-def _words_for(fact: str, tables: Tables) -> list[str]:
-    """Returns all values of a fact that has only a few."""
+def _allowed_values(fact: str, tables: Tables) -> list[str]:
+    """Returns the possible values of a fact, or an empty list if they are not a fixed set."""
     backends = [backend.name for backend in tables.backends]
-    words = {
+    values = {
         "os": list(SYSTEMS),
         "arch": ["x86_64", "aarch64"],
         "backend": backends,
         "torch.backend": backends,
         "torch.device_type": [backend.device_type for backend in tables.backends],
     }
-    return words.get(fact, [])
+    return values.get(fact, [])
