@@ -1,1 +1,1 @@
-"""What machine is this: one module for each source, one Host value out."""
+"""Detects the machine's system, GPUs and drivers, and describes them as one `Host` value."""

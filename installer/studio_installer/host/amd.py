@@ -1,4 +1,4 @@
-"""AMD GPUs on Linux, from the kernel driver alone: ROCm's tools may be absent or stale."""
+"""Detects AMD GPUs on Linux from the kernel driver alone, as ROCm's tools may be absent or old."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ def parse_properties(text: str) -> dict[str, int]:
 
 
 def gpu_of(node: dict[str, int]) -> Gpu | None:
-    """Returns the GPU that a KFD node stands for, or None for a CPU's node."""
+    """Returns the GPU that a KFD node describes, or None for a CPU's node."""
     if not node.get("simd_count") or node.get("vendor_id") != _AMD:
         return None
     target = node.get("gfx_target_version", 0)
@@ -26,22 +26,22 @@ def gpu_of(node: dict[str, int]) -> Gpu | None:
 
 
 def find(machine: Machine, on_bus: Sequence[Gpu]) -> Detected:
-    """Finds AMD GPUs, and doubts them if the driver is missing or this user may not use it."""
+    """Finds AMD GPUs, with a warning if the driver is missing or this user may not use it."""
     numbers = sorted(int(name) for name in machine.list(_NODES) if name.isdecimal())
     nodes = [parse_properties(machine.read(f"{_NODES}/{number}/properties")) for number in numbers]
-    found = [(gpu, node) for node in nodes if (gpu := gpu_of(node))]
-    if not found:
-        detail = "the amdgpu driver is not loaded, or this container was given no GPU"
-        detection_warning = DetectionWarning("amd", detail, "amd-driver")
-        return Detected(tuple(on_bus), (detection_warning,) if on_bus else ())
+    gpus = []
     devices = ["/dev/kfd"]
-    devices += [
-        f"/dev/dri/renderD{node['drm_render_minor']}"
-        for _, node in found
-        if "drm_render_minor" in node
-    ]
-    closed = [path for path in devices if not machine.may_use(path)]
-    detection_warnings = tuple(
-        DetectionWarning("amd", f"{path}: no access", "kfd-access") for path in closed[:1]
-    )
-    return Detected(tuple(gpu for gpu, _ in found), detection_warnings)
+    for node in nodes:
+        if gpu := gpu_of(node):
+            gpus.append(gpu)
+            if "drm_render_minor" in node:
+                devices.append(f"/dev/dri/renderD{node['drm_render_minor']}")
+    if not gpus:
+        detail = "the amdgpu driver is not loaded, or this container was given no GPU"
+        warning = DetectionWarning("amd", detail, "amd-driver")
+        return Detected(tuple(on_bus), (warning,) if on_bus else ())
+    for path in devices:
+        if not machine.may_use(path):
+            warning = DetectionWarning("amd", f"{path}: no access", "kfd-access")
+            return Detected(tuple(gpus), (warning,))
+    return Detected(tuple(gpus))

@@ -1,4 +1,4 @@
-"""This machine, as seen by the Python that the venv will have."""
+"""Detects this machine, as seen by the Python that the venv will have."""
 
 import re
 import sys
@@ -16,7 +16,7 @@ _LINUX_FINDERS: dict[str, Callable[[Machine, Sequence[Gpu]], Detected]] = {
     "nvidia": nvidia.find,
     "amd": amd.find,
 }
-"""Vendors whose drivers tell more than the PCI bus does. Any other needs only its table row."""
+"""The vendors whose drivers report more than the PCI bus does. Others need only a table row."""
 
 
 def detect_host(environ: Mapping[str, str], python: Interpreter, tables: Tables) -> Host:
@@ -35,7 +35,7 @@ def detect_host(environ: Mapping[str, str], python: Interpreter, tables: Tables)
         musl = None if python.glibc else "1.2"
         host = with_gpus(Host("linux", "", "", wsl=wsl, musl=musl), find(machine, vendors))
     env = {name: environ[name] for name in tables.mask_variables if name in environ}
-    loader_variables = tuple(filter(environ.get, _LOADER_VARIABLES))
+    loader_variables = tuple(name for name in _LOADER_VARIABLES if environ.get(name))
     return for_python(host._replace(env=env, loader_variables=loader_variables), python)
 
 
@@ -44,9 +44,7 @@ def with_gpus(host: Host, by_vendor: Mapping[str, Detected]) -> Host:
     return host._replace(
         gpus=tuple(gpu for found in by_vendor.values() for gpu in found.gpus),
         detection_warnings=tuple(
-            detection_warning
-            for found in by_vendor.values()
-            for detection_warning in found.detection_warnings
+            warning for found in by_vendor.values() for warning in found.detection_warnings
         ),
         drivers={vendor: found.driver for vendor, found in by_vendor.items() if found.driver},
     )
@@ -69,7 +67,7 @@ def linux(machine: Machine, vendors: Sequence[Vendor]) -> dict[str, Detected]:
     on_bus = pci.devices(machine, vendors)
     found = {}
     for vendor in vendors:
-        gpus = _of(vendor.name, on_bus)
+        gpus = _of_vendor(vendor.name, on_bus)
         if vendor.name in _LINUX_FINDERS:
             found[vendor.name] = _LINUX_FINDERS[vendor.name](machine, gpus)
         else:
@@ -86,38 +84,36 @@ def _driver_in_file(vendor: Vendor, machine: Machine) -> str | None:
 def through_windows(machine: Machine, vendors: Sequence[Vendor]) -> dict[str, Detected]:
     """Finds the GPUs of a Windows machine by vendor, natively or from WSL."""
     if sys.platform != "win32":
-        # From WSL, asking Windows takes seconds, and an NVIDIA GPU would be preferred anyway.
+        # From WSL, querying Windows takes seconds, and an NVIDIA GPU would be preferred anyway.
         from_nvidia = nvidia.find(machine, ())
         if from_nvidia.gpus and not from_nvidia.detection_warnings:
             return {"nvidia": from_nvidia}
     adapters = windows.adapters(machine, vendors)
     on_bus = [adapter.gpu for adapter in adapters or ()]
-    found = {vendor.name: Detected(tuple(_of(vendor.name, on_bus))) for vendor in vendors}
+    found = {vendor.name: Detected(tuple(_of_vendor(vendor.name, on_bus))) for vendor in vendors}
     nvidia_driver = windows.nvidia_driver(adapters or [])
-    found["nvidia"] = nvidia.find(machine, _of("nvidia", on_bus), nvidia_driver)
-    radeons = _of("amd", on_bus)
-    # The driver's own tool knows cards that are newer than our table.
+    found["nvidia"] = nvidia.find(machine, _of_vendor("nvidia", on_bus), nvidia_driver)
+    radeons = _of_vendor("amd", on_bus)
+    # clinfo comes with the driver, and so knows cards that are newer than the tables.
     if len(radeons) == 1 and (clinfo := machine.tool("clinfo", [])):
         archs = set(windows.parse_clinfo(clinfo.output))
         arch = archs.pop() if len(archs) == 1 else None
         found["amd"] = Detected((radeons[0]._replace(arch=arch),))
     if adapters is None and not found["nvidia"].gpus:
-        detection_warning = DetectionWarning(
-            "", "Windows could not be asked for its display adapters"
-        )
-        found[""] = Detected(detection_warnings=(detection_warning,))
+        warning = DetectionWarning("", "Windows could not be asked for its display adapters")
+        found[""] = Detected(detection_warnings=(warning,))
     return found
 
 
 def macos(machine: Machine) -> Host:
-    """Returns this Mac, less its Python."""
+    """Returns this Mac as a host, with the fields that depend on the Python left empty."""
     keys = ["hw.optional.arm64", "machdep.cpu.brand_string", "kern.osproductversion"]
     answer = machine.tool("sysctl", keys, ["/usr/sbin"])
     return parse_sysctl(answer.output if answer else "")
 
 
 def parse_sysctl(text: str) -> Host:
-    """Reads a Mac from sysctl's output.
+    """Parses sysctl's output into a macOS host.
 
     `hw.optional.arm64` is 1 under Rosetta too, and may be missing on an Intel Mac.
     """
@@ -127,5 +123,5 @@ def parse_sysctl(text: str) -> Host:
     return Host("macos", "", "", os_version=values.get("kern.osproductversion"), gpus=gpus)
 
 
-def _of(vendor: str, gpus: Sequence[Gpu]) -> list[Gpu]:
+def _of_vendor(vendor: str, gpus: Sequence[Gpu]) -> list[Gpu]:
     return [gpu for gpu in gpus if gpu.vendor == vendor]

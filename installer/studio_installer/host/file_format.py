@@ -1,4 +1,7 @@
-"""Host files. `detect` writes them, and so do people, whose mistakes get a named error."""
+"""Converts a host to and from the JSON of a host file.
+
+`detect` writes such files, and so do people, so errors say which key is wrong.
+"""
 
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -47,25 +50,21 @@ def dump_host(host: Host) -> dict[str, Any]:
         "drivers": {vendor: each for vendor, each in host.drivers.items() if vendor != "nvidia"},
         "env": host.env,
         "gpus": [without_nulls(gpu._asdict()) for gpu in host.gpus],
-        "doubts": [
-            without_nulls(detection_warning._asdict())
-            for detection_warning in host.detection_warnings
-        ],
+        "doubts": [without_nulls(warning._asdict()) for warning in host.detection_warnings],
         "format": HOST_FORMAT,
     }
     return {key: value for key, value in table.items() if value or key in _WRITTEN_EVEN_IF_EMPTY}
 
 
 def parse_host(data: object, where: str) -> Host:
-    """Reads the JSON value of a host file. `rocm` is dropped: the wheels bring their own."""
+    """Parses the JSON value of a host file. `rocm` is ignored, as the wheels bundle ROCm."""
     check_format(data, HOST_FORMAT, where)
     stored = schema.load(_StoredHost, data, where)
     drivers = dict(stored.drivers)
-    if (
-        stored.nvidia_driver
-        and drivers.setdefault("nvidia", stored.nvidia_driver) != stored.nvidia_driver
-    ):
-        raise InputError(f"{where}: it has two versions of the NVIDIA driver.", "Keep one.")
+    if stored.nvidia_driver:
+        drivers.setdefault("nvidia", stored.nvidia_driver)
+        if drivers["nvidia"] != stored.nvidia_driver:
+            raise InputError(f"{where}: it has two versions of the NVIDIA driver.", "Keep one.")
     return Host(
         os=stored.os,
         arch=stored.arch,

@@ -1,4 +1,4 @@
-"""What a GPU is, which GPUs a visibility mask leaves, and which of them are to be served."""
+"""Identifies GPUs, applies visibility variables, and picks the GPUs that torch must support."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def identify(host: Host, tables: Tables) -> Host:
 def _identified(gpu: Gpu, tables: Tables) -> Gpu:
     rows = [row for row in tables.gpus if row.vendor == gpu.vendor]
     row = next((row for row in rows if row.arch == gpu.arch), None)
-    # For vendors whose drivers name no architecture, a host file's own word for it may be unknown.
+    # Some vendors' drivers report no architecture, so a host file may give an unknown name for it.
     if row is None and parse_arch(gpu.arch) is None:
         row = _by_id_or_name(gpu, rows)
     if row is None:
@@ -50,7 +50,7 @@ def strongest_first(gpus: Sequence[Gpu]) -> list[Gpu]:
 
 
 def visible(gpus: Sequence[Gpu], backend: Backend, host: Host) -> list[Gpu]:
-    """Returns the GPUs that the backend's visibility variables leave."""
+    """Returns the GPUs that variables such as CUDA_VISIBLE_DEVICES leave visible to a backend."""
     left = list(gpus)
     for mask in backend.masks:
         value = next((host.env[name] for name in mask.variables if name in host.env), None)
@@ -60,13 +60,20 @@ def visible(gpus: Sequence[Gpu], backend: Backend, host: Host) -> list[Gpu]:
 
 
 def _orders(gpus: list[Gpu], mask: Mask, host: Host) -> list[list[Gpu]]:
-    """Returns the orders in which a mask may count. CUDA's, fastest first, is a guess."""
+    """Returns the orders in which a mask's indexes may number the GPUs.
+
+    CUDA numbers them fastest first by default. That order can only be guessed, so the detected
+    order is returned too.
+    """
     name, _, value = (mask.fastest_first_unless or "").partition("=")
     guessed = strongest_first(gpus)
-    return [guessed, gpus] if name and host.env.get(name) != value and guessed != gpus else [gpus]
+    if name and host.env.get(name) != value and guessed != gpus:
+        return [guessed, gpus]
+    return [gpus]
 
 
 def _masked(gpus: list[Gpu], value: str) -> list[Gpu]:
+    """Returns the GPUs that a list of indexes or UUIDs selects, up to its first invalid entry."""
     chosen = []
     for entry in (entry.strip().lower() for entry in value.split(",")):
         if re.fullmatch(r"\d{1,6}(\.\d+)?", entry) and int(float(entry)) < len(gpus):
@@ -87,8 +94,8 @@ def to_serve(backend: Backend, host: Host, named_archs: Sequence[str], tables: T
         return []
     if named_archs:
         return [Gpu(backend.vendor, arch, arch, integrated=False) for arch in named_archs]
-    own = of_backend(backend, host)
-    candidates = visible(own, backend, host) or own
+    of_vendor = of_backend(backend, host)
+    candidates = visible(of_vendor, backend, host) or of_vendor
     servable = {arch for variant in tables.variants for row in variant.builds for arch in row.archs}
     discrete = [gpu for gpu in candidates if not gpu.integrated]
     if any(gpu.arch in servable or backend.serves_unknown for gpu in discrete):
@@ -102,10 +109,10 @@ def why_untestable(
     """Returns why no kernel can be run on the backend's GPU now, or None if one can."""
     if backend.vendor is None:
         return None
-    own = of_backend(backend, host)
-    if not own:
+    of_vendor = of_backend(backend, host)
+    if not of_vendor:
         return f"no {backend.title} GPU was found here"
-    shown = visible(own, backend, host)
+    shown = visible(of_vendor, backend, host)
     if not shown:
         masks = [name for mask in backend.masks for name in mask.variables if name in host.env]
         return f"{', '.join(masks)} hides every GPU"

@@ -1,4 +1,4 @@
-"""Host files, which describe another machine. People write them by hand."""
+"""Reads and validates host files, which describe another machine and may be written by hand."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def read_host(path: str, tables: Tables) -> Host:
     text = plain(read_text(path))
     try:
         # As text, the number 3.10 stays 3.10.
-        data = json.loads(text, parse_float=str, object_pairs_hook=_table(path))
+        data = json.loads(text, parse_float=str, object_pairs_hook=_object_builder(path))
     except json.JSONDecodeError as error:
         cause, fix = pasting_mistake(text, error.pos) or (error.msg, "Correct that line.")
         raise InputError(
@@ -37,13 +37,13 @@ def read_host(path: str, tables: Tables) -> Host:
             f"{fix} A host file is JSON; `detect` prints one.",
         ) from error
     except (RecursionError, ValueError) as error:
-        message = f"{path} is nested too deeply, or holds a huge number."
+        message = f"{path} is nested too deeply, or contains a huge number."
         raise InputError(message, "`detect` prints a host file.") from error
     return _checked(parse_host(_tidy(data), path), path, tables)
 
 
-def _table(path: str) -> Any:
-    """Returns a builder of JSON objects that refuses a repeated key, and drops nulls."""
+def _object_builder(path: str) -> Any:
+    """Returns an `object_pairs_hook` that rejects conflicting duplicate keys, and drops nulls."""
 
     def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         table: dict[str, Any] = {}
@@ -57,7 +57,7 @@ def _table(path: str) -> Any:
 
 
 def _tidy(data: Any) -> Any:
-    """Respells what people write in more than one way, such as `Windows` and `AMD64`."""
+    """Normalizes values that people spell in several ways, such as `Windows` and `AMD64`."""
     if not isinstance(data, dict):
         return data
     for key in ("python", *_SYSTEM_VERSIONS):
@@ -95,7 +95,8 @@ def _checked(host: Host, path: str, tables: Tables) -> Host:
 
 
 def _known_vendor(written: str, path: str, tables: Tables) -> str:
-    vendor, known = written.lower(), tables.vendor_names
+    vendor = written.lower()
+    known = tables.vendor_names
     if vendor not in known:
         raise InputError(f"{path}: GPU vendor '{written}'.", did_you_mean(vendor, known))
     return vendor

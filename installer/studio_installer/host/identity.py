@@ -1,4 +1,4 @@
-"""What tells this machine and its Python, as they are today, from any other."""
+"""Fingerprints this machine and its Python, so that a change to either can be noticed."""
 
 import os
 import re
@@ -35,16 +35,18 @@ def machine_identity(environ: Mapping[str, str], system_files: Iterable[str]) ->
 
 
 def python_identity(python: Interpreter) -> list[str]:
-    """Returns a Python's version and place, and the names of its own modules."""
+    """Returns a Python's version and path, and the names in its standard library's folders."""
     # One interpreter has several names, such as python3 and python3.12.
     executable = os.path.realpath(python.base)
-    beside = os.path.dirname(executable)
-    library = f"{beside}/../lib/python{python.short}"
-    folders = (library, f"{library}/lib-dynload", f"{beside}/Lib", f"{beside}/DLLs")
-    modules = [name for folder in folders for name in list_folder(folder) if name != "__pycache__"]
+    bin_folder = os.path.dirname(executable)
+    library = f"{bin_folder}/../lib/python{python.short}"
+    folders = (library, f"{library}/lib-dynload", f"{bin_folder}/Lib", f"{bin_folder}/DLLs")
+    names = (name for folder in folders for name in list_folder(folder))
+    modules = [name for name in names if name != "__pycache__"]
     return [python.version, executable, stamp_of(executable), *modules]
 
 
 def stamps_of_places(values: Iterable[str]) -> list[str]:
-    """Returns the stamps of the files and folders in values such as LD_LIBRARY_PATH's."""
-    return [stamp_of(place) for value in values for place in value.split(os.pathsep) if place]
+    """Returns the size and time of each entry in path lists such as LD_LIBRARY_PATH."""
+    paths = (path for value in values for path in value.split(os.pathsep))
+    return [stamp_of(path) for path in paths if path]

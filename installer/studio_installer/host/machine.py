@@ -1,4 +1,4 @@
-"""All of detection's reading: files, tools and deadlines. The vendor modules only parse."""
+"""Reads files and runs tools, with timeouts, for detection. The vendor modules only parse."""
 
 import glob
 import itertools
@@ -43,7 +43,7 @@ class Machine:
         return os.access(self._root + path, os.R_OK | os.W_OK)
 
     def link_name(self, path: str) -> str:
-        """Returns the last part of a link's target, or "" if it is no link."""
+        """Returns the last part of a symlink's target, or "" if the path is not a symlink."""
         try:
             return os.path.basename(os.readlink(self._root + path))
         except OSError:
@@ -71,12 +71,12 @@ class Machine:
         return None
 
     def run(self, command: Sequence[str], seconds: float | None = None) -> Finished:
-        """Runs a command under a deadline."""
+        """Runs a command with a timeout."""
         return run_process(command, env=self.environ, timeout=seconds or self._tool_seconds)
 
 
 class Detected(NamedTuple):
-    """What one vendor's sources showed."""
+    """The GPUs, warnings and driver version that were detected for one vendor."""
 
     gpus: tuple[Gpu, ...] = ()
     detection_warnings: tuple[DetectionWarning, ...] = ()

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs and their driver, from the best source that answers."""
+"""Detects NVIDIA GPUs and their driver, through nvidia-smi, NVML or the kernel's files."""
 
 import os
 import re
@@ -19,17 +19,18 @@ _FIELDS = (
     "memory.total",
     "pci.device_id",
 )
-# Drivers before about 510 reject the whole query for its `compute_cap`.
+# Drivers before about 510 reject a query that includes `compute_cap`.
 _OLD_FIELDS = ("index", "uuid", "name", "driver_version")
 _MISMATCH = 18
 _NO_DEVICE, _NO_DRIVER, _NO_LIBRARY = 6, 9, 100
+_NOT_EXECUTABLE, _NOT_FOUND = 126, 127
 _LINUX_FOLDERS = ("/usr/lib/wsl/lib", "/usr/bin", "/usr/sbin", "/usr/local/nvidia/bin")
 _LINUX_LIBRARIES = ("/usr/lib/wsl/lib", "/usr/local/nvidia/lib64")
 _VERSION = r"\d+\.\d+(?:\.\d+)?"
 
 
 def parse_query(text: str, fields: Sequence[str]) -> Detected:
-    """Reads nvidia-smi's CSV. A cell such as `[N/A]` or `ERR!` is unknown, never a default."""
+    """Parses nvidia-smi's CSV. A cell such as `[N/A]` or `ERR!` is treated as unknown."""
     gpus = []
     driver = None
     for line in text.splitlines():
@@ -71,13 +72,13 @@ def find(machine: Machine, on_bus: Sequence[Gpu], bus_driver: str | None = None)
 def diagnose(
     gpus: tuple[Gpu, ...], driver: str | None, failures: Sequence[Finished], *, wsl: bool
 ) -> Detected:
-    """Tells a missing GPU or driver from one that cannot be asked now, when no tool listed one."""
-    said = "".join(answer.output for answer in failures)
+    """Explains why no tool listed a GPU: there is none, or its driver is missing or unusable."""
+    output = "".join(answer.output for answer in failures)
     statuses = [answer.status for answer in failures]
     unexplained = [answer for answer in failures if not _means_no_gpu(answer)]
-    if _MISMATCH in statuses or "version mismatch" in said:
+    if _MISMATCH in statuses or "version mismatch" in output:
         # The loaded module is the old one; the library has the version that a reboot will load.
-        library = re.search(rf"library version: ({_VERSION})", said)
+        library = re.search(rf"library version: ({_VERSION})", output)
         driver = library[1] if library else None
         cause, detail = "nvidia-reboot", "Driver/library version mismatch"
     elif None in statuses:
@@ -96,27 +97,28 @@ def diagnose(
 
 
 def _means_no_gpu(answer: Finished) -> bool:
-    """Whether a tool's failure only says that there is no GPU, as on a login node."""
-    words = r"couldn't communicate|No devices were found|couldn't find libnvidia|^\s*$"
-    return answer.status in (_NO_DEVICE, _NO_DRIVER, _NO_LIBRARY, 126, 127) or bool(
-        re.search(words, answer.output)
-    )
+    """Whether a tool failed only because there is no GPU, as on a login node."""
+    if answer.status in (_NO_DEVICE, _NO_DRIVER, _NO_LIBRARY, _NOT_EXECUTABLE, _NOT_FOUND):
+        return True
+    pattern = r"couldn't communicate|No devices were found|couldn't find libnvidia|^\s*$"
+    return bool(re.search(pattern, answer.output))
 
 
 def _queries(machine: Machine, on_bus: bool) -> Iterator[tuple[Finished, Sequence[str]]]:
-    """Yields each way of asking the driver, with the fields that it was asked for."""
+    """Queries the driver in one way after another, and yields each result with its fields."""
     folders: Sequence[str]
     if sys.platform == "win32":
         folders = [
             machine.environ.get("WINDIR", r"C:\Windows") + r"\System32",
             machine.environ.get("PROGRAMFILES", r"C:\Program Files") + r"\NVIDIA Corporation\NVSMI",
         ]
-        libraries = [path for folder in folders if machine.exists(path := folder + r"\nvml.dll")]
+        paths = [folder + r"\nvml.dll" for folder in folders]
+        libraries = [path for path in paths if machine.exists(path)]
     else:
-        folders, name = _LINUX_FOLDERS, "libnvidia-ml.so.1"
-        libraries = [
-            path for folder in _LINUX_LIBRARIES if machine.exists(path := f"{folder}/{name}")
-        ]
+        folders = _LINUX_FOLDERS
+        name = "libnvidia-ml.so.1"
+        paths = [f"{folder}/{name}" for folder in _LINUX_LIBRARIES]
+        libraries = [path for path in paths if machine.exists(path)]
         if on_bus or machine.exists("/dev/nvidiactl"):
             libraries.append(name)
     for fields in (_FIELDS, _OLD_FIELDS):
@@ -128,8 +130,8 @@ def _queries(machine: Machine, on_bus: bool) -> Iterator[tuple[Finished, Sequenc
         if answer.status is None:
             break
     script = os.path.join(os.path.dirname(__file__), "nvml.py")
-    for library in libraries[:1]:
-        yield machine.run([sys.executable, "-I", "-S", script, library]), _FIELDS
+    if libraries:
+        yield machine.run([sys.executable, "-I", "-S", script, libraries[0]]), _FIELDS
 
 
 def _kernel_driver(machine: Machine) -> str | None:

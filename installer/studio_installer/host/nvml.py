@@ -1,4 +1,7 @@
-"""Prints NVML's answers in nvidia-smi's CSV form. Run as a child: a wedged driver blocks it."""
+"""Prints the GPUs that NVML reports, in nvidia-smi's CSV format.
+
+It runs as a child process, because a hung driver blocks the caller.
+"""
 
 import ctypes
 import sys

@@ -1,4 +1,4 @@
-"""Display devices on Linux's PCI bus: the only source when no driver is loaded."""
+"""Lists the GPUs on Linux's PCI bus, which is the only source when no driver is loaded."""
 
 from collections.abc import Sequence
 

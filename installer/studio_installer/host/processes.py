@@ -20,7 +20,7 @@ _COLD_POWERSHELL_SECONDS = 25
 
 
 def processes(root: Path, environ: Mapping[str, str]) -> list[Process]:
-    """Returns all processes that can be seen, each marked if it runs in the venv at `root`."""
+    """Returns all visible processes, each marked with whether it runs in the venv at `root`."""
     if sys.platform == "linux":
         return list(_from_proc(root))
     if sys.platform == "win32":
@@ -28,13 +28,16 @@ def processes(root: Path, environ: Mapping[str, str]) -> list[Process]:
         answer = Machine(environ).tool("powershell", arguments, (), _COLD_POWERSHELL_SECONDS)
         return parse_cim(answer.output, root) if answer else []
     # With -E, each command is followed by its variables.
-    return parse_ps(
-        Machine(environ).run(["/bin/ps", "-axwwE", "-opid=,ppid=,command="]).output, root
-    )
+    answer = Machine(environ).run(["/bin/ps", "-axwwE", "-opid=,ppid=,command="])
+    return parse_ps(answer.output, root)
 
 
 def parse_cim(text: str, root: Path) -> list[Process]:
-    """Reads Windows' list. A venv's python.exe there stays, and waits for the real one."""
+    """Parses PowerShell's JSON list of processes.
+
+    A venv's python.exe is a launcher that keeps running until the real Python exits, so it is
+    listed.
+    """
     with contextlib.suppress(ValueError, TypeError, LookupError):
         return [
             Process(
@@ -49,22 +52,28 @@ def parse_cim(text: str, root: Path) -> list[Process]:
 
 
 def parse_ps(text: str, root: Path) -> list[Process]:
-    """Reads macOS's list. A framework's Python starts anew, and keeps its venv in a variable."""
-    python, found = f"{root}/{SCRIPTS}/python", []
+    """Parses the output of `ps` on macOS.
+
+    A framework Python re-executes itself, and then only `__PYVENV_LAUNCHER__` shows its venv.
+    """
+    python = f"{root}/{SCRIPTS}/python"
+    found = []
     for line in text.splitlines():
         pid, parent, command = [*line.split(maxsplit=2), "", "", ""][:3]
         is_activated = command.startswith("python") and f" VIRTUAL_ENV={root} " in f"{command} "
         is_inside = command.startswith(python) or f" __PYVENV_LAUNCHER__={python}" in command
         if pid.isdecimal() and parent.isdecimal():
-            words = command.partition("=")[0].rpartition(" ")[0] if "=" in command else command
-            found.append(Process(int(pid), int(parent), words, is_inside or is_activated))
+            if "=" in command:
+                # Cut off the environment variables, which start at the first NAME=value.
+                command = command.partition("=")[0].rpartition(" ")[0]
+            found.append(Process(int(pid), int(parent), command, is_inside or is_activated))
     return found
 
 
 def _from_proc(root: Path) -> Iterator[Process]:
     for pid in filter(str.isdecimal, list_folder("/proc")):
         folder = Path("/proc", pid)
-        # The fields follow the program's name, which is in brackets and may hold anything.
+        # The fields follow the program's name, which is in brackets and may contain anything.
         _, _, fields = read_or_empty(folder / "stat").rpartition(b") ")
         words = os.fsdecode(read_or_empty(folder / "cmdline")).split("\0")
         if fields:
@@ -76,10 +85,10 @@ def _from_proc(root: Path) -> Iterator[Process]:
 
 
 def _program(name: str, folder: Path) -> str:
-    """Returns the path by which a process was started, with no link followed."""
+    """Returns the path by which a process was started, without resolving symlinks."""
     if "/" in name or not name.startswith("python"):
-        # Its own root and working folder, which in a container are not ours.
-        return f"{folder}/{'root' if name.startswith('/') else 'cwd/'}{name}"
+        # Use the root and working folder of that process, which may be in a container.
+        return f"{folder}/root{name}" if name.startswith("/") else f"{folder}/cwd/{name}"
     variables = os.fsdecode(read_or_empty(folder / "environ")).split("\0")
     path = next((line.removeprefix("PATH=") for line in variables if line.startswith("PATH=")), "")
     places = (f"{folder}/root{place}/{name}" for place in path.split(":"))

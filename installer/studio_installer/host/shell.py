@@ -1,4 +1,4 @@
-"""Variables of the user's shell that our children never see, but that training would."""
+"""Warns about shell variables that the installer's subprocesses do not get, but training will."""
 
 import os
 import re
@@ -10,16 +10,20 @@ from studio_installer.util.files import list_folder
 
 
 def shell_warnings(environ: Mapping[str, str], host: Host, tables: Tables) -> Iterator[str]:
-    """Yields a warning for each variable that can keep a sound venv from training."""
+    """Yields a warning for each variable that can break training in a healthy venv."""
     yield from _hidden_packages(environ.get("PYTHONPATH", ""), tables)
     if environ.get("PYTHONHOME"):
         yield "PYTHONHOME is set, which stops a venv from working. Unset it before you train."
-    yield from _rival_libraries(environ.get("LD_LIBRARY_PATH", ""), tables)
+    yield from _conflicting_libraries(environ.get("LD_LIBRARY_PATH", ""), tables)
     vendors = {gpu.vendor for gpu in host.gpus}
     present = (backend for backend in tables.backends if backend.vendor in vendors)
     for backend in present:
-        for name in filter(environ.get, backend.override_variables):
-            yield f"{name} disguises the GPU, but this build is chosen for the real one. Unset it."
+        for name in backend.override_variables:
+            if environ.get(name):
+                yield (
+                    f"{name} makes the GPU appear as another model, but this torch was chosen for "
+                    "the real one. Unset it."
+                )
 
 
 def _hidden_packages(python_path: str, tables: Tables) -> Iterator[str]:
@@ -32,11 +36,11 @@ def _hidden_packages(python_path: str, tables: Tables) -> Iterator[str]:
             )
 
 
-def _rival_libraries(library_path: str, tables: Tables) -> Iterator[str]:
+def _conflicting_libraries(library_path: str, tables: Tables) -> Iterator[str]:
     pattern = "|".join(backend.libraries for backend in tables.backends if backend.libraries)
     for folder in filter(None, library_path.split(":")):
-        if rivals := [name for name in list_folder(folder) if re.match(pattern, name)]:
+        if matches := [name for name in list_folder(folder) if re.match(pattern, name)]:
             yield (
-                f"LD_LIBRARY_PATH has {rivals[0]} in {folder}, which torch may load in place of "
-                "its own. If it fails, unset that."
+                f"LD_LIBRARY_PATH has {matches[0]} in {folder}, which torch may load in place of "
+                "its own copy. If torch fails, unset that variable."
             )

@@ -1,4 +1,4 @@
-"""Display adapters as Windows lists them, natively or from WSL."""
+"""Lists the display adapters that Windows reports, natively or from WSL."""
 
 import contextlib
 import json
@@ -40,9 +40,12 @@ def parse_adapter(
 
 
 def parse_cim(text: str, vendors: Sequence[Vendor]) -> list[Adapter] | None:
-    """Reads PowerShell's JSON list of video controllers. Returns None if it is no JSON."""
+    """Parses PowerShell's JSON list of video controllers. Returns None if it is not JSON."""
+    opening = re.search(r"[\[{]", text)
+    if opening is None:
+        return None
     try:
-        rows = json.loads(text[re.search(r"[\[{]|$", text).start() :])  # type: ignore[union-attr]
+        rows = json.loads(text[opening.start() :])
     except ValueError:
         return None
     keys = ("PNPDeviceID", "Name", "DriverVersion")
@@ -55,9 +58,10 @@ def parse_cim(text: str, vendors: Sequence[Vendor]) -> list[Adapter] | None:
 
 
 def nvidia_driver(adapters: list[Adapter]) -> str | None:
-    """Returns NVIDIA's own number for its driver: 32.0.15.6094 is 560.94.
+    """Returns the driver's version as NVIDIA numbers it: 32.0.15.6094 is 560.94.
 
-    Without NVIDIA's driver, Windows reports its own 10.0.
+    Without NVIDIA's driver, Windows reports version 10.0 of its generic one, and the result is
+    None.
     """
     for gpu, version in adapters:
         if gpu.vendor == "nvidia" and re.fullmatch(r"[2-9]\d\.\d+\.\d+\.\d+", version):
@@ -73,7 +77,7 @@ def parse_clinfo(text: str) -> list[str]:
 
 
 def through_powershell(machine: Machine, vendors: Sequence[Vendor]) -> list[Adapter] | None:
-    """Lists the adapters through PowerShell. Returns None if it could not be asked."""
+    """Lists the adapters through PowerShell. Returns None if the query failed."""
     arguments = ["-NoProfile", "-NonInteractive", "-Command", _CIM_QUERY]
     name = "powershell" if sys.platform == "win32" else "powershell.exe"
     answer = machine.tool(name, arguments, [_POWERSHELL], _COLD_POWERSHELL_SECONDS)
@@ -85,8 +89,9 @@ if sys.platform == "win32":
     import winreg
 
     def adapters(machine: Machine, vendors: Sequence[Vendor]) -> list[Adapter] | None:
-        """Lists the adapters that are present: the registry also remembers removed ones."""
-        manager, size = ctypes.WinDLL("cfgmgr32"), ctypes.c_ulong()
+        """Lists the adapters that are present. The registry alone would include removed ones."""
+        manager = ctypes.WinDLL("cfgmgr32")
+        size = ctypes.c_ulong()
         if manager.CM_Get_Device_ID_List_SizeW(
             ctypes.byref(size), _DISPLAY_CLASS, _CLASS_AND_PRESENT
         ):
