@@ -1,1 +1,1 @@
-"""Reads and writes the locks that studios publish."""
+"""Reads and writes the lock files that studios publish."""

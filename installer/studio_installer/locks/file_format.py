@@ -1,4 +1,8 @@
-"""A `pylock.toml` for many machines: ours, which says what each extra serves, or another tool's."""
+"""Reads and writes a `pylock.toml` for many machines.
+
+A lock written by the installer also records which machine each extra is for. Locks from other tools
+can be read too.
+"""
 
 import contextlib
 import os
@@ -33,14 +37,14 @@ MACHINES_FORMAT = 1
 
 
 class PublishedLock(NamedTuple):
-    """A parsed lock."""
+    """A parsed lock file."""
 
     document: pylock.Pylock
     folder: Path
     machines: tuple[LockedMachine, ...]
-    """Without their packages. Another tool's lock has none."""
+    """The machines it was locked for, without their packages. Empty for another tool's lock."""
     unknown_hash: str = ""
-    """A file with this SHA-256 has none yet, and gets one when it arrives."""
+    """A placeholder SHA-256 that marks files whose hash is unknown until they are downloaded."""
 
     @property
     def features(self) -> list[ExtraOrGroup]:
@@ -51,7 +55,7 @@ class PublishedLock(NamedTuple):
 
     @property
     def optional_features(self) -> set[ExtraOrGroup]:
-        """The project's extras and groups that our own lock has for the users who ask for them."""
+        """The project's extras and groups that are locked, but installed only on request."""
         return {feature for machine in self.machines for feature in machine.features}
 
 
@@ -61,20 +65,20 @@ class Selected(NamedTuple):
     packages: tuple[LockedPackage, ...]
     other_hashes: dict[str, tuple[str, ...]]
     commits: dict[str, str]
-    """By `NAME@REVISION`, where the lock says which branch or tag was asked for."""
+    """The commit for each `NAME@REVISION`, where the lock records the requested branch or tag."""
 
 
 class NotServedError(ValueError):
-    """A lock has no whole set of packages for a machine. The text says why."""
+    """A lock has no complete set of packages for a machine. The message says why."""
 
 
 def parse_lock(data: Mapping[str, Any], path: Path) -> PublishedLock:
-    """Reads a parsed lock, whose relative paths start from its own folder."""
+    """Validates a lock's TOML data. Its relative paths start from the folder of `path`."""
     try:
         document = pylock.Pylock.from_dict(data)
-        ours = Fields((document.tool or {}).get(TOOL, {}))
-        check_format({"format": ours.optional("format", int)}, MACHINES_FORMAT, path)
-        machines = tuple(parse_machine(each, str(path)) for each in ours.tables("machines"))
+        tool_table = Fields((document.tool or {}).get(TOOL, {}))
+        check_format({"format": tool_table.optional("format", int)}, MACHINES_FORMAT, path)
+        machines = tuple(parse_machine(each, str(path)) for each in tool_table.tables("machines"))
     except (pylock.PylockValidationError, MalformedError, RecursionError) as error:
         fix = "Get that file again, or have its maker write it again."
         raise InputError(f"{path} is not a valid pylock.toml: {error!s:.300}.", fix) from error
@@ -84,7 +88,7 @@ def parse_lock(data: Mapping[str, Any], path: Path) -> PublishedLock:
 def select_packages(
     lock: PublishedLock, host: Host, tags: Sequence[Tag], features: Iterable[ExtraOrGroup]
 ) -> Selected:
-    """Returns the file of each package that a host gets with some of the lock's features."""
+    """Returns the file of each package that a host gets with the given extras and groups."""
     environment: Any = {**default_environment(), **marker_environment(host)}
     environment.pop("extra")
     features = list(features)
@@ -114,28 +118,28 @@ def select_packages(
 
 
 def upload_times(lock: PublishedLock) -> dict[str, str]:
-    """Returns, by file name, when each file was uploaded, as far as the lock says. It is in UTC."""
-    entries = lock.document.packages
-    files = (file for entry in entries for file in (*(entry.wheels or ()), entry.sdist) if file)
-    return {
-        file.filename: file.upload_time.astimezone(timezone.utc).isoformat(timespec="seconds")
-        for file in files
-        if file.upload_time
-    }
+    """Returns the upload time in UTC of each file for which the lock has one, by file name."""
+    times = {}
+    for entry in lock.document.packages:
+        for file in (*(entry.wheels or ()), entry.sdist):
+            if file and file.upload_time:
+                uploaded = file.upload_time.astimezone(timezone.utc)
+                times[file.filename] = uploaded.isoformat(timespec="seconds")
+    return times
 
 
 def write_published_lock(machines: Sequence[LockedMachine], folder: Path) -> bytes:
-    """Returns one lock for all machines, in which each package's marker says who gets it."""
-    holders: dict[tuple[str, ...], list[tuple[LockedMachine, LockedPackage]]] = defaultdict(list)
+    """Returns one lock for all machines, in which each package's marker selects its machines."""
+    uses: dict[tuple[str, ...], list[tuple[LockedMachine, LockedPackage]]] = defaultdict(list)
     for machine in machines:
         for package in machine.packages:
-            holders[_identity(package)].append((machine, package))
+            uses[_identity(package)].append((machine, package))
     entries = [
         replace(
-            _entry([package for _, package in holders[identity]], folder),
-            marker=_marker(identity[0], [machine for machine, _ in holders[identity]], machines),
+            _entry([package for _, package in uses[identity]], folder),
+            marker=_marker(identity[0], [machine for machine, _ in uses[identity]], machines),
         )
-        for identity in sorted(holders)
+        for identity in sorted(uses)
     ]
     environments = dict.fromkeys(environment_marker(machine.host) for machine in machines)
     features = {feature for machine in machines for feature in machine.features}
@@ -157,7 +161,7 @@ def write_published_lock(machines: Sequence[LockedMachine], folder: Path) -> byt
 
 
 def _package(entry: pylock.Package, source: Any, folder: Path) -> LockedPackage:
-    # The standard prefers a file's path to its address, which serves if the file is not there.
+    # The standard prefers a file's path to its URL. The URL is used if the path does not exist.
     path, url = getattr(source, "path", None), getattr(source, "url", None)
     if path is not None and (url is None or os.path.exists(absolute(path, folder))):
         url = as_url(absolute(path, folder))
@@ -195,7 +199,7 @@ def _package(entry: pylock.Package, source: Any, folder: Path) -> LockedPackage:
 
 
 def _safe_name(filename: str, package: str) -> str:
-    """The name becomes part of a path in the cache."""
+    """Returns a file name after checking it, as it becomes part of a path in the cache."""
     if filename in ("", ".", "..") or set(filename) & set("/\\:\0"):
         raise InputError(f"The lock's file of {package} has no usable name.", "Correct the lock.")
     return filename
@@ -216,7 +220,11 @@ def _usable_hashes(package: str, hashes: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def _identity(package: LockedPackage) -> tuple[str, ...]:
-    """Wheels of one release from one source share an entry. Two indexes can reuse a file's name."""
+    """Returns the key by which packages share a lock entry.
+
+    Wheels of one release share one only if they are from the same source, as two indexes can have
+    different files of the same name.
+    """
     place = package.source if package.kind == "wheel" else f"{package.url} {package.commit}"
     return package.name, package.listed_version, package.kind, place
 
@@ -231,16 +239,17 @@ def _entry(copies: Sequence[LockedPackage], folder: Path) -> pylock.Package:
     if not copies[0].is_listed:
         return first
     wheels = {wheel.filename: wheel for entry in (first, *others) for wheel in entry.wheels or ()}
-    index = (
-        without_credentials(copies[0].source)
-        if copies[0].source.startswith(("http", "${"))
-        else None
-    )
+    source = copies[0].source
+    index = without_credentials(source) if source.startswith(("http", "${")) else None
     return replace(first, index=index, wheels=[wheels[name] for name in sorted(wheels)] or None)
 
 
 def _relative(url: str, folder: Path) -> str | None:
-    """Returns a local file's path: from the lock's folder if it is in there, as it then travels."""
+    """Returns the path to record for a local file or folder, or None for a remote URL.
+
+    It is relative to the lock's folder for a source folder, and for a file that is inside the
+    lock's folder, so that they can be moved together.
+    """
     path = local_path(url)
     if path is None:
         return None
@@ -251,41 +260,44 @@ def _relative(url: str, folder: Path) -> str | None:
 
 
 def _marker(
-    name: str, holders: Sequence[LockedMachine], machines: Sequence[LockedMachine]
+    name: str, selected: Sequence[LockedMachine], machines: Sequence[LockedMachine]
 ) -> Marker | None:
-    """Returns the marker of a package that these machines have, some only with a feature."""
+    """Returns the marker for a package that the `selected` machines get, or None if all always do.
+
+    On some of them, the package may be installed only with an extra or a group.
+    """
     always: list[LockedMachine] = []
     on_request: dict[ExtraOrGroup, list[LockedMachine]] = defaultdict(list)
-    for machine in holders:
+    for machine in selected:
         features = [each for each, locked in machine.features.items() if name in locked.added]
         for feature in features:
             on_request[feature].append(machine)
-        always += [] if features else [machine]
+        if not features:
+            always.append(machine)
     terms = [_for_machines(always, machines)] if always else []
     for feature in sorted(on_request):
         variable = "extras" if feature.kind == "extra" else "dependency_groups"
-        test, where = (
-            f"'{feature.name}' in {variable}",
-            _for_machines(on_request[feature], machines),
-        )
+        test = f"'{feature.name}' in {variable}"
+        where = _for_machines(on_request[feature], machines)
         terms.append(f"({test} and ({where}))" if where else test)
     return Marker(" or ".join(terms)) if all(terms) else None
 
 
-def _for_machines(holders: Sequence[LockedMachine], machines: Sequence[LockedMachine]) -> str:
-    """Returns a short marker that is true for these of a lock's machines. For all, it is empty."""
+def _for_machines(selected: Sequence[LockedMachine], machines: Sequence[LockedMachine]) -> str:
+    """Returns a short marker that is true only for the `selected` machines, or "" for all."""
 
     def pairs(some: Iterable[LockedMachine]) -> set[tuple[str, str]]:
         return {(environment_marker(machine.host), machine.extra) for machine in some}
 
-    left, without = pairs(holders), pairs(machines) - pairs(holders)
-    if not without:
+    included = pairs(selected)
+    excluded = pairs(machines) - included
+    if not excluded:
         return ""
     terms = set()
-    for environment, extra in left:
-        if all(extra != other for _, other in without):
+    for environment, extra in included:
+        if all(extra != other for _, other in excluded):
             terms.add(f"'{extra}' in extras")
-        elif all(environment != other for other, _ in without):
+        elif all(environment != other for other, _ in excluded):
             terms.add(f"({environment})")
         else:
             terms.add(f"({environment} and '{extra}' in extras)")

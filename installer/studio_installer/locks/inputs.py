@@ -1,4 +1,4 @@
-"""Takes a goal's requirements from a lock. A lock that has not changed is not parsed again."""
+"""Takes a goal's requirements from a lock file. An unchanged lock is not parsed again."""
 
 import zlib
 from pathlib import Path
@@ -27,47 +27,49 @@ from studio_installer.util.run import Run
 
 
 def with_lock(path: str, declared: Inputs, goal: Goal, current: CurrentState, run: Run) -> Inputs:
-    """Returns the goal's inputs joined by the lock's packages, and by the project itself.
+    """Returns the goal's inputs, plus the lock's packages and the project itself.
 
-    `declared` is what the project asks for. What the lock lacks of that is resolved beside it,
-    and what it goes against is an error.
+    `declared` is what the project requires. Requirements that the lock lacks are resolved in
+    addition to it, and those that it contradicts are an error.
     """
-    stack, warnings = _stack(path, declared, goal, current, run)
-    own = [
+    stack, warnings = _locked_stack(path, declared, goal, current, run)
+    project_itself = [
         item._replace(no_deps=True, extras=())
         for item in declared.requirements.install
         if item.origin == PROJECT
     ]
     project = goal.config.project
-    own_urls = {item.url for item in own} | {project.folder.as_uri() if project else None}
-    packages = (package for package in stack.machine.packages if package.url not in own_urls)
-    located = tuple(_located(package, stack) for package in packages)
+    project_urls = {item.url for item in project_itself} | {
+        project.folder.as_uri() if project else None
+    }
+    packages = (package for package in stack.machine.packages if package.url not in project_urls)
+    located = tuple(_with_stamp(package, stack) for package in packages)
     stack = stack._replace(machine=stack.machine._replace(packages=located))
 
     of_cases = of_true_cases(declared, facts_of(goal, stack.build, {}))
-    asked = declared.requirements.plus(of_cases).without(declared.excluded)
-    unlocked = not_locked(stack.machine, asked.install)
+    wanted = declared.requirements.plus(of_cases).without(declared.excluded)
+    unlocked = not_locked(stack.machine, wanted.install)
     if unlocked and goal.config.is_lock_implied:
         raise ConflictError(f"It lacks {unlocked[0].line} ({unlocked[0].origin}).", LOCK_AGAIN)
-    warnings += [f"{path} lacks {item.line}, which is resolved beside it." for item in unlocked]
-    # What is resolved beside the lock keeps to the project's limits too.
-    limits = asked._replace(install=(), no_deps=()).without(["torch"])
+    warnings += [f"{path} lacks {item.line}, so that is resolved separately." for item in unlocked]
+    # The project's constraints and overrides also apply to packages outside the lock.
+    limits = wanted._replace(install=(), no_deps=()).without(["torch"])
     limits = limits.changed(
         lambda item: item._replace(if_needed=True) if item.url and item.name else item
     )
-    beside = declared._replace(
-        requirements=Requirements((*own, *unlocked)).plus(limits),
+    outside_lock = declared._replace(
+        requirements=Requirements((*project_itself, *unlocked)).plus(limits),
         preferred_variant="",
         by_build=(),
         warnings=(*declared.warnings, *warnings),
     )
-    inputs = inputs_of(stack, declared, goal).plus(beside).plus(goal.inputs)
+    inputs = inputs_of(stack, declared, goal).plus(outside_lock).plus(goal.inputs)
     draft = draft_plan(goal._replace(inputs=inputs), stack.build, {})
-    users = without_vendor_pins(goal.inputs, goal.tables).requirements
+    from_user = without_vendor_pins(goal.inputs, goal.tables).requirements
     of_rules = draft.requirements.only(lambda item: item.origin.startswith("rule "))
     require_lock_obeys(
         stack,
-        asked.plus(users).plus(of_rules).without(draft.skipped),
+        wanted.plus(from_user).plus(of_rules).without(draft.skipped),
         with_torch_indexes_as_preferences(declared, goal.tables).sources,
     )
     return inputs
@@ -76,11 +78,11 @@ def with_lock(path: str, declared: Inputs, goal: Goal, current: CurrentState, ru
 def with_lock_if_it_serves(
     path: str, declared: Inputs, goal: Goal, current: CurrentState, run: Run
 ) -> Inputs | UnusedLock:
-    """Does as `with_lock` for a project's own uv.lock, or returns why that cannot be followed."""
+    """Like `with_lock`, for a project's own uv.lock. If that cannot be used, returns why."""
     request = goal.request
-    asked = declared.requirements.plus(goal.inputs.requirements)
+    wanted = declared.requirements.plus(goal.inputs.requirements)
     rules = [rule for rule in goal.tables.rules if rule.id in goal.tables.users_rules]
-    basis = (asked, declared.sources, declared.by_build, rules, request.backend, request.torch)
+    basis = (wanted, declared.sources, declared.by_build, rules, request.backend, request.torch)
     key = _key(path, declared, goal) + checksum(in_all_text(without_credentials, basis))
     saved = current.saved.state.resolution.inputs.unused_lock if current.saved.state else None
     if saved and saved.key == key and not goal.upgrade.is_requested:
@@ -94,16 +96,17 @@ def with_lock_if_it_serves(
         from studio_installer.locks.reading import preferences_from_uv_lock
 
         reason = " ".join(error.message.partition("\nIt serves:")[0].split())
-        return UnusedLock(key, reason.replace(path, "It"), *preferences_from_uv_lock(path, asked))
+        return UnusedLock(key, reason.replace(path, "It"), *preferences_from_uv_lock(path, wanted))
     note = f"The versions are those of {path}. With --lock none, they are resolved instead."
     if goal.upgrade.is_requested:
         return inputs._replace(warnings=(*inputs.warnings, f"--upgrade moves nothing. {note}"))
     return inputs._replace(notes=(*inputs.notes, note))
 
 
-def _stack(
+def _locked_stack(
     path: str, declared: Inputs, goal: Goal, current: CurrentState, run: Run
 ) -> tuple[LockedStack, list[str]]:
+    """Returns this machine's part of a lock, with warnings. The saved part is reused if valid."""
     if is_url(path):
         raise InputError(f"The lock {path} is a URL.", "Download that file, and name the copy.")
     refuse_other_tools_file(Path(path))
@@ -125,12 +128,12 @@ def _stack(
 
 
 def _key(path: str, declared: Inputs, goal: Goal) -> str:
-    """Returns text that changes with the lock, and with all that chooses a part of it."""
+    """Returns a checksum of the lock and of everything that decides which part of it is used."""
     request, selection, host = goal.request, goal.selection, goal.host
     hardware: tuple[object, ...] = ()
     if selection:
-        asked = selection.constraints
-        limits = (asked.backend, asked.specifier, asked.floor, asked.archs)
+        constraints = selection.constraints
+        limits = (constraints.backend, constraints.specifier, constraints.floor, constraints.archs)
         hardware = (selection.backend, selection.archs, limits)
     machine = (host.platform, host.python, host.glibc, host.drivers, hardware)
     wanted = features_named(request.extras, request.dependency_groups)
@@ -145,13 +148,16 @@ def _key(path: str, declared: Inputs, goal: Goal) -> str:
 
 
 def _has_changed_folder(stack: LockedStack) -> bool:
-    """Whether a folder in a saved lock may have other dependencies by now."""
+    """Whether a local project in a saved lock has changed, and so may have other dependencies."""
     folders = (package for package in stack.machine.packages if package.kind == "directory")
-    return any(_located(package, stack).stamp != package.stamp for package in folders)
+    return any(_with_stamp(package, stack).stamp != package.stamp for package in folders)
 
 
-def _located(package: LockedPackage, stack: LockedStack) -> LockedPackage:
-    """Returns a source tree's entry with what tells, on each run, whether it has changed."""
+def _with_stamp(package: LockedPackage, stack: LockedStack) -> LockedPackage:
+    """Returns a source tree's entry with its requirement's key and, for a folder, its stamp.
+
+    Each run compares the stamp to notice that the folder has changed.
+    """
     if not package.is_source_tree:
         return package
     folder = local_path(package.url) if package.kind == "directory" else None

@@ -15,7 +15,10 @@ from studio_installer.requirements.lock_conflicts import extras_in
 
 
 def machine_of(plan: Plan, goal: Goal) -> LockedMachine:
-    """Returns a plan as a part of a lock, without the project and the pip that any install adds."""
+    """Converts a plan to one machine's part of a lock.
+
+    The project itself and an unrequested pip are left out, as every install adds them.
+    """
     direct, tables = plan.requirements.direct, goal.tables
 
     def names(requirements: Iterable[Requirement]) -> set[str]:
@@ -27,50 +30,60 @@ def machine_of(plan: Plan, goal: Goal) -> LockedMachine:
     project = names(item for item in direct if item.origin == PROJECT)
     required = names(item for item in direct if not item.optional)
     needed = required | {package.name for package in plan.packages if package.needed_by}
-    added = project | (tables.in_every_venv - needed)
+    not_locked = project | (tables.in_every_venv - needed)
     # A dynamic project's dependencies are known only from the resolution.
     required |= {package.name for package in plan.packages if project & set(package.needed_by)}
     variant = tables.variant_named(plan.build.variant) if plan.build else None
     is_split = bool(plan.build and variant and (variant.device_extra or variant.families))
     has_all = bool(plan.build and variant and variant.all_devices_extra in plan.build.extras)
-    asked = {item.name for item in (*direct, *goal.inputs.requirements.direct)}
+    requested = {item.name for item in (*direct, *goal.inputs.requirements.direct)}
     return LockedMachine(
         host=goal.host,
         extra=normalize(plan.build.shown_variant) if plan.build else "",
         archs=tuple(sorted(plan.archs)),
         serves_other_archs=has_all or not is_split,
-        required=tuple(sorted((required - added) | ({"torch"} if plan.build else set()))),
-        optional=tuple(sorted(names(item for item in direct if item.optional) - required - added)),
-        left_out=tuple(sorted(asked - plan.versions.keys() - {""})),
+        required=tuple(sorted((required - not_locked) | ({"torch"} if plan.build else set()))),
+        optional=tuple(
+            sorted(names(item for item in direct if item.optional) - required - not_locked)
+        ),
+        left_out=tuple(sorted(requested - plan.versions.keys() - {""})),
         extras_asked=tuple(sorted(extras_in(direct))),
         commits={p.asked_as: p.commit for p in plan.packages if p.asked_as and p.commit},
-        packages=tuple(package for package in plan.packages if package.name not in added),
+        packages=tuple(package for package in plan.packages if package.name not in not_locked),
     )
 
 
 def with_distinct_extras(machines: Sequence[LockedMachine]) -> list[LockedMachine]:
-    """Adds the architecture, and failing that a number, to extras whose packages differ."""
+    """Renames extras so that machines with different packages do not share one on a platform.
+
+    The GPU architectures are appended to the name and, if that is not enough, a number.
+    """
 
     def with_archs(machine: LockedMachine) -> LockedMachine:
         extra = normalize("-".join([machine.extra or "no-torch", *machine.archs]))
         return machine._replace(extra=extra)
 
-    clashing = {extra for (_, extra), kinds in _kinds(machines).items() if len(kinds) > 1}
+    clashing = {
+        extra for (_, extra), contents in _contents_by_slot(machines).items() if len(contents) > 1
+    }
     named = [
         with_archs(each) if each.extra in clashing or not each.serves_other_archs else each
         for each in machines
     ]
-    kinds = _kinds(named)
+    contents = _contents_by_slot(named)
 
     def numbered(machine: LockedMachine) -> LockedMachine:
-        number = kinds[_slot(machine)].index(_content(machine))
+        number = contents[_slot(machine)].index(_content(machine))
         return machine._replace(extra=f"{machine.extra}-{number + 1}") if number else machine
 
     return list(map(numbered, named))
 
 
 def lowest_of_unlike(plans: Iterable[Plan], tables: Tables) -> dict[str, str]:
-    """Returns the lowest version of each package that differs, and need not, between machines."""
+    """Returns the lowest version of each package whose version differs between the plans.
+
+    Packages that follow torch are ignored, as they have to differ.
+    """
     versions: dict[str, set[str]] = defaultdict(set)
     for plan in plans:
         for package in plan.packages:
@@ -82,7 +95,7 @@ def lowest_of_unlike(plans: Iterable[Plan], tables: Tables) -> dict[str, str]:
 
 
 def differences(old: Sequence[LockedMachine], new: Sequence[LockedMachine]) -> list[str]:
-    """Words how one lock's packages and variants differ from another's."""
+    """Lists the packages and variants that a new lock adds (`+`) and removes (`-`)."""
 
     def entries(machines: Sequence[LockedMachine]) -> set[str]:
         packages = {f"{p.name} {p.version}".strip() for each in machines for p in each.packages}
@@ -102,10 +115,10 @@ def _content(machine: LockedMachine) -> object:
     return packages, machine.features
 
 
-def _kinds(machines: Iterable[LockedMachine]) -> dict[tuple[str, str], list[object]]:
-    """Returns the different sets of packages that each platform and extra would have to give."""
-    kinds: dict[tuple[str, str], list[object]] = defaultdict(list)
+def _contents_by_slot(machines: Iterable[LockedMachine]) -> dict[tuple[str, str], list[object]]:
+    """Returns the distinct sets of packages that machines have for each platform and extra."""
+    contents: dict[tuple[str, str], list[object]] = defaultdict(list)
     for machine in machines:
-        if _content(machine) not in kinds[_slot(machine)]:
-            kinds[_slot(machine)].append(_content(machine))
-    return kinds
+        if _content(machine) not in contents[_slot(machine)]:
+            contents[_slot(machine)].append(_content(machine))
+    return contents

@@ -1,4 +1,4 @@
-"""A lock's machines, as its `[tool.studio-installer]` table stores them."""
+"""Converts a lock's machines to and from its `[tool.studio-installer]` table."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -26,14 +26,11 @@ def parse_features(texts: Iterable[str]) -> tuple[ExtraOrGroup, ...]:
 
 def dump_machine(machine: LockedMachine) -> dict[str, Any]:
     """Returns the stored form of a machine, without its packages."""
-    extras = machine.extras_asked
-    features = {
-        text: dict(zip(_FEATURE_KEYS, map(" ".join, feature), strict=True))
-        for text, feature in zip(
-            dump_features(machine.features), machine.features.values(), strict=True
-        )
-    }
-    return {
+    features = {}
+    texts = dump_features(machine.features)
+    for text, feature in zip(texts, machine.features.values(), strict=True):
+        features[text] = dict(zip(_FEATURE_KEYS, map(" ".join, feature), strict=True))
+    table: dict[str, Any] = {
         "extra": machine.extra,
         "archs": list(machine.archs),
         "serves-other-archs": machine.serves_other_archs,
@@ -41,11 +38,15 @@ def dump_machine(machine: LockedMachine) -> dict[str, Any]:
         "required": " ".join(machine.required),
         "optional": " ".join(machine.optional),
         "left-out": " ".join(machine.left_out),
-        **({"commits": dict(machine.commits)} if machine.commits else {}),
-        **({"extras-asked": " ".join(extras)} if extras is not None else {}),
-        **({"features": features} if features else {}),
-        "host": dump_host(machine.host),
     }
+    if machine.commits:
+        table["commits"] = dict(machine.commits)
+    if machine.extras_asked is not None:
+        table["extras-asked"] = " ".join(machine.extras_asked)
+    if features:
+        table["features"] = features
+    table["host"] = dump_host(machine.host)
+    return table
 
 
 def parse_machine(fields: Fields, where: str) -> LockedMachine:

@@ -1,4 +1,4 @@
-"""Fills a draft with a lock's packages. Only what is asked for beside the lock is resolved."""
+"""Fills a draft plan with a lock's packages, and resolves only the requirements outside it."""
 
 from collections.abc import Iterator, Mapping
 
@@ -25,13 +25,13 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
     goal, current, attempt = context.goal, context.current, context.attempt
     run = context.run
     wanted = draft.active_requirements
-    # A rule may have fired only now, on what verification has observed.
+    # Facts that verification observed may have made more rules fire since the lock was read.
     of_rules = wanted.only(lambda item: item.rule is not None)
     require_lock_obeys(stack, of_rules, SourceOptions())
     given_up = unmet_requirements(stack, of_rules)
     wanted = wanted.only(lambda item: item not in given_up)
-    asked_for = {item.name for item in wanted.direct} | ({"torch"} if draft.build else set())
-    locked = [package for package in stack.machine.packages if package.name in asked_for]
+    requested = {item.name for item in wanted.direct} | ({"torch"} if draft.build else set())
+    locked = [package for package in stack.machine.packages if package.name in requested]
     files = [package.as_file() for package in locked if package.is_listed]
     torch = next((file for file in files if file.name == "torch"), None)
     resolution = BuildResolution(draft._replace(torch_file=torch), context, files)
@@ -40,23 +40,23 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
         if package.kind == "sdist" and resolution.catalog.is_wanted_as_wheel(package.name):
             raise InputError(
                 f"{stack.path} has {package.name} as source code, which only-binary forbids.",
-                "Lift that setting for this package, or ask for a lock that has a wheel of it.",
+                "Remove that setting for this package, or ask for a lock that has a wheel of it.",
             )
 
-    def settled(package: LockedPackage) -> LockedPackage:
+    def completed(package: LockedPackage) -> LockedPackage:
         earlier = _as_installed(package, known)
         return earlier or _from_mirror(package, resolution.catalog)
 
-    packages = {package.name: package for package in _own_tools(draft, context)}
-    beside = wanted.only(lambda item: item.origin != stack.path)
-    if beside.direct:
+    packages = {package.name: package for package in _bootstrap_wheels(draft, context)}
+    outside_lock = wanted.only(lambda item: item.origin != stack.path)
+    if outside_lock.direct:
         pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
         trees = [item for item in wanted.direct if item.origin == stack.path and item.url]
         limits = Requirements(constraints=(*pins, *(item._replace(no_deps=True) for item in trees)))
         context.sources.settings.require_honoured(for_build=False)
         require_hashed_lines(resolution.requirements, resolution.catalog, goal)
         resolver = resolution.resolver(resolution.catalog)
-        task = ResolveTask(beside.plus(limits), draft.skipped, resolution.preferred)
+        task = ResolveTask(outside_lock.plus(limits), draft.skipped, resolution.preferred)
         try:
             added = resolver.resolve(task)
         except UnresolvableError as error:
@@ -65,10 +65,10 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
             raise
         context.sources.require_answers()
         require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)
-        resolved = draft._replace(requirements=beside, packages=added)
+        resolved = draft._replace(requirements=outside_lock, packages=added)
         report_sources(resolved, resolution.catalog, resolution.preferred, goal, run)
         packages |= {package.name: _as_installed(package, known) or package for package in added}
-    packages |= {package.name: package for package in in_parallel(settled, locked, run.cancel)}
+    packages |= {package.name: package for package in in_parallel(completed, locked, run.cancel)}
     return draft._replace(
         packages=tuple(packages[name] for name in sorted(packages)),
         torch_file=torch,
@@ -80,7 +80,10 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
 def _as_installed(
     package: LockedPackage, known: Mapping[str, LockedPackage]
 ) -> LockedPackage | None:
-    """Returns the entry with what only installing told, if the venv has had this very content."""
+    """Returns the entry with details from an earlier install of the same content, or None.
+
+    The real version, and the torch that it was built for, are known only after installing.
+    """
     earlier = known.get(package.name)
     if earlier is None or earlier.kind != package.kind:
         return None
@@ -89,17 +92,17 @@ def _as_installed(
     else:
         is_same = earlier.filename == package.filename and earlier.sha256 == package.sha256
         if package.sha256 is None and earlier.url == package.url:
-            # The lock has no hash of it, so the one that it got on arrival stays.
+            # The lock has no hash for it, so keep the one computed when it was downloaded.
             return earlier
-    return (
-        package._replace(version=earlier.version, built_for=earlier.built_for) if is_same else None
-    )
+    if not is_same:
+        return None
+    return package._replace(version=earlier.version, built_for=earlier.built_for)
 
 
 def _from_mirror(package: LockedPackage, catalog: Catalog) -> LockedPackage:
-    """Returns the entry at the user's own mirror, if that has a file of the same hash.
+    """Points an entry to the user's mirror, if that has a file with the same name and hash.
 
-    A network with a mirror often blocks the lock's own hosts, and each would cost a timeout.
+    A network with a mirror often blocks the hosts in the lock, and each would cost a timeout.
     """
     index = catalog.index
     if not package.is_listed or not package.sha256 or index.is_here(package.as_file()):
@@ -115,12 +118,14 @@ def _from_mirror(package: LockedPackage, catalog: Catalog) -> LockedPackage:
 
 
 def _hash_of(file: PackageFile, catalog: Catalog) -> str | None:
-    return catalog.index.fetch(file)[1].sha256 if catalog.index.is_here(file) else file.sha256
+    if catalog.index.is_here(file):
+        _, file = catalog.index.fetch(file)
+    return file.sha256
 
 
-def _own_tools(draft: Plan, context: ResolveContext) -> Iterator[LockedPackage]:
-    for name in context.goal.tables.in_every_venv - {
-        *draft.skipped,
-        *context.current.user_installed,
-    }:
-        yield from map(locked_file, context.sources.own_tool(name)[-1:])
+def _bootstrap_wheels(draft: Plan, context: ResolveContext) -> Iterator[LockedPackage]:
+    """Yields the bootstrap's wheel of each package that every venv gets, such as pip."""
+    excluded = {*draft.skipped, *context.current.user_installed}
+    for name in context.goal.tables.in_every_venv - excluded:
+        if wheels := context.sources.own_tool(name):
+            yield locked_file(wheels[-1])

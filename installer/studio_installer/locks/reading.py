@@ -35,6 +35,9 @@ from studio_installer.util.toml_files import read_toml
 from studio_installer.uv.exporting import UNKNOWN_HASH, export_lock
 from studio_installer.uv.lock_file import parse_uv_lock
 
+# Assumed for a host whose glibc is unknown, so that it is never reported as too old.
+_ABOVE_ALL_GLIBCS = "2.99"
+
 
 class _Offer(NamedTuple):
     """A lock's variants for one platform and Python."""
@@ -47,7 +50,7 @@ class _Offer(NamedTuple):
 def choose_from_lock(
     path: str, wanted: Sequence[ExtraOrGroup], declared: Inputs, goal: Goal, run: Run
 ) -> LockedStack:
-    """Returns the best that a lock has for the goal's machine, or raises with what it serves."""
+    """Returns a lock's best variant for the goal's machine, or raises, listing what it has."""
     is_stale = False
     if is_uv_lock(path):
         lock, is_stale = _read_uv_lock(Path(path), wanted, declared, goal, run)
@@ -63,24 +66,24 @@ def choose_from_lock(
         machine, build = best
         _require_old_enough(lock, machine, path, declared, goal)
         if is_stale:
-            # Each requirement with an extra is then resolved beside the lock.
+            # Each requirement with an extra is then resolved in addition to the lock.
             machine = machine._replace(extras_asked=())
         return LockedStack(path, "", build, machine, offer.other_hashes)
     _raise_if_another_python_is_served(path, lock, chosen, goal)
-    served = list(map(described, lock.machines)) or list(_served_by_another_tools(lock))
+    served = list(map(described, lock.machines)) or list(_describe_other_tools_lock(lock))
     raise not_served(path, offer.machines, served, " ".join(offer.misfits[:1]), goal)
 
 
 def preferences_from_uv_lock(
-    path: str, asked: Requirements
+    path: str, requirements: Requirements
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """Returns the releases in a uv.lock, and its commit for each requirement of a repository."""
+    """Returns the versions in a uv.lock, and its commit for each git requirement."""
     try:
         lock = parse_uv_lock(read_toml(Path(path)), Path(path))
     except InputError:
         return {}, {}
     commits = {}
-    for item in asked.all:
+    for item in requirements.all:
         commit = lock.commits.get(f"{item.name}@{revision_in(item.url or '')}", "")
         if (item.url or "").startswith("git+") and re.fullmatch(r"[0-9a-f]{40}", commit):
             commits[item.key] = commit
@@ -91,7 +94,8 @@ def _read_uv_lock(
     path: Path, wanted: Sequence[ExtraOrGroup], declared: Inputs, goal: Goal, run: Run
 ) -> tuple[PublishedLock, bool]:
     """Returns the part of a uv.lock that the project needs, and whether the lock is stale."""
-    workspace, data = goal.config.workspace, read_toml(path)
+    workspace = goal.config.workspace
+    data = read_toml(path)
     assert workspace is not None
     project = workspace.project
     if not project.is_dynamic:
@@ -100,7 +104,7 @@ def _read_uv_lock(
     if change and goal.config.is_lock_implied:
         raise ConflictError(change, LOCK_AGAIN)
     if change:
-        run.events.warning(f"{path} is behind its project. {change} {LOCK_AGAIN}")
+        run.events.warning(f"{path} is out of date with its project. {change} {LOCK_AGAIN}")
     members = [project.name] if project.name else []
     exported = export_lock(data, path, members, declared.features, run)
     return parse_lock(exported, path)._replace(unknown_hash=UNKNOWN_HASH), change is not None
@@ -109,11 +113,11 @@ def _read_uv_lock(
 def _require_old_enough(
     lock: PublishedLock, machine: LockedMachine, path: str, declared: Inputs, goal: Goal
 ) -> None:
-    """Raises if a lock says that one of a machine's files is newer than `exclude-newer` allows."""
+    """Raises if one of a machine's locked files was uploaded later than `exclude-newer` allows."""
     sources = declared.sources
-    cutoff = goal.request.exclude_newer or min(
-        map(read_moment, sources.exclude_newer), default=None
-    )
+    cutoff = goal.request.exclude_newer
+    if not cutoff:
+        cutoff = min(map(read_moment, sources.exclude_newer), default=None)
     if cutoff is None or any(source.exclude_newer for source in sources.named):
         return
     times = upload_times(lock)
@@ -127,23 +131,23 @@ def _require_old_enough(
 def _features_to_take(
     lock: PublishedLock, path: str, wanted: Sequence[ExtraOrGroup], declared: Inputs, goal: Goal
 ) -> list[ExtraOrGroup]:
-    """Returns those of a standard lock's extras and groups that this run asks for."""
+    """Returns the extras and groups of a pylock.toml that this run requests."""
     workspace = goal.config.workspace
     known = workspace.features if workspace else []
     if not (workspace and workspace.project.is_dynamic):
         require_known(wanted, [*known, *lock.features], path)
-    asked = dict.fromkeys([*wanted, *declared.features])
+    requested = dict.fromkeys([*wanted, *declared.features])
     if not lock.machines:
-        return [feature for feature in asked if feature in lock.features]
-    # In our own lock, the project's other features are resolved into each variant already.
+        return [feature for feature in requested if feature in lock.features]
+    # In the installer's locks, each variant already includes the project's other features.
     variants = [each for each in wanted if each in lock.features and each not in known]
-    return [
-        *dict.fromkeys([*variants, *(each for each in asked if each in lock.optional_features)])
-    ]
+    optional = [each for each in requested if each in lock.optional_features]
+    return list(dict.fromkeys(variants + optional))
 
 
 def _offer(lock: PublishedLock, host: Host, chosen: Sequence[ExtraOrGroup]) -> _Offer:
-    offer, tags = _Offer([], {}, []), supported_tags(host)
+    offer = _Offer([], {}, [])
+    tags = supported_tags(host)
     for machine, features in _variants(lock, host, chosen):
         try:
             packages, other_hashes, commits = select_packages(lock, host, tags, features)
@@ -167,7 +171,7 @@ def _offer(lock: PublishedLock, host: Host, chosen: Sequence[ExtraOrGroup]) -> _
 
 
 def _about_glibc(locked_for: Host, host: Host) -> str | None:
-    if release_numbers(host.glibc or "2.99") < release_numbers(locked_for.glibc or ""):
+    if release_numbers(host.glibc or _ABOVE_ALL_GLIBCS) < release_numbers(locked_for.glibc or ""):
         return (
             f"It is locked for glibc {locked_for.glibc} or newer, and this system has {host.glibc}."
         )
@@ -177,7 +181,10 @@ def _about_glibc(locked_for: Host, host: Host) -> str | None:
 def _variants(
     lock: PublishedLock, host: Host, chosen: Sequence[ExtraOrGroup]
 ) -> Iterator[tuple[LockedMachine, list[ExtraOrGroup]]]:
-    """Yields each way to select from a lock. In another tool's, any extra may bring a torch."""
+    """Yields each variant of a lock, with the extras and groups that select it.
+
+    In another tool's lock, any extra or group in a marker of torch may select a variant.
+    """
     variants = [each for each in chosen if each not in lock.optional_features]
     for machine in lock.machines:
         features = [ExtraOrGroup("extra", machine.extra)] if machine.extra else []
@@ -200,16 +207,16 @@ def _raise_if_another_python_is_served(
 ) -> None:
     for series in python_series(goal.tables):
         host = goal.host._replace(python=series, markers={})
-        if series != goal.host.python_abi and best_variant(
-            _offer(lock, host, chosen).machines, goal._replace(host=host)
-        ):
+        if series == goal.host.python_abi:
+            continue
+        if best_variant(_offer(lock, host, chosen).machines, goal._replace(host=host)):
             message = (
                 f"{path} serves this machine with Python {series}, and not {goal.host.python}."
             )
             raise NeedsPythonError(message, series)
 
 
-def _served_by_another_tools(lock: PublishedLock) -> Iterator[str]:
+def _describe_other_tools_lock(lock: PublishedLock) -> Iterator[str]:
     document = lock.document
     yield from (f"torch {entry.version}" for entry in document.packages if entry.name == "torch")
     yield f"Python {document.requires_python or 'of any version'}"

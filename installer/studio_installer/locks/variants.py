@@ -24,12 +24,14 @@ def best_variant(
 ) -> tuple[LockedMachine, TorchBuild | None] | None:
     """Returns the best of a lock's variants that the goal's machine can run, with its torch.
 
-    The CPU stands in for an integrated GPU, but a card is never given up unasked.
+    It falls back to a CPU variant for an integrated GPU, but never for a discrete one.
     """
     selection = goal.selection
     if selection is None:
-        # Without torch, the variant with the fewest packages has the least of its runtime.
-        return (min(machines, key=lambda each: len(each.packages)), None) if machines else None
+        if not machines:
+            return None
+        # With --no-torch, the smallest variant brings the fewest of torch's runtime packages.
+        return min(machines, key=lambda each: len(each.packages)), None
     if best := _best_for(machines, selection, goal):
         return best
     constraints = selection.constraints
@@ -41,7 +43,7 @@ def best_variant(
 
 
 def with_backend_of(machines: Sequence[LockedMachine], goal: Goal) -> Goal:
-    """Returns the goal on the backend of the one variant that the user named, if they did."""
+    """Switches the goal to the backend of the lock's variant, if the user chose a single one."""
     labels = {local_label(machine.torch.version) for machine in machines if machine.torch}
     backend = backend_of_label(labels.pop(), goal.tables) if len(labels) == 1 else None
     if backend is None or goal.selection is None or not all(each.extra for each in machines):
@@ -53,7 +55,7 @@ def with_backend_of(machines: Sequence[LockedMachine], goal: Goal) -> Goal:
 def not_served(
     path: str, offered: Sequence[LockedMachine], served: Iterable[str], misfit: str, goal: Goal
 ) -> NoTorchError:
-    """Returns the refusal for a machine that a lock has nothing for, with what it does serve."""
+    """Returns the error for a machine that a lock has no variant for, listing those that it has."""
     host, selection = goal.host, goal.selection
     torches = [machine.torch for machine in offered if machine.torch]
     if offered and not torches:
@@ -62,11 +64,10 @@ def not_served(
         )
     gpus = " and ".join(dict.fromkeys(map(advice.named, selection.gpus if selection else ())))
     message = f"{path} does not serve this machine: {host.platform}, Python {host.python}"
-    lines = [
-        f"{message}, {gpus or 'no GPU'}.",
-        *filter(None, [misfit]),
-        *_drivers_needed(offered, goal),
-    ]
+    lines = [f"{message}, {gpus or 'no GPU'}."]
+    if misfit:
+        lines.append(misfit)
+    lines += _drivers_needed(offered, goal)
     lines += ["It serves:", *(f"  {line}" for line in dict.fromkeys(served))]
     fix = "Pass --lock none to resolve for this machine, or send the studio the output of `detect`."
     if gpus and any(torch.version.endswith("+cpu") for torch in torches):
@@ -75,8 +76,9 @@ def not_served(
 
 
 def described(machine: LockedMachine) -> str:
-    """Words what one of a lock's machines is."""
-    host, archs = machine.host, " ".join(machine.archs)
+    """Describes one of a lock's machines in a line."""
+    host = machine.host
+    archs = " ".join(machine.archs)
     limit = "" if machine.serves_other_archs else f" for {archs} alone"
     text = f"{machine.extra or 'no torch'}{limit}: {host.platform}, Python {host.python_release}"
     if release_numbers(host.glibc or "") > release_numbers(ASSUMED_GLIBC):
@@ -87,25 +89,28 @@ def described(machine: LockedMachine) -> str:
 
 
 def inputs_of(stack: LockedStack, declared: Inputs, goal: Goal) -> Inputs:
-    """Returns a requirement for each locked package. Those that are asked for must import."""
+    """Returns a requirement for each locked package. Verification imports the requested ones."""
     machine = stack.machine
     named = {item.name for item in declared.requirements.direct}
     required = named.union(machine.required) or {package.name for package in machine.packages}
     install: list[Requirement] = []
-    alone: list[Requirement] = []
+    no_deps: list[Requirement] = []
     for package in machine.packages:
-        is_asked_for = package.name in required or package.name in machine.optional
+        is_requested = package.name in required or package.name in machine.optional
         requirement = requirement_of(package, stack)._replace(
-            verify=is_asked_for, optional=is_asked_for and package.name not in required
+            verify=is_requested, optional=is_requested and package.name not in required
         )
-        (install if is_asked_for else alone).append(requirement)
+        if is_requested:
+            install.append(requirement)
+        else:
+            no_deps.append(requirement)
     build = stack.build
     backend = "auto"
     if build is not None:
         is_known = goal.tables.variant_named(build.variant) and not build.stands_in
         backend = build.variant if is_known else build.backend
     return Inputs(
-        Requirements(tuple(install), no_deps=tuple(alone)), True, backend=backend, lock=stack
+        Requirements(tuple(install), no_deps=tuple(no_deps)), True, backend=backend, lock=stack
     )
 
 
@@ -116,8 +121,8 @@ def requirement_of(package: LockedPackage, stack: LockedStack) -> Requirement:
         url = f"git+{package.url}@{package.commit}" if package.kind == "vcs" else package.url
         return requirement._replace(url=url, editable=package.editable, stamp=package.stamp)
     version = public_version(package.version) if package.name == "torch" else package.version
-    own = (f"sha256:{package.sha256}",) if package.sha256 else ()
-    hashes = stack.other_hashes.get(package.url, own)
+    sha256 = (f"sha256:{package.sha256}",) if package.sha256 else ()
+    hashes = stack.other_hashes.get(package.url, sha256)
     return requirement._replace(specifier=f"=={version}" if version else "", hashes=hashes)
 
 
@@ -132,7 +137,7 @@ def _best_for(
         if build := judge_wheel(machine.torch.as_file(), goal.host, selection, goal.tables):
             usable.setdefault(build._replace(provenance="configured"), []).append(machine)
     builds = ranked(list(usable), goal.host, selection.constraints, goal.tables)
-    # A venv keeps its variant for as long as the lock has it.
+    # A venv keeps its variant as long as the lock has it.
     kept = goal.kept_torch.build if goal.kept_torch and not goal.upgrade.allows("torch") else None
     builds.sort(key=lambda build: (build.stands_in, kept is None or build.variant != kept.variant))
     if not builds:
@@ -141,7 +146,7 @@ def _best_for(
 
 
 def _distance(machine: LockedMachine, selection: Selection) -> tuple[bool, bool, int]:
-    """Ranks by the GPU that it was locked for: this one, else the nearest older, else a newer."""
+    """Ranks a variant by the GPU it was locked for: the same, the nearest older, then a newer."""
 
     def number(archs: Sequence[str]) -> int:
         capabilities = filter(None, map(compute_capability, archs))
@@ -156,9 +161,11 @@ def _drivers_needed(offered: Sequence[LockedMachine], goal: Goal) -> Iterator[st
     if selection is None:
         return
     driver = host.driver_of(goal.tables.backend_named(selection.backend).vendor)
+    if not driver:
+        return
     torches = dict.fromkeys(machine.torch.version for machine in offered if machine.torch)
-    for version in torches if driver else ():
+    for version in torches:
         variant = goal.tables.variant_named(local_label(version))
         floor = driver_floor(variant, host, selection.archs, goal.tables) if variant else None
-        if floor and release_numbers(driver or "") < release_numbers(floor):
+        if floor and release_numbers(driver) < release_numbers(floor):
             yield f"Its torch {version} needs driver {floor} or newer, and yours is {driver}."
