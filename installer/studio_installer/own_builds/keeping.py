@@ -1,4 +1,4 @@
-"""Adjusts a plan so that the user's own builds stay, and their packages keep what they need."""
+"""Adjusts a plan to keep the user's own builds, and the versions that their packages need."""
 
 from collections.abc import Sequence
 
@@ -15,14 +15,14 @@ from studio_installer.venv.distributions import read_dependencies
 
 
 def with_users_work_kept(plan: Plan, context: ResolveContext) -> Plan:
-    """Returns the plan with as much of the user's work as the request and the rules allow."""
+    """Returns the plan, keeping what the user installed as far as the request and rules allow."""
     goal, current, inventory = context.goal, context.current, context.inventory
     index, run = context.sources, context.run
     if current.venv is None:
         return plan
     root, dists = current.venv.root, inventory.dists
     locked = known_packages(goal, current, None)
-    # A package that was adopted has no release to return to.
+    # An adopted package has no release that could be reinstalled.
     own = frozenset(
         name
         for name in inventory.by_hand
@@ -37,7 +37,7 @@ def with_users_work_kept(plan: Plan, context: ResolveContext) -> Plan:
     unmet = [
         pin for pin in pins if not same_version(plan.versions[pin.name], dists[pin.name].version)
     ]
-    plan, _ = _within(plan, unmet, (), context)
+    plan, _ = _with_optional_limits(plan, unmet, (), context)
     kept = {
         name for name in staying if same_version(plan.versions.get(name, "0"), dists[name].version)
     }
@@ -45,7 +45,9 @@ def with_users_work_kept(plan: Plan, context: ResolveContext) -> Plan:
     dependents = (current.user_installed - plan.versions.keys() - plan.skipped.keys()) | kept
     dependencies = read_dependencies(root, (dists[name] for name in sorted(dependents)), goal.host)
     needs = list(limits_for_dependents(dependencies, plan, current, goal.tables))
-    plan, met = _within(plan, needs, [pin for pin in pins if pin.name in kept], context)
+    plan, met = _with_optional_limits(
+        plan, needs, [pin for pin in pins if pin.name in kept], context
+    )
     for need in set(met) & set(needs):
         version = plan.versions[need.name]
         run.events.decision(
@@ -56,26 +58,29 @@ def with_users_work_kept(plan: Plan, context: ResolveContext) -> Plan:
     return with_adopted(plan, kept).holding(plan.held)._replace(own_builds=own)
 
 
-def _within(
+def _with_optional_limits(
     plan: Plan,
-    preferences: Sequence[Requirement],
+    optional: Sequence[Requirement],
     limits: Sequence[Requirement],
     context: ResolveContext,
 ) -> tuple[Plan, Sequence[Requirement]]:
-    """Adds each wish that can be met to the limits. Returns the nearest plan, and those limits."""
+    """Resolves again with each of `optional` in turn added to `limits`, skipping those that fail.
+
+    Returns the last plan that resolved, and the limits that it satisfies.
+    """
     goal, current, inventory = context.goal, context.current, context.inventory
     attempt, index, run = context.attempt, context.sources, context.run
-    for wish in preferences:
-        wanted = (*limits, wish)
-        # The installed versions must be on offer, though the lock has others.
+    for limit in optional:
+        wanted = (*limits, limit)
+        # The installed versions must be candidates, even though the lock has other versions.
         known = known_packages(goal, current, None)
         known = {name: known[name] for name in known.keys() - {item.name for item in wanted}}
         installed = installed_candidates(current.venv, inventory, known, index, run)
-        nearby = context._replace(attempt=attempt._replace(plan=plan))
+        from_plan = context._replace(attempt=attempt._replace(plan=plan))
         try:
-            moved = resolve_variation(plan, nearby, installed, limits=wanted)
+            resolved = resolve_variation(plan, from_plan, installed, limits=wanted)
         except (UnresolvableError, NetworkError) as error:
-            run.events.log(f"{wish.line}, for {wish.origin}, cannot stay: {error.message}")
+            run.events.log(f"{limit.line}, for {limit.origin}, cannot stay: {error.message}")
         else:
-            plan, limits = moved._replace(reinstall=moved.reinstall | plan.reinstall), wanted
+            plan, limits = resolved._replace(reinstall=resolved.reinstall | plan.reinstall), wanted
     return plan, limits

@@ -18,35 +18,34 @@ from studio_installer.venv.exports import is_editable, origin_of
 from studio_installer.venv.wheels import additions, members_of
 
 OriginKind = Literal["release", "own", "unknown"]
-"""`own` is a fork, a build of the user's, or a release that is no longer on offer."""
+"""`own` means a fork, the user's own build, or a release that no source has any more."""
 
 
 def origin_kind(dist: Dist, root: Path, tables: Tables, index: Index | None) -> OriginKind:
-    """Compares a package with the wheels of its version. Without an `index`, nothing is asked."""
+    """Classifies an installed package by comparing it with the published wheels of its version.
+
+    If `index` is None, no source is queried.
+    """
     if is_editable(root, dist):
         return "own"
-    was_named_by_place = origin_of(root, dist) is not None
-    # A vendor's build is gigabytes, on an index that this run may not even know.
+    has_direct_url = origin_of(root, dist) is not None
+    # Vendor builds are not compared: they are gigabytes, on an index that this run may not use.
     if (
         dist.name == "torch"
         or dist.name in tables.companions
         or tables.is_runtime_package(dist.name)
     ):
-        is_runtime = tables.is_runtime_package(dist.name) and not was_named_by_place
+        is_runtime = tables.is_runtime_package(dist.name) and not has_direct_url
         return "own" if is_unreleased(dist.version, tables) and not is_runtime else "release"
-    listed = (
-        (file for source in index.sources for file in index.files(source, dist.name))
-        if index
-        else ()
-    )
-    wheels = [file for file in listed if file.is_wheel and same_version(file.version, dist.version)]
     matches = set()
-    for wheel in wheels:
-        assert index is not None
-        if match := _is_made_from(dist, root, wheel, index):
-            return "release"
-        matches.add(match)
-    if was_named_by_place or _was_compiled_here(dist, root):
+    if index is not None:
+        listed = (file for source in index.sources for file in index.files(source, dist.name))
+        wheels = [f for f in listed if f.is_wheel and same_version(f.version, dist.version)]
+        for wheel in wheels:
+            if match := _is_made_from(dist, root, wheel, index):
+                return "release"
+            matches.add(match)
+    if has_direct_url or _was_compiled_here(dist, root):
         return "own"
     if None in matches:
         return "release"
@@ -59,7 +58,10 @@ def origin_kind(dist: Dist, root: Path, tables: Tables, index: Index | None) -> 
 
 
 def _is_made_from(dist: Dist, root: Path, wheel: PackageFile, index: Index) -> bool | None:
-    """Compares the two RECORDs, as damage makes no fork. None if that takes a large download."""
+    """Whether a package was installed from a wheel. None if the wheel cannot be read cheaply.
+
+    It compares the two RECORDs and not the files, so that damage is not mistaken for a fork.
+    """
     installed = parse_record(read_or_empty(root / dist.info / "RECORD"), dist.site)
     try:
         if (content := index.peek(wheel)) is None:
@@ -68,12 +70,12 @@ def _is_made_from(dist: Dist, root: Path, wheel: PackageFile, index: Index) -> b
             members = members_of(archive, dist.site)
     except (zipfile.BadZipFile, zlib.error, NetworkError):
         return None
+    if additions(dist, members):
+        return False
     pairs = ((installed[path][HASH], members[path].digest) for path in installed.keys() & members)
-    return not additions(dist, members) and all(
-        None in pair or pair[0] == pair[1] for pair in pairs
-    )
+    return all(None in pair or pair[0] == pair[1] for pair in pairs)
 
 
 def _was_compiled_here(dist: Dist, root: Path) -> bool:
-    """Indexes take only `manylinux` wheels, and a build on this machine gives a `linux` one."""
+    """Whether a package has a plain `linux` tag, as local builds do. Indexes take `manylinux`."""
     return b"-linux_" in read_or_empty(root / dist.info / "WHEEL")

@@ -1,4 +1,4 @@
-"""Which of the packages that the user installed stay, and what they need of the others."""
+"""Decides which user-installed packages stay, and which versions they need of other packages."""
 
 from collections.abc import Iterable, Iterator, Mapping, Set
 
@@ -14,27 +14,22 @@ from studio_installer.verify.blame import blame
 
 
 def may_stay(package: LockedPackage, plan: Plan, goal: Goal, current: CurrentState) -> bool:
-    """Whether the user's own build may take a planned package's place, if it resolves."""
+    """Whether the user's own build may replace a planned package, provided that it resolves."""
     name, inventory = package.name, current.inventory
-    is_named_by_place = not package.is_listed and package.kind != "adopted"
-    if is_named_by_place or package.hashed_by(plan.requirements.all):
+    is_from_url = not package.is_listed and package.kind != "adopted"
+    if is_from_url or package.hashed_by(plan.requirements.all):
         return False
     if name == "torch" or name in inventory.damaged or name in current.failed_own_builds:
         return False
-    # It was built against the torch that is there now.
+    # It was built against the installed torch, so it cannot stay if torch changes.
     torch = inventory.dists.get("torch")
-    if (
-        goal.tables.is_bound_to_torch(name)
-        and torch
-        and torch.version != plan.versions.get("torch")
-    ):
+    torch_changes = torch is not None and torch.version != plan.versions.get("torch")
+    if goal.tables.is_bound_to_torch(name) and torch_changes:
         return False
-    newest_so_far = max(
-        map(version_order, (inventory.dists[name].version, current.saved.versions[name]))
-    )
-    return not (
-        goal.upgrade.allows(package.name) and version_order(package.version) > newest_so_far
-    )
+    installed, locked = inventory.dists[name].version, current.saved.versions[name]
+    newest_so_far = max(version_order(installed), version_order(locked))
+    is_upgraded = goal.upgrade.allows(name) and version_order(package.version) > newest_so_far
+    return not is_upgraded
 
 
 def limits_for_dependents(
@@ -43,7 +38,7 @@ def limits_for_dependents(
     current: CurrentState,
     tables: Tables,
 ) -> Iterator[Requirement]:
-    """Yields what the user's packages require, and have, and would lose by this plan."""
+    """Yields the requirements of the user's packages that are met, but not under the plan."""
     dists, versions = current.inventory.dists, plan.versions
     for dependent, needs in dependencies.items():
         for need in needs:
@@ -51,17 +46,15 @@ def limits_for_dependents(
             if name not in versions or name not in dists or tables.moves_with_torch(name):
                 continue
             installed = dists[name].version
-            if satisfies(installed, need.specifier) and not satisfies(
-                versions[name], need.specifier
-            ):
+            is_met = satisfies(installed, need.specifier)
+            if is_met and not satisfies(versions[name], need.specifier):
                 is_by_hand = name in current.inventory.by_hand
-                yield Requirement(
-                    name, dependent, f"=={installed}" if is_by_hand else need.specifier
-                )
+                specifier = f"=={installed}" if is_by_hand else need.specifier
+                yield Requirement(name, dependent, specifier)
 
 
 def with_adopted(plan: Plan, names: Set[str]) -> Plan:
-    """Returns the plan with no source for some packages, so that the installed copies stay."""
+    """Returns the plan with these packages marked as adopted, so that the installed copies stay."""
     packages = (
         LockedPackage(p.name, p.version, "adopted", needed_by=p.needed_by) if p.name in names else p
         for p in plan.packages
@@ -70,7 +63,7 @@ def with_adopted(plan: Plan, names: Set[str]) -> Plan:
 
 
 def newly_kept(plan: Plan, current: CurrentState) -> frozenset[str]:
-    """Returns the user's own builds that this run has taken into its plan."""
+    """Returns the user's own builds that this run's plan has adopted."""
     adopted = {package.name for package in plan.packages if package.kind == "adopted"}
     return (current.inventory.by_hand & adopted) - current.failed_own_builds
 
@@ -78,18 +71,18 @@ def newly_kept(plan: Plan, current: CurrentState) -> frozenset[str]:
 def blamed_among(
     names: Set[str], failures: Iterable[StepFailure], dists: Mapping[str, Dist]
 ) -> frozenset[str]:
-    """Returns those of some packages that a failure implicates."""
-    return frozenset(
-        name for failure in failures for name in blame(failure, dists) if name in names
-    )
+    """Returns the packages in `names` that any of the failures implicates."""
+    blamed = frozenset(name for failure in failures for name in blame(failure, dists))
+    return blamed.intersection(names)
 
 
 def without_repairs_of(
     own: Set[str], changes: Changes, plan: Plan, inventory: Inventory
 ) -> tuple[Changes, frozenset[str]]:
-    """Keeps a release's files out of the user's own builds. Also returns those that stay damaged.
+    """Cancels repairs of the user's own builds, which would mix a release's files into them.
 
-    One that the plan needs is replaced whole, so that a copy of it is kept.
+    A damaged build that the plan needs is replaced entirely instead, so that a copy of it is kept.
+    Also returns the names of those that stay damaged.
     """
     damaged = own & changes.repair.keys()
     replaced = tuple(
