@@ -1,1 +1,1 @@
-"""Profiles: a studio's own adapter, which says what that studio needs."""
+"""Loads and runs profiles, whose adapter script specifies what one studio needs."""

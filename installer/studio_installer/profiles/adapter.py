@@ -15,17 +15,17 @@ _MODES = ("requirements", "constraints", "overrides", "no_deps")
 
 
 class StudioPackages(Protocol):
-    """Looks into a studio's own packages, installed or not."""
+    """Looks up the versions and files of a studio's own packages, installed or not."""
 
     def version_of(self, name: str, specifier: str, *, newest: bool) -> str:
-        """Answers `Studio.version_of`."""
+        """Implements `Studio.version_of`."""
 
     def files_of(self, name: str, version: str, folders: tuple[str, ...]) -> Path:
-        """Answers `Studio.files_of`."""
+        """Implements `Studio.files_of`."""
 
 
 class Studio:
-    """What an adapter's `requirements` is given. Its public names only ever grow."""
+    """The argument of an adapter's `requirements` function. Its public names are never removed."""
 
     def __init__(
         self, environ: Mapping[str, str], host: Host, packages: StudioPackages, *, no_torch: bool
@@ -41,7 +41,10 @@ class Studio:
     def add(
         self, mode: str, requirement: str, *, optional: bool = False, verify: bool = False
     ) -> None:
-        """Adds one line. With `verify`, the package must import."""
+        """Adds one requirement line. With `verify`, the package must be importable.
+
+        `mode` is "requirements", "constraints", "overrides" or "no_deps".
+        """
         if parsed := self._reader.line(requirement, "the profile"):
             self._added[mode].append(parsed._replace(optional=optional, verify=verify))
 
@@ -57,15 +60,21 @@ class Studio:
         self._flags.append(name)
 
     def version_of(self, name: str, specifier: str = "", *, newest: bool) -> str:
-        """Returns the installed version if it will do; otherwise, or if `newest`, the newest."""
+        """Returns the installed or locked version if it matches, or else the newest that does.
+
+        With `newest`, the newest matching version is preferred.
+        """
         return self._packages.version_of(normalize(name), specifier, newest=newest)
 
     def files_of(self, name: str, version: str, folders: tuple[str, ...]) -> Path:
-        """Returns a copy of some of a package's folders, installed or not, always at one place."""
+        """Returns a cached copy of some of a package's folders, whether or not it is installed.
+
+        The path is always the same for one name and version.
+        """
         return self._packages.files_of(normalize(name), version, folders)
 
     def inputs(self) -> Inputs:
-        """Returns all that was added."""
+        """Returns everything that the adapter has added."""
         requirements = Requirements(
             install=tuple(self._added["requirements"]),
             constraints=(*self._added["constraints"], *self._reader.constraints),
@@ -76,7 +85,7 @@ class Studio:
 
 
 class InstalledVenv(NamedTuple):
-    """What an adapter's `completion_files` is given."""
+    """The argument of an adapter's `completion_files` function."""
 
     environ: Mapping[str, str]
     root: Path
@@ -85,4 +94,4 @@ class InstalledVenv(NamedTuple):
     versions: Mapping[str, str]
     python: str
     backend: str = "auto"
-    """The backend or the variant that was asked for."""
+    """The backend or the variant that was requested."""

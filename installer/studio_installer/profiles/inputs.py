@@ -1,4 +1,4 @@
-"""Runs a profile's adapter, and looks into its studio's packages for it."""
+"""Runs a profile's adapter, and looks up the studio's packages for it."""
 
 import shutil
 import zipfile
@@ -24,13 +24,13 @@ from studio_installer.venv import integrity
 
 
 class IndexNeededError(Exception):
-    """The adapter asked for something that only an index knows, and none may be asked."""
+    """The adapter needs information from an index, but this run may not query one."""
 
 
 def profile_inputs(
     profile: Path, config: Config, current: CurrentState, host: Host, run: Run, *, use_index: bool
 ) -> Inputs:
-    """Returns what the profile asks for."""
+    """Returns the requirements and flags that the profile's adapter adds."""
 
     @cache
     def open_catalog() -> Catalog:
@@ -52,7 +52,7 @@ def profile_inputs(
 
 
 class _StudioPackages:
-    """Answers from the venv and the cache where it can, and else from the index."""
+    """Implements `StudioPackages` from the venv and the cache if it can, or else from the index."""
 
     def __init__(
         self,
@@ -112,7 +112,8 @@ class _StudioPackages:
         self, name: str, version: str, prefixes: tuple[str, ...], target: Path
     ) -> bool:
         """Copies the files from the venv, if that has them undamaged."""
-        venv, dist = self._current.venv, self._current.inventory.dists.get(name)
+        venv = self._current.venv
+        dist = self._current.inventory.dists.get(name)
         if venv is None or dist is None or dist.version != version:
             return False
         members = {
@@ -137,6 +138,5 @@ class _StudioPackages:
             )
         path, _ = catalog.index.fetch(file)
         with zipfile.ZipFile(path) as wheel:
-            wheel.extractall(
-                target, [member for member in wheel.namelist() if member.startswith(prefixes)]
-            )
+            members = [member for member in wheel.namelist() if member.startswith(prefixes)]
+            wheel.extractall(target, members)

@@ -13,8 +13,21 @@ from studio_installer.util import schema
 
 # The fields of the request that an adapter's `options` may return.
 _OPTION_KEYS = (
-    *("requirements", "constraints", "overrides", "no_deps", "add", "gpus", "groups", "rules"),
-    *("find_links", "python", "backend", "torch", "no_torch", "index_url", "torch_index_url"),
+    "requirements",
+    "constraints",
+    "overrides",
+    "no_deps",
+    "add",
+    "gpus",
+    "groups",
+    "rules",
+    "find_links",
+    "python",
+    "backend",
+    "torch",
+    "no_torch",
+    "index_url",
+    "torch_index_url",
     "profile",
 )
 
@@ -24,7 +37,7 @@ def profile_folder(name: str) -> Path:
     shipped = shipped_profiles()
     folder = shipped.get(name, Path(name))
     if not (folder / "adapter.py").is_file():
-        fix = did_you_mean(name, shipped) + " Or name a folder that holds an adapter.py."
+        fix = did_you_mean(name, shipped) + " Or name a folder that contains an adapter.py."
         raise InputError(f"There is no profile '{name}'.", fix)
     return folder
 
@@ -44,7 +57,7 @@ class ProfileAdapter:
     def options(
         self, environ: Mapping[str, str], venv: Path | None, platform: str
     ) -> dict[str, Any]:
-        """Returns the fields of the request that the studio's own variables stand for."""
+        """Returns the request fields that the adapter derives from the studio's variables."""
         given = dict(self._functions["options"](environ, venv, platform))
         where = f"the profile in {self._folder}"
         mirrors = {}
@@ -55,11 +68,11 @@ class ProfileAdapter:
         return {key: getattr(request, key) for key in given} | mirrors
 
     def add_requirements(self, studio: Studio) -> None:
-        """Has the adapter say what its studio needs."""
+        """Calls the adapter's `requirements` function, which adds to `studio`."""
         self._functions["requirements"](studio)
 
     def completion_files(self, venv: InstalledVenv) -> dict[str, bytes | None]:
-        """Returns the files at the venv's root that must change; None removes one."""
+        """Returns the new content of each file to change in the venv's root. None removes it."""
         if "completion_files" in self._functions:
             return dict(self._functions["completion_files"](venv))
         return {}

@@ -1,4 +1,7 @@
-"""Reads `triggers.json`, by which a shipped profile switches itself on. Needs no bootstrap."""
+"""Reads each shipped profile's `triggers.json`, which specifies when the profile activates.
+
+This runs before the bootstrap, and so uses only the standard library.
+"""
 
 import json
 from collections.abc import Mapping, Sequence, Set
@@ -10,14 +13,14 @@ from studio_installer.util.locations import constraints_folder
 
 
 class ImpliedOutput(NamedTuple):
-    """What a studio's own variables say of how to show the run."""
+    """The output settings that a studio's environment variables imply."""
 
     under_wizard: bool
     verbose: bool
 
 
 class StudioCall(NamedTuple):
-    """What a flag of a studio's own installer stands for."""
+    """The arguments and variables that a flag of a studio's own installer translates to."""
 
     arguments: list[str]
     variables: dict[str, str]
@@ -30,7 +33,7 @@ def shipped_profiles() -> dict[str, Path]:
 
 
 def implied_output(environ: Mapping[str, str]) -> ImpliedOutput:
-    """Returns what the variables of any shipped profile ask for."""
+    """Returns the output settings that the variables of any shipped profile imply."""
     profiles = _triggers().values()
 
     def any_set(key: str) -> bool:
@@ -41,8 +44,10 @@ def implied_output(environ: Mapping[str, str]) -> ImpliedOutput:
 
 
 def studio_call(argv: Sequence[str]) -> StudioCall | None:
-    """Returns the meaning of a command line that is one flag of a studio's own installer."""
-    for name, triggers in _triggers().items() if len(argv) == 1 else ():
+    """Translates a command line that consists of one flag of a studio's own installer."""
+    if len(argv) != 1:
+        return None
+    for name, triggers in _triggers().items():
         for call in triggers.get("calls", ()):
             if argv[0] in call["flags"]:
                 arguments = [*call["arguments"], "--profile", name]
@@ -53,7 +58,7 @@ def studio_call(argv: Sequence[str]) -> StudioCall | None:
 def triggered_profile(
     environ: Mapping[str, str], venv_name: str, installed: Set[str]
 ) -> str | None:
-    """Returns the profile that recognises these variables, this venv's name or its packages."""
+    """Returns the profile that these variables, this venv's name or its packages activate."""
     for name, triggers in _triggers().items():
         variables = triggers["variables"] + triggers["wizard_variables"]
         if (
