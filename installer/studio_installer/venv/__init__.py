@@ -1,1 +1,1 @@
-"""The venv on disk: its audit, its saved records, and the transaction that changes it."""
+"""Reads and audits a venv on disk: its packages, bytecode, start-up hooks and Python."""

@@ -1,4 +1,4 @@
-"""Compares the venv's packages with what was saved at commit. Reads only."""
+"""Compares the venv's packages with the manifest from the last commit. It changes nothing."""
 
 import ast
 import contextlib
@@ -8,7 +8,6 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from fnmatch import fnmatchcase
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,27 +33,28 @@ from studio_installer.venv.exports import lost_targets
 from studio_installer.venv.scaffold import is_hook
 
 Damage = dict[str, dict[str, FileDamage]]
-"""For each package, its damaged files."""
-_WORDS = {
+"""Maps each package's name to its damaged files, and each file to the kind of damage."""
+_DAMAGE_DESCRIPTIONS = {
     "missing-file": "missing",
-    "truncated-file": "cut short",
+    "truncated-file": "truncated",
     "modified-file": "changed",
     "unreadable-file": "unreadable",
-    "wrong-permissions": "without its permissions",
-    "stale-launcher": "pointing at the venv's old place",
+    "wrong-permissions": "no longer readable or executable",
+    "stale-launcher": "pointing at the venv's old location",
     "broken-metadata": "missing or unreadable",
 }
 _LARGEST_LAUNCHER = 1 << 20
 
 
 class _Leftovers(NamedTuple):
-    """What an interrupted pip left in site-packages."""
+    """The files and folders that an interrupted pip left in site-packages."""
 
     certain: list[str]
-    """Named after a package that is or was installed."""
+    """Entries that are named after a package that is or was installed. They are deleted."""
     likely: list[str]
+    """Python packages whose name starts with `~`, but matches no known one. They are set aside."""
     unlisted: list[str]
-    """Files inside the certain ones that no package is known to have had."""
+    """Files inside the `certain` folders that no RECORD or manifest lists. They are set aside."""
 
 
 def audit(
@@ -68,37 +68,42 @@ def audit(
     components: Collection[str],
     unaudited: Sequence[str] = (),
 ) -> Inventory:
-    """Returns what is in site-packages, and what is wrong with it.
+    """Returns the distributions in site-packages, and everything that is wrong with them.
 
-    `locked` has the lock's versions, and `old_prefix` is where the venv was at commit.
-    `components` names what is not a package. `unaudited` matches files that packages rewrite.
+    `locked` has the versions in the lock file, and `old_prefix` is the venv's path at the last
+    commit. `deep` hashes every file. `components` lists the names that are components rather than
+    packages. `unaudited` has glob patterns for files that packages rewrite themselves.
     """
     names = list_folder(root / site)
     copies = find_copies(root, site, names, manifest.dists if manifest else {}, locked)
-    ours = [dist for name, dist in copies.dists.items() if name in copies.in_manifest]
+    in_manifest = [dist for name, dist in copies.dists.items() if name in copies.in_manifest]
     others = [dist for name, dist in copies.dists.items() if name not in copies.in_manifest]
 
-    our_files = files_of(ours)
-    differing, times_moved = integrity.compare(root, our_files, deep=deep)
+    manifest_files = files_of(in_manifest)
+    differing, times_moved = integrity.compare(root, manifest_files, deep=deep)
     links = _linked_folders(root, site, differing)
-    differing |= _behind_links(links, our_files)
-    damage = _by_owner(differing, ours)
+    differing |= _behind_links(links, manifest_files)
+    damage = _by_owner(differing, in_manifest)
     for dist in others:
         damage[dist.name] = _damage_by_record(
-            root, dist, our_files, deep=deep, is_locked=dist.name in locked
+            root, dist, manifest_files, deep=deep, is_locked=dist.name in locked
         )
     contested = _contested(others, damage)
     for name, launchers in _stale_launchers(root, copies.dists, old_prefix).items():
         damage[name] |= dict.fromkeys(launchers, "stale-launcher")
-    damage = _that_counts(damage, contested, [f"{site}/{pattern}" for pattern in unaudited])
+    damage = _without_ignored(damage, contested, [f"{site}/{pattern}" for pattern in unaudited])
 
-    owned = our_files | files_of(others) if others else our_files
-    folders = _module_folders(our_files, site)
+    owned = manifest_files | files_of(others) if others else manifest_files
+    folders = _module_folders(manifest_files, site)
     since = 0 if deep or manifest is None else manifest.written_ns
     shadows = integrity.shadows(root, integrity.folders_changed_since(root, folders, since), owned)
     leftovers = _leftovers(root, site, names, owned)
     problems = _problems(copies.dists, damage, shadows, leftovers.certain + leftovers.likely)
-    overlaid = [_overlay_on(root, dist) for dist in ours if f"{dist.info}/RECORD" in differing]
+    overlaid = [
+        _added_by_reinstall(root, dist)
+        for dist in in_manifest
+        if f"{dist.info}/RECORD" in differing
+    ]
     return Inventory(
         dists={name: dist for name, dist in copies.dists.items() if name not in components},
         components={name: dist for name, dist in copies.dists.items() if name in components},
@@ -120,7 +125,7 @@ def audit(
 def site_listing(root: Path, site: str) -> str:
     """Returns a checksum of the names in site-packages, and of its start-up hooks' sizes.
 
-    It also changes when a folder that an editable points at is gone.
+    The checksum also changes when a folder that an editable install points at disappears.
     """
     marks = []
     folder = root / site
@@ -147,7 +152,10 @@ def _module_folders(files: Iterable[str], site: str) -> tuple[str, ...]:
 
 
 def _linked_folders(root: Path, site: str, damaged: Iterable[str]) -> set[str]:
-    """Returns folders that were swapped for a link to a checkout, which we must not write into."""
+    """Returns the package folders that were replaced by a link, for example to a git checkout.
+
+    A repair must not write through such a link.
+    """
     folders = {folder for path in damaged for folder in ancestors(path)}
     links = {each for each in folders if each.startswith(f"{site}/") and is_link(root / each)}
     return {link for link in links if links.isdisjoint(ancestors(link))}
@@ -160,10 +168,10 @@ def _behind_links(links: Set[str], files: Iterable[str]) -> dict[str, FileDamage
 
 
 def _damage_by_record(
-    root: Path, dist: Dist, our_files: Mapping[str, FileRecord], *, deep: bool, is_locked: bool
+    root: Path, dist: Dist, manifest_files: Mapping[str, FileRecord], *, deep: bool, is_locked: bool
 ) -> dict[str, FileDamage]:
-    """Audits a distribution that the manifest lacks, by its own RECORD."""
-    files = {path: record for path, record in dist.files.items() if path not in our_files}
+    """Audits a distribution that is not in the manifest, using its RECORD file."""
+    files = {path: record for path, record in dist.files.items() if path not in manifest_files}
     damage = integrity.compare(root, files, deep=deep).damaged
     if not is_locked:
         damage = {
@@ -175,7 +183,7 @@ def _damage_by_record(
 
 
 def _is_patch(root: Path, path: str, record: FileRecord) -> bool:
-    """Whether a module was edited on purpose: it grew, and still parses."""
+    """Whether a module looks edited on purpose: it has grown, and is still valid Python."""
     try:
         source = (root / path).read_bytes() if path.endswith(".py") else b""
         return len(source) > (record[SIZE] or 0) and bool(ast.parse(source))
@@ -184,17 +192,21 @@ def _is_patch(root: Path, path: str, record: FileRecord) -> bool:
 
 
 def _broken_metadata(root: Path, dist: Dist) -> str | None:
+    """Returns the path of the distribution's METADATA or RECORD, if that file is unusable."""
     if dist.info.endswith(".egg-info"):
         return None
     if b"Name:" not in read_metadata(root, dist):
         return f"{dist.info}/METADATA"
-    # A whole RECORD lists the METADATA beside it; one that was cut short may not.
+    # A complete RECORD lists the METADATA next to it; a truncated one may not.
     is_listed = dist.files.get(f"{dist.info}/METADATA", UNKNOWN_FILE)[HASH]
     return None if is_listed else f"{dist.info}/RECORD"
 
 
 def _contested(dists: Sequence[Dist], damage: Damage) -> dict[str, set[str]]:
-    """Returns the files that differ for one owner only because they are whole for another."""
+    """Returns each package's files that only look damaged because another package shares them.
+
+    Such a file has the content that the other package's RECORD expects.
+    """
     contested = {}
     for dist in dists:
         paths = {
@@ -207,9 +219,10 @@ def _contested(dists: Sequence[Dist], damage: Damage) -> dict[str, set[str]]:
     return contested
 
 
-def _that_counts(
+def _without_ignored(
     damage: Damage, contested: Mapping[str, Set[str]], unaudited: Sequence[str]
 ) -> Damage:
+    """Returns the damage without the contested files and those that match `unaudited`."""
     counted: Damage = {}
     for name, files in damage.items():
         for path, kind in files.items():
@@ -222,45 +235,54 @@ def _that_counts(
 def _stale_launchers(
     root: Path, dists: Mapping[str, Dist], old_prefix: str | None
 ) -> dict[str, list[str]]:
-    """Returns each package's commands that name another place's Python, if the venv has moved."""
+    """Returns each package's scripts that still start the Python at the venv's previous path."""
     stale = defaultdict(list)
     if old_prefix is not None and same_folder(old_prefix, root):
         return {}
     for name, dist in dists.items():
-        for path in (path for path in dist.files if path.startswith(f"{SCRIPTS}/")):
+        scripts = [path for path in dist.files if path.startswith(f"{SCRIPTS}/")]
+        for path in scripts:
             with contextlib.suppress(OSError), open(root / path, "rb") as file:
-                if _names_other_venv(file.read(_LARGEST_LAUNCHER), root, old_prefix):
+                if _starts_other_venv(file.read(_LARGEST_LAUNCHER), root, old_prefix):
                     stale[name].append(path)
     return stale
 
 
-def _names_other_venv(launcher: bytes, root: Path, old_prefix: str | None) -> bool:
+def _starts_other_venv(launcher: bytes, root: Path, old_prefix: str | None) -> bool:
     if old_prefix is not None:
         return os.fsencode(os.path.join(old_prefix, SCRIPTS)) in launcher
     shebang = re.match(rb"#!(?:/bin/sh\n'''exec' ['\"]?)?(/.+)/bin/python", launcher)
     if shebang is None:
         return False
-    place = os.fsdecode(shebang[1])
-    return not same_folder(place, root) and not place.startswith("/usr")
+    prefix = os.fsdecode(shebang[1])
+    return not same_folder(prefix, root) and not prefix.startswith("/usr")
 
 
 def _leftovers(root: Path, site: str, names: Sequence[str], owned: Iterable[str]) -> _Leftovers:
-    """Sorts the names that pip may have left: it moves one away by putting a tilde at its start."""
-    marked = [name for name in names if name.startswith("~") and name != "~"]
-    if not marked:
+    """Finds and classifies what an interrupted pip left behind.
+
+    Before pip removes a folder, it renames it by overwriting the start of its name, as in `~orch`
+    for `torch`.
+    """
+    renamed = [name for name in names if name.startswith("~") and name != "~"]
+    if not renamed:
         return _Leftovers([], [], [])
-    infos = [name for name in marked if name.endswith((".dist-info", ".egg-info"))]
-    listed = {*owned, *chain.from_iterable(read_dist(root, f"{site}/{i}").files for i in infos)}
-    tops = {path.removeprefix(f"{site}/").partition("/")[0] for path in listed}
+    infos = [name for name in renamed if name.endswith((".dist-info", ".egg-info"))]
+    listed = set(owned)
+    for info in infos:
+        listed.update(read_dist(root, f"{site}/{info}").files)
+    top_names = {path.removeprefix(f"{site}/").partition("/")[0] for path in listed}
     leftovers = _Leftovers([], [], [])
-    for name in marked:
+    for name in renamed:
         tail = name.lstrip("~-.=%0123456789")
-        alike = (top for top in tops if len(top) == len(name) and top != name)
-        originals = [top for top in alike if tail and top.endswith(tail)]
+        same_length = (top for top in top_names if len(top) == len(name) and top != name)
+        originals = [top for top in same_length if tail and top.endswith(tail)]
         if (name in infos or originals) and not is_link(root / site / name):
             leftovers.certain.append(f"{site}/{name}")
-            # pip moves a folder whole, with whatever the user kept in it.
-            for path in walk(root / site / name) if name not in infos else ():
+            if name in infos:
+                continue
+            # pip renames the entire folder, including any files that the user put in it.
+            for path in walk(root / site / name):
                 is_listed = any(f"{site}/{top}/{path}" in listed for top in originals)
                 if not is_listed and not is_bytecode(path):
                     leftovers.unlisted.append(f"{site}/{name}/{path}")
@@ -269,13 +291,15 @@ def _leftovers(root: Path, site: str, names: Sequence[str], owned: Iterable[str]
     return leftovers
 
 
-def _overlay_on(root: Path, ours: Dist) -> Dist:
-    """Returns the files that a copy of the same version, installed over ours, brought along."""
-    files = read_dist(root, ours.info).files
+def _added_by_reinstall(root: Path, recorded: Dist) -> Dist:
+    """Returns the extra files that another tool added by installing over the same version."""
+    files = read_dist(root, recorded.info).files
     extra = {
-        path: record for path, record in files.items() if path not in ours.files and record[HASH]
+        path: record
+        for path, record in files.items()
+        if path not in recorded.files and record[HASH]
     }
-    return ours._replace(files=extra)
+    return recorded._replace(files=extra)
 
 
 def _problems(
@@ -299,4 +323,4 @@ def _file_problems(dist: Dist, damaged: Mapping[str, FileDamage]) -> Iterator[Pr
     for kind, count in Counter(damaged.values()).items():
         first = min(path for path in damaged if damaged[path] == kind).removeprefix(f"{dist.site}/")
         more = f" (and {count - 1} more)" if count > 1 else ""
-        yield Problem(kind, dist.name, f"{first} is {_WORDS[kind]}{more}")
+        yield Problem(kind, dist.name, f"{first} is {_DAMAGE_DESCRIPTIONS[kind]}{more}")

@@ -1,4 +1,4 @@
-"""Hashes many files in processes of their own, where threads would wait for Python's one lock."""
+"""Hashes many files in worker processes, because threads would wait for the GIL."""
 
 import json
 import sys
@@ -15,27 +15,29 @@ from studio_installer.util.tasks import in_parallel
 from studio_installer.venv.integrity import by_size, hashed_records
 
 _WORKER = Path(__file__).with_name("hash_worker.py")
-_FEWEST_CORES, _FEWEST_FILES = 4, 2000
+_FEWEST_CORES = 4
+_FEWEST_FILES = 2000
 _MAX_WORKERS = 16
 
 
 def hashed_in_bulk(root: Path, paths: Sequence[str], cores: int, run: Run) -> dict[str, FileRecord]:
-    """Returns the whole record of each of these files that can be read."""
+    """Returns the size, mtime, hash and mode of each of these files that can be read."""
     records: dict[str, FileRecord] = {}
     if cores >= _FEWEST_CORES and len(paths) >= _FEWEST_FILES:
-        # More than the cores, as a slow disk or a virus scanner makes each one wait.
+        # More workers than cores, because a slow disk or a virus scanner makes each one wait.
         count = min(2 * cores, _MAX_WORKERS)
         large, small = by_size(root, paths)
         shares = [large[number::count] + small[number::count] for number in range(count)]
-        for part in in_parallel(partial(_by_worker, root, run=run), shares, run.cancel, count):
+        for part in in_parallel(partial(_hash_in_worker, root, run=run), shares, run.cancel, count):
             records |= part
-    # Whatever kept a worker from a file shows again here, and is judged as usual.
+    # Retry the files that no worker hashed, so that their errors get the usual handling.
     records |= hashed_records(root, (path for path in paths if path not in records), run.cancel)
     return records
 
 
-def _by_worker(root: Path, paths: Sequence[str], run: Run) -> dict[str, FileRecord]:
-    folder, output = run.new_folder(), ""
+def _hash_in_worker(root: Path, paths: Sequence[str], run: Run) -> dict[str, FileRecord]:
+    folder = run.new_folder()
+    output = ""
     listing, answer = folder / "paths.json", folder / "records.json"
     command: list[str | Path] = [sys.executable, "-I", "-S", "-B", _WORKER, listing, answer]
     try:

@@ -1,6 +1,6 @@
-"""Bytecode for the modules that a training job imports: compiled early, cached, and audited.
+"""Precompiles, caches and audits the bytecode of the modules that a training job imports.
 
-Without it the first job spends two thirds of its time compiling.
+Without precompiled bytecode, the first job spends two thirds of its time compiling.
 """
 
 import contextlib
@@ -27,8 +27,8 @@ from studio_installer.venv.distributions import record_of
 
 _WORKER = Path(__file__).with_name("compile_worker.py")
 _MAX_WORKERS = 12
-_IN_HAND = 200
-"""How many sources all workers together take at a time."""
+_SOURCES_AT_ONCE = 200
+"""How many source files all workers together take from the queue at a time."""
 _SMALLEST_BLOCK = 40
 
 
@@ -50,7 +50,10 @@ _WORTH_A_PROCESS = 10
 
 
 class Compilers:
-    """Workers that use idle cores, and stop between two files when the block ends."""
+    """Compiles bytecode in background processes of low priority.
+
+    Use it as a context manager. When the block ends, each worker stops after its current file.
+    """
 
     def __init__(self, run: Run, python: str) -> None:
         self._run, self._python = run, python
@@ -58,20 +61,23 @@ class Compilers:
         self._tasks: list[Task[None]] = []
 
     def start(self, root: Path, sources: Iterable[str], cores: int) -> None:
-        """Starts compiling sources in their order of import. They may be found as it goes."""
+        """Starts compiling `sources`, which are in import order and may be a lazy iterator."""
         workers = min(cores, _MAX_WORKERS)
-        pending, taking = iter(sources), threading.Lock()
+        pending = iter(sources)
+        pending_lock = threading.Lock()
 
         def next_block() -> list[str]:
-            size = 0 if self._stop.exists() else max(_IN_HAND // workers, _SMALLEST_BLOCK)
-            with taking:
+            size = 0 if self._stop.exists() else max(_SOURCES_AT_ONCE // workers, _SMALLEST_BLOCK)
+            with pending_lock:
                 block = [f"{root}/{path}" for path in islice(pending, size)]
             return block if len(block) >= _WORTH_A_PROCESS else []
 
-        self._tasks += [Task(partial(self._compile, iter(next_block, []))) for _ in range(workers)]
+        for _ in range(workers):
+            blocks_until_empty = iter(next_block, [])
+            self._tasks.append(Task(partial(self._compile, blocks_until_empty)))
 
     def complete(self, root: Path, sources: Sequence[str], cores: int) -> None:
-        """Starts on sources that mostly have their bytecode, with one process for each core."""
+        """Starts compiling `sources`, most of which have bytecode, with one process per core."""
         workers = min(cores, _MAX_WORKERS, len(sources))
         for number in range(workers):
             share = [f"{root}/{path}" for path in sources[number::workers]]
@@ -80,14 +86,14 @@ class Compilers:
     def _compile(self, blocks: Iterable[Sequence[str]]) -> None:
         try:
             for block in blocks:
-                # Verification compiles what it finds missing. Going backwards meets it halfway,
-                # and so no module is compiled twice.
+                # Verification compiles modules itself as it imports them. Working backwards through
+                # the block meets it halfway, so that no module is compiled twice.
                 _run_worker(self._run, self._python, "compile", block[::-1], self._stop)
         except (InstallError, OSError) as error:
             self._run.events.log(f"compiling ahead has stopped: {error!r}")
 
     def finish(self) -> None:
-        """Waits until all is compiled."""
+        """Waits until the workers have compiled everything."""
         for task in self._tasks:
             task.result(self._run.cancel)
 
@@ -103,7 +109,10 @@ class Compilers:
 def present(
     root: Path, dists: Iterable[Dist], earlier: Mapping[str, FileRecord]
 ) -> dict[str, FileRecord]:
-    """Returns a record of the distributions' bytecode, reusing those of unchanged files."""
+    """Returns a file record for each of the distributions' bytecode files.
+
+    Records in `earlier` are reused for files whose size and mtime have not changed.
+    """
     folders = {
         path.rpartition("/")[0] for dist in dists for path in dist.files if path.endswith(".py")
     }
@@ -112,11 +121,10 @@ def present(
         for name in list_folder(f"{root}/{folder}/__pycache__"):
             path = f"{folder}/__pycache__/{name}"
             with contextlib.suppress(OSError):
-                status, known = os.stat(f"{root}/{path}"), earlier.get(path)
-                if known is None or (known[SIZE], known[MTIME]) != (
-                    status.st_size,
-                    status.st_mtime_ns,
-                ):
+                status = os.stat(f"{root}/{path}")
+                size_and_mtime = (status.st_size, status.st_mtime_ns)
+                known = earlier.get(path)
+                if known is None or (known[SIZE], known[MTIME]) != size_and_mtime:
                     known = record_of(status, record_hash(f"{root}/{path}"))
                 entries[path] = known
     return entries
@@ -131,34 +139,35 @@ def harmful(
     *,
     deep: bool,
 ) -> list[str]:
-    """Returns the bytecode that Python would trust, and should not."""
+    """Returns the damaged bytecode files that Python would load, as their headers look valid."""
     known = manifest.bytecode
-    found = integrity.compare(root, known, deep=deep).damaged
-    changed = [path for path, kind in found.items() if kind != "missing-file"]
+    damaged = integrity.compare(root, known, deep=deep).damaged
+    changed = [path for path, kind in damaged.items() if kind != "missing-file"]
     since = 0 if deep else manifest.written_ns
     caches = integrity.folders_changed_since(
         root, (f"{folder}/__pycache__" for folder in folders), since
     )
-    new = [
-        path
-        for cached in caches
-        for name in list_folder(root / cached)
-        if (path := f"{cached}/{name}") not in known
-    ]
+    new = []
+    for cache_folder in caches:
+        for name in list_folder(root / cache_folder):
+            path = f"{cache_folder}/{name}"
+            if path not in known:
+                new.append(path)
     bad = []
     for action, paths in (("compare", changed), ("load", new)):
         if paths:
             status, output = _run_worker(run, python, action, [f"{root}/{path}" for path in paths])
             numbers = map(int, re.findall(r"harmful (\d+)", output))
-            # Damaged bytecode can crash whoever loads it.
+            # Damaged bytecode can crash the worker. All of its files then count as damaged.
             bad += [paths[number] for number in numbers] if status == 0 else paths
     return bad
 
 
 class BytecodeCache:
-    """Keeps each wheel's verified bytecode for the next venv.
+    """Caches each wheel's verified bytecode, so that the next venv need not compile it again.
 
-    It stays valid there because links and our copies keep the sources' times.
+    The bytecode is valid in another venv because the installer preserves the mtimes of source
+    files, whether it links or copies them.
     """
 
     def __init__(self, cache: Path, python: str) -> None:
@@ -166,7 +175,7 @@ class BytecodeCache:
         self._folder = cache / "bytecode" / python
 
     def restore(self, sha256: str, stage: Path) -> dict[str, FileRecord]:
-        """Links a wheel's bytecode into a staging folder, if it is there and undamaged."""
+        """Links a wheel's bytecode into a staging folder, if it is cached and undamaged."""
         folder = self._folder / sha256[:12]
         try:
             entries: dict[str, FileRecord] = json.loads((folder / "index.json").read_bytes())
@@ -187,7 +196,7 @@ class BytecodeCache:
         root: Path,
         compiled: Mapping[str, FileRecord],
     ) -> None:
-        """Adds the bytecode of some distributions in a venv, each under the hash of its wheel."""
+        """Caches the bytecode of these installed distributions, each under its wheel's hash."""
         compiled_of = {source_of(path): path for path in compiled}
         for package in packages:
             if package.name in dists and package.is_wheel and package.sha256:
@@ -196,8 +205,9 @@ class BytecodeCache:
                 self.keep(package.sha256, root, {path: compiled[path] for path in paths})
 
     def keep(self, sha256: str, root: Path, entries: Mapping[str, FileRecord]) -> None:
-        """Adds a wheel's bytecode from a venv, unless the cache has all of that."""
-        folder, draft = self._folder / sha256[:12], self._folder / f"draft-{unique_name()}"
+        """Caches one wheel's bytecode from a venv, unless all of it is cached already."""
+        folder = self._folder / sha256[:12]
+        draft = self._folder / f"draft-{unique_name()}"
         if _hashes(entries) <= _cached_hashes(folder):
             return
         with contextlib.suppress(OSError):

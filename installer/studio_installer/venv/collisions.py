@@ -13,23 +13,27 @@ _CODE = (".py", ".so", ".pyd", ".dll")
 
 
 class Collision(NamedTuple):
-    """Packages that ship other content under one path. The first one's is to be in place."""
+    """A path at which several packages ship different content.
+
+    The first of the `owners` is the winner, whose content the file should have. `is_settled` is
+    true if it already does.
+    """
 
     path: str
     owners: tuple[str, ...]
     is_settled: bool
 
     def is_module_of(self, dist: Dist) -> bool:
-        """Whether the file is part of what a package is imported as."""
+        """Whether the file is code in one of the modules that the distribution is imported as."""
         modules = tuple(f"{dist.site}/{module.replace('.', '/')}" for module in modules_of(dist))
         return self.path.endswith(_CODE) and self.path.startswith(modules)
 
 
 def collisions(root: Path, dists: Mapping[str, Dist], named: Set[str]) -> Iterator[Collision]:
-    """Yields each path on which its owners disagree.
+    """Yields each path for which the RECORDs of several distributions list different hashes.
 
-    A package that is `named` wins. Otherwise the larger does, which is usually the edition that
-    has all that the other has, and more.
+    A package in `named`, which the user asked for, wins. Otherwise the larger package wins, because
+    it is usually the edition that has everything in the other one, and more.
     """
     contested = shared_paths(dists.values())
     shipped = {

@@ -1,4 +1,7 @@
-"""Run by the venv's Python, whose bytecode it must be: compiles or checks the sources in a list."""
+"""A script that compiles the source files in a list, or checks their bytecode.
+
+The venv's Python runs it, because bytecode is specific to a Python version.
+"""
 
 import compileall
 import contextlib
@@ -15,7 +18,7 @@ _BY_TIME = py_compile.PycInvalidationMode.TIMESTAMP
 
 
 def header_for(source: str) -> bytes:
-    """Returns the 16 bytes by which Python knows bytecode to be that of a source."""
+    """Returns the 16-byte header that up-to-date bytecode for this source file has."""
     status = os.stat(source)
     stamp = (int(status.st_mtime), status.st_size)
     return (
@@ -26,19 +29,21 @@ def header_for(source: str) -> bytes:
 
 
 def code_of(source: str) -> object:
-    """Compiles a source."""
+    """Compiles a source file, and returns its code object."""
     with open(source, "rb") as file:
         return compile(file.read(), source, "exec", dont_inherit=True)
 
 
 def is_harmful(target: str, thorough: bool) -> bool:
-    """Whether bytecode is damaged behind a fresh header, all after which Python trusts."""
+    """Whether a `.pyc` file is damaged although its header, which is all Python checks, is valid.
+
+    With `thorough`, its code is also compared with freshly compiled code.
+    """
     try:
         source = importlib.util.source_from_cache(target)
         with open(target, "rb") as file:
-            if file.read(16) != header_for(source) or target != importlib.util.cache_from_source(
-                source
-            ):
+            is_stale = file.read(16) != header_for(source)
+            if is_stale or target != importlib.util.cache_from_source(source):
                 return False
             data = file.read()
     except (OSError, ValueError):
@@ -51,7 +56,11 @@ def is_harmful(target: str, thorough: bool) -> bool:
 
 
 def main(action: str, listing: str, stop: str = "") -> None:
-    """Does `compile`, `load` or `compare` for each listed path, until the `stop` file appears."""
+    """Runs the action `compile`, `load` or `compare` on each path in the file `listing`.
+
+    Compiling ends early when the file `stop` appears. The other two actions print the position of
+    each damaged `.pyc` file in the list.
+    """
     gc.disable()
     warnings.simplefilter("ignore")
     if action == "compile" and hasattr(os, "nice"):

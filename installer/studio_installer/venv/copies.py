@@ -1,4 +1,4 @@
-"""Which copy of each distribution counts, and how the installed versions differ from the lock."""
+"""Picks one copy of each installed distribution, and compares the versions with the lock file."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -10,11 +10,14 @@ from studio_installer.model.versions import release_numbers, same_version
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import is_metadata_folder, project_of, read_dist
 
-_LISTS = ("METADATA", "RECORD", "PKG-INFO")
+_METADATA_FILES = ("METADATA", "RECORD", "PKG-INFO")
 
 
 class Copies(NamedTuple):
-    """The distributions of a venv: one of each name, and the rest."""
+    """The distributions in a venv, one per name, and the `stale` copies to remove.
+
+    The fields mean the same as in `Inventory`.
+    """
 
     dists: dict[str, Dist]
     in_manifest: frozenset[str]
@@ -30,7 +33,11 @@ def find_copies(
     recorded: Mapping[str, Dist],
     locked: Mapping[str, str],
 ) -> Copies:
-    """Sorts out the metadata folders among `names`. `recorded` is the manifest's distributions."""
+    """Reads the metadata folders among `names`, and picks one copy of each distribution.
+
+    `names` lists site-packages. `recorded` has the distributions in the manifest, and `locked` the
+    versions in the lock file.
+    """
     folders = defaultdict(list)
     for folder in filter(is_metadata_folder, names):
         folders[project_of(folder)].append(f"{site}/{folder}")
@@ -38,17 +45,25 @@ def find_copies(
     stale = [dist for name, dist in recorded.items() if name not in of_this_python]
     dists, problems = {}, []
     for name in sorted(folders.keys() | of_this_python.keys()):
-        ours = of_this_python.get(name)
-        if ours and _is_overwritten(root, ours):
+        recorded_copy = of_this_python.get(name)
+        if recorded_copy and _is_overwritten(root, recorded_copy):
             stale.append(of_this_python.pop(name))
-            ours = None
-        others = [read_dist(root, info) for info in folders[name] if not ours or info != ours.info]
+            recorded_copy = None
+        others = [
+            read_dist(root, info)
+            for info in folders[name]
+            if not recorded_copy or info != recorded_copy.info
+        ]
         copies = _best_first(root, others, locked.get(name))
-        if ours and copies and not any((root / ours.info / each).exists() for each in _LISTS):
-            # Another installer replaced ours, and may have left some of its files and folders.
-            stale.append(ours)
-        elif ours:
-            copies.insert(0, ours)
+        if (
+            recorded_copy
+            and copies
+            and not any((root / recorded_copy.info / each).exists() for each in _METADATA_FILES)
+        ):
+            # Another tool replaced the recorded copy, and may have left some of its files behind.
+            stale.append(recorded_copy)
+        elif recorded_copy:
+            copies.insert(0, recorded_copy)
         dists[name], *duplicates = copies
         if duplicates:
             stale += duplicates
@@ -57,31 +72,37 @@ def find_copies(
     in_manifest = frozenset(
         name for name, dist in of_this_python.items() if dists[name].info == dist.info
     )
-    by_hand = frozenset((locked.keys() & dists.keys()) - in_manifest if recorded else ())
-    by_hand -= {name for name, dist in recorded.items() if dist.site != site}
-    problems += _against_lock(dists, locked, by_hand)
+    by_hand: frozenset[str] = frozenset()
+    if recorded:
+        of_other_python = {name for name, dist in recorded.items() if dist.site != site}
+        by_hand = frozenset((locked.keys() & dists.keys()) - in_manifest - of_other_python)
+    problems += _differences_from_lock(dists, locked, by_hand)
     return Copies(dists, in_manifest, by_hand, stale, problems)
 
 
-def _is_overwritten(root: Path, ours: Dist) -> bool:
-    """Whether a new RECORD truly says that another build of our version is in its place."""
-    listing = f"{ours.info}/RECORD"
-    if (
-        listing not in ours.files
-        or not integrity.compare(root, {listing: ours.files[listing]}).damaged
-    ):
+def _is_overwritten(root: Path, recorded: Dist) -> bool:
+    """Whether another build of the same version was installed over the recorded copy.
+
+    That is so if the RECORD has changed, and at least one of its new hashes matches a file on disk.
+    """
+    record_file = f"{recorded.info}/RECORD"
+    if record_file not in recorded.files:
+        return False
+    if not integrity.compare(root, {record_file: recorded.files[record_file]}).damaged:
         return False
     new = {
         path: record
-        for path, record in read_dist(root, ours.info).files.items()
-        if path.startswith(f"{ours.site}/")
-        and not path.startswith(f"{ours.info}/")
-        and record[HASH] not in (None, ours.files.get(path, UNKNOWN_FILE)[HASH])
+        for path, record in read_dist(root, recorded.info).files.items()
+        if path.startswith(f"{recorded.site}/")
+        and not path.startswith(f"{recorded.info}/")
+        and record[HASH] not in (None, recorded.files.get(path, UNKNOWN_FILE)[HASH])
     }
     return len(integrity.compare(root, new, deep=True).damaged) < len(new)
 
 
 def _best_first(root: Path, copies: list[Dist], locked_version: str | None) -> list[Dist]:
+    """Sorts copies of one package: locked version first, then with a RECORD, undamaged, newest."""
+
     def merit(dist: Dist) -> tuple[object, ...]:
         damage = integrity.compare(root, dist.files, deep=True).damaged
         is_locked = dist.version == locked_version
@@ -90,7 +111,7 @@ def _best_first(root: Path, copies: list[Dist], locked_version: str | None) -> l
     return sorted(copies, key=merit, reverse=True) if len(copies) > 1 else copies
 
 
-def _against_lock(
+def _differences_from_lock(
     dists: Mapping[str, Dist], locked: Mapping[str, str], by_hand: Set[str]
 ) -> Iterator[Problem]:
     for name, version in locked.items():

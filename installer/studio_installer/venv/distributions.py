@@ -1,4 +1,4 @@
-"""Installed distributions and the files that they own."""
+"""Reads installed distributions: their metadata, and the files that they own."""
 
 import contextlib
 import csv
@@ -29,42 +29,46 @@ from studio_installer.util.hashes import record_hash
 BY_INSTALLERS = re.compile(
     r"site-packages[/\\][^/\\]+\.dist-info[/\\](RECORD|INSTALLER|REQUESTED|direct_url\.json)$"
 )
-"""The files that an installer writes, whatever the wheel holds."""
+"""Matches the files that pip or uv writes at install time, whatever the wheel contains."""
 
 
-# Shared by all records, as each would otherwise hold a number of its own.
+# One int object per mode, shared by all records. Otherwise each record would allocate one.
 _MODES = tuple(range(0o1000))
 _BYTECODE = re.compile(r"(^|/)__pycache__/[^/]+\.pyc(\.\d+)?$")
 
 
 def is_metadata_folder(name: str) -> bool:
-    """Whether a name in site-packages is a distribution's, and not pip's leftover of one."""
+    """Whether a name in site-packages is a metadata folder, and not one that pip left behind."""
     return name.endswith((".dist-info", ".egg-info", OWN_METADATA)) and not name.startswith("~")
 
 
 def name_and_version(metadata_folder: str) -> tuple[str, str]:
-    """Reads the name of a `.dist-info` or `.egg-info` folder. Old ones have hyphens in the name."""
+    """Returns the normalized name and the version in a `.dist-info` or `.egg-info` folder's name.
+
+    Old tools leave hyphens in the project's name, so the split is at the first hyphen before a
+    digit.
+    """
     name, *rest = re.split(r"-(?=\d)", metadata_folder.rpartition(".")[0], maxsplit=1)
     return normalize(name), "".join(rest).partition("-")[0]
 
 
 def project_of(metadata_folder: str) -> str:
-    """Returns the normalized name in the name of a `.dist-info` or `.egg-info` folder."""
+    """Returns the normalized project name of a `.dist-info` or `.egg-info` folder."""
     name, _ = name_and_version(metadata_folder)
     return name
 
 
 def is_bytecode(path: str) -> bool:
-    """Whether Python made a file from a source, or was in the middle of that."""
+    """Whether a path is a `.pyc` file in `__pycache__`, or Python's temporary file for one."""
     return "__pycache__/" in path and _BYTECODE.search(path) is not None
 
 
 def read_dist(root: Path, info: str) -> Dist:
-    """Reads a distribution from its RECORD."""
+    """Reads a distribution from its RECORD. `info` is its metadata folder, relative to `root`."""
     site, _, folder = info.rpartition("/")
     own_files = [info] if (root / info).is_file() else walk(root, info)
     listed = parse_record(read_or_empty(root / info / "RECORD"), site)
-    # `setup.py install` keeps a list of names instead.
+    # `setup.py install` writes a list of file names instead of a RECORD.
     for name in os.fsdecode(read_or_empty(root / info / "installed-files.txt")).splitlines():
         if path := path_in_venv(info, name):
             listed.setdefault(path, UNKNOWN_FILE)
@@ -72,7 +76,7 @@ def read_dist(root: Path, info: str) -> Dist:
 
 
 def parse_record(data: bytes, site: str) -> dict[str, FileRecord]:
-    """Returns the files of a RECORD, less damaged rows and those that leave the venv."""
+    """Returns the files in a RECORD, skipping damaged rows, bytecode and paths outside the venv."""
     files = {}
     for name, digest, size in _record_rows(data):
         if path := path_in_venv(site, name):
@@ -93,7 +97,7 @@ def _record_rows(data: bytes) -> list[list[str]]:
 
 
 def path_in_venv(site: str, name: str) -> str | None:
-    """Returns a RECORD's path relative to the venv, unless it is outside, or is bytecode."""
+    """Makes a path from a RECORD relative to the venv. Returns None for bytecode or if outside."""
     is_absolute = name.startswith("/") or name[1:2] == ":"
     if not name or is_absolute or name.endswith("/") or "\0" in name:
         return None
@@ -104,7 +108,7 @@ def path_in_venv(site: str, name: str) -> str | None:
 
 
 def read_metadata(root: Path, dist: Dist) -> bytes:
-    """Returns a distribution's METADATA, or nothing if it cannot be read."""
+    """Returns a distribution's METADATA or PKG-INFO, or `b""` if neither can be read."""
     for name in ("METADATA", "PKG-INFO"):
         try:
             return (root / dist.info / name).read_bytes()
@@ -114,36 +118,36 @@ def read_metadata(root: Path, dist: Dist) -> bytes:
 
 
 def with_current_stats(root: Path, dist: Dist) -> Dist:
-    """Records each file's present size, time and mode, for the next audit to compare with.
+    """Returns the distribution with each file's current size, mtime and mode, for the next audit.
 
-    A file that has changed since it was last recorded so keeps its record, and is found damaged.
+    If a file's content has changed since it was last recorded, it keeps its old record, so that the
+    next audit reports it as damaged.
     """
     files: dict[str, FileRecord] = {}
     for path, record in dist.files.items():
-        file, was_recorded = on_disk(root, path), record[MTIME] is not None
+        file = on_disk(root, path)
+        was_recorded = record[MTIME] is not None
         if was_recorded:
             files[path] = record
         with contextlib.suppress(OSError):
             status = os.stat(file)
-            has_moved = record[SIZE] != status.st_size or record[MTIME] not in (
-                None,
-                status.st_mtime_ns,
-            )
-            digest = record_hash(file) if has_moved or not was_recorded else record[HASH]
+            has_new_time = record[MTIME] not in (None, status.st_mtime_ns)
+            looks_changed = record[SIZE] != status.st_size or has_new_time
+            digest = record_hash(file) if looks_changed or not was_recorded else record[HASH]
             if digest == record[HASH] or not was_recorded:
                 files[path] = record_of(status, digest)
     return dist._replace(files=files)
 
 
 def record_of(status: os.stat_result, digest: str) -> FileRecord:
-    """Returns the whole record of a file."""
+    """Returns a file's record from its `stat` result and its hash."""
     return file_record(status.st_size, status.st_mtime_ns, digest, _MODES[status.st_mode & 0o777])
 
 
 def read_dependencies(
     root: Path, dists: Iterable[Dist], host: Host
 ) -> dict[str, tuple[Requirement, ...]]:
-    """Returns what each of these distributions requires."""
+    """Returns the requirements in each distribution's metadata, by the distribution's name."""
     return {
         dist.name: dependencies_of(dist.name, read_metadata(root, dist), host) for dist in dists
     }

@@ -1,4 +1,4 @@
-"""What a distribution offers beyond its list of files: an editable's modules, and its commands."""
+"""Reads what a distribution's RECORD does not show: an editable's modules, and entry points."""
 
 import glob
 import json
@@ -15,7 +15,7 @@ from studio_installer.util.files import read_or_empty
 from studio_installer.venv.hooks import is_read_at_start
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-# How the import hooks of setuptools, and of the `editables` library, name their modules.
+# Matches a module and its location in the import hooks of setuptools and of `editables`.
 _MAPPED = re.compile(
     r"(?m)(?:^MAPPING[^{\n]*\{|, |map_module\()"
     r"""['"](?P<module>[\w.]+)['"][:,] ['"](?P<place>[^'"\n]*)"""
@@ -23,28 +23,33 @@ _MAPPED = re.compile(
 
 
 def read_exports(root: Path, dist: Dist) -> Exports:
-    """Returns a distribution's commands, its optional packages, and an editable's modules."""
+    """Returns a distribution's console scripts, its extras' packages, and an editable's modules."""
     optional = optional_dependencies(read_or_empty(root / dist.info / "METADATA"))
     exports = Exports(_commands(root / dist.info), optional=optional)
     if not is_editable(root, dist):
         return exports
     in_site = [root / path for path in dist.files if path.rpartition("/")[0] == dist.site]
-    hooks = (read_or_empty(path) for path in in_site if path.suffix == ".py")
-    mapped = [
-        name for hook in hooks for name, _ in _MAPPED.findall(hook.decode("utf-8", "replace"))
-    ]
-    paths = [f"{module.replace('.', '/')}/__init__.py" for module in mapped]
-    folders = [folder for path in in_site if path.suffix == ".pth" for folder in _folders_in(path)]
-    for folder in folders:
-        is_gone = not folder.exists()
-        paths += (
-            [f"{dist.name.replace('-', '_')}.py"] if is_gone else _sources_in(folder, dist.name)
-        )
+    paths = []
+    for path in in_site:
+        if path.suffix == ".py":
+            hook = read_or_empty(path).decode("utf-8", "replace")
+            for module, _ in _MAPPED.findall(hook):
+                paths.append(f"{module.replace('.', '/')}/__init__.py")
+    pth_files = [path for path in in_site if path.suffix == ".pth"]
+    for pth_file in pth_files:
+        for folder in _folders_in(pth_file):
+            if folder.exists():
+                paths += _sources_in(folder, dist.name)
+            else:
+                paths.append(f"{dist.name.replace('-', '_')}.py")
     return exports._replace(is_editable=True, source_paths=tuple(paths))
 
 
 def read_addition(root: Path, dist: Dist) -> Addition:
-    """Returns the ways in which other code could come upon a newly installed distribution."""
+    """Returns the ways in which other code could end up loading a newly installed distribution.
+
+    Those are its top-level modules, its scripts, and any start-up hook or plug-in entry point.
+    """
     inside = (
         path.removeprefix(f"{dist.site}/")
         for path in dist.files
@@ -60,13 +65,13 @@ def read_addition(root: Path, dist: Dist) -> Addition:
 
 
 def is_editable(root: Path, dist: Dist) -> bool:
-    """Whether a distribution's code lies in a folder of the user's."""
+    """Whether a distribution is an editable install, according to its `direct_url.json`."""
     origin = read_or_empty(root / dist.info / "direct_url.json")
     return re.search(rb'"editable":\s*true', origin) is not None
 
 
 def origin_of(root: Path, dist: Dist) -> str | None:
-    """Returns the URL by which a distribution was installed, or None if it was found by name."""
+    """Returns the direct URL that a distribution was installed from, or None if it has none."""
     try:
         return str(json.loads(read_or_empty(root / dist.info / "direct_url.json"))["url"])
     except (ValueError, LookupError, TypeError):
@@ -74,20 +79,22 @@ def origin_of(root: Path, dist: Dist) -> str | None:
 
 
 def editable_folder(root: Path, dist: Dist) -> Path | None:
-    """Returns the folder of an editable."""
+    """Returns the project folder of an editable install, or None for any other distribution."""
     return local_path(origin_of(root, dist) or "") if is_editable(root, dist) else None
 
 
 def lost_targets(site: Path, name: str) -> int:
-    """Counts the places that an editable's file in site-packages points at, and are gone."""
+    """Counts the missing paths that a `.pth` file or an editable's import hook points at."""
     if name.endswith(".pth"):
-        places = list(_folders_in(site / name))
+        targets = list(_folders_in(site / name))
     elif name.startswith("_") and name.endswith(".py") and "editable" in name:
         text = read_or_empty(site / name).decode("utf-8", "replace")
-        places = [Path(match["place"]) for match in _MAPPED.finditer(text)]
+        targets = [Path(match["place"]) for match in _MAPPED.finditer(text)]
     else:
         return 0
-    return sum(not os.path.exists(place) and not os.path.exists(f"{place}.py") for place in places)
+    return sum(
+        not os.path.exists(target) and not os.path.exists(f"{target}.py") for target in targets
+    )
 
 
 def _commands(info: Path) -> dict[str, str]:
@@ -97,7 +104,7 @@ def _commands(info: Path) -> dict[str, str]:
         entries = list(PathDistribution(info).entry_points)
     except (OSError, ValueError, TypeError):
         return {}
-    # One that names an extra need not load without it.
+    # A script that depends on an extra may fail to load without it, so it is skipped.
     return {
         entry.name: entry.value
         for entry in entries
@@ -112,13 +119,15 @@ def _folders_in(pth: Path) -> Iterator[Path]:
 
 
 def _sources_in(folder: Path, name: str) -> list[str]:
-    """Returns the packages and modules in a folder. Other files there may be scripts."""
-    is_top = any((folder / file).exists() for file in _PROJECT_FILES)
+    """Returns the importable packages and modules in a folder, leaving out likely scripts."""
+    is_project_root = any((folder / file).exists() for file in _PROJECT_FILES)
     as_module, as_namespace = name.replace("-", "_"), name.replace("-", "/")
     patterns = ["*/__init__.py", f"{as_module}.py", f"{as_namespace}/__init__.py"]
-    if not is_top:
+    if not is_project_root:
         patterns.append("*/*/__init__.py")
     found = [path for pattern in patterns for path in glob.glob(pattern, root_dir=folder)]
-    if not found and not is_top and len(modules := glob.glob("*.py", root_dir=folder)) == 1:
-        found = modules
+    if not found and not is_project_root:
+        modules = glob.glob("*.py", root_dir=folder)
+        if len(modules) == 1:
+            found = modules
     return [Path(path).as_posix() for path in found]

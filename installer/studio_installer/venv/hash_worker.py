@@ -1,6 +1,7 @@
-"""Run as a script: answers a JSON list of files with the size, time, hash and mode of each.
+"""A script that reads a JSON list of files, and writes the size, mtime, hash and mode of each.
 
-It starts in isolation, so it repeats `distributions.record_of`. A test holds them equal.
+It runs in isolated mode and cannot import the installer, so it duplicates
+`distributions.record_of`. A test checks that the two agree.
 """
 
 import base64
@@ -12,7 +13,7 @@ import sys
 
 
 def record_of(path: str) -> tuple[int, int, str, int] | None:
-    """Returns a file's record, or None if it is no readable, regular file."""
+    """Returns a file's record, or None if it is not a readable, regular file."""
     digest = hashlib.sha256()
     try:
         status = os.stat(path)
@@ -23,8 +24,8 @@ def record_of(path: str) -> tuple[int, int, str, int] | None:
                 digest.update(chunk)
     except OSError:
         return None
-    spelled = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
-    return status.st_size, status.st_mtime_ns, spelled, status.st_mode & 0o777
+    encoded = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
+    return status.st_size, status.st_mtime_ns, encoded, status.st_mode & 0o777
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Finds the start-up hooks that run code whenever the venv's Python starts.
 
-Poisoned releases have used them, so a new one is named before it gets that chance.
+Malicious releases have used such hooks, so the user is warned about a new one before it can run.
 """
 
 import re
@@ -13,16 +13,19 @@ from studio_installer.model.tables import Tables
 from studio_installer.util.files import list_folder, read_or_empty
 
 _MODULES = ("sitecustomize", "usercustomize")
-_OURS = ("studio_runtime.pth", "_virtualenv.pth")
-"""Unless a package brings a file of that name."""
+_INSTALLERS_HOOKS = ("studio_runtime.pth", "_virtualenv.pth")
+"""The hooks that the installer and uv write. They are ignored unless a package owns the file."""
 
 
 def code_hooks(root: Path, site: str, dists: Mapping[str, Dist], tables: Tables) -> list[Hook]:
-    """Returns the hooks in a site-packages, but for ours. A `.pth` file of paths alone is none."""
+    """Returns the start-up hooks in a site-packages, except those that the installer wrote.
+
+    A `.pth` file that only lists paths runs no code, and is not counted.
+    """
     hooks = []
     for name in filter(is_read_at_start, list_folder(root / site)):
         path = f"{site}/{name}" if "." in name else f"{site}/{name}/__init__.py"
-        if name in _OURS and owner_of(path, dists) is None:
+        if name in _INSTALLERS_HOOKS and owner_of(path, dists) is None:
             continue
         if code := _code_in(root / path):
             is_known = any(re.fullmatch(pattern, code) for pattern in tables.known_hooks)
@@ -37,7 +40,10 @@ def is_read_at_start(name: str) -> bool:
 
 
 def warnings_about(hooks: Iterable[Hook], seen: Iterable[str]) -> list[str]:
-    """Words each hook that no table knows, and whose `identity` is not among those seen."""
+    """Returns a warning for each hook that the tables do not list and that is not in `seen`.
+
+    `seen` has the `identity` of each hook that needs no further warning.
+    """
     seen = set(seen)
     return [
         f"{hook.package or 'Something other than this installer'} has added the start-up hook "
@@ -49,7 +55,7 @@ def warnings_about(hooks: Iterable[Hook], seen: Iterable[str]) -> list[str]:
 
 
 def _code_in(path: Path) -> str:
-    """Returns what Python runs of a hook. Of a `.pth` file, that is the lines that import."""
+    """Returns the code that Python runs from a hook. In a `.pth` file, only `import` lines run."""
     text = read_or_empty(path).decode("utf-8-sig", "replace")
     if path.suffix != ".pth":
         return text.strip()

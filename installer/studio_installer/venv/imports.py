@@ -1,4 +1,4 @@
-"""Foresees which sources a job will import, so that they can be compiled ahead."""
+"""Predicts which source files a job will import, so that they can be precompiled."""
 
 import contextlib
 import re
@@ -9,36 +9,42 @@ from studio_installer.util.files import read_or_empty
 from studio_installer.util.locations import constraints_folder
 from studio_installer.venv.modules import parents_of
 
-# An import that is not indented always runs. Parsing would cost as much as compiling.
+# Matches unindented imports, which always run. Parsing would cost as much as compiling.
 _IMPORT = re.compile(rb"\n(?:import ([\w., ]+)|from (\.*)([\w.]*) import (\([^)]*\)|[\w, ]*))")
 _NAME = re.compile(r"(?<!as )\b\w[\w.]*")
 
 
 def warm_modules() -> list[str]:
-    """Returns the modules that a training job imports, and that no plain import leads to."""
+    """Returns the modules that a training job imports lazily, from `warm-modules.txt`."""
     with contextlib.suppress(OSError):
         lines = (constraints_folder() / "warm-modules.txt").read_text("utf-8").splitlines()
-        rows = (line.split() for line in lines if line and not line.startswith("#"))
-        return [f"{package}{name}".lstrip(".") for package, *names in rows for name in names]
+        modules = []
+        for line in lines:
+            if line and not line.startswith("#"):
+                package, *names = line.split()
+                modules += [f"{package}{name}".lstrip(".") for name in names]
+        return modules
     return []
 
 
 class Sources:
-    """The modules among some installed files. Paths are relative to `root`."""
+    """Finds modules, and follows their imports, in a set of files relative to `root`."""
 
     def __init__(self, root: Path, site: str, files: Container[str]) -> None:
         self._root, self._site, self._files = root, site, files
 
     def path_of(self, module: str) -> str | None:
-        """Returns a module's source, if it is among the files."""
+        """Returns the path of a module's source file, or None if it is not among the files."""
         stem = f"{self._site}/{module.replace('.', '/')}"
-        paths = (f"{stem}/__init__.py", f"{stem}.py")
-        return next((path for path in paths if path in self._files), None)
+        for path in (f"{stem}/__init__.py", f"{stem}.py"):
+            if path in self._files:
+                return path
+        return None
 
     def reached_from(self, modules: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """Yields these modules and all that they import, in Python's order, with their sources.
+        """Yields the name and path of these modules and all that they import, in import order.
 
-        One that is named waits for its own turn, whichever module imports it.
+        A module in `modules` is yielded at its position there, even if an earlier one imports it.
         """
         seen: set[str] = set()
         named = set(modules)
@@ -57,7 +63,7 @@ class Sources:
                 pending += reversed([name for name in imported if name not in seen])
 
     def _imports(self, module: str, path: str) -> Iterator[str]:
-        """Yields what a source imports. Some of that is a name in a module, and no module."""
+        """Yields the dotted names that a source file imports. Some are attributes, not modules."""
         parts = module.split(".") if path.endswith("/__init__.py") else module.split(".")[:-1]
         for plain, dots, origin, names in _IMPORT.findall(b"\n" + read_or_empty(self._root / path)):
             if plain:

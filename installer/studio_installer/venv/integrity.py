@@ -1,4 +1,4 @@
-"""Compares files on disk with what is known of them."""
+"""Compares files on disk with their recorded size, mtime, hash and mode."""
 
 import contextlib
 import os
@@ -31,25 +31,26 @@ class Comparison(NamedTuple):
 
     damaged: dict[str, FileDamage]
     times_moved: bool
+    """Whether a file had to be hashed because its mtime has changed."""
 
 
 def compare(
     root: Path, files: Mapping[str, FileRecord], *, deep: bool = False, cancel: Cancel | None = None
 ) -> Comparison:
-    """Checks each file's size, time and mode, and its hash if its time moved or if `deep`."""
+    """Checks each file's size, mtime and mode, and its hash if the mtime changed or if `deep`."""
     damaged: dict[str, FileDamage] = {}
     to_hash = []
     times_moved = False
     # A healthy rerun spends most of its time in this loop, so the usual case comes first.
-    prefix, status_of = f"{root}/", os.stat
+    prefix = f"{root}/"
+    status_of = os.stat
     for path, (size, mtime, digest, mode) in files.items():
         try:
             status = status_of(on_disk(root, path) if WINDOWS else prefix + path)
         except OSError as error:
             raise_if_shortage(error)
-            damaged[path] = (
-                "unreadable-file" if isinstance(error, PermissionError) else "missing-file"
-            )
+            is_unreadable = isinstance(error, PermissionError)
+            damaged[path] = "unreadable-file" if is_unreadable else "missing-file"
             continue
         if (
             status.st_mtime_ns == mtime
@@ -85,14 +86,15 @@ def _visible_damage(
 def hashed_records(
     root: Path, paths: Iterable[str], cancel: Cancel | None = None
 ) -> dict[str, FileRecord]:
-    """Returns the whole record of each of these files that can be read."""
+    """Returns the size, mtime, hash and mode of each of these files that can be read."""
     records: dict[str, FileRecord] = {}
 
     def read(batch: Iterable[str]) -> None:
         for path in batch:
             file = on_disk(root, path)
             try:
-                if stat.S_ISREG((status := os.stat(file)).st_mode):
+                status = os.stat(file)
+                if stat.S_ISREG(status.st_mode):
                     records[path] = record_of(status, record_hash(file))
             except OSError as error:
                 raise_if_shortage(error)
@@ -109,8 +111,8 @@ def hashed_records(
 
     other_cores = min(usable_cores(), _MAX_THREADS) - 1
     tasks = [Task(read_large) for _ in large[:other_cores]]
-    # Over small files, threads only get in each other's way, unless each one has to be waited for,
-    # as on a network drive or behind a virus scanner.
+    # With small files, threads only slow each other down. They help if each read has to wait, as on
+    # a network drive or with a virus scanner, so they are used once a batch is slow.
     batches = (small[start : start + _BATCH] for start in range(0, len(small), _BATCH))
     for batch in batches:
         began = time.monotonic()
@@ -118,7 +120,7 @@ def hashed_records(
         if time.monotonic() - began > _SLOW_BATCH_SECONDS or (cancel and cancel.is_set()):
             break
     in_parallel(read, batches, cancel)
-    # On a CPU without SHA instructions, most of the large files are still to do.
+    # On a CPU without SHA instructions, most of the large files are still waiting.
     if waiting:
         tasks.append(Task(read_large))
     for task in tasks:
@@ -127,7 +129,7 @@ def hashed_records(
 
 
 def by_size(root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Returns the files that are worth a thread, largest first, and the others."""
+    """Splits paths into the files that are worth a thread, largest first, and the small ones."""
     large, small = {}, []
     for path in paths:
         try:
@@ -142,7 +144,7 @@ def by_size(root: Path, paths: Iterable[str]) -> tuple[list[str], list[str]]:
 
 
 def folders_changed_since(root: Path, folders: Iterable[str], time_ns: int) -> list[str]:
-    """Returns the folders that gained or lost an entry at or after a time."""
+    """Returns the folders that gained or lost an entry at or after `time_ns`."""
     changed = []
     for folder in folders:
         try:
@@ -154,8 +156,11 @@ def folders_changed_since(root: Path, folders: Iterable[str], time_ns: int) -> l
 
 
 def shadows(root: Path, folders: Iterable[str], owned: Mapping[str, object]) -> dict[str, str]:
-    """Returns the unowned files that Python would import in place of an owned module, with it."""
-    found = {}
+    """Finds the unowned packages and extension modules that shadow an installed `.py` module.
+
+    The result maps the path of each to the module that Python would no longer import.
+    """
+    shadowing = {}
     for folder in folders:
         for name in list_folder(f"{root}/{folder}"):
             path, module = f"{folder}/{name}", f"{folder}/{name.partition('.')[0]}.py"
@@ -164,5 +169,5 @@ def shadows(root: Path, folders: Iterable[str], owned: Mapping[str, object]) -> 
             init = f"{path}/__init__.py"
             is_package = "." not in name and init not in owned and (root / init).exists()
             if is_package or name.endswith(_EXTENSIONS):
-                found[path] = module
-    return found
+                shadowing[path] = module
+    return shadowing

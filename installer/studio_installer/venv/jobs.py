@@ -1,4 +1,4 @@
-"""Which processes are jobs, and which changes would pull packages from under them."""
+"""Decides which processes are jobs that use the venv, and which changes could break them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -16,9 +16,12 @@ def packages_leaving(changes: Changes, inventory: Inventory) -> list[str]:
 
 
 def jobs_among(processes: Sequence[Process], own_pid: int, tables: Tables) -> list[Process]:
-    """Returns the venv's processes but ours, those that started us, and editors' tools."""
+    """Returns the processes that use the venv and count as jobs.
+
+    That excludes the installer, its ancestors and descendants, and editors' tools.
+    """
     by_pid = {process.pid: process for process in processes}
-    starters = {process.pid for process in _line_of(own_pid, by_pid)}
+    own_ancestors = {process.pid for process in _with_ancestors(own_pid, by_pid)}
 
     def is_tool(process: Process) -> bool:
         command = process.command.replace("\\", "/").lower()
@@ -28,14 +31,14 @@ def jobs_among(processes: Sequence[Process], own_pid: int, tables: Tables) -> li
         process
         for process in processes
         if process.is_in_venv
-        and process.pid not in starters
+        and process.pid not in own_ancestors
         and not is_tool(process)
-        and all(each.pid != own_pid for each in _line_of(process.pid, by_pid))
+        and all(each.pid != own_pid for each in _with_ancestors(process.pid, by_pid))
     ]
 
 
-def _line_of(pid: int, by_pid: Mapping[int, Process]) -> Iterator[Process]:
-    """Yields a process and its ancestors. Windows reuses numbers, so they may form a circle."""
+def _with_ancestors(pid: int, by_pid: Mapping[int, Process]) -> Iterator[Process]:
+    """Yields a process and its ancestors. Windows reuses process IDs, so there can be a cycle."""
     seen = set()
     while pid in by_pid and pid not in seen:
         seen.add(pid)

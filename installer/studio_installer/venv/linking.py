@@ -7,12 +7,12 @@ from pathlib import Path
 
 from studio_installer.model.installed import Dist
 
-# Whatever is built against torch names its core library among those that it needs.
+# A binary that was built against torch lists torch's core library as a dependency.
 _TORCH_LIBRARIES = (b"libc10.", b"c10.dll")
 
 
 def linked_to_torch(root: Path, dists: Iterable[Dist]) -> list[str]:
-    """Returns those of these packages that have a binary which needs torch's libraries."""
+    """Returns the names of the distributions with a binary that links to torch's libraries."""
     return [
         dist.name
         for dist in dists

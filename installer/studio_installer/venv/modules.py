@@ -1,4 +1,4 @@
-"""Which modules a distribution provides."""
+"""Works out which importable modules a distribution provides."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from studio_installer.model.installed import Dist
 from studio_installer.model.names import normalize
 
-# Careless wheels ship these beside their real package.
+# Some wheels ship these by mistake, next to their real package.
 _NOT_THE_PACKAGE = (
     "test",
     "tests",
@@ -19,28 +19,31 @@ _NOT_THE_PACKAGE = (
     "tools",
 )
 
-# A shared library that is no extension is named lib*.so.
+# Matches a Python module's file. It excludes lib*.so, which is a plain shared library.
 _MODULE_FILE = re.compile(
     r"(?!.*(^|/)lib[^/.]*\.so$)(?P<module>([^\W\d]\w*/)*[^\W\d]\w*)(\.py|(\.[\w-]+)?\.(so|pyd))"
 )
 
 
 def modules_of(dist: Dist) -> list[str]:
-    """Returns the modules by which an installed distribution is used."""
+    """Returns the modules that users of an installed distribution import."""
     prefix = f"{dist.site}/"
     paths = (path.removeprefix(prefix) for path in dist.files if path.startswith(prefix))
     return main_modules(dist.name, paths)
 
 
 def main_modules(name: str, paths: Iterable[str]) -> list[str]:
-    """Returns, among these files, the module that is named like a distribution.
+    """Returns the main modules of the distribution `name`, given its paths in site-packages.
 
-    Failing that it returns all that look public, inside a namespace if none is at the top.
+    That is the module with the distribution's name, if there is one. Otherwise it is all the
+    top-level modules that look public or, if there are none, those inside a namespace package.
     """
-    packages, loose = _packages_and_modules(paths)
-    if named_alike := [module for module in packages | loose if normalize(module) == name]:
+    packages, plain_modules = _packages_and_modules(paths)
+    if named_alike := [module for module in packages | plain_modules if normalize(module) == name]:
         return sorted(named_alike)[:1]
-    outermost = (module for module in packages | loose if packages.isdisjoint(parents_of(module)))
+    outermost = (
+        module for module in packages | plain_modules if packages.isdisjoint(parents_of(module))
+    )
     public = sorted(filter(_is_public, outermost))
     if at_the_top := [module for module in public if "." not in module]:
         return at_the_top
@@ -65,7 +68,7 @@ def _packages_and_modules(paths: Iterable[str]) -> tuple[set[str], set[str]]:
 
 
 def parents_of(module: str) -> Iterator[str]:
-    """Yields the packages above a module, nearest first."""
+    """Yields a module's parent packages, nearest first: `a.b` and `a` for `a.b.c`."""
     while module := module.rpartition(".")[0]:
         yield module
 

@@ -1,4 +1,4 @@
-"""Tells when a local project's code has changed, without reading the datasets in its folder."""
+"""Detects changes to a local project's code, without reading the datasets in its folder."""
 
 import contextlib
 import os
@@ -18,18 +18,18 @@ _COMPILED = (
 )
 _NEVER_CODE = ("__pycache__", "node_modules")
 _MOST_ENTRIES_WITHOUT_CODE = 1000
-"""A tree that shows no code among this many names is taken for data, and is left."""
+"""A folder tree with no code in this many entries is assumed to be data, and is skipped."""
 
 
 class _Folder(NamedTuple):
-    """A folder to list."""
+    """A folder that is still to be searched."""
 
     path: str
     in_package: bool = False
 
 
 class _File(NamedTuple):
-    """A file that is code, or that a build takes."""
+    """A source file, or another input of the project's build."""
 
     path: str
     size: int
@@ -37,7 +37,7 @@ class _File(NamedTuple):
 
 
 def editable_code(folder: Path) -> ProjectCode:
-    """Returns the checksums of a project that runs from its folder."""
+    """Returns the checksums of an editable project's Python code and of its compiled sources."""
     files = _files(folder, lambda name, _: name.endswith((*_IMPORTED, *_COMPILED)))
     live = [file for file in files if file.path.endswith(_IMPORTED)]
     compiled = [file for file in files if file.path.endswith(_COMPILED)]
@@ -45,10 +45,10 @@ def editable_code(folder: Path) -> ProjectCode:
 
 
 def copied_code(folder: Path, installed_names: Set[str]) -> tuple[ProjectCode, int]:
-    """Returns the checksums of a project whose build was installed, and its latest change.
+    """Returns the checksums of a non-editable project, and the latest mtime of its files.
 
-    The build takes the code, all that lies in a package, and whatever has the name of one of the
-    installed files, as it may have been taken from anywhere.
+    The build's inputs are assumed to be the code, every file inside a package, and every file with
+    the same name as an installed file, since the build may have copied it from anywhere.
     """
 
     def counts(name: str, in_package: bool) -> bool:
@@ -73,10 +73,16 @@ def _files(top: Path, counts: Callable[[str, bool], bool]) -> list[_File]:
 
 
 def _counted_entries(top: str, counts: Callable[[str, bool], bool]) -> Iterator["os.DirEntry[str]"]:
-    """Yields the files that count. Each tree beside such a file is searched by itself."""
-    trees, followed = [deque([_Folder(top)])], {os.path.realpath(top)}
+    """Yields the files below `top` for which `counts(name, in_package)` is true.
+
+    Each subfolder of `top`, and of a folder that has such a file, gets a fresh allowance of entries
+    to search.
+    """
+    trees = [deque([_Folder(top)])]
+    followed = {os.path.realpath(top)}
     while trees:
-        pending, allowance = trees.pop(), _MOST_ENTRIES_WITHOUT_CODE
+        pending = trees.pop()
+        allowance = _MOST_ENTRIES_WITHOUT_CODE
         while pending and allowance > 0:
             folder = pending.popleft()
             entries = _listing(folder.path)
@@ -87,7 +93,7 @@ def _counted_entries(top: str, counts: Callable[[str, bool], bool]) -> Iterator[
             below = [
                 _Folder(entry.path, in_package)
                 for entry in entries
-                if _may_hold_code(entry, in_package, folder.path == top, followed)
+                if _may_contain_code(entry, in_package, folder.path == top, followed)
             ]
             counted = [e for e in entries if counts(e.name, in_package) and not _is_folder(e)]
             yield from counted
@@ -114,19 +120,17 @@ def _is_folder(entry: "os.DirEntry[str]") -> bool:
     return False
 
 
-def _may_hold_code(
+def _may_contain_code(
     entry: "os.DirEntry[str]", in_package: bool, is_at_top: bool, followed: set[str]
 ) -> bool:
-    """Whether to list a folder. A link is followed once, and so cannot lead in a circle."""
+    """Whether to search a folder. Each link target is followed only once, to avoid cycles."""
     name = entry.name
     if not _is_folder(entry) or name in _NEVER_CODE or name.endswith(".egg-info"):
         return False
-    # Builds write to `build` themselves.
-    if (
-        name == ".git"
-        or (name.startswith(".") and not in_package)
-        or (is_at_top and name == "build")
-    ):
+    if name == ".git" or (name.startswith(".") and not in_package):
+        return False
+    # The top-level `build` folder is a build's output.
+    if is_at_top and name == "build":
         return False
     if not entry.is_symlink():
         return True

@@ -1,4 +1,4 @@
-"""The venv apart from its packages: Python, pyvenv.cfg, activation and start-up hooks."""
+"""Examines a venv's scaffold: its Python, pyvenv.cfg, activation scripts and start-up hooks."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from studio_installer.util.tasks import in_parallel
 _HOOK_MODULES = ("sitecustomize", "usercustomize")
 
 _ACTIVATION = r"activate(\.(bat|csh|fish|nu|ps1|xsh)|_this\.py)?|(deactivate|pydoc)\.bat"
-# As `site` does it: an exception in a hook module is reported, and start-up goes on.
+# Runs one hook as `site` would: an exception in a hook module is reported, but is not fatal.
 _TRY_HOOK = """
 import site, sys
 folder, name = sys.argv[1:]
@@ -34,7 +34,10 @@ print("hook-survived", end="")
 
 
 def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Scaffold:
-    """Starts the venv's Python, and checks the files that make the folder a venv."""
+    """Starts the venv's Python, and checks the files that make the folder a venv.
+
+    `old_prefix` is the venv's path at the last commit, or None if there is no saved state.
+    """
     python, noise = interpreter.ask(venv.python, env, site=True)
     hooks_suspected = python is None or bool(noise)
     if python is None:
@@ -43,7 +46,7 @@ def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Scaff
         return Scaffold(None, (_no_interpreter(venv),), needs_rebuild=True)
     problems = list(_damaged_files(venv, old_prefix))
     if not problems and not hooks_suspected and not same_folder(python.prefix, venv.root):
-        problems.append(Problem("broken-venv", None, f"{venv.python} does not know its venv"))
+        problems.append(Problem("broken-venv", None, f"{venv.python} does not run in its venv"))
     needs_rebuild = bool(problems)
     fatal, noisy = _bad_hooks(venv, python, env) if hooks_suspected else ([], [])
     problems += [
@@ -60,7 +63,7 @@ def configuration(venv: Venv) -> dict[str, str]:
 
 
 def recorded_version(venv: Venv) -> str:
-    """Returns the Python that pyvenv.cfg names, such as 3.12; empty if it names none."""
+    """Returns the Python version in pyvenv.cfg, such as 3.12, or "" if it has none."""
     settings = configuration(venv)
     version = settings.get("version_info") or settings.get("version") or ""
     return ".".join(version.split(".")[:2])
@@ -74,7 +77,7 @@ def _no_interpreter(venv: Venv) -> Problem:
 
 
 def _damaged_files(venv: Venv, old_prefix: str | None) -> Iterator[Problem]:
-    # Without the second key, Python lets the system's packages in.
+    # Without the second key, Python adds the system's site-packages to `sys.path`.
     if not {"home", "include-system-site-packages"} <= configuration(venv).keys():
         yield Problem("broken-venv", None, "pyvenv.cfg is missing or damaged")
     if old_prefix is None:
@@ -89,7 +92,10 @@ def _damaged_files(venv: Venv, old_prefix: str | None) -> Iterator[Problem]:
 
 
 def is_whole_script(path: Path) -> bool:
-    """Whether a script is undamaged. People edit these, so only what no edit does counts."""
+    """Whether a script is undamaged, which means that it is not empty and has no NUL bytes.
+
+    People edit these scripts, so other changes do not count as damage.
+    """
     data = path.read_bytes() if path.is_file() else b""
     return bool(data) and b"\0" not in data
 
@@ -102,7 +108,7 @@ def is_hook(name: str) -> bool:
 def _bad_hooks(
     venv: Venv, python: Interpreter, env: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:
-    """Tries each start-up hook alone. Returns those that stop Python, and those that print."""
+    """Runs each start-up hook separately. Returns those that stop Python, and those that print."""
     site = site_packages(python.short)
     hooks = list(filter(is_hook, list_folder(venv.root / site)))
 
@@ -120,16 +126,16 @@ def _bad_hooks(
 
 
 class ScaffoldFiles(NamedTuple):
-    """The files that making a venv writes, as far as they are there."""
+    """The existing files of the kinds that creating a venv writes."""
 
     pythons: list[str]
     editable: list[str]
-    """People keep their own settings in these."""
+    """Files that people add their own settings to, such as the activation scripts."""
     others: list[str]
 
     @property
     def all(self) -> list[str]:
-        """Those of every kind."""
+        """The files of all three kinds."""
         return self.pythons + self.editable + self.others
 
 
@@ -151,12 +157,14 @@ def scaffold_files(venv: Venv, site: str) -> ScaffoldFiles:
 
 
 def recorded_base(venv: Venv, saved: str | None) -> list[str]:
-    """Returns where the venv's base Python was, as far as anything remembers."""
+    """Returns the existing paths of the venv's base Python, from `saved` and from pyvenv.cfg."""
     home = configuration(venv).get("home")
     names = ("python.exe",) if WINDOWS else ("python3", "python")
-    places = [saved, *(os.path.join(home, name) for name in names if home)]
+    candidates = [saved]
+    if home:
+        candidates += [os.path.join(home, name) for name in names]
     return [
-        place
-        for place in places
-        if place and os.path.isfile(place) and Path(place) != venv.root / PYTHON
+        path
+        for path in candidates
+        if path and os.path.isfile(path) and Path(path) != venv.root / PYTHON
     ]

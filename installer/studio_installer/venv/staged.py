@@ -1,4 +1,4 @@
-"""Checks what was unpacked into a staging folder. The wheel is the authority, and no cache is."""
+"""Checks the files in a staging folder against their wheels, as uv's cache may be damaged."""
 
 import contextlib
 import os
@@ -29,17 +29,17 @@ from studio_installer.venv.wheels import (
 )
 
 _FILES_AT_ONCE = 30_000
-"""A limit for the sake of memory."""
+"""Wheels are checked in groups of about this many files, to limit the use of memory."""
 
 
 class StagedDist(NamedTuple):
-    """A staged distribution, with the true hash of each file."""
+    """A staged distribution, with the actual hash of each file."""
 
     dist: Dist
     unlike: frozenset[str]
     """The files that are missing, differ from the wheel, or are not in it."""
     shipped: Sequence[str]
-    """The files that the wheel holds."""
+    """The files that the wheel contains."""
 
 
 class StagedWheel(NamedTuple):
@@ -47,13 +47,13 @@ class StagedWheel(NamedTuple):
 
     wheel: Path
     listed: Dist
-    """What the staged RECORD says."""
+    """The distribution as its staged RECORD describes it."""
     unused: Mapping[str, FileRecord]
-    """The files that a repair has whole, and of which it uses no new copy."""
+    """In a repair, the installed files that are undamaged, so their new copies are not used."""
 
 
 def check_wheels(folder: Path, wheels: Iterable[StagedWheel], run: Run) -> Iterator[StagedDist]:
-    """Hashes the files of staged wheels, and gives them their wheels' modes. Keeps their order."""
+    """Compares staged files with their wheels, and corrects their modes. Yields in input order."""
     group: list[StagedWheel] = []
     for wheel in wheels:
         group.append(wheel)
@@ -64,7 +64,9 @@ def check_wheels(folder: Path, wheels: Iterable[StagedWheel], run: Run) -> Itera
 
 
 def _check_together(folder: Path, wheels: Sequence[StagedWheel], run: Run) -> list[StagedDist]:
-    paths = [path for _, listed, unused in wheels for path in listed.files if path not in unused]
+    paths = []
+    for _, listed, unused in wheels:
+        paths += [path for path in listed.files if path not in unused]
     unshare_text(folder, list(dict.fromkeys(paths)), run.cancel)
     hashing = Task(partial(hashed_in_bulk, folder, paths, usable_cores(), run))
     # The wheel that takes longest to list is read while the hashing goes on.
@@ -79,29 +81,32 @@ def _check_wheel(
     wheel, listed, unused = staged
     with zipfile.ZipFile(wheel) as archive:
         members = members_of(archive, listed.site)
-        spared = {
+        unchanged = {
             path: unused[path]
             for path in unused.keys() & members.keys()
             if unused[path][HASH] is not None and unused[path][HASH] == members[path].digest
         }
-        needed = {path: member for path, member in members.items() if path not in spared}
-        paths = {*listed.files, *members} - spared.keys()
+        needed = {path: member for path, member in members.items() if path not in unchanged}
+        paths = {*listed.files, *members} - unchanged.keys()
         hashed = hashing.result(cancel)
         files = {path: hashed[path] for path in paths if path in hashed}
         files |= hashed_records(folder, paths - files.keys(), cancel)
-        unlike = unlike_wheel(files, needed, archive) | unlike_after_installing(
-            folder, listed, archive
-        )
+        mismatched = unlike_wheel(files, needed, archive)
+        mismatched |= unlike_after_installing(folder, listed, archive)
     files |= _with_wheels_modes(folder, files, needed, listed.info)
-    dist = listed._replace(files=files | spared)
-    unlike |= additions(dist, members) | (members.keys() - listed.files.keys())
-    # The distribution's own strings, so that a large venv's names are in memory once.
+    dist = listed._replace(files=files | unchanged)
+    mismatched |= additions(dist, members) | (members.keys() - listed.files.keys())
+    # Reuse the strings in `dist.files`, so that a large venv's paths are in memory only once.
     shipped = [path for path in dist.files if path in members] + list(members.keys() - dist.files)
-    return StagedDist(dist, frozenset(unlike), shipped)
+    return StagedDist(dist, frozenset(mismatched), shipped)
 
 
 def faulty_files(staged: StagedDist, beside: Iterable[StagedDist]) -> set[str]:
-    """Returns what is wrong with a package. A file that another one ships may hold that one's."""
+    """Returns the staged files of a package that do not match its wheel.
+
+    A file is accepted if a package in `beside` ships the same path, and the file matches that
+    wheel.
+    """
     damaged = set(staged.unlike)
     for other in beside:
         if damaged and other is not staged:
@@ -112,17 +117,17 @@ def faulty_files(staged: StagedDist, beside: Iterable[StagedDist]) -> set[str]:
 def _with_wheels_modes(
     folder: Path, files: Mapping[str, FileRecord], members: Mapping[str, Member], info: str
 ) -> dict[str, FileRecord]:
-    """Corrects modes that were changed through a link to the cache. Returns the new records."""
-    # It has just been written, so it has the mode that new files get here.
-    usual = files.get(f"{info}/RECORD", UNKNOWN_FILE)[MODE]
-    if usual is None:
+    """Corrects modes that were changed through a hard link to the cache. Returns new records."""
+    # The RECORD has just been written, so it shows the mode that new files get here.
+    default_mode = files.get(f"{info}/RECORD", UNKNOWN_FILE)[MODE]
+    if default_mode is None:
         return {}
-    has_modes = not WINDOWS and not usual & stat.S_IXUSR
-    compared = 0o766 if has_modes else 0o666
+    has_modes = not WINDOWS and not default_mode & stat.S_IXUSR
+    compared_bits = 0o766 if has_modes else 0o666
     corrected = {}
     for path in members.keys() & files.keys():
-        mode = usual | 0o111 if members[path].is_executable else usual
-        if files[path][MODE] & compared != mode & compared:
+        mode = default_mode | 0o111 if members[path].is_executable else default_mode
+        if files[path][MODE] & compared_bits != mode & compared_bits:
             file = on_disk(folder, path)
             _change_mode_of_own_copy(file, mode)
             corrected[path] = record_of(os.stat(file), files[path][HASH])
@@ -130,7 +135,7 @@ def _with_wheels_modes(
 
 
 def _change_mode_of_own_copy(file: str, mode: int) -> None:
-    """Changes a file's mode. Every hard link shares that, so the link is broken first."""
+    """Changes a file's mode. Hard links share their mode, so a linked file is copied first."""
     if os.stat(file).st_nlink > 1:
         copy = shutil.copy2(file, f"{file}.{unique_name()}")
         delete_scratch(Path(file))

@@ -1,4 +1,4 @@
-"""Which folder is the target, and whether we may touch it."""
+"""Chooses the venv to work on, and checks that the installer may change that folder."""
 
 import os
 import sys
@@ -22,7 +22,7 @@ _DEFAULT = "studio-env"
 
 
 def venv_exists(venv: Venv) -> bool:
-    """Whether the folder holds any part of a venv, apart from our records."""
+    """Whether the folder contains any part of a venv, not counting the `.studio` folder."""
     parts = {"pyvenv.cfg", SCRIPTS, "lib", "Lib", LOCK_FILE}
     return not parts.isdisjoint(list_folder(venv.root))
 
@@ -32,30 +32,40 @@ def is_usable_as_venv(venv: Venv) -> bool:
     root = venv.root
     if set(list_folder(root)) <= SYSTEM_FILES | {RECORDS_FOLDER} or (root / "pyvenv.cfg").is_file():
         return True
-    has_packages = _holds_any(root, "Lib/site-packages", "lib/python3*/site-packages")
-    has_traces = _holds_any(root, f"{SCRIPTS}/activate", RUN_LOCK, LOCK_FILE)
-    has_records = _holds_any(root, STATE_FILES[0], PENDING_REQUEST, UNFINISHED)
+    has_packages = _contains_any(root, "Lib/site-packages", "lib/python3*/site-packages")
+    has_traces = _contains_any(root, f"{SCRIPTS}/activate", RUN_LOCK, LOCK_FILE)
+    has_records = _contains_any(root, STATE_FILES[0], PENDING_REQUEST, UNFINISHED)
     return has_records or (has_packages and has_traces)
 
 
 def running_venv() -> Path | None:
-    """Returns the venv whose Python runs us, if any.
+    """Returns the venv whose Python is running the installer, or None.
 
-    That is not sys.prefix, which names the base Python under -S or without a pyvenv.cfg.
+    `sys.prefix` is no use here: it is the base Python's under -S, or if pyvenv.cfg is missing.
     """
     root = Path(os.path.abspath(sys.executable)).parent.parent
     return root if (root / "pyvenv.cfg").is_file() or (root / RECORDS_FOLDER).is_dir() else None
 
 
 def choose_target(given: str | None, environ: Mapping[str, str], *, as_script: bool) -> Venv:
-    """Returns the venv to work on, or raises if that folder is not ours to touch."""
-    own = running_venv()
+    """Returns the venv to work on, or raises if the installer must not change that folder.
+
+    `given` is the value of --venv. Without it, install.py (`as_script`) uses the venv that runs it,
+    and `studio-install` the activated venv, unless it is installed there. Both fall back to
+    `studio-env`.
+    """
+    running = running_venv()
     if as_script:
-        root = Path(given or own or _DEFAULT)
+        root = Path(given or running or _DEFAULT)
     else:
         active = environ.get("VIRTUAL_ENV")
-        root = Path(given or (active if active and not same_folder(active, own) else _DEFAULT))
-        if same_folder(root, own):
+        if given:
+            root = Path(given)
+        elif active and not same_folder(active, running):
+            root = Path(active)
+        else:
+            root = Path(_DEFAULT)
+        if same_folder(root, running):
             message = f"{root} is the environment that studio-install itself runs from."
             raise InputError(message, "Name another folder with --venv.")
     venv = Venv(Path(absolute(str(root))))
@@ -68,11 +78,13 @@ def _require_venv_or_empty(venv: Venv) -> None:
     if os.path.lexists(root) and not root.is_dir():
         raise InputError(f"{root} is not a folder.", fix)
     has_configuration = (root / "pyvenv.cfg").is_file()
-    if not has_configuration and _holds_any(root, "conda-meta", "Lib/os.py", "lib*/python3*/os.py"):
+    if not has_configuration and _contains_any(
+        root, "conda-meta", "Lib/os.py", "lib*/python3*/os.py"
+    ):
         raise InputError(f"{root} is a system or conda Python, not a venv.", fix)
     if not is_usable_as_venv(venv):
         raise InputError(f"{root} is not empty, and is not a venv.", fix)
 
 
-def _holds_any(root: Path, *patterns: str) -> bool:
+def _contains_any(root: Path, *patterns: str) -> bool:
     return any(any(root.glob(pattern)) for pattern in patterns)

@@ -1,4 +1,4 @@
-"""Packages that are installed but not in the lock: how they clash with it, and what they need."""
+"""Checks the packages that are installed but not in the lock file, and finds what they need."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
@@ -15,7 +15,10 @@ _THE_VENV = "the venv"
 def unlocked_problems(
     plan: Plan, inventory: Inventory, locked: Collection[str], tables: Tables
 ) -> list[Problem]:
-    """Returns what is installed against a rule, does not fit torch, or lacks a dependency."""
+    """Returns the problems of packages that break a rule, do not fit torch or lack a dependency.
+
+    Apart from those that a rule skips, only packages that are not in `locked` are checked.
+    """
     unlocked = _unlocked(plan, inventory, locked)
     problems = [
         Problem(
@@ -25,37 +28,36 @@ def unlocked_problems(
         if name in inventory.dists
     ]
     for pin in _broken_pins(plan, unlocked):
-        detail = f"{unlocked[pin.name].version} is outside {pin.specifier}, by {pin.origin}"
+        detail = f"{unlocked[pin.name].version} is outside {pin.specifier}, set by {pin.origin}"
         problems.append(Problem("mismatched-package", pin.name, detail))
     problems += _mismatched_companions(unlocked, inventory, tables)
-    problems += (
-        _unmet_problem(item, inventory, tables) for item in _unmet(plan, inventory, unlocked)
-    )
+    for dependency in _unmet(plan, inventory, unlocked):
+        problems.append(_unmet_problem(dependency, inventory, tables))
     return problems
 
 
 def unlocked_requirements(
     plan: Plan, current: CurrentState, tables: Tables
 ) -> tuple[Requirement, ...]:
-    """Returns the optional requirements that keep the user's own packages usable.
+    """Returns the optional requirements that keep the packages that the user installed working.
 
-    Their companions follow torch, rules' pins hold for them, and what they lack is installed.
+    These make companions match torch, apply the pins of rules, and install missing dependencies.
     """
     inventory = current.inventory
     unlocked = _unlocked(plan, inventory, current.saved.versions)
     companions = sorted(current.user_installed & tables.companions)
-    to_refit = [*companions, *(pin.name for pin in _broken_pins(plan, unlocked))]
-    requirements = [Requirement(name, _THE_VENV) for name in to_refit]
+    to_resolve = [*companions, *(pin.name for pin in _broken_pins(plan, unlocked))]
+    requirements = [Requirement(name, _THE_VENV) for name in to_resolve]
     requirements += [
         item
         for item in _unmet(plan, inventory, unlocked)
         if item.name not in (*inventory.dists, "torch")
     ]
-    settled = {item.name for item in plan.requirements.direct} | plan.skipped.keys()
+    already_planned = {item.name for item in plan.requirements.direct} | plan.skipped.keys()
     return tuple(
         item._replace(optional=True)
         for item in dict.fromkeys(requirements)
-        if item.name not in settled
+        if item.name not in already_planned
     )
 
 
@@ -86,7 +88,7 @@ def _mismatched_companions(
 
 
 def _unmet(plan: Plan, inventory: Inventory, unlocked: Iterable[str]) -> Iterator[Requirement]:
-    """Yields the dependencies that are not met. The origin of each is the package that has it."""
+    """Yields the unmet dependencies of `unlocked`, with the dependent package as `origin`."""
     skipped = plan.skipped
     for name in unlocked:
         for dependency in inventory.dependencies.get(name, ()):

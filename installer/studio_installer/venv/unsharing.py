@@ -1,4 +1,4 @@
-"""Gives a venv its own copy of each text file, so that an edit in it reaches no other venv."""
+"""Gives a venv its own copy of each text file, so that editing one affects no other venv."""
 
 import os
 import re
@@ -17,12 +17,12 @@ _TEXT = re.compile(
 )
 _LARGEST_TEXT = 32 << 20
 _LARGEST_WITHOUT_SUFFIX = 1 << 20
-"""Such are METADATA and scripts. Larger ones are programs."""
+"""Small files without a suffix are text, like METADATA and scripts. Larger ones are programs."""
 _BATCH = 500
 
 
 def unshare_text(folder: Path, paths: Sequence[str], cancel: Cancel) -> None:
-    """Replaces each text file that is a hard link with a copy. A clone shares nothing already."""
+    """Replaces each hard-linked text file with a copy. Copy-on-write clones need no such step."""
     text = [on_disk(folder, path) for path in paths if _TEXT.search(path) or _lacks_suffix(path)]
     batches = [text[start : start + _BATCH] for start in range(0, len(text), _BATCH)]
     # On two cores, a second thread only doubles the work.
@@ -43,13 +43,13 @@ def _unshare(files: Sequence[str]) -> None:
                     continue
                 content = source.readall()
         except OSError:
-            # The check that follows finds it missing or unreadable.
+            # The later comparison with the wheel reports it as missing or unreadable.
             continue
         try:
             delete_scratch_file(file)
             with open(file, "xb", opener=partial(os.open, mode=status.st_mode & 0o777)) as copy:
                 copy.write(content)
-            # Cached bytecode is valid for a source of this time.
+            # Keep the mtime, because cached bytecode is only valid for a source with that mtime.
             os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
         except OSError as error:
             raise from_os_error(error, file) from error

@@ -21,18 +21,18 @@ class Member(NamedTuple):
 
     entry: zipfile.ZipInfo
     digest: str | None
-    """What the wheel's RECORD says, which may be wrong."""
+    """The hash in the wheel's RECORD, which may be wrong."""
     is_executable: bool
 
 
 def members_of(wheel: zipfile.ZipFile, site: str) -> dict[str, Member]:
-    """Returns the files that installing leaves unchanged, by their path in the venv."""
+    """Returns the wheel's files that are installed unmodified, by their path in the venv."""
     entries = [entry for entry in wheel.infolist() if not entry.is_dir()]
     records = [e for e in entries if re.fullmatch(r"[^/]+\.dist-info/RECORD", e.filename)]
     listed = parse_record(wheel.read(records[0]), site) if records else {}
     members = {}
     for entry in entries:
-        path = _place_of(entry, wheel, site)
+        path = _installed_path(entry, wheel, site)
         if path is not None and not BY_INSTALLERS.search(path):
             digest = listed.get(f"{site}/{entry.filename}", UNKNOWN_FILE)[HASH]
             is_executable = bool(entry.external_attr >> 16 & 0o111) or _is_script(entry)
@@ -43,9 +43,9 @@ def members_of(wheel: zipfile.ZipFile, site: str) -> dict[str, Member]:
 def unlike_wheel(
     files: Mapping[str, FileRecord], members: Mapping[str, Member], wheel: zipfile.ZipFile
 ) -> set[str]:
-    """Returns the members that are not among these hashed files, or have other content."""
+    """Returns the paths of the `members` that are missing from `files`, or differ in content."""
 
-    def is_alike(record: FileRecord, member: Member) -> bool:
+    def matches(record: FileRecord, member: Member) -> bool:
         if record[SIZE] != member.entry.file_size:
             return False
         digest: str = record[HASH]
@@ -54,38 +54,45 @@ def unlike_wheel(
     return {
         path
         for path, member in members.items()
-        if not is_alike(files.get(path, UNKNOWN_FILE), member)
+        if not matches(files.get(path, UNKNOWN_FILE), member)
     }
 
 
 def additions(dist: Dist, members: Mapping[str, Member]) -> set[str]:
-    """Returns a distribution's files in site-packages that neither wheel nor installer brings."""
+    """Returns a distribution's files in site-packages that are not in its wheel or `.dist-info`."""
     inside = (path for path in dist.files.keys() - members if path.startswith(f"{dist.site}/"))
     return {path for path in inside if not path.startswith(f"{dist.info}/")}
 
 
 def unlike_after_installing(root: Path, dist: Dist, wheel: zipfile.ZipFile) -> set[str]:
-    """Compares what `members_of` leaves out: headers, and scripts apart from their first line."""
-    unlike = set()
+    """Returns the installed headers and scripts that differ from the wheel.
+
+    It covers those that `members_of` leaves out. A script's first line is ignored, because
+    installing rewrites it.
+    """
+    mismatched = set()
     for entry in wheel.infolist():
         data = _DATA_FOLDER.fullmatch(entry.filename)
         if entry.is_dir() or data is None or data["scheme"] not in ("scripts", "headers"):
             continue
         folder = f"{SCRIPTS}/" if _is_script(entry) else "include/"
-        if _place_of(entry, wheel, dist.site) is None:
-            places = [
+        if _installed_path(entry, wheel, dist.site) is None:
+            installed_paths = [
                 p
                 for p in dist.files
                 if p.lower().startswith(folder.lower()) and p.endswith(f"/{data['path']}")
             ]
             content = wheel.read(entry)
             content = content.partition(b"\n")[2] if _is_script(entry) else content
-            if places and not any(read_or_empty(root / path).endswith(content) for path in places):
-                unlike.update(places)
-    return unlike
+            if installed_paths and not any(
+                read_or_empty(root / path).endswith(content) for path in installed_paths
+            ):
+                mismatched.update(installed_paths)
+    return mismatched
 
 
-def _place_of(entry: zipfile.ZipInfo, wheel: zipfile.ZipFile, site: str) -> str | None:
+def _installed_path(entry: zipfile.ZipInfo, wheel: zipfile.ZipFile, site: str) -> str | None:
+    """Returns the path in the venv of a wheel's file, or None if it cannot be compared directly."""
     if "\\" in entry.filename or ".." in entry.filename.split("/"):
         return None
     data = _DATA_FOLDER.fullmatch(entry.filename)
@@ -93,7 +100,7 @@ def _place_of(entry: zipfile.ZipInfo, wheel: zipfile.ZipFile, site: str) -> str 
         return path_in_venv(site, entry.filename)
     if _is_script(entry):
         with wheel.open(entry) as script:
-            # The installer writes the venv's Python into this line.
+            # Installing replaces this line with the path of the venv's Python.
             if script.read(len("#!python")) == b"#!python":
                 return None
     folder = {"purelib": site, "platlib": site, "scripts": SCRIPTS, "data": "."}.get(data["scheme"])
