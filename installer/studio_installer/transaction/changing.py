@@ -33,7 +33,8 @@ def lock_folder(
 ) -> Iterator[None]:
     """Takes the exclusive lock, then undoes and cleans up whatever a killed run left behind.
 
-    `previous` is called after the undo. It names the work folder to keep for `rollback`.
+    `previous` is called after the undo. It returns the name of the work folder to keep for
+    `rollback`, or None.
     """
     require_inside(managed.root, [RUN_LOCK])
     with run_lock.for_changing(managed, run):
@@ -61,7 +62,7 @@ def undone_unless_committed(
 
 
 def report_set_aside(moves: Sequence[Move], managed: ManagedFolder, run: Run) -> None:
-    """Tells the user where their files are now. The log has them all."""
+    """Tells the user where their files were moved. The log lists them all."""
     sizes = [_size_of(managed.root / place) for _, place in moves]
     lines = [
         f"{path} was set aside as {managed.root / place} ({human_size(size)})"

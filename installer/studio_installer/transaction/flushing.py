@@ -1,4 +1,4 @@
-"""Has the system write a venv's new files to the disk, so that a power cut cannot empty them."""
+"""Flushes a venv's new files to the disk, so that a power cut cannot leave them empty."""
 
 import errno
 import os
@@ -11,18 +11,18 @@ from studio_installer.util.files import on_disk
 from studio_installer.util.tasks import in_parallel
 
 _MOST_FILES_ONE_BY_ONE = 100
-"""Flushing a whole disk also waits for what other programs have written."""
+"""Up to this many are flushed singly. Flushing the disk also waits for other programs' data."""
 _DATA_WAS_LOST = (errno.EIO, errno.ENOSPC, getattr(errno, "EDQUOT", errno.ENOSPC))
 
 
 def flush(root: Path, paths: Collection[str]) -> None:
-    """Returns when these files are on the disk. Raises if the disk could not take them."""
+    """Waits until these files are on the disk. Raises if the disk is full or failing."""
     if len(paths) <= _MOST_FILES_ONE_BY_ONE or not _flush_whole_disk(root):
         in_parallel(_flush_file, [on_disk(root, path) for path in paths], None)
 
 
 def _flush_whole_disk(root: Path) -> bool:
-    """Returns False where there is no such call."""
+    """Flushes the file system of `root` with `syncfs`. Returns False if that is absent or fails."""
     if sys.platform != "linux":
         return False
     try:
@@ -35,7 +35,7 @@ def _flush_whole_disk(root: Path) -> bool:
         has_failed = ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0
     finally:
         os.close(descriptor)
-    # The fault may be in another program's file, so ours are then flushed one by one.
+    # The error may concern another program's file, so the caller then flushes file by file.
     return not has_failed
 
 

@@ -1,4 +1,4 @@
-"""What the last change of versions displaced, kept so that rollback needs no source."""
+"""Keeps the packages that the last version change replaced, so `rollback` needs no download."""
 
 import contextlib
 import os
@@ -19,40 +19,43 @@ from studio_installer.venv.distributions import with_current_stats
 
 
 def save(tx: Transaction, generation: Generation) -> None:
-    """Writes a generation into the transaction's folder, beside the packages that it keeps."""
+    """Writes a generation's description into the transaction's folder, next to its packages."""
     write_whole(tx.root / tx.work / GENERATION, write_generation(generation), durable=True)
 
 
 def load(venv: Venv, name: str | None) -> Generation | None:
-    """Returns the generation in that transaction's folder, or None if it is gone or damaged."""
+    """Returns the generation in the work folder `name`, or None if it is missing or damaged."""
     return load_record(read_generation, venv.records / name / GENERATION) if name else None
 
 
 def mend(venv: Venv, kept: DisplacedPackage, unpacked: Iterable[Path]) -> None:
-    """Fills the gaps that edits and damage left in a kept package, from unpacked wheels."""
-    folder, site = venv.root / kept.folder, f"{kept.dist.site}/"
+    """Restores the missing files of a package kept for `rollback`, from unpacked wheels.
+
+    Files are missing there if they were edited or damaged before the package was replaced.
+    """
+    folder = venv.root / kept.folder
+    site = f"{kept.dist.site}/"
     files = kept.dist.files
-    gaps = {
+    missing = {
         path.removeprefix(site): content_only(files[path])
         for path in files
         if path.startswith(site) and not os.path.lexists(on_disk(folder, path))
     }
     for source in unpacked:
-        for member in gaps.keys() - integrity.compare(source, gaps, deep=True).damaged.keys():
+        for member in missing.keys() - integrity.compare(source, missing, deep=True).damaged.keys():
             with contextlib.suppress(OSError):
                 (folder / site / member).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(on_disk(source, member), on_disk(folder, site + member))
 
 
 def restage(venv: Venv, kept: DisplacedPackage, stage: Path) -> Dist | None:
-    """Links a displaced package into a staging folder. Returns None if it is damaged."""
+    """Links a package kept for `rollback` into a staging folder. Returns None if it is damaged."""
     source = venv.root / kept.folder
     info = kept.dist.info
-    # Of an old package that lists no files, only the metadata was kept.
-    is_hollow = info.endswith(".egg-info") and all(
-        path.startswith(info) for path in kept.dist.files
-    )
-    if is_hollow or integrity.compare(source, kept.dist.files, deep=True).damaged:
+    # If an `.egg-info` package has no list of files, only its metadata was kept.
+    if info.endswith(".egg-info") and all(path.startswith(info) for path in kept.dist.files):
+        return None
+    if integrity.compare(source, kept.dist.files, deep=True).damaged:
         return None
     for path in kept.dist.files:
         link_or_copy(on_disk(source, path), on_disk(stage, path))

@@ -1,7 +1,7 @@
-"""Every change to a venv is a rename, written down before it is made.
+"""Changes a managed folder by renames, each of which is written to a journal before it is made.
 
-Whether a rename happened can be read off the disk, so undoing needs no further record, and can
-itself be killed and run again. Removing the journal is the commit.
+The files on disk show whether a rename happened, so undoing needs no further record, and can itself
+be killed and run again. Deleting the journal commits the transaction.
 """
 
 import contextlib
@@ -52,7 +52,9 @@ def journal_path(managed: ManagedFolder) -> Path:
 class Transaction:
     """Changes a managed folder by journaled renames. All paths are relative to that folder.
 
-    It deletes only what it has vouched for; `sweeping` sets the rest aside.
+    Files are not deleted in place, but moved into the transaction's work folder, `.studio/tx-*`.
+    When the transaction ends, `sweeping` deletes those that were recorded with `record_own_files`,
+    and sets the rest aside.
     """
 
     def __init__(self, managed: ManagedFolder) -> None:
@@ -66,17 +68,24 @@ class Transaction:
         self._has_journal = False
 
     def new_staging(self) -> str:
-        """Makes a folder for us alone to fill. Vouch for its files before any is moved out."""
+        """Creates a staging folder, which only the installer writes to, and returns its path.
+
+        Call `record_own_files` for its files before moving any of them out.
+        """
         folder = self._new_folder()
         self._add_to_ledger(folder, None)
         return folder
 
     def record_own_files(self, files: Mapping[str, FileRecord], folder: str = "") -> None:
-        """Notes our files in one of the transaction's folders. Copies of them may go anywhere."""
+        """Records that the installer wrote these files, so that cleanup may delete them.
+
+        `folder` is the transaction's subfolder that has them. Copies with the same path and content
+        may also be deleted from its other subfolders.
+        """
         self._add_to_ledger(folder, files)
 
     def move(self, moves: Sequence[Move]) -> None:
-        """Writes renames to the journal, and then makes them. What is in the way is set aside."""
+        """Writes renames to the journal, then makes them. An existing target is set aside first."""
         root = self.root
         require_inside(root, (path for move in moves for path in move))
         self.set_aside([target for _, target in moves])
@@ -88,25 +97,26 @@ class Transaction:
                 self.move(file_by_file(root, source, target))
                 delete_empty_folders(root / source)
 
-    def displace(self, paths: Iterable[str], *ours: Mapping[str, FileRecord]) -> str:
-        """Moves paths out of the way, and returns the folder that holds them.
+    def displace(self, paths: Iterable[str], *own_files: Mapping[str, FileRecord]) -> str:
+        """Moves paths into a new subfolder of the work folder, and returns that subfolder.
 
-        Only the files that are as `ours` has them will be deleted.
+        Cleanup deletes only the files that match a record in `own_files`, and sets the rest aside.
         """
         folder = self._new_folder()
-        for files in filter(None, ours):
+        for files in filter(None, own_files):
             self.record_own_files(files, folder)
         self.move([(path, f"{folder}/{path}") for path in self._present(paths)])
         return folder
 
     def discard(self, paths: Iterable[str]) -> None:
-        """Displaces paths that are ours whatever they hold, such as our own records."""
+        """Displaces paths that may be deleted whatever they contain, such as the state files."""
         present = self._present(paths)
         self.displace(present, as_they_are(self.root, present))
 
     def set_aside(self, paths: Iterable[str]) -> None:
-        """Moves paths out of the way for good. They are never deleted."""
-        present, folder = self._present(paths), aside_folder(self.name)
+        """Moves paths into `.studio/set-aside`, where the installer never deletes them."""
+        present = self._present(paths)
+        folder = aside_folder(self.name)
         if not present:
             return
         if any(is_taken(self.root, f"{folder}/{path}") for path in present):
@@ -117,33 +127,35 @@ class Transaction:
 
     @contextlib.contextmanager
     def without(self, paths: Iterable[str]) -> Iterator[None]:
-        """Takes paths out of the venv for as long as the block lasts."""
+        """Moves paths out of the managed folder, and moves them back when the block ends."""
         present = self._present(paths)
-        shelf = self.displace(present)
+        folder = self.displace(present)
         try:
             yield
         finally:
-            self.move([(f"{shelf}/{path}", path) for path in present])
+            self.move([(f"{folder}/{path}", path) for path in present])
 
     @contextlib.contextmanager
     def on_trial(self) -> Iterator[None]:
-        """Undoes all that the block has changed when it ends, and nothing that came before it."""
+        """Undoes the block's changes when it ends, and keeps those that were made before it."""
         journal = journal_path(self.managed)
         size = journal.stat().st_size if journal.exists() else 0
-        earlier, set_aside = len(_recorded_moves(self.managed)), len(self.set_aside_paths)
+        moves_before = len(_recorded_moves(self.managed))
+        set_aside_before = len(self.set_aside_paths)
         try:
             yield
         finally:
-            _reverse(self.root, _recorded_moves(self.managed)[earlier:])
-            del self.set_aside_paths[set_aside:]
-            # Until this is on the disk, a recovery passes over the renames that are undone already.
+            _reverse(self.root, _recorded_moves(self.managed)[moves_before:])
+            del self.set_aside_paths[set_aside_before:]
+            # If the run is killed before this is flushed, recovery skips the renames already
+            # undone.
             with open(journal, "ab") as file:
                 file.truncate(size)
                 os.fsync(file.fileno())
             self._has_journal = size > 0
 
     def put(self, files: Mapping[str, bytes | Iterable[bytes] | None]) -> None:
-        """Writes small files, and displaces those that were there, or that are given as None."""
+        """Writes small files, displacing any existing ones. A value of None only displaces."""
         folder = self.new_staging()
         written = {path: data for path, data in files.items() if data is not None}
         for path, data in written.items():
@@ -153,15 +165,16 @@ class Transaction:
         self.move([(f"{folder}/{path}", path) for path in written])
 
     def claim(self, paths: Collection[str]) -> None:
-        """Records what a tool has just made in place, so that undoing takes it away."""
+        """Journals paths that a tool has just created in place, so that an undo removes them."""
         folder = self._new_folder()
         self.record_own_files(as_they_are(self.root, paths), folder)
         self._record([(f"{folder}/{path}", path) for path in paths])
 
     def commit(self, previous: str | None = None, kept: Iterable[DisplacedPackage] = ()) -> None:
-        """Makes all changes final, and clears every transaction's folder but the `previous`.
+        """Makes all changes final, and clears all work folders except the one named `previous`.
 
-        If that is this one's, it holds on to the `kept` packages.
+        If `previous` is this transaction, its folder keeps only the `kept` packages, for
+        `rollback`.
         """
         self._require_own_journal()
         _sync_folder(self.root)
@@ -174,14 +187,14 @@ class Transaction:
         self.set_aside_paths += sweep(self.managed, keep=previous)
 
     def abort(self, previous: str | None = None) -> None:
-        """Undoes all changes, and clears every transaction's folder but the `previous`."""
+        """Undoes all changes, and clears all work folders except the one named `previous`."""
         if self._was_undone_by_another():
             return
         undo(self.managed)
         self.set_aside_paths = sweep(self.managed, keep=previous)
 
     def _new_folder(self) -> str:
-        """Makes a work folder on the venv's file system, with a short path for Windows."""
+        """Creates a numbered subfolder of the work folder. Its path is short, for Windows."""
         self._folders += 1
         folder = f"{self.work}/{self._folders}"
         (self.root / folder).mkdir(parents=True)
@@ -200,7 +213,10 @@ class Transaction:
             _sync_folder(self.managed.records)
 
     def _was_undone_by_another(self) -> bool:
-        """Where locks do not reach every machine, another run may take this one for killed."""
+        """Whether another run has undone this transaction, taking it for that of a killed run.
+
+        That can happen on a shared file system whose locks do not reach every machine.
+        """
         mark = self.name.removeprefix(WORK_PREFIX).encode()
         return self._has_journal and mark not in read_or_empty(journal_path(self.managed))
 
@@ -212,7 +228,10 @@ class Transaction:
             )
 
     def _present(self, paths: Iterable[str]) -> list[str]:
-        """Returns the paths that exist in the venv itself, less those that go with a folder."""
+        """Returns the paths that exist, sorted.
+
+        It leaves out a path inside another of the paths, or behind a link that leaves the folder.
+        """
         root = self.root
         chosen = {path for path in paths if os.path.lexists(on_disk(root, path))}
         tops = (path for path in chosen if not chosen.intersection(ancestors(path)))
@@ -228,7 +247,7 @@ class VenvTransaction(Transaction):
 
 
 def undo(managed: ManagedFolder) -> None:
-    """Reverses the journal's renames, and removes it."""
+    """Reverses the journal's renames, and deletes the journal."""
     _reverse(managed.root, _recorded_moves(managed))
     delete_record(journal_path(managed))
     delete_empty_folders(managed.root / SET_ASIDE)
@@ -246,23 +265,23 @@ def _was_made(root: Path, source: str, target: str) -> bool:
         return False
     is_source_there = os.path.lexists(on_disk(root, source))
     if target.startswith((f"{RECORDS_FOLDER}/{WORK_PREFIX}", SET_ASIDE)):
-        # A folder that was moved file by file has been moved back in the same way.
-        is_hollow = os.path.isdir(root / target) and not walk(root, target)
-        return not (is_source_there and is_hollow and not is_link(root / target))
-    # If the staging folder was deleted by hand, this may never have been placed.
+        # A folder that was moved file by file is also moved back that way, which leaves it empty.
+        is_empty_folder = os.path.isdir(root / target) and not walk(root, target)
+        return not (is_source_there and is_empty_folder and not is_link(root / target))
+    # If the user deleted the staging folder, a missing source does not prove that it was moved.
     staging = "/".join(source.split("/")[:3])
     return not is_source_there and os.path.isdir(root / staging)
 
 
 def _move_back(root: Path, source: str, target: str) -> None:
     if obstacle := _in_the_way(root, source):
-        # No ledger knows this folder, so sweeping sets its content aside.
-        _rename_whole(root, obstacle, f"{RECORDS_FOLDER}/{WORK_PREFIX}{unique_name()}/1/{obstacle}")
-    _rename_whole(root, target, source)
+        # This new work folder has no ledger, so cleanup sets its content aside.
+        _rename_tree(root, obstacle, f"{RECORDS_FOLDER}/{WORK_PREFIX}{unique_name()}/1/{obstacle}")
+    _rename_tree(root, target, source)
 
 
 def _in_the_way(root: Path, path: str) -> str | None:
-    """Returns what somebody has made in the place of a displaced path, or of one of its folders."""
+    """Returns whatever blocks moving a displaced path back, at that path or at a parent folder."""
     if link := link_leaving(root, path):
         return link
     for folder in ancestors(path):
@@ -271,7 +290,7 @@ def _in_the_way(root: Path, path: str) -> str | None:
     return path if os.path.lexists(on_disk(root, path)) else None
 
 
-def _rename_whole(root: Path, source: str, target: str) -> None:
+def _rename_tree(root: Path, source: str, target: str) -> None:
     try:
         rename(root, source, target)
     except LayeredFolderError:

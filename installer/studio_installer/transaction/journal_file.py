@@ -1,4 +1,4 @@
-"""`.studio/journal`: a line of JSON for each batch of renames, written before they are made."""
+"""Reads and writes `.studio/journal`, which has a line of JSON for each batch of renames."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ JOURNAL_FORMAT = 1
 # In bytes of UTF-8: Windows allows 255 characters.
 _LONGEST_NAME = 3 * 255
 Move = tuple[str, str]
-"""A source and a target, relative to the venv."""
+"""A rename's source and target, relative to the managed folder."""
 
 
 def write_batch(moves: Sequence[Move]) -> bytes:
@@ -22,10 +22,10 @@ def write_batch(moves: Sequence[Move]) -> bytes:
 
 
 def read_moves(raw: bytes, where: object) -> list[Move]:
-    """Returns a journal's renames in order, less any that would leave the venv."""
+    """Returns a journal's renames in order, except any that would leave the managed folder."""
     moves: list[Move] = []
     for line in raw.splitlines():
-        # A torn line was never acted on. Whatever else is lost, the audit finds.
+        # A partly written line was never acted on. The audit finds the effects of any other loss.
         with contextlib.suppress(ValueError, RecursionError):
             batch = json.loads(line)
             check_format(batch, JOURNAL_FORMAT, where)
@@ -38,7 +38,7 @@ def read_moves(raw: bytes, where: object) -> list[Move]:
 
 
 def _is_inside(path: object) -> bool:
-    """Whether this is a relative path that a file system could hold."""
+    """Whether this is a valid relative path that a rename may use, which excludes the journal."""
     if not isinstance(path, str) or os.path.splitdrive(path)[0] or "\0" in path:
         return False
     if path == RECORDS_FOLDER or f"{path}/".startswith(f"{JOURNAL}/"):

@@ -1,4 +1,7 @@
-"""`.studio/tx-*/ledger`: a line of JSON for each set of files that a transaction vouches for."""
+"""Reads and writes `.studio/tx-*/ledger`, which lists the files that cleanup may delete.
+
+Each line is JSON, and describes files that the installer wrote.
+"""
 
 import contextlib
 import json
@@ -15,27 +18,32 @@ _FILES_IN_A_LINE = 5000
 
 
 class LedgerEntry(NamedTuple):
-    """What is ours in one folder of a transaction."""
+    """The files that the installer wrote, in one numbered subfolder of a transaction."""
 
     folder: str
     files: Mapping[str, FileRecord] | None
-    """By their path in the venv. None while the folder is being filled, when all in it is ours."""
+    """The files by their path in the managed folder.
+
+    None marks a staging folder that is still being filled, so everything in it may be deleted.
+    """
     continues: bool = False
-    """The next line has more of these files."""
+    """Whether the next line lists more files of the same entry."""
 
 
 def write_ledger_entry(entry: LedgerEntry) -> Iterator[bytes]:
     """Yields an entry's lines. They are short, so that a large venv is never in memory twice."""
     records = iter((entry.files or {}).items())
-    for left in range(len(entry.files or ()) or 1, 0, -_FILES_IN_A_LINE):
+    # An entry without files still gets one line.
+    count = len(entry.files) if entry.files else 1
+    for remaining in range(count, 0, -_FILES_IN_A_LINE):
         files = None if entry.files is None else dict(islice(records, _FILES_IN_A_LINE))
         table = {"format": LEDGER_FORMAT, "folder": entry.folder, "files": files}
-        table["continues"] = left > _FILES_IN_A_LINE
+        table["continues"] = remaining > _FILES_IN_A_LINE
         yield json.dumps(table, separators=(",", ":")).encode() + b"\n"
 
 
 def read_ledger(lines: Iterable[bytes], where: object) -> Iterator[LedgerEntry]:
-    """Yields a ledger's entries. A damaged one is left out, so its files count as the user's."""
+    """Yields a ledger's entries. A damaged one is skipped, so its files count as the user's."""
     for line in lines:
         with contextlib.suppress(ValueError, RecursionError):
             table = json.loads(line)

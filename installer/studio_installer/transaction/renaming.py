@@ -1,4 +1,4 @@
-"""Renames inside a venv: never over a file, and never through a link that leaves it."""
+"""Renames paths in a managed folder, never over a file or through a link that leaves it."""
 
 import errno
 import os
@@ -12,11 +12,11 @@ from studio_installer.util.files import ancestors, is_link, on_disk, retry_if_lo
 
 
 class LayeredFolderError(DiskError):
-    """A folder cannot be renamed whole, as overlayfs has it for those of a container's image."""
+    """A folder cannot be renamed in one step, as on overlayfs if it is in a container's image."""
 
 
 def rename(root: Path, source: str, target: str) -> None:
-    """Renames one path, and makes the target's folders."""
+    """Renames one path, and creates the target's parent folders."""
     require_inside(root, (source, target))
     origin, destination = on_disk(root, source), on_disk(root, target)
     try:
@@ -25,30 +25,30 @@ def rename(root: Path, source: str, target: str) -> None:
         os.makedirs(os.path.dirname(destination), exist_ok=True)
         retry_if_locked(lambda: os.rename(origin, destination))
     except PermissionError as error:
-        raise _in_use(root, source, target, error) from error
+        raise _in_use_error(root, source, target, error) from error
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise from_os_error(error, root / target) from error
         kind = LayeredFolderError if os.path.isdir(origin) and not is_link(origin) else DiskError
         raise kind(
-            f"{root / _outside_ours(source, target)} is on another file system than {root}.",
+            f"{root / _path_to_report(source, target)} is on another file system than {root}.",
             "Mount the whole folder from one disk, and no part of it from another.",
         ) from error
 
 
 def file_by_file(root: Path, source: str, target: str) -> list[Move]:
-    """Returns the renames that move a folder's content."""
+    """Returns the renames that move a folder's files one at a time."""
     return [(path, target + path.removeprefix(source)) for path in walk(root, source)]
 
 
 def is_taken(root: Path, path: str) -> bool:
-    """Whether something is at a path, or a file is where one of its folders would be."""
+    """Whether a path exists, or cannot be created because one of its parents is not a folder."""
     present = (root / folder for folder in ancestors(path) if os.path.lexists(root / folder))
     return os.path.lexists(on_disk(root, path)) or not all(map(os.path.isdir, present))
 
 
 def link_leaving(root: Path, path: str) -> str | None:
-    """Returns the highest folder above a path that is a link out of `root`, if there is one."""
+    """Returns the topmost parent of a path that is a link to somewhere outside `root`, or None."""
     for folder in reversed(list(ancestors(path))):
         if is_link(root / folder):
             destination = Path(os.path.realpath(root / folder))
@@ -68,12 +68,13 @@ def require_inside(root: Path, paths: Iterable[str]) -> None:
             )
 
 
-def _outside_ours(source: str, target: str) -> str:
+def _path_to_report(source: str, target: str) -> str:
+    """Returns the side of a rename that the user would recognize: the one outside `.studio`."""
     return target if source.startswith(RECORDS_FOLDER) else source
 
 
-def _in_use(root: Path, source: str, target: str, error: PermissionError) -> DiskError:
-    culprit = root / (_locked_file(root, source) or _outside_ours(source, target))
+def _in_use_error(root: Path, source: str, target: str, error: PermissionError) -> DiskError:
+    culprit = root / (_locked_file(root, source) or _path_to_report(source, target))
     return DiskError(
         f"{culprit} is in use, or is protected ({error.strerror}).",
         "Close the studio and any Python that uses this venv, check that folder's "
@@ -82,7 +83,10 @@ def _in_use(root: Path, source: str, target: str, error: PermissionError) -> Dis
 
 
 def _locked_file(root: Path, folder: str) -> str | None:
-    for path in walk(root, folder) if os.name == "nt" else ():
+    """Returns the first file in a folder that cannot be opened for writing, on Windows only."""
+    if os.name != "nt":
+        return None
+    for path in walk(root, folder):
         try:
             with open(root / path, "r+b"):
                 continue

@@ -1,4 +1,4 @@
-"""One run that changes a venv at a time, by a lock that dies with the process."""
+"""Lets only one run at a time change a managed folder, using a lock that ends with the process."""
 
 import contextlib
 import os
@@ -15,12 +15,13 @@ from studio_installer.util.run import Run
 
 @contextlib.contextmanager
 def for_changing(managed: ManagedFolder, run: Run) -> Iterator[None]:
-    """Holds the venv alone. It waits for runs that only read, and refuses any other.
+    """Takes the exclusive lock. Waits for readers, and raises BusyError if a writer has it.
 
-    It leaves no trace in a folder where nothing else of ours remains.
+    If nothing else is left in `.studio` afterwards, it removes the lock file and the folders that
+    it created.
     """
     path = managed.root / RUN_LOCK
-    made = [
+    new_folders = [
         folder
         for folder in (managed.records, managed.root, *managed.root.parents)
         if not folder.exists()
@@ -28,7 +29,8 @@ def for_changing(managed: ManagedFolder, run: Run) -> Iterator[None]:
     managed.records.mkdir(parents=True, exist_ok=True)
     with open(path, "ab") as file:
         run.wait_until(lambda: _try_to_own(file.fileno(), managed))
-        # The last holder may have removed the file between our opening and our locking it.
+        # The previous owner may have deleted the file after it was opened here, but before the
+        # lock.
         if not path.exists() or not os.path.samestat(os.fstat(file.fileno()), path.stat()):
             raise _busy(managed)
         try:
@@ -40,15 +42,18 @@ def for_changing(managed: ManagedFolder, run: Run) -> Iterator[None]:
                     file.close()
                 with contextlib.suppress(OSError):
                     delete_record(path)
-                    for folder in made:
+                    for folder in new_folders:
                         folder.rmdir()
 
 
 @contextlib.contextmanager
 def for_reading(managed: ManagedFolder) -> Iterator[None]:
-    """Keeps changes away, without writing anything: what is seen in the middle of one is wrong."""
+    """Takes a shared lock without writing anything, and raises BusyError if a writer has the lock.
+
+    This keeps a reader from seeing a folder in the middle of a change.
+    """
     with contextlib.ExitStack() as stack:
-        # A venv that we never changed has no lock file.
+        # A folder that the installer has never changed has no lock file.
         with contextlib.suppress(OSError):
             file = stack.enter_context(open(managed.root / RUN_LOCK, "rb"))
             if not try_lock(file.fileno(), shared=True) or is_claimed(managed.root / RUN_CLAIM):
@@ -57,13 +62,14 @@ def for_reading(managed: ManagedFolder) -> Iterator[None]:
 
 
 def _claimed(managed: ManagedFolder) -> contextlib.AbstractContextManager[None]:
+    """Takes the claim file, which replaces the lock on a file system without locks."""
     if not try_claim(managed.root / RUN_CLAIM):
         raise _busy(managed)
     return keeping(managed.root / RUN_CLAIM)
 
 
 def _try_to_own(descriptor: int, managed: ManagedFolder) -> bool:
-    """Returns False while readers hold the lock, and raises if a run that changes does."""
+    """Tries the exclusive lock. Returns False if readers have the lock; raises if a writer does."""
     if try_lock(descriptor):
         return True
     with for_reading(managed):

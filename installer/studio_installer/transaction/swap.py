@@ -1,4 +1,4 @@
-"""Swaps staged packages in for installed ones, with as few renames as ownership allows."""
+"""Replaces installed packages with staged ones, renaming entire folders wherever it can."""
 
 import contextlib
 import os
@@ -23,37 +23,39 @@ class Swap(NamedTuple):
     leaving: Sequence[Dist]
     arriving: Sequence[Dist]
     patches: Mapping[str, FileRecord | None] = {}
-    """Single files of staying packages to replace, or to remove (None)."""
+    """Single files of `staying` packages to replace, or to remove if the value is None."""
     patched: Sequence[Dist] = ()
-    """Those packages as they were installed."""
+    """The packages that `patches` changes, as they were before."""
     to_set_aside: Sequence[Dist] = ()
-    """Those among the leaving whose files are the user's."""
+    """The `leaving` packages whose files are the user's, and must not be deleted."""
 
 
 def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
-    """Moves the leaving out and the staged in. Returns the folder that now holds what left."""
+    """Moves the leaving packages out and the staged ones in. Returns where the old files are."""
     root = tx.root
     occupied = _folders(path for dist in swap.staying for path in dist.files)
     occupied |= {site, *ancestors(site)}
     old = _not_owned({path for dist in swap.leaving for path in dist.files}, swap.staying)
     new = {path: record for dist in swap.arriving for path, record in dist.files.items()}
     affected = [*old, *new, *(dist.info for dist in swap.leaving)]
-    units = _units(affected, occupied) - occupied
+    units = _paths_to_rename(affected, occupied) - occupied
     units = _not_owned(units, swap.staying) | {path for path in units if path in new}
     placed = [*new, *(path for path, record in swap.patches.items() if record)]
 
     _make_reachable(root, swap.patches)
 
-    # A module that moves alone takes its bytecode along.
+    # A module that is renamed without its folder takes its bytecode along.
     modules = [path for path in (*units, *swap.patches) if path.endswith(".py")]
-    going = (dist for dist in (*swap.leaving, *swap.patched) if dist not in swap.to_set_aside)
-    ours = (_as_shipped(root, dist) for dist in going)
+    deletable = (dist for dist in (*swap.leaving, *swap.patched) if dist not in swap.to_set_aside)
+    own_files = (_as_shipped(root, dist) for dist in deletable)
     overwritten = new.keys() | swap.patches.keys()
     shared = (
         {path: dist.files[path] for path in dist.files.keys() & overwritten}
         for dist in swap.staying
     )
-    displaced = tx.displace([*units, *swap.patches, *_bytecode_of(root, modules)], *ours, *shared)
+    displaced = tx.displace(
+        [*units, *swap.patches, *_bytecode_of(root, modules)], *own_files, *shared
+    )
     placed += _bytecode_of(root / staging, [path for path in modules if path in new])
 
     tx.move([(f"{staging}/{path}", path) for path in sorted(_topmost_missing(root, placed))])
@@ -61,7 +63,10 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
 
 
 def _as_shipped(root: Path, dist: Dist) -> dict[str, FileRecord]:
-    """Returns a package's files as its RECORD has them, as we may have adopted a patch."""
+    """Returns a package's files with the hashes from its RECORD, where the manifest's differ.
+
+    The manifest may have adopted a file that the user had patched, which cleanup must not delete.
+    """
     shipped = parse_record(read_or_empty(root / dist.info / "RECORD"), dist.site)
     files = dict(dist.files)
     for path, record in dist.files.items():
@@ -77,7 +82,10 @@ def _as_shipped(root: Path, dist: Dist) -> dict[str, FileRecord]:
 
 
 def _not_owned(paths: set[str], dists: Iterable[Dist]) -> set[str]:
-    return paths - {path for dist in dists for path in dist.files if path in paths}
+    owned: set[str] = set()
+    for dist in dists:
+        owned |= paths.intersection(dist.files)
+    return paths - owned
 
 
 def _folders(paths: Iterable[str]) -> set[str]:
@@ -86,17 +94,21 @@ def _folders(paths: Iterable[str]) -> set[str]:
     return parents.union(chain.from_iterable(map(ancestors, parents)))
 
 
-def _units(paths: Iterable[str], occupied: set[str]) -> set[str]:
-    """Returns what to rename: in site-packages, a whole folder if no other package is in it."""
+def _paths_to_rename(paths: Iterable[str], occupied: set[str]) -> set[str]:
+    """Returns the paths to rename. In site-packages, that is the topmost folder not in `occupied`.
+
+    `occupied` has the folders that contain files of staying packages. Without a free folder, the
+    file is renamed by itself.
+    """
     tops: dict[str, str | None] = {}
     units = set()
     for path in paths:
         folder = path.rpartition("/")[0]
         if folder not in tops:
             free = [
-                f
-                for f in (folder, *ancestors(folder))
-                if f not in occupied and "/site-packages/" in f
+                parent
+                for parent in (folder, *ancestors(folder))
+                if parent not in occupied and "/site-packages/" in parent
             ]
             tops[folder] = free[-1] if free else None
         units.add(tops[folder] or path)
@@ -104,13 +116,19 @@ def _units(paths: Iterable[str], occupied: set[str]) -> set[str]:
 
 
 def _topmost_missing(root: Path, paths: Iterable[str]) -> set[str]:
-    """Returns the highest folders to rename in, so that undoing leaves no empty one."""
+    """Returns each path's topmost folder that does not exist yet, or else the path itself.
+
+    Renaming those into place means that an undo leaves no empty folder behind.
+    """
     tops: dict[str, str | None] = {"": None}
 
     def top_of(folder: str) -> str | None:
         if folder not in tops:
             above = top_of(folder.rpartition("/")[0])
-            tops[folder] = above or (None if os.path.isdir(f"{root}/{folder}") else folder)
+            if above:
+                tops[folder] = above
+            else:
+                tops[folder] = None if os.path.isdir(f"{root}/{folder}") else folder
         return tops[folder]
 
     return {top_of(path.rpartition("/")[0]) or path for path in paths}
@@ -121,18 +139,22 @@ def _bytecode_of(root: Path, modules: Iterable[str]) -> list[str]:
     for module in modules:
         folder, _, name = module.rpartition("/")
         stems[f"{folder}/__pycache__"].add(name.removesuffix(".py"))
-    return [
-        f"{folder}/{name}"
-        for folder in stems
-        for name in list_folder(root / folder)
-        if name.rpartition(".cpython")[0] in stems[folder]
-    ]
+    compiled = []
+    for folder in stems:
+        for name in list_folder(root / folder):
+            if name.rpartition(".cpython")[0] in stems[folder]:
+                compiled.append(f"{folder}/{name}")
+    return compiled
 
 
 def _make_reachable(root: Path, paths: Iterable[str]) -> None:
-    """Opens folders that cannot be entered, which hide files that may be whole."""
+    """Restores the owner's permissions on parent folders that cannot be entered.
+
+    Such a folder hides files that may be undamaged.
+    """
     for folder in sorted(_folders(paths)):
         with contextlib.suppress(OSError):
             mode = os.lstat(root / folder).st_mode
-            if stat.S_ISDIR(mode) and ~mode & 0o500 and link_leaving(root, folder) is None:
+            lacks_access = ~mode & (stat.S_IRUSR | stat.S_IXUSR)
+            if stat.S_ISDIR(mode) and lacks_access and link_leaving(root, folder) is None:
                 os.chmod(root / folder, mode | stat.S_IRWXU)

@@ -1,7 +1,8 @@
-"""The gate that every file passes before it is deleted from a venv or a bundle.
+"""Cleans up after transactions. Every file deleted from a managed folder is checked here first.
 
-Nothing is deleted in place. It is renamed into a transaction's folder, and deleted there only if
-that folder's ledger shows it to be ours and unchanged. Anything else is set aside.
+Nothing is deleted in place. A file is renamed into a transaction's work folder, and deleted there
+only if that folder's ledger shows that the installer wrote it and that it is unchanged. Anything
+else is set aside.
 """
 
 import contextlib
@@ -50,49 +51,54 @@ _CHUNK = 1 << 20
 
 
 def work_folders(managed: ManagedFolder) -> list[str]:
-    """Returns the names of all transactions' folders."""
-    shape = rf"{WORK_PREFIX}[0-9a-f]{{6,8}}"
+    """Returns the names of all transactions' work folders, such as `tx-1a2b3c`."""
+    pattern = rf"{WORK_PREFIX}[0-9a-f]{{6,8}}"
     entries = entries_of(str(managed.records))
-    return sorted(name for name, is_folder in entries if is_folder and re.fullmatch(shape, name))
+    return sorted(name for name, is_folder in entries if is_folder and re.fullmatch(pattern, name))
 
 
 def sweep(managed: ManagedFolder, keep: str | None) -> list[Move]:
-    """Clears all transactions' folders but one, and returns what was set aside.
+    """Clears all work folders except `keep`, and returns the files that were set aside.
 
-    The journal must be gone.
+    Call it only after the journal has been deleted.
     """
     for name in list_folder(managed.records):
         if re.fullmatch(DRAFT_NAME, name):
             delete_record(managed.records / name)
-    return [move for name in work_folders(managed) if name != keep for move in clear(managed, name)]
+    moves = []
+    for name in work_folders(managed):
+        if name != keep:
+            moves += clear(managed, name)
+    return moves
 
 
 def clear(
     managed: ManagedFolder, name: str, kept: Iterable[DisplacedPackage] | None = None
 ) -> list[Move]:
-    """Empties a transaction's folder, but for a generation of `kept` packages.
+    """Empties a work folder. If `kept` is given, those packages stay in it for `rollback`.
 
-    Returns what was set aside: each file's path in the managed, and where it is now.
+    Returns the files that were set aside, each as its original path and its new one.
     """
     folder = managed.records / name
-    ledger, generation = _Ledger(folder, managed.root), _files_in_folder(kept or ())
-    users_files = _files_in_folder(_last_copies(managed, folder) if kept is None else ())
-    strangers = []
+    ledger = _Ledger(folder, managed.root)
+    kept_files = _files_in_folder(kept or ())
+    users_files = _files_in_folder(_last_copies(managed, folder)) if kept is None else {}
+    to_set_aside = []
 
-    def may_go(path: str) -> bool:
+    def should_delete(path: str) -> bool:
         if is_folder_path(path):
             return True
         if path == LEDGER or (path == GENERATION and kept is not None):
             return False
-        if path in generation and _is_owned(on_disk(folder, path), generation[path]):
+        if path in kept_files and _is_unedited(on_disk(folder, path), kept_files[path]):
             return False
-        if path in users_files or not ledger.is_ours(path):
-            strangers.append(path)
+        if path in users_files or not ledger.may_delete(path):
+            to_set_aside.append(path)
             return False
         return True
 
-    delete_ours(folder, may_go)
-    moves = [_set_aside(managed, name, path) for path in sorted(strangers)]
+    delete_ours(folder, should_delete)
+    moves = [_set_aside(managed, name, path) for path in sorted(to_set_aside)]
     # While a file is in use, or a generation is kept, the ledger is still needed.
     if set(walk(folder)) <= {LEDGER}:
         delete_ours(folder, lambda path: is_folder_path(path) or path == LEDGER)
@@ -100,6 +106,7 @@ def clear(
 
 
 def _files_in_folder(packages: Iterable[DisplacedPackage]) -> dict[str, FileRecord]:
+    """Returns the files of displaced packages, by their path in the work folder."""
     return {
         f"{package.folder.rpartition('/')[2]}/{path}": record
         for package in packages
@@ -108,20 +115,26 @@ def _files_in_folder(packages: Iterable[DisplacedPackage]) -> dict[str, FileReco
 
 
 def _last_copies(managed: ManagedFolder, folder: Path) -> Iterator[DisplacedPackage]:
-    """Yields the user's own packages in a generation, unless they are back in the venv."""
+    """Yields the user's own packages in a generation, unless they are back in the venv.
+
+    These may be the only copies, so they are set aside instead of being deleted.
+    """
     generation = load_record(read_generation, folder / GENERATION)
-    for package in generation.displaced.values() if generation else ():
+    if generation is None:
+        return
+    for package in generation.displaced.values():
         contents = {path: content_only(record) for path, record in package.dist.files.items()}
         if package.is_users and integrity.compare(managed.root, contents, deep=True).damaged:
             yield package
 
 
 def as_they_are(root: Path, paths: Iterable[str]) -> dict[str, FileRecord]:
-    """Returns a record of the files and links at and below some paths, as they are now."""
+    """Returns the current size and mtime of every file and link at or below these paths."""
     records = {}
     for top in paths:
         is_folder = os.path.isdir(root / top) and not is_link(root / top)
-        for path in walk(root, top) if is_folder else [top]:
+        files = walk(root, top) if is_folder else [top]
+        for path in files:
             with contextlib.suppress(OSError):
                 status = os.lstat(on_disk(root, path))
                 records[path] = file_record(status.st_size, status.st_mtime_ns)
@@ -129,18 +142,21 @@ def as_they_are(root: Path, paths: Iterable[str]) -> dict[str, FileRecord]:
 
 
 def aside_folder(name: str) -> str:
-    """Returns where the files go that a transaction sets aside."""
+    """Returns the folder for the files that the transaction `name` sets aside."""
     return f"{SET_ASIDE}/{name.removeprefix(WORK_PREFIX)}"
 
 
 class _Ledger:
-    """What one transaction has vouched for. Each of its numbered folders mirrors the venv."""
+    """The files that one transaction has recorded as written by the installer.
+
+    Each numbered subfolder of the work folder has the same layout as the managed folder.
+    """
 
     def __init__(self, folder: Path, root: Path) -> None:
         self._folder, self._root = folder, root
         self._filling: set[str] = set()
         self._records: dict[str, list[tuple[str, FileRecord]]] = defaultdict(list)
-        # Most of what was vouched for has been published since.
+        # Most recorded files have been moved into place since, so their records are not needed.
         present = {path.partition("/")[2] for path in walk(folder)}
         for number, files, continues in _entries(folder):
             if files is None:
@@ -151,25 +167,28 @@ class _Ledger:
             for file in present.intersection(files):
                 self._records[file].append((number, files[file]))
 
-    def is_ours(self, path: str) -> bool:
-        number, _, in_venv = path.partition("/")
-        if not in_venv:
+    def may_delete(self, path: str) -> bool:
+        number, _, original_path = path.partition("/")
+        if not original_path:
             return path == GENERATION or bool(re.fullmatch(DRAFT_NAME, path))
-        if number in self._filling or is_bytecode(in_venv):
+        if number in self._filling or is_bytecode(original_path):
             return True
         file = on_disk(self._folder, path)
-        records = self._records.get(in_venv, ())
+        records = self._records.get(original_path, ())
         here = [record for folder, record in records if folder == number]
         return (
-            any(_is_owned(file, record) for record in here)
-            # A record from another folder shows only that we have a copy of the same content.
+            any(_is_unedited(file, record) for record in here)
+            # A record from another subfolder applies only if the content is the same.
             or any(_is_copy(file, record) for folder, record in records if folder != number)
-            or any(_is_cut_off(file, on_disk(self._root, in_venv), record) for record in here)
+            or any(
+                _is_truncated_copy(file, on_disk(self._root, original_path), record)
+                for record in here
+            )
         )
 
 
-def _is_owned(file: str, record: FileRecord) -> bool:
-    """Whether a file that we wrote is unchanged, or has changed in a way that is no edit."""
+def _is_unedited(file: str, record: FileRecord) -> bool:
+    """Whether a file that the installer wrote is unchanged, or changed in a way that is no edit."""
     try:
         status = os.lstat(file)
     except OSError:
@@ -181,23 +200,27 @@ def _is_owned(file: str, record: FileRecord) -> bool:
     is_known_by_name_alone = record[MTIME] is None and record[HASH] is None
     if is_known_by_name_alone or BY_INSTALLERS.search(file):
         return True
-    return _holds_only_zeros(file) or _is_copy(file, record)
+    return _contains_only_zeros(file) or _is_copy(file, record)
 
 
-def _holds_only_zeros(file: str) -> bool:
-    """Whether a file is empty, or as a power cut leaves it."""
+def _contains_only_zeros(file: str) -> bool:
+    """Whether a file is empty or contains only NUL bytes, as after a power cut."""
     with contextlib.suppress(OSError), open(file, "rb") as content:
         return not any(chunk.strip(b"\0") for chunk in iter(partial(content.read, _CHUNK), b""))
     return False
 
 
-def _is_cut_off(file: str, restored: str, record: FileRecord) -> bool:
-    """Whether a file is the start of the original, which is back in its place."""
+def _is_truncated_copy(file: str, restored: str, record: FileRecord) -> bool:
+    """Whether a file is a truncated copy of the original, which has been restored at `restored`."""
     if is_link(file) or not os.path.isfile(file) or not _is_copy(restored, record):
         return False
-    with contextlib.suppress(OSError), open(file, "rb") as start, open(restored, "rb") as whole:
-        chunks = iter(partial(start.read, _CHUNK), b"")
-        return all(chunk == whole.read(len(chunk)) for chunk in chunks)
+    with (
+        contextlib.suppress(OSError),
+        open(file, "rb") as truncated,
+        open(restored, "rb") as original,
+    ):
+        chunks = iter(partial(truncated.read, _CHUNK), b"")
+        return all(chunk == original.read(len(chunk)) for chunk in chunks)
     return False
 
 
@@ -223,23 +246,26 @@ def _entries(folder: Path) -> Iterator[LedgerEntry]:
 
 
 def _entries_by_record(folder: Path) -> Iterator[LedgerEntry]:
-    """Goes by the packages' own RECORDs where there is no ledger, as in the first release."""
+    """Yields entries from the packages' RECORDs, for a work folder that has no ledger.
+
+    The first release of the installer wrote none.
+    """
     for path in walk(folder):
-        number, _, in_venv = path.partition("/")
-        if in_venv.endswith(".dist-info/RECORD"):
-            info = in_venv.removesuffix("/RECORD")
+        number, _, original_path = path.partition("/")
+        if original_path.endswith(".dist-info/RECORD"):
+            info = original_path.removesuffix("/RECORD")
             yield LedgerEntry(number, read_dist(folder / number, info).files)
 
 
 def _set_aside(managed: ManagedFolder, name: str, path: str) -> Move:
-    """Moves a file out of a transaction's folder. If it cannot, the file is safe where it is."""
+    """Moves a file from a work folder to the set-aside folder, or leaves it if that fails."""
     source = f"{RECORDS_FOLDER}/{name}/{path}"
-    in_venv = path.partition("/")[2] or path
-    target = f"{aside_folder(name)}/{in_venv}"
+    original_path = path.partition("/")[2] or path
+    target = f"{aside_folder(name)}/{original_path}"
     if is_taken(managed.root, target):
-        target = f"{aside_folder(name)}-{unique_name()}/{in_venv}"
+        target = f"{aside_folder(name)}-{unique_name()}/{original_path}"
     try:
         rename(managed.root, source, target)
     except DiskError:
-        return in_venv, source
-    return in_venv, target
+        return original_path, source
+    return original_path, target

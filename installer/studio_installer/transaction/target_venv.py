@@ -1,4 +1,4 @@
-"""Takes hold of the venv for a run, and undoes what a killed or a failed run left."""
+"""Locks the target venv for a run, and undoes what a killed or failed run left behind."""
 
 import contextlib
 import os
@@ -24,9 +24,9 @@ from studio_installer.venv.target import choose_target, is_usable_as_venv
 
 @contextlib.contextmanager
 def lock_and_recover(options: RunOptions, run: Run) -> Iterator[Venv]:
-    """Holds the target venv for a change, after undoing any transaction that was killed.
+    """Locks the target venv for a change, and undoes any transaction that was killed.
 
-    One that cannot be written is held for reading, as it may need no change.
+    A read-only venv is locked for reading instead, since it may need no change.
     """
     venv = Venv(real_store_path(_target(options, run).root, RUN_LOCK))
     is_read_only = os.path.isdir(venv.records) and not os.access(venv.records, os.W_OK)
@@ -41,7 +41,7 @@ def lock_and_recover(options: RunOptions, run: Run) -> Iterator[Venv]:
 
 @contextlib.contextmanager
 def lock_for_reading(options: RunOptions, run: Run) -> Iterator[Venv]:
-    """Holds the target venv for a command that changes nothing."""
+    """Locks the target venv for a command that changes nothing."""
     venv = _target(options, run)
     with run_lock.for_reading(venv):
         yield venv
@@ -49,7 +49,10 @@ def lock_for_reading(options: RunOptions, run: Run) -> Iterator[Venv]:
 
 @contextlib.contextmanager
 def transaction(current: CurrentState, run: Run) -> Iterator[VenvTransaction]:
-    """Undoes all that the block did unless it committed. A venv that it made goes again."""
+    """Starts a transaction on the venv, which is undone unless the block commits it.
+
+    Undoing also removes a venv that the block created.
+    """
     venv, state = current.venv, current.saved.state
     assert venv is not None
     previous = state.previous if state else None
@@ -69,7 +72,10 @@ def _previous_generation(venv: Venv) -> str | None:
 
 
 def _target(options: RunOptions, run: Run) -> Venv:
-    """Returns the venv, by the path that its launchers have if another one leads to it too."""
+    """Returns the target venv. If its saved path leads to the same folder, that path is used.
+
+    The venv's scripts contain the saved path.
+    """
     venv = choose_target(options.venv, run.environ, as_script=options.as_script)
     run.events.log(venv_line(venv.root))
     prefix = load_record(read_prefix, venv.root / STATE_FILES[0])
