@@ -1,1 +1,1 @@
-"""What a venv or a bundle remembers between runs, and the formats of those files."""
+"""Reads and writes the files that a venv or a bundle keeps between runs."""

@@ -1,4 +1,4 @@
-"""`bundle.json`: a resolution whose wheels lie beside it."""
+"""Reads and writes `bundle.json`, which has the resolution that a bundle's wheels come from."""
 
 import zlib
 from collections.abc import Mapping
@@ -19,42 +19,43 @@ WHEELS = "wheels"
 
 
 def write_bundle(resolution: Resolution, files: Mapping[str, str]) -> bytes:
-    """Returns a bundle's description. `files` has the hashes of all but its wheels."""
+    """Returns the content of `bundle.json`. `files` has the hashes of all files except wheels."""
     return wrap(schema.dump(for_saving(resolution)) | {"files": dict(files)}, BUNDLE_FORMAT)
 
 
 def read_bundle(folder: Path) -> Bundle:
-    """Reads the bundle in a folder, of any released format.
+    """Reads the bundle in a folder, in any released format.
 
-    Its stored paths are relative, so that it works wherever it is copied. They are made absolute.
+    Its paths are stored as relative ones, so that it works wherever it is copied. They are returned
+    as absolute paths.
     """
     path = folder / BUNDLE_FILE
     raw = read_or_empty(path)
     try:
         version, data = unwrap(raw, BUNDLE_FORMAT, path)
-        resolution = after_loading(
-            schema.load_stored(Resolution, current_resolution(data, version))
-        )
+        stored = schema.load_stored(Resolution, current_resolution(data, version))
+        resolution = after_loading(stored)
         files = Fields(data).mapping("files", str)
     except MalformedError as error:
         raise InputError(f"{path} is damaged.", "Copy the bundle again.") from error
-    return Bundle(_located(resolution, folder), zlib.crc32(raw), files)
+    return Bundle(_with_absolute_paths(resolution, folder), zlib.crc32(raw), files)
 
 
 def is_bundle(folder: Path) -> bool:
-    """Whether the folder holds an undamaged description of a bundle."""
+    """Whether the folder contains an undamaged `bundle.json`."""
     return is_whole(read_or_empty(folder / BUNDLE_FILE), BUNDLE_FORMAT, folder / BUNDLE_FILE)
 
 
-def _located(resolution: Resolution, folder: Path) -> Resolution:
-    wheels, plan = folder / WHEELS, resolution.plan
+def _with_absolute_paths(resolution: Resolution, folder: Path) -> Resolution:
+    wheels = folder / WHEELS
+    plan = resolution.plan
     packages = tuple(
         package._replace(url=(wheels / package.filename).as_uri(), source=wheels.as_uri())
         for package in plan.packages
     )
-    build = (
-        plan.build._replace(provenance="configured", source=wheels.as_uri()) if plan.build else None
-    )
+    build = None
+    if plan.build:
+        build = plan.build._replace(provenance="configured", source=wheels.as_uri())
     request = resolution.request._replace(
         rules=tuple(str(folder / rules) for rules in resolution.request.rules),
         find_links=(str(wheels),),

@@ -1,4 +1,7 @@
-"""What a resolution and a verification depend on. While a digest stays the same, so do they."""
+"""Computes digests of the inputs of a resolution and of a verification.
+
+While a digest is unchanged, the earlier result is reused.
+"""
 
 import json
 import zlib
@@ -8,18 +11,19 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.tables import Tables
 
-# Every other field of a plan counts for verification, so that a new one cannot be forgotten.
-_NOT_VERIFIED_WHOLE = (
+# Plan fields that are left out of the verification digest, or only partly included. All others are
+# included in full, so that a new field cannot be forgotten.
+_NOT_DIGESTED_IN_FULL = (
     *("build", "archs", "facts", "requirements", "exclusions", "swaps", "warnings", "packages"),
     *("passed_over", "held", "torch_file", "evict", "reinstall", "own_builds"),
 )
 
 
 def resolution_digest(plan: Plan) -> str:
-    """Returns a digest of all that a plan's packages were resolved from.
+    """Returns a digest of everything that a plan's packages were resolved from.
 
-    It is computed from the saved plan, and not saved itself, so that a release can change it
-    without making every venv resolve again.
+    It is computed from the saved plan, and is not saved itself, so that a new release of the
+    installer can change the formula without making every venv resolve again.
     """
     groups = [sorted(set(map(_described, group))) for group in plan.requirements]
     swaps = sorted((name, _described(swap)) for name, swap in plan.swaps.items())
@@ -27,16 +31,20 @@ def resolution_digest(plan: Plan) -> str:
 
 
 def verification_digest(plan: Plan, contents: str, tables: Tables) -> str:
-    """Returns a digest of all that a verification depends on, apart from the GPUs.
+    """Returns a digest of everything that a verification depends on, apart from the GPUs.
 
-    It alone says whether a verification still stands, between rounds and between runs. `contents`
-    is a text that changes with what is installed.
+    This digest decides whether a verification is still valid, both between rounds and between runs.
+    `contents` is any string that changes when the installed packages do.
     """
     return checksum(
         contents,
         sorted(plan.versions.items()),
         sorted({item.key for item in plan.requirements.direct if item.verify}),
-        {name: value for name, value in plan._asdict().items() if name not in _NOT_VERIFIED_WHOLE},
+        {
+            name: value
+            for name, value in plan._asdict().items()
+            if name not in _NOT_DIGESTED_IN_FULL
+        },
         [(package.name, package.imports) for package in tables.packages],
         [smoke._replace(script="") for smoke in tables.smokes],
         tables.uses,
@@ -52,5 +60,5 @@ def _described(requirement: Requirement) -> str:
 
 
 def checksum(*parts: object) -> str:
-    """Returns a text that changes with the parts. Unlike a hash, it needs no slow import."""
+    """Returns a CRC-32 of the parts, in hex. Unlike `hashlib`, it needs no slow import."""
     return f"{zlib.crc32(json.dumps(parts, default=str, sort_keys=True).encode()):08x}"

@@ -19,7 +19,7 @@ from studio_installer.venv.distributions import is_bytecode
 
 
 def recorded_files(folder: Path) -> dict[str, FileRecord] | None:
-    """Returns the folder's files as they were recorded, or None if it has no sound manifest."""
+    """Returns the files in the folder's manifest, or None if that is missing or damaged."""
     path = _manifest_path(folder)
     with contextlib.suppress(OSError, MalformedError), open(path, "rb") as lines:
         return read_file_list(lines, path)
@@ -27,13 +27,13 @@ def recorded_files(folder: Path) -> dict[str, FileRecord] | None:
 
 
 def damaged_files(folder: Path, *, deep: bool) -> dict[str, FileDamage]:
-    """Compares a folder with its manifest. A folder that is gone altogether is not damaged."""
+    """Returns the files that differ from the manifest. A missing folder has no damaged files."""
     files = recorded_files(folder) if os.path.isdir(folder) else None
     return integrity.compare(folder, files, deep=deep).damaged if files else {}
 
 
 def present_files(folder: Path) -> dict[str, FileRecord]:
-    """Returns a record of each file that is there now, apart from bytecode."""
+    """Hashes and returns the files that are in the folder, apart from bytecode."""
     paths = (path for path in walk(folder) if not is_bytecode(path))
     return integrity.hashed_records(folder, paths)
 

@@ -1,7 +1,8 @@
-"""Loads what a venv remembers. Each record can be damaged, so each has something to fall back on.
+"""Loads a venv's saved state. Any of the files can be damaged, so each has a fallback.
 
-The state is kept twice. Without it the lock has the request and the versions, and without that
-a first install that was killed has left its request.
+The state file is stored twice. If both copies are lost, the lock file still has the request and the
+versions. If that is missing too, a first install that was killed has left its request in
+`.studio/request.json`.
 """
 
 import contextlib
@@ -37,7 +38,7 @@ _BUFFER = 1 << 20
 
 
 def load_saved(venv: Venv | None) -> Saved:
-    """Returns the best that the venv's records say, and names those that are damaged."""
+    """Returns as much of the saved state as can be read, and lists the damaged files."""
     if venv is None:
         return Saved()
     state = load_state(venv)
@@ -46,7 +47,7 @@ def load_saved(venv: Venv | None) -> Saved:
         return _without_state(venv, lock)
     damaged = _damaged_copies(venv)
     if zlib.crc32(lock) != state.lock_checksum:
-        # Read only so that a newer installer's lock is refused, and not replaced.
+        # Parsed only to raise if a newer installer wrote it, so that it is not overwritten.
         _read_lock(venv, lock)
         damaged.append(LOCK_FILE)
     return Saved(state, state.resolution.request, state.resolution.plan.versions, tuple(damaged))
@@ -54,19 +55,21 @@ def load_saved(venv: Venv | None) -> Saved:
 
 def load_state(venv: Venv) -> State | None:
     """Returns the first copy of the state that is undamaged."""
-    copies = (load_record(read_state, venv.root / name) for name in STATE_FILES)
-    return next(filter(None, copies), None)
+    for name in STATE_FILES:
+        if state := load_record(read_state, venv.root / name):
+            return state
+    return None
 
 
 def has_our_lock(venv: Venv, state: State | None) -> bool:
-    """Whether the lock is, at this moment, the very file that the state was saved with."""
+    """Whether the lock file on disk is still the one that was written with this state."""
     path = venv.root / LOCK_FILE
     is_unchanged = state is not None and zlib.crc32(read_or_empty(path)) == state.lock_checksum
     return is_unchanged and not is_link(path)
 
 
 def load_manifest(venv: Venv) -> Manifest | None:
-    """Returns the venv's files as they were at commit, or None if that record is lost."""
+    """Returns the manifest from the last commit, or None if it is missing or damaged."""
     path = venv.root / MANIFEST_FILE
     with contextlib.suppress(OSError, MalformedError), open(path, "rb", _BUFFER) as lines:
         return read_manifest(lines, path)
@@ -74,7 +77,7 @@ def load_manifest(venv: Venv) -> Manifest | None:
 
 
 def refresh_manifest(venv: Venv, manifest: Manifest) -> None:
-    """Records the files' new times after a copy or a restore, to spare audits the hashing."""
+    """Saves the files' new mtimes after a copy or a restore, so that audits need not hash them."""
     dists = {name: with_current_stats(venv.root, dist) for name, dist in manifest.dists.items()}
     with contextlib.suppress(DiskError):
         lines = write_manifest(manifest._replace(dists=dists))
@@ -82,14 +85,17 @@ def refresh_manifest(venv: Venv, manifest: Manifest) -> None:
 
 
 def save_if_possible(venv: Venv, state: State) -> None:
-    """Replaces the state outside a transaction. It must describe the same packages."""
+    """Overwrites the state outside a transaction, and ignores disk errors.
+
+    The new state must describe the same packages as the old one.
+    """
     with contextlib.suppress(DiskError):
         for name in STATE_FILES:
             write_whole(venv.root / name, write_state(state), durable=True)
 
 
 def load_record(read: Callable[[bytes, Path], T], path: Path) -> T | None:
-    """Reads a file with one of the readers of `formats`; None if it is missing or damaged."""
+    """Parses a file with `read`, such as `read_state`. Returns None if it is missing or damaged."""
     try:
         return read(read_or_empty(path), path)
     except MalformedError:
@@ -97,7 +103,7 @@ def load_record(read: Callable[[bytes, Path], T], path: Path) -> T | None:
 
 
 def _damaged_copies(venv: Venv) -> list[str]:
-    """Returns the copies of the state that are lost, given that one of them is not."""
+    """Returns the missing or damaged copies of the state, given that one copy is readable."""
     if len({read_or_empty(venv.root / name) for name in STATE_FILES}) == 1:
         return []
     return [name for name in STATE_FILES if load_record(read_state, venv.root / name) is None]

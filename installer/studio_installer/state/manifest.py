@@ -1,7 +1,8 @@
-"""`.studio/files.jsonl`: a head line, a line for each package, and a checksum of those lines.
+"""Reads and writes the manifest, `.studio/files.jsonl`, which lists every installed file.
 
-A file is stored as its record, `[size, mtime_ns, hash, mode]`, which is used as it is read: a
-healthy rerun has no time to convert 26,000 of them.
+It has a header line, a line for each package, and a checksum of those lines. Each file is stored as
+`[size, mtime_ns, hash, mode]`, and that list is used as it is parsed: converting 26,000 of them
+would slow down a healthy rerun.
 """
 
 import json
@@ -17,7 +18,7 @@ _Row = tuple[str, str, str, dict[str, FileRecord]]
 
 
 def parse_file_records(files: dict[str, object]) -> dict[str, FileRecord]:
-    """Checks the shape of each record, for a file that has no checksum."""
+    """Validates the shape of each file record. Use it for stored data that has no checksum."""
     records: dict[str, FileRecord] = {}
     for path, record in files.items():
         match record:

@@ -1,6 +1,6 @@
-"""Converts data in earlier formats to the present one, before it is loaded.
+"""Converts data in earlier formats to the current one, before it is loaded.
 
-Each function works on parsed JSON, so that a later change to a record does not affect it.
+Each function works on parsed JSON, so that later changes to the model's classes do not affect it.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ _FILE_AND_LINE = re.compile(r"(?P<path>.+), line (?P<number>\d+)", re.DOTALL)
 
 
 def current_request(data: Data, version: int) -> Data:
-    """Converts the request in a venv's lock, or in `.studio/request.json`."""
+    """Converts the request in a venv's lock file, or in `.studio/request.json`."""
     if version > 1:
         return data
     return data | mirror_fields(Fields(data).texts("index_mirrors"))
@@ -39,7 +39,7 @@ def current_resolution(data: Data, version: int) -> Data:
 def current_state(data: Data, version: int) -> Data:
     """Converts a venv's state.
 
-    Format 1 does not say which scripts were run, so such a venv is verified once more.
+    Format 1 does not record which scripts were run, so such a venv is verified once more.
     """
     old = Fields(data)
     resolution = current_resolution(old.required("resolution", dict), version)
@@ -49,7 +49,7 @@ def current_state(data: Data, version: int) -> Data:
 
 
 def current_generation(data: Data, version: int) -> Data:
-    """Converts the record that `rollback` reads."""
+    """Converts a generation, which is what `rollback` reads."""
     if version > 2:
         return data
     with _as_damage():
@@ -71,7 +71,7 @@ def _as_damage() -> Iterator[None]:
 
 
 def _resolution_from_format_2(data: Data) -> Data:
-    """Format 2 had the keys of the plan at the top level, beside those of the resolution."""
+    """Converts format 2, which had the plan's keys at the top level of the resolution."""
     bundled_inputs = data.get("carried")
     return data | {
         "request": current_request(data["request"], version=1),
@@ -109,7 +109,7 @@ def _inputs_from_format_2(data: Data) -> Data:
 
 
 def _locked_stack_from_format_2(data: Data) -> Data:
-    """Format 2 stored the machine as a published lock does."""
+    """Converts format 2, which stored the machine in the same form as a published lock file."""
     old, host = data["machine"], data["machine"]["host"]
     if host.get("nvidia_driver"):
         host = host | {"drivers": {"nvidia": host["nvidia_driver"]}}
@@ -125,7 +125,7 @@ def _locked_stack_from_format_2(data: Data) -> Data:
 
 
 def _from_option(option: str, value: str) -> SourceOptions:
-    """Format 2 stored sources as pip's options, and as some options that pip does not have."""
+    """Converts a source from format 2, which stored it as a pip option or a pip-like one."""
     name, _, url = value.partition(" ")
     meanings = {
         "--first-index": SourceOptions((NamedSource("first", value),)),
@@ -152,7 +152,7 @@ def _resolution_from_format_1(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _exclusion(key: str, reason: str) -> dict[str, str]:
-    """Takes apart a key of `given_up`: a rule, a requirement by URL, or a name."""
+    """Converts an entry of `given_up`, whose key is a rule, a URL requirement or a name."""
     if key.startswith("rule "):
         return {
             "name": "",
@@ -165,10 +165,10 @@ def _exclusion(key: str, reason: str) -> dict[str, str]:
 
 
 def _files(resolution: Fields) -> dict[str, list[list[object]]]:
-    """Writes each requirements file out again, from the requirements that came from it.
+    """Reconstructs each requirements file from the requirements that came from it.
 
-    Format 1 does not say which file included which, or held which index option. All of those go to
-    the first file of the request that could have had them.
+    Format 1 does not record which file included which, or which file had an index option. Such
+    lines are put into the first file of the request that could have had them.
     """
     request, inputs = resolution.table("request"), resolution.table("inputs")
     named = [path for option in _FILE_OPTIONS for path in request.texts(option)]
@@ -178,9 +178,8 @@ def _files(resolution: Fields) -> dict[str, list[list[object]]]:
     for option in _FILE_OPTIONS:
         includer = (*request.texts(option), *named)[0]
         flag = "-c" if option == "constraints" else "-r"
-        for requirement in schema.load_stored(
-            tuple[Requirement, ...], list(inputs.items(option, dict))
-        ):
+        stored = list(inputs.items(option, dict))
+        for requirement in schema.load_stored(tuple[Requirement, ...], stored):
             origin = _FILE_AND_LINE.fullmatch(requirement.origin)
             is_from_request = option == "constraints" or request.texts(option)
             if origin is None or not is_from_request:

@@ -1,4 +1,4 @@
-"""A request, as a venv's lock and `.studio/request.json` store it."""
+"""Converts a request to and from its form in a venv's lock file and `.studio/request.json`."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def parse_request(data: dict[str, Any], version: int) -> Request:
 
 
 def write_pending_request(request: Request) -> bytes:
-    """Returns the file by which a first install remembers its request, in case it is killed."""
+    """Returns the content of `request.json`, which a first install writes in case it is killed."""
     return wrap(dump_request(request), REQUEST_FORMAT)
 
 

@@ -7,12 +7,13 @@ from studio_installer.model.state import Resolution
 def for_saving(resolution: Resolution) -> Resolution:
     """Returns a resolution without the credentials in its URLs."""
     cleaned = in_all_text(without_credentials, resolution)
-    # A rule's variables are kept as they are: `rollback` sets them again, and the venv has them.
+    # The environment variables of rules keep their values: `rollback` sets them again, and the venv
+    # contains them anyway.
     return cleaned._replace(plan=cleaned.plan._replace(env=resolution.plan.env))
 
 
 def after_loading(resolution: Resolution) -> Resolution:
-    """Returns a loaded resolution with the fields of its plan that follow from the request."""
+    """Fills in the fields of a loaded plan that are not stored, as they follow from the request."""
     request = resolution.request
     plan = resolution.plan._replace(
         verify_commands=request.verify or resolution.inputs.verify,

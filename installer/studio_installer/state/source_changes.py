@@ -1,4 +1,4 @@
-"""What it means for a venv that the user names other sources than those it was resolved with."""
+"""Detects that the package sources differ from those that the venv was resolved with."""
 
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.goal import Goal
@@ -7,13 +7,16 @@ from studio_installer.model.request import Request
 
 
 def files_name_other_sources(goal: Goal) -> bool:
-    """Whether the user's files or project have changed their sources or safeguards."""
+    """Whether the sources or safeguards in the user's files or project have changed."""
     before = None if goal.config.bundle else goal.baseline
     return before is not None and not goal.inputs.sources.means_the_same_as(before.inputs.sources)
 
 
 def have_sources_changed(goal: Goal) -> bool:
-    """Whether the files or the flags have. pip's settings vary by shell, and do not count."""
+    """Whether the sources in the user's files or command-line options have changed.
+
+    pip's configuration is ignored, because it varies from shell to shell.
+    """
 
     def flags(request: Request) -> object:
         named = (request.index_url, request.extra_index_url, request.index_strategy)
@@ -25,10 +28,10 @@ def have_sources_changed(goal: Goal) -> bool:
 
 
 def is_given_up(source: str, goal: Goal) -> bool:
-    """Whether the user has turned away from an index that is not among this run's.
+    """Whether the user has deliberately stopped using `source`, an index that this run lacks.
 
-    One that only this shell's settings lack still counts. Otherwise a forgotten variable would
-    trade a private package for a stranger's.
+    An index that is only missing from this shell's settings is not given up. Otherwise a forgotten
+    environment variable could replace a private package with a public one of the same name.
     """
     before = goal.baseline
     if before is None or goal.upgrade.everything:
@@ -41,13 +44,14 @@ def is_given_up(source: str, goal: Goal) -> bool:
 
 def _general_index(request: Request, inputs: Inputs) -> str:
     in_files = [source.url for source in inputs.sources.with_role("general")]
-    return without_credentials(request.index_url or "".join(in_files[-1:])).rstrip("/")
+    last_in_files = in_files[-1] if in_files else ""
+    return without_credentials(request.index_url or last_in_files).rstrip("/")
 
 
 def moved_in_unused_lock(goal: Goal) -> dict[str, str]:
-    """Returns the releases that have changed since the last run in an unused uv.lock.
+    """Returns the versions that have changed since the last run in a uv.lock that is not followed.
 
-    The venv moves to those where it can, so that it still gets its project's updates.
+    The venv moves to those versions where it can, so that it still gets its project's updates.
     """
     now, before = goal.inputs.unused_lock, goal.baseline
     if now is None or before is None:

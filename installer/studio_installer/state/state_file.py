@@ -1,4 +1,4 @@
-"""`.studio/state.json`, and `previous.json`, which has the state before the last change."""
+"""Reads and writes `.studio/state.json`, and the `previous.json` that `rollback` restores."""
 
 from collections.abc import Callable
 
@@ -13,25 +13,25 @@ STATE_FORMAT = 3
 
 
 def write_state(state: State) -> bytes:
-    """Returns a venv's state file."""
-    return wrap(schema.dump(_changed(state, for_saving)), STATE_FORMAT)
+    """Returns the content of a venv's state file."""
+    return wrap(schema.dump(_map_resolution(state, for_saving)), STATE_FORMAT)
 
 
 def read_state(raw: bytes, where: object) -> State:
     """Reads a state file of any released format. Raises MalformedError if it is damaged."""
     version, data = unwrap(raw, STATE_FORMAT, where)
-    return _changed(schema.load_stored(State, current_state(data, version)), after_loading)
+    return _map_resolution(schema.load_stored(State, current_state(data, version)), after_loading)
 
 
 def read_prefix(raw: bytes, where: object) -> str:
-    """Reads from a state file only where its venv was."""
+    """Reads only the venv's saved path from a state file."""
     return Fields(unwrap(raw, STATE_FORMAT, where).data).required("prefix", str)
 
 
 def write_generation(generation: Generation) -> bytes:
-    """Returns the file from which `rollback` restores the venv."""
+    """Returns the content of `previous.json`, from which `rollback` restores the venv."""
     if generation.state is not None:
-        generation = generation._replace(state=_changed(generation.state, for_saving))
+        generation = generation._replace(state=_map_resolution(generation.state, for_saving))
     return wrap(schema.dump(generation), STATE_FORMAT)
 
 
@@ -41,8 +41,8 @@ def read_generation(raw: bytes, where: object) -> Generation:
     generation = schema.load_stored(Generation, current_generation(data, version))
     if generation.state is None:
         return generation
-    return generation._replace(state=_changed(generation.state, after_loading))
+    return generation._replace(state=_map_resolution(generation.state, after_loading))
 
 
-def _changed(state: State, change: Callable[[Resolution], Resolution]) -> State:
+def _map_resolution(state: State, change: Callable[[Resolution], Resolution]) -> State:
     return state._replace(resolution=change(state.resolution))

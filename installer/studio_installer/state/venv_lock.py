@@ -1,4 +1,4 @@
-"""`pylock.toml`: the standard lock, with the request in our own `[tool]` table."""
+"""Reads and writes a venv's `pylock.toml`, with the request in `[tool.studio-installer]`."""
 
 from typing import Any, NamedTuple
 
@@ -24,14 +24,17 @@ LOCK_VERSION = Version("1.0")
 
 
 class LockContents(NamedTuple):
-    """What a venv can learn from its lock when its state is lost."""
+    """The data that can be recovered from the lock file when a venv's state is lost."""
 
     request: Request
     versions: dict[str, str]
 
 
 def write_lock(resolution: Resolution, wheel_folder: str | None = None) -> bytes:
-    """Returns the lock of a resolution. A bundle's lock names its files in `wheel_folder`."""
+    """Returns the lock file for a resolution.
+
+    A bundle passes `wheel_folder`, so that the entries have paths in that folder instead of URLs.
+    """
     entries = []
     adopted = {}
     for package in resolution.plan.packages:
@@ -57,7 +60,7 @@ def write_lock(resolution: Resolution, wheel_folder: str | None = None) -> bytes
 
 
 def read_lock(raw: bytes, where: object) -> LockContents | None:
-    """Reads a lock that we wrote. Returns None if it is damaged, or another tool's."""
+    """Reads a lock file that the installer wrote. Returns None if damaged or another tool's."""
     try:
         document = tomli.loads(raw.decode())
         tool = Fields(document).table("tool").table(TOOL)
@@ -79,9 +82,9 @@ def lock_text(lock: pylock.Pylock) -> bytes:
 
 
 def lock_entry(package: LockedPackage, path: str | None = None) -> pylock.Package:
-    """Returns a package's standard entry. `path` replaces its URL, for a copy on this machine."""
+    """Returns a package's pylock entry. `path` replaces its URL, for a copy on this machine."""
     name = canonicalize_name(package.name)
-    # The standard forbids a version for a source tree, whose version can change under the lock.
+    # The standard forbids a version for a source tree, since it can change after locking.
     if package.kind == "vcs":
         repository = pylock.PackageVcs(
             type="git",
