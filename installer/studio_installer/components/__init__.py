@@ -1,1 +1,1 @@
-"""What the installer puts in a venv beside the wheels."""
+"""Components: files that the installer itself generates in a venv, alongside the wheels."""

@@ -1,8 +1,8 @@
 """The interface of a component: something in a venv that does not come from a wheel.
 
-A component only says what it wants and writes its files. The installer does the rest for all of
-them alike: it swaps the files in with the transaction, lists them in the manifest under the
-component's name, audits them on every run, and stages the component again if any is damaged.
+A component only reports which version is wanted, and writes its files. The installer does the rest:
+it swaps the files in during the transaction, lists them in the manifest under the component's name,
+audits them on every run, and stages the component again if any is damaged.
 """
 
 from pathlib import Path
@@ -15,7 +15,7 @@ from studio_installer.model.plan import Plan
 
 
 class ComponentInput(NamedTuple):
-    """All that the contents of a component may depend on."""
+    """Everything that the contents of a component may depend on."""
 
     goal: Goal
     plan: Plan
@@ -36,4 +36,4 @@ class Component(Protocol):
         """Whether the undamaged copy in the venv at `root` is what `stage` would write now."""
 
     def stage(self, folder: Path, given: ComponentInput) -> Dist:
-        """Writes the files into a staging folder that is laid out like a venv, and lists them."""
+        """Writes the files into a staging folder laid out like a venv. Returns them as a `Dist`."""

@@ -15,19 +15,21 @@ def publish_components(
     given: ComponentInput, applied: Applied, current: CurrentState, tx: VenvTransaction
 ) -> Applied:
     """Stages each wanted component that is missing, damaged or outdated, and removes the rest."""
-    installed, site = applied.inventory.components, given.goal.site
+    installed = applied.inventory.components
+    site = given.goal.site
     applied = remove_components(installed.keys() - given.goal.components, applied, site, tx)
     for name in given.goal.components:
-        component, old = COMPONENTS[name], installed.get(name)
-        whole = None if name in current.inventory.damaged else old
-        if whole and component.is_current(whole, tx.root, given):
+        component = COMPONENTS[name]
+        old = installed.get(name)
+        undamaged = None if name in current.inventory.damaged else old
+        if undamaged and component.is_current(undamaged, tx.root, given):
             continue
         staging = tx.new_staging()
         new = component.stage(tx.root / staging, given)
         tx.record_own_files(files_of([new]), staging)
         applied = _replace(name, [new], staging, applied, site, tx)
-        # New contents in the same files are no change to report. A repair or a new file is.
-        if whole is None or _paths(whole) != _paths(new):
+        # Report a repair or a changed list of files, but not new content in the same files.
+        if undamaged is None or _paths(undamaged) != _paths(new):
             applied = applied._replace(changed=applied.changed | {name})
     return applied
 
@@ -35,7 +37,7 @@ def publish_components(
 def remove_components(
     names: Iterable[str], applied: Applied, site: str, tx: VenvTransaction
 ) -> Applied:
-    """Takes some installed components out of the venv."""
+    """Removes these installed components from the venv."""
     for name in sorted(names):
         applied = _replace(name, [], tx.new_staging(), applied, site, tx)
         applied = applied._replace(changed=applied.changed | {name})

@@ -8,7 +8,7 @@ COMPONENTS: dict[str, Component] = {each.name: each for each in (StudioRuntime()
 
 
 def with_components(goal: Goal) -> Goal:
-    """Returns the goal with the version of each component that it wants."""
+    """Returns the goal with the version of each component that the venv should have."""
     versions = {}
     for name, component in COMPONENTS.items():
         if version := component.wanted(goal):

@@ -1,4 +1,4 @@
-"""The component `studio-runtime`: a module that tells the studio what verification found."""
+"""The component `studio-runtime`: a module from which a studio reads verification's results."""
 
 from pathlib import Path
 
@@ -36,17 +36,17 @@ def compile_options():
 
 
 class StudioRuntime:
-    """Writes `studio_runtime.py`, and a `.pth` file that sets the rules' variables."""
+    """Writes `studio_runtime.py`, and a `.pth` file that sets the rules' environment variables."""
 
     name = _NAME
-    purpose = "It holds the facts that the probe observed."
+    purpose = "It records what verification found out about this environment."
 
     def wanted(self, goal: Goal) -> str | None:
-        """Returns its version, as every venv has it."""
+        """Returns the version unconditionally, because every venv has this component."""
         return _VERSION
 
     def is_current(self, installed: Dist, root: Path, given: ComponentInput) -> bool:
-        """Whether the installed copy has exactly the expected files, and its RECORD."""
+        """Whether the installed copy consists of exactly the expected files, plus a RECORD."""
         files = _contents(given)
         if len(installed.files) != len(files) + 1:
             return False
@@ -80,7 +80,7 @@ def _contents(given: ComponentInput) -> dict[str, bytes]:
         f"{_INFO}/INSTALLER": "studio-installer\n",
     }
     if plan.env:
-        # torch reads its variables at import, so any later moment than start-up is too late.
+        # torch reads its environment variables on import, so they must be set at start-up.
         calls = "".join(
             f"; os.environ.setdefault({name!a}, {value!a})"
             for name, value in sorted(plan.env.items())

@@ -1,4 +1,4 @@
-"""Fills a staging folder, with downloading, unpacking and compiling overlapped."""
+"""Fills a staging folder, running downloads, unpacking and bytecode compilation concurrently."""
 
 import contextlib
 import queue
@@ -27,22 +27,24 @@ from studio_installer.verify.precompiling import sources_foreseen
 
 # Wheels this large go first, so that they unpack while the rest arrive.
 _LARGE = 100 * 1024 * 1024
-_LARGE_LANES, _SMALL_LANES = 4, 6
-# Measured on the default stack: how many times their size its wheels take when unpacked.
+_LARGE_DOWNLOADS_AT_ONCE = 4
+_SMALL_DOWNLOADS_AT_ONCE = 6
+# The ratio of unpacked size to wheel size, measured on the default stack.
 _EXPANSION = 2.5
-# Of those, this much is text. What is larger is so by its libraries.
-_TEXT_SHARE, _MOST_TEXT = 0.25, 400 * 10**6
+# The share of the unpacked size that is text, and a cap: larger stacks add mostly binaries.
+_TEXT_SHARE = 0.25
+_MOST_TEXT = 400 * 10**6
 
 
 class UnpackJob(NamedTuple):
-    """What to put into a staging folder."""
+    """The packages to put into a staging folder."""
 
     folder: Path
     site: str
     python: Interpreter
     packages: Sequence[LockedPackage]
     requirements: Sequence[Requirement] = ()
-    """For the hashes that the user gave."""
+    """Used to check downloads against the hashes that the user gave."""
     repairs: Mapping[str, Mapping[str, FileRecord]] = {}
     """The packages that are only repaired, each with the files that need no new copy."""
     installed: Mapping[str, Dist] = {}
@@ -51,18 +53,18 @@ class UnpackJob(NamedTuple):
 
 
 class Unpacked(NamedTuple):
-    """What a staging folder holds."""
+    """The contents of a filled staging folder."""
 
     dists: dict[str, Dist]
     packages: dict[str, LockedPackage]
-    """With the hashes and versions that only fetching or building could tell."""
+    """The packages, with the hashes and versions that fetching or building revealed."""
     bytecode: dict[str, FileRecord]
 
 
 def fetch_and_unpack(
     job: UnpackJob, unpacker: Unpacker, catalog: Catalog, builder: Builder, run: Run
 ) -> Unpacked:
-    """Brings every package of the job into its folder."""
+    """Downloads or builds every package of the job, and unpacks it into the job's folder."""
     sizes = download_sizes(job.packages, catalog.index, run)
     _require_space(job, sizes, run)
     fetch = partial(_fetch, job, catalog, run)
@@ -73,13 +75,13 @@ def fetch_and_unpack(
 
     with Compilers(run, job.python.base) as compilers:
         staging = _Staging(job, unpacker, compilers, run)
-        # A build can fail, which is better known before the large downloads.
-        staging.unpack(
-            [builder.wheel(source) for source in in_parallel(fetch, to_build, run.cancel)]
-        )
-        reusable_packages = in_parallel(fetch, local, run.cancel, usable_cores())
+        # Build first, so that a failing build is noticed before the large downloads.
+        sources = in_parallel(fetch, to_build, run.cancel)
+        staging.unpack([builder.wheel(source) for source in sources])
+        local_wheels = in_parallel(fetch, local, run.cancel, usable_cores())
         downloads = _Downloads(fetch, remote, sizes, run)
-        for batch in downloads.batches(first=staging.unpack_small_beside_large(reusable_packages)):
+        still_to_unpack = staging.unpack_small_beside_large(local_wheels)
+        for batch in downloads.batches(first=still_to_unpack):
             dists = staging.unpack(batch)
             if downloads.are_running:
                 staging.compile(dists)
@@ -101,7 +103,7 @@ class _Staging:
     def unpack(self, batch: Sequence[Fetched]) -> list[Dist]:
         if not batch:
             return []
-        # We link the bytecode while uv links the sources.
+        # Link the cached bytecode while uv links the sources.
         restoring = Task(partial(self._restore_bytecode, batch))
         try:
             dists = self._unpacker.unpack(batch, self._job.repairs)
@@ -113,9 +115,9 @@ class _Staging:
         return dists
 
     def unpack_small_beside_large(self, wheels: list[Fetched]) -> list[Fetched]:
-        """Unpacks the small wheels while the large ones enter uv's cache. Returns those left.
+        """Unpacks the small wheels while uv caches the large ones. Returns those still to unpack.
 
-        One uv keeps about one core busy, so each large wheel gets its own.
+        One uv process keeps about one core busy, so each large wheel gets a separate process.
         """
         large = [item for item in wheels if self._is_large_and_new(item.package)]
         small = [item for item in wheels if item not in large]
@@ -128,10 +130,13 @@ class _Staging:
 
     def compile(self, dists: Iterable[Dist]) -> None:
         folder, site = self._job.folder, self._job.site
-        whole = [dist for dist in dists if dist.name not in self._job.repairs]
+        new_dists = [dist for dist in dists if dist.name not in self._job.repairs]
         requested = {item.name for item in self._job.requirements if item.verify}
-        named = [module for dist in whole if dist.name in requested for module in modules_of(dist)]
-        foreseen = sources_foreseen(folder, site, whole, named, self._run)
+        modules = []
+        for dist in new_dists:
+            if dist.name in requested:
+                modules += modules_of(dist)
+        foreseen = sources_foreseen(folder, site, new_dists, modules, self._run)
         self._compilers.start(folder, foreseen, usable_cores())
 
     def _is_large_and_new(self, package: LockedPackage) -> bool:
@@ -145,7 +150,7 @@ class _Staging:
 
 
 class _Downloads:
-    """Downloads on other threads, largest first, and hands the wheels over as they arrive."""
+    """Downloads wheels on other threads, largest first, and yields them as they arrive."""
 
     def __init__(
         self,
@@ -166,7 +171,7 @@ class _Downloads:
         return not self._task.done()
 
     def batches(self, first: list[Fetched]) -> Iterator[list[Fetched]]:
-        """Yields all that has arrived since the last batch, until the downloads end or fail."""
+        """Yields the wheels that arrived since the last batch, until the downloads end or fail."""
         batch = list(first)
         ended = False
         while not ended:
@@ -185,15 +190,18 @@ class _Downloads:
         by_size = sorted(packages, key=lambda package: self._sizes[package.name], reverse=True)
         large = [package for package in by_size if self._sizes[package.name] >= _LARGE]
         rest = by_size[len(large) :]
-        # For their size these have most to compile, which can be done while the others arrive.
+        # Pure-Python wheels have the most to compile for their size. Fetching them early lets that
+        # overlap with the other downloads.
         pure = [package for package in rest if package.filename.endswith("-none-any.whl")]
         fetch_all = partial(in_parallel, self._download, cancel=self._run.cancel)
         first = [
-            partial(fetch_all, large, workers=_LARGE_LANES),
-            partial(fetch_all, pure, workers=_SMALL_LANES),
+            partial(fetch_all, large, workers=_LARGE_DOWNLOADS_AT_ONCE),
+            partial(fetch_all, pure, workers=_SMALL_DOWNLOADS_AT_ONCE),
         ]
         in_parallel(lambda fetch: fetch(), first, self._run.cancel)
-        fetch_all([package for package in rest if package not in pure], workers=_SMALL_LANES)
+        fetch_all(
+            [package for package in rest if package not in pure], workers=_SMALL_DOWNLOADS_AT_ONCE
+        )
 
     def _download(self, package: LockedPackage) -> None:
         self._arrived.put(self._fetch(package, self._count))
@@ -222,7 +230,10 @@ def _fetch(
 
 
 def _require_space(job: UnpackJob, downloads: Mapping[str, int], run: Run) -> None:
-    """Checks both volumes by an estimate and, only if that fails, by the wheels' real contents."""
+    """Raises if the cache or the venv lacks disk space.
+
+    It first uses an estimate. Only if that does not fit does it read the wheels' real sizes.
+    """
     try:
         require_space(_space_needed(job, downloads, run, exact=False))
     except DiskError:
@@ -232,13 +243,14 @@ def _require_space(job: UnpackJob, downloads: Mapping[str, int], run: Run) -> No
 def _space_needed(
     job: UnpackJob, downloads: Mapping[str, int], run: Run, *, exact: bool
 ) -> list[tuple[Path, int]]:
-    in_cache, in_venv = sum(downloads.values()), 0
+    in_cache = sum(downloads.values())
+    in_venv = 0
     for package in job.packages:
         size = _unpacked_size(package, downloads.get(package.name, 0), exact=exact)
         in_venv += size
         if not is_unpacked(package, run):
             in_cache += size
-    # On one volume, all but the venv's text files are links into the cache.
+    # On the same volume only text files are copied. The rest are links into the cache.
     copied = min(in_venv * _TEXT_SHARE, _MOST_TEXT)
     return [
         (run.cache, in_cache),

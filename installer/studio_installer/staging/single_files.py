@@ -1,4 +1,4 @@
-"""Repairs a few files of a large wheel that is not in the cache, by reading just those."""
+"""Repairs a few files of a large, uncached wheel by downloading only those parts of it."""
 
 import os
 import shutil
@@ -19,9 +19,9 @@ from studio_installer.util.run import Run
 from studio_installer.venv.integrity import hashed_records
 from studio_installer.venv.wheels import members_of
 
-# Each costs a round trip.
+# Each file costs a round trip.
 _MOST_FILES = 100
-# They come over one connection, and neither resume nor fill the cache.
+# The files come over one connection, cannot be resumed, and are not cached.
 _MOST_BYTES = 32 << 20
 _READ_SIZE = 8 << 20
 _UNREADABLE = (NetworkError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
@@ -35,7 +35,10 @@ def stage_single_files(
     index: Index,
     run: Run,
 ) -> Dist | None:
-    """Stages a package's damaged files and returns it repaired, or None if the wheel is needed."""
+    """Stages new copies of a package's damaged files, and returns the repaired distribution.
+
+    Returns None if the entire wheel is needed.
+    """
     dist = applied.inventory.dists[package.name]
     if not _has_trusted_hashes(package, dist, damaged, applied) or len(damaged) > _MOST_FILES:
         return None
@@ -61,25 +64,25 @@ def stage_single_files(
 def _has_trusted_hashes(
     package: LockedPackage, dist: Dist, paths: Collection[str], applied: Applied
 ) -> bool:
-    """Whether we recorded these files' hashes as we unpacked them from the hash-checked wheel."""
+    """Whether these files' hashes were recorded while unpacking the hash-checked wheel."""
     if not (package.is_wheel and package.sha256) or package.name in applied.user_installed:
         return False
-    # A record that comes from a RECORD, which anything can rewrite, has no time.
+    # A record without an mtime comes from a RECORD file, which any tool can rewrite.
     records = (dist.files.get(path) for path in paths)
     return bool(paths) and all(each and each[HASH] and each[MTIME] is not None for each in records)
 
 
 def _extract(wheel: IO[bytes], dist: Dist, paths: Collection[str], folder: Path) -> None:
-    """Unpacks these files, if all are members of the wheel at their recorded sizes."""
+    """Unpacks these files, but only if the wheel has all of them, at their recorded sizes."""
     with zipfile.ZipFile(wheel) as archive:
         members = members_of(archive, dist.site)
         entries = {path: members[path].entry for path in paths if path in members}
-        if all(
-            path in entries and entries[path].file_size == dist.files[path][SIZE] for path in paths
-        ):
-            for path, entry in entries.items():
-                with archive.open(entry) as member:
-                    _write(member, on_disk(folder, path), dist.files[path])
+        for path in paths:
+            if path not in entries or entries[path].file_size != dist.files[path][SIZE]:
+                return
+        for path, entry in entries.items():
+            with archive.open(entry) as member:
+                _write(member, on_disk(folder, path), dist.files[path])
 
 
 def _write(content: IO[bytes], target: str, record: FileRecord) -> None:
