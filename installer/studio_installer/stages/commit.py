@@ -1,4 +1,4 @@
-"""The commit stage: saves the runtime's facts, the lock and the state, and ends the transaction."""
+"""The commit stage: saves the components, lock file and state, and ends the transaction."""
 
 import time
 import zlib
@@ -53,7 +53,7 @@ from studio_installer.venv.unlocked import unlocked_problems
 
 
 class Committed(NamedTuple):
-    """A venv as it was made final."""
+    """The state and the contents of a venv after a commit."""
 
     state: State
     applied: Applied
@@ -70,7 +70,11 @@ def commit(
     *,
     by_hand: Set[str] = frozenset(),
 ) -> Committed:
-    """Makes a proven venv final. The next run judges anew the packages that are there `by_hand`."""
+    """Saves the state of a verified venv, and makes the transaction final.
+
+    Packages in `by_hand` are left out of the manifest, so that the next run treats them as
+    installed by hand, and decides again whether they stay.
+    """
     for warning in evidence.warnings:
         run.events.warning(warning)
     run.events.stage("commit")
@@ -81,7 +85,7 @@ def commit(
     resolution = resolution_of(plan, goal)
     lock = write_lock(resolution)
     old = current.saved.state or State(resolution, prefix="")
-    is_new_generation = _has_moved(plan, applied, current)
+    is_new_generation = _starts_new_generation(plan, applied, current)
     side_files = completion_files(goal, current, plan.versions, run)
     side_files |= _rule_copies(goal.config, tx.venv)
     state = State(
@@ -99,7 +103,7 @@ def commit(
         shells=(evidence.surroundings.shell,),
         code=evidence.surroundings.code,
         lock_checksum=zlib.crc32(lock),
-        written=_written(applied, side_files),
+        written=_written_hashes(applied, side_files),
         previous=tx.name if is_new_generation else old.previous,
         bundle=_bundle_identity(goal.config, old),
     )
@@ -107,10 +111,11 @@ def commit(
     if is_new_generation:
         added = tuple(sorted(applied.fresh - current.inventory.dists.keys()))
         generations.save(tx, Generation(current.saved.state, applied.displaced, added))
-    # A lock that we did not write, or that has changed since, may be somebody's work.
-    tx.discard(
-        [*RECORD_FILES, LOCK_FILE] if has_our_lock(tx.venv, current.saved.state) else RECORD_FILES
-    )
+    # A lock file that the installer did not write, or that was edited, must not be deleted.
+    if has_our_lock(tx.venv, current.saved.state):
+        tx.discard([*RECORD_FILES, LOCK_FILE])
+    else:
+        tx.discard(RECORD_FILES)
     tx.put(
         {
             **side_files,
@@ -122,14 +127,15 @@ def commit(
     flushing.result(run.cancel)
     run.check_cancelled()
     tx.commit(state.previous, kept=applied.displaced.values())
-    for name, kept in applied.displaced.items() if is_new_generation else ():
-        if kept.is_users:
-            run.events.warning(
-                f"Your own {name} {kept.dist.version}, which no source is known to offer, had to "
-                "go. `rollback` returns it."
-            )
-        elif name in current.inventory.damaged or applied.problems:
-            generations.mend(tx.venv, kept, unpacked_copies(kept.dist, run))
+    if is_new_generation:
+        for name, kept in applied.displaced.items():
+            if kept.is_users:
+                run.events.warning(
+                    f"Your own {name} {kept.dist.version} had to be removed, and no source is "
+                    "known to offer it. `rollback` returns it."
+                )
+            elif name in current.inventory.damaged or applied.problems:
+                generations.mend(tx.venv, kept, unpacked_copies(kept.dist, run))
     fresh = {name: dist for name, dist in manifest.dists.items() if name in applied.fresh}
     cache = BytecodeCache(run.cache, goal.python.short)
     cache.keep_all(plan.packages, fresh, tx.root, manifest.bytecode)
@@ -140,7 +146,7 @@ def commit(
 
 
 def resolution_of(plan: Plan, goal: Goal) -> Resolution:
-    """Returns a goal and its plan, as a venv or a bundle stores them."""
+    """Combines a goal and its plan into the `Resolution` that a venv or a bundle stores."""
     host = goal.host
     return Resolution(
         goal.request, goal.inputs, plan, host.python_abi, host.platform, goal.config.bundled_inputs
@@ -148,12 +154,12 @@ def resolution_of(plan: Plan, goal: Goal) -> Resolution:
 
 
 def _leave_old_python(plan: Plan, goal: Goal, current: CurrentState, root: Path, run: Run) -> None:
-    """Names what a change of Python has cost, and removes the old one's empty folders."""
+    """Warns of packages lost in a change of Python, and removes the old Python's empty folders."""
     if lost := lost_packages(current, plan):
         listed = ", ".join(f"{dist.name} {dist.version}" for dist in lost)
         run.events.warning(
             f"These were installed by hand for the old Python, and are gone: {listed}. "
-            f"--add {lost[0].name} brings one back, and `rollback` all."
+            f"--add {lost[0].name} brings one back, and `rollback` restores them all."
         )
     for site in {dist.site for dist in current.inventory.superseded} - {goal.site}:
         delete_ours((root / site).parent, lambda path: is_folder_path(path) or is_bytecode(path))
@@ -176,7 +182,7 @@ def _manifest(names: Set[str], applied: Applied, current: CurrentState, root: Pa
     compiled = Task(partial(bytecode.present, root, list(dists.values()), applied.bytecode))
     before = current.inventory
     untouched = frozenset() if before.times_moved else before.in_manifest - applied.changed
-    # A RECORD's hash is wrong for a shared file that holds another package's content.
+    # A RECORD's hash is wrong for a shared file that has another package's content.
     shared = {path for paths in before.contested.values() for path in paths}
     for name in dists.keys() - applied.fresh - untouched:
         files = dists[name].files | dict.fromkeys(shared & dists[name].files.keys(), UNKNOWN_FILE)
@@ -195,8 +201,8 @@ def _new_files(manifest: Manifest, old: Manifest | None) -> list[str]:
     ]
 
 
-def _has_moved(plan: Plan, applied: Applied, current: CurrentState) -> bool:
-    """Whether `rollback` should return to the venv as it was found: a repair is no such change."""
+def _starts_new_generation(plan: Plan, applied: Applied, current: CurrentState) -> bool:
+    """Whether this run changed packages in a way that `rollback` should undo. A repair does not."""
     if current.saved.state is None or any(each.is_users for each in applied.displaced.values()):
         return bool(applied.displaced)
     saved = current.saved.state.resolution.plan
@@ -204,7 +210,7 @@ def _has_moved(plan: Plan, applied: Applied, current: CurrentState) -> bool:
         return True
     if not current.inventory.outdated.isdisjoint(applied.displaced):
         return True
-    # One version can be another commit, or another build of a wheel.
+    # The same version can come from another commit, or from another build of a wheel.
     contents = {(package.name, package.sha256, package.tree) for package in saved.packages}
     replaced = (package for package in plan.packages if package.name in applied.displaced)
     return any((package.name, package.sha256, package.tree) not in contents for package in replaced)
@@ -215,14 +221,14 @@ def _verified_archs(
 ) -> tuple[str, ...] | None:
     if tries_gpu(plan.build, goal.selection):
         return goal.archs
-    # What arrives on a login node has yet to meet the GPU.
+    # Packages installed where no GPU is visible, as on a login node, are still untested on it.
     return None if applied.fresh or evidence.waits_for_gpu else old.verified_archs
 
 
 def _preinstalled(plan: Plan, current: CurrentState) -> tuple[str, ...]:
     preinstalled = current.user_installed & plan.versions.keys()
     if current.saved.state is None:
-        # After our state was lost, the lock alone says which packages were ours.
+        # If the state was lost, only the lock file shows which packages the installer put there.
         preinstalled -= current.saved.versions.keys()
     return tuple(sorted(preinstalled))
 
@@ -233,15 +239,18 @@ def _bundle_identity(config: Config, old: State) -> int | None:
     return old.bundle if config.bundled_inputs else None
 
 
-def _written(applied: Applied, files: Mapping[str, bytes | None]) -> dict[str, str]:
+def _written_hashes(applied: Applied, files: Mapping[str, bytes | None]) -> dict[str, str]:
+    """Returns the hashes of the installer's files that no package owns, updated with `files`."""
     earlier = {path: digest for path, digest in applied.written.items() if path not in files}
-    return earlier | {
-        path: record_hash_of(data) for path, data in files.items() if data is not None
-    }
+    new = {path: record_hash_of(data) for path, data in files.items() if data is not None}
+    return earlier | new
 
 
 def _rule_copies(config: Config, venv: Venv) -> dict[str, bytes | None]:
-    """Returns the files by which the user's rules still hold when their folder is gone."""
+    """Returns copies of the user's rule files, so that they apply even if their folder is gone.
+
+    An outdated copy has the value None, which removes it.
+    """
     copies: dict[str, bytes | None] = dict.fromkeys(walk(venv.root, RULES_COPY))
     for number, folder in enumerate(config.rule_folders):
         for name, path in files_to_copy(Path(folder), config.tables).items():

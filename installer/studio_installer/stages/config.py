@@ -1,6 +1,7 @@
-"""The config stage: settles the request, and loads the tables that it names.
+"""The config stage: works out the request, and loads the tables that apply to it.
 
-A flag beats its variable, then a profile's option, then what the venv or the bundle saved.
+The order of precedence is: a command-line option, its environment variable, a profile's option, and
+then the request that the venv or the bundle saved.
 """
 
 import os
@@ -49,8 +50,13 @@ T = TypeVar("T")
 def read_config(
     options: RunOptions, venv: Venv | None, saved: Saved, run: Run, *, saved_rules: bool = False
 ) -> Config:
-    """Returns this run's request and tables. `saved_rules` reads the venv's copy of the rules."""
-    bundle = read_bundle(folder) if (folder := bundle_folder()) else None
+    """Returns this run's request and tables.
+
+    With `saved_rules`, as for `rollback`, it uses the venv's copy of the rules and reads no
+    project.
+    """
+    folder = bundle_folder()
+    bundle = read_bundle(folder) if folder else None
     state = None if options.reset else saved.state
     base = _base_request(options, saved, bundle)
     given = dict(options.given)
@@ -63,7 +69,7 @@ def read_config(
     profile = None
     name = given.get("profile", base.profile)
     is_first_run = saved.request is None and bundle is None
-    if name is None and is_first_run and not (_names_a_stack(options) or options.studio):
+    if name is None and is_first_run and not (_specifies_a_stack(options) or options.studio):
         name = _triggered_profile(venv, run)
     if name not in (None, "none"):
         profile = profile_folder(name)
@@ -72,7 +78,8 @@ def read_config(
 
     request = merge_request(base, given, options.remove)
     run.events.log(f"request: {request}")
-    # Allowing other releases would have no effect while the installed versions are preferred.
+    # A change of --pre or --exclude-newer implies an upgrade. Otherwise it would have no effect,
+    # because installed versions are preferred.
     allows_other_releases = (request.pre, request.exclude_newer) != (base.pre, base.exclude_newer)
     workspace = None if saved_rules else _workspace(request, run)
     table = (workspace.project.table if workspace else None) or StudioTable()
@@ -87,7 +94,7 @@ def read_config(
         note_variables(rule.env)
     require_known_checks(given.get("skip_checks", ()), tables)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
-        run.events.warning(f"{path} is empty, so it holds no rules.")
+        run.events.warning(f"{path} is empty, so it defines no rules.")
     lock = _lock(request, table)
     # `-r pyproject.toml` takes only the dependencies, as uv's own -r does.
     is_named_project = not any(map(is_project_file, request.requirements))
@@ -108,18 +115,18 @@ def read_config(
 
 
 def without_lock_if_in_the_way(act: Callable[[Config], T], config: Config) -> T:
-    """Plans or installs, and again without an implied uv.lock if an addition conflicts with it."""
+    """Calls `act`, and retries without an implied uv.lock if added requirements conflict."""
     try:
         return act(config)
     except LockInTheWayError as error:
         if not config.is_lock_implied:
             raise
-        reason = f"What is added conflicts with it over {', '.join(sorted(error.packages))}."
+        reason = f"An added requirement conflicts with it over {', '.join(sorted(error.packages))}."
     return act(config._replace(lock_conflict=reason))
 
 
 def with_project_defaults(options: RunOptions) -> RunOptions:
-    """Returns the options with the venv that the project names, unless they name one."""
+    """Returns the options with the project's `venv` setting, unless they specify a venv already."""
     folder = options.given.get("project") or options.studio or ""
     is_project = "project" in options.given or os.path.isfile(Path(folder, "pyproject.toml"))
     table = read_studio_table(folder) if is_project else None
@@ -129,7 +136,7 @@ def with_project_defaults(options: RunOptions) -> RunOptions:
 
 
 def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> Request:
-    """Returns the request that a bare run would repeat."""
+    """Returns the request that a run without any options would use."""
     remembered = None if options.reset else saved.request
     if bundle is None:
         return remembered or Request()
@@ -140,12 +147,12 @@ def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> R
     return bundled
 
 
-def _names_a_stack(options: RunOptions) -> bool:
+def _specifies_a_stack(options: RunOptions) -> bool:
     return not options.given.keys().isdisjoint(("requirements", "project", "lock"))
 
 
 def _takes_shipped_project(options: RunOptions, base: Request, venv: Venv | None) -> bool:
-    """Whether the project beside a shipped install.py applies: it is only a default."""
+    """Whether to use the project next to a shipped install.py, which is only a default."""
     files = options.given.get("requirements", base.requirements)
     if options.studio is None or "project" in options.given or any(map(is_project_file, files)):
         return False
@@ -157,7 +164,7 @@ def _takes_shipped_project(options: RunOptions, base: Request, venv: Venv | None
 
 
 def _workspace(request: Request, run: Run) -> Workspace | None:
-    """Reads the project that is named, that `-r` names, or that a uv.lock belongs to."""
+    """Reads the project that --project or `-r` specifies, or that a given uv.lock belongs to."""
     lock = _lock(request, StudioTable())
     named = [] if request.project in (None, "none") else [request.project]
     locations = [*named, *filter(is_project_file, request.requirements)]
@@ -166,23 +173,27 @@ def _workspace(request: Request, run: Run) -> Workspace | None:
     if not locations:
         return None
     if len(locations) > 1:
-        message = f"Two projects are named: {' and '.join(map(str, locations[:2]))}."
+        message = f"Two projects are specified: {' and '.join(map(str, locations[:2]))}."
         raise InputError(message, "Name one, and add the other with --add FOLDER.")
     workspace = read_workspace(locations[0] or "", run)
     if named:
         return workspace
     project = workspace.project
     if project.is_dynamic:
-        message = f"Only a build can tell what {project.file} needs."
+        message = f"Only a build can determine the dependencies of {project.file}."
         raise InputError(message, f"Install it with --project {project.folder}")
     return workspace.with_project(project._replace(package=False, table=None))
 
 
 def _lock(request: Request, table: StudioTable) -> str | None:
-    locks = [*filter(None, [request.lock]), *filter(is_lock_file, request.requirements)]
+    """Returns the lock file from --lock, `-r` or the project's table. `--lock none` gives None."""
+    locks = [request.lock] if request.lock else []
+    locks += [path for path in request.requirements if is_lock_file(path)]
+    if not locks:
+        return table.lock
     if len(set(locks) - {"none"}) > 1:
-        raise InputError(f"Two locks are named: {' and '.join(locks[:2])}.", "Name one.")
-    return next((lock for lock in locks if lock != "none"), None if locks else table.lock)
+        raise InputError(f"Two lock files are specified: {' and '.join(locks[:2])}.", "Name one.")
+    return next((lock for lock in locks if lock != "none"), None)
 
 
 def _uv_lock_of(workspace: Workspace) -> str | None:
@@ -196,11 +207,11 @@ def _bundled_inputs(
 ) -> Inputs | None:
     if bundle is not None:
         return bundle.resolution.inputs
-    return state.resolution.bundled_inputs if state and not _names_a_stack(options) else None
+    return state.resolution.bundled_inputs if state and not _specifies_a_stack(options) else None
 
 
 def _triggered_profile(venv: Venv | None, run: Run) -> str | None:
-    """Returns the profile that switches itself on, if a studio's own Python runs us."""
+    """Returns the profile that applies automatically, if the target venv runs the installer."""
     if venv is None or not same_folder(venv.root, running_venv()):
         return None
     names = list_folder(venv.root / site_packages(interpreter.running().short))
@@ -217,7 +228,7 @@ def _profile_options(profile: Path, venv: Venv | None, run: Run) -> dict[str, An
 def _rule_folders(
     named: tuple[str, ...], options: RunOptions, venv: Venv | None, run: Run
 ) -> tuple[str, ...]:
-    """Returns the folders of rules, with the venv's copy in place of one that is gone."""
+    """Returns the rule folders, using the venv's saved copy for any that no longer exists."""
     if venv is None or "rules" in options.given:
         return named
     folders = []
@@ -225,13 +236,14 @@ def _rule_folders(
         copy = venv.root / RULES_COPY / str(number)
         is_replaced = copy.is_dir() and not os.path.exists(folder)
         if is_replaced:
-            run.events.warning(f"{folder} is gone; going by what it said last time.")
+            run.events.warning(f"{folder} is gone; using the copy saved on the last run.")
         folders.append(str(copy) if is_replaced else folder)
     return tuple(folders)
 
 
 def _tables(profile: Path | None, rule_folders: Sequence[str]) -> Tables:
-    shipped, users = [constraints_folder()], list(rule_folders)
+    shipped = [constraints_folder()]
+    users = list(rule_folders)
     if profile is not None and profile in shipped_profiles().values():
         shipped.append(profile)
     elif profile is not None:

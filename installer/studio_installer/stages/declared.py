@@ -1,4 +1,4 @@
-"""Adds to a goal what its project, its folders and its lock declare for this machine."""
+"""Adds to a goal the requirements of its project, local folders and lock file."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -27,8 +27,10 @@ from studio_installer.util.run import Run
 
 
 def with_declarations(goal: Goal, current: CurrentState, run: Run, *, use_index: bool) -> Goal:
-    """Returns the goal with its inputs complete. Raises if they exclude its Python."""
-    workspace, request, state = goal.config.workspace, goal.request, current.saved.state
+    """Returns the goal with all its inputs. Raises if a `requires-python` excludes its Python."""
+    workspace = goal.config.workspace
+    request = goal.request
+    state = current.saved.state
     named = features_named(request.extras, request.dependency_groups)
     if named and workspace is None and goal.config.lock is None:
         raise InputError(f"{named[0]} needs a project.", "Name its folder with --project.")
@@ -51,7 +53,7 @@ def with_declarations(goal: Goal, current: CurrentState, run: Run, *, use_index:
     inputs = with_sources_of_folders(inputs, new_context())
     require_python_fits(inputs.pythons, goal)
     if inputs.lock is not None:
-        # Its labels and its pins of torch's runtime are for this very machine.
+        # The lock's labels and its pins of torch's runtime already suit this machine, so they stay.
         inputs = with_torch_indexes_as_preferences(inputs, goal.tables)
         return goal._replace(inputs=inputs._replace(preferred_variant=""))
     return goal._replace(inputs=as_preferences(inputs, goal))
@@ -66,22 +68,23 @@ def _with_metadata_of_build(
     *,
     use_index: bool,
 ) -> Goal:
-    """Returns the goal with its project as a build describes it, if only a build can."""
-    project, state = workspace.project, current.saved.state
+    """Fills in a project's dynamic metadata, by building it or from the result of the last run."""
+    project = workspace.project
+    state = current.saved.state
     if not project.is_dynamic:
         return goal
     stamp = project_stamp(project)
     saved = state.resolution.inputs if state else Inputs()
     stamps = {item.stamp for item in saved.requirements.install if item.origin == PROJECT}
-    # With another Python, or new code in its folder, its build may say something else.
-    is_as_before = (
+    # With another Python, or changed code, the build may produce different metadata.
+    is_saved_valid = (
         stamp in stamps
         and state is not None
         and state.resolution.is_for_python(goal.host)
         and not (goal.upgrade.allows(project.name) or current.inventory.outdated)
     )
     metadata = saved.built_metadata if stamp in stamps else ""
-    if use_index and not is_as_before:
+    if use_index and not is_saved_valid:
         # Imported here, as a healthy rerun builds nothing.
         from studio_installer.stages.project_metadata import build_metadata
 
@@ -90,10 +93,12 @@ def _with_metadata_of_build(
         for_build = goal._replace(inputs=goal.inputs.plus(settings))
         metadata = build_metadata(project, for_build, current, run) or ""
     if not metadata:
-        unread = f"Only a build can tell what {project.folder} needs, so its extras are not chosen"
-        note = f"{unread} by the hardware. Name any with --extra."
-        if not use_index:
-            note = f"Only a build can tell what {project.folder} needs, and none is run here."
+        unknown = f"Only a build can determine the dependencies of {project.folder}"
+        if use_index:
+            note = f"{unknown}, so its extras are not chosen by the hardware."
+            note += " Specify any that you need with --extra."
+        else:
+            note = f"{unknown}, and this command does not build it."
         return goal._replace(inputs=goal.inputs.plus(Inputs(notes=(note,))))
     workspace = workspace.with_project(with_built_metadata(project, metadata.encode()))
     return goal._replace(
@@ -103,7 +108,7 @@ def _with_metadata_of_build(
 
 
 def _with_any_lock(declared: Inputs, goal: Goal, current: CurrentState, run: Run) -> Inputs:
-    """Returns the goal's inputs with the project's, or with the lock that answers for them."""
+    """Returns the goal's inputs plus the project's, using the lock file if one is usable."""
     path = goal.config.lock
     if path is None:
         return goal.inputs.plus(declared)

@@ -1,4 +1,4 @@
-"""The difference between a plan and what is installed."""
+"""The diff stage: compares a plan with what is installed."""
 
 from collections.abc import Mapping, Sequence, Set
 
@@ -14,13 +14,13 @@ from studio_installer.model.versions import same_version
 
 
 def diff(plan: Plan, applied: Applied, tables: Tables, upgrade: Upgrade) -> Changes:
-    """Returns what to install, repair and remove. An upgrade rebuilds a project once."""
+    """Returns what to install, repair and remove. An upgrade rebuilds a local project only once."""
     dists = applied.inventory.dists
     projects = [package.name for package in plan.packages if package.kind == "directory"]
-    again = plan.reinstall.union(filter(upgrade.allows, projects), applied.inventory.outdated)
-    again |= {p.name for p in plan.packages if p.kind != "adopted"} & applied.inventory.by_hand
-    again -= applied.fresh
-    again |= {
+    reinstall = plan.reinstall.union(filter(upgrade.allows, projects), applied.inventory.outdated)
+    reinstall |= {p.name for p in plan.packages if p.kind != "adopted"} & applied.inventory.by_hand
+    reinstall -= applied.fresh
+    reinstall |= {
         name
         for name, old in applied.locked_as.items()
         if old.built_for not in ("", built_for(plan))
@@ -29,7 +29,7 @@ def diff(plan: Plan, applied: Applied, tables: Tables, upgrade: Upgrade) -> Chan
         package
         for package in plan.packages
         if _differs(package, dists.get(package.name), applied.locked_as.get(package.name))
-        or (package.name in again)
+        or (package.name in reinstall)
     )
     replaced = {package.name for package in install}
     unplanned = dists.keys() - plan.versions.keys()
@@ -46,7 +46,7 @@ def diff(plan: Plan, applied: Applied, tables: Tables, upgrade: Upgrade) -> Chan
 
 
 def _requested(plan: Plan, applied: Applied) -> set[str]:
-    """Returns the installed packages that the plan's requirements ask for, by name or by URL."""
+    """Returns the packages that the plan's requirements ask for directly, by name or by URL."""
     keys = {item.key for item in plan.active_requirements.direct} - {""}
     names = {item.name for item in plan.active_requirements.direct}
     names.update(name for name, package in applied.locked_as.items() if package.asked_as in keys)
@@ -54,6 +54,7 @@ def _requested(plan: Plan, applied: Applied) -> set[str]:
 
 
 def _differs(package: LockedPackage, dist: Dist | None, locked_as: LockedPackage | None) -> bool:
+    """Whether the installed copy is missing, or is not the planned version, file or source tree."""
     if dist is None or (package.version and not same_version(dist.version, package.version)):
         return True
     if package.is_source_tree:
@@ -65,7 +66,7 @@ def _differs(package: LockedPackage, dist: Dist | None, locked_as: LockedPackage
 
 
 def _unneeded(unplanned: Set[str], applied: Applied, tables: Tables) -> set[str]:
-    """Returns the packages that we installed, and that neither the plan nor the user's own need."""
+    """Returns the unplanned packages that the installer added and no user-installed one needs."""
     needed = {name for name in unplanned if name in applied.user_installed}
     pending = list(needed)
     while pending:
@@ -78,7 +79,11 @@ def _unneeded(unplanned: Set[str], applied: Applied, tables: Tables) -> set[str]
 def _foreign_runtime(
     plan: Plan, dists: Mapping[str, Dist], tables: Tables, *, torch_moves: bool
 ) -> set[str]:
-    """Returns another build's runtime: dead weight at best, and often in this one's way."""
+    """Returns the runtime packages of another torch build, which waste space and often conflict.
+
+    If torch is replaced, that is all unplanned runtime packages. Otherwise it is only those that
+    share files with a planned package.
+    """
     runtime = {
         name for name in dists.keys() - plan.versions.keys() if tables.is_runtime_package(name)
     }
@@ -105,16 +110,16 @@ def _repairs(applied: Applied, planned: Set[str], going: Set[str]) -> dict[str, 
 def _overwritten(
     name: str, planned: Set[str], leaving: Sequence[Dist], inventory: Inventory
 ) -> set[str]:
-    """Returns a package's shared files that hold, or may hold, an unplanned package's content."""
+    """Returns a package's shared files that have, or may have, an unplanned package's content."""
     dists, contested = inventory.dists, inventory.contested
 
-    def is_whole_for(other: str, path: str) -> bool:
+    def has_content_of(other: str, path: str) -> bool:
         return path in dists[other].files and path not in contested.get(other, ())
 
     paths = {
         path
         for path in contested.get(name, ())
-        if not any(is_whole_for(other, path) for other in planned)
+        if not any(has_content_of(other, path) for other in planned)
     }
     for dist in leaving:
         if dist.name != name:

@@ -1,4 +1,4 @@
-"""The goal stage: reads the requirements, and selects the torch builds that suit."""
+"""The goal stage: reads the requirements, and selects the torch builds that suit the machine."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -29,8 +29,8 @@ from studio_installer.util.run import Run
 def read_goal(config: Config, current: CurrentState, run: Run, *, use_index: bool = True) -> Goal:
     """Returns the environment that this machine should have.
 
-    Only a profile or the build of a project's metadata asks an index here, and only with
-    `use_index`. A torch that something else installed is probed, to see whether it can stay.
+    An index is contacted only for a profile or to build a project's metadata, and only with
+    `use_index`. A torch that another tool installed is probed, to see whether it can stay.
     """
     run.events.stage("select")
     goal_for = partial(_goal_for, config=config, current=current, run=run, use_index=use_index)
@@ -39,7 +39,7 @@ def read_goal(config: Config, current: CurrentState, run: Run, *, use_index: boo
     is_own = has_own_torch(current, goal.tables) and not (goal.inputs.lock or config.bundle)
     existing = None if is_own else baseline_torch(goal, current.saved.state)
     if existing is None and goal.selection and "torch" in current.inventory.dists:
-        # Imported here, as a venv of ours never needs the probe to know its torch.
+        # Imported here, as a torch that the installer put there never needs to be probed.
         from studio_installer.verify.installed_torch import adopt_torch
 
         existing = adopt_torch(goal, current, run)
@@ -54,7 +54,7 @@ def read_goal(config: Config, current: CurrentState, run: Run, *, use_index: boo
 def completion_files(
     goal: Goal, current: CurrentState, versions: Mapping[str, str], run: Run
 ) -> dict[str, bytes | None]:
-    """Returns the files that a profile wants changed, for a venv with these versions."""
+    """Returns the files that the profile wants written or removed (None), given these versions."""
     if goal.config.profile is None or current.venv is None:
         return {}
     root = current.venv.root
@@ -73,7 +73,7 @@ def completion_files(
 def _goal_for(
     python: Interpreter, *, config: Config, current: CurrentState, run: Run, use_index: bool
 ) -> Goal:
-    """Returns the goal under one Python, which markers and wheels depend on."""
+    """Returns the goal for one particular Python, since markers and wheels depend on it."""
     host = current.machine if config.host_file else for_python(current.machine, python)
     if config.bundle is not None:
         _require_bundle_fits(config.bundle.resolution, host)
@@ -84,7 +84,7 @@ def _goal_for(
         require_sound_python(goal)
     if not _has_declarations(goal):
         return with_selection(goal._replace(inputs=without_vendor_pins(inputs, config.tables)))
-    # Imported here, as the default stack and most requirements files do without.
+    # Imported here, as the default stack and most requirements files do not need it.
     from studio_installer.stages.declared import with_declarations
 
     return with_selection(with_declarations(goal, current, run, use_index=use_index))
@@ -94,9 +94,10 @@ def _has_declarations(goal: Goal) -> bool:
     config, request = goal.config, goal.request
     folders = (local_path(item.url or "") for item in goal.inputs.requirements.all)
     has_folders = any(folder and folder.is_dir() for folder in folders)
-    return any(
-        (config.project, config.lock, request.extras, request.dependency_groups, has_folders)
-    ) or bool(goal.inputs.sources.with_role("first"))
+    has_project = any((config.project, request.extras, request.dependency_groups))
+    if has_project or config.lock or has_folders:
+        return True
+    return bool(goal.inputs.sources.with_role("first"))
 
 
 def _read_inputs(
@@ -114,9 +115,8 @@ def _read_inputs(
                 return saved.inputs
             inputs = Inputs(replaces_stack=True, warnings=(str(error),))
     request = config.request
-    if any(
-        (request.requirements, request.constraints, request.overrides, request.no_deps, request.add)
-    ):
+    files = (request.requirements, request.constraints, request.overrides, request.no_deps)
+    if any(files) or request.add:
         # The parser of requirements is slow to import, and the default stack does not need it.
         from studio_installer.requirements.request_files import with_request_files
 

@@ -1,4 +1,4 @@
-"""What a run says of its plan and its outcome, and the summary in its result."""
+"""Builds the notices about a run's plan and outcome, and the summary in its result."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -21,7 +21,7 @@ _HOLDS_EXPLAINED = 3
 
 
 def plan_notices(plan: Plan, goal: Goal, current: CurrentState) -> Iterator[Notice]:
-    """Yields which torch was chosen and which not, and the warnings of the inputs and the rules."""
+    """Yields notices of the chosen and rejected torch builds, and warnings of inputs and rules."""
     build, selection, tables = plan.build, goal.selection, goal.tables
     if build is not None and selection is not None:
         is_kept = goal.kept_torch is not None and goal.kept_torch.build.version == build.version
@@ -46,7 +46,7 @@ def plan_notices(plan: Plan, goal: Goal, current: CurrentState) -> Iterator[Noti
 def rejection_notices(
     selection: Selection, chosen: TorchBuild | None, tables: Tables
 ) -> list[Notice]:
-    """Returns why each better build was not chosen."""
+    """Returns a notice for each better torch build, saying why it was not chosen."""
     return [
         Notice("rejected", line) for line in advice.rejections(selection.rejected, chosen, tables)
     ]
@@ -63,7 +63,7 @@ def summarize(
     return Summary(
         build=plan.build,
         packages={**plan.versions, **goal.components},
-        skipped=_worth_naming(plan, goal, current.inventory),
+        skipped=_exclusions_to_report(plan, goal, current.inventory),
         changed=tuple(sorted(changed)),
         problems=tuple(problems),
         runtime=runtime_facts(plan.facts),
@@ -75,7 +75,7 @@ def summarize(
 def outcome_notices(
     summary: Summary, plan: Plan, goal: Goal, current: CurrentState
 ) -> Iterator[Notice]:
-    """Yields what was left out, what rules hold back, and which versions move."""
+    """Yields notices of what was left out, what is held back, and which versions change."""
     dists = current.inventory.dists
     for exclusion in summary.skipped:
         name, reason = exclusion.name, exclusion.reason
@@ -88,7 +88,7 @@ def outcome_notices(
     for pin in plan.requirements.limits:
         if pin.rule and pin.name in summary.packages:
             yield from _about_pin(pin, plan)
-    yield from _about_hand_made_pins(summary, plan, dists)
+    yield from _about_replaced_manual_installs(summary, plan, dists)
     moved = [
         f"{name} {dists[name].version} -> {version}"
         for name, version in plan.versions.items()
@@ -108,7 +108,7 @@ def tolerated_notices(problems: Iterable[Problem]) -> Iterator[Notice]:
 
 
 def change_notices(changes: Changes, installed: Collection[str]) -> Iterator[Notice]:
-    """Yields what an install would add, repair and remove."""
+    """Yields notices of what an install would add, repair and remove."""
     added = [f"{p.name} {p.version}".strip() for p in changes.install if p.name not in installed]
     for verb, names in (("Install", added), ("Repair", changes.repair), ("Remove", changes.remove)):
         if names:
@@ -116,7 +116,7 @@ def change_notices(changes: Changes, installed: Collection[str]) -> Iterator[Not
 
 
 def plan_rows(changes: Changes, dists: Mapping[str, Dist]) -> tuple[PlanRow, ...]:
-    """Returns the changes, one to a row."""
+    """Returns the changes as rows for the table that `plan` prints."""
     rows = [PlanRow("repair", name, dists[name].version) for name in changes.repair]
     rows += [PlanRow("remove", name, dists[name].version) for name in changes.remove]
     for package in changes.install:
@@ -128,7 +128,7 @@ def plan_rows(changes: Changes, dists: Mapping[str, Dist]) -> tuple[PlanRow, ...
 
 
 def _about_holds(holds: Sequence[Held]) -> list[str]:
-    """Words each hold with its reason or, where there are many, all of them in one warning."""
+    """Returns a warning with the reason for each hold, or one warning for all if there are many."""
     again = "(--upgrade tries again.)"
     if len(holds) <= _HOLDS_EXPLAINED:
         return [f"{held.name} is held at {held.version}. {held.reason} {again}" for held in holds]
@@ -141,32 +141,42 @@ def _about_holds(holds: Sequence[Held]) -> list[str]:
 
 def _about_pin(pin: Requirement, plan: Plan) -> Iterator[Notice]:
     if plan.has_given_up(pin):
-        yield Notice("warning", f"{pin.line} could not be met, though asked for by {pin.origin}.")
+        yield Notice("warning", f"{pin.line} could not be met, though {pin.origin} asks for it.")
     elif "<" in pin.specifier or "==" in pin.specifier:
         yield Notice("rule", f"{pin.name} is held at {pin.specifier} by {pin.origin}.", pin.rule)
 
 
-def _about_hand_made_pins(
+def _about_replaced_manual_installs(
     summary: Summary, plan: Plan, dists: Mapping[str, Dist]
 ) -> Iterator[Notice]:
-    """Yields a warning for each release that returns to the lock, with the way to have it."""
+    """Yields a warning for each version installed by hand that the locked version replaces.
+
+    The warning says how to keep that version, or which requirement excludes it.
+    """
     drifted = {problem.package for problem in summary.problems if problem.kind == "drift"}
-    for name in filter((drifted - plan.own_builds).__contains__, dists):
+    replaced = drifted - plan.own_builds
+    for name in dists:
+        if name not in replaced:
+            continue
         version = dists[name].version
         if summary.packages.get(name) in (None, version):
             continue
         message = f"{name} {version} was installed by hand, and gives way to the lock."
         limits = (item for item in plan.active_requirements.all if item.name == name)
-        if limit := next((each for each in limits if not satisfies(version, each.specifier)), None):
-            advice = f"It is outside {limit.specifier}, from {limit.origin}."
+        limit = next((each for each in limits if not satisfies(version, each.specifier)), None)
+        if limit:
+            hint = f"It is outside {limit.specifier}, from {limit.origin}."
         else:
             option = f"--torch {version}" if name == "torch" else f"--add {name}=={version}"
-            advice = f"To have that version, run with {option}"
-        yield Notice("warning", f"{message} {advice}")
+            hint = f"To have that version, run with {option}"
+        yield Notice("warning", f"{message} {hint}")
 
 
-def _worth_naming(plan: Plan, goal: Goal, inventory: Inventory) -> tuple[Exclusion, ...]:
-    """Returns the exclusions of what someone would expect: not every name that a rule mentions."""
+def _exclusions_to_report(plan: Plan, goal: Goal, inventory: Inventory) -> tuple[Exclusion, ...]:
+    """Returns the exclusions to report: only those of packages that the user would expect.
+
+    Rules also skip many packages that nobody asked for.
+    """
     expected = {*inventory.dists, *(item.name for item in goal.inputs.requirements.direct)}
     expected.update(package.name for package in goal.tables.packages if _is_expected(package, goal))
     named = [exclusion for name, exclusion in plan.skipped.items() if name in expected]
@@ -176,7 +186,7 @@ def _worth_naming(plan: Plan, goal: Goal, inventory: Inventory) -> tuple[Exclusi
         if exclusion.name not in plan.versions:
             named.append(exclusion)
         elif exclusion.key:
-            # The package is there from an index; only its URL was given up.
+            # The package is installed from an index; only the requirement's URL was given up.
             named.append(exclusion._replace(name=exclusion.key))
     return tuple(named)
 
@@ -184,7 +194,7 @@ def _worth_naming(plan: Plan, goal: Goal, inventory: Inventory) -> tuple[Exclusi
 def _is_expected(package: Package, goal: Goal) -> bool:
     is_everywhere = not package.group and not package.when
     if is_everywhere and not goal.request.no_torch:
-        # Beside the user's own files too, where it is often a dependency.
+        # This applies with the user's own requirements too, where it is often a dependency.
         return True
     is_for_some_hardware = not package.group and bool(package.when.keys() - {"no_torch"})
     return is_asked_for(package, goal) and not is_for_some_hardware
@@ -192,7 +202,8 @@ def _is_expected(package: Package, goal: Goal) -> bool:
 
 def _cautions(selection: Selection, build: TorchBuild, host: Host, tables: Tables) -> Iterator[str]:
     """Yields the warnings that go with a build on this host."""
-    torch, constraints = f"torch {build.version}", selection.constraints
+    torch = f"torch {build.version}"
+    constraints = selection.constraints
     if selection.refusal:
         yield f"{torch} stays, but: {selection.refusal.message} {selection.refusal.fix}"
     elif build.backend != selection.backend:
@@ -203,16 +214,14 @@ def _cautions(selection: Selection, build: TorchBuild, host: Host, tables: Table
         yield f"{torch} is unverified on the GPU: {selection.unverified}."
     if constraints.preferred_variant not in ("", build.variant):
         named = constraints.preferred_variant
-        yield f"Your files name torch's +{named} build; this machine gets {torch}."
+        yield f"Your files specify torch's +{named} build; this machine gets {torch}."
     variant = None if build.stands_in else tables.variant_named(build.variant)
     floor = driver_floor(variant, host, selection.archs, tables) if variant else None
     if floor and host.driver_of(tables.backend_named(build.backend).vendor) in (None, NO_DRIVER):
         yield f"The driver's version is unknown; {torch} needs {floor} or newer."
     if constraints.backend != "cpu":
-        yield from (
-            advice.describe_detection_warning(detection_warning, tables)
-            for detection_warning in host.detection_warnings
-        )
+        for warning in host.detection_warnings:
+            yield advice.describe_detection_warning(warning, tables)
         yield from _about_each_gpu(selection, build, host, tables)
 
 
@@ -220,8 +229,8 @@ def _about_each_gpu(
     selection: Selection, build: TorchBuild, host: Host, tables: Tables
 ) -> Iterator[str]:
     backend = tables.backend_named(build.backend)
-    own = gpus.of_backend(backend, host)
-    hidden = set(own) - set(gpus.visible(own, backend, host))
+    backend_gpus = gpus.of_backend(backend, host)
+    hidden = set(backend_gpus) - set(gpus.visible(backend_gpus, backend, host))
     for gpu in dict.fromkeys(host.gpus):
         if gpu.arch in build.serves or gpu in hidden:
             continue
@@ -233,5 +242,5 @@ def _about_each_gpu(
                     f"The architecture of {gpu} is unknown, so this build may not fit it. "
                     "Name it with --gpu."
                 )
-        elif not gpu.integrated and (gpu.arch or gpu in own):
+        elif not gpu.integrated and (gpu.arch or gpu in backend_gpus):
             yield f"{advice.named(gpu)} is left out: torch {build.version} has no kernels for it."

@@ -1,4 +1,4 @@
-"""The observe stage: the machine, the venv's Python, and its files against the saved state.
+"""The observe stage: detects the machine, and audits the venv against its saved state.
 
 It changes nothing, and imports nothing from the venv.
 """
@@ -45,14 +45,14 @@ _BYTECODE_NAMED = 5
 
 
 def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> CurrentState:
-    """Returns what is there."""
+    """Returns the current state of the machine, the venv's Python and its packages."""
     run.events.stage("detect")
     # Detection and the start of the venv's Python mostly wait for a child process.
     detecting = Task(partial(observe_machine, config, run))
     if venv is None or not venv_exists(venv):
         return CurrentState(detecting.result(run.cancel), venv, saved)
     old_prefix = saved.state.prefix if saved.state else None
-    _name_new_hooks(venv, saved, config, run)
+    _warn_of_new_hooks(venv, saved, config, run)
     examining = Task(partial(examine, venv, old_prefix, run.child_environment))
     manifest = load_manifest(venv)
     scaffold = examining.result(run.cancel)
@@ -71,7 +71,7 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Curren
         manifest,
         saved.versions if saved.state else {},
         old_prefix,
-        # Without a manifest there are no times to go by, so only hashes can tell.
+        # Without a manifest there are no mtimes to compare, so only hashing can find damage.
         deep=config.deep or (manifest is None and not config.no_resolve),
         components=COMPONENTS,
         unaudited=config.tables.unaudited,
@@ -83,7 +83,7 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Curren
         problems=(
             *python_problems,
             *scaffold.problems,
-            *_record_problems(saved, manifest, python),
+            *_saved_state_problems(saved, manifest, python),
             *inventory.problems,
         ),
         to_set_aside=inventory.to_set_aside + scaffold.fatal_hooks,
@@ -101,16 +101,16 @@ def observe(venv: Venv | None, saved: Saved, config: Config, run: Run) -> Curren
 def _with_surroundings(
     current: CurrentState, python: Interpreter, config: Config, run: Run
 ) -> CurrentState:
-    """Returns what was found with its surroundings, and the projects that need a new build."""
+    """Adds the surroundings to the current state, and marks local projects that need a rebuild."""
     state, venv, dists = current.saved.state, current.venv, current.inventory.dists
     if state is None or venv is None:
         return current
     plan = state.resolution.plan
-    now = look_around(plan, dists, venv, python, config, run)
+    surroundings = look_around(plan, dists, venv, python, config, run)
     unrecorded: set[str] = set()
     if current.manifest and not state.shells:
         unrecorded = changed_since(plan, dists, venv, current.manifest.written_ns)
-    outdated = projects_to_rebuild(state, now, unrecorded)
+    outdated = projects_to_rebuild(state, surroundings, unrecorded)
     problems = (
         Problem("outdated", name, "its folder has changed since it was built")
         for name in sorted(outdated)
@@ -118,15 +118,14 @@ def _with_surroundings(
     inventory = current.inventory._replace(
         outdated=outdated, problems=(*current.inventory.problems, *problems)
     )
-    return current._replace(inventory=inventory, surroundings=now)
+    return current._replace(inventory=inventory, surroundings=surroundings)
 
 
-def _name_new_hooks(venv: Venv, saved: Saved, config: Config, run: Run) -> None:
-    """Warns of the hooks that have come since the last run, before the venv's Python starts."""
+def _warn_of_new_hooks(venv: Venv, saved: Saved, config: Config, run: Run) -> None:
+    """Warns of start-up hooks added since the last run, before the venv's Python can run them."""
     if saved.state and saved.state.hooks is not None:
-        hooks = code_hooks(
-            venv.root, site_packages(saved.state.resolution.python), {}, config.tables
-        )
+        site = site_packages(saved.state.resolution.python)
+        hooks = code_hooks(venv.root, site, {}, config.tables)
         for warning in warnings_about(hooks, saved.state.hooks):
             run.events.warning(warning)
 
@@ -154,7 +153,7 @@ def with_bytecode_audited(
     *,
     deep: bool,
 ) -> Inventory:
-    """Returns the inventory with its damaged bytecode to be deleted."""
+    """Returns the inventory with any damaged bytecode reported and marked for deletion."""
     harmful = bytecode.harmful(run, python.base, venv.root, manifest, inventory.folders, deep=deep)
     problems = [
         Problem(
@@ -176,13 +175,13 @@ def with_unlocked_dependencies(
     names = inventory.dists.keys() - set(locked)
     if not names:
         return inventory
-    # They may need a package that was locked without its dependencies, and so those too.
+    # They may need a package that was locked with --no-deps, so read its dependencies too.
     names |= {item.name for item in plan.requirements.no_deps} & inventory.dists.keys()
     dists = (inventory.dists[name] for name in names)
     return inventory._replace(dependencies=read_dependencies(venv.root, dists, host))
 
 
-def _record_problems(
+def _saved_state_problems(
     saved: Saved, manifest: Manifest | None, python: Interpreter
 ) -> Iterator[Problem]:
     for name in saved.damaged:
@@ -197,24 +196,29 @@ def _record_problems(
 
 
 def audit_fetched_python(executable: str, *, deep: bool) -> tuple[Path | None, list[Problem]]:
-    """Returns the folder of a Python with its damage, if we fetched it and it has any.
+    """Audits a Python that the installer fetched. Returns its folder and problems if it is damaged.
 
-    It also returns the folder if a repair there was killed, and has left its files behind.
+    It also returns the folder, without problems, if a killed repair left files behind. Otherwise,
+    and for any other Python, it returns `(None, [])`.
     """
     home = fetched_pythons.home_of(executable)
-    damaged = folder_manifest.damaged_files(home, deep=deep) if home else {}
-    if home is None or not damaged:
-        is_untidy = (
-            home and os.access(home.parent, os.W_OK) and work_folders(ManagedFolder(home.parent))
-        )
-        return home if is_untidy else None, []
+    if home is None:
+        return None, []
+    damaged = folder_manifest.damaged_files(home, deep=deep)
+    if not damaged:
+        needs_cleanup = os.access(home.parent, os.W_OK) and work_folders(ManagedFolder(home.parent))
+        return (home if needs_cleanup else None), []
     more = f" (and {len(damaged) - 1} more)" if len(damaged) > 1 else ""
     return home, [Problem("damaged-python", None, f"{home / min(damaged)} is damaged{more}")]
 
 
 def _as_installed_for(python: Interpreter, saved: Saved) -> Interpreter:
-    """Returns a broken venv's next Python, under the version that its packages are for."""
+    """Returns a broken venv's replacement Python, with the version that the packages are for.
+
+    The audit can then find the old site-packages folder.
+    """
     earlier = saved.state.resolution.python if saved.state else python.short
     if earlier == python.short:
         return python
-    return python._replace(version=f"{earlier.rstrip('t')}.0", abi="t" * earlier.endswith("t"))
+    abi = "t" if earlier.endswith("t") else ""
+    return python._replace(version=f"{earlier.rstrip('t')}.0", abi=abi)

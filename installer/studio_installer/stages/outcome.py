@@ -23,13 +23,13 @@ from studio_installer.venv.hooks import code_hooks
 
 
 def announce_plan(plan: Plan, goal: Goal, current: CurrentState, run: Run) -> None:
-    """Says which torch was chosen and why, with the warnings of the inputs and the rules."""
+    """Reports which torch was chosen and why, with the warnings of the inputs and the rules."""
     run.events.note_build(plan.build)
     run.events.notify(plan_notices(plan, goal, current))
 
 
 def require_usable_torch(selection: Selection, goal: Goal, current: CurrentState, run: Run) -> None:
-    """Raises the selection's refusal, if it has one, after saying why each build was rejected."""
+    """Raises if no torch build is usable, after reporting why each one was rejected."""
     refusal = selection.refusal
     if refusal is None:
         return
@@ -47,9 +47,10 @@ def conclude(
     run: Run,
     dists: Mapping[str, Dist] | None = None,
 ) -> Summary:
-    """Says what was left out or held back, and what in this shell could harm training.
+    """Reports what was left out or held back, and what in this shell could harm training.
 
-    It returns the summary with the venv's hooks. `dists` are its packages, if they have changed.
+    It returns the summary with the venv's start-up hooks added. Pass the venv's packages as `dists`
+    if this run has changed them.
     """
     run.events.notify(outcome_notices(summary, plan, goal, current))
     if goal.config.host_file is None:
@@ -62,7 +63,7 @@ def conclude(
 
 
 def healthy(goal: Goal, current: CurrentState, work: Work, run: Run) -> Installed:
-    """Returns the result for a venv that needs nothing."""
+    """Returns the result for a venv that needs no change."""
     assert current.venv and current.manifest and current.saved.state and work.locked
     announce_plan(work.locked, goal, current, run)
     run.events.notify(tolerated_notices(work.tolerated))
@@ -70,6 +71,5 @@ def healthy(goal: Goal, current: CurrentState, work: Work, run: Run) -> Installe
         refresh_manifest(current.venv, current.manifest)
     summary = summarize(work.locked, goal, current, changed=(), problems=())
     summary = summary._replace(capabilities=current.saved.state.capabilities)
-    return Installed(
-        conclude(summary, work.locked, goal, current, run), current.saved.state.verified
-    )
+    summary = conclude(summary, work.locked, goal, current, run)
+    return Installed(summary, current.saved.state.verified)

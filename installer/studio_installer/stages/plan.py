@@ -1,6 +1,6 @@
-"""The plan stage: the torch build and the packages that the venv is to have."""
+"""The plan stage: decides which torch build and which packages the venv should have."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from studio_installer.index import Index, package_file, pip_constraints
 from studio_installer.locks.planning import plan_from_lock
@@ -28,7 +28,7 @@ from studio_installer.verify.failure_report import failure_of
 
 
 def first_plan(goal: Goal, current: CurrentState, work: Work, index: Index, run: Run) -> Plan:
-    """Returns the locked plan if it stands, and otherwise resolves for the best build."""
+    """Returns the saved plan if it is still valid, or else one from a lock file or a resolution."""
     context = ResolveContext(goal, current, current.inventory, Attempt(), index, run)
     if work.locked is not None and not work.resolve:
         plan = work.locked
@@ -36,10 +36,11 @@ def first_plan(goal: Goal, current: CurrentState, work: Work, index: Index, run:
         plan = plan_from_lock(draft_for_lock(stack, goal), stack, context)
     else:
         plan = with_outdated_explained(_resolved_anew(context), context)
-    resolved, plan = plan, with_users_work_kept(plan, context)
+    resolved = plan
+    plan = with_users_work_kept(plan, context)
     if current.saved.state is not None and not plan.held:
         plan = plan.holding(current.saved.state.resolution.plan.held)
-    # The venv's own lock was checked when it was made.
+    # The venv's saved plan was checked when it was made.
     if work.resolve or goal.config.bundle or plan.packages != resolved.packages:
         plan = with_provenance_checked(plan, as_found(current), goal, current.venv, index, run)
     announce_plan(plan, goal, current, run)
@@ -62,7 +63,7 @@ def _resolved_anew(context: ResolveContext) -> Plan:
 def next_plan(
     goal: Goal, current: CurrentState, applied: Applied, attempt: Attempt, index: Index, run: Run
 ) -> Plan:
-    """Returns a plan for another build if the last one's failed, and otherwise revises that."""
+    """Returns a plan for another torch build if the last one failed, or else a revised plan."""
     previous = attempt.plan
     assert previous is not None
     context = ResolveContext(goal, current, applied.inventory, attempt, index, run)
@@ -76,12 +77,11 @@ def next_plan(
 
 
 def _revised(previous: Plan, context: ResolveContext) -> Plan:
-    """Returns the same build under the observed facts, less what proved broken."""
+    """Returns a plan for the same build, using the observed facts and excluding what failed."""
     goal, attempt = context.goal, context.attempt
     facts = attempt.evidence.facts if attempt.evidence else previous.facts
-    draft = (
-        draft_plan(goal, previous.build, facts).answered_by(previous).excluding(attempt.exclusions)
-    )
+    draft = draft_plan(goal, previous.build, facts).answered_by(previous)
+    draft = draft.excluding(attempt.exclusions)
     has_same_requirements = resolution_digest(draft) == resolution_digest(previous)
     has_new_culprits = (
         draft.given_up != previous.given_up or not attempt.distrusted <= previous.evict
@@ -96,7 +96,8 @@ def _revised(previous: Plan, context: ResolveContext) -> Plan:
         allowed_now = previous.skipped.keys() - draft.skipped.keys()
         if attempt.evidence is None or attempt.evidence.failures or not allowed_now:
             raise
-        # The runtime is better than predicted, and what works already is worth keeping.
+        # The observed facts allow packages that the rules had skipped, but those cannot be had. The
+        # venv works without them, so give them up instead of failing.
         return draft.excluding(
             give_up(Requirement(name, ""), "unavailable", error.message) for name in allowed_now
         )
@@ -109,18 +110,18 @@ def _with_another_build(previous: Plan, applied: Applied, context: ResolveContex
     assert goal.selection and previous.build and attempt.evidence
     if goal.inputs.lock is not None:
         raise failure_of(attempt, applied, goal)
-    # Where detection could not name the GPUs, torch has done so by now.
-    seen = goal.selection._replace(archs=goal.selection.archs or attempt.evidence.device_archs)
+    # If detection could not identify the GPUs' architectures, use those that torch reported.
+    selection = goal.selection._replace(archs=goal.selection.archs or attempt.evidence.device_archs)
     candidates = _candidates(goal, goal.selection, current, index, run)
-    left = alternatives(candidates, attempt.failed_builds, goal.host, seen, goal.tables)
+    remaining = alternatives(candidates, attempt.failed_builds, goal.host, selection, goal.tables)
     if attempt.search_error:
-        # What is compiled against torch fits a series, whatever the variant.
+        # Compiled extensions fit one torch series in any variant, so try other series first.
         failed = {major_minor(build.version) for build in attempt.failed_builds}
-        left.sort(key=lambda candidate: major_minor(candidate.build.version) in failed)
-    if not left:
+        remaining.sort(key=lambda candidate: major_minor(candidate.build.version) in failed)
+    if not remaining:
         raise failure_of(attempt, applied, goal)
     try:
-        plan = choose_and_resolve(left, context)
+        plan = choose_and_resolve(remaining, context)
     except ConflictError as error:
         raise failure_of(attempt, applied, goal) from error
     assert plan.build is not None
@@ -135,7 +136,10 @@ def _with_another_build(previous: Plan, applied: Applied, context: ResolveContex
 def _candidates(
     goal: Goal, selection: Selection, current: CurrentState, index: Index, run: Run
 ) -> Iterator[TorchCandidate]:
-    """Yields at least one build to try. The kept one leads, unless --upgrade finds newer."""
+    """Yields the torch builds to try, best first, and raises if there is none.
+
+    The existing build comes first, unless --upgrade finds a newer one.
+    """
     kept = TorchCandidate(goal.kept_torch.build) if goal.kept_torch else None
     if kept is not None and not goal.upgrade.allows("torch"):
         yield kept
@@ -148,9 +152,10 @@ def _candidates(
     search = TorchSearch(index, selection, goal.tables, run)
     url = torch_url(goal)
     has_any = goal.kept_torch is not None
-    for candidate in (
-        () if selection.refusal else search.candidates(package_file(url) if url else None)
-    ):
+    available: Iterable[TorchCandidate] = ()
+    if not selection.refusal:
+        available = search.candidates(package_file(url) if url else None)
+    for candidate in available:
         if torch_lines_against(candidate.build, goal):
             continue
         if kept is not None and index.ages.is_too_new("torch", kept.build.version):
@@ -167,7 +172,10 @@ def _candidates(
 
 
 def _under_pips_constraints(selection: Selection, goal: Goal, index: Index, run: Run) -> Selection:
-    """Selects again if pip's configuration limits torch, which is known only once it is read."""
+    """Selects builds again if pip's configured constraints limit torch.
+
+    They are not read before this point, so the goal's selection does not reflect them.
+    """
     caps = [
         item
         for item in pip_constraints(index, goal.tables, run)

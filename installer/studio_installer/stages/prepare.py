@@ -1,4 +1,4 @@
-"""Makes a venv fit to install into: a Python that starts, and nothing harmful in the way."""
+"""Prepares a venv for installing: gives it a Python that starts, and removes harmful files."""
 
 import os
 
@@ -18,13 +18,15 @@ from studio_installer.venv.integrity import hashed_records
 
 
 def prepare_venv(goal: Goal, current: CurrentState, tx: VenvTransaction, run: Run) -> Applied:
-    """Creates the venv or repairs its scaffold. That comes first: uv starts the venv's Python."""
+    """Creates the venv, or repairs its Python, pyvenv.cfg and activation scripts.
+
+    This must come before staging, because uv starts the venv's Python.
+    """
     applied = as_found(current)
     if current.saved.state is None:
         write_whole(tx.root / PENDING_REQUEST, write_pending_request(goal.request))
-    tx.record_own_files(
-        {path: file_record(digest=digest) for path, digest in applied.written.items()}
-    )
+    own_files = {path: file_record(digest=digest) for path, digest in applied.written.items()}
+    tx.record_own_files(own_files)
     applied = clear_the_way(applied, tx)
     for site in {dist.site for dist in current.inventory.superseded} - {goal.site}:
         tx.displace(set(scaffold.scaffold_files(tx.venv, site).others) - {"pyvenv.cfg"})
@@ -36,7 +38,7 @@ def prepare_venv(goal: Goal, current: CurrentState, tx: VenvTransaction, run: Ru
 
 
 def clear_the_way(applied: Applied, tx: VenvTransaction) -> Applied:
-    """Deletes the leftovers that an audit found, and sets aside what is harmful but not ours."""
+    """Deletes the leftovers that an audit found, and sets aside harmful files of unknown origin."""
     inventory = applied.inventory
     if not inventory.to_set_aside and not inventory.to_delete:
         return applied
@@ -55,13 +57,13 @@ def _write_scaffold(
     require_inside(root, (PYTHON, f"{site}/"))
     system_packages = scaffold.configuration(tx.venv).get("include-system-site-packages") == "true"
     old = scaffold.scaffold_files(tx.venv, site)
-    # After a move, the activation scripts name the old place, and cannot stay.
+    # After a move, the activation scripts contain the old path, and cannot be kept.
     to_keep = [
         path
         for path in old.editable
         if scaffold.is_whole_script(root / path) and not (was_moved and path.startswith(SCRIPTS))
     ]
-    # A python that is no link may be somebody's wrapper.
+    # A `python` that is not a link may be the user's wrapper script, so it is not deleted.
     version = scaffold.recorded_version(tx.venv) or goal.python.short
     standard = {PYTHON, f"{PYTHON}3", f"{PYTHON}{version}"}
     links = [path for path in old.pythons if path in standard and is_link(root / path)]

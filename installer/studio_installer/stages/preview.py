@@ -1,4 +1,4 @@
-"""The first round of `reconcile`, up to the point at which it would change something."""
+"""Runs the first round of `reconcile` for `plan`, stopping before it would change anything."""
 
 from studio_installer.index import download_sizes, index_for
 from studio_installer.model.attempt import as_found
@@ -12,7 +12,7 @@ from studio_installer.util.run import Run
 
 
 def preview(goal: Goal, current: CurrentState, work: Work, run: Run) -> Planned:
-    """Returns the plan with what it would change, and says how much there is to download."""
+    """Returns the plan with what it would change, and reports how much there is to download."""
     index = index_for(goal, current, run)
     plan = first_plan(goal, current, work, index, run)
     changes = diff(plan, as_found(current), goal.tables, goal.upgrade)

@@ -1,4 +1,4 @@
-"""Builds the metadata of the user's project before torch is chosen, as it may bear on that."""
+"""Builds the metadata of the user's project before torch is chosen, as it can affect the choice."""
 
 from studio_installer.builds.source_trees import builds_against_torch
 from studio_installer.index import Fetched, index_for
@@ -14,7 +14,10 @@ from studio_installer.util.run import Run
 
 
 def build_metadata(project: Project, goal: Goal, current: CurrentState, run: Run) -> str | None:
-    """Returns what a resolver reads of a project's METADATA, or None if its build needs torch."""
+    """Builds a project's METADATA, and returns the fields that a resolver needs.
+
+    Returns None if the build needs torch or fails, or if the metadata contains credentials.
+    """
     if builds_against_torch(project.folder):
         return None
     package = LockedPackage(project.name, "", "directory", project.folder.as_uri(), editable=True)
@@ -23,9 +26,9 @@ def build_metadata(project: Project, goal: Goal, current: CurrentState, run: Run
     try:
         metadata = builder.metadata(Fetched(package, None))
     except UnresolvableError as error:
-        # It may import torch by way of its own modules. The resolution builds it with that.
+        # The build may import torch indirectly. The resolution builds it again, with torch.
         run.events.log(f"the metadata of {project.folder} waits for torch: {error.message}")
         return None
     text = for_resolver(metadata, *name_and_version_in(metadata)).decode()
-    # It is saved without credentials, which a later download would then lack.
+    # The metadata is saved without credentials, so a later download of such a URL would fail.
     return text if without_credentials(text) == text else None

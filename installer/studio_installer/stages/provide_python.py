@@ -10,7 +10,10 @@ from studio_installer.util.run import Run
 def with_python_provided(
     python: Interpreter, config: Config, current: CurrentState, run: Run
 ) -> CurrentState:
-    """Fetches or repairs what is missing, and looks at the venv again. Its problems stay."""
+    """Fetches or repairs the base Python, and observes the venv again.
+
+    The problems that were found before are kept in the result.
+    """
     if current.damaged_python is not None:
         repair_python(current.damaged_python, current.machine, config, run)
     if python.to_fetch is not None:

@@ -1,4 +1,4 @@
-"""The publish stage: renames what was staged into the venv, and what it replaces out."""
+"""The publish stage: moves staged packages into the venv, and the ones that they replace out."""
 
 from collections.abc import Mapping, Set
 
@@ -29,16 +29,20 @@ from studio_installer.venv.integrity import hashed_records
 def publish(
     staged: Staged, applied: Applied, site: str, tables: Tables, tx: VenvTransaction, run: Run
 ) -> Applied:
-    """Returns the venv as it is after the staged changes."""
+    """Applies the staged changes to the venv, and returns its new contents."""
     locked_as = applied.locked_as | {package.name: package for package in staged.plan.packages}
     if not staged.folder:
         return applied._replace(locked_as=locked_as)
     run.events.stage("publish")
     before = applied.inventory
-    _name_new_hooks(staged, before, site, tables, tx, run)
-    # Nothing keeps a second copy for `rollback`.
-    own = [d for d in before.stale if is_unreleased(d.version, tables) and origin_of(tx.root, d)]
-    swap = _swap_for(staged, before)._replace(to_set_aside=own)
+    _warn_of_new_hooks(staged, before, site, tables, tx, run)
+    # Stale copies are not kept for `rollback`, so the user's own builds among them are set aside.
+    own_builds = [
+        dist
+        for dist in before.stale
+        if is_unreleased(dist.version, tables) and origin_of(tx.root, dist)
+    ]
+    swap = _swap_for(staged, before)._replace(to_set_aside=own_builds)
     _record_staged_files(staged, tx)
     with_components = swap._replace(staying=[*swap.staying, *before.components.values()])
     folder = swap_in(with_components, staged.folder, site, tx)
@@ -54,15 +58,16 @@ def publish(
         hooks=tuple(path for path in before.hooks if (tx.root / path).exists()),
     )
     arrived = {dist.name for dist in swap.arriving}
-    # A rollback returns to the copy that was there before this run, and not to one of its rounds.
+    # `rollback` restores the copy from before this run, and not one from an earlier round of it.
     gone = (arrived.union(staged.changes.remove) & before.dists.keys()) - applied.fresh
-    left = [*(before.dists[name] for name in gone), *before.superseded]
-    displaced = {d.name: DisplacedPackage(folder, d) for d in left}
+    departed = [*(before.dists[name] for name in gone), *before.superseded]
+    displaced = {dist.name: DisplacedPackage(folder, dist) for dist in departed}
     for name in displaced.keys() & staged.irreplaceable:
-        # It is kept as it is, with any edits.
+        # Record the files as they are, so that any edits are kept too.
         files = hashed_records(tx.root / folder, displaced[name].dist.files)
         tx.record_own_files(files, folder)
-        displaced[name] = DisplacedPackage(folder, displaced[name].dist._replace(files=files), True)
+        with_edits = displaced[name].dist._replace(files=files)
+        displaced[name] = DisplacedPackage(folder, with_edits, is_users=True)
     return applied._replace(
         inventory=after,
         locked_as={name: locked_as[name] for name in locked_as.keys() & after.dists.keys()},
@@ -75,17 +80,18 @@ def publish(
     )
 
 
-def _name_new_hooks(
+def _warn_of_new_hooks(
     staged: Staged, before: Inventory, site: str, tables: Tables, tx: VenvTransaction, run: Run
 ) -> None:
-    """Warns of the staged hooks that the venv has not had, while none of them can run yet."""
+    """Warns of new or changed start-up hooks in the staged packages, before any of them can run."""
+
+    def hash_in(dists: Mapping[str, Dist], hook: Hook) -> str | None:
+        dist = dists.get(hook.package or "")
+        return dist.files.get(hook.file, UNKNOWN_FILE)[HASH] if dist else None
 
     def is_new(hook: Hook) -> bool:
-        copies = (dists.get(hook.package or "") for dists in (before.dists, staged.dists))
-        old, new = (
-            dist.files.get(hook.file, UNKNOWN_FILE)[HASH] if dist else None for dist in copies
-        )
-        return old is None or old != new
+        old = hash_in(before.dists, hook)
+        return old is None or old != hash_in(staged.dists, hook)
 
     hooks = code_hooks(tx.root / staged.folder, site, staged.dists, tables)
     for warning in warnings_about(filter(is_new, hooks), seen=()):
@@ -93,17 +99,21 @@ def _name_new_hooks(
 
 
 def _overlaid(dist: Dist, placed: Mapping[str, FileRecord]) -> Dist:
-    """Returns a package with the new records of those of its files that another has replaced."""
+    """Returns a package with updated records for the files that another package has overwritten."""
     shared = {path: placed[path] for path in dist.files.keys() & placed.keys()}
     return dist._replace(files=dist.files | shared) if shared else dist
 
 
 def _record_staged_files(staged: Staged, tx: VenvTransaction) -> None:
-    """Notes the staged files. A repair has not looked at those that it does not need."""
+    """Records in the ledger that the installer wrote the staged files.
+
+    A repair does not hash the staged files that it does not need, so those are recorded by size and
+    mtime.
+    """
     repaired = (staged.dists[name] for name in staged.changes.repair.keys() & staged.dists.keys())
-    unseen = as_they_are(tx.root / staged.folder, [*STAGING_EXTRAS, *files_of(repaired)])
+    unhashed = as_they_are(tx.root / staged.folder, [*STAGING_EXTRAS, *files_of(repaired)])
     tx.record_own_files(files_of(staged.dists.values()), staged.folder)
-    tx.record_own_files(unseen, staged.folder)
+    tx.record_own_files(unhashed, staged.folder)
 
 
 def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
@@ -121,7 +131,6 @@ def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
             patched, own_patches = _patched(dist, staged.dists[name], staged.changes.repair[name])
             staying.append(patched)
             patches |= own_patches
-
         else:
             staying.append(dist)
 
@@ -131,7 +140,7 @@ def _swap_for(staged: Staged, inventory: Inventory) -> Swap:
 
 
 def _can_patch(new: Dist, staged: Staged, inventory: Inventory) -> bool:
-    """Whether a repair can put back single files. Without a list of them, all must be replaced."""
+    """Whether a repair can replace single files. Without a RECORD, it must replace the package."""
     if new.name not in staged.changes.repair:
         return False
     installed = inventory.dists[new.name]

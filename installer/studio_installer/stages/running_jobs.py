@@ -1,4 +1,4 @@
-"""Refuses to replace packages under a job, which would fail at its next import."""
+"""Refuses to replace packages while a job uses the venv, as it could fail at its next import."""
 
 import os
 
@@ -23,14 +23,15 @@ def require_no_jobs(changes: Changes, applied: Applied, goal: Goal, venv: Venv, 
         return
     jobs = jobs_among(processes(venv.root, run.environ), os.getpid(), goal.tables)
     if jobs:
-        # A command line may hold a secret, so only the numbers are named.
+        # A command line may contain a secret, so only the process IDs are shown.
+        pids = _first_few([str(job.pid) for job in jobs])
         raise BusyError(
-            f"A job is running in {venv.root} (process {_some([str(job.pid) for job in jobs])}), "
-            f"and could fail if {_some(names)} were replaced or removed. Nothing was changed.",
+            f"A job is running in {venv.root} (process {pids}), and could fail if "
+            f"{_first_few(names)} were replaced or removed. Nothing was changed.",
             "Close the studio, or let the job end, and run this again. Or add --even-if-running.",
         )
 
 
-def _some(words: list[str]) -> str:
+def _first_few(words: list[str]) -> str:
     more = f" and {len(words) - _SHOWN} more" if len(words) > _SHOWN else ""
     return ", ".join(words[:_SHOWN]) + more

@@ -1,4 +1,4 @@
-"""Gives each file that two packages own to the same one of them, whichever was unpacked last."""
+"""Makes a file that two packages share come from the same one, whichever was unpacked last."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,21 +22,21 @@ from studio_installer.verify.steps import named_by_user
 def assign_shared_files(
     plan: Plan, applied: Applied, goal: Goal, index: Index, tx: VenvTransaction, run: Run
 ) -> Applied:
-    """Puts the winner's content into each shared file that holds another package's."""
+    """Restores the winning package's content in each shared file that has another package's."""
     with_source = {package.name for package in plan.packages if package.kind != "adopted"}
-    lost: dict[str, set[str]] = defaultdict(set)
+    overwritten: dict[str, set[str]] = defaultdict(set)
     for collision in _collisions(plan, applied, goal, tx.root):
         if not collision.is_settled and collision.owners[0] in with_source:
-            lost[collision.owners[0]].add(collision.path)
+            overwritten[collision.owners[0]].add(collision.path)
     # One at a time, or they would overwrite each other again as they are unpacked.
-    for name, paths in lost.items():
+    for name, paths in overwritten.items():
         staged = stage(Changes(repair={name: paths}), plan, applied, goal, index, tx, run)
         applied = publish(staged, applied, goal.site, goal.tables, tx, run)
     return applied
 
 
 def warn_of_collisions(plan: Plan, applied: Applied, goal: Goal, root: Path, run: Run) -> None:
-    """Names each pair of packages, one of them new, that are imported under the same name."""
+    """Warns of each pair of packages that provide the same module, if one is newly installed."""
     for (winner, loser), path in _pairs(plan, applied, goal, root).items():
         if not applied.fresh.isdisjoint((winner, loser)):
             run.events.warning(
@@ -53,13 +53,14 @@ def with_collisions_named(
     goal: Goal,
     root: Path,
 ) -> InstallError:
-    """Returns a failed verification's error with both owners of the files that it was in."""
+    """Adds to a verification error that a blamed package shares files with another, if it does."""
     dists = applied.inventory.dists
     for (winner, loser), path in _pairs(plan, applied, goal, root).items():
         if isinstance(error, VerificationError) and blamed_among({winner, loser}, failures, dists):
             return VerificationError(
                 f"{error.message}\n{winner} {dists[winner].version} and {loser} "
-                f"{dists[loser].version} own the same files, such as {path}, and so are mixed.",
+                f"{dists[loser].version} own the same files, such as {path}, so their code "
+                "is mixed.",
                 f'Ask for the same release of both, or add a rule with skip = ["{loser}"]. '
                 f"Otherwise: {error.fix}",
             )
@@ -72,7 +73,7 @@ def _collisions(plan: Plan, applied: Applied, goal: Goal, root: Path) -> list[Co
 
 
 def _pairs(plan: Plan, applied: Applied, goal: Goal, root: Path) -> dict[tuple[str, str], str]:
-    """Returns one module for each winner and loser."""
+    """Maps each pair of winner and loser to one module file that they share, as an example."""
     pairs: dict[tuple[str, str], str] = {}
     for collision in _collisions(plan, applied, goal, root):
         winner, *losers = collision.owners

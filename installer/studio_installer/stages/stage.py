@@ -1,4 +1,4 @@
-"""Staging: fetches and unpacks all that changes, in a folder outside site-packages."""
+"""The staging stage: fetches and unpacks new packages into a folder outside site-packages."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -37,14 +37,14 @@ class Staged(NamedTuple):
 
     changes: Changes
     plan: Plan
-    """With the hashes and versions that only fetching or building could tell."""
+    """The plan, with the hashes and versions that fetching or building revealed."""
     folder: str = ""
-    """Relative to the venv."""
+    """The staging folder, relative to the venv. It is "" if there is nothing to publish."""
     dists: dict[str, Dist] = {}
     bytecode: dict[str, FileRecord] = {}
     unrepaired: frozenset[str] = frozenset()
     irreplaceable: frozenset[str] = frozenset()
-    """The packages that leave, and that no source is known to offer."""
+    """The packages being changed whose installed copy no source is known to offer."""
 
 
 def stage(
@@ -57,13 +57,17 @@ def stage(
     run: Run,
     displaced: Mapping[str, DisplacedPackage] | None = None,
 ) -> Staged:
-    """Stages whatever is installed or repaired. A rollback has the `displaced` packages at hand."""
+    """Stages every package that is to be installed or repaired.
+
+    `rollback` passes the previous generation's packages as `displaced`, and those are reused where
+    they are undamaged.
+    """
     if not changes.names and not (applied.inventory.stale or applied.inventory.superseded):
         return Staged(changes, plan)
     run.events.stage("stage")
-    makes = _makes(changes, applied, goal, tx.venv, index if displaced is None else None)
-    own = {name for name, make in makes.items() if make == "own"}
-    changes, left_damaged = without_repairs_of(own, changes, plan, applied.inventory)
+    origins = _origin_kinds(changes, applied, goal, tx.venv, index if displaced is None else None)
+    own_builds = {name for name, origin in origins.items() if origin == "own"}
+    changes, left_damaged = without_repairs_of(own_builds, changes, plan, applied.inventory)
     require_no_jobs(changes, applied, goal, tx.venv, run)
     folder = tx.new_staging()
     already_staged = _restage(changes.install, displaced or {}, tx.venv, tx.root / folder)
@@ -87,17 +91,19 @@ def stage(
         python=goal.python,
         packages=packages,
         requirements=plan.requirements.all,
-        repairs={name: _whole_files(name, changes, applied.inventory) for name in changes.repair},
+        repairs={
+            name: _undamaged_files(name, changes, applied.inventory) for name in changes.repair
+        },
         installed=applied.inventory.dists,
         restored=files_of(already_staged.values()),
     )
     unpacker = Unpacker(job.folder, job.site, tx.venv.python, goal.tables, run)
     builder = builder_for(plan, goal, tx.venv, applied.inventory, index, run)
-    # uv cannot read past a start-up hook that prints.
+    # uv cannot query the venv's Python while a start-up hook prints something.
     with tx.without(applied.noisy_hooks):
         unpacked = fetch_and_unpack(job, unpacker, catalog, builder, run)
     run.check_cancelled()
-    # One may have started during the downloads.
+    # A job may have started during the downloads.
     require_no_jobs(changes, applied, goal, tx.venv, run)
     completed = tuple(
         _completed(package, unpacked.packages.get(package.name)) for package in plan.packages
@@ -111,23 +117,28 @@ def stage(
         unrepaired=left_damaged.union(
             package.name for package in wanted if package.name not in unpacked.dists
         ),
-        irreplaceable=frozenset(name for name, make in makes.items() if make != "release"),
+        irreplaceable=frozenset(name for name, origin in origins.items() if origin != "release"),
     )
 
 
-def _makes(
+def _origin_kinds(
     changes: Changes, applied: Applied, goal: Goal, venv: Venv, index: Index | None
 ) -> dict[str, OriginKind]:
-    """Returns the make of each package that changes, and that we did not install."""
+    """Classifies each changing package that another tool installed as release, own or unknown."""
     dists, locked = applied.inventory.dists, applied.locked_as
-    ours = {name for name in locked if locked[name].kind != "adopted"} - applied.inventory.by_hand
-    names = (dists.keys() & set(changes.names)) - ours - applied.fresh
-    makes = {name: origin_kind(dists[name], venv.root, goal.tables, index) for name in names}
-    # The index lists no wheels for a Python that the venv is leaving, and so cannot tell.
+    from_installer = {
+        name for name in locked if locked[name].kind != "adopted"
+    } - applied.inventory.by_hand
+    names = (dists.keys() & set(changes.names)) - from_installer - applied.fresh
+    origins = {name: origin_kind(dists[name], venv.root, goal.tables, index) for name in names}
+    # The index lists no wheels for the venv's previous Python, so it cannot help with these.
     for dist in applied.inventory.superseded:
-        if dist.name not in ours and origin_kind(dist, venv.root, goal.tables, None) == "own":
-            makes[dist.name] = "own"
-    return makes
+        if (
+            dist.name not in from_installer
+            and origin_kind(dist, venv.root, goal.tables, None) == "own"
+        ):
+            origins[dist.name] = "own"
+    return origins
 
 
 def _restage(
@@ -136,7 +147,7 @@ def _restage(
     venv: Venv,
     folder: Path,
 ) -> dict[str, Dist]:
-    """Stages those packages from the previous generation that are still whole there."""
+    """Stages the packages of which the previous generation has an undamaged copy."""
     restored = {}
     for package in packages:
         old = displaced.get(package.name)
@@ -149,7 +160,7 @@ def _restage(
 def _repaired_by_single_files(
     changes: Changes, plan: Plan, applied: Applied, folder: Path, index: Index, run: Run
 ) -> dict[str, Dist]:
-    """Stages the damaged files of those packages whose wheels need not be downloaded for them."""
+    """Stages the repairs that need only a few files, and so no download of the entire wheel."""
     repaired = (
         stage_single_files(package, changes.repair[package.name], applied, folder, index, run)
         for package in plan.packages
@@ -165,7 +176,7 @@ def _wanted(changes: Changes, plan: Plan, inventory: Inventory) -> Iterator[Lock
         yield planned.get(name) or LockedPackage(name, inventory.dists[name].version, "adopted")
 
 
-def _whole_files(name: str, changes: Changes, inventory: Inventory) -> dict[str, FileRecord]:
+def _undamaged_files(name: str, changes: Changes, inventory: Inventory) -> dict[str, FileRecord]:
     files = inventory.dists[name].files
     return {path: files[path] for path in files.keys() - changes.repair[name]}
 
@@ -173,7 +184,10 @@ def _whole_files(name: str, changes: Changes, inventory: Inventory) -> dict[str,
 def _with_source(
     package: LockedPackage, plan: Plan, inventory: Inventory, catalog: Catalog, venv: Venv
 ) -> LockedPackage | None:
-    """Finds a file for a package that we did not install. Returns None if it must stay as it is."""
+    """Returns the package with a file to install from, searching the sources if it was adopted.
+
+    Returns None if it has to stay as it is.
+    """
     if package.kind != "adopted":
         return package
     dist = inventory.dists.get(package.name)
@@ -202,7 +216,7 @@ def _may_repair_with(file: PackageFile, dist: Dist | None, venv: Venv, index: In
     origin = read_or_empty(venv.root / dist.info / "direct_url.json") if dist else b""
     if not origin:
         return True
-    # What came from a URL or a folder may be a fork, unless it is that very wheel.
+    # A package from a URL or a folder may be a fork, unless that URL is of this same wheel.
     try:
         return filename_of(DirectUrl.from_dict(json.loads(origin)).url) == file.filename
     except (ValueError, AttributeError, DirectUrlValidationError):

@@ -1,4 +1,4 @@
-"""Is there work to do? `install`, `plan` and `check` all ask here."""
+"""Decides whether a venv needs any work. `install`, `plan` and `check` all use this."""
 
 from collections.abc import Sequence
 
@@ -19,12 +19,12 @@ from studio_installer.torch.goal_torch import tries_gpu
 from studio_installer.venv.unlocked import unlocked_problems
 from studio_installer.verify.recheck_rules import checks_to_repeat
 
-# Only the resolver can put these right.
+# Only a new resolution can fix these kinds of problem.
 _NEED_RESOLUTION = ("unmet-dependency", "mismatched-package")
 
 
 def work_needed(goal: Goal, current: CurrentState) -> Work:
-    """Compares what is there with the goal. It asks no index, and runs nothing in the venv."""
+    """Compares the current state with the goal, without using an index or running the venv."""
     state = current.saved.state
     known = state.tolerated if state else ()
     every_problem = _problems(goal, current)
@@ -36,7 +36,7 @@ def work_needed(goal: Goal, current: CurrentState) -> Work:
         locked=locked,
         resolve=locked is None or _calls_for_resolution(goal, state, problems),
         unproven=locked is None or not _is_proven(locked, goal, current),
-        save=state is None or _records_are_behind(goal, state),
+        save=state is None or _records_are_outdated(goal, state),
         recheck=checks_to_repeat(state, current.surroundings) if state else Recheck(),
     )
 
@@ -60,7 +60,7 @@ def _problems(goal: Goal, current: CurrentState) -> list[Problem]:
     torch = goal.kept_torch
     if torch is None and saved.plan.build is not None:
         torch = ExistingTorch(saved.plan.build, saved.plan.facts)
-        # After a change of the request, another build is no sign of anything wrong.
+        # If the request has changed, needing another build is expected, and is not a problem.
         if goal.selection and _is_same_request(goal, saved):
             detail = f"{torch.build.version} no longer suits this machine or the request"
             problems.append(Problem("wrong-build", "torch", detail))
@@ -76,7 +76,7 @@ def _problems(goal: Goal, current: CurrentState) -> list[Problem]:
 
 
 def _locked_plan(goal: Goal) -> Plan | None:
-    """Returns the baseline's packages as a plan, if they were resolved from what is asked now."""
+    """Returns the saved packages as a plan, or None if the requirements or Python have changed."""
     if goal.baseline is None or not goal.baseline.is_for_python(goal.host):
         return None
     if goal.kept_torch is not None:
@@ -90,7 +90,7 @@ def _locked_plan(goal: Goal) -> Plan | None:
 
 
 def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Problem]) -> bool:
-    """Whether to resolve although the requirements are as they were."""
+    """Whether to resolve again although the requirements have not changed."""
     kinds = {problem.kind for problem in problems}
     if kinds.intersection(_NEED_RESOLUTION):
         return True
@@ -100,24 +100,24 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
         return True
     if moved_in_unused_lock(goal):
         return True
-    # Whoever uninstalls their own build wants a release again.
-    gone = {problem.package for problem in problems if problem.kind == "missing-package"} - {
-        "torch"
-    }
+    # A user who uninstalls their own build wants a published release again.
+    gone = {problem.package for problem in problems if problem.kind == "missing-package"}
+    gone.discard("torch")
     locked = state.resolution.plan.packages if state else ()
     if any(package.kind == "adopted" and package.name in gone for package in locked):
         return True
-    # What was given up gets another chance if the user names a source, or tries it by hand.
+    # Retry optional packages that were given up if the request has changed, for example by a new
+    # source, or if the user has installed something by hand.
     if state is None or not state.resolution.plan.given_up:
         return False
     is_wanted = goal.config.retry_optional or "drift" in kinds
-    # Where Pythons come from has no bearing on packages.
+    # The source of Pythons does not affect packages.
     saved, request = state.resolution.request.without("pythons"), goal.request.without("pythons")
     return is_wanted or in_all_text(without_credentials, request) != saved
 
 
 def _is_proven(plan: Plan, goal: Goal, current: CurrentState) -> bool:
-    """Whether the last verification speaks for this plan, this venv and this hardware."""
+    """Whether the last verification is still valid for this plan, this venv and this hardware."""
     state = current.saved.state
     if state is None or goal.config.deep:
         return False
@@ -127,7 +127,7 @@ def _is_proven(plan: Plan, goal: Goal, current: CurrentState) -> bool:
     return digest == state.verified_digest
 
 
-def _records_are_behind(goal: Goal, state: State) -> bool:
+def _records_are_outdated(goal: Goal, state: State) -> bool:
     bundle = goal.config.bundle
     is_other_bundle = bundle is not None and bundle.identity != state.bundle
     is_same = _is_same_request(goal, state.resolution) and not files_name_other_sources(goal)
