@@ -1,1 +1,1 @@
-"""One module for each command. Its function of that name picks stages and returns a result."""
+"""One module per command. Its function of the same name runs the stages and returns a result."""

@@ -1,4 +1,4 @@
-"""`bundle DIR`: saves all that an install needs without a network."""
+"""`bundle DIR`: saves everything that is needed to install without a network."""
 
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from studio_installer.util.run import Run
 
 
 def bundle(options: RunOptions, run: Run) -> Printed:
-    """Resolves for this machine or the --host file's, and writes the wheels beside an installer."""
+    """Resolves for this machine or for --host, and saves the wheels with an installer."""
     folder = Path(absolute(options.operand or ""))
     require_place_for_bundle(folder)
     config, venv = config_from_venv(options, run)
@@ -40,7 +40,7 @@ def bundle(options: RunOptions, run: Run) -> Printed:
     if options.with_python:
         start = f"{for_shell('sh', str(folder / 'install.sh'))}, or install.bat on Windows"
     text = (
-        f"{folder} holds {len(plan.packages)} packages ({size}) for Python {goal.host.python} on "
+        f"{folder} has {len(plan.packages)} packages ({size}) for Python {goal.host.python} on "
         f"{goal.host.platform}. {verified}\nTo install from it:\n  {start}"
     )
     summary = summarize(plan, goal, current, changed=(), problems=())

@@ -29,7 +29,8 @@ from studio_installer.verify.verification import verify, verify_in_part
 def check(options: RunOptions, run: Run) -> Checked:
     """Returns the problems that `install` would repair.
 
-    It runs the checks that `install` would, and imports the packages in any case.
+    If the audit finds none, it runs the checks that `install` would run, and at least imports the
+    packages.
     """
     with lock_for_reading(options, run) as venv:
         saved = load_saved(venv)
@@ -42,7 +43,7 @@ def check(options: RunOptions, run: Run) -> Checked:
         problems = _problems(work, goal, current, venv)
         if not problems:
             problems = _failures(work.locked or plan, work, goal, current, run)
-            # Without --deep, a rerun might see no reason to try again.
+            # Suggest --deep in the repair command, as a plain rerun might not verify again.
             options = options._replace(deep=options.deep or bool(problems))
 
     run.events.notify(tolerated_notices(work.tolerated))
@@ -59,11 +60,14 @@ def check(options: RunOptions, run: Run) -> Checked:
 def _repair_command(options: RunOptions, venv: Venv) -> str:
     # After a starter, there may be no `python` on PATH, and install.py may be in another folder.
     start = [sys.executable, sys.argv[0]] if options.as_script else [options.program]
-    return for_shell(*start, "--venv", str(venv.root), *(["--deep"] if options.deep else []))
+    command = [*start, "--venv", str(venv.root)]
+    if options.deep:
+        command.append("--deep")
+    return for_shell(*command)
 
 
 def _problems(work: Work, goal: Goal, current: CurrentState, venv: Venv) -> list[Problem]:
-    """Returns the work's problems, and the rest of the work in the form of problems."""
+    """Returns `work.problems`, plus a problem for an interrupted, missing or outdated install."""
     problems = list(work.problems)
     is_explained = any(problem.kind in ("wrong-build", "python-changed") for problem in problems)
     if journal_path(venv).exists():
@@ -71,17 +75,20 @@ def _problems(work: Work, goal: Goal, current: CurrentState, venv: Venv) -> list
     if current.saved.state is None:
         detail = "this installer has not completed it" if venv_exists(venv) else "it does not exist"
         problems.append(Problem("not-installed", None, detail))
-    elif (
-        work.locked is None or _has_other_sources(goal, current.saved.state)
-    ) and not is_explained:
-        problems.append(
-            Problem("outdated", None, "the request, its files or the rules have changed")
-        )
+    else:
+        is_outdated = work.locked is None or _has_other_sources(goal, current.saved.state)
+        if is_outdated and not is_explained:
+            detail = "the request, its files or the rules have changed"
+            problems.append(Problem("outdated", None, detail))
     return problems
 
 
 def _has_other_sources(goal: Goal, state: State) -> bool:
-    """A state without shells is of a format that did not store all that sources can say."""
+    """Whether the sources in the user's files differ from the saved ones.
+
+    A state without `shells` is in an older format, which did not store all source settings, and so
+    cannot be compared.
+    """
     return bool(state.shells) and files_name_other_sources(goal)
 
 

@@ -1,4 +1,4 @@
-"""`clean`: frees the cache, and the versions that a venv keeps for rollback."""
+"""`clean`: deletes the cache, and the packages that a venv keeps for `rollback`."""
 
 from studio_installer.model.layout import SET_ASIDE
 from studio_installer.model.request import RunOptions
@@ -15,7 +15,10 @@ from studio_installer.uv.command import cache_for_uv
 
 
 def clean(options: RunOptions, run: Run) -> Printed:
-    """Removes both, unless another run is using the cache, and says how much that freed."""
+    """Deletes the cache and the previous generation, and reports how much space that freed.
+
+    It refuses if another run is using the cache.
+    """
     run.own_cache()
     with lock_and_recover(options, run) as venv:
         kept = (venv.records / name for name in work_folders(venv))
@@ -29,6 +32,7 @@ def clean(options: RunOptions, run: Run) -> Printed:
     if (aside := venv.root / SET_ASIDE).exists():
         size = human_size(unshared_size(files_below(aside)))
         lines.append(
-            f"{aside} ({size}) holds files that were not ours; delete it when you have looked."
+            f"{aside} ({size}) contains files that may be yours, so they were not deleted. "
+            "Look through it, then delete it."
         )
     return Printed("\n".join(lines))

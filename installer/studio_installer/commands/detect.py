@@ -16,7 +16,7 @@ from studio_installer.util.run import Run
 
 
 def detect(options: RunOptions, run: Run) -> Printed:
-    """Returns the host file, for the running Python or the one that --python names."""
+    """Returns the host file, for the running Python or the one that --python specifies."""
     run.events.stage("detect")
     request = merge_request(Request(), options.given)
     tables = load_tables([constraints_folder()], request.rules)
@@ -26,7 +26,7 @@ def detect(options: RunOptions, run: Run) -> Printed:
         host = for_python(host, python_for_new_venv(host, config, run))
     for detection_warning in host.detection_warnings:
         run.events.warning(advice.describe_detection_warning(detection_warning, tables))
-    # A GPU's serial number matters only to a mask that names it.
+    # A GPU's UUID is only needed if a variable like CUDA_VISIBLE_DEVICES selects GPUs by UUID.
     if not any("GPU-" in value for value in host.env.values()):
         host = host._replace(gpus=tuple(gpu._replace(uuid=None) for gpu in host.gpus))
     host_file = dump_host(host)

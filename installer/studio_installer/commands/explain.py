@@ -1,4 +1,4 @@
-"""`explain NAME`: why a package is there, at that version, from that source, or why it is not."""
+"""`explain NAME`: shows why a package has its version and source, or why it is not installed."""
 
 from collections.abc import Iterator, Sequence
 
@@ -28,7 +28,7 @@ from studio_installer.venv.distributions import read_dependencies
 
 
 def explain(options: RunOptions, run: Run) -> Printed:
-    """Answers from the venv's saved plan or, without one, from what an install would do."""
+    """Explains a package from the venv's saved plan, or else from what an install would do."""
     name = normalize(options.operand or "")
     with lock_for_reading(options, run) as venv:
         saved = load_saved(venv)
@@ -38,39 +38,31 @@ def explain(options: RunOptions, run: Run) -> Printed:
         if saved.state is not None:
             plan = saved.state.resolution.plan
         else:
-            plan = first_plan(
-                goal, current, work_needed(goal, current), index_for(goal, current, run), run
-            )
+            work = work_needed(goal, current)
+            plan = first_plan(goal, current, work, index_for(goal, current, run), run)
         package = next((package for package in plan.packages if package.name == name), None)
         if package is None:
             skipped = (plan.skipped[name],) if name in plan.skipped else ()
-            return Printed(
-                "\n  ".join(_absent(name, plan, goal, current)), Summary(skipped=skipped)
-            )
-        heading = (
-            f"{name} {package.version}"
-            if saved.state
-            else f"{name} {package.version} would be installed"
-        )
-        lines = [
-            heading,
-            *(
-                _about_torch(plan.build, plan.passed_over, goal)
-                if name == "torch" and plan.build
-                else ()
-            ),
-            *_asked_for(package, plan),
-            *_needed_by(package, venv, current.inventory, goal.host),
-            *_limits(name, plan),
-            _source(package),
-        ]
+            lines = _absent(name, plan, goal, current)
+            return Printed("\n  ".join(lines), Summary(skipped=skipped))
+        heading = f"{name} {package.version}"
+        if saved.state is None:
+            heading += " would be installed"
+        lines = [heading]
+        if name == "torch" and plan.build:
+            lines += _about_torch(plan.build, plan.passed_over, goal)
+        lines += _asked_for(package, plan)
+        lines += _needed_by(package, venv, current.inventory, goal.host)
+        lines += _limits(name, plan)
+        lines.append(_source(package))
     return Printed("\n  ".join(lines), Summary(packages={name: package.version}))
 
 
 def _about_torch(build: TorchBuild, passed_over: Sequence[str], goal: Goal) -> Iterator[str]:
     if goal.selection is None:
         return
-    backend, was_adopted = goal.tables.backend_named(build.backend), build.provenance == "adopted"
+    backend = goal.tables.backend_named(build.backend)
+    was_adopted = build.provenance == "adopted"
     yield advice.choice(
         build, goal.selection.gpus, goal.host, backend, kept=was_adopted, passed_over=passed_over
     )
@@ -87,19 +79,18 @@ def _asked_for(package: LockedPackage, plan: Plan) -> Iterator[str]:
             yield f"Asked for as {item.line} by {item.origin}."
     for swapped, substitute in plan.swaps.items():
         if substitute.name == package.name:
-            yield f"Stands in for {swapped}, by {substitute.origin}."
+            yield f"Installed in place of {swapped}, by {substitute.origin}."
 
 
 def _needed_by(
     package: LockedPackage, venv: Venv, inventory: Inventory, host: Host
 ) -> Iterator[str]:
     installed = (inventory.dists[name] for name in package.needed_by if name in inventory.dists)
-    specifiers = {
-        parent: item.specifier
-        for parent, dependencies in read_dependencies(venv.root, installed, host).items()
-        for item in dependencies
-        if item.name == package.name and item.specifier
-    }
+    specifiers = {}
+    for parent, dependencies in read_dependencies(venv.root, installed, host).items():
+        for item in dependencies:
+            if item.name == package.name and item.specifier:
+                specifiers[parent] = item.specifier
     parents = [
         f"{name} ({specifiers[name]})" if name in specifiers else name for name in package.needed_by
     ]

@@ -1,4 +1,4 @@
-"""`install`. A fresh install, an upgrade and a repair are one procedure."""
+"""`install`: a fresh install, an upgrade and a repair all follow this one procedure."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ from studio_installer.util.run import Run
 
 
 def install(options: RunOptions, run: Run) -> Installed:
-    """Works out what the venv should be, compares that with what is there, and closes the gap."""
+    """Works out what the venv should contain, and changes whatever differs from that."""
     with lock_and_recover(options, run) as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
@@ -32,7 +32,8 @@ def _install(config: Config, current: CurrentState, run: Run) -> Installed:
     goal = read_goal(config, current, run)
     current = _with_new_python_audited(current, goal)
     if goal.python.to_fetch or current.damaged_python:
-        # These imports wait, so that a healthy rerun loads no index, uv, httpx or pip.
+        # Imported here, as is `reconcile`, so that a healthy rerun loads no index, uv, httpx or
+        # pip.
         from studio_installer.stages.provide_python import with_python_provided
 
         try:
@@ -55,19 +56,17 @@ def _install(config: Config, current: CurrentState, run: Run) -> Installed:
     try:
         return reconcile(goal, current, work, run)
     except OwnBuildError as error:
-        # All is undone, so the venv is as it was found.
+        # The transaction has been undone, so `current` still describes the venv.
         run.cancel.resume_work()
-        names, cause = ", ".join(sorted(error.packages)), error.message.splitlines()[1].strip()
+        names = ", ".join(sorted(error.packages))
+        cause = error.message.splitlines()[1].strip()
         run.events.warning(f"Your own build of {names} fails ({cause}). Trying the release.")
-        return _install(
-            config,
-            current._replace(failed_own_builds=current.failed_own_builds | error.packages),
-            run,
-        )
+        failed = current.failed_own_builds | error.packages
+        return _install(config, current._replace(failed_own_builds=failed), run)
 
 
 def _with_new_python_audited(current: CurrentState, goal: Goal) -> CurrentState:
-    """Notes any damage in a fetched Python that the venv is about to get."""
+    """Adds to the current state any damage in a fetched Python that the venv is about to use."""
     state = current.saved.state
     if current.damaged_python or (state and state.interpreter == goal.python.base):
         return current

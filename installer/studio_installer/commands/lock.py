@@ -59,7 +59,7 @@ _DIFFERENCES_SHOWN = 12
 
 
 def lock(options: RunOptions, run: Run) -> Printed:
-    """Resolves for each --host, or for the common machines, and writes or checks the file."""
+    """Resolves for each --host, or for the common machines, and writes or checks the lock file."""
     path = Path(absolute(options.operand or ""))
     old = _locked_machines(path)
     if not is_lock_file(str(path)) or is_uv_lock(str(path)):
@@ -70,14 +70,14 @@ def lock(options: RunOptions, run: Run) -> Printed:
     optional = optional_features(config)
     plans = made_alike(list(_plans(options, config, optional, old, venv, run)), run)
     hashes = _known_hashes(old, config.upgrade)
-    machines = with_distinct_extras(
-        [
-            with_hashes(locked_machine(each, optional, run), each.sources, hashes, run)
-            for each in plans
-        ]
-    )
-    _require_room_for(optional, machines)
-    content, is_current = write_published_lock(machines, path.parent), _has(path, machines, old)
+    hashed = [
+        with_hashes(locked_machine(each, optional, run), each.sources, hashes, run)
+        for each in plans
+    ]
+    machines = with_distinct_extras(hashed)
+    _require_lockable(optional, machines)
+    content = write_published_lock(machines, path.parent)
+    is_current = _is_up_to_date(path, machines, old)
     if options.check and not is_current:
         changes = differences(old, machines)[:_DIFFERENCES_SHOWN]
         heading = f"{path} is stale." if path.exists() else f"{path} does not exist."
@@ -86,8 +86,8 @@ def lock(options: RunOptions, run: Run) -> Printed:
         write_whole(path, content)
     if folders := _folders_outside(machines, path.parent):
         run.events.warning(
-            f"The lock names files in {', '.join(folders)}. Other machines need the same folder, "
-            "or a source that has the same files."
+            f"The lock refers to files in {', '.join(folders)}. Other machines need the same "
+            "folder, or a source that has the same files."
         )
     resolved = [each.plan for each in plans]
     for warning in about_broken_holds(resolved, venv):
@@ -107,8 +107,8 @@ def _known_hashes(old: Sequence[LockedMachine], upgrade: Upgrade) -> dict[str, s
     return hashes
 
 
-def _require_room_for(optional: Sequence[ExtraOrGroup], machines: Sequence[LockedMachine]) -> None:
-    """Raises for an optional feature that no machine has, or whose name is that of a variant."""
+def _require_lockable(optional: Sequence[ExtraOrGroup], machines: Sequence[LockedMachine]) -> None:
+    """Raises if an optional extra or group fits no machine, or an extra has a variant's name."""
     for feature in optional:
         if not any(feature in machine.features for machine in machines):
             raise ConflictError(
@@ -120,24 +120,28 @@ def _require_room_for(optional: Sequence[ExtraOrGroup], machines: Sequence[Locke
             raise InputError(message, "Rename that extra.")
 
 
-def _has(path: Path, machines: Sequence[LockedMachine], old: Sequence[LockedMachine]) -> bool:
-    """Whether the file, whose machines are `old`, is the lock of these machines already."""
+def _is_up_to_date(
+    path: Path, machines: Sequence[LockedMachine], old: Sequence[LockedMachine]
+) -> bool:
+    """Whether the file, which was parsed into `old`, is already the lock file for `machines`."""
     if any(machine.extras_asked is None for machine in old):
-        # It is not stale merely because the release that wrote it recorded less.
+        # A file is not stale merely because an older installer recorded less in it.
         machines = [machine._replace(extras_asked=None) for machine in machines]
     # git may have changed its line endings.
     content = read_or_empty(path).replace(b"\r\n", b"\n")
     return content == write_published_lock(machines, path.parent)
 
 
-def _folders_outside(machines: Sequence[LockedMachine], home: Path) -> list[str]:
-    """Returns this machine's folders that hold a locked file, and do not travel with the lock."""
+def _folders_outside(machines: Sequence[LockedMachine], lock_folder: Path) -> list[str]:
+    """Returns the local folders outside `lock_folder` that contain a locked file."""
     paths = (local_path(package.url) for machine in machines for package in machine.packages)
-    return sorted({str(path.parent) for path in paths if path and not path.is_relative_to(home)})
+    return sorted(
+        {str(path.parent) for path in paths if path and not path.is_relative_to(lock_folder)}
+    )
 
 
 def _locked_machines(path: Path) -> list[LockedMachine]:
-    """Returns what the file holds. Raises if it is not a lock that this command wrote."""
+    """Returns the machines in an existing lock file. Raises if this command did not write it."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return []
     refusal = InputError(
@@ -148,17 +152,17 @@ def _locked_machines(path: Path) -> list[LockedMachine]:
         data = read_toml(path)
     except InputError as error:
         raise refusal from error
-    if (
-        data.get("created-by") != "studio-installer"
-        or not (found := parse_lock(data, path)).machines
-    ):
+    if data.get("created-by") != "studio-installer":
+        raise refusal
+    parsed = parse_lock(data, path)
+    if not parsed.machines:
         raise refusal
     machines = []
-    for machine in found.machines:
+    for machine in parsed.machines:
         features = [ExtraOrGroup("extra", machine.extra)] if machine.extra else []
         features += machine.features
         with contextlib.suppress(NotServedError):
-            selected = select_packages(found, machine.host, supported_tags(machine.host), features)
+            selected = select_packages(parsed, machine.host, supported_tags(machine.host), features)
             machines.append(machine._replace(packages=selected.packages))
     return machines
 
@@ -171,12 +175,17 @@ def _plans(
     venv: TestedVenv | None,
     run: Run,
 ) -> Iterator[MachinePlan]:
-    """Yields a plan for each machine. A common one that the stack cannot serve is passed over."""
-    hosts = dict(
-        _named_hosts(options, config, run) if options.host else _common_hosts(config, old, venv)
-    )
+    """Yields a plan for each machine.
+
+    A common machine on which the stack cannot be resolved is skipped with a warning. For a machine
+    given with --host, that is an error.
+    """
+    if options.host:
+        hosts = dict(_named_hosts(options, config, run))
+    else:
+        hosts = dict(_common_hosts(config, old, venv))
     if not hosts:
-        message = "No common machine is among the project's `environments`."
+        message = "None of the common machines matches the project's `environments`."
         raise InputError(message, "Name one with --host.")
 
     def plan_on(host: Host, config: Config) -> MachinePlan:
@@ -220,16 +229,15 @@ def _common_hosts(
     python = python_to_lock_for(config.request.python, preferred, limits, config.tables)
     environments = config.workspace.settings.environments if config.workspace else ()
     for name in list_folder(folder):
-        host = identify(read_host(str(folder / name), config.tables), config.tables)._replace(
-            python=python
-        )
-        if not environments or any(_is_among(host, marker) for marker in environments):
+        host = identify(read_host(str(folder / name), config.tables), config.tables)
+        host = host._replace(python=python)
+        if not environments or any(_matches_marker(host, marker) for marker in environments):
             yield name.removesuffix(".json"), host
 
 
-def _is_among(host: Host, marker: str) -> bool:
+def _matches_marker(host: Host, marker: str) -> bool:
     try:
         return Marker(marker).evaluate(marker_environment(host))
     except (ValueError, KeyError, RecursionError) as error:
-        message = f"The project's `environments` has '{marker:.200}', which is no marker."
+        message = f"The project's `environments` has '{marker:.200}', which is not a valid marker."
         raise InputError(message, "Write it like \"sys_platform == 'linux'\".") from error

@@ -1,4 +1,4 @@
-"""`plan`: what `install` would do, and why. Changes nothing."""
+"""`plan`: shows what `install` would do, and why. It changes nothing."""
 
 import contextlib
 from functools import partial
@@ -22,7 +22,9 @@ from studio_installer.util.run import Run
 
 def plan(options: RunOptions, run: Run) -> Planned:
     """Returns the packages that an install would end with, and those that it would change."""
-    with contextlib.nullcontext() if options.host else lock_for_reading(options, run) as venv:
+    # A plan for another machine involves no venv.
+    venv_lock = contextlib.nullcontext() if options.host else lock_for_reading(options, run)
+    with venv_lock as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         current = observe(venv, saved, config, run)
@@ -37,7 +39,7 @@ def _plan(config: Config, current: CurrentState, run: Run) -> Planned:
         run.events.decision("python", f"Python {goal.python.version} would be fetched.")
     work = work_needed(goal, current)
     if config.no_resolve:
-        return _by_the_tables(goal, current, work, run)
+        return _plan_without_resolving(goal, current, work, run)
 
     # Imported here, so that --no-resolve loads no index or uv.
     from studio_installer.stages.preview import preview
@@ -45,8 +47,8 @@ def _plan(config: Config, current: CurrentState, run: Run) -> Planned:
     return preview(goal, current, work, run)
 
 
-def _by_the_tables(goal: Goal, current: CurrentState, work: Work, run: Run) -> Planned:
-    """Stops after selection and rules, and assumes that the vendors have the best build."""
+def _plan_without_resolving(goal: Goal, current: CurrentState, work: Work, run: Run) -> Planned:
+    """Plans from the tables alone, for --no-resolve, assuming that the best build exists."""
     if goal.selection is None:
         draft = draft_plan(goal, None, {})
     elif goal.inputs.lock is not None:

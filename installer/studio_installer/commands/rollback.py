@@ -1,4 +1,4 @@
-"""`rollback`: returns to the environment as it was before the last change of versions."""
+"""`rollback`: restores the environment from before the last change of versions."""
 
 from collections.abc import Mapping
 
@@ -63,11 +63,11 @@ def rollback(options: RunOptions, run: Run) -> Installed:
             python = _earlier_python(generation.state, config, current, run)
         current = after_python_change(current, python)
         goal = _earlier_goal(generation.state, python, config, current)
-        # The sources are today's, in case a displaced package is damaged.
+        # Use the current sources, which are needed if a kept package is damaged.
         index = index_for(goal._replace(config=config), current, run)
         plan = generation.state.resolution.plan if generation.state else Plan()
 
-        # The projects that return are those whose code moved. The others stay as they are.
+        # Restore only the local projects that the last change rebuilt. The others stay as they are.
         projects = {package.name for package in plan.packages if package.kind == "directory"}
         outdated = frozenset(projects & generation.displaced.keys())
         current = current._replace(inventory=current.inventory._replace(outdated=outdated))
@@ -79,7 +79,7 @@ def rollback(options: RunOptions, run: Run) -> Installed:
             applied = publish(staged, applied, goal.site, goal.tables, tx, run)
             applied = assign_shared_files(plan, applied, goal, index, tx, run)
             if generation.state is None:
-                applied = _remove_our_records(applied, goal, current, tx)
+                applied = _remove_installer_files(applied, goal, current, tx)
                 verified = "it is as it was before this installer first ran, and unverified"
                 capabilities: Mapping[str, Capability] = {}
             else:
@@ -110,7 +110,7 @@ def _earlier_python(
 def _earlier_goal(
     state: State | None, python: Interpreter, config: Config, current: CurrentState
 ) -> Goal:
-    """Returns the goal that the generation was installed for, on today's machine."""
+    """Returns the goal that the generation was installed for, applied to the current machine."""
     host = for_python(current.machine, python)
     if state is None:
         return Goal(config, Inputs(), python, host)
@@ -121,7 +121,10 @@ def _earlier_goal(
 
 
 def _usable(generation: Generation, venv: Venv) -> dict[str, DisplacedPackage]:
-    """Returns the kept packages, less those whose commands name a place that the venv has left."""
+    """Returns the kept packages. If the venv has moved, it leaves out those with scripts.
+
+    Their scripts contain the venv's old path.
+    """
     if generation.state is None or same_folder(generation.state.prefix, venv.root):
         return generation.displaced
     return {
@@ -140,7 +143,7 @@ def _changes(generation: Generation, plan: Plan, applied: Applied, tables: Table
     if generation.state is None:
         added = tuple(name for name in generation.added if name in installed)
         return Changes(install=tuple(displaced), remove=added)
-    # What the change replaced or removed of the user's own goes back too.
+    # Also restore the user's own packages that the last change replaced or removed.
     preinstalled = {
         package.name: package
         for package in displaced
@@ -170,14 +173,14 @@ def _verify_and_commit(
     evidence = verify(plan, applied, goal, current, run)
     earlier, dists = generation.state, applied.inventory.dists
     assert earlier is not None
-    own = {name for name, kept in generation.displaced.items() if kept.is_users}
+    users_own = {name for name, kept in generation.displaced.items() if kept.is_users}
     adopted = {
         p.name for p in plan.packages if p.kind == "adopted" and p.version == dists[p.name].version
     }
-    if evidence.failures and not own:
+    if evidence.failures and not users_own:
         raise verification_error(evidence.failures, plan, dists, goal)
     if evidence.failures:
-        # The user must be able to have their work back, if only to mend it.
+        # The user must be able to get their own packages back, if only to fix them.
         failure = evidence.failures[0]
         run.events.warning(f"{failure.step.title} fails, as before: {failure.headline}")
         summary = "it has your own packages again, and fails verification"
@@ -188,15 +191,15 @@ def _verify_and_commit(
         for name, now in evidence.surroundings.code.items()
     }
     evidence = evidence._replace(surroundings=evidence.surroundings._replace(code=code))
-    by_hand = (own & plan.versions.keys()) - adopted
+    by_hand = (users_own & plan.versions.keys()) - adopted
     plan = plan if by_hand else plan._replace(facts=evidence.facts)
     return commit(plan, evidence, applied, goal, current, tx, run, by_hand=by_hand)
 
 
-def _remove_our_records(
+def _remove_installer_files(
     applied: Applied, goal: Goal, current: CurrentState, tx: VenvTransaction
 ) -> Applied:
-    """Commits a venv that we had adopted, without any trace of ours."""
+    """Removes the installer's components and records from an adopted venv, and commits."""
     applied = remove_components(applied.inventory.components, applied, goal.site, tx)
     if not has_our_lock(tx.venv, current.saved.state):
         tx.set_aside([LOCK_FILE])

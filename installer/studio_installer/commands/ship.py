@@ -15,7 +15,7 @@ from studio_installer.util.run import Run
 
 
 def ship(options: RunOptions, run: Run) -> Printed:
-    """Writes the four files, unless one of their names is taken by a file of the studio's."""
+    """Writes install.py and the three starters, unless that would overwrite a studio's own file."""
     folder = Path(absolute(options.operand or ""))
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Name the folder of the studio.")
