@@ -1,1 +1,1 @@
-"""Proves that a venv can train."""
+"""Verifies a venv: imports its packages, computes on the device and runs test training."""

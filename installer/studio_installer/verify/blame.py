@@ -1,4 +1,4 @@
-"""Which packages are at fault when a step of verification fails."""
+"""Works out which packages are at fault when a step of verification fails."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -14,28 +14,30 @@ _NEXT_ERROR = re.compile(r"(?m)^(?:The above exception was|During handling of th
 
 
 def blame(failure: StepFailure, dists: Mapping[str, Dist]) -> list[str]:
-    """Returns the installed packages that a failure implicates, likeliest first.
+    """Returns the installed packages that may have caused a failure, likeliest first.
 
-    They own the module that could not be imported or used, then the traceback's frames from the
-    innermost out, and last the step. A word in the message is never taken for a package's name.
+    First come the owners of the modules that could not be imported or used, then the owners of the
+    traceback's frames from the innermost out, and last the package that the step tests. A word in
+    the error message is never taken for a package's name.
     """
     names = owners_of([*failure.modules, *modules_in(failure.trace)], dists)
-    own = failure.step.package
-    return [*names, own] if own and own in dists and own not in names else names
+    tested = failure.step.package
+    return [*names, tested] if tested and tested in dists and tested not in names else names
 
 
 def owners_of(modules: Iterable[str], dists: Mapping[str, Dist]) -> list[str]:
-    """Returns the distributions that provide some modules, each once, in the modules' order."""
-    # A frame names only the top of a namespace, which many packages share.
+    """Returns the distributions that provide the modules, each once, in the modules' order."""
+    # A frame gives only the top-level name of a namespace package, which many distributions share.
     owners = {module: name for name, dist in dists.items() for module in modules_of(dist)}
-    names = (owners.get(prefix) for module in modules for prefix in (module, *parents_of(module)))
-    return list(dict.fromkeys(filter(None, names)))
+    prefixes = (prefix for module in modules for prefix in (module, *parents_of(module)))
+    return list(dict.fromkeys(owners[prefix] for prefix in prefixes if owners.get(prefix)))
 
 
 def modules_in(trace: str) -> list[str]:
-    """Returns the top modules of a traceback's frames in site-packages.
+    """Returns the top-level module of each frame of a traceback that is in site-packages.
 
-    Those of the chain's first error come first, and each error's from the innermost out.
+    In a chain of errors, the first error comes first. Each error's frames are listed from the
+    innermost out.
     """
     if "most recent call first" in trace:
         return _FRAME.findall(trace)
@@ -43,7 +45,7 @@ def modules_in(trace: str) -> list[str]:
 
 
 def requested_dependents(name: str, plan: Plan) -> set[str]:
-    """Returns the requested packages that need a package, also by way of others."""
+    """Returns the requested packages that depend on a package, directly or indirectly."""
     needed_by = {package.name: package.needed_by for package in plan.packages}
     dependents: set[str] = set()
     pending = [name]

@@ -1,4 +1,4 @@
-"""Which scripts prove a venv's capabilities, and what their outcomes mean."""
+"""Chooses the smoke scripts that test a venv's capabilities, and interprets their results."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -19,14 +19,14 @@ NO_GPU = Capability(None, "No GPU could be tried.")
 
 
 class Checks(NamedTuple):
-    """The scripts to run, and the capabilities for which none runs."""
+    """The smoke scripts to run, and the capabilities that cannot be tested, with the reason."""
 
     steps: list[Step]
     untried: dict[str, Capability]
 
 
 def checks_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Checks:
-    """Returns one script for each capability that can be tried in a venv."""
+    """Returns one smoke script for each capability that can be tested in a venv."""
     facts = facts_of(goal, plan.build, {})
     requested = packages_for(plan, plan.active_requirements.install)
     steps: dict[str, Step] = {}
@@ -42,13 +42,13 @@ def checks_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Checks:
             untried.setdefault(smoke.proves, obstacle)
             continue
         untried.pop(smoke.proves, None)
-        reliant = next((name for name in smoke.required_by if name in requested), None)
+        required_by = next((name for name in smoke.required_by if name in requested), None)
         steps[smoke.proves] = Step(
             "smoke",
             smoke.id,
             smoke.script,
-            reliant or smoke.package,
-            required=smoke.required or reliant is not None,
+            required_by or smoke.package,
+            required=smoke.required or required_by is not None,
             slow=True,
             capability=smoke.proves,
             expected=bool(evaluate(smoke.expected, facts)),
@@ -62,7 +62,10 @@ def checks_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Checks:
 
 
 def uses_for(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> list[Step]:
-    """Returns a step for each name that people take from the requested lazy packages."""
+    """Returns steps that load the commonly used names of the requested packages.
+
+    A package such as transformers loads its parts lazily, so importing it is not enough.
+    """
     requested = packages_for(plan, plan.requirements.direct)
     installed = dists.keys() if plan.build else dists.keys() - {"torch"}
     return [
@@ -77,13 +80,13 @@ def uses_for(plan: Plan, dists: Mapping[str, Dist], tables: Tables) -> list[Step
 
 
 def packages_for(plan: Plan, requirements: Iterable[Requirement]) -> list[str]:
-    """Returns the planned packages that some requirements ask to have verified."""
+    """Returns the planned packages that match a requirement which is marked for verification."""
     keys = {item.key for item in requirements if item.verify}
     return [package.name for package in plan.packages if {package.name, package.asked_as} & keys]
 
 
 def outcomes(steps: Sequence[Step], failures: Iterable[StepFailure]) -> dict[str, Capability]:
-    """Returns the capabilities of steps that have all been run."""
+    """Returns whether each capability works, given steps that have all run and their failures."""
     errors = {failure.step: failure.headline for failure in failures}
     return {
         step.capability: Capability(step not in errors, errors.get(step))
@@ -93,7 +96,7 @@ def outcomes(steps: Sequence[Step], failures: Iterable[StepFailure]) -> dict[str
 
 
 def require_known_checks(names: Iterable[str], tables: Tables) -> None:
-    """Raises if --skip-check names neither a capability nor a row of uses."""
+    """Raises if a value of --skip-check is neither a capability nor the id of a `[[use]]` row."""
     known = {smoke.proves for smoke in tables.smokes} | {use.id for use in tables.uses}
     for name in names:
         if name not in known:
@@ -103,7 +106,7 @@ def require_known_checks(names: Iterable[str], tables: Tables) -> None:
 
 
 def _obstacle(smoke: Smoke, plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Capability | None:
-    """Returns what is known of a capability whose script cannot run, or None if it can."""
+    """Returns a capability's status and the reason if its script cannot run, or None if it can."""
     left_out = {exclusion.name: exclusion.reason for exclusion in plan.exclusions}
     for name in smoke.needs:
         if name in dists and (name != "torch" or plan.build):

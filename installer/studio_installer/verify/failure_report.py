@@ -1,6 +1,6 @@
-"""Words the error that ends a run whose verification failed: what, who asked for it, and the fix.
+"""Builds the error for a failed verification: what failed, who required it, and how to fix it.
 
-A piece of advice is given only for the failure that it mends.
+Each piece of advice is given only for the kind of failure that it fixes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,9 +34,10 @@ def verification_error(
     """Returns the error that ends a run, with each failed step, its packages and the fix."""
     causes = (cause_of(failure, goal.host, goal.tables) for failure in failures)
     cause = next(filter(None, causes), None)
-    blamable = {} if cause and cause.shortage else dists
-    lines = [_described(failure, blamable) for failure in failures[:_FAILURES_SHOWN]]
-    blamed = blame(failures[0], blamable)
+    # No package is to blame when the machine has run out of something, such as memory.
+    suspects = {} if cause and cause.shortage else dists
+    lines = [_describe_failure(failure, suspects) for failure in failures[:_FAILURES_SHOWN]]
+    blamed = blame(failures[0], suspects)
     requirements = _requirements_behind(blamed, plan)
     if requirements:
         lines.append("Asked for:")
@@ -49,7 +50,8 @@ def verification_error(
     return VerificationError("\n".join([_HEADING, *lines]), fix)
 
 
-def _described(failure: StepFailure, dists: Mapping[str, Dist]) -> str:
+def _describe_failure(failure: StepFailure, dists: Mapping[str, Dist]) -> str:
+    """Formats a failure as the step, the blamed packages and the start of the error."""
     blamed = sorted(blame(failure, dists), key=lambda name: name != failure.step.package)
     packages = ", ".join(f"{name} {dists[name].version}" for name in blamed[:_PACKAGES_SHOWN])
     step = f"{failure.step.title} ({packages})" if packages else failure.step.title
@@ -62,7 +64,7 @@ def _described(failure: StepFailure, dists: Mapping[str, Dist]) -> str:
 
 
 def _requirements_behind(blamed: Sequence[str], plan: Plan) -> list[Requirement]:
-    """Returns the lines that asked for the blamed packages, or that limit their versions."""
+    """Returns the requirements that brought in the blamed packages, or limit their versions."""
     name_of = {package.asked_as: package.name for package in plan.packages if package.asked_as}
     by_name: dict[str, list[Requirement]] = {}
     for item in plan.active_requirements.all:
@@ -111,19 +113,21 @@ def _fix(
     if goal.request.no_fallback:
         return "--no-fallback keeps the installer from looking for releases that work together."
     advice = (
-        f"The fault may be in {blamed[0]}, or in something that it needs of this system. The log "
+        f"The fault may be in {blamed[0]}, or in something that it needs from this system. The log "
         "has the whole traceback, for its documentation or its maintainers."
     )
-    limits = (item for item in requirements if "<" in item.specifier or "==" in item.specifier)
-    if limit := next((item for item in limits if not item.rule), None):
-        advice += f" If you do not need {limit.line}, remove that limit from {limit.origin}."
+    for item in requirements:
+        has_upper_bound = "<" in item.specifier or "==" in item.specifier
+        if has_upper_bound and not item.rule:
+            return f"{advice} If you do not need {item.line}, remove that limit from {item.origin}."
     return advice
 
 
 def advice_for_missing(module: str, goal: Goal) -> str:
-    """Returns how to get a module that no installed package provides.
+    """Returns advice on how to get a module that no installed package provides.
 
-    A package is named only if the tables know it: anybody can publish one under a module's name.
+    It suggests a package only if the tables list one for the module, because anybody can publish a
+    package under a module's name.
     """
     if row := goal.tables.module_named(module):
         return (
@@ -133,7 +137,7 @@ def advice_for_missing(module: str, goal: Goal) -> str:
 
 
 def failure_of(attempt: Attempt, applied: Applied, goal: Goal) -> InstallError:
-    """Returns the error that ends a run whose failures nothing could remedy."""
+    """Returns the error that ends a run when no remedy has fixed its failures."""
     if attempt.search_error is not None:
         return attempt.search_error
     displaced = {name: package.dist for name, package in applied.displaced.items()}

@@ -1,4 +1,4 @@
-"""When a proof may be inherited, and what is still tried then."""
+"""Decides when a cached proof may be reused (inherited), and which steps must still run."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Set
@@ -20,9 +20,10 @@ _LONG_PATH = 100
 def rests_on_projects(
     projects: Set[str], of_others: Mapping[str, Iterable[Requirement]], tables: Tables
 ) -> bool:
-    """Whether a smoke script, or another package, needs one of these local projects.
+    """Whether a smoke script, or another package, depends on one of these local projects.
 
-    A change of its code can then change the outcome of any step.
+    If so, a change to that project's code can change the result of any step. `of_others` has the
+    dependencies of each package that is not a local project.
     """
     needed = {name for smoke in tables.smokes for name in smoke.needs}
     needed |= {item.name for requirements in of_others.values() for item in requirements}
@@ -32,7 +33,10 @@ def rests_on_projects(
 def keyed_variables(
     environ: Mapping[str, str], target: ProbeTarget, of_rules: Collection[str], tables: Tables
 ) -> dict[str, str]:
-    """Returns those of the probe's variables that can change what it finds."""
+    """Returns the probe's environment variables that can affect its results, for a proof's key.
+
+    `of_rules` are the names of the variables that rules set.
+    """
 
     def counts(name: str) -> bool:
         is_listed = any(fnmatchcase(name, pattern) for pattern in tables.proof_variables)
@@ -42,10 +46,10 @@ def keyed_variables(
 
 
 def is_untouched_by(proof: Proof, additions: Iterable[Addition], tables: Tables) -> bool:
-    """Whether no step of a proof would have noticed these packages, had they been there."""
+    """Whether a proof is still valid after packages were added: no step would have noticed them."""
     if proof.sought is None or not set(proof.imported).isdisjoint(tables.metadata_scanners):
         return False
-    # On Windows and macOS, a module is found under a folder of another case.
+    # On Windows and macOS, an import can find a folder whose name differs in case.
     modules = {module.lower() for module in proof.sought.modules}
     programs = {PurePath(program).stem for program in proof.sought.programs}
     return not any(
@@ -58,16 +62,20 @@ def is_untouched_by(proof: Proof, additions: Iterable[Addition], tables: Tables)
 
 
 def setting_of(shell: Shell, root: PurePath) -> str:
-    """Returns a checksum of the variables, and of what is unusual about a venv's path."""
+    """Returns the `setting` of a proof: a checksum of the variables and the venv's path.
+
+    Only two things about the path count: its unusual characters, and whether it is long.
+    """
     unusual = sorted(set(re.sub(r"[A-Za-z0-9_./\\-]", "", str(root))))
     return checksum(shell.variables, unusual, len(str(root)) > _LONG_PATH)
 
 
 def steps_left(steps: Steps, proof: Proof, to_import: Set[str], setting: str) -> Steps:
-    """Returns what a proof does not answer for.
+    """Returns the steps that must still run when a proof is inherited.
 
-    That is torch's start and kernel, the packages `to_import`, the user's commands, and what has
-    not passed yet. In another setting, it answers for no import.
+    These are torch's import and first kernel, the imports of the packages in `to_import`, the
+    user's commands, and any step that has not passed yet. If `setting` differs from the proof's,
+    every import runs again.
     """
 
     def is_left(step: Step) -> bool:
@@ -75,25 +83,32 @@ def steps_left(steps: Steps, proof: Proof, to_import: Set[str], setting: str) ->
         is_always_run = step.starts_torch or step.kind == "run" or (step.loads and is_in_doubt)
         return is_always_run or step.title not in proof.passed
 
-    main, slow = (list(filter(is_left, part)) for part in (steps.main, steps.slow))
-    return Steps(main, [] if all(step.starts_torch for step in slow) else slow, steps.untried)
+    main = [step for step in steps.main if is_left(step)]
+    slow = [step for step in steps.slow if is_left(step)]
+    if all(step.starts_torch for step in slow):
+        # The second process would only repeat what the first one does.
+        slow = []
+    return Steps(main, slow, steps.untried)
 
 
 def steps_due(steps: Steps, due: Recheck, projects: Set[str]) -> Steps:
-    """Returns the steps of a recheck. Local `projects` often import each other."""
+    """Returns the steps that a recheck must repeat.
+
+    If one of the local `projects` has changed, all are imported, as they often import each other.
+    """
 
     def is_due(step: Step) -> bool:
         if due.projects and (step.kind == "run" or (step.loads and step.package in projects)):
             return True
         is_import = step.kind in ("import", "import_if_found")
-        # No kernel is run, as a job may have the GPU to itself.
+        # No kernel is run, because a running job may have exclusive use of the GPU.
         return due.torch if step.kind == "torch" else due.imports and is_import
 
     return Steps(list(filter(is_due, steps.main)), [])
 
 
 def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
-    """Returns what the steps that were left have shown, laid over what the proof knew."""
+    """Merges the output of the steps that just ran with an inherited proof. New facts win."""
     imported = tuple(dict.fromkeys((*proof.imported, *output.imported)))
     sought = sought_by_both(proof.sought, output.sought)
     return output._replace(facts={**proof.facts, **output.facts}, imported=imported, sought=sought)
@@ -102,7 +117,10 @@ def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
 def proof_from(
     key: ProofKey, setting: str, steps: Steps, output: ProbeOutput, inherited: Proof | None
 ) -> Proof:
-    """Returns the proof of a verification in which no failure counted."""
+    """Returns the proof to save after a successful verification.
+
+    It leaves out the user's commands, and steps that were skipped or failed without ending the run.
+    """
     known = {step.title for step in steps.all if step.kind != "run"}
     known |= inherited.passed if inherited else set()
     failed = {failure.step.title for failure in output.failures}

@@ -1,4 +1,4 @@
-"""The torch in a venv that something else made: read from its files, probed, and never assumed."""
+"""Examines a torch that another tool installed, by reading its files and running the probe."""
 
 from studio_installer.model.goal import CurrentState, ExistingTorch, Goal
 from studio_installer.model.metadata import dependency_names
@@ -15,7 +15,10 @@ from studio_installer.verify.verdicts import observed_facts
 
 
 def adopt_torch(goal: Goal, current: CurrentState, run: Run) -> ExistingTorch | None:
-    """Returns the installed torch with its facts, or None if it cannot compute on the GPU here."""
+    """Returns the installed torch with its facts, or None if it cannot compute on this machine.
+
+    There are no facts if the probe cannot be run, for example because torch is damaged.
+    """
     build = _installed_build(goal, current)
     can_start = not current.scaffold.needs_rebuild and not current.scaffold.fatal_hooks
     if "torch" in current.inventory.damaged or not can_start or goal.config.no_resolve:
@@ -26,16 +29,15 @@ def adopt_torch(goal: Goal, current: CurrentState, run: Run) -> ExistingTorch | 
     facts = observed_facts(reported, build, goal.tables)
     build = build._replace(backend=reported.get("torch.backend") or build.backend)
     if not failures:
-        return ExistingTorch(
-            build._replace(serves=target.archs if target.device != "cpu" else ()), facts
-        )
+        archs = target.archs if target.device != "cpu" else ()
+        return ExistingTorch(build._replace(serves=archs), facts)
     failure = failures[0]
     is_machines_fault = failure.timed_out or machine_fault(failure, goal.host, goal.tables)
     if failure.step.kind == "device" and not is_machines_fault:
         message = f"The installed torch {build.version} cannot compute here, and is replaced"
         run.events.warning(f"{message}: {failure.error}")
         return None
-    # An import can fail for want of a dependency, which the run may yet supply.
+    # The import may have failed on a missing dependency, which this run may still install.
     return ExistingTorch(build, facts)
 
 

@@ -1,4 +1,4 @@
-"""Chooses what to compile ahead, while other work goes on."""
+"""Chooses which source files to compile to bytecode in the background."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,9 +12,10 @@ from studio_installer.verify.proof_cache import Proofs
 def sources_foreseen(
     root: Path, site: str, dists: Iterable[Dist], modules: Sequence[str], run: Run
 ) -> Iterator[str]:
-    """Yields the sources that verification is likely to import, given the modules that it names.
+    """Yields the source files that verification will probably import, starting from `modules`.
 
-    What the latest verification imported counts too, so every stack gains from its second install.
+    The modules that the latest verification imported are included, so any stack is faster from its
+    second install on.
     """
     roots = [*Proofs(run.cache).last_imported(), *warm_modules(), *modules]
     for _, path in Sources(root, site, files_of(dists)).reached_from(roots):
@@ -22,6 +23,6 @@ def sources_foreseen(
 
 
 def sources_of(root: Path, site: str, dists: Iterable[Dist], modules: Sequence[str]) -> list[str]:
-    """Returns the sources of just these modules."""
+    """Returns the source files of these modules, without following their imports."""
     sources = Sources(root, site, files_of(dists))
     return list(filter(None, map(sources.path_of, modules)))

@@ -1,4 +1,4 @@
-"""Runs the probe script in isolation, and carries on past a step that fails, hangs or crashes."""
+"""Runs the probe script in a subprocess, and continues after a step fails, hangs or crashes."""
 
 import contextlib
 import json
@@ -36,11 +36,12 @@ def run_steps(
     *,
     ends_all: Callable[[StepFailure], bool] | None = None,
 ) -> ProbeOutput:
-    """Runs the steps in one process, and after a failure the rest in a new one.
+    """Runs the steps in one process. After a failure, the remaining steps run in a new one.
 
-    Packages patch each other, so a step can fail only because of those before it. The new process
-    therefore starts with the failed step, and the failure counts only if it repeats there. A trial
-    of the search stops at the first failure for which `ends_all` is true.
+    Packages patch each other, so a step may fail only because of the steps before it. In that case
+    the new process starts with the failed step, and the failure counts only if it repeats there. If
+    `ends_all` is given, as in a trial of the search, the first failure for which it returns true
+    ends the run of steps.
     """
     output = ProbeOutput({}, [])
     imported: list[str] = []
@@ -49,15 +50,15 @@ def run_steps(
     repeated: set[Step] = set()
     skipped: list[Step] = []
     while pending:
-        again = [] if pending[0].kind == "torch" else torch_import
-        batch = [*again, *pending]
+        preamble = [] if pending[0].kind == "torch" else torch_import
+        batch = [*preamble, *pending]
         started, facts, failure = _run_process(batch, target, run, on_step)
-        # If torch's own import fails in a later process, the step after it is not left waiting.
-        pending = batch[max(started, len(again) + 1) :]
+        # Always advance past the preamble, so that the loop ends even if torch stops importing.
+        pending = batch[max(started, len(preamble) + 1) :]
         if (index := facts.pop("device.isolate", None)) is not None:
             target = _only_device(index, target)
         imported += facts.pop("imported", ())
-        output = output._replace(sought=sought_by_both(output.sought, _sought(facts)))
+        output = output._replace(sought=sought_by_both(output.sought, _pop_sought(facts)))
         output.facts.update(facts)
         if failure is None:
             continue
@@ -81,8 +82,11 @@ def run_steps(
     return output._replace(imported=tuple(dict.fromkeys(imported)), skipped=tuple(skipped))
 
 
-def _sought(facts: dict[str, Any]) -> Sought | None:
-    """Takes what a process looked for out of its facts."""
+def _pop_sought(facts: dict[str, Any]) -> Sought | None:
+    """Removes from a process's facts the modules, distributions and programs that it looked for.
+
+    Returns them, or None if the process did not report them.
+    """
     if "sought" not in facts:
         return None
     modules, distributions, programs = facts.pop("sought")
@@ -90,16 +94,19 @@ def _sought(facts: dict[str, Any]) -> Sought | None:
 
 
 def _would_fail_too(step: Step, failure: StepFailure) -> bool:
-    """Whether a step loads more of a package that is known to be broken. Each costs a process."""
+    """Whether a step only loads more of a package that is already known to be broken.
+
+    Such steps are skipped, because each failure costs a new process.
+    """
     if step.package != failure.step.package or step.kind not in ("use", "command"):
         return False
-    # A part that lacks an optional package says nothing of the other parts.
+    # One part of a package may lack an optional dependency while the other parts work.
     is_broken_part = failure.step.kind == "use" and not failure.missing_package
     return failure.step.kind == "import" or is_broken_part
 
 
 def _may_be_patched(step: Step, before: Sequence[Step]) -> bool:
-    """Whether a step ran after others that did more than load what it loads itself."""
+    """Whether earlier steps may have caused this one to fail, by doing more than its imports."""
     if step.starts_torch or step.kind == "run":
         return False
     loaded = {*step.needs, step.package} if step.kind in ("use", "command") else {*step.needs}
@@ -110,13 +117,16 @@ def _may_be_patched(step: Step, before: Sequence[Step]) -> bool:
 
 
 def _may_be_chance(failure: StepFailure, counted: Sequence[StepFailure]) -> bool:
-    """Whether a virus scanner may have locked a new file. That explains one failure, no series."""
+    """Whether a failure may be transient, as when a virus scanner has locked a new file.
+
+    That can explain the first failure, but not a series of them.
+    """
     step = failure.step
     return step.required and not (step.starts_torch or failure.timed_out or counted)
 
 
 def _only_device(index: int, target: ProbeTarget) -> ProbeTarget:
-    """Returns the target with every GPU hidden but one of those that showed."""
+    """Returns the target with only one GPU visible. `index` counts the GPUs visible so far."""
     if target.mask_variable is None:
         return target
     entry = target.mask_entries[index] if index < len(target.mask_entries) else str(index)
@@ -126,7 +136,10 @@ def _only_device(index: int, target: ProbeTarget) -> ProbeTarget:
 def _run_process(
     steps: Sequence[Step], target: ProbeTarget, run: Run, on_step: Callable[[Step], None]
 ) -> tuple[int, dict[str, Any], StepFailure | None]:
-    """Returns how many steps were started, the facts learned, and the last step's failure."""
+    """Runs the probe script once.
+
+    Returns how many steps were started, the reported facts, and the last step's failure if any.
+    """
     folder = run.new_folder()
     results = folder / "results"
     results.touch()
@@ -175,13 +188,13 @@ def _run_process(
 
 
 def _argument(step: Step, run: Run) -> str:
-    return (
-        with_secrets_filled_in(step.argument, run.environ) if step.kind == "run" else step.argument
-    )
+    if step.kind == "run":
+        return with_secrets_filled_in(step.argument, run.environ)
+    return step.argument
 
 
 def _timings(steps: Sequence[Step], watch: "_Watch") -> str:
-    """Lists the steps that were started, and how long each took that passed."""
+    """Formats the steps that were started, with the duration of each one that passed."""
     passed = (record for record in watch.records if "seconds" in record)
     took = {record["end"]: f" {record['seconds']:.2f} s" for record in passed}
     started = enumerate(steps[: watch.current + 1])
@@ -189,13 +202,14 @@ def _timings(steps: Sequence[Step], watch: "_Watch") -> str:
 
 
 def _failure(step: Step, watch: "_Watch", finished: Finished) -> StepFailure | None:
+    """Returns how the last step of a process failed, or None if it passed."""
     end = next((record for record in watch.records if record.get("end") == watch.current), None)
     last_output = finished.output[-4000:]
     if end is None and finished.status is None:
         error = f"timed out: no sign of life for {watch.limit():g} seconds"
         return StepFailure(step, error, timed_out=True)
     if end is None:
-        error = f"Python crashed with {describe_exit(finished.status or 0)}{_memory_limit()}"
+        error = f"Python crashed with {describe_exit(finished.status or 0)}{_memory_limit_note()}"
         return StepFailure(step, error, last_output)
     if "errors" not in end:
         return None
@@ -211,14 +225,17 @@ def _failure(step: Step, watch: "_Watch", finished: Finished) -> StepFailure | N
     )
 
 
-def _memory_limit() -> str:
-    """Words a limit on address space, under which libraries crash without saying why."""
+def _memory_limit_note() -> str:
+    """Describes the limit on address space, if any. Under one, libraries crash with no message."""
     limit = address_space_limit()
     return f", under a limit of {human_size(limit)} of memory (ulimit -v)" if limit else ""
 
 
 class _Watch:
-    """Follows the results file. Silence times out; slowness does not."""
+    """Reads the probe's results file as it grows.
+
+    A step times out only when nothing is written for too long, however long it takes in total.
+    """
 
     def __init__(
         self, path: Path, steps: Sequence[Step], seconds: float, on_step: Callable[[Step], None]
@@ -240,7 +257,8 @@ class _Watch:
             self._offset += len(line) + 1
             self._last_sign = time.monotonic()
             with contextlib.suppress(ValueError):
-                self.records.append(record := json.loads(line))
+                record = json.loads(line)
+                self.records.append(record)
                 if "begin" in record:
                     self.current = record["begin"]
                     self._on_step(self._steps[self.current])

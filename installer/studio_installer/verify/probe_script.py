@@ -1,7 +1,7 @@
-"""Runs inside the venv, on the standard library alone, and asks torch what it can do.
+"""The probe: a script that runs the steps of a verification inside the venv.
 
-Each finding is appended to a file at once, so noise, a hang or a crash costs only what was not yet
-reached. Any Python from 3.8 on must be able to run this.
+Each result is appended to a file at once, so stray output, a hang or a crash loses only the steps
+that were not yet reached. It must run on any Python from 3.8 on, with the standard library alone.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def doubled(values):
 
 
 def chain_of(error: BaseException | None) -> list[BaseException]:
-    """Returns an error and those that led to it, the first one first, as a traceback shows them."""
+    """Returns an error and the errors that led to it, oldest first, as a traceback shows them."""
     chain: list[BaseException] = []
     while error is not None and error not in chain:
         chain.insert(0, error)
@@ -69,22 +69,24 @@ def home_of(value: object) -> str:
 
 
 def modules_near(error: BaseException) -> list[str]:
-    """Returns the modules whose objects the failing function uses.
+    """Returns the modules that define the objects which the failing function uses.
 
-    A call with the wrong arguments leaves no frame of the function that was called.
+    They are suspects too: a call with the wrong arguments leaves no frame of the called function.
     """
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    values: list[object] = []
-    for frame in frames[-1:]:
-        values += [frame.f_globals.get(name) for name in frame.f_code.co_names]
-        values += type(frame.f_locals.get("self")).__mro__
+    if not frames:
+        return []
+    innermost = frames[-1]
+    values: list[object] = [innermost.f_globals.get(name) for name in innermost.f_code.co_names]
+    values += type(innermost.f_locals.get("self")).__mro__
     return list(dict.fromkeys(map(home_of, values)))
 
 
 def missing_module(chain: list[BaseException]) -> str | None:
-    """Returns the module whose absence a chain of errors is about.
+    """Returns the missing module that caused a chain of errors, or None.
 
-    A package that does without a module, and then fails for another reason, does not lack it.
+    A module does not count as missing if a package handled its absence, and then failed for another
+    reason.
     """
     first = chain[0]
     if not isinstance(first, ModuleNotFoundError) or not first.name:
@@ -98,14 +100,14 @@ def missing_module(chain: list[BaseException]) -> str | None:
 
 
 def describe(error: BaseException) -> dict[str, Any]:
-    """Returns the record of a step that raised."""
+    """Returns the record to report for a step that raised an error."""
     chain = chain_of(error)
     record = {
         "errors": [f"{type(each).__name__}: {each}" for each in chain],
         "trace": traceback.format_exc(),
         "missing": missing_module(chain),
     }
-    # This looks at other people's objects, which may raise when they are looked at.
+    # Inspecting the objects of other packages can itself raise.
     with contextlib.suppress(Exception):
         record["modules"] = list(filter(None, map(module_named_by, chain)))
         record["nearby"] = modules_near(chain[0])
@@ -113,7 +115,10 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 
 class Probe:
-    """Runs the steps of a spec. Each `step_` method is one kind of step."""
+    """Runs the steps of a spec. Each `step_` method implements one kind of step.
+
+    It is also a finder on `sys.meta_path`, so that it sees what the steps look for.
+    """
 
     def __init__(self, spec: dict[str, Any]) -> None:
         self.spec = spec
@@ -138,22 +143,23 @@ class Probe:
         self.say(fact=name, value=value)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        """Notes each import. It is a sign of life, so that a slow disk is not taken for a hang."""
+        """Records each import, and signals progress so that a slow disk is not taken for a hang."""
         self._looked_for[name] = None
         self.sign_of_life()
 
     def find_distributions(self, context: Any = None) -> list[Any]:
-        """Notes each distribution whose metadata is asked for, and finds none itself."""
+        """Records each distribution whose metadata is looked up. It never finds one itself."""
         if name := getattr(context, "name", None):
             self._asked_for.add(str(name))
         else:
             callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())}
-            # These two show a new package only by its entry points, or by a module's name.
+            # These two functions list all distributions too, but reveal a new one only through its
+            # entry points or its modules' names.
             self._has_listed_all |= callers.isdisjoint(("entry_points", "packages_distributions"))
         return []
 
     def watch_searches(self) -> None:
-        """Notes each search for a program, and each listing of all modules."""
+        """Patches `shutil.which` and `pkgutil.iter_modules` to record what they look for."""
         which, iter_modules = shutil.which, pkgutil.iter_modules
 
         def watched_which(cmd: Any, *arguments: Any, **options: Any) -> Any:
@@ -167,13 +173,13 @@ class Probe:
         shutil.which, pkgutil.iter_modules = watched_which, watched_iter_modules
 
     def sign_of_life(self) -> None:
-        """Says, at most twice a second, that the step is getting on."""
+        """Reports that the step is making progress, at most twice a second."""
         if time.monotonic() - self._last_sign > 0.5:
             self._last_sign = time.monotonic()
             self.say()
 
     def report_imports(self) -> None:
-        """Reports the modules that were imported, in order, and all that was looked for."""
+        """Reports the imported modules in order, and everything that the steps looked for."""
         self.fact("imported", [name for name in list(self._looked_for) if name in sys.modules])
         modules = {name.partition(".")[0] for name in list(self._looked_for)}
         if not self._has_listed_all:
@@ -184,7 +190,7 @@ class Probe:
         for name in self.spec["unset"]:
             os.environ.pop(name, None)
         os.environ.update(self.spec["env"])
-        # Imports set variables too, which a user's own command would not see.
+        # Saved for the user's commands, which must not see the variables that imports set.
         self._variables = dict(os.environ)
         sys.meta_path.insert(0, self)
         self.watch_searches()
@@ -197,20 +203,20 @@ class Probe:
                 may_exit = kind in ("smoke", "command")
                 if not (isinstance(error, SystemExit) and may_exit and not error.code):
                     self.say(end=index, **describe(error))
-                    # A failed import leaves half a module behind; the rest gets a clean process.
+                    # A failed import leaves a partly initialised module behind, so the remaining
+                    # steps get a new process.
                     return
             self.say(end=index, seconds=time.monotonic() - began)
             if kind == "device" and self.device != self.spec["device"]:
                 return
 
     def step_torch(self, _: str) -> None:
-        """Imports torch, and reports its version, backend and collectives."""
+        """Imports torch, and reports its version, its backend and whether it has collectives."""
         self.torch = torch = importlib.import_module("torch")
-        place = os.path.realpath(torch.__file__ or "")
-        if self.spec["inside"] and not place.startswith(
-            os.path.realpath(self.spec["inside"]) + os.sep
-        ):
-            raise ImportError(f"torch was loaded from {place}, which is outside the venv")
+        location = os.path.realpath(torch.__file__ or "")
+        venv = self.spec["inside"]
+        if venv and not location.startswith(os.path.realpath(venv) + os.sep):
+            raise ImportError(f"torch was loaded from {location}, which is outside the venv")
         self.fact("torch.version", str(torch.__version__))
         self.fact("torch.backend", self._backend())
         self.fact("torch.collectives", self._has_collectives())
@@ -224,7 +230,7 @@ class Probe:
         for row in rows:
             if row["mark"] and getattr(getattr(torch, "version", None), row["mark"], None):
                 return str(row["name"])
-        # A backend without a mark of its own, such as mps, says so in torch.backends.
+        # A backend with no attribute in torch.version, such as mps, is found in torch.backends.
         for row in rows:
             module = getattr(getattr(torch, "backends", None), row["device_type"], None)
             if not row["mark"] and getattr(module, "is_built", lambda: False)():
@@ -233,18 +239,20 @@ class Probe:
 
     def _has_collectives(self) -> bool:
         try:
-            distributed = getattr(self.torch, "distributed", None) or importlib.import_module(
-                "torch.distributed"
-            )
-            # Any namespace under torch.ops seems to exist; only an operator tells.
-            return bool(distributed.is_available()) and hasattr(
-                self.torch.ops._c10d_functional, "all_gather_into_tensor"
-            )
+            distributed = getattr(self.torch, "distributed", None)
+            distributed = distributed or importlib.import_module("torch.distributed")
+            if not distributed.is_available():
+                return False
+            # Every namespace under torch.ops appears to exist, so look for an operator in it.
+            return hasattr(self.torch.ops._c10d_functional, "all_gather_into_tensor")
         except (ImportError, AttributeError):
             return False
 
     def step_device(self, _: str) -> None:
-        """Computes on each GPU meant for use: `is_available()` is true without kernels too."""
+        """Multiplies matrices on each GPU that will be used, or on the CPU.
+
+        `is_available()` is not enough: it is true even if torch has no kernels for the GPU.
+        """
         if self.device == "cpu":
             return self._multiply("cpu")
         api = self.torch.backends.mps if self.device == "mps" else getattr(self.torch, self.device)
@@ -255,16 +263,16 @@ class Probe:
         count = 1 if self.device == "mps" else api.device_count()
         archs = [self._arch_of(api, index) for index in range(count)]
         self.fact("device.archs", archs)
-        chosen = [index for index in range(count) if archs[index] in self.spec["archs"]] or list(
-            range(count)
-        )
+        matching = [index for index in range(count) if archs[index] in self.spec["archs"]]
+        chosen = matching or list(range(count))
         if self.device == "xpu" and count > 1:
-            # Intel's driver names no architecture; the card with most memory is the discrete one.
+            # Intel's driver reports no architecture. The discrete card has the most memory.
             chosen = [max(chosen, key=lambda index: self._memory_of(api, index))]
         for index in chosen:
             self._multiply(self.device if count == 1 else f"{self.device}:{index}")
         if count > 1:
-            # Trainers take device 0 or all of them, so the rest runs where only this one shows.
+            # Trainers use device 0 or all devices, so the remaining steps run in a new process that
+            # sees only this one.
             self.device = f"{self.device}:{chosen[0]}"
             self.fact("device.isolate", chosen[0])
         return None
@@ -296,7 +304,7 @@ class Probe:
             importlib.import_module(module)
 
     def step_use(self, name: str) -> None:
-        """Loads `module` or `module:attribute`. A release that has no such name passes."""
+        """Loads `module` or `module:attribute`. The step passes if this release lacks the name."""
         module_name, _, attribute = name.partition(":")
         try:
             module = importlib.import_module(module_name)
@@ -313,7 +321,7 @@ class Probe:
         return None
 
     def step_command(self, entry_point: str) -> None:
-        """Loads what a console script calls. A module that runs at import is asked for help."""
+        """Loads a console script's entry point. A module that runs at import sees `--help`."""
         module, _, attributes = entry_point.partition(":")
         sys.argv = [module, "--help"]
         target = importlib.import_module(module.strip())
@@ -326,7 +334,7 @@ class Probe:
         runpy.run_path(script, run_name="__main__")
 
     def step_run(self, line: str) -> None:
-        """Runs a command in a process of its own. Its output is a sign of life."""
+        """Runs a command in a subprocess. Each line of its output counts as progress."""
         env = dict(self._variables, PYTHONUNBUFFERED="1")
         program, *arguments = shlex.split(line)
         with subprocess.Popen(
@@ -355,29 +363,27 @@ class Probe:
             self.fact(fact, all(name in options for name in names))
 
     def step_triton(self, _: str) -> None:
-        """Reports Triton's version, and whether this torch can get its key."""
+        """Reports Triton's version, and whether this torch can call `triton_key`."""
         spec = importlib.util.find_spec("triton")
         self.fact("triton.installed", bool(spec and spec.origin))
         try:
-            self.fact(
-                "triton.version", getattr(importlib.import_module("triton"), "__version__", None)
-            )
-            # From where this torch takes it. Without Triton, torch exports a stub that raises.
-            key = None
+            triton = importlib.import_module("triton")
+            self.fact("triton.version", getattr(triton, "__version__", None))
+            # Import it from where this torch does. Without Triton, torch has a stub that raises.
+            triton_key = None
             with contextlib.suppress(ImportError):
-                key = getattr(
-                    importlib.import_module("torch._inductor.runtime.triton_compat"),
-                    "triton_key",
-                    None,
-                )
-            (key or importlib.import_module("triton.compiler.compiler").triton_key)()
+                compat = importlib.import_module("torch._inductor.runtime.triton_compat")
+                triton_key = getattr(compat, "triton_key", None)
+            if not triton_key:
+                triton_key = importlib.import_module("triton.compiler.compiler").triton_key
+            triton_key()
         except Exception:
             self.fact("compile.triton_key", False)
         else:
             self.fact("compile.triton_key", True)
 
     def step_compile(self, _: str) -> None:
-        """Compiles and runs a small function."""
+        """Compiles a small function with `torch.compile`, and runs it."""
         try:
             values = self.torch.ones(8, device=self.device)
             total = self.torch.compile(lambda x: x * 2 + 1, fullgraph=True)(values).sum().item()
@@ -387,7 +393,10 @@ class Probe:
         self.fact("compile.works", total == 24)
 
     def step_amd_kernel(self, _: str) -> None:
-        """Compiles a kernel with AMD's arguments. torch only logs it if it mishandles them."""
+        """Compiles a Triton kernel that has AMD's tuning arguments.
+
+        A torch that mishandles those arguments only logs a message, so its log is checked too.
+        """
         complaints: list[str] = []
 
         class Listener(logging.Handler):
@@ -414,7 +423,7 @@ class Probe:
 
 
 if __name__ == "__main__":
-    # The process is short-lived, and collecting during imports takes a tenth of its time.
+    # The process is short-lived, and garbage collection during imports takes a tenth of its time.
     gc.disable()
     with open(sys.argv[1], encoding="utf-8") as spec_file:
         probe = Probe(json.load(spec_file))
@@ -422,5 +431,5 @@ if __name__ == "__main__":
     probe.report_imports()
     with contextlib.suppress(Exception):
         sys.stdout.flush()
-    # Exit handlers can hang, and have nothing to tell us.
+    # Skip the exit handlers, which can hang and would report nothing of use.
     os._exit(0)

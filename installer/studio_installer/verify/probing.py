@@ -1,4 +1,4 @@
-"""Runs the steps of a verification, in two processes side by side."""
+"""Runs the steps of a verification in two parallel processes."""
 
 from functools import partial
 
@@ -16,7 +16,7 @@ from studio_installer.verify.steps import Steps
 
 
 def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
-    """Returns what both processes reported."""
+    """Runs the main steps and the slow steps in parallel, and returns their merged output."""
 
     def announce(step: Step) -> None:
         if step.package != "torch":
@@ -25,13 +25,15 @@ def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
 
     run_main = partial(run_steps, steps.main, target, run, announce)
     run_slow = partial(run_steps, steps.slow, target, run)
-    beside = Task(run_slow)
-    main, slow = run_main(), beside.result(run.cancel)
-    # A cluster's GPU may take one process at a time, and a nearly full one has room for only one.
+    slow_task = Task(run_slow)
+    main = run_main()
+    slow = slow_task.result(run.cancel)
+    # Retry alone: a cluster's GPU may accept only one process at a time, and a nearly full GPU has
+    # room for only one.
     if steps.slow and _was_refused_the_device(main):
         main = run_main()
     if _failed_start(main):
-        # One report of that is enough.
+        # Both processes start torch, and that failure should be reported only once.
         slow = slow._replace(failures=[each for each in slow.failures if each.step.slow])
     elif _failed_start(slow):
         slow = run_slow()
@@ -43,6 +45,7 @@ def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
 
 
 def _failed_start(output: ProbeOutput) -> StepFailure | None:
+    """Returns the failure of torch's import or of its first kernel, if there is one."""
     return next((failure for failure in output.failures if failure.step.starts_torch), None)
 
 

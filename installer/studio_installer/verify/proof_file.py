@@ -1,4 +1,4 @@
-"""A proof's file in the cache."""
+"""Reads and writes the file in which a proof is cached."""
 
 from studio_installer.util import schema
 from studio_installer.util.envelope import unwrap, wrap
@@ -8,7 +8,7 @@ PROOF_FORMAT = 1
 
 
 def write_proof(proof: Proof) -> bytes:
-    """Returns the file that holds a proof."""
+    """Returns the contents of a proof's file."""
     return wrap(schema.dump(proof), PROOF_FORMAT)
 
 

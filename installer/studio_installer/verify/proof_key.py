@@ -1,4 +1,7 @@
-"""Describes a venv and its machine so closely that a proof of one holds for all that match."""
+"""Computes a proof's key, which describes a venv and its machine.
+
+The key is so detailed that a proof for one venv is valid for every venv with the same key.
+"""
 
 import json
 import socket
@@ -6,9 +9,7 @@ from collections.abc import Iterable, Mapping, Set
 from itertools import chain
 from pathlib import Path
 
-from studio_installer.host.identity import (
-    python_identity,
-)
+from studio_installer.host.identity import python_identity
 from studio_installer.host.machine import Machine
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import ProbeTarget
@@ -16,11 +17,7 @@ from studio_installer.model.goal import Goal
 from studio_installer.model.installed import HASH, Dist, FileRecord, files_of
 from studio_installer.model.layout import SCRIPTS, Venv
 from studio_installer.model.plan import Plan
-from studio_installer.util.files import (
-    entries_of,
-    on_disk,
-    walk,
-)
+from studio_installer.util.files import entries_of, on_disk, walk
 from studio_installer.util.hashes import sha256_of, sha256_of_text
 from studio_installer.util.run import Run
 from studio_installer.venv import integrity, scaffold
@@ -42,11 +39,11 @@ def proof_key(
     projects: Set[str],
     without: Set[str] = frozenset(),
 ) -> ProofKey | None:
-    """Returns a venv's key, by the recorded hashes, or None if not all of it can be read.
+    """Returns a venv's key, computed from the recorded hashes of its files.
 
-    Nor is there one for a venv that sees the system's packages. The key is as it was before
-    the packages in `without` arrived. It leaves out the files of local `projects`, whose steps
-    are never inherited.
+    Returns None if part of the venv cannot be read, or if it sees the system's site-packages. The
+    key is computed as if the packages in `without` were not installed. It also leaves out the files
+    of the local `projects`, whose steps are never inherited.
     """
     if scaffold.configuration(venv).get("include-system-site-packages") == "true":
         return None
@@ -59,7 +56,7 @@ def proof_key(
     variables = keyed_variables(run.child_environment, target, plan.env, tables)
     return ProofKey(
         files=_hash(
-            [_hash(_contents(venv.root, dist.files)) for dist in packages],
+            [_hash(_file_hashes(venv.root, dist.files)) for dist in packages],
             sorted(
                 (package.name, package.sha256 or "")
                 for package in plan.packages
@@ -86,19 +83,22 @@ def proof_key(
 
 
 def is_as_recorded(applied: Applied, root: Path, run: Run) -> bool:
-    """Whether the files that this run has not hashed yet have the hashes that the key goes by."""
+    """Whether the files on disk match the recorded hashes, from which the key was computed.
+
+    Packages that this run installed are skipped, as their files have been hashed already.
+    """
     dists = applied.inventory.dists
     files = files_of(dists[name] for name in sorted(dists.keys() - applied.fresh))
     if integrity.compare(root, files, deep=True, cancel=run.cancel).damaged:
         return False
-    # Bytecode that came with a fresh package was hashed as it was restored.
+    # The bytecode of a newly installed package was hashed when it was restored from the cache.
     compiled = applied.bytecode if files else {}
     damage = integrity.compare(root, compiled, deep=True, cancel=run.cancel).damaged
     return all(kind == "missing-file" for kind in damage.values())
 
 
-def _contents(root: Path, files: Mapping[str, FileRecord]) -> list[str]:
-    """Lists each file with its hash, apart from those that name the venv's own place."""
+def _file_hashes(root: Path, files: Mapping[str, FileRecord]) -> list[str]:
+    """Lists each file with its hash, except for files that depend on the venv's location."""
     rows, unhashed = [], []
     for path, record in files.items():
         if path.startswith(f"{SCRIPTS}/") or (".dist-info" in path and BY_INSTALLERS.search(path)):
@@ -114,7 +114,10 @@ def _contents(root: Path, files: Mapping[str, FileRecord]) -> list[str]:
 def _unowned(
     root: Path, site: str, dists: Mapping[str, Dist], without: Set[str]
 ) -> list[str] | None:
-    """Lists what no package owns, or returns None if any is unreadable or a folder's link."""
+    """Lists the files in site-packages that no package owns, and the importable folders.
+
+    Returns None if one of those files is unreadable, or is a link to a folder.
+    """
     owned = files_of(dists.values())
     entries = entries_of(on_disk(root, site))
     files = chain.from_iterable(

@@ -1,4 +1,4 @@
-"""A verification that can be inherited, and what it is about."""
+"""Defines a proof, which is the cached result of a successful verification, and its key."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,10 +7,10 @@ from studio_installer.model.evidence import Sought
 
 
 class ProofKey(NamedTuple):
-    """All that a proof depends on, each part as a hash. If one differs, the proof is void."""
+    """Hashes of everything that a proof depends on. If one differs, the proof does not apply."""
 
     files: str
-    """Those of every package, also of one that was installed by hand."""
+    """The files of every package, including packages that were installed by hand."""
     unowned: str
     """Start-up hooks, and whatever else in site-packages belongs to no package."""
     interpreter: str
@@ -20,7 +20,7 @@ class ProofKey(NamedTuple):
 
 
 class Proof(NamedTuple):
-    """What passed on the very bytes, and on the very machine, that its key describes."""
+    """The steps that passed, on exactly the files and the machine that the key describes."""
 
     key: ProofKey
     passed: frozenset[str]
@@ -31,4 +31,4 @@ class Proof(NamedTuple):
     sought: Sought | None = None
     """What those steps looked for, if that is known."""
     setting: str = ""
-    """A checksum of all else that an import might notice. Where it differs, they are repeated."""
+    """A checksum of anything else that can affect an import. If it differs, imports run again."""

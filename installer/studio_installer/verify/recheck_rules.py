@@ -1,4 +1,4 @@
-"""What a change outside a venv calls for: nothing, some checks again, or a new build."""
+"""Decides what a change outside a venv requires: nothing, repeating some checks, or a rebuild."""
 
 from collections.abc import Iterable, Mapping, Set
 from fnmatch import fnmatchcase
@@ -11,16 +11,16 @@ _SHELLS_KEPT = 16
 
 
 def matching(variables: Mapping[str, str], patterns: Iterable[str]) -> dict[str, str]:
-    """Returns the variables whose names fit one of the patterns."""
-    # Most patterns are a name or the start of one, and compiling each takes a rerun's time.
+    """Returns the variables whose names match one of the glob patterns."""
+    # Most patterns are a plain name or a prefix. Compiling them all would slow down every rerun.
     simple = {pattern for pattern in patterns if set(pattern[:-1]).isdisjoint("*?[")}
-    starts = tuple(pattern[:-1] for pattern in simple if pattern.endswith("*"))
+    prefixes = tuple(pattern[:-1] for pattern in simple if pattern.endswith("*"))
     others = set(patterns) - {each for each in simple if not each.endswith("?")}
     return {
         name: value
         for name, value in variables.items()
         if name in simple
-        or name.startswith(starts)
+        or name.startswith(prefixes)
         or any(fnmatchcase(name, pattern) for pattern in others)
     }
 
@@ -28,7 +28,10 @@ def matching(variables: Mapping[str, str], patterns: Iterable[str]) -> dict[str,
 def unlisted_variables(
     environ: Mapping[str, str], by_rules: Mapping[str, str], tables: Tables
 ) -> dict[str, str]:
-    """Returns the variables that may matter. The venv's own Python sets those of the rules."""
+    """Returns the environment variables that the tables do not list as harmless.
+
+    A variable with the value that a rule gives it is left out, as the venv's Python sets it anyway.
+    """
     in_capitals = {name.upper(): value for name, value in environ.items()}
     harmless = matching(in_capitals, tables.harmless_variables)
     return {
@@ -39,7 +42,7 @@ def unlisted_variables(
 
 
 def checks_to_repeat(state: State, now: Surroundings) -> Recheck:
-    """Returns the checks whose last outcome may no longer hold."""
+    """Returns the checks whose last result may be out of date in these surroundings."""
     changed = (
         name
         for name, code in now.code.items()
@@ -54,9 +57,10 @@ def checks_to_repeat(state: State, now: Surroundings) -> Recheck:
 
 
 def projects_to_rebuild(state: State, now: Surroundings, unrecorded: Set[str]) -> frozenset[str]:
-    """Returns the local projects whose installed build is older than their folder.
+    """Returns the local projects whose source has changed since they were built.
 
-    `unrecorded` are those that have changed since a release that saved no checksums.
+    An older release of the installer may have saved no checksum for a project. `unrecorded` lists
+    the projects whose file times show a change, and is used for those.
     """
     recorded = state.code.keys() & now.code.keys()
     outdated = {name for name in recorded if state.code[name].built != now.code[name].built}
@@ -64,6 +68,6 @@ def projects_to_rebuild(state: State, now: Surroundings, unrecorded: Set[str]) -
 
 
 def after_recheck(state: State, now: Surroundings) -> State:
-    """Returns the state of a venv that has passed in these surroundings too."""
+    """Returns the state with these surroundings recorded, after the venv has passed in them."""
     shells: tuple[Shell, ...] = tuple(dict.fromkeys((now.shell, *state.shells)))
     return state._replace(shells=shells[:_SHELLS_KEPT], code=now.code)

@@ -1,14 +1,10 @@
-"""What verification tries in a venv, and where."""
+"""Builds the steps of a verification, and the environment in which the probe runs them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from studio_installer.model.conditions import evaluate
-from studio_installer.model.evidence import (
-    Capability,
-    ProbeTarget,
-    Step,
-)
+from studio_installer.model.evidence import Capability, ProbeTarget, Step
 from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import Dist, Exports, Inventory
 from studio_installer.model.plan import Plan
@@ -21,7 +17,7 @@ from studio_installer.verify.capabilities import checks_for, packages_for, uses_
 
 
 class Steps(NamedTuple):
-    """The steps of one verification, for two processes that run side by side."""
+    """The steps of one verification, split between two processes that run in parallel."""
 
     main: list[Step]
     slow: list[Step]
@@ -34,7 +30,7 @@ class Steps(NamedTuple):
 
     @property
     def modules(self) -> list[str]:
-        """The modules that the steps name."""
+        """The modules that the main steps import by name."""
         importing = (step for step in self.main if step.kind in ("import", "use", "command"))
         return [step.argument.partition(":")[0] for step in importing]
 
@@ -62,16 +58,17 @@ def steps_for(
     goal: Goal,
     also: Sequence[str],
 ) -> Steps:
-    """Returns the imports and smoke scripts to run, between the probe's own steps.
+    """Returns all steps of a verification: torch, imports, smoke scripts and commands.
 
-    The packages in `also` are imported although nothing asks for them.
+    The packages in `also` are imported even though no requirement lists them.
     """
     tables = goal.tables
     smokes, untried = checks_for(plan, dists, goal)
     runs = [Step("run", f"running {line}", line, slow=True) for line in plan.verify_commands]
     imports = _imports(plan, dists, exports, tables, also)
-    own = [*imports, *uses_for(plan, dists, tables), *smokes, *runs]
-    # People start a project by its command. A library's commands are often side shows.
+    checks = [*imports, *uses_for(plan, dists, tables), *smokes, *runs]
+    # A local project's commands must load, as people start it with them. A library's commands often
+    # matter little.
     projects = {package.name for package in plan.packages if package.kind == "directory"}
     commands = [
         Step("command", f"loading the command {command} of {name}", entry, name, name in projects)
@@ -79,9 +76,9 @@ def steps_for(
         for command, entry in exports[name].commands.items()
     ]
     if plan.build is None:
-        return Steps([*own, *commands], [], untried)
+        return Steps([*checks, *commands], [], untried)
     on_gpu = tries_gpu(plan.build, goal.selection)
-    # A condition here is about the build, whatever an earlier probe saw.
+    # These conditions depend on the build alone, not on facts from an earlier probe.
     facts = facts_of(goal, plan.build, {})
     rows = [
         row
@@ -91,7 +88,7 @@ def steps_for(
     last = [Step(row.id, row.title, required=False) for row in rows if row.phase == "last"]
     slow_rows = [row for row in rows if row.phase == "slow"]
     lacks_facts = any(fact not in plan.facts for row in slow_rows for fact in row.facts)
-    main = [*torch_steps(tables), *own, *last, *commands]
+    main = [*torch_steps(tables), *checks, *last, *commands]
     if not goal.config.deep and not (on_gpu and lacks_facts):
         return Steps(main, [], untried)
     slow = [Step(row.id, row.title, required=False, slow=True) for row in slow_rows]
@@ -107,7 +104,7 @@ def probe_target(
     *,
     read_only: bool = False,
 ) -> ProbeTarget:
-    """Returns where the probe runs, and with which variables."""
+    """Returns the Python, the device and the environment variables for the probe."""
     assert current.venv is not None
     tables, build = goal.tables, plan.build
     backend = tables.backend_named(build.backend if build else "cpu")
@@ -125,7 +122,7 @@ def probe_target(
     )
     saved_env = current.saved.state.resolution.plan.env if current.saved.state else {}
     target = _with_variables(target, tables.probe_variables, plan.env, saved_env, environ)
-    return _with_mask(target, backend.masks[-1], environ) if backend.masks else target
+    return _with_gpu_mask(target, backend.masks[-1], environ) if backend.masks else target
 
 
 def _with_variables(
@@ -142,21 +139,23 @@ def _with_variables(
         env |= group.set
         unset += group.unset
         scratch += group.scratch
-    # As in the venv, a rule's variable gives way to the user's own.
+    # As in the venv, a variable that the user has set wins over a rule's.
     env |= {name: value for name, value in by_rules.items() if name not in (*environ, *unset)}
     # Until commit, the venv's start-up hook still sets the variables of the saved plan.
     unset += [name for name in by_saved_rules if name not in environ]
     return target._replace(env=env, unset=tuple(unset), scratch=tuple(scratch))
 
 
-def _with_mask(target: ProbeTarget, mask: Mask, environ: Mapping[str, str]) -> ProbeTarget:
+def _with_gpu_mask(target: ProbeTarget, mask: Mask, environ: Mapping[str, str]) -> ProbeTarget:
+    """Hides all GPUs for a run on the CPU, or else notes the variable that selects a GPU."""
     if not mask.variables:
         return target
     variable, *_ = mask.variables
     if target.device == "cpu" and mask.hide_all:
-        # A driver that is wedged, or a card that this build is not for, must not be touched.
+        # The probe must not touch a hung driver, or a card that this build does not support.
         return target._replace(env={**target.env, variable: mask.hide_all})
-    users_mask = next((environ[name].split(",") for name in mask.variables if name in environ), [])
+    values = [environ[name] for name in mask.variables if name in environ]
+    users_mask = values[0].split(",") if values else []
     return target._replace(mask_variable=variable, mask_entries=tuple(users_mask))
 
 
@@ -167,18 +166,19 @@ def _imports(
     tables: Tables,
     also: Sequence[str],
 ) -> Iterator[Step]:
-    """Yields what was asked for, and whatever else in the venv the tables know how to import."""
+    """Yields import steps for the requested packages, and for installed ones in the tables."""
     known = {package.name: package.imports for package in tables.packages}
     for name in dict.fromkeys([*known, *packages_for(plan, plan.requirements.direct), *also]):
         if name not in dists or name == "torch":
             continue
-        modules, export = known.get(name), exports.get(name, Exports())
+        export = exports.get(name, Exports())
+        modules = known.get(name)
         if modules is None:
             modules = (*main_modules(name, export.source_paths), *modules_of(dists[name]))
         for module in modules:
             yield Step("import", f"importing {module}", module, name)
         if export.is_editable and not modules:
-            # Some build backends import through a hook that cannot be read.
+            # Some build backends install an editable as an import hook, which hides its modules.
             module = name.replace("-", "_")
             yield Step("import_if_found", f"importing {module}", module, name)
 

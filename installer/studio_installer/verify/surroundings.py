@@ -1,4 +1,4 @@
-"""Looks at what a venv's health depends on outside it: the machine, the shell and local code."""
+"""Takes checksums of what a venv depends on outside itself: machine, variables and local code."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -39,7 +39,7 @@ def look_around(
 
 
 def changed_since(plan: Plan, dists: Mapping[str, Dist], venv: Venv, time_ns: int) -> set[str]:
-    """Returns the projects that are installed as copies, and have a file from after some time."""
+    """Returns the non-editable local projects with a file that was modified after `time_ns`."""
     return {name for name, _, latest in _projects(plan, dists, venv) if latest > time_ns}
 
 
@@ -52,18 +52,19 @@ def shell_of(plan: Plan, venv: Venv, python: Interpreter, tables: Tables, run: R
         machine_identity(run.environ, tables.system_files),
         stamps_of_places(matching(variables, tables.library_variables).values()),
         matching(variables, tables.proof_variables),
-        [_first_on(path, program) for program in tables.system_programs],
+        [_stamp_of_program(path, program) for program in tables.system_programs],
     )
     return Shell(machine, checksum(variables))
 
 
 def path_outside(venv: Venv, environ: Mapping[str, str]) -> str:
-    """Returns PATH as it is whether or not the venv is activated."""
+    """Returns PATH without the venv's scripts folder, so that activation makes no difference."""
     folders = environ.get("PATH", "").split(os.pathsep)
     return os.pathsep.join(each for each in folders if not same_folder(each, venv.root / SCRIPTS))
 
 
-def _first_on(path: str, program: str) -> str:
+def _stamp_of_program(path: str, program: str) -> str:
+    """Returns the stamp of the first file with this name on a PATH, or "" if there is none."""
     name = f"{program}.exe" if os.name == "nt" else program
     stamps = (stamp_of(os.path.join(folder, name)) for folder in path.split(os.pathsep) if folder)
     return next(filter(None, stamps), "")
@@ -72,7 +73,10 @@ def _first_on(path: str, program: str) -> str:
 def _projects(
     plan: Plan, dists: Mapping[str, Dist], venv: Venv
 ) -> Iterator[tuple[str, ProjectCode, int]]:
-    """Yields each local project with its checksums and, for a copy, the time of its last change."""
+    """Yields each local project's name, its checksums, and the time of its last change.
+
+    The time is 0 for an editable.
+    """
     for package in plan.packages:
         dist = dists.get(package.name)
         folder: Path | None = None
@@ -83,10 +87,12 @@ def _projects(
         if dist is None or folder is None or not folder.is_dir():
             continue
         if package.kind == "adopted":
-            # The user built it, and builds it again.
+            # The user built it, so rebuilding it is up to the user too.
             yield package.name, editable_code(folder)._replace(built=""), 0
         elif package.editable:
             yield package.name, editable_code(folder), 0
         else:
-            own = (path for path in dist.files if not path.startswith(f"{dist.info}/"))
-            yield package.name, *copied_code(folder, {path.rpartition("/")[2] for path in own})
+            paths = (path for path in dist.files if not path.startswith(f"{dist.info}/"))
+            filenames = {path.rpartition("/")[2] for path in paths}
+            code, last_change = copied_code(folder, filenames)
+            yield package.name, code, last_change

@@ -1,4 +1,4 @@
-"""What the probe's output means: which failures count, and which facts were observed."""
+"""Interprets the probe's output: which failures fail the run, and which facts were observed."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,11 @@ from studio_installer.verify.failure_report import advice_for_missing
 from studio_installer.verify.steps import Steps
 
 Weight = Literal["counts", "flaw", "warning", "waits for a GPU", "lacks an extra", "recorded"]
-"""What a failed step means for the run. A `flaw` is a warning that other releases might mend."""
+"""How serious a failed step is.
+
+Only `counts` fails the run. A `flaw` is a warning that other releases might fix. `lacks an extra`
+and `recorded` give no warning.
+"""
 
 
 def evidence_from(
@@ -31,39 +35,43 @@ def evidence_from(
     *,
     is_inherited: bool = False,
 ) -> Evidence:
-    """Sorts the probe's failures into those that count and warnings, and settles the facts."""
+    """Classifies the probe's failures, and collects the facts and capabilities that it showed."""
     weights = {
         failure: _weight(failure, output, steps, exports, plan, goal) for failure in output.failures
     }
 
-    def weighing(*wanted: Weight) -> tuple[StepFailure, ...]:
+    def failures_of_weight(*wanted: Weight) -> tuple[StepFailure, ...]:
         return tuple(failure for failure, weight in weights.items() if weight in wanted)
 
-    waiting = weighing("waits for a GPU")
+    waiting = failures_of_weight("waits for a GPU")
     tried = outcomes(steps.all, output.failures)
     tried |= {failure.step.capability: NO_GPU for failure in waiting if failure.step.capability}
-    warnings = [_warning_about(failure, goal) for failure in weighing("flaw", "warning")]
+    warnings = [_warning_about(failure, goal) for failure in failures_of_weight("flaw", "warning")]
     warnings += [
         f"{failure.step.title} needs a GPU, and is left to the first run that sees one."
         for failure in waiting
     ]
-    smokes = ", ".join(
+    passed_smokes = ", ".join(
         step.title
         for step in steps.all
         if step.capability and step.required and tried[step.capability].works
     )
     device = "the GPU" if tries_gpu(plan.build, goal.selection) else "the CPU"
-    summary = f"test training ran on {device} ({smokes})" if smokes else "its packages import"
+    summary = (
+        f"test training ran on {device} ({passed_smokes})"
+        if passed_smokes
+        else "its packages import"
+    )
     if is_inherited:
         summary += ", as an earlier run proved of the same files"
     not_passed = {*output.skipped, *(failure.step for failure in output.failures)}
     passed = {step.title for step in steps.all if step not in not_passed and step.kind != "run"}
     return Evidence(
         facts=_with_slow_facts(output.facts, plan, goal.tables),
-        failures=weighing("counts"),
-        flaws=weighing("flaw"),
-        lacking_extras=weighing("lacks an extra"),
-        warned=weighing("flaw", "warning"),
+        failures=failures_of_weight("counts"),
+        flaws=failures_of_weight("flaw"),
+        lacking_extras=failures_of_weight("lacks an extra"),
+        warned=failures_of_weight("flaw", "warning"),
         skipped=output.skipped,
         passed=tuple(sorted(passed)),
         waits_for_gpu=bool(waiting),
@@ -83,8 +91,9 @@ def _weight(
     plan: Plan,
     goal: Goal,
 ) -> Weight:
+    """Decides how serious a failure is."""
     step, tables = failure.step, goal.tables
-    if _is_for_want_of_torch(failure, plan):
+    if _is_due_to_absent_torch(failure, plan):
         return "recorded"
     cause = cause_of(failure, goal.host, tables)
     awaits_gpu = plan.build is not None and plan.build.backend != "cpu" and not failure.on_gpu
@@ -92,7 +101,8 @@ def _weight(
         return "waits for a GPU"
     if step.kind in ("use", "command") and _lacks_an_extra(failure, exports, tables):
         return "lacks an extra" if step.kind == "use" else "warning"
-    # The user may never want this name, so a package that nobody asked for must not fail the run.
+    # The user may never use this name, so a missing package that nobody requested must not fail the
+    # run.
     if step.kind == "use" and failure.missing_package:
         return "flaw"
     if step.required and (step.package is None or _must_work(step, plan, tables)):
@@ -100,12 +110,12 @@ def _weight(
     if not step.expected:
         return "recorded"
     module = tables.module_named(failure.missing_package or "")
-    is_dropped = module is not None and bool(module.version)
-    return "flaw" if is_dropped or _has_no_command_left(step, output, steps) else "warning"
+    is_dropped_module = module is not None and bool(module.version)
+    return "flaw" if is_dropped_module or _has_no_command_left(step, output, steps) else "warning"
 
 
 def _lacks_an_extra(failure: StepFailure, exports: Mapping[str, Exports], tables: Tables) -> bool:
-    """Whether the missing module is of a package that the step's own declares as optional."""
+    """Whether the missing module belongs to an optional dependency of the step's package."""
     module = failure.missing_package
     if module is None:
         return False
@@ -118,15 +128,15 @@ def _lacks_an_extra(failure: StepFailure, exports: Mapping[str, Exports], tables
 
 
 def _has_no_command_left(step: Step, output: ProbeOutput, steps: Steps) -> bool:
-    """Whether this is the first command of a package of which none loads."""
-    commands = [
-        each for each in steps.all if (each.kind, each.package) == ("command", step.package)
-    ]
-    return commands[:1] == [step] and {failure.step for failure in output.failures} >= {*commands}
+    """Whether this step is a package's first command, and all of its commands failed to load."""
+    of_package = (each for each in steps.all if each.package == step.package)
+    commands = [each for each in of_package if each.kind == "command"]
+    failed = {failure.step for failure in output.failures}
+    return commands[:1] == [step] and failed.issuperset(commands)
 
 
 def _must_work(step: Step, plan: Plan, tables: Tables) -> bool:
-    """Whether a step's package was asked for. The failure of a mere dependency is a warning."""
+    """Whether a step's package was requested. The failure of a mere dependency is a warning."""
     if step.starts_torch or step.kind == "import_if_found" or step.package in tables.companions:
         return True
     keys = {item.key for item in plan.active_requirements.install}
@@ -139,10 +149,9 @@ def _warning_about(failure: StepFailure, goal: Goal) -> str:
     if cause is None and failure.missing_package:
         detail += f". {advice_for_missing(failure.missing_package, goal)}"
     if step.capability:
-        promised_by = (
-            f" with this {step.package}" if step.package not in (None, step.capability) else ""
-        )
-        return f"{step.capability} does not work here{promised_by}. {detail}"
+        if step.package in (None, step.capability):
+            return f"{step.capability} does not work here. {detail}"
+        return f"{step.capability} does not work here with this {step.package}. {detail}"
     if step.kind == "import":
         return (
             f"{step.package} is installed but fails at import: {detail} "
@@ -151,7 +160,7 @@ def _warning_about(failure: StepFailure, goal: Goal) -> str:
     return f"{step.title} failed. {detail}"
 
 
-def _is_for_want_of_torch(failure: StepFailure, plan: Plan) -> bool:
+def _is_due_to_absent_torch(failure: StepFailure, plan: Plan) -> bool:
     """Whether an import failed only because torch was left out on purpose."""
     if plan.build is not None or failure.step.kind in ("smoke", "run"):
         return False
@@ -161,7 +170,7 @@ def _is_for_want_of_torch(failure: StepFailure, plan: Plan) -> bool:
 def observed_facts(
     reported: Mapping[str, Any], build: TorchBuild, tables: Tables
 ) -> dict[str, Fact]:
-    """Returns the runtime facts among all that the probe reported, with the device to train on."""
+    """Picks the runtime facts out of the probe's report, and adds the device type to train on."""
     facts = {name: reported[name] for name in RUNTIME_FACTS if reported.get(name) is not None}
     if "torch.backend" in facts:
         backend = tables.backend_named(facts["torch.backend"])
@@ -172,11 +181,15 @@ def observed_facts(
 
 
 def _with_slow_facts(reported: Mapping[str, Any], plan: Plan, tables: Tables) -> Facts:
-    """Returns the new facts, with the earlier ones while nothing that they rest on has moved."""
+    """Returns the newly observed facts, together with the plan's earlier ones if still valid.
+
+    The slow steps do not run every time. Their facts are kept while the facts in their `rests_on`
+    are unchanged.
+    """
     if plan.build is None:
         return {}
     facts = observed_facts(reported, plan.build, tables)
     bases = {fact for row in tables.probe_steps for fact in row.rests_on}
-    is_steady = all(facts.get(name) == plan.facts.get(name) for name in bases)
+    is_unchanged = all(facts.get(name) == plan.facts.get(name) for name in bases)
     torch_did_not_import = "torch.version" not in facts
-    return {**plan.facts, **facts} if is_steady or torch_did_not_import else facts
+    return {**plan.facts, **facts} if is_unchanged or torch_did_not_import else facts

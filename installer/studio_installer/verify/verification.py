@@ -1,4 +1,4 @@
-"""The verify stage: has the probe import, compute and train in the venv."""
+"""The verify stage, which runs the probe to import, compute and train in the venv."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
@@ -60,15 +60,21 @@ def verify(
     earlier: Evidence | None = None,
     read_only: bool = False,
 ) -> Evidence:
-    """Returns what trying the venv shows. `earlier` evidence stands if nothing has changed."""
+    """Verifies the venv, and returns the evidence.
+
+    If nothing has changed since the `earlier` evidence, that is returned. If the cache has a proof
+    for the same files, only the steps that it does not cover are run.
+    """
     digest = verification_digest(plan, f"revision {applied.revision}", goal.tables)
     if earlier is not None and earlier.digest == digest:
         return earlier
     assert current.venv is not None
-    root, proofs = current.venv.root, Proofs(run.cache)
+    root = current.venv.root
+    proofs = Proofs(run.cache)
     verification = _prepare(plan, applied, goal, current, run, read_only=read_only)
     key_of = partial(_key, verification, plan, applied, goal, current.venv, run)
-    key, setting = key_of(), setting_of(verification.surroundings.shell, root)
+    key = key_of()
+    setting = setting_of(verification.surroundings.shell, root)
     may_inherit = not (read_only or goal.config.deep)
     proof = None
     if key and may_inherit:
@@ -88,14 +94,16 @@ def verify(
             compilers.start(root, foreseen, usable_cores() - 1)
         output = None
         if proof is not None:
-            # An import may depend on the venv's very path, or on something that no key holds.
+            # An import may depend on the venv's exact path, or on something that the key omits.
             to_import = verification.projects | (applied.fresh & verification.exports.keys())
             left = steps_left(verification.steps, proof, to_import, setting)
             output = _inherit(proof, left, verification.target, intact, run)
         if output is None:
-            proof, output = None, probe(verification.steps, verification.target, run)
+            proof = None
+            output = probe(verification.steps, verification.target, run)
         else:
-            # Nothing has imported these modules here, and the first job would compile them alone.
+            # These modules were not imported here, so the user's first job would have to compile
+            # them, one at a time.
             compilers.finish()
     evidence = evidence_from(
         output, verification.steps, verification.exports, plan, goal, is_inherited=proof is not None
@@ -104,7 +112,7 @@ def verify(
         proofs.keep(proof_from(key, setting, verification.steps, output, proof))
     elif key and evidence.failures:
         proofs.discard(key)
-    # A later round may mend these, so they are said only of the venv that stays.
+    # A later round may fix these, so the user sees only the warnings about the final venv.
     for warning in evidence.warnings:
         run.events.log(warning)
     return evidence._replace(digest=digest, surroundings=verification.surroundings)
@@ -119,12 +127,15 @@ def verify_in_part(
     *,
     read_only: bool = False,
 ) -> Evidence:
-    """Runs the checks that are due in an unchanged venv. Only the failures and warnings count."""
+    """Runs only the checks that are due in an unchanged venv.
+
+    Only the failures and the warnings of the result are meaningful.
+    """
     assert current.venv is not None
     applied = as_found(current)
     verification = _prepare(plan, applied, goal, current, run, read_only=read_only)
     steps = verification.steps
-    if not _rests_on(due.projects, verification, applied, goal, current.venv):
+    if not _other_checks_depend_on(due.projects, verification, applied, goal, current.venv):
         steps = steps_due(steps, due, verification.projects)
     evidence = evidence_from(
         probe(steps, verification.target, run), steps, verification.exports, plan, goal
@@ -143,7 +154,7 @@ def try_steps(
     run: Run,
     ends_all: Callable[[StepFailure], bool] | None,
 ) -> ProbeOutput:
-    """Runs only some steps of a verification, for a trial of the search. It proves nothing."""
+    """Runs some steps of a verification, for a trial of the search. No proof is saved."""
     assert current.venv is not None
     run.events.stage("verify")
     only = Steps([*(torch_steps(goal.tables) if plan.build else ()), *steps], [])
@@ -190,25 +201,25 @@ def _key(
     run: Run,
     without: Set[str] = frozenset(),
 ) -> ProofKey | None:
-    """Returns the key of the venv's proof, or None if no proof can speak for it."""
+    """Returns the key of the venv's proof, or None if this venv cannot have a proof."""
     dists = applied.inventory.dists
     editables = {name for name in verification.projects if is_editable(venv.root, dists[name])}
-    if _rests_on(editables, verification, applied, goal, venv):
+    if _other_checks_depend_on(editables, verification, applied, goal, venv):
         return None
-    apart = {
+    independent = {
         name
         for name in verification.projects - editables
         if not read_addition(venv.root, dists[name]).loads_unasked
-        and not _rests_on({name}, verification, applied, goal, venv)
+        and not _other_checks_depend_on({name}, verification, applied, goal, venv)
     }
     target = verification.target
-    return proof_key(plan, applied, goal, venv, target, run, projects=apart, without=without)
+    return proof_key(plan, applied, goal, venv, target, run, projects=independent, without=without)
 
 
-def _rests_on(
+def _other_checks_depend_on(
     names: Set[str], verification: _Verification, applied: Applied, goal: Goal, venv: Venv
 ) -> bool:
-    """Whether checks other than the local projects' own depend on some of those projects."""
+    """Whether a smoke script or a non-local package depends on one of the projects in `names`."""
     dists = applied.inventory.dists
     others = (dist for name, dist in dists.items() if name not in verification.projects)
     return bool(names) and rests_on_projects(
@@ -238,7 +249,10 @@ def _proof_before_additions(
 def _inherit(
     proof: Proof, left: Steps, target: ProbeTarget, intact: Task[bool], run: Run
 ) -> ProbeOutput | None:
-    """Tries what a proof leaves open. Returns None if the files turn out not to be its own."""
+    """Runs the steps that a proof does not cover, and merges their output with the proof.
+
+    Returns None if a file turns out to differ from its recorded hash, so the proof does not apply.
+    """
     output = probe(left, target, run)
     if not intact.result(run.cancel):
         run.events.log("no proof is inherited: some file differs from its record")
@@ -249,7 +263,7 @@ def _inherit(
 
 
 def _built_for_earlier_torch(applied: Applied, goal: Goal, current: CurrentState) -> list[str]:
-    """Returns what was compiled against torch and has stayed, if torch has moved."""
+    """Returns the unchanged packages that link against torch, if this run has replaced torch."""
     if "torch" not in applied.displaced or current.venv is None:
         return []
     stayed = (
