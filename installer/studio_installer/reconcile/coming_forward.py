@@ -1,4 +1,4 @@
-"""Lets go of as many holds as it can, once a stack works as it was on an earlier day."""
+"""Removes as many holds as possible, once the stack of an earlier date is known to work."""
 
 from collections.abc import Set
 
@@ -11,21 +11,21 @@ MAX_FORWARD_TRIALS = 7
 
 
 def come_forward(failing: Trial, working: Trial, trials: Trials) -> Trial:
-    """Returns the last trial that passed, with its holds listed.
+    """Returns the passing trial with the fewest holds found, with those holds listed in its plan.
 
-    `failing` is the stack at its newest, and `working` is the stack of the earlier day.
+    `failing` has the newest releases, and `working` has the releases of the earlier date.
     """
     forward = _Forward(failing, working, trials)
     forward.follow_tracebacks()
-    forward.let_go_of_unimported()
-    forward.let_go_in_halves()
+    forward.release_unimported()
+    forward.release_in_halves()
     reasons = {name: forward.reason_for(name) for name in forward.held}
     plan = with_holds(forward.best.plan, reasons, failing.plan)
     return forward.best._replace(plan=plan)
 
 
 class _Forward:
-    """The smallest set of holds that is known to work, and the trials that may shrink it."""
+    """Tracks the smallest set of holds that is known to work, and runs trials to shrink it."""
 
     def __init__(self, failing: Trial, working: Trial, trials: Trials) -> None:
         self._failing, self._working, self._trials = failing, working, trials
@@ -42,19 +42,19 @@ class _Forward:
         self.best = working
 
     def follow_tracebacks(self) -> None:
-        """Holds only what tracebacks point at, and more of that while new ones point at more."""
+        """Tries holding only the packages that tracebacks blame, adding more after each failure."""
         tried: set[str] = set()
         while (suspects := self.held.intersection(self._suspects)) != tried:
             tried = suspects
             if self._works_with(suspects):
                 return
 
-    def let_go_of_unimported(self) -> None:
-        """Lets go of all that the checks never imported."""
+    def release_unimported(self) -> None:
+        """Tries without the holds on packages that the checks never imported."""
         self._works_with(self.held & {*self._working.imported, *self._suspects})
 
-    def let_go_in_halves(self) -> None:
-        """Lets go of half of the holds at a time, the least suspicious first."""
+    def release_in_halves(self) -> None:
+        """Tries removing half of the holds at a time, the least suspicious first."""
         groups = self._split(self.held)
         while groups:
             group = groups.pop(0)
@@ -62,7 +62,7 @@ class _Forward:
                 groups += self._split(group)
 
     def reason_for(self, name: str) -> Trial:
-        """Returns the failed trial that shows best why a package is held: the last to blame it."""
+        """Returns the failed trial that best explains a hold: the last to blame the package."""
         held_at = self.best.plan.versions.get(name)
         failed = [
             trial
@@ -72,7 +72,7 @@ class _Forward:
         return next((trial for trial in failed if name in self._suspects_in(trial)), self._failing)
 
     def _split(self, names: Set[str]) -> list[set[str]]:
-        """Parts the bystanders from the suspects or, where all are alike, makes two halves."""
+        """Splits packages into unlikely and likely culprits or, if all are alike, into halves."""
         suspects = set(self._suspects)
         near = suspects.union(dependencies_in(self._working.plan, suspects))
         for likely in (near, suspects):
@@ -98,7 +98,9 @@ class _Forward:
         trial = self._outcomes.get(_key(plan))
         if trial is None:
             self._trials_left -= 1
-            self._trials.say(f"Trying newer releases again, of all but {_listed(held)}.")
+            self._trials.say(
+                f"Trying newer releases again, for every package except {_listed(held)}."
+            )
             trial = self._trials.run(plan, self._working.passed)
         if trial is None:
             return False
@@ -109,12 +111,16 @@ class _Forward:
         return trial.failure is None
 
     def _suspects_in(self, trial: Trial) -> list[str]:
-        """Returns what a trial's failure points at, and what once brought a package it lacks."""
+        """Returns the packages that a trial's failure points at.
+
+        If a package is missing, those that depended on it in the working stack are suspects too.
+        """
         suspects = [*trial.blamed, *trial.nearby]
         if trial.failure and trial.failure.missing_package:
             lacking = self._working.imported - trial.plan.versions.keys()
             for package in self._working.plan.packages:
-                suspects += package.needed_by if package.name in lacking else ()
+                if package.name in lacking:
+                    suspects += package.needed_by
         return suspects
 
 

@@ -1,7 +1,8 @@
-"""Resolves a whole stack as the index was on the day that one of its packages was published.
+"""Resolves the entire stack as the index was on the day that one of its packages was published.
 
-The holds of an old stack depend on each other: an old diffusers needs an old huggingface-hub,
-which needs an old transformers. One package at a time cannot find that, and one date can.
+The holds of an old stack depend on each other: an old diffusers needs an old huggingface-hub, which
+needs an old transformers. Holding back one package at a time cannot find such a set, but going back
+to a date can.
 """
 
 import datetime
@@ -27,12 +28,13 @@ from studio_installer.reconcile.trials import Limits, Trial, Trials
 from studio_installer.resolve.outdated_rules import overlooked_release
 from studio_installer.verify.blame import requested_dependents
 
-# A package that is in the way of a conflict gets this many more days, and in the end is let go.
+# Each time a package is part of a conflict, its cutoff date moves to the next of these offsets.
+# After the last one, its cap is removed.
 _GRACE_DAYS = (0, 120, 365)
 
 
 class Publication(NamedTuple):
-    """The release whose day a stack goes back to."""
+    """A release and its upload date, which is the date that the stack goes back to."""
 
     name: str
     version: str
@@ -41,7 +43,7 @@ class Publication(NamedTuple):
 
 
 def publication_behind(trial: Trial, trials: Trials) -> Publication | None:
-    """Returns the oldest requested release that a failure involves, or None if none has a date."""
+    """Returns the oldest requested release involved in a failure, or None if none has a date."""
     assert trial.failure is not None
     plan = trial.plan
     requested = {item.name for item in plan.requirements.direct}
@@ -59,29 +61,32 @@ def publication_behind(trial: Trial, trials: Trials) -> Publication | None:
         )
         if day is not None:
             publications.append(Publication(name, version, day, is_newest))
-    # An old pin says more of a stack's age than a package that has simply had no release since.
+    # An old pin shows a stack's age better than a package that simply has no newer release.
     return min(publications, key=lambda each: (each.is_newest, each.day), default=None)
 
 
 def release_as_of(day: datetime.date, wheels: Sequence[PackageFile]) -> str | None:
-    """Returns the newest of some wheels, which come newest first, that was there on a day.
+    """Returns the newest version that had been uploaded by `day`. `wheels` are newest first.
 
-    If none was, it returns the first series that came later, as the nearest in time.
+    If none had, it returns the newest release of the oldest minor series, as the nearest in time.
     """
-    days = {file.version: uploaded for file in wheels if (uploaded := file.upload_day)}
-    if not days:
+    upload_days = {file.version: file.upload_day for file in wheels if file.upload_day}
+    if not upload_days:
         return None
-    then = [version for version, uploaded in days.items() if uploaded <= day]
-    first_series = major_minor(list(days)[-1])
-    return then[0] if then else next(each for each in days if major_minor(each) == first_series)
+    for version, uploaded in upload_days.items():
+        if uploaded <= day:
+            return version
+    oldest_series = major_minor(list(upload_days)[-1])
+    return next(version for version in upload_days if major_minor(version) == oldest_series)
 
 
 def plan_as_of(
     day: datetime.date, base: Plan, fixed: Set[str], trials: Trials, tables: Tables
 ) -> Plan | None:
-    """Returns a plan with each package as it was on a day, as far as the requirements allow.
+    """Returns a plan with each package as it was on `day`, as far as the requirements allow.
 
-    Each round caps a package that is new to the plan, or loosens a cap for good, so the loop ends.
+    Returns None if no such plan resolves. The packages in `fixed` get no cap. Each round either
+    caps a package that is new to the plan or loosens a cap permanently, so the loop ends.
     """
     caps = _Caps(day, base, fixed, trials, tables)
     floors = {
@@ -92,13 +97,13 @@ def plan_as_of(
         if not isinstance(plan, Plan):
             if not caps.loosen(plan.packages):
                 return None
-        # Earlier releases bring packages that the newest ones do without.
+        # Older releases may have dependencies that the newest ones lack, and those need caps too.
         elif not caps.extend_to(plan):
             return _without_laggards(plan, base, caps.limits | floors, trials)
 
 
 class _Caps:
-    """The newest release that each package may have on a day."""
+    """An upper bound (cap) for each package: its newest release on a given day."""
 
     def __init__(
         self, day: datetime.date, base: Plan, fixed: Set[str], trials: Trials, tables: Tables
@@ -112,15 +117,16 @@ class _Caps:
         self.extend_to(base)
 
     def extend_to(self, plan: Plan) -> bool:
-        """Caps the packages that a plan is the first to have. Returns whether it exceeds a cap."""
+        """Caps the packages not seen before. Returns whether the plan exceeds one of those caps."""
         new = plan.versions.keys() - self._seen
         self._seen |= new
         self._update(name for name in new if not self._tables.moves_with_torch(name))
         return not all(satisfies(plan.versions[name], self.limits.get(name, "")) for name in new)
 
     def loosen(self, names: Set[str]) -> bool:
-        """Gives the packages in a conflict more days. Returns False if none of them has a cap."""
-        in_the_way, before = names & self.limits.keys(), dict(self.limits)
+        """Moves the cutoff date of conflicting packages later. Returns False if none has a cap."""
+        in_the_way = names & self.limits.keys()
+        before = dict(self.limits)
         while in_the_way and self.limits == before:
             self._conflicts.update(in_the_way)
             self._update(in_the_way)
@@ -138,7 +144,7 @@ class _Caps:
 
 
 def _without_laggards(plan: Plan, base: Plan, limits: Limits, trials: Trials) -> Plan:
-    """Raises each package that is far below its cap, where nothing that depends on it is why."""
+    """Upgrades each package that resolved far below its cap, if its dependents allow that."""
     for name, files in trials.releases(sorted(plan.versions.keys() & limits.keys())).items():
         package = next((each for each in plan.packages if each.name == name), None)
         allowed = [file for file in files if satisfies(file.version, limits[name])]
@@ -165,7 +171,10 @@ def _only_for_torch(plan: Plan, tables: Tables) -> set[str]:
 
 
 def _binding_specifiers(plan: Plan, exempt: Set[str], trials: Trials) -> dict[str, str]:
-    """Returns what is asked of each package by the requirements, and by packages that stay."""
+    """Returns the specifier that each package must satisfy on any date.
+
+    It comes from the requirements, and from the dependencies of packages that cannot go back.
+    """
     requirements = list(plan.active_requirements.all)
     for name, files in trials.releases(sorted(plan.versions)).items():
         if name in exempt or not earlier_wheels(name, files, plan):

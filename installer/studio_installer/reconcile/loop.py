@@ -1,4 +1,4 @@
-"""Closes the difference between a venv and its goal, in one transaction."""
+"""The main loop, which brings a venv to its goal in one transaction."""
 
 from functools import partial
 
@@ -46,7 +46,7 @@ from studio_installer.verify.verification import verify
 
 
 def reconcile(goal: Goal, current: CurrentState, work: Work, run: Run) -> Installed:
-    """Installs, verifies and tries again, until the venv is proven or all is undone."""
+    """Installs, verifies and retries, until the venv passes or every change has been undone."""
     assert current.venv is not None
     if not work.is_needed:
         if still_works(goal, current, work, run):
@@ -67,7 +67,8 @@ def reconcile(goal: Goal, current: CurrentState, work: Work, run: Run) -> Instal
 def _install_and_verify(
     plan: Plan, goal: Goal, current: CurrentState, index: Index, tx: VenvTransaction, run: Run
 ) -> Committed:
-    applied, attempt = prepare_venv(goal, current, tx, run), Attempt()
+    applied = prepare_venv(goal, current, tx, run)
+    attempt = Attempt()
     own_builds = newly_kept(plan, current)
     while True:
         changes = diff(plan, applied, goal.tables, goal.upgrade)
@@ -76,9 +77,10 @@ def _install_and_verify(
         except UnresolvableError as error:
             step: NextStep = after_failed_build(error, plan, attempt)
         else:
-            plan, applied = staged.plan, publish(staged, applied, goal.site, goal.tables, tx, run)
+            plan = staged.plan
+            applied = publish(staged, applied, goal.site, goal.tables, tx, run)
             applied = assign_shared_files(plan, applied, goal, index, tx, run)
-            # The commit flushes again, and finds little left to wait for.
+            # Flush to disk during verification, so that the commit's flush has little to wait for.
             flushing = Task(partial(flush, tx.root, files_of(staged.dists.values())))
             evidence = verify(plan, applied, goal, current, run, earlier=attempt.evidence)
             flushing.result(run.cancel)
@@ -123,9 +125,8 @@ def _result(
         if problem.key not in {*state.tolerated, *kept}
     ]
     # A package that one round added and a later one removed has not changed.
-    changed = applied.changed - (
-        applied.fresh - {*applied.inventory.dists, *current.inventory.dists}
-    )
+    temporary = applied.fresh - {*applied.inventory.dists, *current.inventory.dists}
+    changed = applied.changed - temporary
     summary = summarize(plan, goal, current, changed, repaired)
     summary = summary._replace(capabilities=state.capabilities)
     return Installed(

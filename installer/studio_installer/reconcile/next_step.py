@@ -1,6 +1,6 @@
-"""What to do after a verification: commit, try one remedy, or give up.
+"""Decides what to do after a verification: commit, try a remedy, or give up.
 
-Each remedy can be used only so often, so the loop that asks here comes to an end.
+Each remedy can be used only a limited number of times, so the main loop always ends.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -35,7 +35,7 @@ from studio_installer.tables.causes import machine_fault
 from studio_installer.verify.blame import blame
 from studio_installer.verify.failure_report import failure_of
 
-# Each is gigabytes; after this many, the fault is not in the build.
+# Each torch build is gigabytes to download. If this many fail, the build is not the cause.
 MAX_BUILDS = 3
 MAX_REPLANS = 12
 
@@ -48,14 +48,15 @@ def next_step(
     goal: Goal,
     own_builds: Set[str] = frozenset(),
 ) -> NextStep:
-    """Returns the first of these that applies, with what this round has taught.
+    """Returns the first action that applies, with the attempt updated from this round.
 
-    `own_builds` are the user's, which this run keeps in the place of releases if they work.
+    `own_builds` are packages that the user built, which this run keeps in place of the published
+    releases if they work.
     """
     failures = _latest_of_each_step(evidence.failures, attempt.failures)
     attempt = attempt._replace(plan=plan, evidence=evidence, failures=failures)
 
-    # Rules were applied to predictions. What was observed may call for other packages.
+    # The rules were applied to predicted facts. The observed ones may require other packages.
     if evidence.facts != plan.facts:
         if attempt.replans >= MAX_REPLANS:
             return Fail(_unsettled_rules())
@@ -72,9 +73,9 @@ def next_step(
         return Fail(OwnBuildError(failure_of(attempt, applied, goal), blamed))
 
     culprits = _dispensable_culprits(plan, evidence, applied, attempt, goal.tables)
-    # Neither a missing system library nor a timeout is damage, or the fault of a build.
+    # A missing system library or a timeout is not fixed by a repair, or by another torch build.
     vital = [failure for failure in evidence.failures if failure.step.package not in culprits]
-    if any(_is_the_machines(failure, goal) for failure in vital):
+    if any(_is_fault_of_machine(failure, goal) for failure in vital):
         return Fail(failure_of(attempt, applied, goal))
     if attempt.search is not None:
         return StepBack(attempt)
@@ -85,7 +86,7 @@ def next_step(
         if len(failed_builds) < MAX_BUILDS:
             return Replan(attempt._replace(failed_builds=failed_builds, exclusions=()))
     if culprits and not (may_step_back and _may_be_the_release(culprits, attempt, goal)):
-        return Replan(_without(culprits, applied, attempt, goal.tables))
+        return Replan(_without_culprits(culprits, applied, attempt, goal.tables))
     if not culprits and not attempt.has_tried_hooks and (hooks := _unowned_hooks(applied)):
         return SetHooksAside(attempt._replace(has_tried_hooks=True), hooks)
     if not may_step_back or evidence.failures[0].step.package == "torch":
@@ -96,15 +97,15 @@ def next_step(
 
 
 def is_shortage(evidence: Evidence, goal: Goal) -> bool:
-    """Whether the machine has run out of something. That is no package's fault."""
+    """Whether the machine ran out of a resource, such as memory. No package is to blame then."""
     causes = (machine_fault(failure, goal.host, goal.tables) for failure in evidence.failures)
     return any(cause and cause.shortage for cause in causes)
 
 
 def new_flaws(evidence: Evidence, applied: Applied, goal: Goal) -> tuple[StepFailure, ...]:
-    """Returns the flaws that this run may have brought, and then the names that lack an extra.
+    """Returns the flaws, then the failures for a missing extra, that this run may have caused.
 
-    For older ones, a search has been made.
+    Older ones are left out, because an earlier run has already searched for a fix.
     """
 
     def is_new(flaw: StepFailure) -> bool:
@@ -118,18 +119,22 @@ def new_flaws(evidence: Evidence, applied: Applied, goal: Goal) -> tuple[StepFai
 def after_failed_search(
     search: Search, applied: Applied, attempt: Attempt, tables: Tables
 ) -> Replan | Fail:
-    """Leaves an optional culprit out. For a required one, another build is the last resort."""
+    """Returns the next action after a search has found no releases that work.
+
+    An optional package at fault is left out. For a required one, the last resort is another torch
+    build.
+    """
     plan, evidence = attempt.plan, attempt.evidence
     assert plan is not None and evidence is not None
     attempt = attempt._replace(search=None)
     searched = evidence._replace(failures=evidence.failures[:1])
     if culprits := _dispensable_culprits(plan, searched, applied, attempt, tables):
-        return Replan(_without(culprits, applied, attempt, tables))
+        return Replan(_without_culprits(culprits, applied, attempt, tables))
     return _with_next_build(_with_what_was_tried(search), plan, evidence, applied, attempt, tables)
 
 
 def after_failed_build(error: UnresolvableError, plan: Plan, attempt: Attempt) -> Replan | Fail:
-    """Returns a new attempt without the optional source packages that could not be built."""
+    """Replans without the optional packages that failed to build. Fails if there are none."""
     unbuilt = {package.asked_as for package in plan.packages if package.name in error.packages}
     exclusions = tuple(
         give_up(requirement, "failed", "It could not be built.")
@@ -159,7 +164,10 @@ def _with_next_build(
     attempt: Attempt,
     tables: Tables,
 ) -> Replan | Fail:
-    """Moves to another build if a new torch, or a new extension, is the likeliest cause."""
+    """Replans with another torch build if a new torch or extension is the likeliest cause.
+
+    Fails with `error` if something else is blamed first, or if enough builds have been tried.
+    """
     blamed = blame(evidence.failures[0], applied.inventory.dists)[:1]
     is_compiled = any(map(tables.moves_with_torch, blamed))
     is_new = not applied.fresh.isdisjoint(blamed)
@@ -177,26 +185,29 @@ def _latest_of_each_step(
 
 
 def _is_fault_of_build(failure: StepFailure, build: TorchBuild) -> bool:
-    """A kernel that fails is the build's fault, and so is an import of a torch that we found."""
+    """Whether the torch build is at fault: a kernel failed, or an adopted torch cannot import."""
     if failure.step.kind == "torch":
         return build.provenance == "adopted"
     return failure.step.kind == "device"
 
 
-def _is_the_machines(failure: StepFailure, goal: Goal) -> bool:
+def _is_fault_of_machine(failure: StepFailure, goal: Goal) -> bool:
     return failure.timed_out or machine_fault(failure, goal.host, goal.tables) is not None
 
 
 def _may_be_the_release(culprits: Mapping[str, StepFailure], attempt: Attempt, goal: Goal) -> bool:
-    """Whether earlier releases are worth trying for optional packages. A companion has but one."""
-    is_machines = any(_is_the_machines(failure, goal) for failure in culprits.values())
-    return not (is_machines or attempt.search_error or culprits.keys() & goal.tables.companions)
+    """Whether older releases of these optional packages are worth trying.
+
+    For a companion they are not, as only one of its releases fits each torch.
+    """
+    machine_failed = any(_is_fault_of_machine(failure, goal) for failure in culprits.values())
+    return not (machine_failed or attempt.search_error or culprits.keys() & goal.tables.companions)
 
 
 def _dispensable_culprits(
     plan: Plan, evidence: Evidence, applied: Applied, attempt: Attempt, tables: Tables
 ) -> dict[str, StepFailure]:
-    """Returns, for each failure, one blamed package that can be left out or fetched anew."""
+    """Picks for each failure one blamed package that can be left out or reinstalled, if any."""
     direct = plan.requirements.direct
     required = {item.name for item in direct if not item.optional}
     optional = ({item.name for item in direct} | tables.companions) - required
@@ -210,7 +221,7 @@ def _dispensable_culprits(
         if failure.step.kind not in ("import", "use", "smoke", "run"):
             continue
         blamed = [name for name in blame(failure, applied.inventory.dists) if name in dispensable]
-        # A package that imports well by itself is more likely a bystander.
+        # Prefer a package whose own check failed. One that works alone is less likely the cause.
         blamed.sort(key=lambda name: name not in failing_alone)
         if blamed:
             culprits.setdefault(blamed[0], failure)
@@ -218,13 +229,17 @@ def _dispensable_culprits(
 
 
 def _refetchable(applied: Applied, attempt: Attempt, tables: Tables) -> frozenset[str]:
-    """A companion that was there before gets one more chance, from torch's own source."""
+    """Returns the companions that get one more chance, by a reinstall from torch's index.
+
+    These are the ones that this run has neither installed nor already distrusted.
+    """
     return tables.companions - applied.fresh - attempt.distrusted
 
 
-def _without(
+def _without_culprits(
     culprits: Mapping[str, StepFailure], applied: Applied, attempt: Attempt, tables: Tables
 ) -> Attempt:
+    """Returns the attempt with the culprits distrusted and, unless refetchable, excluded."""
     exclusions = tuple(
         Exclusion(name, "failed", f"It failed at {failure.step.title}: {failure.headline}")
         for name, failure in culprits.items()
@@ -243,6 +258,6 @@ def _unowned_hooks(applied: Applied) -> tuple[str, ...]:
 
 def _unsettled_rules() -> InputError:
     return InputError(
-        "The rules do not settle: each round's outcome changes the facts that they fire on.",
+        "The rules do not settle: each round changes the facts that their conditions test.",
         "Look for a rule whose effect undoes its own condition; the log shows each round.",
     )

@@ -1,4 +1,4 @@
-"""Tries a venv again whose files are as they were proven, but whose surroundings have changed."""
+"""Rechecks a venv whose files are unchanged, but whose surroundings have changed."""
 
 from studio_installer.model.attempt import as_found
 from studio_installer.model.evidence import Evidence
@@ -12,9 +12,9 @@ from studio_installer.verify.verification import verify, verify_in_part
 
 
 def still_works(goal: Goal, current: CurrentState, work: Work, run: Run) -> bool:
-    """Runs the checks that are due. Returns whether all is as the venv's records say.
+    """Runs the checks that are due, and returns whether the venv still works as recorded.
 
-    It changes no package, and succeeds also where the outcome cannot be saved.
+    It changes no package, and succeeds even if the result cannot be saved.
     """
     state, plan = current.saved.state, work.locked
     assert current.venv is not None and state is not None and plan is not None
@@ -33,9 +33,7 @@ def still_works(goal: Goal, current: CurrentState, work: Work, run: Run) -> bool
 
 
 def _is_as_saved(evidence: Evidence, plan: Plan, state: State) -> bool:
-    """Whether `studio_runtime` still tells the truth."""
-    was, now = (
-        {name for name, capability in capabilities.items() if capability.works}
-        for capabilities in (state.capabilities, evidence.capabilities)
-    )
-    return evidence.facts == plan.facts and was == now
+    """Whether the saved facts and capabilities, which `studio_runtime` reports, are still true."""
+    worked = {name for name, capability in state.capabilities.items() if capability.works}
+    works = {name for name, capability in evidence.capabilities.items() if capability.works}
+    return evidence.facts == plan.facts and worked == works

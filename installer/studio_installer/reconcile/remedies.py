@@ -1,4 +1,4 @@
-"""The remedies for a failed verification that change the venv, and not the plan."""
+"""Remedies for a failed verification that change the venv rather than the plan."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,14 +15,14 @@ from studio_installer.venv.audit import audit
 
 
 def find_hidden_damage(applied: Applied, goal: Goal, tx: VenvTransaction, run: Run) -> Applied:
-    """Hashes every file. What differs is marked as damaged, for the next round to repair."""
+    """Hashes every file, and marks any that differ as damaged, for the next round to repair."""
     root = tx.root
-    sound = {
+    repairable = {
         name: dist
         for name, dist in applied.inventory.dists.items()
         if name not in applied.unrepaired
     }
-    manifest = Manifest(sound, applied.bytecode, written_ns=0)
+    manifest = Manifest(repairable, applied.bytecode, written_ns=0)
     audited = audit(
         root,
         goal.site,
@@ -33,7 +33,7 @@ def find_hidden_damage(applied: Applied, goal: Goal, tx: VenvTransaction, run: R
         components=COMPONENTS,
         unaudited=goal.tables.unaudited,
     )
-    damaged = {name: files for name, files in audited.damaged.items() if name in sound}
+    damaged = {name: files for name, files in audited.damaged.items() if name in repairable}
     problems = tuple(problem for problem in audited.problems if problem.package in damaged)
     audited = with_bytecode_audited(audited, tx.venv, manifest, goal.python, run, deep=True)
     inventory = applied.inventory._replace(
@@ -47,7 +47,10 @@ def find_hidden_damage(applied: Applied, goal: Goal, tx: VenvTransaction, run: R
 def set_harmful_hooks_aside(
     hooks: Sequence[str], applied: Applied, tx: VenvTransaction, try_venv: Callable[[], Evidence]
 ) -> Applied:
-    """Sets aside as few of these start-up hooks as lets verification pass; none if all fail."""
+    """Sets aside as few of these start-up hooks as it takes for verification to pass.
+
+    If it fails even without all of them, none is set aside.
+    """
 
     def passes_without(paths: Sequence[str]) -> bool:
         with tx.without(paths):

@@ -1,12 +1,13 @@
-"""The search for releases with which failed checks pass. In this order, it tries
+"""Searches for releases with which the failed checks pass. It tries, in this order:
 
 1. the release that still has a module which later ones have dropped;
 2. one or two guesses from the traceback;
 3. the whole stack as it was when the failing package was published, and then newer releases again;
-4. where no date helps, ever earlier releases of one suspect at a time.
+4. if no date helps, older and older releases of one suspect at a time.
 
-A library that cannot be opened makes a suspect of its owner alone. A name that lacks an optional
-package is tried only with the dependency that once brought that package along.
+If a shared library cannot be loaded, the only suspect is the package that owns it. If a name fails
+to load because an optional package is missing, the only thing tried is an older release of a
+dependency that still required that package.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -38,11 +39,12 @@ from studio_installer.reconcile.trials import Trial, Trials
 from studio_installer.tables.causes import cause_of
 
 MAX_TRIALS = 8
-"""Coming forward has a budget of its own."""
+"""This does not include the trials of `come_forward`, which has a separate limit."""
 MAX_TRIALS_FOR_A_WARNING = 3
 _MAX_GUESSES = 2
 _MAX_SUSPECTS = 6
 _MAX_DEPENDENCIES = 24
+_UNAVAILABLE = "(could not be fetched)"
 
 Guess = tuple[str, str]
 """A package, and the release to hold it at."""
@@ -53,7 +55,7 @@ class Setup(NamedTuple):
 
     goal: Goal
     steps: Sequence[Step]
-    """The checks to run in each trial. The first is the one that must be mended."""
+    """The checks to run in each trial. The search succeeds only if the first one passes."""
     user_installed: Set[str] = frozenset()
     last_proven: Mapping[str, str] = {}
     """The releases with which this venv last passed."""
@@ -61,21 +63,22 @@ class Setup(NamedTuple):
     """What earlier searches of this run have tried."""
     max_trials: int = MAX_TRIALS
     lacking_extras: Set[Step] = frozenset()
-    """The steps that failed for want of a package which their own declares as optional."""
+    """The steps that failed because an optional dependency of their package is missing."""
 
 
 class Outcome(NamedTuple):
     """What a search found."""
 
     plan: Plan | None
-    """None unless the first check passes with it."""
+    """The plan with which the first check passes, or None if none was found."""
     tried: tuple[str, ...]
 
 
 def search(start: Trial, setup: Setup, trials: Trials) -> Outcome:
-    """Mends one failure after another, until the checks pass or nothing helps."""
-    searcher, best = _Searcher(setup, trials), start
-    while best.failure is not None and (better := searcher.mend(best)):
+    """Fixes one failure after another, until the checks pass or nothing helps."""
+    searcher = _Searcher(setup, trials)
+    best = start
+    while best.failure is not None and (better := searcher.fix(best)):
         best = better
     return Outcome(best.plan if setup.steps[0] in best.passed else None, tuple(searcher.tried))
 
@@ -87,8 +90,8 @@ class _Searcher:
         self._setup, self._trials, self._tables = setup, trials, setup.goal.tables
         self.tried = list(setup.tried)
 
-    def mend(self, failing: Trial) -> Trial | None:
-        """Returns a trial that has got past this one's failure, or None."""
+    def fix(self, failing: Trial) -> Trial | None:
+        """Returns a trial that gets past the failure of `failing`, or None if nothing helps."""
         assert failing.failure is not None
         if supplied := self._with_dropped_module(failing):
             return supplied
@@ -103,20 +106,21 @@ class _Searcher:
 
         partial = None
         for guess in self._dated_guesses(failing, publication):
-            trial = self._holding(guess, failing)
+            trial = self._try_hold(guess, failing)
             if trial and trial.failure is None:
                 return trial
             if trial and failing.failure.step in trial.passed:
                 partial = partial or trial
         if better := self._back_together(failing, publication) or partial:
             return better
-        # The date of a newest release need not be a day on which the stack worked.
+        # If the release is the package's newest, the stack may not have worked on its date either.
         suspects = failing.blamed if publication.is_newest else ()
         return self._first_to_help(failing, self._earlier_releases(failing, suspects))
 
     # Remedies
 
     def _with_dropped_module(self, failing: Trial) -> Trial | None:
+        """Tries the newest release that has a missing module, such as `pkg_resources`."""
         assert failing.failure is not None
         row = self._tables.module_named(failing.failure.missing_package or "")
         if row is None or not row.version or row.package in self._fixed(failing):
@@ -127,18 +131,19 @@ class _Searcher:
             return None
         plan = failing.plan
         if row.package not in plan.versions:
-            # `for_dropped_modules` asks for each such package that a plan holds.
+            # Recording a hold makes `for_dropped_modules` add a requirement for the package.
             reason = f"{failing.failure.step.title} needs {row.name}, which later releases lack."
             held = Held(row.package, version, wheels[0].version, reason)
             failing = failing._replace(plan=plan._replace(held=(*plan.held, held)))
         return self._first_to_help(failing, [(row.package, version)])
 
     def _back_together(self, failing: Trial, publication: Publication) -> Trial | None:
+        """Tries the whole stack as of a publication's date, then removes the needless holds."""
         assert failing.failure is not None
         name, version, day, _ = publication
         idea = f"all packages as of {day}, when {name} {version} was published"
         working, plans = None, [failing.plan.versions]
-        # After a file was refused, the next resolution passes over it.
+        # If a file could not be fetched, resolve again: the next resolution skips it.
         while working is None and self._may_try(idea):
             plan = plan_as_of(day, failing.plan, self._fixed(failing), self._trials, self._tables)
             if plan is None or plan.versions in plans:
@@ -151,17 +156,17 @@ class _Searcher:
         self.tried.append(idea)
         if not {*failing.passed, failing.failure.step} <= set(working.passed):
             return None
-        # A check that this does not mend is left to a later search.
+        # A check that still fails is left to a later search.
         return come_forward(failing, working._replace(failure=None), self._trials)
 
     def _first_to_help(self, failing: Trial, guesses: Iterable[Guess]) -> Trial | None:
         for guess in guesses:
-            trial = self._holding(guess, failing)
+            trial = self._try_hold(guess, failing)
             if trial and has_helped(guess[0], failing, trial):
                 return trial
         return None
 
-    def _holding(self, guess: Guess, failing: Trial) -> Trial | None:
+    def _try_hold(self, guess: Guess, failing: Trial) -> Trial | None:
         """Tries the stack with one more hold. Returns None if that cannot be tried."""
         name, version = guess
         if not self._may_try(f"{name} {version}"):
@@ -173,32 +178,34 @@ class _Searcher:
         reason = next(held.reason for held in plan.held if held.name == name)
         self._trials.say(f"Trying {name} {version}. {reason}")
         trial = self._trials.run(plan, self._setup.steps)
-        self.tried.append(f"{name} {version}" if trial else f"{name} {version} (not to be had)")
+        self.tried.append(f"{name} {version}" if trial else f"{name} {version} {_UNAVAILABLE}")
         return trial
 
     def _may_try(self, idea: str) -> bool:
-        is_new = not {idea, f"{idea} (not to be had)"} & set(self.tried)
+        is_new = not {idea, f"{idea} {_UNAVAILABLE}"} & set(self.tried)
         return is_new and len(self.tried) < self._setup.max_trials
 
     # Guesses
 
     def _dated_guesses(self, failing: Trial, publication: Publication) -> list[Guess]:
-        """Returns the few holds that are likely to be enough by themselves."""
+        """Returns the few single holds that are most likely to fix the failure."""
         earlier = self._earlier_wheels(failing, failing.blamed)
-        # The tables' set says nothing of a package that is older than it.
+        # The proven versions in the tables are no guide for a release that is older than they are.
         in_tables = self._tables.proven.get(publication.name, publication.version)
         is_recent = version_order(publication.version) >= version_order(in_tables)
         guesses = self._proven(earlier, with_tables=is_recent and publication.is_newest)
-        for name, wheels in list(earlier.items())[:1]:
+        if earlier:
+            name, wheels = next(iter(earlier.items()))
             release = release_as_of(publication.day, wheels)
             if release and name != publication.name:
                 guesses.append((name, release))
         return list(dict.fromkeys(guesses))[:_MAX_GUESSES]
 
     def _former_providers(self, failing: Trial, publication: Publication | None) -> list[Guess]:
-        """Returns the dependencies that brought a missing package on the day of a publication."""
+        """Returns the releases that depended on the missing package on a publication's date."""
         assert failing.failure is not None
-        missing, now = normalize(failing.failure.missing_package or ""), failing.plan
+        missing = normalize(failing.failure.missing_package or "")
+        now = failing.plan
         if publication is None or publication.is_newest or missing in now.versions:
             return []
         then = plan_as_of(publication.day, now, self._fixed(failing), self._trials, self._tables)
@@ -208,10 +215,12 @@ class _Searcher:
         return [(name, then.versions[name]) for name in providers if name in now.versions]
 
     def _undated_guesses(self, failing: Trial) -> Iterator[Guess]:
+        """Yields the holds to try when there is no date to go back to."""
         assert failing.failure is not None
         suspects = [*failing.blamed, *dependencies_in(failing.plan, failing.blamed[:1])]
         earlier = self._earlier_wheels(failing, suspects[:_MAX_DEPENDENCIES])
-        # Packages often rely on one that a dependency brought along, and no longer does.
+        # Packages often import something undeclared, which only older releases of one of their
+        # dependencies required.
         if missing := normalize(failing.failure.missing_package or ""):
             for name, version in [*self._proven(earlier), *ladders_of(earlier)]:
                 if any(item.name == missing for item in self._trials.dependencies(name, version)):
@@ -225,7 +234,7 @@ class _Searcher:
     def _proven(
         self, earlier: Mapping[str, Sequence[PackageFile]], *, with_tables: bool = True
     ) -> list[Guess]:
-        """Returns the releases among these that this venv, or else the tables, last proved."""
+        """Picks the releases that last passed in this venv, or else are proven in the tables."""
         proven = {**(self._tables.proven if with_tables else {}), **self._setup.last_proven}
         return [
             (name, file.version)
@@ -235,7 +244,7 @@ class _Searcher:
         ]
 
     def _earlier_wheels(self, failing: Trial, names: Iterable[str]) -> dict[str, list[PackageFile]]:
-        """Returns the earlier releases of those suspects that may be held, and that have some."""
+        """Returns the older wheels of each package in `names` that has any and may be held."""
         plan = failing.plan
         movable = plan.versions.keys() - self._fixed(failing) - {held.name for held in plan.held}
         files = self._trials.releases(name for name in dict.fromkeys(names) if name in movable)

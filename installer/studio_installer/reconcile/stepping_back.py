@@ -1,4 +1,4 @@
-"""Runs the search for releases that work, and says how the run goes on after it."""
+"""Runs the search for releases that work, and decides how the run continues after it."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,10 @@ from studio_installer.verify.failure_report import failure_of
 def step_back(
     context: ResolveContext, applied: Applied, tx: VenvTransaction
 ) -> tuple[Plan, Attempt]:
-    """Returns a plan with which the first failed check passes, or what follows if there is none."""
+    """Searches for a plan with which the first failed check passes, for the next round.
+
+    If there is none, it returns the plan of the next remedy, or raises if no remedy is left.
+    """
     goal, current, attempt, run = context.goal, context.current, context.attempt, context.run
     plan, evidence = attempt.plan, attempt.evidence
     assert plan is not None and evidence is not None
@@ -36,13 +39,13 @@ def step_back(
     if not has_passed_before(evidence.failures[0].step, plan, current):
         trials = VenvTrials(context, applied, tx, spent.downloaded)
         failures = [*evidence.failures, *evidence.flaws]
-        mended, tried = _search(plan, failures, context, applied, trials, spent.tried)
+        fixed, tried = _search(plan, failures, context, applied, trials, spent.tried)
         spent = spent._replace(tried=tried, downloaded=trials.downloaded)
-        if mended is not None:
-            mended = with_provenance_checked(
-                mended, applied, goal, current.venv, context.sources, run
+        if fixed is not None:
+            fixed = with_provenance_checked(
+                fixed, applied, goal, current.venv, context.sources, run
             )
-            return mended, attempt._replace(search=spent)
+            return fixed, attempt._replace(search=spent)
     step = after_failed_search(spent, applied, attempt, goal.tables)
     if isinstance(step, Fail):
         raise step.error
@@ -52,19 +55,24 @@ def step_back(
 def _without_flaws(
     plan: Plan, evidence: Evidence, context: ResolveContext, applied: Applied, tx: VenvTransaction
 ) -> Plan:
-    """Returns a plan that mends what only costs a warning, if that breaks nothing else."""
+    """Returns a plan that fixes the flaws if it passes every check, or else the same plan.
+
+    A flaw is a failure that only causes a warning.
+    """
     goal, current, run = context.goal, context.current, context.run
     trials = VenvTrials(context, applied, tx)
     flaws = new_flaws(evidence, applied, goal)
-    # A name that lacks an extra mostly stays so, and must not spoil the trials for a real flaw.
-    searches = [[flaw] for flaw in flaws if flaw in evidence.lacking_extras]
-    searches.insert(0, [flaw for flaw in flaws if flaw not in evidence.lacking_extras])
-    mended = plan
-    for failures in filter(None, searches):
-        mended = _search(mended, failures, context, applied, trials, tried=()).plan or mended
-    if mended is plan or not trials.passes_all_checks(mended):
+    # A missing extra can rarely be fixed, so each gets a separate search, where it cannot spoil the
+    # trials for a real flaw.
+    real_flaws = [flaw for flaw in flaws if flaw not in evidence.lacking_extras]
+    searches = [real_flaws] if real_flaws else []
+    searches += [[flaw] for flaw in flaws if flaw in evidence.lacking_extras]
+    fixed = plan
+    for failures in searches:
+        fixed = _search(fixed, failures, context, applied, trials, tried=()).plan or fixed
+    if fixed is plan or not trials.passes_all_checks(fixed):
         return plan
-    return with_provenance_checked(mended, applied, goal, current.venv, context.sources, run)
+    return with_provenance_checked(fixed, applied, goal, current.venv, context.sources, run)
 
 
 def _search(
@@ -79,7 +87,7 @@ def _search(
     assert evidence is not None
     setup = Setup(
         context.goal,
-        _checks_to_mend(failures, evidence.skipped, plan),
+        _checks_to_fix(failures, evidence.skipped, plan),
         applied.user_installed,
         state.resolution.plan.versions if state else {},
         tried,
@@ -89,12 +97,12 @@ def _search(
     return search(trial_of(plan, failures[0], applied.inventory.dists), setup, trials)
 
 
-def _checks_to_mend(
+def _checks_to_fix(
     failures: Sequence[StepFailure], skipped: Sequence[Step], plan: Plan
 ) -> list[Step]:
-    """Returns the failed steps, and the names that could not be tried because of them.
+    """Returns the failed steps, and the required steps that were skipped because of them.
 
-    An optional package's failure has a search of its own, in which less may be held.
+    The failure of an optional package gets a separate search, which may hold back fewer packages.
     """
     first = failures[0]
     if is_of_optional(first, plan):

@@ -1,4 +1,4 @@
-"""What the search for releases that work asks for, and what it learns."""
+"""The interface through which the search resolves and tests plans, and the result of a trial."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -10,15 +10,15 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement
 
 Limits = Mapping[str, str]
-"""A specifier for each of some packages."""
+"""Maps package names to version specifiers."""
 
 
 class Trial(NamedTuple):
-    """What running some checks on a plan showed."""
+    """The result of running some checks on a plan."""
 
     plan: Plan
     failure: StepFailure | None = None
-    """The first, if there was one."""
+    """The first failure, or None if the checks passed."""
     passed: tuple[Step, ...] = ()
     blamed: tuple[str, ...] = ()
     """The packages in that failure's traceback, likeliest first."""
@@ -29,10 +29,10 @@ class Trial(NamedTuple):
 
 
 class Trials(Protocol):
-    """The effects that the search needs. None of them leaves a trace in the venv."""
+    """The operations with side effects that the search needs. None leaves a trace in the venv."""
 
     def releases(self, names: Iterable[str]) -> Mapping[str, Sequence[PackageFile]]:
-        """Returns one file for each release of some packages, with its upload time if known."""
+        """Returns one file for each release of the packages, with its upload time if known."""
 
     def dependencies(self, name: str, version: str) -> Sequence[Requirement]:
         """Returns what a release requires."""
@@ -47,4 +47,4 @@ class Trials(Protocol):
         """
 
     def say(self, message: str) -> None:
-        """Tells the user what is being tried."""
+        """Shows the user what is being tried."""

@@ -55,7 +55,7 @@ def trial_of(plan: Plan, failure: StepFailure | None, dists: Mapping[str, Dist])
 
 
 class VenvTrials:
-    """The `Trials` of `reconcile.search`, with uv, the index and the probe."""
+    """Implements the `Trials` protocol with uv, the index and the probe."""
 
     def __init__(
         self, context: ResolveContext, applied: Applied, tx: VenvTransaction, downloaded: int = 0
@@ -70,7 +70,7 @@ class VenvTrials:
         self.downloaded = downloaded
 
     def releases(self, names: Iterable[str]) -> Mapping[str, Sequence[PackageFile]]:
-        """Returns one file for each release of some packages, with its upload time if known."""
+        """Returns one file for each release of the packages, with its upload time if known."""
         wanted = list(names)
         listings = in_parallel(self._releases, wanted, self._run.cancel)
         return {
@@ -100,36 +100,47 @@ class VenvTrials:
                     return _unusable(error.message)
             else:
                 is_allowed = is_safe(plan, base, self._goal.tables)
-                return plan if is_allowed else _unusable("It would lose or lower too much.")
+                return (
+                    plan
+                    if is_allowed
+                    else _unusable(
+                        "It adds a pre-release, or drops or downgrades a package that must stay."
+                    )
+                )
 
     def run(self, plan: Plan, steps: Sequence[Step], *, to_the_end: bool = False) -> Trial | None:
         """Runs checks on a plan. Returns None if its packages cannot be fetched."""
         with self._installing(plan) as applied:
             if applied is None:
                 return None
-            current, ends_all = self._context.current, None if to_the_end else self._counts
+            current = self._context.current
+            ends_all = None if to_the_end else self._counts
             output = try_steps(steps, plan, applied, self._goal, current, self._run, ends_all)
-        dists, failures = applied.inventory.dists, list(filter(self._counts, output.failures))
+        dists = applied.inventory.dists
+        failures = [failure for failure in output.failures if self._counts(failure)]
         not_passed = {*output.skipped, *(failure.step for failure in failures)}
-        return trial_of(plan, next(iter(failures), None), dists)._replace(
+        return trial_of(plan, failures[0] if failures else None, dists)._replace(
             passed=tuple(step for step in steps if step not in not_passed),
             imported=frozenset(owners_of(output.imported, dists)),
         )
 
     def passes_all_checks(self, plan: Plan) -> bool:
-        """Whether a plan passes the whole verification."""
+        """Whether a plan passes a complete verification."""
         with self._installing(plan) as applied:
-            current = self._context.current
-            return bool(
-                applied and not verify(plan, applied, self._goal, current, self._run).failures
-            )
+            if applied is None:
+                return False
+            return not verify(plan, applied, self._goal, self._context.current, self._run).failures
 
     def say(self, message: str) -> None:
-        """Tells the user what is being tried."""
+        """Shows the user what is being tried."""
         self._run.events.decision("hold", message)
 
     def _counts(self, failure: StepFailure) -> bool:
-        """Whether a failure spoils a trial. A name that was not tried before may lack an extra."""
+        """Whether a failure makes a trial fail.
+
+        It does not if a name that was skipped before turns out to lack a package, probably an
+        extra.
+        """
         evidence = self._context.attempt.evidence
         is_untried = evidence is not None and failure.step in evidence.skipped
         return not (is_untried and failure.step.kind == "use" and failure.missing_package)
@@ -146,7 +157,7 @@ class VenvTrials:
 
     @contextlib.contextmanager
     def _installing(self, plan: Plan) -> Iterator[Applied | None]:
-        """Gives the venv a plan's packages for as long as the block lasts, if they can be had."""
+        """Installs a plan for the duration of the block. Yields None if it cannot be fetched."""
         goal, tx, run = self._goal, self._tx, self._run
         changes = diff(plan, self._applied, goal.tables, Upgrade())
         with tx.on_trial():
@@ -154,31 +165,32 @@ class VenvTrials:
                 self._spend(package.as_file() for package in changes.install if package.is_listed)
                 staged = stage(changes, plan, self._applied, goal, self._index, tx, run)
             except (NetworkError, ConflictError, InputError) as error:
-                run.events.log(f"the trial is passed over: {error.message}")
+                run.events.log(f"the trial is skipped: {error.message}")
                 self._note_refused_file(error)
                 yield None
                 return
             applied = publish(staged, self._applied, goal.site, goal.tables, tx, run)
             yield assign_shared_files(plan, applied, goal, self._index, tx, run)
-            # The next trial has most of these packages again.
+            # Cache the bytecode, as the next trial installs most of these packages again.
             dists = {name: applied.inventory.dists[name] for name in staged.dists}
             compiled = bytecode.present(tx.root, dists.values(), applied.bytecode)
             cache = bytecode.BytecodeCache(run.cache, goal.python.short)
             cache.keep_all(staged.plan.packages, dists, tx.root, compiled)
-            # A package's folder leaves with its bytecode, but that of a single module would stay.
+            # Undoing the trial removes a package's folder with its bytecode, but would leave the
+            # bytecode of a single-file module behind.
             modules = {module for dist in dists.values() for module in modules_of(dist)}
             loose = (path for path in compiled if path.startswith(f"{goal.site}/__pycache__/"))
             tx.claim([path for path in loose if Path(path).name.partition(".")[0] in modules])
 
     def _spend(self, files: Iterable[PackageFile]) -> None:
-        """Counts a trial's downloads. Raises if the search would then have fetched too much."""
+        """Adds a trial's downloads to the total. Raises if that would exceed `MAX_BYTES`."""
         size = sum(self._index.size(file) or 0 for file in files if not self._index.is_here(file))
         if self.downloaded + size > MAX_BYTES:
             raise _unusable("The search has downloaded enough.")
         self.downloaded += size
 
     def _note_refused_file(self, error: InstallError) -> bool:
-        """Passes over the release that an error is about from now on. Returns whether it is new."""
+        """Excludes the releases whose wheels an error mentions. Returns whether any is new."""
         files = (package_file(f"file:///{name}") for name in _WHEEL_NAME.findall(error.message))
         new = {(file.name, file.version) for file in files if file} - self._refused
         self._refused |= new
