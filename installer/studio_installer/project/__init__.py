@@ -1,1 +1,1 @@
-"""A project's pyproject.toml as input, read as uv or Poetry reads it."""
+"""Reads a project's pyproject.toml as input, the way uv or Poetry reads it."""

@@ -1,4 +1,4 @@
-"""Reads a project whose dependencies only a build can tell, from the metadata of that build."""
+"""Reads the dependencies of a project with dynamic metadata from the result of building it."""
 
 import re
 
@@ -15,16 +15,12 @@ _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)["']""")
 
 
 def with_built_metadata(project: Project, metadata: bytes) -> Project:
-    """Returns the project as if its file listed all that the build has said."""
+    """Returns the project as if its pyproject.toml declared everything in the built metadata."""
     lines = requires_dist(metadata)
-    extras = {
-        ExtraOrGroup("extra", extra): tuple(
-            _for_extra(line, extra)
-            for line in lines
-            if extra in map(normalize, _EXTRA.findall(line))
-        )
-        for extra in sorted(provided_extras(metadata))
-    }
+    extras = {}
+    for extra in sorted(provided_extras(metadata)):
+        of_extra = [line for line in lines if extra in map(normalize, _EXTRA.findall(line))]
+        extras[ExtraOrGroup("extra", extra)] = tuple(_for_extra(line, extra) for line in of_extra)
     name, version = name_and_version_in(metadata)
     return project._replace(
         name=name,
@@ -39,7 +35,10 @@ def with_built_metadata(project: Project, metadata: bytes) -> Project:
 
 
 def _for_extra(line: str, extra: str) -> str:
-    """Returns a line with each test of an extra replaced by one that is always true or false."""
+    """Replaces each `extra == "..."` in a marker by a test that is always true or always false.
+
+    The test is true only where it was about the given extra.
+    """
     return _EXTRA.sub(
         lambda test: 'os_name != ""' if normalize(test[1]) == extra else 'os_name == ""', line
     )

@@ -1,12 +1,12 @@
-"""Follows a project's dependencies through its workspace, and gives each the source it is bound to.
+"""Collects a project's dependencies across its workspace, and applies `[tool.uv.sources]` to them.
 
-uv calls this lowering. It cannot be left to uv, as every request to an index must be our own. A
-property test compares the result with uv's.
+uv calls this lowering. It cannot be left to uv, because the installer must make every request to an
+index itself. A property test compares the result with uv's.
 """
 
 import glob
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,18 +28,18 @@ SUBMODULE_FIX = "If it is a git submodule, run: git submodule update --init --re
 
 
 class Context(NamedTuple):
-    """What it takes to read a project for one machine."""
+    """Everything needed to read a project for one machine."""
 
     reader: RequirementsReader
     workspace_of: Callable[[Path], Workspace]
     follows_torch: Callable[[str], bool]
     """Whether a package is chosen together with torch."""
     no_sources: tuple[str, ...] = ()
-    """The packages whose sources the user's own project has switched off, or `:all:`."""
+    """The packages whose sources the user's project has disabled with `no-sources`, or `:all:`."""
 
 
 class Dependencies:
-    """Collects what some projects of a workspace need on one machine."""
+    """Collects the requirements of some projects of a workspace, for one machine."""
 
     def __init__(self, workspace: Workspace, context: Context) -> None:
         self._workspace, self._context, self._reader = workspace, context, context.reader
@@ -48,55 +48,57 @@ class Dependencies:
         self._unbuilt: list[Project] = []
         self.install: list[Requirement] = []
         self.bound: dict[str, NamedSource] = {}
-        """The index of each package that has one."""
+        """The index of each package that is pinned to one."""
         self.groups: list[tuple[Project, str]] = []
         """The dependency groups that were reached."""
         settings, root = workspace.settings, workspace.root
         self._overrides = self._read(settings.overrides, root, "its settings")
         self._overridden = {requirement_name(line.strip()) for line in settings.overrides}
-        # An override whose marker is false replaces the dependency by nothing.
+        # An override whose marker is false removes the dependency.
         dropped = self._overridden - {item.name for item in self._overrides}
         self.excluded = dropped.union(settings.excludes)
 
     def add_selected(self, features: Sequence[ExtraOrGroup]) -> None:
-        """Adds the projects that the user named, each with those of the features that it has."""
+        """Adds the selected projects, each with those of the extras and groups that it has."""
         for project in self._workspace.selected:
             is_package = project.is_package or self._is_needed_as_member(project)
             self._add_project(project, features, is_package=is_package, editable=True)
 
     def add_features(self, features: Sequence[ExtraOrGroup]) -> None:
-        """Adds what some features ask for, without the named projects' own dependencies."""
+        """Adds the requirements of these extras and groups, without the base dependencies."""
         for project in self._workspace.selected:
             for feature in features:
                 self._add_section(project, feature)
 
     def overrides(self) -> tuple[Requirement, ...]:
-        """Returns the root's overrides, each from its source."""
-        return tuple(self._limits(self._overrides))
+        """Returns the overrides of the workspace's root, with their sources applied."""
+        return tuple(self._with_root_sources(self._overrides))
 
     def constraints(self) -> tuple[Requirement, ...]:
-        """Returns the root's constraints, and where all else must come from if it is needed.
+        """Returns the root's constraints, plus the sources of packages that were not requested.
 
-        uv resolves a whole workspace at once. So a member, or the source of a dependency that was
-        not asked for, also counts when another package needs that name.
+        uv resolves an entire workspace at once. So a member, or the source of a dependency that was
+        not selected, also applies when another package needs that name.
         """
         settings, root = self._workspace.settings, self._workspace.root
-        constraints = list(self._limits(self._read(settings.constraints, root, "its settings")))
-        settled = {item.name for item in (*self.install, *constraints) if item.url}
-        settled |= {*self._overridden, *self.excluded}
+        constraints = list(
+            self._with_root_sources(self._read(settings.constraints, root, "its settings"))
+        )
+        decided = {item.name for item in (*self.install, *constraints) if item.url}
+        decided |= {*self._overridden, *self.excluded}
         for project in self._unbuilt:
-            if project.name and project.name not in settled:
-                settled.add(project.name)
+            if project.name and project.name not in decided:
+                decided.add(project.name)
                 constraints.append(Requirement(project.name, str(project.file), if_needed=True))
         for name, source in self._other_sources():
-            if name not in settled and not self._context.follows_torch(name):
-                # As in uv, a folder or a URL beats an index that is named elsewhere.
+            if name not in decided and not self._context.follows_torch(name):
+                # As in uv, a folder or a URL wins over an index that is specified elsewhere.
                 located = self._if_needed(name, source)
-                settled.update(item.name for item in located)
+                decided.update(item.name for item in located)
                 constraints += located
         return tuple(constraints)
 
-    # What is asked for
+    # Collecting requirements
 
     def _add_project(
         self,
@@ -108,9 +110,11 @@ class Dependencies:
     ) -> None:
         extras = sorted(feature.name for feature in features if feature.kind == "extra")
         if project.is_dynamic:
-            self.install.append(_itself(project, editable)._replace(extras=tuple(extras)))
+            self.install.append(
+                _project_requirement(project, editable)._replace(extras=tuple(extras))
+            )
         elif is_package and project.file not in self._installed_projects:
-            self.install.append(_itself(project, editable))
+            self.install.append(_project_requirement(project, editable))
         elif not is_package:
             self._unbuilt.append(project)
         self._installed_projects.add(project.file)
@@ -118,7 +122,7 @@ class Dependencies:
             self._add_section(project, section)
 
     def _add_section(self, project: Project, feature: ExtraOrGroup | None) -> None:
-        """Adds one extra or group of a project or, for None, its plain dependencies."""
+        """Adds one extra or group of a project, or its base dependencies if `feature` is None."""
         if (project.file, feature) in self._seen:
             return
         self._seen.add((project.file, feature))
@@ -128,8 +132,8 @@ class Dependencies:
         lines = [entry for entry in entries if isinstance(entry, str)]
         # As in uv, an override replaces a requirement together with its marker.
         lines = [
-            requirement_name(line) if self._is_unmarked_by_override(line) else line
-            for line in self._rescoped(lines, project, feature)
+            requirement_name(line) if self._is_overridden_with_marker(line) else line
+            for line in self._with_scoped_overrides(lines, project, feature)
         ]
         for item in self._read(lines, project, _title(feature)):
             self._add(item._replace(verify=not project.is_from_build), project, feature)
@@ -138,6 +142,7 @@ class Dependencies:
                 self._add_section(project, included)
 
     def _add(self, item: Requirement, project: Project, feature: ExtraOrGroup | None) -> None:
+        """Adds one requirement, and follows it if it leads to a project that is read here."""
         if item.name == project.name and not item.url:
             for extra in _extras_of(item):
                 self._add_section(project, extra)
@@ -160,25 +165,22 @@ class Dependencies:
         else:
             self.install.append(item)
 
-    def _is_unmarked_by_override(self, line: str) -> bool:
+    def _is_overridden_with_marker(self, line: str) -> bool:
         return ";" in line and requirement_name(line) in self._overridden
 
-    def _rescoped(
+    def _with_scoped_overrides(
         self, lines: list[str], project: Project, feature: ExtraOrGroup | None
     ) -> list[str]:
-        """Applies the overrides and exclusions that are scoped to one of the workspace's projects.
+        """Applies the overrides and exclusions that are scoped to a project of the workspace.
 
-        uv's resolver applies those of other packages, but never sees these projects' metadata.
+        uv's resolver applies the ones scoped to other packages, but it never sees the metadata of
+        these projects.
         """
         overrides = self._scoped_to(project, "override-dependencies")
         excluded = set(map(requirement_name, self._scoped_to(project, "exclude-dependencies")))
         names = set(map(requirement_name, lines))
-        declared = {
-            requirement_name(entry)
-            for section in (project.dependencies, *project.features.values())
-            for entry in section
-            if isinstance(entry, str)
-        }
+        entries = chain(project.dependencies, *project.features.values())
+        declared = {requirement_name(entry) for entry in entries if isinstance(entry, str)}
         replaced = set(map(requirement_name, overrides))
         lines = [line for line in lines if requirement_name(line) not in replaced]
         for line in overrides:
@@ -188,33 +190,35 @@ class Dependencies:
         return [line for line in lines if requirement_name(line) not in excluded]
 
     def _scoped_to(self, project: Project, key: str) -> list[str]:
+        """Returns the lines of a setting that are scoped to a project, preferably by version."""
         entries = self._workspace.settings.options.for_resolver.get(key, ())
         own = [each for each in entries if normalize(each["package"]["name"]) == project.name]
         exact = [e for e in own if same_version(e["package"].get("version", ""), project.version)]
         fitting = exact or [each for each in own if "version" not in each["package"]]
         return [line for entry in fitting for line in entry["dependencies"]]
 
-    # Where it comes from
+    # Applying sources
 
     def _source_of(
         self, item: Requirement, project: Project, feature: ExtraOrGroup | None
     ) -> PackageSource | None:
-        """Returns the source of a requirement that stands in one section of a project."""
+        """Returns the source that applies to a requirement in one section of a project, if any."""
         switched_off = self._context.no_sources
         if item.name in switched_off or ALL in switched_off:
             return None
         for source in project.sources.get(item.name, ()):
-            if source.feature in (None, feature) and self._marker_holds(source):
+            if source.feature in (None, feature) and self._marker_applies(source):
                 return source
         if item.name in self._workspace.members and not item.url:
-            # uv refuses this, as the name would otherwise be sought among strangers' packages.
+            # uv refuses a member that has no source. Use the member, as the name would otherwise be
+            # looked up on a public index.
             return PackageSource(item.origin, workspace=self._workspace.root.folder, editable=True)
         return None
 
     def _project_at(self, source: PackageSource, name: str) -> Project | None:
-        """Returns the project at a source if we follow its dependencies, and uv does not.
+        """Returns the project at a source, if the installer must read its dependencies, not uv.
 
-        That is so for a member of a workspace, and for a folder that is no package.
+        That is so for a workspace member, and for a folder that is not a package.
         """
         if source.workspace:
             return self._member(name, source)
@@ -232,7 +236,7 @@ class Dependencies:
             workspace = self._context.workspace_of(source.workspace)
         if name in workspace.members:
             return workspace.members[name]
-        message = f"{source.origin} is no member of the workspace at {workspace.root.folder}."
+        message = f"{source.origin} is not a member of the workspace at {workspace.root.folder}."
         if empty := _empty_member_folders(workspace.root):
             raise InputError(f"{message} Its member {empty[0]} is missing or empty.", SUBMODULE_FIX)
         raise InputError(
@@ -253,8 +257,8 @@ class Dependencies:
         is_editable = source.editable and folder is not None and folder.is_dir()
         return located._replace(extras=item.extras, editable=is_editable, verify=item.verify)
 
-    def _limits(self, limits: Iterable[Requirement]) -> Iterator[Requirement]:
-        """Yields overrides or constraints, with the sources that the root gives their names."""
+    def _with_root_sources(self, limits: Iterable[Requirement]) -> Iterator[Requirement]:
+        """Yields overrides or constraints, with the sources of the workspace's root applied."""
         asked_for = {item.name for item in self.install}
         for item in limits:
             source = self._source_of(item, self._workspace.root, None)
@@ -266,22 +270,23 @@ class Dependencies:
                 yield from self._if_needed(item.name, source)
             else:
                 if source:
+                    # Called only for its effect, such as pinning the package to an index.
                     self._if_needed(item.name, source)
-                yield item._replace(
-                    if_needed=bool(item.url and item.name) and item.name not in asked_for
-                )
+                is_named_url = bool(item.url and item.name)
+                yield item._replace(if_needed=is_named_url and item.name not in asked_for)
 
     def _other_sources(self) -> Iterator[tuple[str, PackageSource]]:
-        """Yields the members, and the sources in the sections that were not asked for."""
+        """Yields each member that is not installed, and the sources in the projects' sections."""
         workspace = self._workspace
         for name, member in workspace.members.items():
             if member.file not in self._installed_projects:
                 yield name, PackageSource(str(member.file), workspace=member.folder, editable=True)
-        # uv resolves each side of a conflict apart from the rest.
-        apart = {item for each in workspace.projects for group in each.conflicts for item in group}
+        # uv resolves conflicting extras and groups separately, so their sources do not carry over.
+        conflicts = (conflict for project in workspace.projects for conflict in project.conflicts)
+        conflicting = {item for conflict in conflicts for item in conflict}
         for project in workspace.projects:
             for feature in (None, *project.features):
-                if (project.name, feature) not in apart:
+                if (project.name, feature) not in conflicting:
                     yield from self._sources_in(project, feature)
 
     def _sources_in(
@@ -302,7 +307,11 @@ class Dependencies:
                 yield name, PackageSource(origin, url=item.url)
 
     def _if_needed(self, name: str, source: PackageSource) -> list[Requirement]:
-        """Binds a package to a source, without a look at that unless the package is needed."""
+        """Binds a package to a source, which is validated only if the package is needed.
+
+        Returns a constraint for a URL or a folder. For an index it updates `bound` instead, and for
+        an unusable source it excludes the package.
+        """
         if source.from_index:
             self.bound.setdefault(name, source.from_index.bound_to(name))
             return []
@@ -321,7 +330,10 @@ class Dependencies:
         return [located._replace(editable=source.editable and bool(folder), if_needed=True)]
 
     def _is_needed_as_member(self, project: Project) -> bool:
-        """Whether uv builds a member without a [build-system], as another names it as a source."""
+        """Whether uv builds a member even without a [build-system], because another needs it.
+
+        That is so if another member has it as a workspace source, unless it sets `package = false`.
+        """
         others = (each for each in self._workspace.projects if each.file != project.file)
         is_named = any(
             source.workspace for each in others for source in each.sources.get(project.name, ())
@@ -334,7 +346,7 @@ class Dependencies:
         origin, folder = f"{project.file}, {section}", str(project.folder)
         return list(filter(None, (self._reader.line(line, origin, folder) for line in lines)))
 
-    def _marker_holds(self, source: PackageSource) -> bool:
+    def _marker_applies(self, source: PackageSource) -> bool:
         try:
             return marker_is_true(source.marker, self._reader.markers)
         except (ValueError, KeyError, RecursionError) as error:
@@ -343,7 +355,7 @@ class Dependencies:
 
 
 def project_stamp(project: Project) -> str:
-    """Returns text that changes when a project may have other dependencies."""
+    """Returns a string that changes whenever the project's dependencies may have changed."""
     stamp = source_stamp(project.folder)
     if not (project.is_dynamic or project.is_from_build):
         return stamp
@@ -352,7 +364,8 @@ def project_stamp(project: Project) -> str:
     return " ".join([stamp, *(record_hash(file)[:8] for file in sorted(files))])
 
 
-def _itself(project: Project, editable: bool) -> Requirement:
+def _project_requirement(project: Project, editable: bool) -> Requirement:
+    """Returns the requirement that installs the project itself."""
     return Requirement(
         project.name,
         PROJECT,
@@ -372,7 +385,10 @@ def _title(feature: ExtraOrGroup | None) -> str:
 
 
 def _empty_member_folders(root: Project) -> list[Path]:
-    """Returns the listed members that uv has passed over, as it does an unfetched submodule."""
+    """Returns the member folders that are missing or empty, such as unfetched submodules.
+
+    uv skips these.
+    """
     folders = []
     for pattern in root.member_patterns or ():
         # A pattern's folder is the part before its first wildcard.

@@ -1,4 +1,7 @@
-"""A project's extras and groups: which exist, which go together, and which stands for this GPU."""
+"""Checks a project's extras and groups (features), and finds the ones that select a backend.
+
+For example, a project may have the extras `cpu` and `cu128`, each with a different torch index.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,14 +18,14 @@ from studio_installer.torch.selection import ranked
 
 
 class Target(NamedTuple):
-    """The torch that an index or an extra stands for."""
+    """The backend, and perhaps the variant, of torch that an index or an extra selects."""
 
     backend: str
     variant: str = ""
 
 
 def features_named(extras: Iterable[str], groups: Iterable[str]) -> tuple[ExtraOrGroup, ...]:
-    """Returns the features for some names. Each value may list several, with commas."""
+    """Parses names of extras and groups. Each value may list several, separated by commas."""
 
     def names(values: Iterable[str]) -> list[str]:
         return [normalize(name.strip()) for value in values for name in value.split(",")]
@@ -47,16 +50,17 @@ def require_known(
 
 
 def require_compatible(features: Iterable[ExtraOrGroup], workspace: Workspace) -> None:
-    """Raises if the project says that two of these cannot go together."""
+    """Raises if the project declares a conflict between any of these extras and groups."""
     chosen = set(features)
     for conflict in workspace.conflicts:
-        if len(both := sorted(conflict & chosen)) > 1:
+        both = sorted(conflict & chosen)
+        if len(both) > 1:
             message = f"{workspace.project.file} says that {' and '.join(map(str, both))} conflict."
             raise InputError(message, "Choose one of them.")
 
 
 def target_of_index(url: str, tables: Tables) -> Target | None:
-    """Returns the torch that an index is for, if its address tells."""
+    """Returns the backend and variant that an index serves, if its URL shows them."""
     label = url.rstrip("/").removesuffix("/simple").rpartition("/")[2].lower()
     if backend := backend_of_label(label, tables):
         return Target(backend, label)
@@ -66,17 +70,18 @@ def target_of_index(url: str, tables: Tables) -> Target | None:
 
 
 def is_vendors_own(url: str, tables: Tables) -> bool:
-    """Whether an index is on a vendor's server, for which --torch-index-url may name a mirror."""
+    """Whether an index is on a vendor's server, which --torch-index-url can replace by a mirror."""
     return any(f"{url}/".startswith(f"{root.url}/") for root in tables.index_roots)
 
 
 def backend_features(workspace: Workspace, tables: Tables) -> dict[ExtraOrGroup, Target]:
-    """Returns the extras and groups that stand for a backend.
+    """Returns the extras and groups that select a backend, each with its target.
 
-    One is known by the index of its torch, by the label of its pin, or else by its name.
+    They are recognised by their torch index, by the label in their torch pin, or else by name.
     """
     in_conflict = {feature for conflict in workspace.conflicts for feature in conflict}
-    found, has_own_index = {}, False
+    found = {}
+    has_own_index = False
     for project in workspace.selected:
         indexes = {
             source.feature: target_of_index(source.from_index.url, tables)
@@ -96,14 +101,14 @@ def backend_features(workspace: Workspace, tables: Tables) -> dict[ExtraOrGroup,
             if target := next(filter(None, targets), None):
                 found[feature] = target
                 has_own_index |= feature in indexes
-    # A lone extra that pins its author's torch beside other packages is no choice of backend.
+    # A single extra that pins its author's torch among other packages offers no choice of backend.
     return found if len(found) > 1 or has_own_index else {}
 
 
 def features_for(
     backend: str, targets: Mapping[ExtraOrGroup, Target], tables: Tables
 ) -> list[ExtraOrGroup]:
-    """Returns those that stand for a backend, or else for one that its torch serves too."""
+    """Returns the features for a backend, or else for the one that its torch also serves."""
     for name in (backend, tables.backend_named(backend).also_serves):
         if fitting := [feature for feature, target in targets.items() if target.backend == name]:
             return fitting
@@ -115,21 +120,24 @@ def best_feature(
     targets: Mapping[ExtraOrGroup, Target],
     earlier: Sequence[ExtraOrGroup],
 ) -> ExtraOrGroup:
-    """Returns the feature that keeps the venv's torch, or else the one with the best of its own.
+    """Chooses the feature that keeps the venv's torch, or else the one with the best torch build.
 
-    Of equals, one that is named for the backend wins, and then one that includes the others.
+    In a tie, a feature that is named after the backend wins, and then one that includes the others'
+    packages. `earlier` are the features that were chosen last time.
     """
 
     def best_build(feature: ExtraOrGroup) -> TorchBuild | None:
         selection = goals[feature].selection
         return selection.builds[0] if selection and selection.builds else None
 
-    some = next(iter(goals.values()))
-    builds = [build for feature in goals if (build := best_build(feature))]
-    order = ranked(builds, some.host, TorchConstraints(), some.tables)
+    any_goal = next(iter(goals.values()))
+    builds = [build for build in map(best_build, goals) if build]
+    order = ranked(builds, any_goal.host, TorchConstraints(), any_goal.tables)
 
     def merit(feature: ExtraOrGroup) -> tuple[int, ...]:
-        goal, build, variant = goals[feature], best_build(feature), targets[feature].variant
+        goal = goals[feature]
+        build = best_build(feature)
+        variant = targets[feature].variant
         kept = None if goal.upgrade.allows("torch") else goal.kept_torch
         return (
             kept is not None and (feature in earlier or kept.build.variant == variant),
@@ -148,6 +156,7 @@ def _names(goal: Goal) -> set[str]:
 
 
 def _target_of_word(word: str, tables: Tables) -> Target | None:
+    """Returns the target for a backend's name, a vendor's name or a label such as `cu128`."""
     for backend in tables.backends:
         if word in (backend.name, backend.vendor):
             return Target(backend.name)

@@ -1,6 +1,6 @@
-"""Finds the keys of `[project]` that are misspelt, or have slipped under another table's heading.
+"""Finds keys of `[project]` that are misspelt, or were written under another table's heading.
 
-Build backends pass over many of these, and the project then seems to need nothing.
+Build backends ignore many such keys, and the project then seems to have no dependencies.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ _PROJECT_KEYS = (
     *("requires-python", "dependencies", "optional-dependencies", "dynamic"),
     *("scripts", "gui-scripts", "entry-points"),
 )
-_DECISIVE = {"dependencies": list, "optional-dependencies": dict, "requires-python": str}
+_DECISIVE_KEYS = {"dependencies": list, "optional-dependencies": dict, "requires-python": str}
 """The keys that decide what is installed, with the type of their value."""
 _NAMES_ELSEWHERE = {
     "install-requires": "dependencies",
@@ -26,7 +26,7 @@ _NAMES_ELSEWHERE = {
     "python-requires": "requires-python",
     "python": "requires-python",
 }
-# Other tools may have a key of their own by one of those names.
+# Only these tools' tables are searched, as other tools may use the same keys for their settings.
 _TOOLS_WITHOUT_SUCH_KEYS = (
     *("uv", "setuptools", "setuptools_scm", "ruff", "black", "isort"),
     *("pytest", "coverage", "mypy", "pyright", "pylint"),
@@ -35,7 +35,7 @@ _WITH_OWN_KEYS = ("dynamic", "dependency-metadata", "override-dependencies", "ex
 
 
 def require_keys_in_place(data: Mapping[str, Any], file: Path) -> None:
-    """Raises for a parsed pyproject.toml whose `[project]` is not as its author meant it."""
+    """Raises if a key of `[project]` is misspelt or misplaced in a parsed pyproject.toml."""
     project = data.get("project")
     if not isinstance(project, dict):
         return
@@ -44,26 +44,26 @@ def require_keys_in_place(data: Mapping[str, Any], file: Path) -> None:
         if spelling == "dependency-groups":
             message = f"{file}: [project] has no key '{key}'."
             raise InputError(message, "Call that table [dependency-groups], without `project.`.")
-        if meant := _NAMES_ELSEWHERE.get(spelling) or slip_of(spelling, [*_DECISIVE, "dynamic"]):
+        if meant := _NAMES_ELSEWHERE.get(spelling) or slip_of(
+            spelling, [*_DECISIVE_KEYS, "dynamic"]
+        ):
             raise InputError(f"{file}: [project] has no key '{key}'.", f"Did you mean '{meant}'?")
     dynamic = project.get("dynamic")
     given = [*project, *(dynamic if isinstance(dynamic, list) else ())]
-    absent = [key for key in _DECISIVE if key not in given]
+    absent = [key for key in _DECISIVE_KEYS if key not in given]
     for heading, table in _tables(data, ()):
         is_of_a_group = heading[:3] == ("tool", "uv", "dependency-groups")
         for key in absent:
-            if isinstance(table.get(key), _DECISIVE[key]) and not is_of_a_group:
+            if isinstance(table.get(key), _DECISIVE_KEYS[key]) and not is_of_a_group:
                 place = f"under [{'.'.join(heading)}]" if heading else "outside [project]"
-                raise InputError(
-                    f"{file}: '{key}' stands {place}, where it has no effect.",
-                    f"Call that table [project.{key}]."
-                    if _DECISIVE[key] is dict
-                    else "Move it to just below the heading [project].",
-                )
+                fix = "Move it to just below the heading [project]."
+                if _DECISIVE_KEYS[key] is dict:
+                    fix = f"Call that table [project.{key}]."
+                raise InputError(f"{file}: '{key}' is {place}, where it has no effect.", fix)
 
 
 def _tables(value: Any, heading: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Yields each table that a key may have slipped into, with the parts of its heading."""
+    """Yields each table in which a key may have been misplaced, with the parts of its heading."""
     if isinstance(value, list) and value and isinstance(value[-1], dict):
         yield from _tables(value[-1], heading)
     elif isinstance(value, dict) and len(heading) < 5:

@@ -1,4 +1,4 @@
-"""Reads `[tool.poetry]` into the standard terms. A test compares the result with poetry-core's."""
+"""Converts `[tool.poetry]` to standard metadata. A test compares the result with poetry-core's."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,17 +14,19 @@ from studio_installer.project.uv_sources import git_url, index_named, path_url, 
 from studio_installer.util import schema
 
 _TEXTS = tuple[str, ...]
+# The versions that are tested to turn alternative ranges of Python into a single specifier.
+_PYTHON_MINORS = range(6, 30)
+_PYTHON_PATCHES = range(30)
 _CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=?=?)?\s*v?([\w.*+!-]+)[\s,]*")
 
 
 def with_poetry_table(project: Project, data: Mapping[str, Any]) -> Project:
-    """Returns a project with all that its Poetry table says, if it has one that is in use."""
+    """Returns the project with its `[tool.poetry]` applied, if it has one that is in use."""
     top = schema.Table(data, str(project.file))
     poetry = top.table("tool").table("poetry")
     is_package = poetry.get("package-mode", bool, True)
-    is_built_by_poetry = (
-        top.table("build-system").get("build-backend", str, "").startswith("poetry")
-    )
+    build_backend = top.table("build-system").get("build-backend", str, "")
+    is_built_by_poetry = build_backend.startswith("poetry")
     is_left_over = project.is_dynamic and is_package and not is_built_by_poetry
     if not poetry.names or is_left_over:
         return project
@@ -32,15 +34,16 @@ def with_poetry_table(project: Project, data: Mapping[str, Any]) -> Project:
     reader = _DependencyReader(project, list(_indexes(poetry)))
     main = reader.read(poetry.table("dependencies"))
     features = {**project.features, **_extras(poetry, main), **_groups(poetry, reader)}
-    # Where [project] lists the dependencies, Poetry's own entries only narrow them.
+    # If [project] lists the dependencies, Poetry's entries only constrain them.
     is_standard = "dependencies" in top.table("project").names
     required = () if is_standard else tuple(line for line, optional in main if not optional)
     python = poetry.table("dependencies").get("python", str, "*")
     pythons = [project.requires_python, _python_range(python, f"{poetry.where}: python")]
-    limits = tuple(_limits(main)) if is_standard else ()
+    limits = tuple(_as_constraints(main)) if is_standard else ()
     has_other_backend = "build-system" in data and is_package and not is_built_by_poetry
     if is_standard and has_other_backend and not (project.folder / "poetry.lock").is_file():
-        # The project has left Poetry. Its sources still guard its private names.
+        # The project no longer uses Poetry. Its sources still apply, to keep private packages from
+        # being looked up on a public index.
         limits, pythons = (), [project.requires_python]
     settings = project.settings._replace(
         indexes=project.settings.indexes + tuple(reader.indexes),
@@ -64,9 +67,9 @@ def with_poetry_table(project: Project, data: Mapping[str, Any]) -> Project:
 
 
 def specifier_of(constraint: str, where: str) -> str:
-    """Returns one of Poetry's constraints, such as `^1.2` or `~1.2 || 2.*`, as a specifier.
+    """Converts a Poetry constraint, such as `^1.2` or `~1.2 || 2.*`, to a standard specifier.
 
-    A specifier cannot say "or", so of several alternatives the last is taken.
+    A specifier cannot express "or", so only the last alternative is used.
     """
     last = re.split(r"\|\|?", constraint)[-1].strip()
     clauses = [_clause(operator, version) for operator, version in _CLAUSE.findall(last)]
@@ -77,17 +80,18 @@ def specifier_of(constraint: str, where: str) -> str:
 
 
 def _python_range(constraint: str, where: str) -> str:
-    """Returns a constraint on Python as a specifier. What lies between alternatives is excluded."""
+    """Converts a constraint on Python to a specifier, with `!=` for gaps between alternatives."""
     alternatives = [specifier_of(each, where) for each in re.split(r"\|\|?", constraint)]
     if len(alternatives) == 1:
         return alternatives[0]
     clauses = []
-    for minor in range(6, 30):
-        releases = [f"3.{minor}.{patch}" for patch in range(30)]
+    for minor in _PYTHON_MINORS:
+        releases = [f"3.{minor}.{patch}" for patch in _PYTHON_PATCHES]
         gaps = [each for each in releases if not any(satisfies(each, one) for one in alternatives)]
         clauses += [f"!=3.{minor}.*"] if gaps == releases else [f"!={each}" for each in gaps]
-    # Series that are excluded at either end read better as a floor and a cap.
-    allowed = [minor for minor in range(6, 30) if f"!=3.{minor}.*" not in clauses] or [30]
+    # Versions that are excluded at either end are easier to read as a lower and an upper bound.
+    allowed = [minor for minor in _PYTHON_MINORS if f"!=3.{minor}.*" not in clauses]
+    allowed = allowed or [_PYTHON_MINORS.stop]
     inner = [each for each in clauses if allowed[0] <= int(each.split(".")[1]) <= allowed[-1]]
     return ",".join([f">=3.{allowed[0]}", f"<3.{allowed[-1] + 1}", *inner])
 
@@ -108,11 +112,12 @@ def _clause(operator: str, version: str) -> str:
         # A caret allows any change after the first number that is not zero.
         first = next((place for place, number in enumerate(numbers) if number), len(numbers) - 1)
         kept = numbers[: first + 1]
-    return f">={version},<{'.'.join(map(str, [*kept[:-1], kept[-1] + 1]))}"
+    upper_bound = ".".join(map(str, [*kept[:-1], kept[-1] + 1]))
+    return f">={version},<{upper_bound}"
 
 
 class _DependencyReader:
-    """Turns Poetry's entries into requirements, and collects where each must come from."""
+    """Converts Poetry's dependency entries to requirements, and collects their sources."""
 
     def __init__(self, project: Project, indexes: Sequence[ProjectIndex]) -> None:
         self._folder, self.indexes = project.folder, indexes
@@ -137,12 +142,10 @@ class _DependencyReader:
     def _line(self, name: str, entry: schema.Table, group: ExtraOrGroup | None) -> str:
         marker = " and ".join(_markers(entry))
         if source := self._source(entry):
-            # Of several sources the first that fits counts, so a group's own must come first.
-            own, others = (
-                (source._replace(marker=marker or None, feature=group),),
-                self.sources.get(name, ()),
-            )
-            self.sources[name] = own + others if group else others + own
+            # The first source that matches is used, so a group's source must come first.
+            source = source._replace(marker=marker or None, feature=group)
+            others = self.sources.get(name, ())
+            self.sources[name] = (source, *others) if group else (*others, source)
         if entry.get("allow-prereleases", bool, False):
             self.prereleases.append(name)
         extras = ",".join(entry.get("extras", _TEXTS, ()))
@@ -159,10 +162,8 @@ class _DependencyReader:
             return source._replace(from_index=index_named(name.lower(), known, entry.where))
         if repository := entry.get("git", str, ""):
             revisions = (entry.get(key, str, "") for key in ("rev", "tag", "branch"))
-            revision, folder = (
-                next(filter(None, revisions), None),
-                entry.get("subdirectory", str, ""),
-            )
+            revision = next(filter(None, revisions), None)
+            folder = entry.get("subdirectory", str, "")
             return source._replace(url=git_url(repository, revision, folder))
         if path := entry.get("path", str, entry.get("file", str, "")):
             return source._replace(url=path_url(path, self._folder))
@@ -189,7 +190,7 @@ def _python_marker(specifier: str) -> str:
     return " and ".join(terms)
 
 
-def _limits(lines: Sequence[tuple[str, bool]]) -> Iterator[str]:
+def _as_constraints(lines: Sequence[tuple[str, bool]]) -> Iterator[str]:
     """Yields requirements as constraints, which cannot have extras."""
     yield from (re.sub(r"\[.*?\]", "", line, count=1) for line, _ in lines)
 
@@ -212,7 +213,7 @@ def _groups(
         group = ExtraOrGroup("group", normalize(name))
         lines = [line for line, _ in reader.read(table.table("dependencies"), group)]
         included = table.get("include-groups", _TEXTS, ())
-        # An entry without either only says that a group of [dependency-groups] is optional.
+        # An entry with neither only marks a group of [dependency-groups] as optional.
         if lines or included:
             groups[group] = (*lines, *(ExtraOrGroup("group", normalize(each)) for each in included))
     dev = ExtraOrGroup("group", "dev")
@@ -222,7 +223,7 @@ def _groups(
 
 
 def _indexes(poetry: schema.Table) -> Iterator[ProjectIndex]:
-    """Yields Poetry's sources. As there, a primary one replaces the default index if not listed."""
+    """Yields Poetry's sources. As in Poetry, a primary one replaces PyPI unless PyPI is listed."""
     entries = poetry.tables("source")
     lists_default = any(entry.get("name", str, "").lower() == "pypi" for entry in entries)
     primary = [

@@ -24,14 +24,12 @@ _Lines = dict[ExtraOrGroup, tuple[str | ExtraOrGroup, ...]]
 
 
 def read_project(file: Path, root: Project | None = None) -> Project:
-    """Reads a project's file. If it is a member of a workspace, `root` is that one's root."""
+    """Reads a pyproject.toml. For a workspace member, `root` is the workspace's root project."""
     if not file.exists() and file.with_name("setup.py").is_file():
         return Project(file, is_dynamic=True)
     if not file.exists():
         refuse_other_tools_folder(file.parent)
-        fix = (
-            "Name the folder that has it with --project, or forget the project with --project none."
-        )
+        fix = "Pass the project's folder to --project, or forget the project with --project none."
         raise InputError(f"{file} does not exist.", fix)
     data = read_toml(file)
     require_keys_in_place(data, file)
@@ -46,7 +44,8 @@ def read_project(file: Path, root: Project | None = None) -> Project:
 def _parse(data: Mapping[str, Any], file: Path, root: Project | None) -> Project:
     top = schema.Table(data, str(file))
     project, uv = top.table("project"), top.table("tool").table("uv")
-    name, features = normalize(project.get("name", str, "")), _features(top, uv, file)
+    name = normalize(project.get("name", str, ""))
+    features = _features(top, uv, file)
     if not re.fullmatch(r"[a-z0-9-]*", name):
         message = f"{file}: '{name:.80}' is not a valid name for a project."
         raise InputError(message, "Use only ASCII letters, digits, '-', '_' and '.'.")
@@ -97,9 +96,8 @@ def _features(top: schema.Table, uv: schema.Table, file: Path) -> _Lines:
     features: _Lines = {ExtraOrGroup("extra", normalize(name)): extras[name] for name in extras}
     features |= _groups(top.get("dependency-groups", dict[str, tuple[Any, ...]], {}), file)
     if legacy := uv.get("dev-dependencies", _TEXTS, ()):
-        features[ExtraOrGroup("group", "dev")] = (
-            features.get(ExtraOrGroup("group", "dev"), ()) + legacy
-        )
+        dev = ExtraOrGroup("group", "dev")
+        features[dev] = features.get(dev, ()) + legacy
     return features
 
 
@@ -110,15 +108,19 @@ def _default_groups(uv: schema.Table, features: Sequence[ExtraOrGroup]) -> _TEXT
 
 
 def _conflicts(uv: schema.Table, name: str) -> Iterator[Conflict]:
-    """An entry that names a package alone only tells uv to lock the others apart."""
+    """Yields each set of conflicting extras and groups in `[tool.uv]`.
+
+    An item with only a `package` is ignored: it just makes uv lock the other items separately.
+    """
     kinds: tuple[Literal["extra", "group"], ...] = ("extra", "group")
     for items in uv.get("conflicts", tuple[tuple[dict[str, str], ...], ...], ()):
-        yield frozenset(
-            (normalize(item.get("package", name)), ExtraOrGroup(kind, normalize(item[kind])))
-            for item in items
-            for kind in kinds
-            if kind in item
-        )
+        conflict = set()
+        for item in items:
+            package = normalize(item.get("package", name))
+            for kind in kinds:
+                if kind in item:
+                    conflict.add((package, ExtraOrGroup(kind, normalize(item[kind]))))
+        yield frozenset(conflict)
 
 
 def _groups(stored: Mapping[str, tuple[Any, ...]], file: Path) -> _Lines:
@@ -131,10 +133,10 @@ def _groups(stored: Mapping[str, tuple[Any, ...]], file: Path) -> _Lines:
             case {"include-group": str(name)} if normalize(name) in names:
                 return ExtraOrGroup("group", normalize(name))
             case {"include-group": str(name)}:
-                message = f"{file}: the group '{group}' includes '{name}', which is no group."
+                message = f"{file}: the group '{group}' includes '{name}', which is not a group."
                 raise InputError(message, did_you_mean(name, names))
         fix = 'Write a requirement, or { include-group = "NAME" }.'
-        raise InputError(f"{file}: the group '{group}' holds {item!r:.60}.", fix)
+        raise InputError(f"{file}: the group '{group}' contains {item!r:.60}.", fix)
 
     groups: _Lines = {
         ExtraOrGroup("group", normalize(name)): tuple(entry(item, name) for item in items)

@@ -1,4 +1,4 @@
-"""Chooses a project's extras, groups and cases for one machine, and reads what they ask for."""
+"""Chooses a project's extras, groups and cases for one machine, and reads their requirements."""
 
 from collections.abc import Callable, Sequence
 
@@ -30,7 +30,7 @@ from studio_installer.torch.goal_torch import baseline_torch, with_existing_torc
 
 
 class ProjectSelection:
-    """Reads the user's own project for the machine of a goal."""
+    """Reads the user's project for the machine that a goal describes."""
 
     def __init__(
         self,
@@ -45,11 +45,14 @@ class ProjectSelection:
         self._targets = backend_features(workspace, goal.tables)
 
     def inputs(self, named: Sequence[ExtraOrGroup]) -> Inputs:
-        """Returns all that the project asks for here, with the features that the user `named`."""
+        """Returns the project's inputs for this machine.
+
+        `named` are the extras and groups that the user requested.
+        """
         table, request = self._table, self._goal.request
-        self._require_sound(named)
+        self._validate(named)
         require_python_fits(python_limits(self._workspace), self._goal)
-        # Naming the extra of a backend asks for that backend.
+        # Requesting a backend's extra selects that backend.
         target = next((self._targets[each] for each in named if each in self._targets), None)
         backend = target.backend if target and request.backend == "auto" else "auto"
         goal = with_backend_chosen(
@@ -72,12 +75,12 @@ class ProjectSelection:
         )
         return self._with_backend_feature(inputs, features, goal)
 
-    def _require_sound(self, named: Sequence[ExtraOrGroup]) -> None:
-        """Checks the whole table on every machine, so that its author sees each mistake."""
+    def _validate(self, named: Sequence[ExtraOrGroup]) -> None:
+        """Validates the entire table on every machine, so that its author sees each mistake."""
         project, table, config = self._project, self._table, self._goal.config
         if refusals := self._workspace.settings.refusals:
             raise InputError(*refusals[0])
-        # A lock that the user named may have extras of its own.
+        # A lock file that the user specified may have extras that the project lacks.
         features = [] if config.lock and not config.is_lock_implied else list(named)
         features += features_named(table.extras, (*table.groups, *project.default_groups))
         for case in table.cases:
@@ -89,12 +92,13 @@ class ProjectSelection:
             validate_condition(case.when, self._goal.tables, where)
             if case.verify and any(map(is_about_build, facts_named(case.when))):
                 message = f"{where}: `verify` cannot depend on torch's version or variant."
-                raise InputError(message, "Go by `backend`, or write a [[smoke]] in `rules`.")
+                fix = "Use `backend` in the condition, or write a [[smoke]] in `rules`."
+                raise InputError(message, fix)
 
     def _features(
         self, named: Sequence[ExtraOrGroup], cases: Sequence[ProjectCase], *, has_own_backend: bool
     ) -> list[ExtraOrGroup]:
-        """Returns the named features, and the project's own that do not conflict with them."""
+        """Returns the requested features, plus the project's that do not conflict with them."""
         table = self._table
         features = list(features_named(table.extras, table.groups))
         features += [each for case in cases for each in features_named(case.extras, case.groups)]
@@ -104,15 +108,15 @@ class ProjectSelection:
         if has_own_backend:
             features = [each for each in features if each not in self._targets]
         conflicts = (each for each in self._workspace.conflicts if not each.isdisjoint(named))
-        failed_own_builds = set[ExtraOrGroup]().union(*conflicts)
+        conflicting = set[ExtraOrGroup]().union(*conflicts)
         return list(
-            dict.fromkeys([*named, *(each for each in features if each not in failed_own_builds)])
+            dict.fromkeys([*named, *(each for each in features if each not in conflicting)])
         )
 
     def _with_backend_feature(
         self, inputs: Inputs, features: list[ExtraOrGroup], goal: Goal
     ) -> Inputs:
-        """Adds the project's requirements, with the feature of this backend unless one is named."""
+        """Adds the project's requirements, choosing a backend's feature if none is selected yet."""
         workspace, targets = self._workspace, self._targets
 
         def with_features(*more: ExtraOrGroup) -> Inputs:
@@ -128,11 +132,10 @@ class ProjectSelection:
         fitting = features_for(backend, targets, goal.tables)
         if not fitting:
             return with_features().plus(self._common_to_backends(backend))
-        # The hardware must not choose a feature that excludes one which the user asked for.
-        taken = set[ExtraOrGroup]().union(
-            *(each for each in workspace.conflicts if each & {*features})
-        )
-        fitting = [each for each in fitting if each not in taken]
+        # Detection must not choose a feature that conflicts with one that is already selected.
+        conflicts = (each for each in workspace.conflicts if not each.isdisjoint(features))
+        conflicting = set[ExtraOrGroup]().union(*conflicts)
+        fitting = [each for each in fitting if each not in conflicting]
         if not fitting:
             return with_features()
         options = {feature: with_features(feature) for feature in fitting}
@@ -150,14 +153,16 @@ class ProjectSelection:
         return options[best]._replace(notes=(note,))
 
     def _common_to_backends(self, backend: str) -> Inputs:
-        """Returns what all backends' features ask for, at any version, for a backend with none.
+        """For a backend with no feature, returns the packages common to all backends' features.
 
-        A package that they bind to a source may be built for their GPUs, and so is optional. If
-        they bind it to different sources, it is left out, as no other source may serve it.
+        Their versions are left open. A package that the features bind to a source may be built only
+        for their GPUs, so it is optional. If they bind it to different sources, it is left out,
+        because it must not come from any other source.
         """
         file, tables = self._project.file, self._goal.tables
-        of_each = [current for each in self._targets if (current := self._asked_by([each])).install]
-        names = [{item.name for item in current.install} for current in of_each]
+        collected = (self._asked_by([feature]) for feature in self._targets)
+        per_feature = [each for each in collected if each.install]
+        names = [{item.name for item in each.install} for each in per_feature]
         common = set.intersection(*names) if names else set()
         if len({target.backend for target in self._targets.values()}) < 2:
             # The features of a single backend say nothing of what works on another.
@@ -165,10 +170,9 @@ class ProjectSelection:
         install, bound, left_out = [], [], []
         for name in sorted(name for name in common if not tables.is_runtime_package(name)):
             by_name = Requirement(name, f"{file}, for every backend")
-            urls = {
-                item.url for current in of_each for item in current.install if item.name == name
-            }
-            indexes = {current.bound.get(name) for current in of_each}
+            requirements = (item for each in per_feature for item in each.install)
+            urls = {item.url for item in requirements if item.name == name}
+            indexes = {each.bound.get(name) for each in per_feature}
             if tables.moves_with_torch(name) or urls | indexes == {None}:
                 install.append(by_name)
             elif len(urls) > 1 or len(indexes) > 1:
@@ -177,7 +181,7 @@ class ProjectSelection:
                 install.append(by_name._replace(optional=True))
                 bound.append(index)
             else:
-                located = next(item for item in of_each[0].install if item.name == name)
+                located = next(item for item in per_feature[0].install if item.name == name)
                 install.append(located._replace(optional=located.origin != PROJECT))
         listed = ", ".join(dict.fromkeys(feature.name for feature in self._targets))
         return Inputs(
@@ -188,9 +192,9 @@ class ProjectSelection:
         )
 
     def _asked_by(self, features: Sequence[ExtraOrGroup]) -> Dependencies:
-        current = Dependencies(self._workspace, self._new_context())
-        current.add_features(features)
-        return current
+        dependencies = Dependencies(self._workspace, self._new_context())
+        dependencies.add_features(features)
+        return dependencies
 
     def _files(self, paths: Sequence[str]) -> Inputs:
         reader = self._new_context().reader
@@ -208,16 +212,16 @@ class ProjectSelection:
 
 
 def as_preferences(inputs: Inputs, goal: Goal) -> Inputs:
-    """Returns inputs in which the author's torch index and labels are mere preferences."""
+    """Returns the inputs with the author's torch index and labels turned into preferences."""
     return without_vendor_pins(with_torch_indexes_as_preferences(inputs, goal.tables), goal.tables)
 
 
 def with_backend_chosen(goal: Goal, current: CurrentState) -> Goal:
-    """Returns the goal with its backend, which stays the venv's own on a login node."""
+    """Returns the goal with its backend chosen. On a login node, it keeps the venv's backend."""
     goal = with_selection(goal._replace(inputs=without_vendor_pins(goal.inputs, goal.tables)))
     return with_existing_torch(goal, baseline_torch(goal, current.saved.state))
 
 
 def _some_build(goal: Goal) -> TorchBuild | None:
-    """Returns a build of the goal's backend, for conditions that ask no more of it."""
+    """Returns a placeholder build of the goal's backend, for conditions that test only that."""
     return TorchBuild(goal.selection.backend, "", "") if goal.selection else None

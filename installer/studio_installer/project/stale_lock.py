@@ -1,7 +1,7 @@
-"""Tells whether a project has changed since uv locked it.
+"""Finds out whether a project has changed since uv wrote its uv.lock.
 
-uv cannot be asked, as it would fetch and build to answer. Versions and addresses are not compared
-here, but with the packages that this machine gets, in `lock_conflicts`.
+Running uv for this would download and build packages. Versions and URLs are not compared here:
+`requirements/lock_conflicts.py` compares them with the packages that this machine gets.
 """
 
 import contextlib
@@ -18,7 +18,10 @@ from studio_installer.uv.lock_file import Declaration, LockedProject, UvLock
 
 
 def changes_since(lock: UvLock, workspace: Workspace) -> Iterator[str]:
-    """Words how a workspace, and each folder that it depends on, differ from their lock."""
+    """Yields a sentence for each way in which a workspace differs from its lock file.
+
+    The local folders that it depends on are compared too.
+    """
     overridden = {requirement_name(line.strip()) for line in workspace.settings.overrides}
     for name in sorted(lock.overridden - overridden):
         yield f"{workspace.root.file} no longer overrides {name}."
@@ -37,29 +40,31 @@ def _changes_of(
     project: Project, locked: LockedProject, workspace: Workspace, overridden: set[str]
 ) -> Iterator[str]:
     settings = workspace.settings
-    # What uv records of these is not what the project declares.
+    # With `dependency-metadata`, uv records that instead of what the project declares.
     stated = settings.options.for_resolver.get("dependency-metadata", ())
     if any(entry["name"] == project.name for entry in stated):
         return
-    now = set(_declarations(project))
-    # A project that asks for its own extras may be recorded with their contents in that place.
-    includes_extras = {each.feature for each in now if each.name == project.name}
-    now = {each for each in now if each.name != project.name}
-    then = {each for each in locked.declarations if each.name != project.name}
-    gone = {each for each in then - now if each.feature not in includes_extras}
-    new = now - then
+    declared = set(_declarations(project))
+    # Where a project requires its own extras, the lock may list their contents instead.
+    includes_extras = {each.feature for each in declared if each.name == project.name}
+    declared = {each for each in declared if each.name != project.name}
+    recorded = {each for each in locked.declarations if each.name != project.name}
+    gone = {each for each in recorded - declared if each.feature not in includes_extras}
+    new = declared - recorded
     if locked.by_url is None:
-        # An edge is missing where its marker is false for every machine, or an override drops it.
-        packages = {(each.feature, each.name) for each in then}
+        # This lock lists only resolved dependencies. It omits one whose marker is false on every
+        # machine, or that an override removes.
+        packages = {(each.feature, each.name) for each in recorded}
         new = {each for each in new if each.extra and (each.feature, each.name) in packages}
         gone = {each for each in gone if each.name not in overridden}
-    yield from (f"{project.file} now asks for {_described(each)}." for each in _in_order(new))
-    yield from (
-        f"{project.file} no longer asks for {_described(each)}." for each in _in_order(gone)
-    )
+    for declaration in _in_order(new):
+        yield f"{project.file} now asks for {_described(declaration)}."
+    for declaration in _in_order(gone):
+        yield f"{project.file} no longer asks for {_described(declaration)}."
     if locked.by_url is not None and project.file in (each.file for each in workspace.projects):
-        off = set(settings.no_sources)
-        for name in sorted({each.name for each in now} - off if ALL not in off else ()):
+        if ALL in settings.no_sources:
+            return
+        for name in sorted({each.name for each in declared} - set(settings.no_sources)):
             if _is_by_url(name, project) != (name in locked.by_url):
                 yield f"{project.file} now takes {name} from another source."
 
@@ -67,8 +72,9 @@ def _changes_of(
 def _declarations(project: Project) -> Iterator[Declaration]:
     for feature in (None, *project.features):
         for line in _lines_of(project, feature):
-            extras = re.match(r"[\w.-]+\s*\[([^\]]*)\]", line)
-            for extra in ("", *(extras[1].split(",") if extras else ())):
+            match = re.match(r"[\w.-]+\s*\[([^\]]*)\]", line)
+            extras = match[1].split(",") if match else []
+            for extra in ("", *extras):
                 yield Declaration(feature, requirement_name(line), normalize(extra.strip()))
 
 

@@ -1,4 +1,4 @@
-"""`[tool.studio-installer]`: the table in which a studio describes itself to the installer."""
+"""Reads `[tool.studio-installer]`, the table in which a studio configures the installer."""
 
 import os
 from collections.abc import Mapping
@@ -20,19 +20,19 @@ TABLE_FORMAT = 1
 
 
 def project_file(location: str | Path) -> Path:
-    """Returns the pyproject.toml in a folder, or the file that is named."""
+    """Returns the pyproject.toml in a folder, or `location` itself if that is a file."""
     return Path(location) if os.path.isfile(location) else Path(location, PROJECT_FILE)
 
 
 def read_studio_table(location: str | Path) -> StudioTable | None:
-    """Reads only our table, if there is a project and it has one."""
+    """Reads only `[tool.studio-installer]`. Returns None if the file or the table is absent."""
     file = project_file(location)
     refuse_other_tools_file(file)
     return parse_studio_table(read_toml(file), file) if file.is_file() else None
 
 
 def parse_studio_table(data: Mapping[str, Any], file: Path) -> StudioTable | None:
-    """Reads our own table, if a parsed pyproject.toml has it."""
+    """Parses `[tool.studio-installer]`, making its paths absolute. Returns None if it is absent."""
     tools = schema.Table(data, str(file)).table("tool")
     where = f"{file}: [tool.studio-installer]"
     for name in set(tools.names) - {"studio-installer"}:

@@ -1,4 +1,4 @@
-"""A project's torch index is usually just its author's GPU, so it is only a preference."""
+"""Treats a project's torch index as a preference, as it usually reflects the author's GPU."""
 
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.sources import NamedSource
@@ -7,9 +7,10 @@ from studio_installer.project.features import is_vendors_own, target_of_index
 
 
 def with_torch_indexes_as_preferences(inputs: Inputs, tables: Tables) -> Inputs:
-    """Unbinds packages from a torch index, and prefers that index's variant."""
+    """Unbinds packages from a torch index, and makes that index's variant the preferred one."""
     named: list[NamedSource] = []
-    from_vendor, variants = list(inputs.sources.from_vendor), []
+    from_vendor = list(inputs.sources.from_vendor)
+    variants = []
     for source in inputs.sources.named:
         name = source.packages[0] if source.role in ("bound-index", "bound-links") else ""
         target = target_of_index(source.url, tables) if name or source.role == "first" else None
@@ -23,7 +24,7 @@ def with_torch_indexes_as_preferences(inputs: Inputs, tables: Tables) -> Inputs:
         if target and name in ("", "torch"):
             variants.append(target.variant)
         if not is_vendors:
-            # It may be a mirror, and the only place within reach that has torch.
+            # Keep it: it may be a mirror, and the only reachable index that has torch.
             named.append(NamedSource("torch", source.url, source.origin))
         elif name and not follows_torch:
             from_vendor.append(name)

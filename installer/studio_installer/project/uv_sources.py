@@ -1,4 +1,4 @@
-"""Reads `[tool.uv.sources]`, which says where each of a project's dependencies comes from."""
+"""Reads `[tool.uv.sources]`, which specifies where each dependency of a project comes from."""
 
 import contextlib
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class _StoredSource(NamedTuple):
 def parse_sources(
     uv: schema.Table, folder: Path, indexes: Sequence[ProjectIndex]
 ) -> dict[str, tuple[PackageSource, ...]]:
-    """Returns the sources of each package. Each may name one of the `indexes`."""
+    """Returns the sources of each package. A source may refer to one of `indexes` by name."""
     sources = {}
     for name, entries in uv.get("sources", dict[str, Any], {}).items():
         where = f"{uv.where}: sources: {name}"
@@ -47,7 +47,7 @@ def parse_sources(
 
 
 def index_named(name: str, indexes: Sequence[ProjectIndex], where: str) -> ProjectIndex:
-    """Returns the first index of a name, or raises."""
+    """Returns the first index with this name, or raises."""
     for index in indexes:
         if index.name == name:
             return index
@@ -57,21 +57,21 @@ def index_named(name: str, indexes: Sequence[ProjectIndex], where: str) -> Proje
 
 
 def require_usable_place(place: str, where: str) -> None:
-    """Raises for text that can be neither an address nor a path."""
+    """Raises if the text can be neither a URL nor a path."""
     with contextlib.suppress(ValueError):
         urlsplit(place)
         if place.isprintable():
             return
-    raise InputError(f"{where}: {place!r:.200} is no address or path.", "Correct it.")
+    raise InputError(f"{where}: {place!r:.200} is not a valid URL or path.", "Correct it.")
 
 
 def path_url(path: str, folder: Path) -> str:
-    """Returns the URL of a path that starts from a project's folder."""
+    """Returns the `file:` URL of a path that is relative to a project's folder."""
     return as_url(absolute(path.replace("\\", "/"), folder))
 
 
 def git_url(repository: str, revision: str | None, subdirectory: str | None) -> str:
-    """Returns a repository's address as a requirement would name it."""
+    """Returns a repository's URL as it is written in a requirement: `git+URL@REVISION`."""
     if repository.startswith("git@"):
         repository = f"ssh://{repository.replace(':', '/', 1)}"
     url = f"git+{repository.removeprefix('git+')}" + (f"@{revision}" if revision else "")
@@ -84,13 +84,17 @@ def _source(
     places = (stored.index_name, stored.url, stored.git or stored.path, stored.workspace)
     if sum(map(bool, places)) != 1 or not isinstance(stored.workspace, bool | str):
         fix = "Give one of index, path, url, git and workspace."
-        raise InputError(f"{where} does not name one place.", fix)
+        raise InputError(f"{where} must specify exactly one source.", fix)
     for place in filter(None, (stored.url, stored.git, stored.path, stored.workspace)):
         require_usable_place(str(place), where)
     workspace = None
     if stored.workspace:
         workspace = folder if stored.workspace is True else Path(absolute(stored.workspace, folder))
-    feature = stored.extra or stored.group
+    feature = None
+    if stored.extra:
+        feature = ExtraOrGroup("extra", normalize(stored.extra))
+    elif stored.group:
+        feature = ExtraOrGroup("group", normalize(stored.group))
     return PackageSource(
         origin=where,
         from_index=index_named(stored.index_name, indexes, where) if stored.index_name else None,
@@ -99,9 +103,7 @@ def _source(
         editable=bool(workspace) if stored.editable is None else stored.editable,
         is_package=stored.package,
         marker=stored.marker,
-        feature=ExtraOrGroup("extra" if stored.extra else "group", normalize(feature))
-        if feature
-        else None,
+        feature=feature,
         refusal=_refusal(stored, where),
     )
 

@@ -1,4 +1,4 @@
-"""Reads a project together with its workspace. The pinned uv says who the members are."""
+"""Reads a project together with its workspace. The pinned uv is run to list the members."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ from studio_installer.util.toml_files import read_toml
 
 
 def read_workspace(location: str | Path, run: Run) -> Workspace:
-    """Reads the project in a folder, or in the pyproject.toml that is named, with its workspace."""
+    """Reads a project and its workspace. `location` is its folder or its pyproject.toml."""
     file = project_file(location)
     refuse_other_tools_file(file)
     root_file, member_files = _root_and_members(file, run)
@@ -52,19 +52,22 @@ def read_python_pin(workspace: Workspace) -> PythonPin | None:
 
 
 def _root_and_members(file: Path, run: Run) -> tuple[Path, list[Path]]:
-    """Returns the files of a project's workspace. uv is asked only where one is declared."""
+    """Returns the pyproject.toml of the workspace's root, and that of each member.
+
+    uv is run only if a workspace is declared. A project outside any workspace has no members.
+    """
     above = (folder / PROJECT_FILE for folder in file.parent.parents)
     nearest = next(filter(os.path.isfile, above), None)
-    own = _uv_table(file)
+    uv_table = _uv_table(file)
     may_be_member = nearest is not None and _is_root(nearest) and _has_project_table(file)
-    is_managed = own.get("managed") is not False and file.name == PROJECT_FILE
-    if not (is_managed and ("workspace" in own or may_be_member)):
+    is_managed = uv_table.get("managed") is not False and file.name == PROJECT_FILE
+    if not (is_managed and ("workspace" in uv_table or may_be_member)):
         return file, []
-    # Imported here, so that a healthy rerun of a lone project loads nothing of uv.
+    # Imported here, so that a healthy rerun with no workspace does not load this module.
     from studio_installer.uv.workspaces import workspace_members, workspace_root
 
-    root = file.parent if "workspace" in own else workspace_root(file.parent, run)
-    if root == file.parent and "workspace" not in own:
+    root = file.parent if "workspace" in uv_table else workspace_root(file.parent, run)
+    if root == file.parent and "workspace" not in uv_table:
         return file, []
     return root / PROJECT_FILE, [folder / PROJECT_FILE for folder in workspace_members(root, run)]
 
@@ -80,7 +83,7 @@ def _settings_in_uv_toml(root: Project) -> UvSettings:
 
 
 def _uv_table(file: Path) -> dict[str, Any]:
-    """Returns a file's `[tool.uv]`. The file may be anybody's, so its mistakes are passed over."""
+    """Returns a file's `[tool.uv]`. The file may be unrelated, so errors in it are ignored."""
     with contextlib.suppress(InputError):
         return schema.Table(read_toml(file), "").table("tool").get("uv", dict[str, Any], {})
     return {}
