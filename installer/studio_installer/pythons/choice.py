@@ -1,4 +1,4 @@
-"""Chooses a venv's Python: the one that it has or the running one, unless that does not fit."""
+"""Chooses a venv's Python: its present one or the running one, unless that is unsuitable."""
 
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -23,7 +23,7 @@ GoalFor = Callable[[Interpreter], Goal]
 def goal_with_best_python(
     goal_for: GoalFor, config: Config, current: CurrentState, run: Run
 ) -> Goal:
-    """Returns the goal under the first Python that fits it."""
+    """Returns the goal for the first Python that suits the requirements and torch."""
     python = current.existing_python or python_for_new_venv(current.machine, config, run)
     goal: Goal | None = None
     try:
@@ -51,9 +51,10 @@ def goal_with_best_python(
 def with_python_for_wheels(
     act: Callable[[Config], T], config: Config, current: CurrentState, run: Run
 ) -> T:
-    """Plans or installs. A new venv gets another Python if only that has wheels for the stack.
+    """Calls `act` to plan or install, and retries with another Python if only that has wheels.
 
-    If no such Python can be had, the run goes on with the first, and builds from source.
+    This applies only to a new venv. If no such Python is available, the run continues with the
+    first Python, and builds from source.
     """
     if current.existing_python or not may_change_python(config, current, is_demanded=False):
         return act(config)
@@ -91,7 +92,7 @@ def _other_pythons(
 def with_python_fix(
     error: NeedsPythonError, config: Config, current: CurrentState, run: Run
 ) -> NoTorchError:
-    """Returns the error with the fix that holds for this venv."""
+    """Returns the error with the advice that applies to this venv."""
     if config.host_file:
         return error
     from studio_installer.pythons.sources import python_unavailable_error
@@ -106,7 +107,11 @@ def with_python_fix(
 
 
 def may_change_python(config: Config, current: CurrentState, *, is_demanded: bool) -> bool:
-    """Whether another Python may be taken. A venv of ours moves if its project or lock demands."""
+    """Whether the installer may choose another Python.
+
+    A venv that the installer manages changes its Python only if `is_demanded`, which means that its
+    project or lock file requires another.
+    """
     if config.request.python or config.chosen_python or config.host_file or config.bundle:
         return False
     if current.saved.state is not None:
@@ -115,12 +120,13 @@ def may_change_python(config: Config, current: CurrentState, *, is_demanded: boo
 
 
 def _goal_if_it_fits(goal_for: GoalFor, python: Interpreter, first: Goal | None) -> Goal | None:
+    """Returns the goal for another Python, or None if that has no torch for the same backend."""
     try:
         goal = goal_for(python)
     except NoTorchError:
         return None
     if goal.selection is None:
         return goal
-    # Another Python must not cost the GPU.
+    # Changing the Python must not lose GPU support.
     backend = first.selection.backend if first and first.selection else goal.selection.backend
     return goal if goal.selection.builds and goal.selection.backend == backend else None

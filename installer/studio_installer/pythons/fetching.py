@@ -33,7 +33,10 @@ from studio_installer.venv.integrity import hashed_records
 
 
 def fetch_python(download: PythonDownload, machine: Host, config: Config, run: Run) -> None:
-    """Makes a Python whole in the folder of fetched ones, unless another run has just done so."""
+    """Installs or repairs a Python in the folder of fetched Pythons, unless it is intact already.
+
+    Another run may have just fetched it.
+    """
     home = python_dir(config, run) / download.key
     require_programs_run(home, "--python-dir")
     with _changing(home.parent, run) as tx:
@@ -43,31 +46,33 @@ def fetch_python(download: PythonDownload, machine: Host, config: Config, run: R
             staged = _stage(download, machine, config, tx, run)
             python_at(str(home.parent / staged), config, run)
             files = folder_manifest.present_files(home.parent / staged)
-            # One rename needs no journal, and so is never undone under a venv that uses it.
+            # A single rename needs no journal, so it is never undone while a venv is using it.
             rename(home.parent, staged, home.name)
             folder_manifest.record_files(home, files)
     python_at(str(home), config, run)
 
 
 def repair_python(home: Path, machine: Host, config: Config, run: Run) -> None:
-    """Puts back the damaged files of a fetched Python."""
+    """Restores the damaged files of a fetched Python."""
     with _changing(home.parent, run) as tx:
-        # Taking hold of the folder has cleared up after any run that was killed.
+        # Locking the folder also undoes any killed run, which may have removed the damage.
         if not folder_manifest.damaged_files(home, deep=True):
             return
         listed = python_downloads(config, run)
         download = next((each for each in listed if each.key == home.name), None)
         if download is None:
             message = f"The Python in {home} is damaged, and no list of Pythons has it."
-            raise InputError(message, "Name its --python-mirror and --python-list, or delete it.")
+            raise InputError(message, "Pass its --python-mirror and --python-list, or delete it.")
         _repair(home, download, machine, config, tx, run)
 
 
 def adopt_python(executable: str, config: Config, run: Run) -> None:
     """Records the files of a Python that a starter fetched, so that it is audited too."""
     home = fetched_pythons.home_of(executable)
-    is_ours = home is not None and home.parent.resolve() == python_dir(config, run).resolve()
-    if home and is_ours and folder_manifest.recorded_files(home) is None:
+    is_in_python_dir = (
+        home is not None and home.parent.resolve() == python_dir(config, run).resolve()
+    )
+    if home and is_in_python_dir and folder_manifest.recorded_files(home) is None:
         with contextlib.suppress(DiskError):
             folder_manifest.record_files(home, folder_manifest.present_files(home))
 
@@ -75,7 +80,7 @@ def adopt_python(executable: str, config: Config, run: Run) -> None:
 def unpack_checked(
     download: PythonDownload, folder: Path, machine: Host, config: Config, run: Run
 ) -> Path:
-    """Fetches an archive and unpacks it into a folder. Returns it, once its hash is known good."""
+    """Downloads a Python's archive, checks its hash and unpacks it. Returns the archive's path."""
     failures: list[NetworkError | NeedsPythonError] = []
     for url in download_urls(download, config, run):
         try:
@@ -88,12 +93,12 @@ def unpack_checked(
         if local_path(url) is None:
             discard_cached(run.cache, archive)
         message = f"{archive.name} from {host_of(url) or archive.parent} has the wrong hash."
-        failures.append(NetworkError(message, "A proxy or mirror may hold a bad copy."))
+        failures.append(NetworkError(message, "A proxy or mirror may have a bad copy."))
     if isinstance(failures[0], NeedsPythonError):
         raise failures[0]
     raise NetworkError(
         f"Python {download.version} could not be fetched. {failures[0].message}",
-        f"{failures[0].fix} Or name a --python-mirror, or install that Python yourself.",
+        f"{failures[0].fix} Or pass --python-mirror, or install that Python yourself.",
     )
 
 
@@ -109,33 +114,33 @@ def _changing(folder: Path, run: Run) -> Iterator[Transaction]:
 def _repair(
     home: Path, download: PythonDownload, machine: Host, config: Config, tx: Transaction, run: Run
 ) -> None:
-    """Replaces single files, as other programs may be running on the rest."""
+    """Replaces only the damaged files, because running programs may be using the others."""
     recorded = folder_manifest.recorded_files(home)
     damaged = folder_manifest.damaged_files(home, deep=True).keys()
     if recorded and not damaged:
         return
     staged = _stage(download, machine, config, tx, run)
-    whole = folder_manifest.present_files(home.parent / staged)
+    pristine = folder_manifest.present_files(home.parent / staged)
     present = folder_manifest.present_files(home)
     differing = [
-        path for path in whole if present.get(path, UNKNOWN_FILE)[HASH] != whole[path][HASH]
+        path for path in pristine if present.get(path, UNKNOWN_FILE)[HASH] != pristine[path][HASH]
     ]
-    paths = sorted({*differing, *(damaged & whole.keys())})
-    ours = {f"{home.name}/{path}": record for path, record in (recorded or {}).items()}
-    tx.displace([f"{home.name}/{path}" for path in paths], ours)
+    paths = sorted({*differing, *(damaged & pristine.keys())})
+    own_files = {f"{home.name}/{path}": record for path, record in (recorded or {}).items()}
+    tx.displace([f"{home.name}/{path}" for path in paths], own_files)
     tx.move([(f"{staged}/{path}", f"{home.name}/{path}") for path in paths])
-    folder_manifest.record_files(home, hashed_records(home, whole))
+    folder_manifest.record_files(home, hashed_records(home, pristine))
 
 
 def _stage(
     download: PythonDownload, machine: Host, config: Config, tx: Transaction, run: Run
 ) -> str:
-    """Unpacks a Python as it will be in its place. Returns its path in the folder of Pythons."""
+    """Unpacks a Python into a staging folder. Returns its path relative to `tx.root`."""
     run.events.decision("python", f"Fetching Python {download.version} into {tx.root}.")
     staging = tx.new_staging()
     unpack_checked(download, tx.root / staging, machine, config, run)
     staged = f"{staging}/{download.key}"
-    # uv writes the Python's place into what source builds read.
+    # uv writes the staging path into files that source builds read. Make it the final path.
     for path in (tx.root / staged / name for name in walk(tx.root / staged)):
         if path.match("_sysconfigdata*.py") or path.match("*.pc"):
             path.write_bytes(path.read_bytes().replace(f"/{staging}/".encode(), b"/"))

@@ -15,11 +15,13 @@ def executable_in(home: Path) -> Path:
 
 
 def fetched_pythons(folder: Path) -> dict[str, str]:
-    """Returns the executable and the version of each Python in the folder."""
+    """Maps the executable of each Python in the folder to its version."""
     keys = filter(None, map(_KEY.fullmatch, list_folder(folder)))
     return {str(executable_in(folder / key[0])): key["version"] for key in keys}
 
 
 def home_of(executable: str) -> Path | None:
-    """Returns the folder of an interpreter, if that is named like a fetched Python's."""
-    return next((up for up in Path(executable).parents[:2] if _KEY.fullmatch(up.name)), None)
+    """Returns an interpreter's installation folder, if it is named like a fetched Python's."""
+    return next(
+        (folder for folder in Path(executable).parents[:2] if _KEY.fullmatch(folder.name)), None
+    )

@@ -1,4 +1,4 @@
-"""Names the Python that a venv is to get, before the requirements have their say."""
+"""Chooses the first candidate for a venv's Python, before the requirements are considered."""
 
 import os
 
@@ -49,7 +49,7 @@ def require_python_as_named(venv: Venv, python: Interpreter, config: Config, run
 
 
 def python_named(wanted: str, machine: Host, config: Config, run: Run) -> Interpreter:
-    """Returns the Python at a path, or one of a version, which may have yet to be fetched."""
+    """Returns the Python at a path, or a Python of a version, which may not be fetched yet."""
     if os.path.isabs(wanted):
         return python_at(wanted, config, run)
     # Imported here, as a healthy rerun looks for no Python.
@@ -59,12 +59,12 @@ def python_named(wanted: str, machine: Host, config: Config, run: Run) -> Interp
 
 
 def python_at(location: str, config: Config, run: Run) -> Interpreter:
-    """Returns the Python that a file is, or that a folder holds. Raises unless it starts."""
+    """Returns the Python at a path to an executable or a folder. Raises if it does not start."""
     inside = (os.path.join(location, name) for name in ("bin/python3", "bin/python", "python.exe"))
     path = next(filter(os.path.isfile, (location, *inside)), location)
-    found, noise = interpreter.ask(path, run.child_environment)
+    found, output = interpreter.ask(path, run.child_environment)
     if found is not None:
         return found
-    if cause := recognise(noise, config.tables):
+    if cause := recognise(output, config.tables):
         raise DiskError(f"{path} does not start. {cause.message}", cause.fix)
-    raise InputError(f"{location} is not a Python that starts: {noise[-200:]}", "Check the path.")
+    raise InputError(f"{location} is not a Python that starts: {output[-200:]}", "Check the path.")

@@ -1,4 +1,4 @@
-"""Which Pythons a goal allows, which one to fetch, and what a change of Python means."""
+"""Checks Python versions against requirements, picks one to fetch, and handles a switch."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,15 +15,18 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.versions import release_numbers, satisfies
 from studio_installer.tables.lookups import python_series
 
+# The patch numbers to test for a minor version. 99 stands for its latest release.
+_PATCHES = (99, *range(30))
+
 
 def full_python(goal: Goal) -> str:
-    """Returns the goal's Python in three numbers."""
+    """Returns the goal's full Python version, such as `3.12.4`."""
     return assumed_full_python(goal.host) if goal.config.host_file else goal.python.version
 
 
 def admits_series(limits: Iterable[Requirement], series: str) -> bool:
-    """Whether some release of a version such as 3.12 meets every limit."""
-    return any(satisfies(f"{series}.{patch}", _joined(limits)) for patch in (99, *range(30)))
+    """Whether any patch release of a minor version, such as 3.12, satisfies all the limits."""
+    return any(satisfies(f"{series}.{patch}", _joined(limits)) for patch in _PATCHES)
 
 
 def require_python_fits(limits: Sequence[Requirement], goal: Goal) -> None:
@@ -41,9 +44,11 @@ def require_python_fits(limits: Sequence[Requirement], goal: Goal) -> None:
 
 
 def require_sound_python(goal: Goal) -> None:
-    """Raises if the tables know that torch fails on the goal's Python."""
+    """Raises if the tables list the goal's Python release as one on which torch fails."""
+    if goal.request.no_torch or goal.config.host_file:
+        return
     python = goal.python
-    for row in () if goal.request.no_torch or goal.config.host_file else goal.tables.bad_pythons:
+    for row in goal.tables.bad_pythons:
         if row.version == python.version:
             message = f"Python {row.version} has a fault: {row.reason}"
             raise NeedsPythonError(message, python.short)
@@ -56,13 +61,13 @@ def pinned_release(line: str) -> str | None:
 
 
 def pinned_series(line: str) -> str | None:
-    """Returns that version without its patch number, such as `3.12` or `3.14t`."""
+    """Returns the minor version in a line of `.python-version`, such as `3.12` or `3.14t`."""
     release = pinned_release(line)
     return release and re.sub(r"^(3\.\d+)\.\d+", r"\1", release)
 
 
 def is_version(wanted: str) -> bool:
-    """Whether a value of --python names a version."""
+    """Whether a value of --python is a version."""
     return bool(release_numbers(_without_prefix(wanted)))
 
 
@@ -78,7 +83,10 @@ def version_for_other_machine(wanted: str) -> str:
 def python_to_lock_for(
     wanted: str | None, preferred: Iterable[str], limits: Sequence[Requirement], tables: Tables
 ) -> str:
-    """Returns the version that --python names, or else the first that fits, `preferred` first."""
+    """Returns the Python version to lock for: that of --python, or the first within the limits.
+
+    The `preferred` versions are tried before those in the tables.
+    """
     if wanted:
         return version_for_other_machine(wanted)
     series = python_series(tables)
@@ -87,7 +95,10 @@ def python_to_lock_for(
 
 
 def matches(python: Interpreter | PythonDownload, wanted: str) -> bool:
-    """Whether a Python is `3.12`, `3.14t`, `python3.12.4` or `cpython-3.12-macos-aarch64`."""
+    """Whether a Python matches a request such as `3.12`, `3.14t` or `python3.12.4`.
+
+    The request may include a platform, as in `cpython-3.12-macos-aarch64`.
+    """
     version, _, platform = _without_prefix(wanted).partition("-")
     same_arch = not platform or python.arch in platform.split("-")
     same_threading = version.endswith("t") == bool(python.abi)
@@ -102,8 +113,11 @@ def best_download(
     tables: Tables,
     specifier: str = "",
 ) -> PythonDownload | None:
-    """Returns the newest sound release for a host, among those of a version such as 3.12."""
-    # An Intel Python on an Arm Mac, or a 32-bit one, says too little of the processor.
+    """Returns the newest download of a version such as 3.12 for a host, or None if there is none.
+
+    A release that the tables list as bad is chosen only if no other fits.
+    """
+    # Use the processor's architecture, even if an emulated Intel Python or a 32-bit one is running.
     arch = "aarch64" if host.emulated else {"x86": "x86_64"}.get(host.arch, host.arch)
     libc = "none" if host.os != "linux" else "musl" if host.musl else "gnu"
     bad = {row.version for row in tables.bad_pythons}
@@ -122,7 +136,7 @@ def best_download(
 
 
 def predicted(download: PythonDownload, running: Interpreter) -> Interpreter:
-    """Returns what a Python will say of itself once it is fetched."""
+    """Returns the `Interpreter` that a download is expected to be, before it is fetched."""
     markers = running.markers | {
         "python_version": download.short.rstrip("t"),
         "python_full_version": download.version,
@@ -141,7 +155,11 @@ def predicted(download: PythonDownload, running: Interpreter) -> Interpreter:
 
 
 def after_python_change(current: CurrentState, python: Interpreter) -> CurrentState:
-    """Returns what is there, as a venv that is to have this Python sees it."""
+    """Returns the current state, adjusted for a venv that is about to switch to this Python.
+
+    The change is recorded as a problem to repair. With another minor version, none of the installed
+    packages can stay.
+    """
     old, inventory = current.existing_python, current.inventory
     if old is None or old == python:
         return current
@@ -160,7 +178,7 @@ def after_python_change(current: CurrentState, python: Interpreter) -> CurrentSt
 
 
 def lost_packages(current: CurrentState, plan: Plan) -> list[Dist]:
-    """Returns what was installed by hand for an earlier Python, and that the plan lacks."""
+    """Returns the packages installed by hand for the previous Python that the plan lacks."""
     accounted = {*current.saved.versions, *plan.versions}
     return [dist for dist in current.inventory.superseded if dist.name not in accounted]
 

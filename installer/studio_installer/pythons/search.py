@@ -1,4 +1,4 @@
-"""Looks for a Python other than the running one: on this machine, and then in the list."""
+"""Looks for a suitable Python: first on this machine, and then in the list of downloads."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from studio_installer.util.run import Run
 
 
 def find_python(wanted: str, machine: Host, config: Config, run: Run) -> Interpreter:
-    """Returns an installed Python of a version, or else the prediction of one to fetch."""
+    """Returns an installed Python of a version, or else describes one that can be fetched."""
     if not is_version(wanted):
         message = f"--python '{wanted}' is neither a version nor a path."
         raise InputError(message, "Write it like 3.12.")
@@ -46,7 +46,8 @@ def other_pythons(
 
 def _installed(config: Config, run: Run) -> Iterator[Interpreter]:
     """Yields the CPythons on this machine that start, newest first."""
-    versions, seen = python_executables(config, run), set()
+    versions = python_executables(config, run)
+    seen = set()
     for path in sorted(versions, key=lambda path: release_numbers(versions[path]), reverse=True):
         found = interpreter.ask(path, run.child_environment).interpreter
         if found and found.implementation == "cpython" and os.path.realpath(found.base) not in seen:

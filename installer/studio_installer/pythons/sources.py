@@ -1,4 +1,7 @@
-"""Where Pythons are listed, fetched from and kept, by the request, uv's variables or a bundle."""
+"""Finds where Pythons are listed, downloaded from and stored.
+
+These locations come from the request, from uv's environment variables, or from a bundle.
+"""
 
 from pathlib import Path
 
@@ -21,8 +24,8 @@ def python_dir(config: Config, run: Run) -> Path:
 
 
 def python_executables(config: Config, run: Run) -> dict[str, str]:
-    """Returns the path and the version of each Python on this machine, as far as names tell."""
-    # uv sees only the versions whose pyenv shims are switched on.
+    """Maps the path of each Python on this machine to the version that its name suggests."""
+    # uv finds only the pyenv versions whose shims are active.
     pyenv = Path(run.environ.get("PYENV_ROOT") or Path("~/.pyenv").expanduser())
     by_pyenv = {str(path): path.parents[1].name for path in pyenv.glob("versions/3*/bin/python3")}
     return fetched_pythons(python_dir(config, run)) | list_pythons(run) | by_pyenv
@@ -39,11 +42,11 @@ def python_downloads(config: Config, run: Run) -> list[PythonDownload]:
         return read_python_list(read_text(path))
     except (ValueError, RecursionError) as error:
         fix = "Write it like uv's download-metadata.json."
-        raise InputError(f"{path} is no list of Pythons: {error!s:.200}.", fix) from error
+        raise InputError(f"{path} is not a valid list of Pythons: {error!s:.200}.", fix) from error
 
 
 def download_urls(download: PythonDownload, config: Config, run: Run) -> list[str]:
-    """Returns the addresses of an archive, in the order in which to try them."""
+    """Returns the URLs of a Python's archive, in the order in which to try them."""
     servers = config.tables.python_servers
     if mirror := _mirror(config, run):
         servers = (as_url(mirror).rstrip("/"),)
@@ -55,7 +58,7 @@ def download_urls(download: PythonDownload, config: Config, run: Run) -> list[st
 def python_unavailable_error(
     message: str, version: str, config: Config, run: Run
 ) -> NeedsPythonError:
-    """Returns the error for a Python that is not here and was not fetched, with why not."""
+    """Returns the error for a Python that is not installed, saying why none was fetched."""
     if _mirror(config, run) == "none":
         more = "None is fetched under --python-mirror none."
     elif config.offline:
