@@ -1,1 +1,1 @@
-"""Makes the four files that a studio puts in its own repository."""
+"""Makes what a studio distributes: the single-file installer, lock files and bundles."""

@@ -61,21 +61,19 @@ from studio_installer.util.space import require_space
 from studio_installer.util.tasks import in_parallel
 from studio_installer.uv.python_list import write_python_list
 
-# A file that an old bundle left in one of these would change what the new one does.
-_REPLACED_WHOLE = ("rules", "constraints", "installer")
-_BUILD_LANES = 4
+# These folders are replaced entirely, as a leftover file would change what the new bundle does.
+_REPLACED_FOLDERS = ("rules", "constraints", "installer")
+_PARALLEL_BUILDS = 4
 
 
 def require_place_for_bundle(folder: Path) -> None:
-    """Raises unless the folder is new, empty, or another bundle than the one that is running."""
+    """Raises unless the folder is new, empty, or a bundle other than the running one."""
     contents = set(list_folder(folder)) - SYSTEM_FILES - {RECORDS_FOLDER}
-    is_venv = (folder / "pyvenv.cfg").exists() or any(
-        (folder / path).exists() for path in RECORD_FILES
-    )
+    is_venv = any((folder / path).exists() for path in ("pyvenv.cfg", *RECORD_FILES))
     was_interrupted = (folder / JOURNAL).exists()
-    is_ours = not contents or is_bundle(folder) or was_interrupted
+    is_replaceable = not contents or is_bundle(folder) or was_interrupted
     is_file = os.path.lexists(folder) and not folder.is_dir()
-    if is_file or is_venv or same_folder(folder, ROOT) or not is_ours:
+    if is_file or is_venv or same_folder(folder, ROOT) or not is_replaceable:
         raise InputError(
             f"{folder} is not empty, and is not another bundle to replace.", "Name a new folder."
         )
@@ -103,7 +101,7 @@ def make_bundle(
         builder = builder_for(plan, goal, None, Inventory(), index, run)
         copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, catalog, builder)
         plan = plan._replace(
-            packages=tuple(in_parallel(copy_wheel, plan.packages, run.cancel, _BUILD_LANES))
+            packages=tuple(in_parallel(copy_wheel, plan.packages, run.cancel, _PARALLEL_BUILDS))
         )
         resolution = _self_contained(plan, goal, _copy_installer(draft, goal.config))
         write_whole(draft / LOCK_FILE, write_lock(resolution, WHEELS))
@@ -115,21 +113,25 @@ def make_bundle(
 
 
 def _put_in_place(staging: str, tx: Transaction) -> None:
-    """Replaces a bundle's own parts, all or none. Whatever else its folder holds stays."""
+    """Replaces a bundle's files with the staged ones, all or none. Other files are kept."""
     folder = tx.root
-    new, old = _bundled_files(folder / staging), _bundled_files(folder) if is_bundle(folder) else {}
+    new = _bundled_files(folder / staging)
+    old = _bundled_files(folder) if is_bundle(folder) else {}
     tx.record_own_files(new, staging)
-    # The description goes first and comes last, so that a folder is a bundle only when it is whole.
+    # The bundle file is removed first and added last, so only a complete folder counts as a bundle.
     tx.displace([BUNDLE_FILE], old)
-    tx.displace([*_REPLACED_WHOLE, *old, *new], old)
-    places = {top if (top := path.partition("/")[0]) in _REPLACED_WHOLE else path for path in new}
-    in_order = sorted(places, key=lambda path: path == BUNDLE_FILE)
+    tx.displace([*_REPLACED_FOLDERS, *old, *new], old)
+    to_move = set()
+    for path in new:
+        top = path.partition("/")[0]
+        to_move.add(top if top in _REPLACED_FOLDERS else path)
+    in_order = sorted(to_move, key=lambda path: path == BUNDLE_FILE)
     tx.move([(f"{staging}/{path}", path) for path in in_order])
     tx.commit()
 
 
 def _bundled_files(folder: Path) -> dict[str, FileRecord]:
-    """Returns the files that a bundle's description names, and that description."""
+    """Returns the files that a bundle's description lists, and the description itself."""
     bundle = read_bundle(folder)
     hashes = bundle.files | {BUNDLE_FILE: record_hash(folder / BUNDLE_FILE)}
     for package in bundle.resolution.plan.packages:
@@ -138,7 +140,10 @@ def _bundled_files(folder: Path) -> dict[str, FileRecord]:
 
 
 def _copy_installer(draft: Path, config: Config) -> Request:
-    """Copies our code and all constraint files. Returns the request as it reads from in there."""
+    """Copies the installer and all constraint files. Returns the request to store in the bundle.
+
+    That request refers to the copies of the rules and the profile.
+    """
     _copy_files(own_files(), draft)
     rules = tuple(f"rules/{number}" for number in range(len(config.rule_folders)))
     for copy, location in zip(rules, config.rule_folders, strict=True):
@@ -161,14 +166,14 @@ def _copy_installer(draft: Path, config: Config) -> Request:
 
 
 def _copy_files(files: Mapping[str, Path], target: Path) -> None:
-    """Copies without modes, since the source may be read-only."""
+    """Copies files without their permissions, since the originals may be read-only."""
     for name, path in files.items():
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, target / name)
 
 
 def _copy_python(draft: Path, goal: Goal, run: Run) -> None:
-    """Copies the archive of a Python for the goal's host, with a list that names it alone."""
+    """Copies the archive of a Python for the goal's host, and a download list with only that."""
     config, wanted = goal.config, goal.host.python
     download = best_download(python_downloads(config, run), wanted, goal.host, goal.tables)
     if download is None:
@@ -177,7 +182,7 @@ def _copy_python(draft: Path, goal: Goal, run: Run) -> None:
     archive = unpack_checked(download, run.new_folder(), goal.host, config, run)
     listed = draft / BUNDLED_PYTHON_LIST
     _copy_files({unquote(download.path): archive}, listed.parent)
-    # uv puts a mirror in place of this server alone.
+    # uv applies a mirror only to URLs on this server.
     url = f"{goal.tables.python_servers[-1]}/{download.path}"
     write_whole(listed, write_python_list(download._replace(url=url, sha256=sha256_of(archive))))
 
@@ -192,7 +197,7 @@ def _copy_tools(folder: Path, config: Config, index: Index, run: Run) -> None:
 
 
 def _tool_wheel(pin: Pin, folders: Sequence[Path], index: Index) -> Path:
-    # A pure wheel has the shortest name, and serves whichever Python starts install.py.
+    # A pure-Python wheel has the shortest name, and works with any Python that starts install.py.
     for name in sorted((name for name in pin.files if index.rank(name) is not None), key=len):
         sha256 = pin.files[name]
         for path in (folder / name for folder in folders):
@@ -242,11 +247,11 @@ def _copy_wheel(
 
 
 def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
-    """Returns the resolution with URLs and folders replaced by the wheels made of them."""
+    """Returns the resolution with each URL or path requirement pinned to its bundled wheel."""
     by_key = {package.asked_as: package for package in plan.packages}
 
     def bundled(requirement: Requirement) -> Requirement | None:
-        # A built wheel has another hash than its source, and the lock has them all.
+        # A built wheel's hash differs from its source's, and the lock file has every hash anyway.
         requirement = requirement._replace(hashes=())
         if requirement.origin == ADDED:
             requirement = requirement._replace(origin="--add of the bundle")
@@ -271,11 +276,10 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
     )
     goal = goal._replace(inputs=inputs)
     build = plan.build._replace(source="") if plan.build else None
-    return resolution_of(draft_plan(goal, build, {}).answered_by(plan), goal)._replace(
-        request=request
-    )
+    resolution = resolution_of(draft_plan(goal, build, {}).answered_by(plan), goal)
+    return resolution._replace(request=request)
 
 
 def _without_folders(origin: str) -> str:
-    """Returns who asks for something with just a file's name, as a bundle is handed on."""
+    """Shortens an absolute path in an origin to the file's name, as a bundle is given to others."""
     return re.sub(r"^(/|\w:[/\\]|\\\\)(.*[/\\])?", "", origin)

@@ -1,4 +1,4 @@
-"""Puts the shipped files together, and knows them again, whatever git did to their line ends."""
+"""Builds the shipped files, and recognises them later even if git changed their line endings."""
 
 import base64
 import hashlib
@@ -11,7 +11,7 @@ from studio_installer import __version__
 from studio_installer.shipping.self_unpacking import PAYLOAD_LINE
 
 _PACKAGE = "installer/studio_installer"
-# The starters look for these lines in install.py, and in a checkout in the files themselves.
+# The starters read these lines from a shipped install.py, or from these files in a checkout.
 _SETTINGS = {
     f"{_PACKAGE}/starter-pins.toml": r"uv_\w+",
     f"{_PACKAGE}/bootstrap/fetching.py": "_DEFAULT_INDEX",
@@ -44,15 +44,15 @@ def shipped_files(own: Mapping[str, bytes]) -> dict[str, bytes]:
     """Returns install.py and the three starters, given the installer's own files."""
     texts = {name: _with_line_feeds(content) for name, content in own.items()}
     return {
-        "install.py": _marked(_single_file(texts), "#"),
-        "install.sh": _marked(texts["install.sh"], "#"),
-        "install.ps1": _marked(texts["install.ps1"], "#"),
-        "install.bat": _marked(texts["install.bat"], "rem").replace(b"\n", b"\r\n"),
+        "install.py": _with_checksum(_single_file(texts), "#"),
+        "install.sh": _with_checksum(texts["install.sh"], "#"),
+        "install.ps1": _with_checksum(texts["install.ps1"], "#"),
+        "install.bat": _with_checksum(texts["install.bat"], "rem").replace(b"\n", b"\r\n"),
     }
 
 
 def is_as_shipped(content: bytes) -> bool:
-    """Whether some release of ours wrote a file, and nobody has edited it since."""
+    """Whether any release of the installer wrote this file, and nobody has edited it since."""
     mark = _MARK.fullmatch(_with_line_feeds(content))
     return mark is not None and mark["sum"] == _checksum(mark["body"])
 
@@ -60,11 +60,9 @@ def is_as_shipped(content: bytes) -> bool:
 def _single_file(texts: Mapping[str, str]) -> str:
     payload = _zipped(texts)
     functions, _, _ = texts["install.py"].partition('if __name__ == "__main__":')
-    settings = [
-        line + "\n"
-        for file, name in _SETTINGS.items()
-        for line in re.findall(rf"(?m)^{name} = .*", texts[file])
-    ]
+    settings = []
+    for file, name in _SETTINGS.items():
+        settings += [line + "\n" for line in re.findall(rf"(?m)^{name} = .*", texts[file])]
     encoded = base64.encodebytes(payload).decode().splitlines(keepends=True)
     return "".join(
         [
@@ -82,7 +80,7 @@ def _single_file(texts: Mapping[str, str]) -> str:
 
 
 def _zipped(texts: Mapping[str, str]) -> bytes:
-    """Returns a zip that holds nothing of this machine: no times, modes or system."""
+    """Returns a reproducible zip, with no timestamps, file modes or system of this machine."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(texts):
@@ -92,7 +90,7 @@ def _zipped(texts: Mapping[str, str]) -> bytes:
     return buffer.getvalue()
 
 
-def _marked(text: str, comment: str) -> bytes:
+def _with_checksum(text: str, comment: str) -> bytes:
     return f"{text}{comment} studio-installer {__version__} checksum {_checksum(text)}\n".encode()
 
 

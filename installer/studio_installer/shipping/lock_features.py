@@ -1,6 +1,6 @@
-"""Locks a project's optional extras and groups for the users who ask for them.
+"""Locks a project's optional extras and groups, for the users who request them.
 
-They are resolved together with the rest, so that any choice of them has one set of versions.
+They are resolved together with the rest, so every combination of them gets the same versions.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from studio_installer.util.run import Run
 
 
 def optional_features(config: Config) -> list[ExtraOrGroup]:
-    """Returns the extras and groups that a request names, but for those of a backend."""
+    """Returns the extras and groups in a request, except for those that select a backend."""
     workspace, request = config.workspace, config.request
     if workspace is None:
         return []
@@ -39,7 +39,8 @@ def plan_with_features(
     except (ConflictError, NoTorchError, InputError):
         if not optional:
             raise
-    planned, taken = plan_for(_with_only([], optional, config)), list[ExtraOrGroup]()
+    planned = plan_for(_with_only([], optional, config))
+    taken: list[ExtraOrGroup] = []
     for feature in optional:
         try:
             planned = plan_for(_with_only([*taken, feature], optional, config))
@@ -53,11 +54,12 @@ def plan_with_features(
 def locked_machine(
     planned: MachinePlan, optional: Sequence[ExtraOrGroup], run: Run
 ) -> LockedMachine:
-    """Returns a plan as a part of a lock, which says what each optional feature adds."""
-    whole, config = machine_of(planned.plan, planned.goal), planned.goal.config
+    """Converts a plan to a machine's part of a lock, recording what each optional feature adds."""
+    complete = machine_of(planned.plan, planned.goal)
+    config = planned.goal.config
     taken = _optional_among(optional, config)
     if not taken:
-        return whole
+        return complete
 
     def part_with(features: Sequence[ExtraOrGroup]) -> LockedMachine:
         goal = read_goal(
@@ -68,19 +70,22 @@ def locked_machine(
     def names(machine: LockedMachine) -> set[str]:
         return {package.name for package in machine.packages}
 
-    base, features = part_with([]), {}
+    base = part_with([])
+    features = {}
     for feature in taken:
         part = part_with([feature])
         features[feature] = LockedFeature(
             required=tuple(name for name in part.required if name not in base.required),
-            added=tuple(sorted((names(part) - names(base)) & names(whole))),
+            added=tuple(sorted((names(part) - names(base)) & names(complete))),
             extras_asked=part.extras_asked or (),
         )
-    return whole._replace(required=base.required, extras_asked=base.extras_asked, features=features)
+    return complete._replace(
+        required=base.required, extras_asked=base.extras_asked, features=features
+    )
 
 
 def _optional_among(optional: Sequence[ExtraOrGroup], config: Config) -> list[ExtraOrGroup]:
-    """Returns those of the optional features that a machine's own request has kept."""
+    """Returns the optional features that are still in this machine's request."""
     named = features_named(config.request.extras, config.request.dependency_groups)
     return [feature for feature in optional if feature in named]
 
@@ -88,7 +93,7 @@ def _optional_among(optional: Sequence[ExtraOrGroup], config: Config) -> list[Ex
 def _with_only(
     wanted: Sequence[ExtraOrGroup], optional: Sequence[ExtraOrGroup], config: Config
 ) -> Config:
-    """Returns a request with some of the optional features, and with all others that it names."""
+    """Returns the config with only the `wanted` optional features. Other features are kept."""
     named = features_named(config.request.extras, config.request.dependency_groups)
     features = [*(each for each in named if each not in optional), *wanted]
     request = config.request._replace(

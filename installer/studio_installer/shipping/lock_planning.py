@@ -1,4 +1,4 @@
-"""Plans for many machines, with versions alike where they can be, and a hash for each file."""
+"""Plans a lock for several machines, with the same versions where possible, and file hashes."""
 
 import contextlib
 import re
@@ -27,12 +27,14 @@ from studio_installer.torch.drafting import draft_plan
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
 
-# Lowering one package can lower what it needs, which the next pass then evens out.
+# Downgrading one package can downgrade its dependencies, which the next pass then evens out.
 _PASSES = 3
+# Newer than any real glibc, so that every manylinux wheel is compatible.
+_UNLIMITED_GLIBC = "2.99"
 
 
 class MachinePlan(NamedTuple):
-    """One machine's plan, with what it takes to resolve it again."""
+    """One machine's plan, with what is needed to resolve it again."""
 
     plan: Plan
     goal: Goal
@@ -48,11 +50,13 @@ def plan_machine(host: Host, config: Config, start: StartingPoint, run: Run) -> 
         return MachinePlan(plan.holding(start.holds), goal, index)
 
     def plan_under(config: Config) -> MachinePlan:
-        goal, torch = read_goal(config, current, run), start.versions.get("torch")
+        goal = read_goal(config, current, run)
+        torch = start.versions.get("torch")
         index = index_for(goal, current, run)
         selection = None if goal.inputs.lock else goal.selection
-        # The same build is best, and the same release next.
-        for version in dict.fromkeys([torch, public_version(torch)] if torch else []):
+        # Try the same build of torch first, and then any build of the same release.
+        preferred = [torch, public_version(torch)] if torch else []
+        for version in dict.fromkeys(preferred):
             if selection and selection.constraints.admits(version):
                 with contextlib.suppress(ConflictError, NoTorchError):
                     request = config.request._replace(torch=version)
@@ -65,14 +69,14 @@ def plan_machine(host: Host, config: Config, start: StartingPoint, run: Run) -> 
 
 
 def plan_with_glibc_floor(host: Host, plan_for: Callable[[Host], MachinePlan]) -> MachinePlan:
-    """Plans for a machine. If only its glibc is in the way, it gets the oldest that will do."""
+    """Plans for a machine. If only its glibc is too old, plans for the oldest one that works."""
     try:
         return plan_for(host)
     except ConflictError as error:
         if host.os != "linux" or host.musl:
             raise
         try:
-            unlimited = plan_for(host._replace(glibc="2.99"))
+            unlimited = plan_for(host._replace(glibc=_UNLIMITED_GLIBC))
         except (ConflictError, NoTorchError):
             raise error from None
         names = " ".join(package.filename for package in unlimited.plan.packages)
@@ -85,21 +89,23 @@ def plan_with_glibc_floor(host: Host, plan_for: Callable[[Host], MachinePlan]) -
 
 
 def made_alike(plans: Sequence[MachinePlan], run: Run) -> list[MachinePlan]:
-    """Moves each machine to the versions that the others need, as far as its own torch allows."""
-    tables, result = plans[0].goal.tables, list(plans)
+    """Moves all machines to the lowest version that any has, as far as each one's torch allows."""
+    tables = plans[0].goal.tables
+    result = list(plans)
     for _ in range(_PASSES):
         lowest = lowest_of_unlike((each.plan for each in result), tables)
-        before, result = result, [_preferring(each, lowest, run) for each in result]
+        before = result
+        result = [_preferring(each, lowest, run) for each in before]
         if all(
             old.plan.versions == new.plan.versions for old, new in zip(before, result, strict=True)
         ):
             break
-    moves = {
-        f"{name} {version}"
-        for old, new in zip(plans, result, strict=True)
-        for name, version in new.plan.versions.items()
-        if old.plan.versions.get(name, version) != version
-    }
+    moves = set()
+    for old, new in zip(plans, result, strict=True):
+        old_versions = old.plan.versions
+        for name, version in new.plan.versions.items():
+            if name in old_versions and old_versions[name] != version:
+                moves.add(f"{name} {version}")
     if moves:
         run.events.decision("change", f"To be alike on all machines: {', '.join(sorted(moves))}")
     return result
@@ -108,7 +114,7 @@ def made_alike(plans: Sequence[MachinePlan], run: Run) -> list[MachinePlan]:
 def with_hashes(
     machine: LockedMachine, index: Index, known: Mapping[str, str], run: Run
 ) -> LockedMachine:
-    """Gives each file of a machine its hash. One that is not listed or `known` is fetched."""
+    """Fills in the hash of each file, downloading it if the hash is neither listed nor `known`."""
 
     def hashed(package: LockedPackage) -> LockedPackage:
         if package.is_source_tree or package.sha256:
@@ -120,7 +126,7 @@ def with_hashes(
 
 
 def resolved_again(planned: MachinePlan, goal: Goal, versions: Mapping[str, str], run: Run) -> Plan:
-    """Resolves a goal for a plan's torch and commits, at these versions where they fit."""
+    """Resolves a goal with a plan's torch and git commits, preferring these versions."""
     plan, first_goal, index = planned
     commits = {p.asked_as: p.commit for p in plan.packages if p.asked_as and p.commit}
     start = first_goal.config.start._replace(versions=versions, commits=commits)
@@ -138,6 +144,7 @@ def _backend_stays(same: Goal, free: Goal) -> bool:
 
 
 def _preferring(planned: MachinePlan, versions: Mapping[str, str], run: Run) -> MachinePlan:
+    """Resolves again with `versions` preferred, unless that adds an sdist or drops a package."""
     plan, goal, _ = planned
     moves = {name: versions[name] for name in versions.keys() & plan.versions.keys()}
     if moves.items() <= plan.versions.items():

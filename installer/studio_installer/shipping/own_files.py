@@ -1,4 +1,4 @@
-"""The installer's own files, as a bundle and a shipped install.py carry them."""
+"""Lists the installer's files, for copying into a bundle or a shipped install.py."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ _PACKED_IN = ("constraints/", "launcher/")
 
 
 def own_files() -> dict[str, Path]:
-    """Returns each file by its path in a checkout, in order."""
+    """Maps each file's relative path in a checkout to its actual location, in a fixed order."""
     launchers = PACKAGE / "launcher" if (PACKAGE / "launcher").is_dir() else ROOT
     files = {name: launchers / name for name in LAUNCHERS}
     for name, path in source_files(PACKAGE).items():
@@ -23,7 +23,7 @@ def own_files() -> dict[str, Path]:
 
 
 def source_files(folder: Path) -> dict[str, Path]:
-    """Returns the files below a folder in order, less bytecode and hidden ones."""
+    """Returns the files below a folder, sorted, except for bytecode and hidden files."""
     return {
         name: folder / name
         for name in sorted(walk(folder))

@@ -1,6 +1,6 @@
-"""The part of a shipped install.py that unpacks the installer from its own last lines.
+"""The part of a shipped install.py that unpacks the installer from the zip at the end of the file.
 
-It is copied in after install.py's functions, so it too must parse on any Python.
+It is copied in after the functions of install.py, so it too must parse on any Python.
 """
 
 import os
@@ -17,7 +17,7 @@ CHECKSUMS = "checksums.txt"
 
 def unpacked(script, digest):
     # type: (str, str) -> str
-    """Returns a folder of this user's that holds the payload. Raises ValueError for a bad one."""
+    """Returns a private folder with the installer unpacked. Raises ValueError for a damaged zip."""
     failures = []
     for base in places():
         try:
@@ -32,7 +32,10 @@ def unpacked(script, digest):
 
 def places():
     # type: () -> Iterator[str]
-    """Yields the cache that was named, the usual one, and a place for a home that is read-only."""
+    """Yields the folders to try: in the specified cache, the default cache, then the temp folder.
+
+    The last is for a home folder that is read-only.
+    """
     named = os.environ.get("STUDIO_INSTALL_CACHE_DIR")
     for number, word in enumerate(sys.argv):
         if word.startswith("--cache-dir="):
@@ -47,8 +50,8 @@ def places():
         usual = os.path.join(home, "Library", "Caches")
     for cache in (named and os.path.abspath(os.path.expanduser(named)), usual):
         if cache and os.path.isabs(cache):
-            ours = "" if os.path.basename(cache) == "studio-installer" else "studio-installer"
-            yield os.path.join(cache, ours, "shipped")
+            subfolder = "" if os.path.basename(cache) == "studio-installer" else "studio-installer"
+            yield os.path.join(cache, subfolder, "shipped")
 
     import tempfile
 
@@ -60,7 +63,7 @@ def places():
 
 def private_folder(folder):
     # type: (str) -> str
-    """Makes a folder, and raises unless only this user can write there: code is run from it."""
+    """Creates a folder, and raises if other users can write to it, because code is run from it."""
     if not os.path.isdir(folder):
         os.makedirs(folder, 0o700, True)
     status = os.lstat(folder)
@@ -71,7 +74,7 @@ def private_folder(folder):
 
 def is_whole(folder):
     # type: (str) -> bool
-    """Whether each file is as it was unpacked. Cleaners take some, and power cuts empty them."""
+    """Whether each unpacked file is intact. Cleaners delete files, and power cuts empty them."""
     try:
         with open(os.path.join(folder, CHECKSUMS), encoding="utf-8") as lines:
             listed = lines.read().split("\n")
@@ -86,7 +89,7 @@ def is_whole(folder):
 
 def unpack(script, digest, folder):
     # type: (str, str, str) -> None
-    """Replaces each file whole, and the checksums last, so that two runs may do it at once."""
+    """Unpacks the zip. Two runs may do so at once: each write is atomic, the checksums last."""
     import base64
     import hashlib
     import io
@@ -106,7 +109,7 @@ def unpack(script, digest, folder):
 
 def replace(path, data):
     # type: (str, bytes) -> None
-    """Writes a file in one step."""
+    """Writes a file atomically."""
     draft = path + "." + str(os.getpid())
     os.makedirs(os.path.dirname(path), 0o700, True)
     try:

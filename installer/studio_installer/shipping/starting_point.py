@@ -1,4 +1,7 @@
-"""What a lock or a bundle keeps of its earlier self and of the venv, and what is not verified."""
+"""Chooses the versions that a new lock or bundle keeps from the old one and from the venv.
+
+It also describes which of the resulting versions have not been verified.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -23,8 +26,8 @@ def starting_point(
 ) -> StartingPoint:
     """Returns the versions to keep for a machine. A held package stays even in an upgrade.
 
-    Of the old lock's release and the venv's, the newer is kept. Whichever was upgraded last thus
-    wins, and a venv that is behind never moves a lock back.
+    If the old lock and the venv differ, the newer version is kept. So whichever was upgraded last
+    wins, and an outdated venv never downgrades a lock.
     """
     holds = venv.plan.held if venv else ()
     earlier = _nearest_part(host, old_lock, tables)
@@ -48,7 +51,10 @@ def _is_newer(version: str, other: str | None) -> bool:
 
 
 def _nearest_part(host: Host, old_lock: Sequence[LockedMachine], tables: Tables) -> LockedMachine:
-    """Returns a machine's part of the old lock. A new one gets the nearest part, less its torch."""
+    """Returns a machine's part of the old lock.
+
+    A new machine gets the most similar part, without torch and the packages that are bound to it.
+    """
 
     def likeness(machine: LockedMachine) -> tuple[bool, bool]:
         return machine.host == host, environment_marker(machine.host) == environment_marker(host)
@@ -61,7 +67,10 @@ def _nearest_part(host: Host, old_lock: Sequence[LockedMachine], tables: Tables)
 
 
 def _packages_for(host: Host, venv: TestedVenv, tables: Tables) -> list[LockedPackage]:
-    """Returns the venv's packages. Other hardware gets torch's release, and not its build."""
+    """Returns the venv's packages that apply to a host.
+
+    For other hardware, versions lose their labels, and the packages bound to torch are left out.
+    """
     archs = {gpu.arch for gpu in host.gpus if gpu.arch}
     if host.platform == venv.platform and archs == set(venv.plan.archs):
         return list(venv.plan.packages)
@@ -73,20 +82,19 @@ def _packages_for(host: Host, venv: TestedVenv, tables: Tables) -> list[LockedPa
 
 
 def about_verification(plans: Sequence[Plan], venv: TestedVenv | None, tables: Tables) -> str:
-    """Says which packages of some plans the venv has verified, and which nobody has."""
+    """Describes which versions in the plans the venv has verified, and which it has not."""
     if venv is None:
-        return "None of it is verified. If you install first, this starts from what has passed."
+        return "None of it is verified. If you install first, this starts from verified versions."
     tested = {package.name: package for package in venv.plan.packages}
-    builds = {plan.build.version for plan in plans if plan.build} - {
-        venv.plan.versions.get("torch")
-    }
-    others = {
-        f"{package.name} {package.version}".strip()
-        for plan in plans
-        for package in plan.packages
-        if not (tables.moves_with_torch(package.name) or package.name in tables.in_every_venv)
-        and not _is_as_tested(package, tested.get(package.name))
-    }
+    tested_torch = venv.plan.versions.get("torch")
+    builds = {plan.build.version for plan in plans if plan.build} - {tested_torch}
+    others = set()
+    for plan in plans:
+        for package in plan.packages:
+            if tables.moves_with_torch(package.name) or package.name in tables.in_every_venv:
+                continue
+            if not _is_as_tested(package, tested.get(package.name)):
+                others.add(f"{package.name} {package.version}".strip())
     untested = [*(f"torch {version}" for version in sorted(builds)), *sorted(others)]
     text = f"It starts from {venv.root}, verified with Python {venv.python} on {venv.platform}."
     if not untested:
@@ -97,8 +105,10 @@ def about_verification(plans: Sequence[Plan], venv: TestedVenv | None, tables: T
 
 
 def about_broken_holds(plans: Sequence[Plan], venv: TestedVenv | None) -> Iterator[str]:
-    """Warns of each release that is newer than the one at which the venv is held."""
-    for held in venv.plan.held if venv else ():
+    """Yields a warning for each held package of the venv that a plan has in a newer version."""
+    if venv is None:
+        return
+    for held in venv.plan.held:
         versions = {plan.versions[held.name] for plan in plans if held.name in plan.versions}
         if newer := sorted(version for version in versions if _is_newer(version, held.version)):
             yield (
@@ -112,8 +122,6 @@ def _is_as_tested(package: LockedPackage, tested: LockedPackage | None) -> bool:
         return False
     if package.is_source_tree:
         return (package.url, package.commit) == (tested.url, tested.commit)
-    is_namesake = package.filename == tested.filename and package.sha256 not in (
-        None,
-        tested.sha256,
-    )
+    has_other_hash = package.sha256 not in (None, tested.sha256)
+    is_namesake = package.filename == tested.filename and has_other_hash
     return same_version(package.version, tested.version) and not is_namesake

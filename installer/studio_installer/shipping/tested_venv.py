@@ -1,4 +1,4 @@
-"""Lets `lock` and `bundle` start from the target venv, so that they hand out what was tested."""
+"""Lets `lock` and `bundle` start from the target venv, so that they distribute what was tested."""
 
 from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Config
@@ -13,12 +13,15 @@ from studio_installer.util.run import Run
 
 
 def config_from_venv(options: RunOptions, run: Run) -> tuple[Config, TestedVenv | None]:
-    """Returns this run's request over that of the target venv, and that venv if there is one."""
+    """Returns this run's options merged over the venv's saved request, and the tested venv.
+
+    The venv is None if it does not exist, has no saved state, or is ignored because of --reset.
+    """
     try:
         with lock_for_reading(options, run) as venv:
             saved = Saved() if options.reset else load_saved(venv)
     except InputError:
-        # A folder of the default name that is no venv is none of this command's business.
+        # Unless --venv was given, ignore a folder that has the default name but is not a venv.
         if options.venv:
             raise
         saved = Saved()
@@ -38,7 +41,7 @@ def config_from_venv(options: RunOptions, run: Run) -> tuple[Config, TestedVenv 
     if options.command == "lock" and _is_from_a_lock(request):
         raise InputError(
             f"{venv.root} was installed from a lock, so it does not know what was asked for.",
-            "Name the stack with -r or --project, or pass --reset for the default one.",
+            "Pass the requirements with -r or --project, or pass --reset for the default stack.",
         )
     config = read_config(options, venv, saved._replace(request=request), run)
     if not options.host:
@@ -47,13 +50,16 @@ def config_from_venv(options: RunOptions, run: Run) -> tuple[Config, TestedVenv 
 
 
 def _for_other_machines(request: Request) -> Request:
-    """Returns a request without what it says of this machine's own hardware and Python."""
+    """Returns a request without its options for this machine's hardware and Python."""
     torch = request.torch and public_version(request.torch)
     return request._replace(backend="auto", gpus=(), python=None, torch=torch)
 
 
 def _sources_of(request: Request) -> Request:
-    """Returns only a request's sources. Without them, a private package would be a stranger's."""
+    """Returns a request with only its index options.
+
+    Without them, a private package would be looked up on a public index.
+    """
     return Request(
         index_url=request.index_url,
         extra_index_url=request.extra_index_url,
@@ -63,11 +69,10 @@ def _sources_of(request: Request) -> Request:
 
 
 def _names_another_stack(request: Request, options: RunOptions) -> bool:
-    stack = (
-        ("requirements", "project", "lock")
-        if options.command == "bundle"
-        else ("requirements", "project")
-    )
+    """Whether this run's options specify other inputs than those in the venv's request."""
+    stack = ["requirements", "project"]
+    if options.command == "bundle":
+        stack.append("lock")
     named = {name: options.given[name] for name in stack if name in options.given}
     if options.studio and request.project is None:
         named.setdefault("project", options.studio)
