@@ -65,6 +65,13 @@ CASES = {
         ),
         set(),
     ),
+    "a component that is not installed": (
+        lambda: work_needed(
+            goal("trainer", state=VENV.saved.state)._replace(components={"studio-runtime": "1"}),
+            VENV,
+        ),
+        {"missing-package"},
+    ),
     "one more requirement": (lambda: work(names=("trainer", "one")), {"resolve", "unproven"}),
     "--upgrade": (lambda: work(upgrade=True), {"resolve"}),
     "--deep": (lambda: work(deep=True), {"unproven"}),

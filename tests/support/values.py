@@ -4,12 +4,14 @@ from functools import cache
 from pathlib import Path
 
 from studio_installer.model.credentials import in_all_text, without_credentials
+from studio_installer.model.evidence import Step, StepFailure
 from studio_installer.model.goal import CurrentState, Goal, config_for
 from studio_installer.model.host import Gpu, Host, Interpreter
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.installed import Dist, Inventory, file_record
 from studio_installer.model.layout import Venv
-from studio_installer.model.packages import LockedPackage
+from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.state import Resolution, Saved, State
@@ -58,6 +60,25 @@ def wheel(name, version="1.0", **fields):
 
 def asking(*names, **fields):
     return tuple(Requirement(name, "a test", **fields) for name in names)
+
+
+def listed(name, version, day=None, **fields):
+    filename = f"{name}-{version}-py3-none-any.whl"
+    return PackageFile(name, version, filename, "", upload_time=day)._replace(**fields)
+
+
+def plan_of(*packages, asked=(), **fields):
+    """A plan of these packages, each locked or only named, for the requirements `asked`."""
+    locked = tuple(wheel(each) if isinstance(each, str) else each for each in packages)
+    return Plan(packages=locked, requirements=Requirements(asked), **fields)
+
+
+def import_of(package):
+    return Step("import", f"importing {package}", package, package)
+
+
+def failed_import(package, error="RuntimeError: boom", **fields):
+    return StepFailure(import_of(package), error, **fields)
 
 
 def goal(*names, host=CPU_HOST, request=None, state=None, tables=None, **options):
