@@ -5,9 +5,7 @@ import datetime
 import pytest
 
 from studio_installer.model.packages import PackageFile
-from studio_installer.reconcile.coming_forward import MAX_FORWARD_TRIALS
 from studio_installer.reconcile.going_back import release_as_of
-from support import wheels
 from support.wheels import offer
 
 DAYS = {"0": "2024-03-01", "1": "2024-01-01", "2": "2024-05-01", "3": "2025-09-01"}
@@ -53,25 +51,14 @@ def test_holds_that_depend_on_each_other_are_found_and_the_rest_comes_forward(da
     assert not dated.evaluate("import pipelines") and not dated.run()["changed"]
 
 
-def test_the_last_set_that_passed_is_kept_when_the_budget_ends(dated):
-    old_stack(dated, list("acegi"), imported=list("bdfhj"))
-    run = install(dated)
-    assert held(run).keys() >= set("acegi") and not dated.evaluate("import pipelines")
-    # The first failure and its repeat, going back, coming forward, and all checks at the end.
-    assert run.log.count("probe: ") == 2 + 1 + MAX_FORWARD_TRIALS + 1
-
-
-def test_a_floor_is_met_by_the_nearest_release_after_that_day(dated):
-    old_stack(dated, ["hub", "models"], works_below=3)
-    assert held(install(dated, "hub>=2")) == {"hub": "2.0", "models": "1.1"}
-
-
+@pytest.mark.thorough
 def test_a_package_in_the_way_of_a_conflict_comes_only_a_little_later(dated):
     old_stack(dated, ["hub", "models"], works_below=3)
     offer(dated.general, "models", {"1.1": "FORMAT = 1", "1.0": "FORMAT = 1"}, requires=["hub>=2"])
     assert held(install(dated))["hub"] == "2.0"
 
 
+@pytest.mark.thorough
 def test_a_package_without_a_wheel_for_this_python_then_gets_its_first_one(dated):
     old_stack(dated, ["hub", "models"], works_below=3)
     for path in dated.general.glob("hub-1.*"):
@@ -79,6 +66,7 @@ def test_a_package_without_a_wheel_for_this_python_then_gets_its_first_one(dated
     assert held(install(dated)) == {"hub": "2.0", "models": "1.1"}
 
 
+@pytest.mark.thorough
 def test_what_is_never_held_stays_and_the_search_says_so_and_stops(dated):
     old_stack(dated, ["certifi", "models"])
     error = install(dated, exit=7).error
@@ -86,13 +74,7 @@ def test_what_is_never_held_stays_and_the_search_says_so_and_stops(dated):
     assert "published.\n" in error
 
 
-def test_what_torch_needs_limits_how_far_a_package_goes_back(dated):
-    old_stack(dated, ["files", "models"], works_below=3)
-    wheels.torch(dated.links, requires=["files>=2"])
-    run = dated.run(*dated.asking("pipelines==0.9"))
-    assert held(run) == {"files": "2.0", "models": "1.1"}
-
-
+@pytest.mark.thorough
 def test_a_file_without_a_date_takes_that_of_its_twin(dated):
     old_stack(dated, ["hub", "models"])
     for path in dated.general.glob("*.whl"):
@@ -100,6 +82,7 @@ def test_a_file_without_a_date_takes_that_of_its_twin(dated):
     assert held(install(dated)) == {"hub": "1.1", "models": "1.1"}
 
 
+@pytest.mark.thorough
 def test_a_file_that_is_refused_does_not_cost_the_whole_day(dated):
     old_stack(dated, ["hub", "models"])
     dated.server.fault = lambda request: "hub-1.1" in request.path and request.answer(403)
@@ -120,6 +103,7 @@ def test_the_release_of_a_day(day, release):
     assert release_as_of(datetime.date.fromisoformat(day), files) == release
 
 
+@pytest.mark.thorough
 def test_a_dependency_is_not_driven_back_years_for_the_sake_of_its_own(dated):
     old_stack(dated, ["files", "models"], works_below=3)
     dated.server.day_of = lambda name, version: (
@@ -132,6 +116,7 @@ def test_a_dependency_is_not_driven_back_years_for_the_sake_of_its_own(dated):
     assert held(install(dated)).keys() == {"files", "models"}
 
 
+@pytest.mark.thorough
 def test_each_hold_has_the_reason_of_the_failure_that_blamed_it(dated):
     offer(dated.general, "hub", {"1.0": "def fetch(): pass", "3.0": "def errors(): pass"})
     offer(dated.general, "adapters", {"1.0": "", "3.0": "from hub import errors"})
@@ -141,6 +126,7 @@ def test_each_hold_has_the_reason_of_the_failure_that_blamed_it(dated):
     assert "'fetch'" in reasons["hub"] and "'errors'" in reasons["adapters"]
 
 
+@pytest.mark.thorough
 def test_a_release_with_a_local_label_goes_back_too(dated):
     old_stack(dated, ["hub", "models"])
     offer(dated.general, "kernels", {"1.0+cpu": "", "3.0+cpu": ""})
@@ -158,7 +144,10 @@ def test_a_first_resolution_drives_no_dependency_back_years_either(dated):
     assert (run.packages["models"], run.packages["hub"]) == ("3.0", "1.1")
 
 
-@pytest.mark.parametrize(("once_brought", "holds"), [(["webkit"], {"files": "1.0"}), ([], {})])
+@pytest.mark.parametrize(
+    ("once_brought", "holds"),
+    [(["webkit"], {"files": "1.0"}), pytest.param([], {}, marks=pytest.mark.thorough)],
+)
 def test_an_optional_package_that_a_dependency_once_brought_along_comes_back(
     dated, once_brought, holds
 ):

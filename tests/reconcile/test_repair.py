@@ -93,8 +93,14 @@ DAMAGE = {
     "all state": (lambda w: shutil.rmtree(w.venv / ".studio"), "damaged-state", []),
 }
 
+# Each of these is much like one of the others.
+VARIANTS = ("deleted folder", "emptied file", "emptied dist-info", "file is a folder", "activate")
 
-@pytest.mark.parametrize("name", DAMAGE)
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.thorough] * (name in VARIANTS)) for name in DAMAGE],
+)
 def test_one_rerun_makes_it_identical_again(installed, name):
     harm, kind, changed = DAMAGE[name]
     whole = installed.tree()
@@ -149,7 +155,7 @@ def test_cleared_bytecode_and_moved_times_are_no_damage(installed):
     assert "verify" not in installed.run().stages
 
 
-@pytest.mark.parametrize("adopted", [False, True])
+@pytest.mark.parametrize("adopted", [pytest.param(False, marks=pytest.mark.thorough), True])
 def test_a_duplicate_goes(world, adopted):
     options = world.small_stack()
     old = wheels.wheel(
@@ -190,9 +196,9 @@ def test_pips_leftovers_go(installed, move):
     ("name", "content"),
     [
         ("x.pth", b"\xff\xfe\x80\x81"),
-        ("x.pth", b"import os; os._exit(1)"),
+        pytest.param("x.pth", b"import os; os._exit(1)", marks=pytest.mark.thorough),
         ("x.pth", b"import os; os._exit(0)"),
-        ("sitecustomize.py", b"import os; os.abort()"),
+        pytest.param("sitecustomize.py", b"import os; os.abort()", marks=pytest.mark.thorough),
     ],
 )
 def test_a_fatal_hook_is_set_aside(installed, name, content):
@@ -203,7 +209,10 @@ def test_a_fatal_hook_is_set_aside(installed, name, content):
     assert (installed.site / "fine.pth").exists()
 
 
-@pytest.mark.parametrize("target", ["trainer/loop.py", "trainer-1.0.dist-info/METADATA"])
+@pytest.mark.parametrize(
+    "target",
+    ["trainer/loop.py", pytest.param("trainer-1.0.dist-info/METADATA", marks=pytest.mark.thorough)],
+)
 def test_damage_that_reached_the_cache_is_evicted(linked, target):
     whole = linked.tree()
     with open(linked.site / target, "r+b") as file:
@@ -361,7 +370,7 @@ def test_repair_needs_no_network_while_the_cache_has_it(world):
     (world.site / "trainer/loop.py").unlink()
     before = world.tree(ours=True)
     world.run("clean")
-    assert server.host in world.run(exit=5).error
+    assert server.host in world.run(exit=5, env={"PIP_RETRIES": "0"}).error
     assert world.tree(ours=True) == before
 
 
@@ -381,7 +390,8 @@ def test_repair_survives_the_loss_of_the_wheel_folder(installed):
     assert installed.tree() == whole
 
 
-def test_random_damage_is_repaired_to_the_byte(linked):
+@pytest.mark.parametrize("rounds", [4, pytest.param(12, marks=pytest.mark.thorough)])
+def test_random_damage_is_repaired_to_the_byte(linked, rounds):
     whole, chance = linked.tree(), random.Random(5)
     harms = [
         lambda path: path.unlink(),
@@ -396,7 +406,7 @@ def test_random_damage_is_repaired_to_the_byte(linked):
         for name in whole
         if "site-packages" in name or "train" in name or name == "pylock.toml"
     )
-    for _ in range(12):
+    for _ in range(rounds):
         for name in chance.sample([*targets, ".studio/state.json"], chance.randint(1, 6)):
             if (linked.venv / name).is_file():
                 chance.choice(harms)(linked.venv / name)
@@ -429,7 +439,9 @@ def test_a_newer_format_is_refused(installed, name, old, new):
         lambda venv: damage(
             venv / "pyvenv.cfg", (venv / "pyvenv.cfg").read_bytes().splitlines()[0]
         ),
-        lambda venv: damage(venv / "bin/activate", bytes(3000)),
+        pytest.param(
+            lambda venv: damage(venv / "bin/activate", bytes(3000)), marks=pytest.mark.thorough
+        ),
     ],
 )
 def test_the_venvs_own_files_are_audited_too(installed, harm):

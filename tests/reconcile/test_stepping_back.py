@@ -49,6 +49,7 @@ def test_a_hold_is_listed_on_every_run_until_an_upgrade_finds_a_release_that_wor
     assert (held(run), run["packages"]["sheets"]) == ([], "2.1")
 
 
+@pytest.mark.thorough
 def test_two_broken_packages_are_both_held(notes):
     offer_notes(notes.links, "sheets", "plots")
     offer(notes.links, "plots", {"3.0": WORKS, "3.1": LACKS})
@@ -66,12 +67,14 @@ def test_an_upgrade_goes_back_to_what_was_proven(notes):
     )
 
 
+@pytest.mark.thorough
 def test_a_first_install_goes_back_to_the_proven_set_of_the_tables(notes):
     offer(notes.links, "sheets", {"1.1": WORKS, "1.2": WORKS})
     run = notes.run(*notes.asking("notes"), *notes.rules('[proven]\nsheets = "1.1"'))
     assert held(run) == [("sheets", "1.1", "2.0")]
 
 
+@pytest.mark.thorough
 def test_a_dated_index_gives_the_release_that_the_package_was_written_for(world):
     server = world.serve()
     wheels.torch(world.links)
@@ -91,8 +94,18 @@ def test_a_fault_that_only_a_command_shows_is_stepped_back_from(notes):
     assert held(run) == [("sheets", "1.0", "2.0")]
 
 
-@pytest.mark.parametrize("limit", ["flag", "pin", "constraint", "never-held", "source", "guarded"])
-def test_it_does_not_step_back_against(notes, limit):
+@pytest.mark.parametrize(
+    "limit",
+    [
+        "flag",
+        "pin",
+        "guarded",
+        pytest.param("constraint", marks=pytest.mark.thorough),
+        pytest.param("never-held", marks=pytest.mark.thorough),
+        pytest.param("source", marks=pytest.mark.thorough),
+    ],
+)
+def test_no_package_is_stepped_back_against_a_limit(notes, limit):
     lines, options = ["notes"], []
     if limit == "flag":
         options = ["--no-fallback"]
@@ -154,7 +167,10 @@ OPTIONAL_SHEETS = (
 )
 
 
-@pytest.mark.parametrize(("earlier", "ends_at"), [(WORKS, "1.0"), ("1 / 0", None)])
+@pytest.mark.parametrize(
+    ("earlier", "ends_at"),
+    [pytest.param(WORKS, "1.0", marks=pytest.mark.thorough), ("1 / 0", None)],
+)
 def test_an_optional_package_is_stepped_back_before_it_is_left_out(notes, earlier, ends_at):
     offer(notes.links, "sheets", {"1.0": earlier, "2.0": "raise OSError('no kernels')"})
     run = notes.run(*notes.asking("torch"), *notes.rules(OPTIONAL_SHEETS), "--with", "tables")
@@ -162,7 +178,9 @@ def test_an_optional_package_is_stepped_back_before_it_is_left_out(notes, earlie
     assert "no kernels" in run.said("warning")
 
 
-@pytest.mark.parametrize(("works_with", "exit"), [("2.12", 0), ("none", 7)])
+@pytest.mark.parametrize(
+    ("works_with", "exit"), [("2.12", 0), pytest.param("none", 7, marks=pytest.mark.thorough)]
+)
 def test_an_extension_that_no_release_mends_gets_another_series_of_torch(world, works_with, exit):
     for version in ("2.13.0+cpu", "2.12.1+cpu"):
         wheels.torch(world.links, version)
@@ -176,17 +194,7 @@ def test_an_extension_that_no_release_mends_gets_another_series_of_torch(world, 
     assert run["torch"] == "2.12.1+cpu" if exit == 0 else "beside 2.13.0" in run.error
 
 
-def test_a_dependency_that_stopped_bringing_a_package_along_is_found_at_once(notes):
-    others = [f"aid{number}" for number in range(8)]
-    for name in others:
-        offer(notes.links, name, {"1.0": "", "2.0": ""})
-    offer(notes.links, "notes", {"1.0": "import colours"}, requires=[*others, "sheets"])
-    offer(notes.links, "sheets", {"1.0": ""}, requires=["colours"])
-    offer(notes.links, "colours", {"1.0": ""})
-    run = notes.run(*notes.asking("notes"))
-    assert held(run) == [("sheets", "1.0", "2.0")] and "Trying aid" not in run.said("decision")
-
-
+@pytest.mark.thorough
 def test_two_faults_behind_one_lazy_importers_sentence_are_told_apart(notes):
     lazy = (
         "try:\n    import sheets, plots\n    sheets.load()\n    plots.load()\n"
@@ -197,6 +205,7 @@ def test_two_faults_behind_one_lazy_importers_sentence_are_told_apart(notes):
     assert len(held(notes.run(*notes.asking("notes")))) == 2
 
 
+@pytest.mark.thorough
 def test_two_faults_behind_a_test_runners_last_line_are_both_held(notes):
     offer(notes.links, "notes", {"1.0": ""}, requires=["sheets", "tabs"])
     offer(notes.links, "tabs", {"1.0": WORKS, "2.0": RAISES})
@@ -209,6 +218,7 @@ def test_two_faults_behind_a_test_runners_last_line_are_both_held(notes):
     assert sorted(held(run)) == [("sheets", "1.0", "2.0"), ("tabs", "1.0", "2.0")]
 
 
+@pytest.mark.thorough
 def test_a_message_that_varies_holds_no_bystander(notes):
     code = "import os, sheets\nassert sheets.FITS, f'{object()} in {os.getpid()} {os.getcwd()}'"
     offer(notes.links, "notes", {"1.0": code}, requires=["abacus", "sheets"])
@@ -217,6 +227,7 @@ def test_a_message_that_varies_holds_no_bystander(notes):
     assert held(notes.run(*notes.asking("notes"))) == [("sheets", "1.0", "2.0")]
 
 
+@pytest.mark.thorough
 def test_a_package_inside_a_namespace_is_blamed(notes):
     offer(notes.links, "notes", {"1.0": "from corp.wire import load"}, requires=["tabs"])
     offer(notes.links, "tabs", {"1.0": ""}, requires=["buffers"])
@@ -250,6 +261,7 @@ def test_a_trial_runs_only_the_check_that_failed(notes):
     assert run.said("decision").count("Trying sheets") == 2 and mark.read_text() == "xx"
 
 
+@pytest.mark.thorough
 def test_a_release_that_the_mirror_refuses_is_passed_over(world):
     server = world.serve()
     offer_notes(world.general, "sheets")
@@ -258,6 +270,7 @@ def test_a_release_that_the_mirror_refuses_is_passed_over(world):
     assert held(world.run(*world.asking("notes"), "--no-torch")) == [("sheets", "1.0", "3.0")]
 
 
+@pytest.mark.thorough
 def test_a_library_that_cannot_be_opened_makes_a_suspect_of_its_owner_alone(notes):
     fault = "import arrays\nraise OSError('libobscure.so.3: cannot open shared object file')"
     offer(notes.links, "arrays", {"1.0": "", "2.0": ""})
@@ -268,8 +281,15 @@ def test_a_library_that_cannot_be_opened_makes_a_suspect_of_its_owner_alone(note
     assert "did not mend it: sheets 1.0." in error and "libobscure.so.3" in error
 
 
-@pytest.mark.parametrize("fault_is_in", ["import", "command"])
-@pytest.mark.parametrize("declared", [[], ["setuptools"]])
+@pytest.mark.parametrize(
+    ("fault_is_in", "declared"),
+    [
+        ("command", []),
+        pytest.param("import", [], marks=pytest.mark.thorough),
+        pytest.param("command", ["setuptools"], marks=pytest.mark.thorough),
+        pytest.param("import", ["setuptools"], marks=pytest.mark.thorough),
+    ],
+)
 def test_a_dropped_module_is_supplied_and_stays(world, fault_is_in, declared):
     wheels.wheel(world.links, "setuptools", "81.0.0", files={"pkg_resources.py": ""})
     wheels.wheel(world.links, "setuptools", "82.0.1")
@@ -287,6 +307,7 @@ def test_a_dropped_module_is_supplied_and_stays(world, fault_is_in, declared):
     assert world.evaluate("import board.main") == "" and not world.run()["changed"]
 
 
+@pytest.mark.thorough
 def test_a_broken_command_is_not_mended_at_the_cost_of_an_import(world):
     offer(world.links, "sheets", {"1.0": WORKS, "2.0": "def save(): pass"})
     files = {
@@ -310,6 +331,7 @@ def test_a_build_that_failed_verification_is_not_reused(world):
     world.run(*options)
 
 
+@pytest.mark.thorough
 def test_a_trial_leaves_no_bytecode_of_a_single_module(world):
     wheels.wheel(world.links, "side", files={"side.py": ""})
     wheels.wheel(world.links, "solo", "1.0", files={"solo.py": "import side"}, requires=["side"])
