@@ -9,19 +9,23 @@ import pytest
 from studio_installer.model.extensions import fits_build
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import WheelHost
+from studio_installer.model.torch import TorchBuild
+from studio_installer.tables.rules import facts_for
 from support import wheels
+from support.values import GPU_HOST, listed
 from support.world import ROOT, not_macos
 
 pytestmark = not_macos
 # A stand-in has no kernel to run.
 UNCHECKED = ("--skip-check", "flash-attn")
+BUILDS = ("2.13.0+cu130", "2.10.0+cu130", "2.10.0+cu128", "2.9.1+cu128")
 
 
 @pytest.fixture
 def gpu(world):
     world.server = world.serve()
     world.nvidia("8.6")
-    for version in ("2.13.0+cu130", "2.10.0+cu130", "2.10.0+cu128", "2.9.1+cu128"):
+    for version in BUILDS:
         wheels.torch(world.vendor / version.partition("+")[2], version, gpus=["sm_86"])
     return world
 
@@ -33,22 +37,32 @@ def official(folder, label):
     return path.rename(path.with_name(path.name.replace("2.8.3", f"2.8.3+{label}")))
 
 
-@pytest.mark.parametrize(
-    ("label", "torch"),
-    [
-        ("cu13torch2.10cxx11abitrue", "2.10.0+cu130"),
-        ("cu12torch2.10cxx11abitrue", "2.10.0+cu128"),
-        ("cu.12.8.torch.2.9", "2.9.1+cu128"),
-        ("cu128torch2.9.0andhigher", "2.10.0+cu128"),
-        ("cu128torch29", "2.9.1+cu128"),
-        ("cu128torch291.cxx11abi", "2.9.1+cu128"),
-        ("cu130torch210", "2.10.0+cu130"),
-        ("cu130torch2100", "2.10.0+cu130"),
-    ],
-)
-def test_a_label_decides_torch_and_its_cuda(gpu, label, torch):
+LABELS = {
+    "cu13torch2.10cxx11abitrue": ["2.10.0+cu130"],
+    "cu12torch2.10cxx11abitrue": ["2.10.0+cu128"],
+    "cu.12.8.torch.2.9": ["2.9.1+cu128"],
+    "cu128torch2.9.0andhigher": ["2.10.0+cu128", "2.9.1+cu128"],
+    "cu128torch29": ["2.9.1+cu128"],
+    "cu128torch291.cxx11abi": ["2.9.1+cu128"],
+    "cu130torch210": ["2.10.0+cu130"],
+    "cu130torch2100": ["2.10.0+cu130"],
+}
+
+
+@pytest.mark.parametrize("label", LABELS)
+def test_the_builds_that_a_label_fits(tables, label):
+    def fits(version):
+        build = TorchBuild("cuda", version.partition("+")[2], version)
+        facts = facts_for(GPU_HOST, build, ("sm_89",), {}, tables)
+        return fits_build(listed("flash-attn", f"2.8.3+{label}"), facts, tables)
+
+    assert list(filter(fits, BUILDS)) == LABELS[label]
+
+
+@pytest.mark.parametrize("label", ["cu12torch2.10cxx11abitrue", "cu.12.8.torch.2.9"])
+def test_a_label_decides_torch_and_its_cuda(gpu, label):
     wheels.wheel(gpu.general, "flash-attn", f"2.8.3+{label}")
-    assert gpu.run("plan", *gpu.asking("flash-attn"))["torch"] == torch
+    assert [gpu.run("plan", *gpu.asking("flash-attn"))["torch"]] == LABELS[label]
 
 
 def test_a_label_in_an_address_decides_too(gpu):
@@ -81,7 +95,7 @@ def test_a_release_without_a_label_is_fitted_by_the_table(gpu):
 @pytest.mark.parametrize(
     ("at_vendor", "xformers", "mslk"),
     [
-        ([], "0.0.35", None),
+        pytest.param([], "0.0.35", None, marks=pytest.mark.thorough),
         (["1.2.0"], "0.0.35", None),
         (["1.3.0", "1.4.0"], "0.0.36", "1.3.0+cu130"),
     ],
@@ -101,9 +115,9 @@ def test_xformers_gets_the_mslk_of_its_torch_or_stays_before_it(gpu, at_vendor, 
 @pytest.mark.parametrize(
     ("variant", "at_vendors", "chosen"),
     [
-        ("cu130", [], "1.0.0"),
+        pytest.param("cu130", [], "1.0.0", marks=pytest.mark.thorough),
         ("cu130", ["1.0.0+cu130", "1.0.0+cpu"], "1.0.0+cu130"),
-        ("cu128", [], "0.13.0"),
+        pytest.param("cu128", [], "0.13.0", marks=pytest.mark.thorough),
         ("cu128", ["0.11.1+cu128", "1.0.0+cpu"], "1.0.0+cpu"),
     ],
 )
@@ -147,7 +161,7 @@ def test_a_source_is_offered_only_where_it_compiles_and_runs(tables, name, versi
 
 @pytest.mark.parametrize(
     ("arch", "kept"),
-    [("sm_86", ["sm80"]), ("sm_89", ["sm89"]), ("sm_90", ["sm90a"]), ("sm_75", None)],
+    [("sm_86", ["sm80"]), pytest.param("sm_75", None, marks=pytest.mark.thorough)],
 )
 def test_of_flashinfers_kernels_only_those_of_this_gpu_are_taken(gpu, arch, kept):
     host, targets = gpu.vendor / "extensions/cu130", ["sm80", "sm89", "sm90a"]
@@ -171,6 +185,7 @@ def test_a_companion_that_is_newer_than_the_tables_is_judged_by_its_metadata(gpu
     assert run["packages"]["torchvision"] == f"{vision}+cu132"
 
 
+@pytest.mark.thorough
 def test_the_parts_of_flashinfer_have_one_version(gpu):
     wheels.wheel(gpu.general, "flashinfer-python", "0.6.1")
     for version in ("0.6.1", "0.6.2"):

@@ -28,7 +28,11 @@ def test_a_requested_package_keeps_its_files_also_when_the_other_owner_goes(two_
 
 
 @pytest.mark.parametrize(
-    "path", ["/croot/trainer_1700000000001/work", "/D:/bld/trainer-split_1700000000001/work/dist"]
+    "path",
+    [
+        "/croot/trainer_1700000000001/work",
+        pytest.param("/D:/bld/trainer-split_1700000000001/work/dist", marks=pytest.mark.thorough),
+    ],
 )
 def test_a_path_of_condas_builders_is_installed_by_name(world, path):
     world.small_stack()

@@ -25,7 +25,10 @@ def planned(world, *lines, options=(), arch="sm_86", exit=0, env=None, **facts):
     return world.run("plan", *arguments, exit=exit, env=env)
 
 
-@pytest.mark.parametrize("lines", [("launcher", "settings"), ("settings", "launcher")])
+@pytest.mark.parametrize(
+    "lines",
+    [("launcher", "settings"), pytest.param(("settings", "launcher"), marks=pytest.mark.thorough)],
+)
 def test_choosing_torch_brings_no_release_candidate(gpu, lines):
     for version in ("2.3.1", "2.4.0"):
         wheels.wheel(gpu.general, "settings", version)
@@ -49,12 +52,12 @@ def test_a_release_candidate_that_a_dependent_asks_for_is_taken(gpu):
     ("torch", "name", "is_kept"),
     [
         ("2.11.0", "nvidia-cutlass-dsl", True),
-        ("2.11.0", "nvidia-cudnn-frontend", True),
-        ("2.11.0", "nvidia-cuda-nvcc", True),
+        pytest.param("2.11.0", "nvidia-cudnn-frontend", True, marks=pytest.mark.thorough),
+        pytest.param("2.11.0", "nvidia-cuda-nvcc", True, marks=pytest.mark.thorough),
         ("2.11.0", "mkl", True),
         ("2.11.0+xpu", "mkl", False),
         ("2.11.0", "nvidia-cudnn-cu12", False),
-        ("2.11.0+cpu", "triton", False),
+        pytest.param("2.11.0+cpu", "triton", False, marks=pytest.mark.thorough),
     ],
 )
 def test_a_pin_is_dropped_only_if_the_frozen_torch_brought_that_package(gpu, torch, name, is_kept):
@@ -71,7 +74,10 @@ def test_a_gpu_that_is_newer_than_the_tables_gets_the_newest_build(gpu):
     assert planned(gpu, "torch", **new)["torch"] == "2.18.0+cu140"
 
 
-@pytest.mark.parametrize(("arch", "variant"), [("sm_130", "cu140"), ("gfx1400", "rocm11.0")])
+@pytest.mark.parametrize(
+    ("arch", "variant"),
+    [("sm_130", "cu140"), pytest.param("gfx1400", "rocm11.0", marks=pytest.mark.thorough)],
+)
 def test_a_variant_that_is_newer_than_the_tables_can_be_named(gpu, arch, variant):
     wheels.torch(gpu.vendor / variant, f"2.18.0+{variant}")
     for options in (["--backend", variant], ["--torch", f"2.18.0+{variant}"]):
@@ -95,7 +101,7 @@ def test_an_extra_that_the_chosen_release_lacks_is_named(gpu):
     assert "labkit 0.1 has no extra 'speedups'" in warnings
 
 
-@pytest.mark.parametrize("options", [[], ["--no-torch"]])
+@pytest.mark.parametrize("options", [[], pytest.param(["--no-torch"], marks=pytest.mark.thorough)])
 def test_a_named_package_that_is_far_behind_is_named_with_the_reason(gpu, options):
     wheels.wheel(gpu.general, "tuner", "2025.7.2")
     wheels.wheel(gpu.general, "tuner", "2026.5.8", requires=["quantizer>=0.49"])
@@ -152,7 +158,7 @@ def offer_science(world, python, *, with_source):
 
 
 @linux_only
-@pytest.mark.parametrize("with_source", [True, False])
+@pytest.mark.parametrize("with_source", [True, pytest.param(False, marks=pytest.mark.thorough)])
 def test_a_new_venv_gets_the_python_for_which_the_stack_has_wheels(
     world, other_archive, with_source
 ):
