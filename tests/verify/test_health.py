@@ -39,7 +39,7 @@ class Studio:
         self.module.write_text(self.module.read_text() + code)
 
 
-@pytest.mark.parametrize("editable", [True, False])
+@pytest.mark.parametrize("editable", [True, pytest.param(False, marks=pytest.mark.thorough)])
 def test_new_code_is_imported_and_verified_once_without_the_training_checks(world, editable):
     studio = Studio(world, editable=editable)
     assert studio.ran() == ""
@@ -97,6 +97,7 @@ def test_each_kind_of_change_in_the_shell_costs_what_it_must(world):
     assert studio.last["changed"] == []
 
 
+@pytest.mark.thorough
 def test_new_system_libraries_or_another_compiler_run_all_checks_once(world):
     studio = Studio(world)
     for path in ("sysroot/etc/ld.so.cache", "bin/gcc", "bin/gcc.exe"):
@@ -116,7 +117,7 @@ def test_check_always_imports_and_its_advice_finds_the_same_fault(world):
     world.run("--deep", exit=7)
 
 
-@pytest.mark.parametrize("name", ["lib", "top"])
+@pytest.mark.parametrize("name", [pytest.param("lib", marks=pytest.mark.thorough), "top"])
 def test_no_proof_passes_an_import_that_needs_a_variable(world, name):
     wheels.wheel(world.links, "lib", files={"lib/__init__.py": "import os; os.environ['JAVA']"})
     wheels.wheel(world.links, "top", requires=["lib"], files={"top/__init__.py": "import lib"})
@@ -126,6 +127,7 @@ def test_no_proof_passes_an_import_that_needs_a_variable(world, name):
     world.run("check", exit=1), world.run(exit=7)
 
 
+@pytest.mark.thorough
 def test_no_proof_passes_an_import_that_depends_on_the_venvs_path(world):
     wheels.wheel(world.links, "lib", files={"lib/__init__.py": "assert 'other' not in __file__"})
     request = [*world.asking("lib"), "--no-torch"]

@@ -8,14 +8,13 @@ from support.world import linux_only, not_macos, posix_only
 QUICK = ("--probe-timeout", "2")
 
 
-@pytest.mark.parametrize(
-    "name", ["torch.py", "torch/__init__.py", "pip.py", "json.py", "packaging/__init__.py"]
-)
-def test_the_working_directory_is_never_imported(world, name):
+def test_the_working_directory_is_never_imported(world):
     world.as_script = True
-    world.write(name, f"open({str(world.root / 'marker')!r}, 'w')")
+    marker = world.write("imported", "")
+    for name in ("torch.py", "torch/__init__.py", "pip.py", "json.py", "packaging/__init__.py"):
+        world.write(name, f"open({str(marker)!r}, 'a').write({name!r})")
     world.run(*world.small_stack(), env={"PYTHONPATH": "."})
-    assert not (world.root / "marker").exists()
+    assert marker.read_text() == ""
 
 
 def test_torch_must_come_from_the_venv(installed):
@@ -29,7 +28,7 @@ def test_torch_must_come_from_the_venv(installed):
     assert "a.pth was set aside" in installed.run().said("warning")
 
 
-def test_noise_changes_nothing(world):
+def test_what_packages_print_does_not_confuse_the_probe(world):
     noise = (
         "import os, atexit; say = lambda: os.write(1, b'hello\\n{\"ok\": false}\\n\\xff\\xfe'); "
         "say(); atexit.register(say)"
@@ -47,7 +46,11 @@ def test_noise_changes_nothing(world):
 
 @not_macos
 @pytest.mark.parametrize(
-    ("moment", "stage"), [("on_import", "importing torch"), ("on_device", "running a kernel")]
+    ("moment", "stage"),
+    [
+        pytest.param("on_import", "importing torch", marks=pytest.mark.thorough),
+        ("on_device", "running a kernel"),
+    ],
 )
 def test_a_hang_names_its_stage_and_is_no_damage(world, moment, stage):
     world.nvidia("8.6")
@@ -60,16 +63,25 @@ def test_a_hang_names_its_stage_and_is_no_damage(world, moment, stage):
     assert run.stages.count("stage") == 1
 
 
-def test_a_hang_at_exit_or_after_the_answer_costs_nothing(world):
-    hang = (
-        "import atexit, threading, time; atexit.register(time.sleep, 600); "
-        "threading.Thread(target=time.sleep, args=[600]).start()"
-    )
-    wheels.torch(world.links, on_import=hang, on_compile="import time; time.sleep(600)")
+HANGS_AT_EXIT = (
+    "import atexit, threading, time; atexit.register(time.sleep, 600); "
+    "threading.Thread(target=time.sleep, args=[600]).start()"
+)
+
+
+def test_a_hang_at_exit_is_no_failure(world):
+    wheels.torch(world.links, on_import=HANGS_AT_EXIT)
+    assert world.run(*world.asking(), *QUICK)["runtime"]["torch.collectives"] is True
+
+
+@pytest.mark.thorough
+def test_a_hang_in_compile_leaves_only_that_fact_unknown(world):
+    wheels.torch(world.links, on_import=HANGS_AT_EXIT, on_compile="import time; time.sleep(600)")
     runtime = world.run(*world.asking(), "--deep", "--probe-timeout", "1")["runtime"]
     assert (runtime["torch.collectives"], runtime["compile.works"]) == (True, None)
 
 
+@pytest.mark.thorough
 def test_slow_imports_are_no_hang(world):
     files = {f"slow{n}.py": "import time; time.sleep(0.7)" for n in range(5)}
     wheels.torch(world.links, on_import="import slow0, slow1, slow2, slow3, slow4", files=files)
@@ -79,7 +91,11 @@ def test_slow_imports_are_no_hang(world):
 @posix_only
 @not_macos
 @pytest.mark.parametrize(
-    ("moment", "stage"), [("on_import", "importing torch"), ("on_device", "running a kernel")]
+    ("moment", "stage"),
+    [
+        pytest.param("on_import", "importing torch", marks=pytest.mark.thorough),
+        ("on_device", "running a kernel"),
+    ],
 )
 def test_a_crash_names_signal_stage_and_package(world, moment, stage):
     world.nvidia("8.6")
@@ -121,8 +137,18 @@ def test_rules_still_follow_from_the_metadata_of_a_torch_that_crashes(world):
             "[WinError 126] The specified module could not be found. Error loading c10.dll",
             "vc_redist",
         ),
-        ("on_import", "[WinError 206] The filename or extension is too long", "LongPathsEnabled"),
-        ("on_import", "libze_loader.so.1: cannot open shared object file", "libze1"),
+        pytest.param(
+            "on_import",
+            "[WinError 206] The filename or extension is too long",
+            "LongPathsEnabled",
+            marks=pytest.mark.thorough,
+        ),
+        pytest.param(
+            "on_import",
+            "libze_loader.so.1: cannot open shared object file",
+            "libze1",
+            marks=pytest.mark.thorough,
+        ),
         ("on_device", "Unable to open /dev/kfd read-write: Permission denied", "usermod"),
     ],
 )

@@ -146,6 +146,7 @@ def test_other_bytes_of_the_same_version_void_it(proven):
     proven.second_venv(exit=7)
 
 
+@pytest.mark.thorough
 def test_a_patch_to_a_package_of_the_users_voids_it(proven):
     by_hand(proven)
     proven.repair()
@@ -161,6 +162,7 @@ def test_another_machine_on_a_shared_cache_does_not_inherit(proven, monkeypatch)
     assert not proven.inherited
 
 
+@pytest.mark.thorough
 @linux_only
 def test_a_new_library_in_the_loaders_folder_voids_it(lab):
     lab.world.env["LD_LIBRARY_PATH"] = str(lab.world.write("libraries/first.so", "").parent)
@@ -170,6 +172,7 @@ def test_a_new_library_in_the_loaders_folder_voids_it(lab):
     assert not lab.inherited
 
 
+@pytest.mark.thorough
 @posix_only
 def test_another_interpreter_of_the_same_version_voids_it(proven, own_archive):
     shutil.unpack_archive(own_archive.path, proven.world.root / "other")
@@ -237,6 +240,7 @@ def test_an_editable_is_imported_again(lab):
     assert "a typo" in lab.repair(exit=7).error
 
 
+@pytest.mark.thorough
 def test_nothing_is_inherited_where_the_stack_needs_an_editable(lab):
     wheels.project(lab.world.root / "helper", "helper")
     lab.stack = lab.world.asking("trainer", "-e ./helper")
@@ -245,6 +249,7 @@ def test_nothing_is_inherited_where_the_stack_needs_an_editable(lab):
     assert not lab.inherited
 
 
+@pytest.mark.thorough
 def test_nothing_is_inherited_beside_the_systems_packages(lab):
     lab.world.make_venv("--without-pip", "--system-site-packages")
     lab.run()
@@ -252,7 +257,7 @@ def test_nothing_is_inherited_beside_the_systems_packages(lab):
     assert not lab.inherited
 
 
-def test_a_damaged_foreign_or_renamed_proof_is_none(proven):
+def test_a_damaged_foreign_or_renamed_proof_is_not_inherited(proven):
     def cut(path):
         path.write_bytes(path.read_bytes()[:-20])
 
@@ -294,12 +299,23 @@ PLUGIN = "[trainer.plugins]\nnew = new\n"
     [
         ("new", {"new/__init__.py": ""}, False),
         ("new", {"new.py": "", "speedy/part.py": ""}, True),
-        ("new", {"new.py": "", "trainer/part.py": ""}, True),
+        pytest.param(
+            "new", {"new.py": "", "trainer/part.py": ""}, True, marks=pytest.mark.thorough
+        ),
         ("speed-ups", {"new.py": ""}, True),
         ("new", {"new.py": "", "new.pth": "import os"}, True),
-        ("new", {"new.py": "", "new.start": "new:main"}, True),
-        ("new", {"new.py": "", "sitecustomize.py": ""}, True),
-        ("new", {"new.py": "", "new-1.0.dist-info/entry_points.txt": PLUGIN}, True),
+        pytest.param(
+            "new", {"new.py": "", "new.start": "new:main"}, True, marks=pytest.mark.thorough
+        ),
+        pytest.param(
+            "new", {"new.py": "", "sitecustomize.py": ""}, True, marks=pytest.mark.thorough
+        ),
+        pytest.param(
+            "new",
+            {"new.py": "", "new-1.0.dist-info/entry_points.txt": PLUGIN},
+            True,
+            marks=pytest.mark.thorough,
+        ),
     ],
 )
 def test_a_check_runs_again_only_for_an_addition_that_it_could_notice(
@@ -324,8 +340,10 @@ def test_an_addition_that_no_check_looked_for_must_still_import(world):
     "search",
     [
         "'new' in [each.name for each in importlib.metadata.distributions()]",
-        "'new' in [each.name for each in pkgutil.iter_modules()]",
-        "shutil.which('new-tool')",
+        pytest.param(
+            "'new' in [each.name for each in pkgutil.iter_modules()]", marks=pytest.mark.thorough
+        ),
+        pytest.param("shutil.which('new-tool')", marks=pytest.mark.thorough),
     ],
 )
 def test_a_check_that_looks_around_notices_an_addition(world, search):

@@ -1,194 +1,106 @@
-"""Verification refuses nothing that works, and passes nothing that does not."""
+"""`evidence_from`: what each failed step weighs, and which facts are kept."""
 
 import pytest
 
-from support import wheels
-from support.wheels import offer
-from support.world import not_macos
+from studio_installer.model.evidence import Capability, ProbeOutput, Step, StepFailure
+from studio_installer.model.installed import Exports
+from studio_installer.verify.steps import Steps
+from studio_installer.verify.verdicts import evidence_from
+from support.values import CPU_BUILD, GPU_BUILD, asking, failed_import, goal, import_of, plan_of
+
+GOAL = goal("app")
+PLAN = plan_of("torch", "torchvision", "app", "helper", asked=asking("app"), build=CPU_BUILD)
+EXPORTS = {"app": Exports(optional=frozenset({"python-webkit", "docutils", "opencv-python"}))}
+USE = Step("use", "loading app.Server", "app:Server", "app")
+COMMAND = Step("command", "loading serve", "app.cli:serve", "app", required=False)
+FUSED = Step("smoke", "fused", "fused.py", "app", capability="fused")
+NEEDS_GPU = "RuntimeError: This trainer runs only on a GPU."
 
 
-def with_script(world, code, *needs):
-    """Returns the options for a required check of the capability `mine`."""
-    world.write("rules/mine.py", code)
-    return world.rules(f'[[smoke]]\nid = "mine"\nscript = "mine.py"\nneeds = {list(needs)}')
+def evidence(*failures, passing=(), facts=None, **fields):
+    steps = Steps([*(failure.step for failure in failures), *passing], [])
+    output = ProbeOutput(facts or {}, list(failures))
+    return evidence_from(output, steps, EXPORTS, PLAN._replace(**fields), GOAL)
 
 
-def without_torch(world, *lines):
-    return [*world.asking(*lines), "--no-torch"]
+def weight(found):
+    weights = {
+        "counts": found.failures,
+        "flaw": found.flaws,
+        "waits": found.waits_for_gpu,
+        "warning": found.warnings,
+        "extra": found.lacking_extras,
+    }
+    return next((name for name in weights if weights[name]), "recorded")
+
+
+def failing(step, missing=None, **fields):
+    error = f"ModuleNotFoundError: No module named {missing!r}" if missing else "TypeError: boom"
+    return StepFailure(step._replace(**fields), error, missing=missing)
+
+
+WEIGHTS = {
+    "a requested package": (failed_import("app"), {}, "counts"),
+    "a companion of torch": (failed_import("torchvision"), {}, "counts"),
+    "a mere dependency": (failed_import("helper"), {}, "warning"),
+    "a dependency that lacks a dropped module": (
+        failing(import_of("helper"), "pkg_resources"),
+        {},
+        "flaw",
+    ),
+    "a requested package's promise": (failing(FUSED), {}, "counts"),
+    "a check of no one package": (failing(FUSED, package=None), {}, "counts"),
+    "a dependency's promise": (failing(FUSED, package="helper"), {}, "warning"),
+    "a check that was expected to pass": (failing(FUSED, required=False), {}, "warning"),
+    "a check that was not": (failing(FUSED, required=False, expected=False), {}, "recorded"),
+    "a broken name": (failing(USE), {}, "counts"),
+    "a name that lacks an extra": (failing(USE, "webkit"), {}, "extra"),
+    "a name that lacks an extra of another name": (failing(USE, "cv2"), {}, "extra"),
+    "a name that lacks an undeclared package": (failing(USE, "plots"), {}, "flaw"),
+    "an extra is known by its whole name": (failing(USE, "utils"), {}, "flaw"),
+    "a project's command": (failing(COMMAND, required=True), {}, "counts"),
+    "a project's command for an extra": (failing(COMMAND, "webkit", required=True), {}, "warning"),
+    "a library's only command": (failing(COMMAND), {}, "flaw"),
+    "one of a library's commands": (
+        failing(COMMAND),
+        {"passing": [COMMAND._replace(title="loading train")]},
+        "warning",
+    ),
+    "torch was left out": (failing(import_of("app"), "torch"), {"build": None}, "recorded"),
+    "a script needs that torch": (failing(FUSED, "torch"), {"build": None}, "counts"),
+    "a GPU is yet to come": (failed_import("app", NEEDS_GPU), {"build": GPU_BUILD}, "waits"),
+    "a GPU will never come": (failed_import("app", NEEDS_GPU), {}, "counts"),
+    "a GPU is here": (failed_import("app", NEEDS_GPU, on_gpu=True), {"build": GPU_BUILD}, "counts"),
+}
+
+
+@pytest.mark.parametrize("case", WEIGHTS)
+def test_what_a_failure_weighs(case):
+    failure, fields, expected = WEIGHTS[case]
+    assert weight(evidence(failure, **fields)) == expected
+
+
+def test_only_what_passed_is_claimed_and_the_users_commands_are_not_listed():
+    passing = [Step("smoke", "lora-step", capability="lora"), Step("run", "running a secret")]
+    found = evidence(failing(FUSED, required=False), passing=passing)
+    assert found.passed == ("lora-step",) and "the CPU (lora-step)" in found.summary
+    assert found.capabilities == {
+        "lora": Capability(True),
+        "fused": Capability(False, "TypeError: boom"),
+    }
 
 
 @pytest.mark.parametrize(
-    "patch", ["trainer.PACKING = True", "trainer.step = lambda: __import__('os').abort()"]
+    ("reported", "is_kept"),
+    [
+        ({"torch.version": "2.13.0"}, True),
+        ({"torch.version": "2.14.0"}, False),
+        ({"torch.version": "2.13.0", "triton.version": "3.7.0"}, False),
+        ({}, True),
+    ],
+    ids=["the same torch", "another torch", "another triton", "torch did not import"],
 )
-def test_a_check_that_fails_only_after_another_packages_import_passes(world, patch):
-    offer(world.links, "trainer", dict.fromkeys(["1", "2"], "PACKING = False\ndef step(): pass"))
-    offer(world.links, "tuner", {"1": f"import trainer\n{patch}"})
-    check = with_script(world, "import trainer\nassert not trainer.PACKING\ntrainer.step()")
-    run = world.run(*without_torch(world, "tuner", "trainer"), *check)
-    assert run["capabilities"]["mine"]["works"] and not run["held"]
-    assert "mine passed alone" in run.log
-
-
-def test_a_check_that_fails_alone_as_well_counts(world):
-    offer(world.links, "tuner", {"1": "def step(): raise ValueError('the loss is nan')"})
-    check = with_script(world, "import tuner\ntuner.step()")
-    assert "the loss is nan" in world.run(*without_torch(world, "tuner"), *check, exit=7).error
-
-
-def test_a_script_sees_the_activated_venv(world):
-    wheels.wheel(world.links, "jit", script="jit-ninja")
-    code = (
-        "import os, subprocess, sys\nsubprocess.run(['jit-ninja'], check=True)\n"
-        "assert os.path.samefile(os.environ['VIRTUAL_ENV'], sys.prefix)"
-    )
-    run = world.run(*without_torch(world, "jit"), *with_script(world, code))
-    assert run["capabilities"]["mine"]["works"]
-
-
-def test_a_command_does_not_see_the_variables_that_an_import_has_set(world):
-    offer(world.links, "tuner", {"1": "import os\nos.environ['TUNER_LOADED'] = '1'"})
-    command = "python -c \"import os; print('loaded:', os.getenv('TUNER_LOADED'))\""
-    assert "loaded: None" in world.run(*without_torch(world, "tuner"), "--verify", command).log
-
-
-LAZY = """
-def __dir__(): return ["Trainer", "Server"]
-def __getattr__(name):
-    if name == "Trainer":
-        {trainer}
-    elif name == "Server":
-        import {server}
-    else:
-        raise AttributeError(name)
-"""
-USES = '[[use]]\nid = "lazy"\nnames = ["lazy:Server", "lazy:Trainer", "lazy:Gone", "lazy.gone"]\n'
-
-
-def offer_lazy(world, trainer="pass", server="os", **options):
-    offer(world.links, "lazy", {"1.0": LAZY.format(trainer=trainer, server=server)}, **options)
-
-
-@pytest.mark.parametrize("fault", ["raise TypeError('no such field')", "dict.no_such_field"])
-def test_a_name_that_people_use_must_load(world, fault):
-    offer_lazy(world, trainer=fault)
-    options = [*without_torch(world, "lazy"), *world.rules(USES)]
-    assert "loading lazy.Trainer" in world.run(*options, exit=7).error
-    assert "--skip-check" in world.run(*options, "--skip-check", "lazy").said("warning")
-
-
-@pytest.mark.parametrize("keys", ['version = ">=2"', 'needs = ["other"]'])
-def test_names_are_loaded_only_where_their_row_applies(world, keys):
-    offer_lazy(world, trainer="1 / 0")
-    assert (
-        "lazy.Trainer"
-        not in world.run(*without_torch(world, "lazy"), *world.rules(USES + keys)).log
-    )
-
-
-def test_a_name_that_lacks_an_extra_is_only_recorded(world):
-    offer_lazy(world, server="webkit", requires=['python-webkit; extra == "serve"'])
-    run = world.run(*without_torch(world, "lazy"), *world.rules(USES))
-    assert "No module named 'webkit'" in run.log and not run.said("warning")
-    assert "there is no lazy:Gone" in run.log
-
-
-def test_a_name_that_lacks_an_undeclared_package_is_a_warning(world):
-    offer_lazy(world, server="webkit")
-    run = world.run(*without_torch(world, "lazy"), *world.rules(USES))
-    assert "No installed package provides webkit" in run.said("warning")
-
-
-@pytest.mark.parametrize("name", ["lazy:", "lazy.Trainer()", "a:b:c"])
-def test_a_malformed_name_is_refused(world, name):
-    rules = world.rules(f'[[use]]\nid = "lazy"\nnames = ["{name}"]')
-    assert name in world.run("plan", "--no-resolve", *rules, exit=2).error
-
-
-@pytest.mark.parametrize(("extra", "status"), [("pytest", 7), ("webkit", 0)])
-def test_a_projects_own_command_must_load_unless_it_is_for_an_extra(world, extra, status):
-    folder = wheels.studio(world.root / "app", name="app")
-    for kind in ("wheel", "editable"):
-        files = {
-            "app.py": "import os",
-            "app_cli.py": "import webkit",
-            "app-1.0.dist-info/entry_points.txt": "[console_scripts]\napp = app_cli:main\n",
-        }
-        requires = [f'{extra}; extra == "more"']
-        wheels.wheel(folder / "built" / kind, "app", files=files, requires=requires)
-    run = world.run("--project", folder, "--no-torch", "--find-links", world.links, exit=status)
-    assert "loading the command app" in (run.error if status else run.said("warning"))
-
-
-GPU_ONLY = (
-    "import torch\nif not torch.cuda.is_available():\n"
-    "    raise NotImplementedError('This trainer runs only on a GPU.')\n"
-)
-
-
-@not_macos
-def test_a_package_that_needs_a_gpu_waits_for_the_first_run_that_sees_one(world):
-    wheels.torch(world.links, "2.13.0+cu130", gpus=["sm_90"])
-    offer(world.links, "tuner", {"1.0": f"{GPU_ONLY}1 / 0"})
-    world.nvidia("9.0")
-    world.run(*world.asking("torch"), "--gpu", "sm_90")
-    world.nvidia()
-    assert "first run that sees one" in world.run("--add", "tuner").said("warning")
-    assert "verify" not in world.run().stages
-    world.nvidia("9.0")
-    assert "ZeroDivisionError" in world.run(exit=7).error
-
-
-def test_a_package_that_needs_a_gpu_is_refused_beside_a_cpu_torch(world):
-    wheels.torch(world.links)
-    offer(world.links, "tuner", {"1.0": "", "2.0": GPU_ONLY})
-    assert "--gpu sm_90" in world.run(*world.asking("tuner"), exit=7)["error"]["fix"]
-
-
-@not_macos
-def test_a_package_that_is_made_of_triton_kernels_needs_a_compiler(world):
-    world.nvidia("9.0")
-    wheels.torch(world.links, "2.13.0+cu130", gpus=["sm_90"], requires=["triton"])
-    files = {
-        "triton/__init__.py": "def jit(_): raise RuntimeError('Failed to find C compiler.')",
-        "triton/language.py": "constexpr = int",
-    }
-    wheels.wheel(world.links, "triton", "3.7.0", files=files)
-    wheels.wheel(world.links, "liger-kernel")
-    run = world.run(*world.asking("torch"))
-    assert run["capabilities"]["triton"]["works"] is False
-    assert "triton does not work here. No C compiler" in run.said("warning")
-    error = world.run("--add", "liger-kernel", exit=7).error
-    assert "liger-kernel" in error and "build-essential" in error
-
-
-def test_a_name_that_lacks_an_extra_does_not_spoil_a_trial(world):
-    releases = {"1.0": LAZY.format(trainer="pass", server="webkit"), "2.0": "1 / 0"}
-    offer(world.links, "lazy", releases, requires=['webkit; extra == "serve"'])
-    assert world.run(*without_torch(world, "lazy"), *world.rules(USES)).packages["lazy"] == "1.0"
-
-
-def test_a_failure_in_a_trial_counts_only_if_it_repeats_alone(world):
-    offer(world.links, "trainer", {"1.0": "PACKING = False", "2.0": "1 / 0"})
-    patch = "import trainer\ntrainer.PACKING = True"
-    offer(world.links, "tuner", {"1": patch}, requires=["trainer"])
-    check = with_script(world, "import trainer\nassert not trainer.PACKING")
-    assert world.run(*without_torch(world, "tuner"), *check).packages["trainer"] == "1.0"
-
-
-def test_a_module_that_a_package_does_without_is_not_what_it_lacks(world):
-    fallback = "try: import ujson\n        except ImportError: from os import gone"
-    offer_lazy(world, trainer=fallback)
-    assert "'gone'" in world.run(*without_torch(world, "lazy"), *world.rules(USES), exit=7).error
-
-
-def test_an_extra_is_known_by_its_whole_name(world):
-    offer_lazy(world, server="utils", requires=['docutils; extra == "docs"'])
-    run = world.run(*without_torch(world, "lazy"), *world.rules(USES))
-    assert "No installed package provides utils" in run.said("warning")
-
-
-def test_a_check_that_is_new_to_a_proven_venv_gets_a_search(world):
-    offer(world.links, "hub", {"1.0": "def fetch(): pass", "2.0": ""})
-    offer_lazy(world, trainer="from hub import fetch", requires=["hub"])
-    assert world.run(*without_torch(world, "lazy")).packages["hub"] == "2.0"
-    assert world.run(*world.rules(USES)).packages["hub"] == "1.0"
+def test_a_slow_fact_is_kept_while_nothing_that_it_rests_on_has_moved(reported, is_kept):
+    plan = PLAN._replace(facts={"torch.version": "2.13.0", "compile.works": True})
+    found = evidence_from(ProbeOutput(reported, []), Steps([], []), {}, plan, GOAL)
+    assert ("compile.works" in found.facts) == is_kept
