@@ -40,7 +40,15 @@ def assert_healthy(world):
     world.run("check", "--deep")
 
 
-@pytest.mark.parametrize("version", ["1.0", "1.1.dev0", "1.0+mine", "0.9"])
+@pytest.mark.parametrize(
+    "version",
+    [
+        "1.0",
+        "1.1.dev0",
+        pytest.param("1.0+mine", marks=pytest.mark.thorough),
+        pytest.param("0.9", marks=pytest.mark.thorough),
+    ],
+)
 def test_an_own_build_stays_through_reruns_and_other_changes(world, version):
     with_demo(world)
     build_by_hand(world, version)
@@ -54,6 +62,7 @@ def test_an_own_build_stays_through_reruns_and_other_changes(world, version):
     assert_healthy(world)
 
 
+@pytest.mark.thorough
 def test_an_editable_fork_stays_and_its_edits_are_noticed(world):
     with_demo(world)
     folder = wheels.studio(world.root / "fork", name="demo", code=MINE)
@@ -80,7 +89,12 @@ def test_a_release_that_was_installed_by_hand_returns_to_the_lock_as_advised(wor
     ("line", "version", "code"),
     [
         ("demo==1.0", "1.1.dev0", MINE),
-        ("demo", "1.1.dev0", f"{MINE}import sys; assert 'spec' not in str(sys.argv)\n"),
+        pytest.param(
+            "demo",
+            "1.1.dev0",
+            f"{MINE}import sys; assert 'spec' not in str(sys.argv)\n",
+            marks=pytest.mark.thorough,
+        ),
         ("demo", "1.0", f"{MINE}import sys; assert 'spec' not in str(sys.argv)\n"),
     ],
     ids=["forbidden", "failing", "failing at the locked version"],
@@ -103,6 +117,7 @@ def test_an_own_build_that_must_go_is_returned_by_rollback_and_never_deleted(
     assert "METADATA" in world.aside()
 
 
+@pytest.mark.thorough
 def test_an_upgrade_takes_a_newer_release_and_keeps_the_build_for_rollback(world):
     with_demo(world)
     build_by_hand(world, "1.1.dev0")
@@ -114,6 +129,7 @@ def test_an_upgrade_takes_a_newer_release_and_keeps_the_build_for_rollback(world
     assert_healthy(world)
 
 
+@pytest.mark.thorough
 def test_uninstalling_an_own_build_brings_the_release_back(world):
     with_demo(world)
     build_by_hand(world, "1.1.dev0")
@@ -138,6 +154,7 @@ def test_a_damaged_own_build_is_not_patched_with_a_releases_files(world):
     world.run()
     (world.site / "demo/more.py").unlink()
     world.run(), world.run("clean")
+    assert mark(world) == "released" and not (world.site / "demo/more.py").exists()
     assert world.holds(MINE)
 
 
@@ -147,7 +164,7 @@ def test_an_own_torch_stays_if_it_computes(installed):
     assert_healthy(installed)
 
 
-@pytest.mark.parametrize("upgrade", [False, True])
+@pytest.mark.parametrize("upgrade", [False, pytest.param(True, marks=pytest.mark.thorough)])
 def test_a_version_that_a_hand_installed_tool_needs_stays(world, upgrade):
     with_demo(world)
     tool = wheels.wheel(world.root / "build", "tool", requires=["demo>=2,<3"])
@@ -160,7 +177,12 @@ def test_a_version_that_a_hand_installed_tool_needs_stays(world, upgrade):
 
 @pytest.mark.parametrize(
     ("content", "is_kept"),
-    [(b"mine" * 2**19, True), (b"\1" * 2**20, False), (bytes(2**21), False), (b"", False)],
+    [
+        (b"mine" * 2**19, True),
+        (b"\1" * 2**20, False),
+        pytest.param(bytes(2**21), False, marks=pytest.mark.thorough),
+        pytest.param(b"", False, marks=pytest.mark.thorough),
+    ],
     ids=["own build", "cut off", "zeros", "empty"],
 )
 def test_a_changed_file_of_any_size_is_set_aside_unless_it_is_plain_damage(world, content, is_kept):
@@ -233,7 +255,14 @@ def running(world, *command, **options):
 
 
 @linux_only
-@pytest.mark.parametrize("how", ["by path", "relative", "activated"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "by path",
+        pytest.param("relative", marks=pytest.mark.thorough),
+        pytest.param("activated", marks=pytest.mark.thorough),
+    ],
+)
 def test_packages_are_not_replaced_under_a_job(world, how):
     with_demo(world)
     marked(world.links, "2.0")
@@ -297,6 +326,7 @@ def test_the_process_lists_of_windows_and_macos(world):
     ]
 
 
+@pytest.mark.thorough
 def test_the_advice_for_a_damaged_own_build_of_no_released_version_works(world):
     with_demo(world)
     build_by_hand(world, "1.1.dev0")
@@ -307,6 +337,7 @@ def test_the_advice_for_a_damaged_own_build_of_no_released_version_works(world):
     assert world.holds("half an edit")
 
 
+@pytest.mark.thorough
 def test_an_own_build_stays_though_pip_left_the_old_metadata_folder_behind(world):
     with_demo(world)
     build_by_hand(world, "1.1.dev0")
