@@ -59,7 +59,14 @@ def test_a_later_package_cannot_replace_the_build(gpu):
     assert gpu.installed()["torch"] == CUDA
 
 
-@pytest.mark.parametrize("cap", ["torch<2.13", "torch>=2.4,<2.13", "torch==2.11.0"])
+@pytest.mark.parametrize(
+    "cap",
+    [
+        "torch<2.13",
+        pytest.param("torch>=2.4,<2.13", marks=pytest.mark.thorough),
+        pytest.param("torch==2.11.0", marks=pytest.mark.thorough),
+    ],
+)
 def test_a_cap_in_the_stack_takes_the_best_build_under_it(gpu, cap):
     for version in ("2.13.0", "2.11.0", "2.10.0"):
         wheels.torch(gpu.vendor / "cu126", f"{version}+cu126", gpus=["sm_86"])
@@ -67,7 +74,7 @@ def test_a_cap_in_the_stack_takes_the_best_build_under_it(gpu, cap):
     assert gpu.run("plan", *gpu.asking("cautious"))["torch"] == "2.11.0+cu126"
 
 
-@pytest.mark.parametrize("asked", [("torchvision",), ()])
+@pytest.mark.parametrize("asked", [pytest.param(("torchvision",), marks=pytest.mark.thorough), ()])
 def test_the_odd_companion_alone_is_replaced(gpu, asked):
     gpu.run(*gpu.asking(*asked))
     gpu.by_hand("install", wheels.torchvision(gpu.root, "0.29.0+cpu", "2.14.0"))
@@ -75,6 +82,7 @@ def test_the_odd_companion_alone_is_replaced(gpu, asked):
     assert gpu.installed()["torchvision"] == "0.29.0+cu126"
 
 
+@pytest.mark.thorough
 def test_an_unlabelled_companion_is_judged_by_its_import(gpu):
     gpu.make_venv()
     gpu.by_hand(
@@ -86,7 +94,9 @@ def test_an_unlabelled_companion_is_judged_by_its_import(gpu):
     assert gpu.installed()["torchvision"] == "0.29.0+cu126"
 
 
-@pytest.mark.parametrize("start", ["cpu", pytest.param("rocm7.2", marks=linux_only)])
+@pytest.mark.parametrize(
+    "start", ["cpu", pytest.param("rocm7.2", marks=[linux_only, pytest.mark.thorough])]
+)
 def test_new_hardware_switches_the_whole_set(world, start):
     world.serve()
     for variant, gpus in ((start, ["gfx1100"]), ("cu130", ["sm_120"])):
@@ -127,7 +137,10 @@ def test_a_pinned_variant_stays(gpu):
 
 @pytest.mark.parametrize(
     "tool",
-    ["raise SystemExit(6)", "print('Driver/library version mismatch')\nraise SystemExit(18)"],
+    [
+        pytest.param("raise SystemExit(6)", marks=pytest.mark.thorough),
+        "print('Driver/library version mismatch')\nraise SystemExit(18)",
+    ],
 )
 def test_a_gpu_venv_survives_a_machine_that_shows_no_gpu(gpu, tool):
     wheels.torch(gpu.vendor / "cpu", "2.16.0+cpu")
@@ -177,6 +190,7 @@ def test_every_gpu_meant_for_use_must_compute(gpu):
     assert f"running a kernel (torch {CUDA})" in error and "no kernel image" in error
 
 
+@pytest.mark.thorough
 def test_a_card_that_is_left_out_is_not_tried(gpu):
     gpu.nvidia("3.0", "8.6", driver="560.35.05")
     wheels.torch(gpu.vendor / "cu126", CUDA, gpus=["sm_30", "sm_86"], kernels=["sm_86"])
@@ -198,6 +212,7 @@ def test_a_labelled_build_in_the_users_sources_wins_and_the_vendor_is_not_asked(
 
 @linux_only
 def test_the_general_index_stands_in_only_for_the_same_backend(gpu):
+    gpu.env["PIP_RETRIES"] = "0"
     dead = ["--torch-index-url", "http://127.0.0.1:9/whl", *gpu.asking()]
     assert "127.0.0.1:9" in gpu.run("plan", *dead, exit=5).error
     gpu.nvidia("8.6")
@@ -305,6 +320,7 @@ def test_the_lag_report_names_what_the_tables_lack(world):
     ]
 
 
+@pytest.mark.thorough
 @linux_only
 def test_an_integrated_gpu_is_no_reason_to_replace_a_cards_build(gpu):
     gpu.pci(1, "8086", "7d55")
