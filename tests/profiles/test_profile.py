@@ -52,13 +52,14 @@ def studio(world):
         "STUDIO_INSTALL_VENV": None,
         "STUDIO_INSTALL_TORCH_INDEX_URL": None,
     }
-    world.setup = lambda **env: world.run(python=world.python, env=env)
+    world.setup = lambda **env: world.run("--profile", "unsloth", "--venv", world.venv, env=env)
     world.record = lambda: json.loads((world.venv / "unsloth_install_manifest.json").read_text())
     return world
 
 
 def test_no_torch_mode_is_installed_recorded_and_remembered(studio):
-    run = studio.setup(UNSLOTH_NO_TORCH="Yes")
+    # As the setup script starts it: by the venv's Python, and with no options.
+    run = studio.run(python=studio.python, env={"UNSLOTH_NO_TORCH": "Yes"})
     assert set(run["packages"]) == {
         "unsloth",
         "unsloth-zoo",
@@ -81,7 +82,7 @@ def test_no_torch_mode_is_installed_recorded_and_remembered(studio):
     }
     (studio.site / "studio/frontend/dist/app.js").write_text("rebuilt by the studio's setup")
     before = studio.tree()
-    assert "verify" not in studio.setup().stages and studio.tree() == before
+    assert "verify" not in studio.run(python=studio.python).stages and studio.tree() == before
     assert (studio.venv / ".unsloth-no-torch").exists()
 
 
@@ -107,7 +108,12 @@ def test_an_update_moves_the_core_alone_and_a_first_install_does_not(studio):
             "mine/cu126",
             "2.11.0+cu126",
         ),
-        ({"UNSLOTH_TORCH_INDEX_URL": "{}/private"}, "private", "2.11.0+cpu"),
+        pytest.param(
+            {"UNSLOTH_TORCH_INDEX_URL": "{}/private"},
+            "private",
+            "2.11.0+cpu",
+            marks=pytest.mark.thorough,
+        ),
         (
             {
                 "UNSLOTH_AMD_ROCM_MIRROR": "{}/amd",
@@ -117,7 +123,12 @@ def test_an_update_moves_the_core_alone_and_a_first_install_does_not(studio):
             "amd/gfx110X-all",
             "2.11.0+rocm7.13.0",
         ),
-        ({"UNSLOTH_TORCH_INSTALL_INDEX_URL": "{}/used/cpu/"}, "used/cpu", "2.11.0+cpu"),
+        pytest.param(
+            {"UNSLOTH_TORCH_INSTALL_INDEX_URL": "{}/used/cpu/"},
+            "used/cpu",
+            "2.11.0+cpu",
+            marks=pytest.mark.thorough,
+        ),
     ],
 )
 def test_the_studios_variables_choose_torch_and_its_index(studio, variables, folder, version):
@@ -249,6 +260,7 @@ def test_the_setups_questions_are_answered_with_0_when_a_pass_is_needed(studio):
     assert not (studio.site / "server/__init__.py").exists()
 
 
+@pytest.mark.thorough
 def test_the_backends_repair_gets_the_diffusers_that_was_out_of_reach(studio):
     server = studio.serve()
     name = "diffusers-2.0-py3-none-any.whl"
