@@ -29,7 +29,11 @@ def two_torches(world):
 
 @pytest.mark.parametrize(
     ("code", "declared"),
-    [(SEES_TORCH, []), (SEES_TORCH, ["torch"]), ("SEEN = __import__('torch').__version__", [])],
+    [
+        (SEES_TORCH, []),
+        pytest.param(SEES_TORCH, ["torch"], marks=pytest.mark.thorough),
+        pytest.param("SEEN = __import__('torch').__version__", [], marks=pytest.mark.thorough),
+    ],
     ids=["undeclared", "declared", "hidden"],
 )
 def test_a_build_sees_the_chosen_torch_and_follows_it(two_torches, code, declared):
@@ -52,13 +56,14 @@ def test_a_second_venv_takes_the_wheel_from_the_cache(two_torches):
     assert before and calls.read_text() == before and seen(world) == "2.13.0+cpu"
 
 
+@pytest.mark.thorough
 def test_a_backends_warnings_are_not_shown(two_torches):
     code = "import warnings\nwarnings.warn('license classifiers are deprecated')"
     wheels.setup_py_sdist(two_torches.links, "fastops", code)
     assert "classifiers" not in two_torches.text(*two_torches.asking("fastops"))
 
 
-@pytest.mark.parametrize("by_variable", [False, True])
+@pytest.mark.parametrize("by_variable", [False, pytest.param(True, marks=pytest.mark.thorough)])
 def test_a_build_constraint_limits_the_build_alone(two_torches, by_variable):
     world, limits = two_torches, two_torches.write("build.txt", "codegen<2")
     for version in ("1.0", "2.0"):
@@ -83,6 +88,7 @@ def test_under_host_build_dependencies_are_this_machines(two_torches):
     assert run["packages"].items() >= {("fastops", "1.0"), ("codegen", "2.0")}
 
 
+@pytest.mark.thorough
 def test_a_bundle_carries_built_wheels_and_extensions(two_torches):
     world, bundle = two_torches, two_torches.root / "bundle"
     world.keep_tools_wheels()

@@ -54,7 +54,7 @@ def test_a_venv_in_an_image_layer_is_upgraded_undone_and_rolled_back(installed):
         assert installed.tree() == old and installed.aside() == {}
 
 
-@pytest.mark.parametrize("step", ["5", "8"])
+@pytest.mark.parametrize("step", [pytest.param("5", marks=pytest.mark.thorough), "8"])
 def test_a_kill_while_a_layers_folder_moves_file_by_file_is_undone(installed, step):
     newer_stack(installed)
     old = installed.tree()
@@ -83,6 +83,7 @@ def test_a_user_without_a_home_can_install(world):
     world.run(*world.small_stack(), env={"HOME": None}, before=stranger)
 
 
+@pytest.mark.thorough
 def test_a_deleted_working_folder_matters_only_to_a_relative_path(world):
     nowhere = ["sh", "-c", 'mkdir gone && cd gone && rmdir ../gone && exec "$@"', "sh"]
     world.run(*world.small_stack(), before=nowhere)
@@ -98,21 +99,28 @@ def zeroed(path):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def test_damaged_tools_are_replaced_within_the_run(world):
+@pytest.mark.parametrize(
+    "pattern",
+    ["*/uv-*.data/scripts/uv", pytest.param("*/packaging/pylock.py", marks=pytest.mark.thorough)],
+)
+def test_damaged_tools_are_replaced_within_the_run(world, pattern):
     world.forget_tools()
     options = [*world.small_stack(), "-f", world.tools / "wheels", "--offline"]
     world.as_script = True
     world.run("detect", *options[-3:])
-    for pattern in ("*/uv-*.data/scripts/uv", "*/packaging/pylock.py"):
-        [path] = (world.cache / "tools").glob(pattern)
-        shutil.rmtree(path.with_name("__pycache__"), ignore_errors=True)
-        zeroed(path)
-        assert "own tools in the cache were damaged" in world.run("plan", *options).said("warning")
+    [path] = (world.cache / "tools").glob(pattern)
+    shutil.rmtree(path.with_name("__pycache__"), ignore_errors=True)
+    zeroed(path)
+    assert "own tools in the cache were damaged" in world.run("plan", *options).said("warning")
 
 
 @pytest.mark.parametrize(
     ("limit", "value", "words"),
-    [("NOFILE", 7, "open files"), ("NOFILE", 13, "open files"), ("AS", 70_000_000, "memory")],
+    [
+        ("NOFILE", 7, "open files"),
+        pytest.param("NOFILE", 13, "open files", marks=pytest.mark.thorough),
+        ("AS", 70_000_000, "memory"),
+    ],
 )
 def test_a_tight_limit_is_named_and_no_package_is_blamed(installed, limit, value, words):
     import resource
@@ -132,10 +140,14 @@ def test_a_tight_limit_is_named_and_no_package_is_blamed(installed, limit, value
     ("code", "words"),
     [
         ("import os; os.kill(os.getpid(), 9)", "ran out of memory"),
-        ("import os; os.kill(os.getpid(), 24)", "ulimit -t"),
-        ("raise MemoryError", "ran out of memory"),
+        pytest.param(
+            "import os; os.kill(os.getpid(), 24)", "ulimit -t", marks=pytest.mark.thorough
+        ),
+        pytest.param("raise MemoryError", "ran out of memory", marks=pytest.mark.thorough),
         ("raise OSError(24, 'Too many open files')", "ulimit -n"),
-        ('raise RuntimeError("can\'t start new thread")', "ulimit -u"),
+        pytest.param(
+            'raise RuntimeError("can\'t start new thread")', "ulimit -u", marks=pytest.mark.thorough
+        ),
     ],
 )
 def test_a_shortage_in_verification_costs_no_optional_package(installed, code, words):

@@ -133,6 +133,7 @@ def test_a_bad_rule_is_named(world, text, words):
     assert words in world.run("plan", "--no-resolve", *bad, exit=2).error
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(WINDOWS, reason="plain triton is swapped on Windows")
 def test_rules_that_undo_their_own_condition_are_refused(world):
     wheels.torch(world.links), wheels.triton(world.links, "3.6.0")
@@ -166,11 +167,10 @@ def test_every_effect_of_a_rule_reaches_the_venv(world):
     assert world.evaluate(read) == ascii("a 'b' \"c\"; é\nimport evil")
     assert world.evaluate(read, {"MINE": "theirs"}) == "'theirs'"
     assert "resolve" not in world.run().stages
-    assert "Limited to <2 by rule 'mine'" in world.text("explain", "Pinned")
-    assert "Needed by app" in world.text("explain", "pinned") and "Source: file:" in world.text(
-        "explain", "pinned"
-    )
-    assert "torch.collectives is true (observed)" in world.text("explain", "skipped")
+    pinned, skipped = (world.run("explain", name)["text"] for name in ("Pinned", "skipped"))
+    assert "Limited to <2 by rule 'mine'" in pinned
+    assert "Needed by app" in pinned and "Source: file:" in pinned
+    assert "torch.collectives is true (observed)" in skipped
 
 
 @pytest.fixture
@@ -235,7 +235,11 @@ def test_torchao_on_windows(world, adopted, variant, collectives):
 
 @not_macos
 @pytest.mark.parametrize(
-    ("version", "hip"), [("2.8.0a0+gitfc14c65", "6.4"), ("2.11.0+rocm7.13.0", None)]
+    ("version", "hip"),
+    [
+        ("2.8.0a0+gitfc14c65", "6.4"),
+        pytest.param("2.11.0+rocm7.13.0", None, marks=pytest.mark.thorough),
+    ],
 )
 def test_rocm_is_recognised_either_way_and_its_device_is_cuda(world, version, hip):
     world.make_venv()
@@ -298,7 +302,7 @@ class TestCompile:
         ("version", "triton", "keeps_arguments"),
         [
             ("2.11.0+rocm7.2", "3.6.0", True),
-            ("2.8.0+rocm6.4", "3.4.0", True),
+            pytest.param("2.8.0+rocm6.4", "3.4.0", True, marks=pytest.mark.thorough),
             ("2.5.1+rocm6.2", "3.1.0", False),
         ],
     )
@@ -324,7 +328,11 @@ class TestCompile:
 
     @pytest.mark.parametrize(
         ("version", "capability", "count"),
-        [("2.8.0", "9.0", 3), ("2.7.1", "9.0", 1), ("2.8.0", "8.9", 0)],
+        [
+            ("2.8.0", "9.0", 3),
+            pytest.param("2.7.1", "9.0", 1, marks=pytest.mark.thorough),
+            pytest.param("2.8.0", "8.9", 0, marks=pytest.mark.thorough),
+        ],
     )
     def test_compile_options_fit_torch_and_the_gpu(self, world, version, capability, count):
         world.nvidia(capability)
