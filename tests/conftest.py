@@ -8,14 +8,13 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-from studio_installer.model import secrets
 from studio_installer.tables import loading as table_files
 from studio_installer.tables.loading import load_tables
 from studio_installer.util.locations import constraints_folder
 from support import pythons
 from support.head_start import HeadStart
 from support.samples import SAMPLES
-from support.world import BASE_PYTHON, INSTALL, ROOT
+from support.world import BASE_PYTHON, INSTALL, ROOT, forget_secrets
 
 settings.register_profile(
     "seeded",
@@ -29,13 +28,11 @@ settings.load_profile("seeded")
 
 # Long tests that mostly repeat what others cover. The usual run leaves them out.
 THOROUGH = (
-    r"along_a_random_walk\[[2-9]\]",
-    r"from_the_same_sources\[[1-9]\]",
+    r"along_a_random_walk\[(?!0\])",
     r"writes_a_secret_anywhere\[2\]",
     r"search_through_every_build\[(1\d|2\d)\]",
-    r"(carries_its_python|for_whole_links_too|leaves_nothing|to_run_the_installer)\[pwsh",
-    r"for_whole_links_too\[dash-netrc",
-    r"mends_its_unpacked_copy\[cli\.\*",
+    r"(carries_its_python|leaves_nothing|ends_with_a_venv)\[pwsh",
+    r"reads_the_checkouts_pins\[(dash|busybox)",
     r"is_never_called_healthy\[False",
     r"power_cut_has_wiped\[emptied",
     r"wheel_from_the_sdist_installs_and_bundles",
@@ -115,9 +112,7 @@ def own_archive(tools_cache):
 
 @pytest.fixture(autouse=True)
 def no_secrets_of_other_tests():
-    """Most commands run in this process, which would remember them."""
-    for known in (secrets._anywhere, secrets._in_addresses, secrets._typed):
-        known.clear()
+    forget_secrets()
 
 
 @pytest.fixture(autouse=True)

@@ -17,6 +17,7 @@ import jsonschema
 import pytest
 
 from studio_installer import cli
+from studio_installer.model import secrets
 from studio_installer.report.events import Sink
 from studio_installer.util.files import files_below
 from support import wheels
@@ -31,6 +32,18 @@ posix_only = pytest.mark.skipif(WINDOWS, reason="needs POSIX signals or permissi
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /sys or its builds")
 not_macos = pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no such torch build")
 _KEPT = ("PATH", "SYSTEMROOT", "WINDIR", "COMSPEC", "PATHEXT", "LANG", "TEMP", "TMP")
+
+
+def thorough(*cases):
+    """Marks further cases of a parametrised test, which the usual run leaves out."""
+    values = (case if isinstance(case, tuple) else (case,) for case in cases)
+    return [pytest.param(*each, marks=pytest.mark.thorough) for each in values]
+
+
+def forget_secrets():
+    """A new process knows no secret of an earlier command, and so must this one."""
+    for known in (secrets._anywhere, secrets._in_addresses, secrets._typed):
+        known.clear()
 
 
 @cache
@@ -231,6 +244,7 @@ class World:
         """
         if options or self.as_script:
             return self.finish(self.start(*arguments, "--json", env=env, **options)).expect(exit)
+        forget_secrets()
         with self.entered(env):
             sink = _Recorder(during)
             argv = [*map(str, arguments), "--json"]
