@@ -100,6 +100,7 @@ def test_a_studios_own_packages_and_a_vendors_do_not_wait(fresh):
     assert run.packages == {"torch": "2.13.0+cpu", "demo": "3.0", "helper": "1.5"}
 
 
+@pytest.mark.thorough
 def test_an_older_torch_is_a_better_way_out_than_a_young_release(fresh):
     for version in ("2.12.0+cpu", "2.13.0+cpu"):
         wheels.torch(fresh.links, version)

@@ -14,16 +14,18 @@ import pytest
 import trustme
 
 from support import wheels
-from support.world import linux_only, not_macos, wait_until
+from support.world import not_macos, thorough
 
 DEAD = "127.0.0.1:9"
-FEW = {"PIP_RETRIES": "2"}
+ONE_TRY = {"PIP_RETRIES": "0"}
+TWO_TRIES = {"PIP_RETRIES": "1"}
 
 
 @pytest.fixture
 def server(world):
     index = world.serve()
     world.options = world.small_stack(world.general)
+    world.no_torch = [*world.options, "--no-torch"]
     return index
 
 
@@ -64,7 +66,6 @@ def test_a_dead_proxy_is_blamed_without_its_password(world, server, scheme):
 
 
 def test_a_socks_proxy_carries_every_request(world, server):
-    world.as_script = True
 
     class Socks(socketserver.BaseRequestHandler):
         def handle(self):
@@ -77,13 +78,12 @@ def test_a_socks_proxy_carries_every_request(world, server):
 
     server.fault = lambda request: "Via" not in request.headers and request.answer(403)
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Socks) as proxy:
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
         world.run(*world.options, env={"ALL_PROXY": f"socks://127.0.0.1:{proxy.server_address[1]}"})
         proxy.shutdown()
 
 
 def test_a_private_authority_is_trusted_only_when_configured(world):
-    world.as_script = True
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     server, options = world.serve(context), world.small_stack(world.general)
@@ -118,16 +118,14 @@ def test_silence_times_out(world, server):
         )
 
     server.fault = stall
-    assert (
-        "sent nothing for 0.5 seconds"
-        in world.run(*world.options, env={"PIP_TIMEOUT": "0.5"}, exit=5).error
-    )
+    run = world.run(*world.no_torch, env={"PIP_TIMEOUT": "0.5", **ONE_TRY}, exit=5)
+    assert "sent nothing for 0.5 seconds" in run.error
 
 
 def test_a_slow_download_does_not_time_out_and_shows_progress(world, server):
     size = big_wheel(world, 1_500_000).stat().st_size
-    server.delay = 0.1
-    run = world.run(*world.options, "--add", "big", env={"PIP_TIMEOUT": "1"})
+    server.delay = 0.07
+    run = world.run(*world.asking("big"), "--no-torch", env={"PIP_TIMEOUT": "1"})
     steps = [
         (e["done"], e["total"])
         for e in run.events
@@ -149,7 +147,7 @@ def test_a_cut_download_is_resumed_or_begun_again(world, server, ranges):
         ),
     )
     server.fault = lambda request: "big" in request.path and cut(request)
-    world.run(*world.options, "--add", "big")
+    world.run(*world.no_torch, "--add", "big")
     assert (server.sent < 1_100_000) == ranges
 
 
@@ -159,9 +157,9 @@ def test_a_web_page_in_place_of_a_wheel_is_a_network_fault_and_is_not_kept(world
     server.fault = lambda request: (
         request.is_download and request.answer(200, b"<html>Sign in</html>")
     )
-    assert "A web page arrived" in world.run(*world.options, exit=5).error
+    assert "A web page arrived" in world.run(*world.no_torch, env=TWO_TRIES, exit=5).error
     server.fault = lambda request: False
-    world.run(*world.options)
+    world.run(*world.no_torch)
 
 
 def test_a_file_that_changes_midway_is_not_spliced(world, server):
@@ -175,35 +173,23 @@ def test_a_file_that_changes_midway_is_not_spliced(world, server):
         ),
     )
     server.fault = lambda request: "big" in request.path and stale(request)
-    world.run(*world.options, "--add", "big")
+    world.run(*world.no_torch, "--add", "big")
     assert next(world.cache.glob("wheels/*/big*")).read_bytes() == new.read_bytes()
 
 
-@linux_only
-def test_a_large_wheel_over_a_line_that_keeps_dropping_and_a_kill(world, server):
-    size = big_wheel(world, 200_000_000).stat().st_size
-    server.cut_after, server.delay = 20_000_000, 0.001
-    process = world.start(*world.options, "--add", "big")
-    wait_until(lambda: server.sent > 70_000_000)
-    process.kill(), process.communicate()
-    server.delay = 0
-    world.run(*world.options, "--add", "big")
-    # What the kill catches in the buffers of eight connections is sent again.
-    assert size < server.sent < 1.2 * size
-
-
 def test_too_many_requests_is_waited_out(world, server):
-    seen = []
+    """The server refuses whoever comes back early, and there is one more try alone."""
+    asked = []
 
     def throttle(request):
-        if "/simple/trainer/" in request.path:
-            seen.append(time.monotonic())
-            return len(seen) <= 2 and request.answer(429, Retry_After=1)
-        return False
+        if "/simple/trainer/" not in request.path:
+            return False
+        asked.append(time.monotonic())
+        return asked[-1] < asked[0] + 1 and request.answer(429, Retry_After=1)
 
     server.fault = throttle
-    world.run(*world.options)
-    assert len(seen) == 3 and seen[2] - seen[0] >= 2
+    world.run("plan", *world.no_torch, env=TWO_TRIES)
+    assert len(asked) == 2
 
 
 @not_macos
@@ -212,14 +198,15 @@ def test_a_vendor_outage_never_means_cpu_torch(world, server, status):
     world.nvidia("8.6")
     server.fault = lambda request: request.path.startswith("/whl") and request.answer(status)
     assert (
-        f"{server.host} answered HTTP {status}" in world.run(*world.options, env=FEW, exit=5).error
+        f"{server.host} answered HTTP {status}"
+        in world.run(*world.options, env=TWO_TRIES, exit=5).error
     )
 
 
 def test_a_failing_index_is_not_an_absent_package(world, server):
     wheels.torch(world.links)
     server.fault = lambda request: request.answer(503)
-    assert "HTTP 503" in world.run(*world.options, env=FEW, exit=5).error
+    assert "HTTP 503" in world.run(*world.options, env=TWO_TRIES, exit=5).error
 
 
 @not_macos
@@ -244,7 +231,7 @@ def test_pips_files_are_honoured_and_extra_indexes_merge(world, server):
         f"{server.url}/simple\nextra-index-url =\n  {server.url}/extra"
     )
     env = {"PIP_CONFIG_FILE": world.write("pip.conf", text), "PIP_INDEX_URL": None}
-    assert world.run(*world.options, env=env)["packages"]["helper"] == "2.0"
+    assert world.run(*world.no_torch, env=env)["packages"]["helper"] == "2.0"
     assert f"{server.url}/simple" in world.run("--add", "trainer>=2", env=env, exit=4).error
 
 
@@ -293,7 +280,6 @@ def test_offline_uses_what_was_downloaded_from_the_same_index(world, server):
 
 
 def test_credentials_work_and_reach_no_file_or_event(world, server):
-    world.as_script = True
     secret = "Basic " + base64.b64encode(b"me:hunter2@x").decode()
     server.fault = lambda request: (
         request.headers.get("Authorization") != secret and request.answer(401)
@@ -334,7 +320,7 @@ def test_credentials_do_not_follow_a_redirect_to_another_host(world, server):
     server.fault = lambda request: (
         request.path.endswith(".whl") and request.answer(302, Location=other.url + request.path)
     )
-    world.run(*world.options, "--index-url", f"http://me:hunter2@{server.host}/simple")
+    world.run(*world.no_torch, "--index-url", f"http://me:hunter2@{server.host}/simple")
     assert set(seen) == {None}
 
 
@@ -370,11 +356,11 @@ def test_stray_settings_change_neither_build_nor_destination(world, server):
     assert "UV_TORCH_BACKEND" in run.log
 
 
-@pytest.mark.parametrize("password", ["hunter2/x+y=", "hunter2 x", "hunter2#?x"])
+@pytest.mark.parametrize("password", ["hunter2/x+y=", "hunter2#?x", *thorough("hunter2 x")])
 def test_a_password_pasted_as_it_is_works_and_stays_secret(world, server, password):
     secret = "Basic " + base64.b64encode(f"me:{password}".encode()).decode()
     server.fault = lambda request: (
         request.headers.get("Authorization") != secret and request.answer(401)
     )
-    run = world.run(*world.options, "--index-url", f"http://me:{password}@{server.host}/simple")
+    run = world.run(*world.no_torch, "--index-url", f"http://me:{password}@{server.host}/simple")
     assert "hunter2" not in run.text + run.log

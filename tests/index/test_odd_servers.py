@@ -12,7 +12,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request
 from studio_installer.util.files import files_below
 from support import wheels
-from support.world import linux_only, not_macos
+from support.world import linux_only, not_macos, thorough
 
 JSON = "application/vnd.pypi.simple.v1+json"
 ONE_TRY = {"PIP_RETRIES": "0"}
@@ -110,12 +110,8 @@ def test_an_index_that_answers_in_words_for_what_it_lacks_still_serves_the_rest(
 @pytest.mark.parametrize(
     "location",
     [
-        "http://[",
-        "http://127.0.0.1:99999/",
-        "http://127.0.0.1:x/",
-        "file:///etc/",
-        "http://",
-        "\xff",
+        *("http://[", "file:///etc/"),
+        *thorough("http://127.0.0.1:99999/", "http://127.0.0.1:x/", "http://", "\xff"),
     ],
 )
 def test_a_redirect_to_nowhere_is_the_servers_fault(world, server, location):
@@ -237,6 +233,7 @@ def test_a_listed_hash_of_another_kind_is_checked(world, server):
     assert "sha512" in world.run(*world.options, exit=5).error
 
 
+@pytest.mark.thorough
 def test_interim_responses_that_never_end_time_out(world, server):
     def processing(request):
         while not request.server.stopping.wait(0.05):

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from support import wheels
-from support.world import damage, posix_only
+from support.world import damage, linux_only, posix_only, thorough, wait_until
 
 MB = 1 << 20
 BLOB = random.Random(0).randbytes(17 * MB)
@@ -40,7 +40,7 @@ def install(world, *more, blob=BLOB, **options):
     return run
 
 
-@pytest.mark.parametrize("has_hashes", [True, False])
+@pytest.mark.parametrize("has_hashes", [True, *thorough(False)])
 def test_the_pieces_come_side_by_side_and_each_byte_once(world, server, has_hashes):
     together = threading.Barrier(5, timeout=30)
     server.hashes = has_hashes
@@ -58,7 +58,7 @@ def test_connections_that_are_cut_resume_at_their_last_byte(world, server):
     assert server.sent < server.size + MB
 
 
-@pytest.mark.parametrize("outage", [503, 200])
+@pytest.mark.parametrize("outage", [503, *thorough(200)])
 def test_a_later_run_resumes_after_an_outage_or_a_sign_in_page(world, server, outage):
     server.cut_after = MB
 
@@ -74,6 +74,22 @@ def test_a_later_run_resumes_after_an_outage_or_a_sign_in_page(world, server, ou
     assert server.sent < server.size + MB
 
 
+@linux_only
+def test_a_run_that_is_killed_on_a_line_that_keeps_dropping_is_resumed(world, server):
+    """The line falls silent after twelve cuts, so that the kill catches no byte on its way."""
+    cuts, server.cut_after = threading.Semaphore(12), MB
+    server.fault = lambda request: (
+        is_piece(request) and not cuts.acquire(blocking=False) and server.stopping.wait()
+    )
+    process = world.start("--no-torch", "-r", world.write("big.txt", "big"))
+    wait_until(lambda: sum(p.stat().st_size for p in world.cache.glob("partial/*.?")) >= 12 * MB)
+    process.kill(), process.communicate()
+    server.fault = lambda request: False
+    install(world)
+    assert server.size <= server.sent < 1.2 * server.size
+
+
+@pytest.mark.thorough
 def test_pieces_of_a_file_that_was_replaced_are_not_used(world, server):
     server.hashes, server.cut_after = False, MB
     server.fault = lambda request: server.sent > 8 * MB and request.answer(503)
@@ -83,7 +99,7 @@ def test_pieces_of_a_file_that_was_replaced_are_not_used(world, server):
     install(world, blob=BLOB[::-1])
 
 
-@pytest.mark.parametrize("status", [None, 400, 403, 416, 429, 503])
+@pytest.mark.parametrize("status", [None, 403, *thorough(400, 416, 429, 503)])
 def test_a_server_without_ranges_or_against_them_gets_one_connection(world, server, status):
     server.ranges = False
     whole = []
@@ -96,7 +112,7 @@ def test_a_server_without_ranges_or_against_them_gets_one_connection(world, serv
     assert sum(path.endswith(".whl") for path in whole) == 1
 
 
-@pytest.mark.parametrize("status", [403, 429])
+@pytest.mark.parametrize("status", [429, *thorough(403)])
 def test_a_server_that_allows_one_connection_at_a_time(world, server, status):
     line = threading.Lock()
 
@@ -140,6 +156,7 @@ def test_single_files_are_repaired_by_reading_just_them(uncached, server):
     assert uncached.tree() == before and uncached.run("check", "--deep")["problems"] == []
 
 
+@pytest.mark.thorough
 @posix_only
 def test_a_failed_run_takes_the_single_files_out_again(uncached):
     damage(uncached.site / "big/part.py", b"X")
@@ -157,6 +174,7 @@ def test_a_single_file_with_another_hash_is_not_used(uncached, server):
     assert (uncached.site / "big/table").read_bytes() == BLOB[: 2 * MB]
 
 
+@pytest.mark.thorough
 def test_too_many_bytes_of_single_files_bring_the_wheel_into_the_cache(world, server):
     blob = BLOB * 2
     offer(world, blob)
@@ -169,8 +187,8 @@ def test_too_many_bytes_of_single_files_bring_the_wheel_into_the_cache(world, se
     assert next(world.root.glob("second/**/big/blob")).read_bytes() == blob
 
 
-@pytest.mark.parametrize("lack", ["manifest", "ranges", "all files"])
-def test_otherwise_the_wheel_is_fetched_whole(uncached, server, lack):
+@pytest.mark.parametrize("lack", ["manifest", *thorough("ranges", "all files")])
+def test_a_wheel_is_fetched_whole_where_single_files_cannot_be_read(uncached, server, lack):
     before = uncached.tree()
     (uncached.site / "big/part.py").unlink()
     server.ranges = lack != "ranges"
@@ -182,24 +200,26 @@ def test_otherwise_the_wheel_is_fetched_whole(uncached, server, lack):
     assert server.sent >= server.size and uncached.tree() == before
 
 
+@pytest.mark.thorough
 def test_no_connection_asks_again_before_retry_after_has_passed(world, server):
+    """The server refuses whoever comes back early, so each would make one more request."""
     asked, together = [], threading.Barrier(5, timeout=30)
 
-    def busy_once(request):
+    def busy_for_a_second(request):
         if not is_piece(request):
             return False
         asked.append(time.monotonic())
         if len(asked) > 5:
-            return False
+            return time.monotonic() < asked[4] + 1 and request.answer(429)
         together.wait()
         if request.headers["Range"].startswith("bytes=0-"):
             return request.answer(429, Retry_After=1)
         time.sleep(0.3)
         return False
 
-    server.fault = busy_once
+    server.fault = busy_for_a_second
     install(world)
-    assert len(asked) == 6 and asked[5] - asked[4] >= 1
+    assert len(asked) == 6
 
 
 def test_head_is_never_asked_and_a_plan_reads_only_the_metadata(world, server):
@@ -207,7 +227,7 @@ def test_head_is_never_asked_and_a_plan_reads_only_the_metadata(world, server):
     assert server.sent < MB and {method for method, _ in server.requests} == {"GET"}
 
 
-@pytest.mark.parametrize("status", [400, 403, 500])
+@pytest.mark.parametrize("status", [403, *thorough(400, 500)])
 def test_a_cut_download_starts_afresh_where_ranges_are_refused(world, server, status):
     def cuts_once(request):
         if "Range" in request.headers:
@@ -229,6 +249,7 @@ def test_a_download_without_a_hash_is_not_kept_if_it_is_damaged(world, server):
     install(world)
 
 
+@pytest.mark.thorough
 def test_a_file_without_a_hash_is_fetched_again_only_once_it_was_rebuilt(world, server):
     server.hashes = False
     install(world)

@@ -9,7 +9,7 @@ import pytest
 from studio_installer.index import pip_settings
 from studio_installer.util.option_values import read_span
 from support import wheels
-from support.world import linux_only
+from support.world import linux_only, thorough
 
 LIST_OPTIONS = """
 import sys
@@ -20,6 +20,7 @@ print(*(name[2:] for each in options for name in each._long_opts))
 """
 
 
+@pytest.mark.thorough
 def test_each_setting_of_the_pinned_pip_is_honoured_refused_or_known_not_to_matter(world):
     pinned = next((world.tools / "wheels").glob("pip-*.whl"))
     listed = subprocess.check_output([sys.executable, "-c", LIST_OPTIONS, pinned], text=True)
@@ -43,7 +44,7 @@ def source(world, name):
     return wheels.setup_py_sdist(world.links, name, code)
 
 
-@pytest.mark.parametrize("way", ["file", "variable"])
+@pytest.mark.parametrize("way", ["file", *thorough("variable")])
 def test_required_hashes_are_required_of_dependencies_and_not_of_what_we_add(world, way):
     wheels.torch(world.links, requires=["sympy"])
     wheels.wheel(world.links, "sympy")
@@ -142,20 +143,15 @@ def test_what_is_no_span_is_refused(world, text):
     assert "no duration" in world.run("plan", f"--cooldown={text}", exit=2).error
 
 
-def archive_that_marks(world):
-    code = f"open({str(world.root / 'ran')!r}, 'w').close()"
-    return wheels.setup_py_sdist(world.links, "helper", code)
-
-
 def test_an_archive_named_by_path_is_checked_before_its_code_runs(world):
-    line = f"{archive_that_marks(world).as_posix()} --hash=sha256:{'0' * 64}"
+    line = f"{source(world, 'helper').as_posix()} --hash=sha256:{'0' * 64}"
     world.run(*world.asking(line), "--no-torch", exit=2)
     assert not (world.root / "ran").exists()
 
 
 @linux_only
 def test_a_lock_bypasses_neither_only_binary_nor_the_check_of_extras(world):
-    archive_that_marks(world), wheels.wheel(world.links, "demo", extras=["train"])
+    source(world, "helper"), wheels.wheel(world.links, "demo", extras=["train"])
     lock, host = world.root / "pylock.toml", world.host(python="{}.{}".format(*sys.version_info))
     world.run("lock", lock, *world.asking("helper"), "--no-torch", *host)
     request = ["--lock", lock, "--no-torch", "--find-links", world.links]

@@ -14,7 +14,7 @@ from studio_installer.model import secrets
 from studio_installer.model.credentials import redact, without_credentials
 from studio_installer.util.files import files_below
 from support import wheels
-from support.world import posix_only
+from support.world import posix_only, thorough
 
 CARRIERS = (
     *("INDEX_PATH", "WHOLE_INDEX", "LINKS_PATH", "WHEEL_PATH", "QUERY", "GIT_PATH", "ADDED_PATH"),
@@ -66,7 +66,6 @@ def with_secrets_everywhere(world, secret):
     linked, wheel = private("three", "LINKS_PATH"), private("four", "WHEEL_PATH")
     added = private("five", "ADDED_PATH")
     wheels.torch(world.served / secret["MIRROR_PATH"] / "cpu")
-    shutil.copytree(world.tools / "wheels", world.general)
     bare_repository(world, world.served / secret["GIT_PATH"] / "project.git")
     server.fault = links_page
 
@@ -127,9 +126,10 @@ def test_no_command_writes_a_secret_anywhere(world, seed):
         world.run("check", env={"VERIFY_API_KEY": secret["verify"]}),
         world.run("explain", "four"),
         world.run("lock", out / "pylock.toml", *options, *world.host(python="3.12")),
-        world.run("bundle", out / "bundle", *options),
-        world.run("ship", out / "shipped"),
     ]
+    # Only now, or each install above would get a pip.
+    shutil.copytree(world.tools / "wheels", world.general)
+    runs += [world.run("bundle", out / "bundle", *options), world.run("ship", out / "shipped")]
     world.servers[0].fault = lambda request: request.answer(401)
     runs += [world.run(*options, "--upgrade", exit=5), world.run("report"), world.run("detect")]
     texts = [(run["command"], run.text.encode()) for run in runs]
@@ -142,10 +142,9 @@ def test_no_command_writes_a_secret_anywhere(world, seed):
     assert {path.stat().st_mode & 0o077 for path in world.cache.glob("logs/*")} == {0}
 
 
-@pytest.mark.parametrize("address", ["{url}/${{TOKEN}}/simple", "${{INDEX}}"])
+@pytest.mark.parametrize("address", ["{url}/${{TOKEN}}/simple", *thorough("${{INDEX}}")])
 def test_a_stored_address_works_again_with_the_variable_of_the_day(world, address):
     server, lock = world.serve(), world.root / "pylock.toml"
-    world.as_script = True
 
     def variables(token):
         return {"TOKEN": token, "INDEX": f"{server.url}/{token}/simple/"}
@@ -192,7 +191,6 @@ def test_an_index_cannot_ask_for_a_variable(world):
 
 def test_a_checks_secret_reaches_it_and_is_asked_for_when_it_is_needed_again(installed):
     check = "python -c \"import sys; assert sys.argv[2] == 'hunter' + '2222'\" --token hunter2222"
-    installed.as_script = True
     installed.run("--verify", check)
     assert "verify" not in installed.run().stages
     assert "VERIFY_TOKEN" in installed.run("--deep", exit=2).error
@@ -227,7 +225,7 @@ def test_a_stored_address_expands_to_what_it_was(value):
 
 
 def test_a_secret_in_a_check_goes_by_its_value_and_not_by_its_options_name(installed):
-    token, installed.as_script = "hf_" + "aB3" * 12, True
+    token = "hf_" + "aB3" * 12
     check = f"python -c 'import sys; assert len(sys.argv[2]) == {len(token)}' -t {token}"
     installed.run("--verify", f"{check} --metric-key eval_loss", env={"HF_TOKEN": token})
     assert token not in (installed.venv / ".studio/state.json").read_text()

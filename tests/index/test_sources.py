@@ -12,6 +12,7 @@ from studio_installer.model.sources import DEFAULT_INDEX
 from support import wheels
 from support.server import Index
 from support.wheels import offer
+from support.world import thorough
 
 NO_RETRIES = {"PIP_RETRIES": "0"}
 
@@ -62,8 +63,8 @@ def name_index(world, place, url):
 
 
 PLACES = [
-    *("file", "line", "flag", "project", "workspace", "folder", "studio/uv.toml"),
-    *("PIP_EXTRA_INDEX_URL", "UV_INDEX", "UV_DEFAULT_INDEX", "uv.toml"),
+    *("file", "line", "project", "PIP_EXTRA_INDEX_URL", "UV_INDEX", "uv.toml"),
+    *thorough("flag", "workspace", "folder", "studio/uv.toml", "UV_DEFAULT_INDEX"),
 ]
 
 
@@ -78,7 +79,7 @@ def test_a_private_name_comes_from_its_index_and_from_no_other_while_that_is_dow
     assert "--index-strategy" in world.run(*options, env=NO_RETRIES, exit=5).error
 
 
-@pytest.mark.parametrize("status", [401, 403])
+@pytest.mark.parametrize("status", [401, *thorough(403)])
 def test_a_refused_password_ends_a_resolution_but_no_repair(world, company, status):
     run(world, f"--extra-index-url {company.index}", "acme")
     company.fault = lambda request: request.answer(status)
@@ -127,7 +128,7 @@ def test_a_vendors_index_and_a_folder_merge_and_may_be_down(world, company):
         ("unsafe-first-match", "acme>1", "9.0"),
     ],
 )
-def test_the_other_strategies(world, company, strategy, line, version):
+def test_the_unsafe_strategies_look_past_the_first_index(world, company, strategy, line, version):
     more = ["--extra-index-url", company.index, "--index-strategy", strategy]
     assert run(world, line, command="plan", more=more).packages["acme"] == version
 
@@ -137,8 +138,14 @@ def test_a_conflict_that_the_rule_causes_says_so(world, company):
     assert f"acme comes only from {company.index}" in error and "--index-strategy" in error
 
 
-@pytest.mark.parametrize("version", ["1.0", "9.0"])
-@pytest.mark.parametrize("option", ["--extra-index-url", "--index-url"])
+@pytest.mark.parametrize(
+    ("option", "version"),
+    [
+        ("--extra-index-url", "9.0"),
+        ("--index-url", "1.0"),
+        *thorough(("--extra-index-url", "1.0"), ("--index-url", "9.0")),
+    ],
+)
 def test_a_strangers_package_goes_once_the_right_index_is_named(world, company, option, version):
     offer(company.folder, "acme", {version: "WHOSE = 'ours'"})
     run(world, "acme")
@@ -154,6 +161,7 @@ def test_a_shell_that_lacks_the_variable_keeps_the_private_package(world, compan
     assert world.run("--add", "demo").packages["acme"] == "1.0"
 
 
+@pytest.mark.thorough
 def test_offline_a_private_name_is_not_taken_from_what_is_cached_of_the_general_index(
     world, company
 ):
@@ -177,6 +185,7 @@ def test_a_release_that_its_index_removed_is_left_unless_it_is_pinned(world, com
     assert run(world, "demo").packages["demo"] == "1.0"
 
 
+@pytest.mark.thorough
 def test_a_removed_release_that_a_package_needs_stays_and_an_outage_removes_nothing(world, company):
     needed = wheels.wheel(world.general, "demo", "2.0")
     wheels.wheel(world.links, "tuner", requires=["demo>=2"])
@@ -233,8 +242,8 @@ def test_an_outage_of_the_general_index_lowers_nothing_to_a_mirrors_version(worl
 def test_offline_an_index_that_was_never_asked_lets_no_stranger_in(world, company):
     run(world, "acme")
     request = [*world.asking(f"--extra-index-url {company.index}", "acme"), "--no-torch"]
-    world.run(*request, "--offline", "--venv", world.root / "other", exit=(4, 5))
-    world.run("--offline", exit=(4, 5))
+    world.run(*request, "--offline", "--venv", world.root / "other", exit=4)
+    world.run("--offline", exit=4)
     world.run()
     assert whose(world) == "ours"
 
