@@ -10,7 +10,7 @@ from packaging import pylock
 
 import uv
 from support import wheels
-from support.world import BASE_PYTHON, linux_only
+from support.world import BASE_PYTHON, linux_only, thorough
 
 pytestmark = linux_only
 RUNNING = "{}.{}".format(*sys.version_info)
@@ -68,7 +68,7 @@ def test_each_machine_gets_its_variant_at_the_locked_versions_and_asks_no_index(
     assert cpu.packages == {"torch": "2.13.0+cpu", "core": "1.0", "arrays": "1.0"}
 
 
-@pytest.mark.parametrize("tool", ["uv", "pip"])
+@pytest.mark.parametrize("tool", ["uv", *thorough("pip")])
 def test_plain_tools_give_the_same_versions_for_a_variants_extra(world, lock, tool):
     ours = world.run("plan", "--lock", lock, *world.host("sm_89", python=RUNNING)).packages
     world.make_venv()
@@ -118,6 +118,7 @@ def test_a_wheel_that_is_listed_without_a_hash_is_downloaded_once(world, server)
     assert server.sent < 10
 
 
+@pytest.mark.thorough
 def test_the_common_machines_are_locked_as_far_as_they_can_be_served(world, server):
     run = world.run(*locking(world))
     document = tomli.loads((world.root / "pylock.toml").read_text())
@@ -184,6 +185,7 @@ def test_a_uv_lock_gives_its_versions_for_the_extras_asked_for(world, server):
     assert world.installed() == dict.fromkeys(("my_studio", "core", "arrays", "widgets"), "1.0")
 
 
+@pytest.mark.thorough
 def test_a_bundle_of_a_lock_installs_offline(world, server, lock):
     world.keep_tools_wheels()
     world.run("bundle", world.root / "bundle", "--lock", lock)

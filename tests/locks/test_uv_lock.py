@@ -6,7 +6,7 @@ import pytest
 
 from support import wheels
 from support.projects import run_uv, write_project
-from support.world import RUNNING_PYTHON, linux_only
+from support.world import RUNNING_PYTHON, linux_only, thorough
 
 pytestmark = linux_only
 
@@ -66,8 +66,10 @@ def test_a_file_without_a_hash_gets_one_and_other_machines_entries_do_not_matter
     [
         (["core", "arrays>=2"], "now asks for arrays", {"arrays": "2.0"}),
         (["core", "plots"], "now asks for plots", {"arrays": "1.0", "plots": "1.0"}),
-        (["core[all]"], "now asks for core[all]", {"arrays": "1.0", "plots": "1.0"}),
-        ([], "no longer asks for core", {"core": None}),
+        *thorough(
+            (["core[all]"], "now asks for core[all]", {"arrays": "1.0", "plots": "1.0"}),
+            ([], "no longer asks for core", {"core": None}),
+        ),
     ],
 )
 def test_a_lock_that_the_project_has_outgrown_only_gives_preferences(
@@ -130,7 +132,7 @@ def test_what_a_users_rule_or_a_new_extra_adds_is_resolved_beside_the_lock(world
     assert "plots" in world.run(*command).packages
 
 
-@pytest.mark.parametrize("kind", ["url", "index", "git"])
+@pytest.mark.parametrize("kind", ["git", *thorough("url", "index")])
 def test_a_named_lock_is_refused_once_a_package_has_another_source(world, server, kind):
     repository = wheels.repository(world.root / "engine", "engine", branches=("1", "2"))
 
@@ -188,6 +190,7 @@ def test_any_change_of_the_project_is_noticed(world, server, before, after, reas
     assert reason in reason_after_change(world, before, after)
 
 
+@pytest.mark.thorough
 def test_a_new_dependency_of_a_folder_is_installed(world, server):
     library = wheels.studio(world.root / "studio/library", name="library")
     settings = {"sources": {"library": {"path": "library", "editable": True}}}
@@ -208,6 +211,7 @@ def test_the_lock_gives_way_to_an_addition_and_its_updates_still_arrive(world, s
     assert world.run().packages["core"] == "2.0"
 
 
+@pytest.mark.thorough
 def test_the_extras_of_a_feature_that_is_not_taken_do_not_count_as_locked(world, server):
     folder = write_project(
         world.root / "studio",
