@@ -10,6 +10,7 @@ import pytest
 
 from support import wheels
 from support.projects import synced_by_uv, write_project
+from support.world import thorough
 
 LIBRARIES = [f"lib{number}" for number in range(6)]
 MEMBERS = ["part0", "part1", "part2"]
@@ -139,9 +140,12 @@ class Generator:
         sources["vendored"] = {"path": "vendored"}
 
 
-@pytest.mark.parametrize("batch", range(8))
-def test_we_choose_what_uv_chooses_from_the_same_sources(world, server, batch):
-    seeds, compared = range(batch * 16, batch * 16 + 16), 0
+BATCHES = [range(6), *thorough(range(6, 32), range(32, 64), range(64, 96), range(96, 128))]
+
+
+@pytest.mark.parametrize("seeds", BATCHES, ids=lambda seeds: f"from {seeds.start}")
+def test_we_choose_what_uv_chooses_from_the_same_sources(world, server, seeds):
+    compared = 0
     for seed in seeds:
         shutil.rmtree(world.root / "studio", ignore_errors=True)
         folder, options = Generator(seed, server.url, world.root / "studio").write()

@@ -93,8 +93,8 @@ def test_a_misspelt_feature_gets_the_nearest_right_one(world, featured, option, 
 
 
 def test_a_misspelt_extra_of_an_editable_is_named(world, featured):
-    run = world.run("plan", *world.asking("-e ./studio[trian]"), "--no-torch", exit=(0, 2))
-    assert "trian" in run.text and "'train'" in run.text
+    run = world.run("plan", *world.asking("-e ./studio[trian]"), "--no-torch", exit=2)
+    assert "trian" in run.error and "'train'" in run.error
 
 
 def test_dynamic_dependencies_come_from_a_build(world):
@@ -128,7 +128,7 @@ constraint-dependencies = ["arrays<2"]
 [tool.uv.sources]
 scripts-lib = { path = "vendored" }"""
     studio(world, body)
-    run = world.run(*world.asking("-e ./studio"), "--no-torch")
+    run = world.run("plan", *world.asking("-e ./studio"), "--no-torch")
     assert (run.packages["scripts-lib"], run.packages["arrays"]) == ("1.0", "2.0")
     assert "constraint-dependencies" in run.said("warning")
 
@@ -253,6 +253,7 @@ def test_the_schema_for_editors_has_the_keys_that_are_read():
         jsonschema.validate({"extra": ["ui"]}, schema)
 
 
+@pytest.mark.thorough
 def test_a_bundle_of_a_project_needs_neither_its_folder_nor_an_index(world, featured):
     world.keep_tools_wheels()
     world.run("bundle", world.root / "bundle", *featured, "--extra", "ui")

@@ -19,6 +19,7 @@ def complaints_about(tmp_path, text):
     return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("keys", "as_a_list", "with_key"),
     [
