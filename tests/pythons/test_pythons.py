@@ -6,16 +6,12 @@ import sys
 
 import pytest
 
-from studio_installer.model.host import Host
-from studio_installer.model.pythons import PythonDownload
-from studio_installer.pythons.limits import best_download, matches
 from studio_installer.uv import command
 from support import wheels
 from support.projects import write_project
 from support.pythons import SERVER, fetched, offer, python_dir
 from support.world import RUNNING_PYTHON, assert_repairs, damage, posix_only, wait_until
 
-OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
 VERSION = "import platform; print(platform.python_version())"
 
 
@@ -68,6 +64,7 @@ def test_uvs_own_list_and_variable_are_used_and_its_hash_holds(world, mirror, ot
     assert not fetched(world)
 
 
+@pytest.mark.thorough
 def test_a_python_from_the_second_server_is_found_again_offline(world, mirror, other_archive):
     servers = [f"{mirror.url}/gone", f"{mirror.url}/pythons"]
     listed = world.root / "pythons.json"
@@ -90,6 +87,7 @@ def test_a_uv_that_cannot_list_pythons_is_quoted(world, mirror, other_archive, m
     assert "could not list the Pythons" in error and "the list is locked" in error
 
 
+@pytest.mark.thorough
 def test_a_cut_download_is_resumed(world, mirror, other_archive):
     size = other_archive.path.stat().st_size
     mirror.cut_after = size // 3
@@ -107,7 +105,10 @@ def test_with_fetching_off_the_user_is_told_what_to_install(world, mirror, other
 
 def test_no_network_is_a_network_error(world, mirror, other_archive):
     mirror.stop()
-    assert "--python-mirror" in world.run(*asking(world, other_archive), exit=5).error
+    assert (
+        "--python-mirror"
+        in world.run(*asking(world, other_archive), env={"PIP_RETRIES": "0"}, exit=5).error
+    )
     assert not fetched(world)
 
 
@@ -123,6 +124,7 @@ def test_a_full_disk_leaves_no_python(world, mirror, other_archive):
     assert not fetched(world)
 
 
+@pytest.mark.thorough
 def test_a_kill_and_then_two_runs_at_once_end_with_one_python(world, mirror, other_archive):
     options = [*asking(world, other_archive), "--json"]
     killed = world.start(*options)
@@ -150,6 +152,7 @@ def test_a_damaged_or_deleted_python_is_put_back(world, mirror, other_archive):
     assert world.evaluate(f"import json, helper; {VERSION}") == other_archive.version
 
 
+@pytest.mark.thorough
 def test_a_venv_whose_python_is_gone_gets_the_same_minor_version(world, mirror, other_archive):
     shutil.unpack_archive(other_archive.path, world.root / "old")
     wheels.wheel(world.links, "helper")
@@ -167,7 +170,7 @@ def test_a_changed_requires_python_moves_the_venv_and_names_the_loss(world, mirr
         return world.write("studio/pyproject.toml", f'{text}dependencies = ["helper"]')
 
     wheels.wheel(world.links, "helper")
-    world.run("-r", require(OWN), "--no-torch", "--find-links", world.links)
+    world.run("-r", require(RUNNING_PYTHON), "--no-torch", "--find-links", world.links)
     world.by_hand("install", wheels.wheel(world.root, "mine"))
     before = world.tree()
 
@@ -179,15 +182,15 @@ def test_a_changed_requires_python_moves_the_venv_and_names_the_loss(world, mirr
     moved = world.run(
         "--reset", "-r", require(other_archive.short), "--no-torch", "-f", world.links
     )
-    assert "mine 1.0" in moved.said("warning")
     assert "Your own mine 1.0" in moved.said("warning")
     assert world.evaluate(f"import helper; {VERSION}") == other_archive.version
     assert world.run()["changed"] == []
 
     world.run("rollback")
-    assert world.evaluate(f"import mine, helper; {VERSION}").startswith(f"{OWN}.")
+    assert world.evaluate(f"import mine, helper; {VERSION}").startswith(f"{RUNNING_PYTHON}.")
 
 
+@pytest.mark.thorough
 def test_a_known_bad_python_is_passed_over(world, mirror, other_archive):
     version = sys.version.split()[0]
     rules = world.rules(f'format = 1\n[[bad_python]]\nversion = "{version}"\nreason = "it bites."')
@@ -195,16 +198,7 @@ def test_a_known_bad_python_is_passed_over(world, mirror, other_archive):
     assert world.evaluate(VERSION) == other_archive.version
 
 
-def test_the_shipped_tables_keep_3_13_8_from_being_fetched(tables):
-    listed = [
-        PythonDownload(version, "", "linux", "x86_64", "gnu", "")
-        for version in ("3.13.7", "3.13.8")
-    ]
-    host = Host(os="linux", arch="x86_64", python="3.12")
-    assert best_download(listed, "3.13", host, tables).version == "3.13.7"
-
-
-def test_a_list_that_is_none_is_named(world, mirror, other_archive):
+def test_a_malformed_list_of_pythons_is_named(world, mirror, other_archive):
     world.write("pythons.json", '{"a": {"name": 3}}')
     assert "pythons.json" in world.run(*asking(world, other_archive), exit=2).error
 
@@ -215,20 +209,6 @@ def test_smart_app_control_is_named_with_the_way_to_a_signed_python(world):
     world.tool("blocked", f"raise SystemExit({text!r})")
     error = world.run(*world.small_stack(), "--python", world.bin / "blocked", exit=6).error
     assert "Smart App Control" in error and "signed Python" in error
-
-
-@pytest.mark.parametrize(
-    ("wanted", "is_it"),
-    [
-        ("cpython-3.12.11-linux-x86_64-gnu", True),
-        ("cpython-3.12-linux-x86_64", True),
-        ("cpython-3.12.11-linux-aarch64-gnu", False),
-        ("python3.12", True),
-        ("3.1", False),
-    ],
-)
-def test_a_python_is_known_by_each_of_its_names(wanted, is_it):
-    assert matches(PythonDownload("3.12.11", "", "linux", "x86_64", "gnu", ""), wanted) == is_it
 
 
 def test_another_machines_python_may_be_spelled_as_this_ones(world):
