@@ -3,6 +3,7 @@
 import pytest
 
 from support import wheels
+from support.world import thorough
 
 
 def plan_with_rule(world, condition, name="site.toml", **options):
@@ -43,7 +44,7 @@ def test_a_misspelt_extra_is_refused_and_a_removed_one_is_a_warning(world, extra
     assert "'train'" in run.error if status else "no extra 'tf'" in run.said("warning")
 
 
-@pytest.mark.parametrize("way", ["file", "add"])
+@pytest.mark.parametrize("way", ["file", *thorough("add")])
 def test_an_editable_is_a_folder_though_an_index_has_its_name(world, way):
     wheels.wheel(world.links, "lib", "9.0")
     options = world.asking("-e lib") if way == "file" else [*world.asking(), "--add", "-e lib"]

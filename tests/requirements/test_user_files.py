@@ -340,6 +340,7 @@ def test_a_mistyped_include_is_an_error_and_hides_no_edit(installed):
         assert "line 3: Cannot read" in installed.run(command, exit=2).error
 
 
+@pytest.mark.thorough
 def test_one_lost_file_does_not_freeze_the_others(installed):
     wheels.wheel(installed.links, "one"), wheels.wheel(installed.links, "one", "2.0")
     installed.run("-c", caps := installed.write("caps.txt", "one<2"))
