@@ -10,7 +10,7 @@ import pytest
 from studio_installer.state.bundle_file import read_bundle, write_bundle
 from support import wheels
 from support.scenarios import every_kind
-from support.world import damage, not_macos
+from support.world import damage, not_macos, thorough
 
 
 def bundled(world, *options):
@@ -42,7 +42,7 @@ def test_a_bundle_needs_nothing_else_and_is_never_written_to(world):
     assert sorted(script.parent.rglob("*")) == contents
 
 
-@pytest.mark.parametrize("victim", ["wheels/helper*", "tools/uv*", "bundle.json"])
+@pytest.mark.parametrize("victim", ["wheels/helper*", "tools/uv*", *thorough("bundle.json")])
 def test_every_hash_is_checked(world, victim):
     script = bundled(world, *world.small_stack())
     path = next(script.parent.glob(victim))
@@ -57,6 +57,7 @@ def test_eight_venvs_at_once_from_one_bundle_and_one_cache(world):
     assert all("verify" in world.finish(run).expect(0).stages for run in runs)
 
 
+@pytest.mark.thorough
 @not_macos
 def test_a_gpu_bundle_follows_what_the_probe_sees(world):
     wheels.torch(world.links, "2.13.0+cu130", collectives=False), wheels.torchao(world.links)
@@ -66,6 +67,7 @@ def test_a_gpu_bundle_follows_what_the_probe_sees(world):
     assert "resolve" not in world.run(script=script).stages
 
 
+@pytest.mark.thorough
 def test_a_bundle_for_another_system_says_so(world):
     script = bundled(world, *world.small_stack())
     resolution = read_bundle(script.parent).resolution._replace(platform="linux-s390x")
@@ -79,6 +81,7 @@ def test_a_folder_with_other_files_is_not_overwritten(world):
     assert [path.name for path in (world.root / "made").iterdir()] == ["bundle.json"]
 
 
+@pytest.mark.thorough
 def test_a_venv_from_a_bundle_keeps_its_request_under_the_plain_installer(world):
     rules = world.rules('[[rule]]\nid = "mine"\nreason = "r"\npin = ["helper<2"]')
     script = bundled(world, *world.small_stack(), *rules)

@@ -8,7 +8,7 @@ import pytest
 
 from studio_installer import __version__
 from support import wheels
-from support.world import ROOT, posix_only
+from support.world import ROOT, posix_only, thorough
 
 NAMES = ["install.bat", "install.ps1", "install.py", "install.sh"]
 
@@ -36,7 +36,7 @@ def test_the_bytes_are_the_same_each_time_and_from_a_shipped_copy(world, studio)
     assert __version__ in world.text("--version", script=studio / "install.py")
 
 
-@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("ending", [b"\r\n", *thorough(b"\n")])
 def test_the_files_survive_autocrlf(world, studio, ending):
     for name, content in contents(studio).items():
         (studio / name).write_bytes(content.replace(b"\r\n", b"\n").replace(b"\n", ending))
@@ -44,7 +44,9 @@ def test_the_files_survive_autocrlf(world, studio, ending):
     world.run("ship", studio)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", ["install.py", "install.sh", *thorough("install.bat", "install.ps1")]
+)
 def test_an_edited_or_foreign_file_is_not_replaced(world, studio, name):
     (studio / name).write_bytes(b"echo mine\n" + (studio / name).read_bytes())
     before = contents(studio)
@@ -76,12 +78,14 @@ def test_the_project_beside_it_is_the_default_and_follows_a_move(world, studio):
     assert world.run(script=copy / "install.py").packages.keys() == {"helper"}
 
 
+@pytest.mark.thorough
 def test_a_pyproject_without_our_table_is_not_taken(world, studio):
     wheels.project(studio, "my-studio")
     assert "install the default stack" in world.run("ship", studio).said("warning")
     assert "my-studio" not in world.run(*world.small_stack(), script=studio / "install.py").packages
 
 
+@pytest.mark.thorough
 def test_a_damaged_copy_in_the_cache_is_unpacked_again(world, studio):
     world.run("detect", script=studio / "install.py")
     (unpacked(world) / "installer/studio_installer/cli.py").write_text("")

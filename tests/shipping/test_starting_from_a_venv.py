@@ -119,12 +119,14 @@ def test_features_that_are_named_to_lock_are_for_those_who_ask(world, featured):
     assert world.installed().keys() == {"torch", "core", "voices"}
 
 
+@pytest.mark.thorough
 def test_features_that_exclude_each_other_are_refused(world, featured):
     run = world.run(*featured, "--extra", "serve,new", exit=4)
     assert "--extra new" in run.error and "core" in run.said("warning")
     assert not featured[1].exists()
 
 
+@pytest.mark.thorough
 def test_a_default_machine_gets_the_oldest_glibc_that_has_wheels(world):
     wheels.wheel(world.links, "toolkit", "1.0", tag="py3-none-manylinux_2_34_x86_64")
     wheels.wheel(world.links, "colours", "1.0")
@@ -148,7 +150,6 @@ def test_each_command_of_the_maintainers_guide_works_as_printed(world):
     files["ms_swift-3.5.dist-info/entry_points.txt"] = "[console_scripts]\nswift = swift.cli:main\n"
     wheels.wheel(world.general, "ms-swift", "3.5", files=files)
     wheels.wheel(world.general, "bitsandbytes", "0.51.0")
-    world.keep_tools_wheels()
     studio = shutil.copytree(ROOT / "examples/swift-studio", world.root / "studio")
     guide = (ROOT / "docs/maintainers.md").read_text("utf-8")
     lines = "".join(re.findall(r"(?s)```sh\n(.*?)```", guide)).splitlines()
@@ -166,6 +167,7 @@ def test_each_command_of_the_maintainers_guide_works_as_printed(world):
     )
 
 
+@pytest.mark.thorough
 def test_another_stack_takes_only_the_venvs_sources_and_versions(world, held_back):
     path, host = world.root / "pylock.toml", world.host(python=RUNNING_PYTHON)
     world.run("lock", path, "-r", world.write("other.txt", "sheets"), "--no-torch", *host)
