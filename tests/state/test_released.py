@@ -81,7 +81,7 @@ def test_a_released_bundle_installs_and_repairs(released):
     world = released("bundled")
     bundle = world.root / "bundle"
     for part in ("installer", "constraints"):
-        shutil.copytree(ROOT / part, bundle / part, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / part, bundle / part)
     script = shutil.copy(INSTALL, bundle)
     shutil.rmtree(world.links)
     world.run("check")
