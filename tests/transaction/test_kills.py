@@ -13,6 +13,7 @@ import pytest
 
 from support import wheels
 from support.scenarios import newer_stack
+from support.world import thorough
 
 
 @contextlib.contextmanager
@@ -53,18 +54,19 @@ def each_restored(world, copies):
         yield copy.name
 
 
-def test_a_first_install_killed_at_any_step_is_finished_by_a_bare_rerun(world):
+@pytest.mark.parametrize("every", [3, *thorough(1)], ids="one step in {}".format)
+def test_a_first_install_killed_at_any_step_is_finished_by_a_bare_rerun(world, every):
     wheels.torch(world.links)
     with moments(world) as copies:
         world.run(*world.asking())
     whole = world.tree()
     assert len(copies) > 10
-    for moment in each_restored(world, copies):
+    for moment in each_restored(world, copies[::every]):
         world.run()
         assert world.tree() == whole, moment
 
 
-@pytest.mark.parametrize("command", ["--upgrade", "rollback"])
+@pytest.mark.parametrize("command", ["--upgrade", *thorough("rollback")])
 def test_a_change_killed_at_any_step_ends_exactly_old(installed, command):
     """The journal's removal is the last step, so every kill comes before the commit."""
     newer_stack(installed)

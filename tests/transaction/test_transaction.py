@@ -12,12 +12,12 @@ import pytest
 from support import wheels
 from support.killer import killed
 from support.scenarios import newer_stack
-from support.world import BASE_PYTHON, WINDOWS, linux_only, posix_only, wait_until
+from support.world import BASE_PYTHON, WINDOWS, linux_only, posix_only, thorough, wait_until
 
 
-@pytest.mark.parametrize("step", ["3", "12", "commit"])
+@pytest.mark.parametrize("step", ["12", *thorough("3", "commit")])
 def test_an_upgrade_that_is_really_killed_ends_exactly_old(installed, step):
-    """tests/test_kills.py tries every step."""
+    """test_kills.py tries every step."""
     newer_stack(installed)
     old = installed.tree()
     assert killed(installed, step, "--upgrade")
@@ -57,7 +57,7 @@ def assert_stops(pulse):
 
 
 @posix_only
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, *thorough(signal.SIGTERM)])
 def test_a_signal_rolls_back_and_stops_the_children(installed, number):
     before = installed.tree(ours=True)
     process, pulse = blocked_in_verification(installed)
@@ -82,6 +82,7 @@ def test_a_second_run_is_refused_until_the_first_is_dead(installed):
     assert installed.tree() == before
 
 
+@pytest.mark.thorough
 def test_a_kill_while_unpacking_leaves_nothing_behind(installed):
     wheels.wheel(installed.links, "many", files={f"many/m{n}.py": "" for n in range(4000)})
     process = installed.start("--add", "many")
@@ -110,7 +111,7 @@ def small_disk(tmp_path):
 
 
 @linux_only
-@pytest.mark.parametrize("volume", ["venv", "cache", "temp"])
+@pytest.mark.parametrize("volume", ["venv", *thorough("cache", "temp")])
 def test_a_full_disk_is_named_before_the_download(world, small_disk, volume):
     server = world.serve()
     if volume == "cache":
@@ -135,7 +136,7 @@ def test_a_full_disk_is_named_before_the_download(world, small_disk, volume):
 
 
 @posix_only
-@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("remote", [True, *thorough(False)])
 def test_a_write_that_fails_midway_is_a_disk_error(installed, remote):
     import resource
 
@@ -153,21 +154,37 @@ def test_a_write_that_fails_midway_is_a_disk_error(installed, remote):
     assert installed.tree() == before
 
 
-@linux_only
-def test_a_protected_folder_is_waited_for_and_then_named(installed):
-    # Without these capabilities root obeys permissions like anyone else.
-    caps = "-dac_override,-dac_read_search,-fowner"
-    plain = ["setpriv", f"--bounding-set={caps}", f"--inh-caps={caps}"] if os.geteuid() == 0 else []
+# Without these capabilities root obeys permissions like anyone else.
+CAPABILITIES = "-dac_override,-dac_read_search,-fowner"
+UNPRIVILEGED = ["setpriv", f"--bounding-set={CAPABILITIES}", f"--inh-caps={CAPABILITIES}"]
+
+
+@pytest.fixture
+def protected(installed):
+    """torch's folder, which an upgrade must move and may not, and how to start such a run."""
     wheels.torch(installed.links, "2.14.0+cpu")
-    before, folder = installed.tree(), installed.site / "torch"
-    folder.chmod(0o555)
-    error = installed.run("--upgrade", exit=6, before=plain).error
+    (folder := installed.site / "torch").chmod(0o555)
+    return folder, UNPRIVILEGED if os.geteuid() == 0 else []
+
+
+@linux_only
+def test_a_folder_that_is_protected_for_a_moment_is_waited_for(installed, protected):
+    folder, unprivileged = protected
+    process = installed.start("--upgrade", "--json", before=unprivileged)
+    wait_until((installed.venv / ".studio/journal").exists)
+    threading.Timer(0.5, folder.chmod, [0o755]).start()
+    assert installed.finish(process).expect(0)["torch"] == "2.14.0+cpu"
+
+
+@pytest.mark.thorough
+@linux_only
+def test_a_folder_that_stays_protected_is_named(installed, protected):
+    (folder, unprivileged), before = protected, installed.tree()
+    error = installed.run("--upgrade", exit=6, before=unprivileged).error
     assert str(folder) in error and "Close the studio" in error
     assert installed.tree() == before
-    process = installed.start("--upgrade", "--json", before=plain)
-    wait_until((installed.venv / ".studio/journal").exists)
-    threading.Timer(1, folder.chmod, [0o755]).start()
-    assert installed.finish(process).expect(0)["torch"] == "2.14.0+cpu"
+    folder.chmod(0o755)
+    assert installed.run("--upgrade")["torch"] == "2.14.0+cpu"
 
 
 @pytest.mark.skipif(not WINDOWS, reason="only Windows locks a loaded library")
@@ -263,6 +280,7 @@ def test_clean_leaves_a_cache_alone_that_another_venvs_run_is_using(installed):
     installed.run("clean")
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_another_commit_of_the_same_version_is_a_generation(installed):
     tree = wheels.project(installed.root / "tree", "app")

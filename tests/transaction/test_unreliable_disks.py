@@ -11,7 +11,7 @@ from studio_installer.model.layout import Venv
 from studio_installer.transaction.journal import undo
 from studio_installer.util.files import files_below
 from support import wheels
-from support.world import linux_only, posix_only
+from support.world import linux_only, posix_only, thorough
 
 NAMES = [f"p{number}" for number in range(4)]
 
@@ -66,7 +66,7 @@ def test_every_new_file_is_flushed_before_the_commit(world, monkeypatch):
     assert {str(path) for path in files_below(*(world.site / name for name in NAMES))} <= flushed
 
 
-@pytest.mark.parametrize("name", ["cli.py", "cli.*.pyc", "install.*.pyc"])
+@pytest.mark.parametrize("name", ["cli.py", *thorough("cli.*.pyc", "install.*.pyc")])
 def test_a_shipped_installer_mends_its_unpacked_copy(world, name):
     world.run("ship", world.root / "studio")
     script, request = world.root / "studio/install.py", several(world)
@@ -151,6 +151,7 @@ def test_without_locks_an_install_works_and_two_runs_are_kept_apart(lustre):
     lustre.run("check", "--deep")
 
 
+@pytest.mark.thorough
 @linux_only
 def test_another_machines_claim_holds_until_it_falls_silent(lustre):
     lustre.run(*several(lustre))

@@ -8,7 +8,7 @@ from studio_installer.util.files import files_below
 from support import wheels
 from support.killer import killed
 from support.scenarios import every_kind, newer_stack
-from support.world import damage, posix_only
+from support.world import damage, posix_only, thorough
 
 MINE = "# a week of work\n"
 
@@ -22,7 +22,9 @@ def saving(world, path, *, then_cancel=False):
     return action
 
 
-@pytest.mark.parametrize("place", ["env/models/adapter.bin", "env/bin/train.sh", "env/lib/a/b"])
+@pytest.mark.parametrize(
+    "place", ["env/bin/train.sh", *thorough("env/models/adapter.bin", "env/lib/a/b")]
+)
 def test_a_cancelled_first_install_keeps_what_was_put_in_its_folder_and_can_be_run_again(
     world, place
 ):
@@ -36,7 +38,7 @@ def test_a_cancelled_first_install_keeps_what_was_put_in_its_folder_and_can_be_r
 
 
 @pytest.mark.parametrize("stage", ["stage", "probe"])
-@pytest.mark.parametrize("name", ["presets.json", "cli.py", "__pycache__/notes.txt"])
+@pytest.mark.parametrize("name", ["cli.py", "presets.json", *thorough("__pycache__/notes.txt")])
 @pytest.mark.parametrize("cancelled", [False, True])
 def test_a_file_saved_in_a_package_during_its_upgrade_is_kept(installed, stage, name, cancelled):
     newer_stack(installed)
@@ -55,7 +57,7 @@ def test_a_file_saved_in_a_package_during_its_upgrade_is_kept(installed, stage, 
     assert installed.holds(MINE)
 
 
-@pytest.mark.parametrize("name", ["trainer/cli.py", "helper/__init__.py", "other.py"])
+@pytest.mark.parametrize("name", ["trainer/cli.py", *thorough("helper/__init__.py", "other.py")])
 def test_recovery_keeps_what_was_written_after_the_kill(installed, name):
     newer_stack(installed)
     old = installed.tree()
@@ -127,7 +129,7 @@ def test_a_folder_that_only_looks_like_pips_leftover_is_set_aside(installed):
 
 
 @posix_only
-@pytest.mark.parametrize("folder", ["trainer", "trainer/data", "trainer/__pycache__"])
+@pytest.mark.parametrize("folder", ["trainer", *thorough("trainer/data", "trainer/__pycache__")])
 @pytest.mark.parametrize("options", [[], ["--upgrade"]])
 def test_nothing_is_written_through_a_link_to_a_checkout(installed, folder, options):
     newer_stack(installed)
@@ -185,7 +187,9 @@ def test_replacing_a_bundle_keeps_the_users_files_in_it(world):
 
 def test_a_bundle_is_not_written_into_a_venv(installed):
     installed.write(installed.venv / ".studio/journal", "")
-    installed.run("bundle", installed.venv, exit=2)
+    before = installed.tree(ours=True)
+    assert "not another bundle" in installed.run("bundle", installed.venv, exit=2).error
+    assert installed.tree(ours=True) == before
 
 
 def test_an_editable_added_again_with_an_extra_stays_editable(world):
@@ -206,6 +210,7 @@ def test_only_the_harmful_start_up_hook_is_set_aside(installed):
     installed.evaluate("import my_project")
 
 
+@pytest.mark.thorough
 def test_a_rollback_brings_an_adopted_patch_back(world, patched):
     world.run("rollback")
     assert (world.site / "helper/__init__.py").read_text() == patched
@@ -249,6 +254,7 @@ def test_what_wheels_ship_is_never_set_aside(installed):
     assert installed.aside() == {}
 
 
+@pytest.mark.thorough
 def test_a_rollback_brings_back_a_package_from_setup_py_install(world):
     world.make_venv()
     world.write(world.site / "demo.py", "VERSION = 'old'")
@@ -259,6 +265,7 @@ def test_a_rollback_brings_back_a_package_from_setup_py_install(world):
     assert world.evaluate("import demo; print(demo.VERSION)") == "old"
 
 
+@pytest.mark.thorough
 def test_a_rollback_in_a_moved_venv_gives_commands_that_start_its_python(installed):
     newer_stack(installed)
     installed.run("--upgrade")
