@@ -115,6 +115,7 @@ def test_arguments_and_the_exit_code_are_passed_on(world, starter):
     assert not starter.server.requests
 
 
+@pytest.mark.thorough
 def test_powershell_before_7_3_passes_them_on_too(world, own_archive):
     starter = Starter(world, "pwsh", own_archive)
     (world.bin / "python3").symlink_to(BASE_PYTHON)
@@ -160,7 +161,7 @@ def test_a_full_disk_is_exit_6(world, own_archive, limit):
     starter.assert_left_nothing()
 
 
-def test_a_bundle_carries_its_python(world, starter):
+def install_from_a_bundle_with_python(world, starter):
     wheels.wheel(world.links, "helper")
     starter.folder = world.root / "the bündle"
     world.run("bundle", starter.folder, "--with-python", "--no-torch", *world.asking("helper"))
@@ -168,9 +169,18 @@ def test_a_bundle_carries_its_python(world, starter):
     del world.env["STUDIO_INSTALL_PYTHON_MIRROR"], world.env["STUDIO_INSTALL_PYTHON_LIST"]
     starter.run()
     [home] = fetched(world)
+    return home
+
+
+def test_a_bundle_carries_its_python(world, starter):
+    home = install_from_a_bundle_with_python(world, starter)
     assert world.evaluate("import sys, helper; print(sys.base_prefix)") == str(home)
     assert f"cpython-{sys.version.split()[0]}-" in home.name
 
+
+@pytest.mark.thorough
+def test_a_bundle_repairs_its_python(world, starter):
+    home = install_from_a_bundle_with_python(world, starter)
     next(home.glob("lib/*/this.py")).unlink()
     assert "damaged-python" in starter.run().kinds
     starter.run("check")
@@ -183,6 +193,7 @@ def test_a_piped_or_lone_starter_says_what_it_needs(world):
         assert ended.returncode == 2 and b"needs install.py beside it" in ended.stderr
 
 
+@pytest.mark.thorough
 def test_a_python_that_is_too_old_is_not_taken_to_run_the_installer(world, starter, own_archive):
     listing = Path(world.env["STUDIO_INSTALL_PYTHON_LIST"])
     rows = json.loads(listing.read_text())
@@ -201,6 +212,7 @@ def test_a_pythons_folder_may_be_named(world, own_archive):
     assert not fetched(world)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("place", ["address", "netrc"])
 def test_the_indexs_password_is_sent_for_whole_links_too(world, starter, place):
     server = starter.server

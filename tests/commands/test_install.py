@@ -155,7 +155,7 @@ def test_an_unknown_package_says_where_it_was_looked_for(world):
     ],
 )
 def test_bad_arguments_name_themselves(world, arguments, expected):
-    assert expected in world.finish(world.start("--json", *arguments)).expect(2).error
+    assert expected in world.run(*arguments, exit=2).error
     assert not world.venv.exists()
 
 
@@ -277,6 +277,7 @@ def test_report_is_redacted(installed):
     assert "2.13.0+cpu" in text and "venv's last log" in text and "hunter2" not in text
 
 
+@pytest.mark.thorough
 def test_a_large_local_wheel_unpacks_beside_the_others(world):
     options = world.small_stack()
     wheels.torch(world.links, files={"torch/lib/large.so": bytes(110_000_000)})
@@ -296,6 +297,7 @@ def test_a_smoke_script_that_is_added_or_edited_later_is_run(installed):
     installed.run(exit=7)
 
 
+@pytest.mark.thorough
 def test_the_bootstrap_says_when_it_turns_to_pips_own_index(world):
     server = world.serve()
     shutil.copytree(world.tools / "wheels", world.general)

@@ -1,5 +1,6 @@
 """A wizard drives a real install through the JSON stream, the Tauri lines, or the Python API."""
 
+import json
 import re
 import signal
 import subprocess
@@ -9,19 +10,17 @@ import pytest
 
 from studio_installer import api
 from support import wheels
-from support.world import ROOT, posix_only, wait_until
+from support.world import ROOT, posix_only, thorough, wait_until
 
 TAURI = ("--progress", "tauri")
 
 
-def slow_stack(world, seconds):
+def stack_that_waits(world):
+    """Its torch writes the file `importing`, and then waits for the file `go on`."""
     options = world.small_stack()
-    wheels.torch(
-        world.links,
-        on_import=(
-            f"open({str(world.root / 'importing')!r}, 'w'); import time; time.sleep({seconds})"
-        ),
-    )
+    code = f"open({str(world.root / 'importing')!r}, 'w'); import time\n"
+    code += f"while not os.path.exists({str(world.root / 'go on')!r}): time.sleep(0.02)"
+    wheels.torch(world.links, on_import=code)
     return options
 
 
@@ -30,9 +29,14 @@ def tags(text):
 
 
 def test_a_quiet_stage_still_sends_events(world):
-    run = world.run(*slow_stack(world, 3))
-    assert sum(event.get("unit") == "percent" for event in run.events) >= 2
-    assert run["overall"] == 1
+    """torch's import goes on until two events have arrived during it."""
+    process, beats = world.start("--json", *stack_that_waits(world)), 0
+    while beats < 2:
+        event = json.loads(process.stdout.readline())
+        beats += event.get("unit") == "percent" and (world.root / "importing").exists()
+    world.write("go on", "")
+    result = json.loads(process.communicate()[0].splitlines()[-1])
+    assert (result["exit"], result["overall"]) == (0, 1)
 
 
 def test_a_closed_pipe_leaves_the_venv_sound(world):
@@ -43,6 +47,7 @@ def test_a_closed_pipe_leaves_the_venv_sound(world):
     world.run("check")
 
 
+@pytest.mark.thorough
 @posix_only
 def test_closed_standard_streams_leave_the_venv_sound(world):
     closing = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]
@@ -56,6 +61,7 @@ def test_tauri_has_one_step_or_none_under_a_setup_script(world):
     assert {tag for tag, _ in tags(world.text(env={"UNSLOTH_TAURI_UPDATE": "1"}))} == {"PROGRESS"}
 
 
+@pytest.mark.thorough
 def test_tauri_names_large_downloads(world):
     world.serve().delay = 0.001
     wheels.wheel(world.general, "big", files={"big.bin": bytes(53_000_000)})
@@ -70,9 +76,9 @@ def test_a_tauri_error_is_one_short_line_that_users_text_cannot_forge(world):
 
 
 @posix_only
-@pytest.mark.parametrize("protocol", [("--json",), TAURI])
+@pytest.mark.parametrize("protocol", ["--json", *thorough("--progress=tauri")])
 def test_a_cancel_ends_with_130_and_no_venv(world, protocol):
-    process = world.start(*slow_stack(world, 600), *protocol)
+    process = world.start(*stack_that_waits(world), protocol)
     wait_until((world.root / "importing").exists)
     process.send_signal(signal.SIGTERM)
     assert "Interrupted" in process.communicate()[0].splitlines()[-1]
@@ -82,7 +88,7 @@ def test_a_cancel_ends_with_130_and_no_venv(world, protocol):
 @posix_only
 def test_the_example_wizard_installs_and_cancels(world):
     wizard = ROOT / "examples/wizard.py"
-    process = world.start(*slow_stack(world, 600), script=wizard, stdin=subprocess.PIPE)
+    process = world.start(*stack_that_waits(world), script=wizard, stdin=subprocess.PIPE)
     wait_until((world.root / "importing").exists)
     assert "Interrupted" in process.communicate("\n")[0] and process.returncode == 130
     assert "Ready: torch 2.13.0+cpu" in world.text(*world.small_stack(), script=wizard)

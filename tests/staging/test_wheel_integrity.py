@@ -13,7 +13,7 @@ from studio_installer.venv.exports import read_exports
 from studio_installer.venv.modules import main_modules
 from support import wheels
 from support.values import dist
-from support.world import assert_repairs, damage, posix_only
+from support.world import assert_repairs, damage, posix_only, thorough
 
 BROKEN = "raise RuntimeError('broken at import')\n"
 NO_HASH = "sha256:" + "0" * 64
@@ -54,7 +54,7 @@ CACHE_DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("kind", CACHE_DAMAGE)
+@pytest.mark.parametrize("kind", [*list(CACHE_DAMAGE)[:3], *thorough(*list(CACHE_DAMAGE)[3:])])
 def test_no_damage_to_the_cache_reaches_the_next_venv(linked, kind):
     whole = linked.tree()
     shutil.rmtree(linked.venv)
@@ -99,8 +99,9 @@ def test_a_file_that_a_scanner_takes_at_once_is_named(world, monkeypatch):
     assert "libtorch.so" in error and "quarantine" in error
 
 
-@pytest.mark.parametrize("remote", [False, True])
-@pytest.mark.parametrize("installed_build", [1, 2])
+@pytest.mark.parametrize(
+    ("remote", "installed_build"), [(False, 1), (True, 2), *thorough((False, 2), (True, 1))]
+)
 def test_the_lock_names_a_wheel_only_if_the_venv_holds_it(world, remote, installed_build):
     world.make_venv()
     world.by_hand("install", build(world.root / "own", installed_build))
@@ -112,8 +113,10 @@ def test_the_lock_names_a_wheel_only_if_the_venv_holds_it(world, remote, install
     assert (digest in (world.venv / "pylock.toml").read_text()) == (installed_build == 2)
 
 
-@pytest.mark.parametrize("algorithm", ["sha256", "sha512"])
-@pytest.mark.parametrize("installer", ["us", "another"])
+@pytest.mark.parametrize(
+    ("algorithm", "installer"),
+    [("sha256", "us"), ("sha512", "another"), *thorough(("sha512", "us"), ("sha256", "another"))],
+)
 def test_a_hash_holds_for_what_is_installed_already(world, algorithm, installer):
     old = build(world.links, 1)
     if installer == "us":
@@ -161,6 +164,7 @@ def test_torchs_line_keeps_its_extras_and_its_right_hash(world):
     assert "helper" in run["packages"] and "resolve" not in world.run().stages
 
 
+@pytest.mark.thorough
 def test_a_bundle_replaces_another_build_of_its_version(world):
     build(world.links, 2)
     world.run("bundle", "made", *world.asking("demo"), "--no-torch", "-f", world.tools / "wheels")
@@ -229,7 +233,7 @@ def test_an_editables_import_hook_names_its_modules(tmp_path, file, text):
     assert read_exports(tmp_path, app).source_paths == ("a/__init__.py", "b/c/__init__.py")
 
 
-@pytest.mark.parametrize("code", [BROKEN, "# no main"])
+@pytest.mark.parametrize("code", [BROKEN, *thorough("# no main")])
 def test_a_command_that_does_not_load_is_a_warning(world, code):
     options = world.small_stack()
     [trainer] = world.links.glob("trainer*")
@@ -237,7 +241,7 @@ def test_a_command_that_does_not_load_is_a_warning(world, code):
     assert "the command train of trainer" in world.run(*options).said("warning")
 
 
-@pytest.mark.parametrize("member", ["scripts/train", "headers/demo.h"])
+@pytest.mark.parametrize("member", ["scripts/train", *thorough("headers/demo.h")])
 def test_scripts_and_headers_come_from_the_wheel_too(world, member):
     wheels.wheel(world.links, "demo", files={f"demo-1.0.data/{member}": "#!python\nwhole\n"})
     options = [*world.asking("demo"), "--no-torch"]
@@ -255,6 +259,7 @@ def test_a_wheel_that_vendors_another_is_unpacked_once(world):
     assert "evicting" not in world.run(*world.asking("demo"), "--no-torch").log
 
 
+@pytest.mark.thorough
 def test_an_editable_whose_folder_is_gone_is_not_healthy(world):
     project = wheels.project(world.root / "app", "app")
     world.run(*world.asking("-e ./app"), "--no-torch")
