@@ -30,7 +30,6 @@ settings.load_profile("seeded")
 THOROUGH = (
     r"along_a_random_walk\[(?!0\])",
     r"writes_a_secret_anywhere\[2\]",
-    r"search_through_every_build\[(1\d|2\d)\]",
     r"(carries_its_python|leaves_nothing|ends_with_a_venv)\[pwsh",
     r"reads_the_checkouts_pins\[(dash|busybox)",
     r"is_never_called_healthy\[False",

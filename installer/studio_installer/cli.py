@@ -17,7 +17,7 @@ from typing import NoReturn
 from studio_installer import __version__, arguments
 from studio_installer.bootstrap.fetching import activate_tools
 from studio_installer.bootstrap.tools import discard_damaged_bytecode, discard_damaged_tools
-from studio_installer.help import information
+from studio_installer.help import help_or_version
 from studio_installer.model.errors import (
     BusyError,
     InputError,
@@ -58,7 +58,7 @@ def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
     passes its own folder as `studio`.
     """
     argv = sys.argv[1:]
-    if text := information(argv, RunOptions(as_script=bootstrap).program):
+    if text := help_or_version(argv, RunOptions(as_script=bootstrap).program):
         sys.stdout.write(text)
         sys.exit(0)
     # Manifests are hundreds of thousands of objects that live to the end, and have no cycles.

@@ -8,7 +8,7 @@ from studio_installer.options import COMMANDS, GROUP_TITLES, OPTIONS, Command, O
 _HELP_COLUMN = 27
 
 
-def information(argv: Sequence[str], program: str) -> str | None:
+def help_or_version(argv: Sequence[str], program: str) -> str | None:
     """Returns the text for --help or --version, or None if the arguments have neither."""
     if "-h" in argv or "--help" in argv or list(argv[:1]) == ["help"]:
         named = [COMMANDS[word] for word in argv if word in COMMANDS]
@@ -52,7 +52,7 @@ def _option_lines(options: Iterable[Option], command: Command) -> Iterator[str]:
             yield _line(f"{', '.join(option.flags)} {option.value}", option.declared.help + mark)
     yield ""
     if any(option.is_repeatable for option in options):
-        yield "* can be given many times. The others can also be set as STUDIO_INSTALL_<OPTION>."
+        yield "* can be given many times. Most options can also be set as STUDIO_INSTALL_<OPTION>."
     else:
         yield "Each option can also be set as STUDIO_INSTALL_<OPTION>."
 

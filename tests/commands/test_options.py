@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from studio_installer import api, arguments
-from studio_installer.help import information
+from studio_installer.help import help_or_version
 from studio_installer.model.request import Request
 from studio_installer.options import COMMANDS, OPTIONS
 
@@ -39,7 +39,7 @@ def test_a_flag_sets_its_field_and_is_in_the_help(option):
         else getattr(parsed, option.name)
     )
     assert value and parsed != arguments.parse(command_for(option), {})
-    assert f"{option.flag} " in information([*command_for(option), "--help"], "install")
+    assert f"{option.flag} " in help_or_version([*command_for(option), "--help"], "install")
 
 
 @every_option
@@ -54,8 +54,10 @@ def test_a_variable_does_what_its_flag_does(option):
 
 
 def test_each_command_has_its_own_help():
-    pages = {name: information([name, "--help"], "studio-install") for name in COMMANDS}
-    assert len({*pages.values(), information(["--help"], "studio-install")}) == len(COMMANDS) + 1
+    pages = {name: help_or_version([name, "--help"], "studio-install") for name in COMMANDS}
+    assert (
+        len({*pages.values(), help_or_version(["--help"], "studio-install")}) == len(COMMANDS) + 1
+    )
     assert [name for name in pages if "--with-python" in pages[name]] == ["bundle"]
     assert "--backend" not in pages["ship"] + pages["rollback"] + pages["clean"]
 

@@ -4,7 +4,7 @@ import pytest
 
 from studio_installer.locks.machines import (
     differences,
-    lowest_of_unlike,
+    lowest_differing_versions,
     machine_of,
     with_distinct_extras,
 )
@@ -74,7 +74,7 @@ def test_parts_share_an_extra_only_if_it_gives_them_the_same(parts, extras):
 def test_versions_are_levelled_down_apart_from_torch_and_what_follows_it(tables):
     names = ("app", "torch", "torchvision")
     plans = [plan([], wheel("same"), *(wheel(name, v) for name in names)) for v in ("1.10", "1.9")]
-    assert lowest_of_unlike(plans, tables) == {"app": "1.9"}
+    assert lowest_differing_versions(plans, tables) == {"app": "1.9"}
 
 
 def test_differences_name_packages_and_variants():

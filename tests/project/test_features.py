@@ -77,7 +77,7 @@ def test_only_two_of_one_conflict_are_refused():
 )
 def test_what_an_address_tells_of_its_index(tables, url, target, is_vendors):
     assert features.target_of_index(url, tables) == target
-    assert features.is_vendors_own(url, tables) == is_vendors
+    assert features.is_vendor_index(url, tables) == is_vendors
 
 
 BACKENDS = {

@@ -29,10 +29,10 @@ def test_requires_python_names_a_version_that_meets_every_limit():
 
 def test_a_python_with_a_known_fault_is_refused_only_for_torch():
     faulty = PYTHON._replace(version="3.13.8")
-    limits.require_sound_python(goal())
-    limits.require_sound_python(goal(request=Request(no_torch=True))._replace(python=faulty))
+    limits.refuse_known_bad_python(goal())
+    limits.refuse_known_bad_python(goal(request=Request(no_torch=True))._replace(python=faulty))
     with pytest.raises(NeedsPythonError, match=r"3\.13\.8"):
-        limits.require_sound_python(goal()._replace(python=faulty))
+        limits.refuse_known_bad_python(goal()._replace(python=faulty))
 
 
 @pytest.mark.parametrize(

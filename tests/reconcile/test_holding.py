@@ -43,7 +43,7 @@ def test_only_ordinary_releases_are_held_and_no_required_one_for_an_optional(tab
     names = ("app", "extra", "hub", "mine", "certifi", "torch", "torchvision", "nvidia-cublas-cu12")
     asked = asking("app") + asking("extra", optional=True)
     plan = plan_of(*names, LockedPackage("fork", "1.0", "vcs"), asked=asked)
-    fixed = holding.fixed_packages(failed_import(failing), plan, {"mine"}, tables)
+    fixed = holding.unholdable_packages(failed_import(failing), plan, {"mine"}, tables)
     assert plan.versions.keys() - fixed == free
 
 

@@ -144,7 +144,9 @@ def test_a_package_keeps_the_entry_that_it_was_installed_by(case):
 )
 def test_which_files_may_stay_beside_a_build(tables, name, version, if_torch_stays, if_torch_moves):
     answers = [
-        inputs.goes_with(GPU_BUILD, listed(name, version), dist("torch", installed), tables)
+        inputs.is_compatible_with_build(
+            GPU_BUILD, listed(name, version), dist("torch", installed), tables
+        )
         for installed in (GPU_BUILD.version, "2.12.0+cpu")
     ]
     assert answers == [if_torch_stays, if_torch_moves]

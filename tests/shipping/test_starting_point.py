@@ -10,7 +10,7 @@ from studio_installer.model.plan import Held, Plan
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.shipping.starting_point import (
     about_broken_holds,
-    about_verification,
+    describe_unverified,
     starting_point,
 )
 from support.values import CPU_BUILD, CPU_HOST, GPU_BUILD, GPU_HOST, shipped_tables, wheel
@@ -94,7 +94,7 @@ SAYS = {
 
 @pytest.mark.parametrize(("plan", "tested", "words"), SAYS.values(), ids=SAYS)
 def test_what_is_said_to_be_verified(tables, plan, tested, words):
-    assert words in about_verification([plan], tested, tables)
+    assert words in describe_unverified([plan], tested, tables)
 
 
 @pytest.mark.parametrize(("version", "warnings"), [("0.9", 0), ("1.0", 0), ("2.0", 1)])

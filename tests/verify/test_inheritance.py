@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 import pytest
 
-from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Sought, Step
+from studio_installer.model.evidence import Lookups, ProbeOutput, ProbeTarget, Step
 from studio_installer.model.installed import Addition
 from studio_installer.model.surroundings import Recheck, Shell
 from studio_installer.verify import inheritance
@@ -16,7 +16,7 @@ TORCH, KERNEL = (Step(kind, kind, package="torch") for kind in ("torch", "device
 APP, LIB = import_of("app"), import_of("lib")
 TRAIN, RUN, COMPILE = Step("smoke", "train"), Step("run", "running x"), Step("compile", "compile")
 STEPS = Steps([TORCH, KERNEL, APP, LIB, TRAIN, RUN], [TORCH, KERNEL, COMPILE])
-SOUGHT = Sought(frozenset({"Speedy"}), frozenset({"speed-ups"}), frozenset({"ninja.exe"}))
+SOUGHT = Lookups(frozenset({"Speedy"}), frozenset({"speed-ups"}), frozenset({"ninja.exe"}))
 KEY, TITLES = ProofKey(*"abcdef"), frozenset(step.title for step in STEPS.all)
 PROOF = Proof(KEY, TITLES, {"compile.works": True}, ("app",), SOUGHT, "here")
 NEW = Addition("new", frozenset({"new"}), frozenset(), loads_unasked=False)
@@ -34,7 +34,9 @@ ADDITIONS = {
 @pytest.mark.parametrize("case", ADDITIONS)
 def test_whether_a_proof_outlasts_an_addition(tables, case):
     addition, fields, expected = ADDITIONS[case]
-    assert inheritance.is_untouched_by(PROOF._replace(**fields), [addition], tables) == expected
+    assert (
+        inheritance.is_valid_after_adding(PROOF._replace(**fields), [addition], tables) == expected
+    )
 
 
 LEFT = {
@@ -70,7 +72,7 @@ def test_a_recheck_runs_no_kernel_and_no_training(due, expected):
 
 @pytest.mark.parametrize(("project", "rests"), [("studio", False), ("peft", True), ("lib", True)])
 def test_a_proof_rests_on_a_project_that_a_script_or_a_package_needs(tables, project, rests):
-    assert inheritance.rests_on_projects({project}, {"app": asking("lib")}, tables) == rests
+    assert inheritance.others_depend_on_projects({project}, {"app": asking("lib")}, tables) == rests
 
 
 def test_the_variables_that_a_proof_depends_on(tables):
@@ -93,8 +95,12 @@ def test_the_variables_that_a_proof_depends_on(tables):
     ],
 )
 def test_other_variables_or_an_unusual_path_are_another_setting(variables, root, is_same):
-    setting = inheritance.setting_of(Shell(variables=variables), PurePosixPath(root))
-    assert (setting == inheritance.setting_of(Shell(), PurePosixPath("/env"))) == is_same
+    setting = inheritance.import_environment_checksum(
+        Shell(variables=variables), PurePosixPath(root)
+    )
+    assert (
+        setting == inheritance.import_environment_checksum(Shell(), PurePosixPath("/env"))
+    ) == is_same
 
 
 def test_a_new_proof_keeps_what_it_inherited_less_what_has_just_failed_or_was_skipped():

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from studio_installer.bootstrap.pins import Pin, read_pins, wheel_folders
 from studio_installer.bootstrap.tools import (
-    are_tools_whole,
+    are_tools_undamaged,
     platform_words,
     python_tag,
     tools_folder,
@@ -32,7 +32,7 @@ from studio_installer.model.errors import (
 )
 from studio_installer.model.request import RunOptions
 from studio_installer.model.urls import is_url
-from studio_installer.util.files import list_folder, write_whole
+from studio_installer.util.files import list_folder, write_atomically
 from studio_installer.util.hashes import sha256_of
 from studio_installer.util.locations import bundle_folder
 from studio_installer.util.process import run_process
@@ -63,7 +63,7 @@ _KEPT_PIP_VARIABLES = (
 def activate_tools(options: RunOptions, run: Run) -> None:
     """Makes the pinned tools importable, fetching and unpacking them if need be."""
     folder = tools_folder(run.cache)
-    if not are_tools_whole(folder):
+    if not are_tools_undamaged(folder):
         run.events.stage("bootstrap")
         unpack_tools(_gather_wheels(options, run, read_pins()), folder, run)
         importlib.invalidate_caches()
@@ -107,7 +107,7 @@ def _gather_wheels(options: RunOptions, run: Run, pins: list[Pin]) -> list[Path]
     for wheel in wheels:
         # Kept, so that the tools can be repaired, and bundled, without a network.
         if wheel.parent != store:
-            write_whole(store / wheel.name, wheel.read_bytes())
+            write_atomically(store / wheel.name, wheel.read_bytes())
     return wheels
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from studio_installer.bootstrap.pins import PINS
 from studio_installer.model.errors import InstallError, raise_if_shortage
 from studio_installer.util.cache import TOOLS, discard_cached
-from studio_installer.util.deleting import delete_ours
+from studio_installer.util.deleting import delete_matching
 from studio_installer.util.files import read_or_empty, walk
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
@@ -84,12 +84,12 @@ def unpack_tools(wheels: list[Path], folder: Path, run: Run) -> None:
     with contextlib.suppress(OSError):
         draft.rename(folder)
     # The rename fails if the folder exists: another run has just made it, or it is damaged.
-    if not are_tools_whole(folder):
+    if not are_tools_undamaged(folder):
         discard_cached(run.cache, folder)
         draft.rename(folder)
 
 
-def are_tools_whole(folder: Path, *, deep: bool = False) -> bool:
+def are_tools_undamaged(folder: Path, *, deep: bool = False) -> bool:
     """Whether the unpacked tools are complete and undamaged.
 
     Virus scanners may remove uv.exe, and disk cleaners remove old files. A file is read only if its
@@ -119,9 +119,9 @@ def discard_damaged_tools(cache: Path) -> bool:
     """
     folder = tools_folder(cache)
     with contextlib.suppress(InstallError):
-        if not are_tools_whole(folder):
+        if not are_tools_undamaged(folder):
             return False
-        if not are_tools_whole(folder, deep=True) or any(_damaged_bytecode(folder)):
+        if not are_tools_undamaged(folder, deep=True) or any(_damaged_bytecode(folder)):
             discard_cached(cache, folder)
             return True
     return False
@@ -131,7 +131,7 @@ def discard_damaged_bytecode(folder: Path) -> bool:
     """Deletes the damaged bytecode of the installer itself. Returns whether there was any."""
     damaged = set(_damaged_bytecode(folder))
     if damaged:
-        delete_ours(folder, lambda path: path in damaged)
+        delete_matching(folder, lambda path: path in damaged)
     return bool(damaged)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from studio_installer.util.cache import discard_cached
-from studio_installer.util.files import read_or_empty, write_whole
+from studio_installer.util.files import read_or_empty, write_atomically
 from studio_installer.util.hashes import sha256_of, sha256_of_text
 
 
@@ -23,7 +23,9 @@ class BuildCache:
 
     def save_metadata(self, key: str, data: bytes) -> None:
         """Saves metadata."""
-        write_whole(self._entry(key) / "METADATA", sha256_of_text(data).encode() + b"\n" + data)
+        write_atomically(
+            self._entry(key) / "METADATA", sha256_of_text(data).encode() + b"\n" + data
+        )
 
     def wheel(self, key: str) -> Path | None:
         """Returns a saved wheel, if it is undamaged."""
@@ -34,8 +36,10 @@ class BuildCache:
     def save_wheel(self, key: str, wheel: Path) -> None:
         """Saves a copy of a wheel."""
         with open(wheel, "rb") as file:
-            write_whole(self._entry(key) / wheel.name, iter(partial(file.read, 1 << 20), b""))
-        write_whole(self._entry(key) / "wheel", os.fsencode(f"{sha256_of(wheel)} {wheel.name}"))
+            write_atomically(self._entry(key) / wheel.name, iter(partial(file.read, 1 << 20), b""))
+        write_atomically(
+            self._entry(key) / "wheel", os.fsencode(f"{sha256_of(wheel)} {wheel.name}")
+        )
 
     def discard(self, key: str) -> None:
         """Deletes an entry."""

@@ -11,7 +11,7 @@ from studio_installer.shipping.bundling import make_bundle, require_place_for_bu
 from studio_installer.shipping.lock_planning import plan_machine
 from studio_installer.shipping.starting_point import (
     about_broken_holds,
-    about_verification,
+    describe_unverified,
     starting_point,
 )
 from studio_installer.shipping.tested_venv import config_from_venv
@@ -30,7 +30,7 @@ def bundle(options: RunOptions, run: Run) -> Printed:
     current = observe(None, Saved(), config, run)
     kept = starting_point(current.machine, (), venv, config.tables, config.upgrade)
     plan, goal, index = plan_machine(current.machine, config, kept, run)
-    verified = about_verification([plan], venv, config.tables)
+    verified = describe_unverified([plan], venv, config.tables)
     for warning in about_broken_holds([plan], venv):
         run.events.warning(warning)
     plan = make_bundle(folder, plan, goal, index, run, with_python=options.with_python)

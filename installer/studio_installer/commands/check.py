@@ -2,7 +2,7 @@
 
 import sys
 
-from studio_installer.model.attempt import as_found
+from studio_installer.model.attempt import before_changes
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.installed import Problem
 from studio_installer.model.layout import Venv, for_shell
@@ -18,7 +18,7 @@ from studio_installer.stages.observe import observe
 from studio_installer.stages.outcome import conclude
 from studio_installer.stages.work import work_needed
 from studio_installer.state.loading import load_saved
-from studio_installer.state.source_changes import files_name_other_sources
+from studio_installer.state.source_changes import have_file_sources_changed
 from studio_installer.transaction.journal import journal_path
 from studio_installer.transaction.target_venv import lock_for_reading
 from studio_installer.util.run import Run
@@ -89,12 +89,12 @@ def _has_other_sources(goal: Goal, state: State) -> bool:
     A state without `shells` is in an older format, which did not store all source settings, and so
     cannot be compared.
     """
-    return bool(state.shells) and files_name_other_sources(goal)
+    return bool(state.shells) and have_file_sources_changed(goal)
 
 
 def _failures(plan: Plan, work: Work, goal: Goal, current: CurrentState, run: Run) -> list[Problem]:
     if work.unproven or work.recheck.everything:
-        evidence = verify(plan, as_found(current), goal, current, run, read_only=True)
+        evidence = verify(plan, before_changes(current), goal, current, run, read_only=True)
     else:
         is_named = any(item.name == "torch" for item in goal.inputs.requirements.all)
         has_torch = work.recheck.torch or is_named or not goal.inputs.replaces_stack

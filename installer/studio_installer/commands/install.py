@@ -8,7 +8,7 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
 from studio_installer.pythons.choice import with_python_for_wheels
 from studio_installer.pythons.limits import after_python_change
-from studio_installer.stages.config import read_config, without_lock_if_in_the_way
+from studio_installer.stages.config import read_config, retry_without_implied_lock
 from studio_installer.stages.goal import read_goal
 from studio_installer.stages.observe import audit_fetched_python, observe
 from studio_installer.stages.outcome import healthy
@@ -24,7 +24,7 @@ def install(options: RunOptions, run: Run) -> Installed:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         current = observe(venv, saved, config, run)
-        attempt = partial(without_lock_if_in_the_way, partial(_install, current=current, run=run))
+        attempt = partial(retry_without_implied_lock, partial(_install, current=current, run=run))
         return with_python_for_wheels(attempt, config, current, run)
 
 

@@ -37,20 +37,20 @@ from studio_installer.shipping.lock_features import (
 )
 from studio_installer.shipping.lock_planning import (
     MachinePlan,
-    made_alike,
     plan_machine,
     plan_with_glibc_floor,
+    with_common_versions,
     with_hashes,
 )
 from studio_installer.shipping.starting_point import (
     about_broken_holds,
-    about_verification,
+    describe_unverified,
     starting_point,
 )
 from studio_installer.shipping.tested_venv import config_from_venv
 from studio_installer.stages.observe import observe_machine
 from studio_installer.util import interpreter
-from studio_installer.util.files import absolute, list_folder, read_or_empty, write_whole
+from studio_installer.util.files import absolute, list_folder, read_or_empty, write_atomically
 from studio_installer.util.locations import constraints_folder
 from studio_installer.util.run import Run
 from studio_installer.util.toml_files import read_toml
@@ -68,7 +68,7 @@ def lock(options: RunOptions, run: Run) -> Printed:
         )
     config, venv = config_from_venv(options, run)
     optional = optional_features(config)
-    plans = made_alike(list(_plans(options, config, optional, old, venv, run)), run)
+    plans = with_common_versions(list(_plans(options, config, optional, old, venv, run)), run)
     hashes = _known_hashes(old, config.upgrade)
     hashed = [
         with_hashes(locked_machine(each, optional, run), each.sources, hashes, run)
@@ -83,7 +83,7 @@ def lock(options: RunOptions, run: Run) -> Printed:
         heading = f"{path} is stale." if path.exists() else f"{path} does not exist."
         raise StaleLockError("\n  ".join([heading, *changes]), "Run this again without --check.")
     if not is_current:
-        write_whole(path, content)
+        write_atomically(path, content)
     if folders := _folders_outside(machines, path.parent):
         run.events.warning(
             f"The lock refers to files in {', '.join(folders)}. Other machines need the same "
@@ -94,7 +94,7 @@ def lock(options: RunOptions, run: Run) -> Printed:
         run.events.warning(warning)
     heading = f"{path} is {'up to date' if is_current else 'written'}. It serves:"
     served = "\n  ".join([heading, *dict.fromkeys(map(described, machines))])
-    return Printed(f"{served}\n{about_verification(resolved, venv, config.tables)}")
+    return Printed(f"{served}\n{describe_unverified(resolved, venv, config.tables)}")
 
 
 def _known_hashes(old: Sequence[LockedMachine], upgrade: Upgrade) -> dict[str, str]:

@@ -8,7 +8,7 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Planned, PlanRow
 from studio_installer.pythons.choice import with_python_for_wheels
 from studio_installer.pythons.limits import after_python_change
-from studio_installer.stages.config import read_config, without_lock_if_in_the_way
+from studio_installer.stages.config import read_config, retry_without_implied_lock
 from studio_installer.stages.goal import read_goal
 from studio_installer.stages.notices import summarize
 from studio_installer.stages.observe import observe
@@ -28,7 +28,7 @@ def plan(options: RunOptions, run: Run) -> Planned:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         current = observe(venv, saved, config, run)
-        attempt = partial(without_lock_if_in_the_way, partial(_plan, current=current, run=run))
+        attempt = partial(retry_without_implied_lock, partial(_plan, current=current, run=run))
         return with_python_for_wheels(attempt, config, current, run)
 
 

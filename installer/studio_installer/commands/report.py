@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import sys
 
 from studio_installer import __version__
@@ -50,4 +51,4 @@ def _without_home(text: str) -> str:
     if len(home) <= len("C:/"):
         return text
     as_in_json = json.dumps(home).strip('"')
-    return text.replace(as_in_json, "~").replace(home, "~")
+    return re.sub(rf"({re.escape(as_in_json)}|{re.escape(home)})(?![\w-])", "~", text)

@@ -34,7 +34,7 @@ from studio_installer.stages.provide_python import with_python_provided
 from studio_installer.stages.publish import publish
 from studio_installer.stages.shared_files import assign_shared_files
 from studio_installer.stages.stage import stage
-from studio_installer.state.loading import has_our_lock, load_saved
+from studio_installer.state.loading import is_lock_file_unchanged, load_saved
 from studio_installer.torch.goal_torch import baseline_torch, with_existing_torch, with_selection
 from studio_installer.transaction import generations
 from studio_installer.transaction.journal import VenvTransaction
@@ -201,7 +201,7 @@ def _remove_installer_files(
 ) -> Applied:
     """Removes the installer's components and records from an adopted venv, and commits."""
     applied = remove_components(applied.inventory.components, applied, goal.site, tx)
-    if not has_our_lock(tx.venv, current.saved.state):
+    if not is_lock_file_unchanged(tx.venv, current.saved.state):
         tx.set_aside([LOCK_FILE])
     tx.discard([LOCK_FILE, *RECORD_FILES])
     tx.commit()

@@ -10,7 +10,7 @@ from studio_installer.model.results import Printed
 from studio_installer.project.studio_table import read_studio_table
 from studio_installer.shipping.files import is_as_shipped, shipped_files
 from studio_installer.shipping.own_files import own_files
-from studio_installer.util.files import absolute, write_whole
+from studio_installer.util.files import absolute, write_atomically
 from studio_installer.util.run import Run
 
 
@@ -29,7 +29,7 @@ def ship(options: RunOptions, run: Run) -> Printed:
     for name, content in files.items():
         path = folder / name
         mode = path.stat().st_mode if path.exists() else None
-        write_whole(path, content)
+        write_atomically(path, content)
         # The maintainer may have made a starter executable.
         if mode is not None:
             path.chmod(mode)

@@ -46,7 +46,7 @@ def python_identity(python: Interpreter) -> list[str]:
     return [python.version, executable, stamp_of(executable), *modules]
 
 
-def stamps_of_places(values: Iterable[str]) -> list[str]:
+def stamps_of_path_lists(values: Iterable[str]) -> list[str]:
     """Returns the size and time of each entry in path lists such as LD_LIBRARY_PATH."""
     paths = (path for value in values for path in value.split(os.pathsep))
     return [stamp_of(path) for path in paths if path]

@@ -9,7 +9,7 @@ from studio_installer.index.for_goal import constraints_in, index_for, pip_const
 from studio_installer.index.locked import Fetched, download_sizes, fetch_locked
 from studio_installer.index.other_wheels import OtherWheels
 from studio_installer.index.pages import package_file
-from studio_installer.index.standing import Standing, standing_of
+from studio_installer.index.standing import LockedFileStatus, status_of_locked
 from studio_installer.index.wheel_metadata import metadata_of_local_wheel
 
 __all__ = [
@@ -17,9 +17,9 @@ __all__ = [
     "CatalogLimits",
     "Fetched",
     "Index",
+    "LockedFileStatus",
     "OpenCatalog",
     "OtherWheels",
-    "Standing",
     "constraints_in",
     "download_sizes",
     "fetch_locked",
@@ -28,5 +28,5 @@ __all__ = [
     "open_index",
     "package_file",
     "pip_constraints",
-    "standing_of",
+    "status_of_locked",
 ]

@@ -13,7 +13,7 @@ from packaging.version import Version
 from studio_installer.index.binding import Binding
 from studio_installer.index.client import Index
 from studio_installer.index.reserve import Reserve
-from studio_installer.index.standing import Standing
+from studio_installer.index.standing import LockedFileStatus
 from studio_installer.model.errors import NetworkError
 from studio_installer.model.packages import PackageFile, Source
 from studio_installer.model.sources import ALL, DEFAULT_INDEX
@@ -49,7 +49,7 @@ class CatalogLimits(NamedTuple):
     """The (name, version) pairs that were chosen earlier, and so are exempt from the cooldown."""
     kept_files: frozenset[str] = frozenset()
     """File names that are preferred over the other files of the same version."""
-    standing: Callable[[str], Standing] = lambda name: "stays"
+    standing: Callable[[str], LockedFileStatus] = lambda name: "stays"
     """Returns whether a package's installed version may be kept."""
     may_admit: Callable[[Set[str]], bool] = lambda names: True
     """Returns whether a conflict among these packages justifies admitting withheld releases."""
@@ -113,7 +113,7 @@ class Catalog:
     def with_upload_time(self, file: PackageFile) -> PackageFile:
         """Fills in a missing upload time from a file with the same hash at another source."""
         twins = [] if file.upload_time else [f for f in self.copies_of(file) if f.upload_time]
-        if twins and file.sha256 is None and self.index.is_here(file):
+        if twins and file.sha256 is None and self.index.is_local_file(file):
             _, file = self.index.fetch(file)
         times = (twin.upload_time for twin in twins if file.sha256 and twin.sha256 == file.sha256)
         return file._replace(upload_time=next(times, file.upload_time))
@@ -206,7 +206,7 @@ class Catalog:
     def _read_files(self, name: str) -> dict[Version | None, PackageFile]:
         best = self._best_of_each_version(name, self._listed(name))
         if not best and name in self._tables.in_every_venv:
-            best = self._best_of_each_version(name, self.index.own_tool(name))
+            best = self._best_of_each_version(name, self.index.bootstrap_wheels(name))
         installed = self._installed.get(name)
         # There is only ever one torch to choose.
         is_surplus = name == "torch" and bool(best)

@@ -19,9 +19,15 @@ from studio_installer.index.errors import (
 from studio_installer.index.fetcher import Fetcher, OnBytes
 from studio_installer.index.other_wheels import OtherWheels, other_wheels
 from studio_installer.index.ownership import STRATEGY_FIX, Offer, Ownership
-from studio_installer.index.pages import ForeignPageError, Link, listed_file, parse_list, parse_page
+from studio_installer.index.pages import (
+    Link,
+    NotAnIndexPageError,
+    listed_file,
+    parse_list,
+    parse_page,
+)
 from studio_installer.index.pip_settings import pip_configuration
-from studio_installer.index.ranges import outline_of
+from studio_installer.index.ranges import remote_file_info
 from studio_installer.index.settings import Settings, settings_for
 from studio_installer.index.store import Store
 from studio_installer.index.uv_indexes import users_uv_settings
@@ -193,7 +199,7 @@ class Index:
             return set(list_folder(local_path(source.url) or ""))
         return set(self._all_files(source))
 
-    def own_tool(self, name: str) -> list[PackageFile]:
+    def bootstrap_wheels(self, name: str) -> list[PackageFile]:
         """Returns the bootstrap's cached wheels of one of the installer's tools, such as pip."""
         pinned = {file: digest for pin in read_pins() for file, digest in pin.files.items()}
         files = self.files(Source((self._run.cache / TOOLS / "wheels").as_uri(), "links"), name)
@@ -212,7 +218,7 @@ class Index:
         """Returns the first outage of a required source, a likely root cause, or else `error`."""
         return next((e for source, e in self._outages.items() if not source.optional), error)
 
-    def require_answers(self) -> None:
+    def require_owning_indexes_up(self) -> None:
         """Raises if an index that can own package names is down or has refused a listing."""
         claimants = {index.source for index in self.ownership.claimants}
         refused = ((source, error) for (source, _), error in self._refusals.copy().items())
@@ -267,13 +273,13 @@ class Index:
         """Returns a file's size, if its listing or its server reports one."""
         return self._fetcher.size(self._expanded(file))
 
-    def is_here(self, file: PackageFile) -> bool:
+    def is_local_file(self, file: PackageFile) -> bool:
         """Whether a file is available without a download."""
-        return self._fetcher.is_here(self._expanded(file))
+        return self._fetcher.is_local_file(self._expanded(file))
 
     def stored_path(self, file: PackageFile) -> Path | None:
         """Returns the path of a file in the download cache, or None if it is not there."""
-        if file.sha256 is None or not self._store.holds(file):
+        if file.sha256 is None or not self._store.contains(file):
             return None
         return self._store.path(file.sha256, file.filename)
 
@@ -298,8 +304,8 @@ class Index:
 
         if manner == "patient":
             return Http(self._run, self.settings)
-        seconds = min(self.settings.silence_seconds, _OPTIONAL_SOURCE_SECONDS)
-        return Http(self._run, self.settings._replace(silence_seconds=seconds, retries=0))
+        seconds = min(self.settings.timeout_seconds, _OPTIONAL_SOURCE_SECONDS)
+        return Http(self._run, self.settings._replace(timeout_seconds=seconds, retries=0))
 
     def _listing(self, source: Source, name: str) -> list[PackageFile]:
         if source in self._outages:
@@ -352,7 +358,7 @@ class Index:
             file.url: file.other_hash for file in files if file.other_hash
         }
         if source.kind == "list" and files and not self.offline:
-            self._request_optional(files[-1].url, partial(outline_of, files[-1].url))
+            self._request_optional(files[-1].url, partial(remote_file_info, files[-1].url))
         return self.ages.old_enough(name, files, source)
 
     def _read_every_wheel(self, name: str) -> list[PackageFile]:
@@ -433,7 +439,7 @@ class Index:
             return []
         except ValueError as error:
             message = f"{url} is not a package index: {error}."
-            if not isinstance(error, ForeignPageError):
+            if not isinstance(error, NotAnIndexPageError):
                 raise NetworkError(message, "Check that address.") from error
             failure = NetworkError(message, f"{SIGN_IN} Otherwise check that address.")
             if error.asks_to_sign_in or name is None or host_of(page.url) != host_of(url):

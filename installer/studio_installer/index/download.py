@@ -45,7 +45,7 @@ def download(
     partial.parent.mkdir(parents=True, exist_ok=True)
     # Runs that share a cache wait for each other's download instead of repeating it.
     with run.exclusively(partial.with_suffix(".lock")):
-        if store.holds(file):
+        if store.contains(file):
             return file
         transfer = _Transfer(file, partial, http, run, progress)
         try:

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 from studio_installer.index.download import download
 from studio_installer.index.errors import RangesIgnoredError, StatusError
-from studio_installer.index.ranges import Outline, RemoteFile, outline_of
+from studio_installer.index.ranges import RemoteFile, RemoteFileInfo, remote_file_info
 from studio_installer.index.store import Store
 from studio_installer.index.wheel_metadata import (
     metadata_of_local_wheel,
@@ -64,13 +64,15 @@ class Fetcher:
                 self._fetched[file.url] = fetched
         return self._store.path(fetched.sha256 or "", fetched.filename), fetched
 
-    def is_here(self, file: PackageFile) -> bool:
+    def is_local_file(self, file: PackageFile) -> bool:
         """Whether a file is available without a download."""
-        return file.url.startswith("file:") or file.url in self._fetched or self._store.holds(file)
+        return (
+            file.url.startswith("file:") or file.url in self._fetched or self._store.contains(file)
+        )
 
     def peek(self, file: PackageFile) -> Path | IO[bytes] | None:
         """Opens a wheel for partial reading. Returns None if that would need a large download."""
-        if self.is_here(file) or (not self._offline and self._is_small(file)):
+        if self.is_local_file(file) or (not self._offline and self._is_small(file)):
             path, _ = self.fetch(file)
             return path
         return None if self._offline else self._by_ranges(file)
@@ -85,7 +87,7 @@ class Fetcher:
         if file.sha256 is None and (self._offline or file.source):
             earlier = self._store.earlier_download(file)
             file = earlier if earlier and not self._was_replaced(file, earlier) else file
-        if file.sha256 is None or not self._store.holds(file):
+        if file.sha256 is None or not self._store.contains(file):
             return None
         path = self._store.path(file.sha256, file.filename)
         if self._store.hash_of(path) != file.sha256:
@@ -153,13 +155,13 @@ class Fetcher:
         outline = self._outline.known(file.url)
         return file._replace(size=outline.size or None) if outline and file.size is None else file
 
-    def _read_outline(self, url: str) -> Outline:
+    def _read_outline(self, url: str) -> RemoteFileInfo:
         try:
-            return outline_of(url, self._http())
+            return remote_file_info(url, self._http())
         except NetworkError as error:
             # If the server is really down, the download will report it.
             self._run.events.log(f"the size of {url} is unknown: {error.message}")
-            return Outline()
+            return RemoteFileInfo()
 
     def _read_metadata(self, file: PackageFile) -> bytes:
         if path := local_path(file.url):
@@ -168,7 +170,7 @@ class Fetcher:
             file = self._from_store(file) or file
         metadata = self._store.load_metadata(file)
         is_saved = metadata is not None
-        if metadata is None and not self._offline and not self.is_here(file):
+        if metadata is None and not self._offline and not self.is_local_file(file):
             metadata = self._metadata_file(file) or self._metadata_by_ranges(file)
         if metadata is None:
             path, _ = self.fetch(file)

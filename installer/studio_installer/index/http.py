@@ -92,7 +92,7 @@ class Http:
             self._run.check_cancelled()
             body += chunk
             allowed_seconds = (
-                _SILENCES_FOR_AN_ANSWER * self._settings.silence_seconds
+                _SILENCES_FOR_AN_ANSWER * self._settings.timeout_seconds
                 + len(body) / _SLOWEST_PAGE_RATE
             )
             if len(body) > limit or time.monotonic() - started > allowed_seconds:
@@ -151,7 +151,7 @@ class Http:
                     with _as_invalid_url():
                         url = urljoin(without_userinfo(url), response.headers["Location"])
             except (httpx.HTTPError, httpx.InvalidURL, ssl.SSLError) as error:
-                raise diagnosis(error, host, proxy, self._settings.silence_seconds) from error
+                raise diagnosis(error, host, proxy, self._settings.timeout_seconds) from error
             except Exception as error:
                 # The SOCKS library's errors pass through httpx untranslated.
                 if type(error).__module__.startswith("socksio"):
@@ -167,7 +167,7 @@ class Http:
         # Interim (1xx) responses reset the read timeout, and could go on for ever.
         sending = Task(partial(client.send, request, stream=True))
         if not sending.wait(
-            _SILENCES_FOR_AN_ANSWER * self._settings.silence_seconds, self._run.cancel
+            _SILENCES_FOR_AN_ANSWER * self._settings.timeout_seconds, self._run.cancel
         ):
             raise httpx.ReadTimeout("no final answer")
         return sending.result()
@@ -198,7 +198,7 @@ class Http:
                 proxy=proxy,
                 verify=self._trust() if verify else False,
                 trust_env=False,
-                timeout=httpx.Timeout(self._settings.silence_seconds, pool=None),
+                timeout=httpx.Timeout(self._settings.timeout_seconds, pool=None),
                 headers={"User-Agent": f"studio-installer/{__version__}"},
             )
         except (ValueError, httpx.InvalidURL) as error:

@@ -53,7 +53,7 @@ def download_sizes(packages: Iterable[LockedPackage], index: Index, run: Run) ->
     A size that the server does not report counts as 0.
     """
     files = [package.as_file() for package in packages if package.filename]
-    remote = [file for file in files if not index.is_here(file)]
+    remote = [file for file in files if not index.is_local_file(file)]
 
     def size_of(file: PackageFile) -> tuple[str, int]:
         try:

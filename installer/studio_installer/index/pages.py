@@ -38,7 +38,7 @@ class Link(NamedTuple):
     hashes: Mapping[str, object] = {}
 
 
-class ForeignPageError(ValueError):
+class NotAnIndexPageError(ValueError):
     """An HTML page that lists no packages, and does not identify itself as an index page."""
 
     def __init__(self, title: str, *, asks_to_sign_in: bool) -> None:
@@ -65,7 +65,7 @@ def parse_page(body: bytes, content_type: str, url: str, project: str | None = N
     if page.api_version or is_about_project or any(map(listed_file, links)):
         return links
     if page.is_interactive or (project and page.has_text):
-        raise ForeignPageError(" ".join(page.title.split()), asks_to_sign_in=page.is_interactive)
+        raise NotAnIndexPageError(" ".join(page.title.split()), asks_to_sign_in=page.is_interactive)
     return []
 
 

@@ -25,7 +25,7 @@ class Span(NamedTuple):
     total: int
 
 
-class Outline(NamedTuple):
+class RemoteFileInfo(NamedTuple):
     """What can be learnt about a remote file without downloading it."""
 
     size: int | None = None
@@ -33,7 +33,7 @@ class Outline(NamedTuple):
     validator: str = ""
 
 
-def outline_of(url: str, http: "Http") -> Outline:
+def remote_file_info(url: str, http: "Http") -> RemoteFileInfo:
     """Requests a file's first byte to learn its outline. An error status gives an empty one.
 
     HEAD is unreliable: mirrors refuse it, fail on it, or answer it with a different length.
@@ -44,14 +44,16 @@ def outline_of(url: str, http: "Http") -> Outline:
                 # A connection can be reused only after its response has been read.
                 if span.end == 1:
                     http.body_of(response, limit=1)
-                return Outline(span.total, offers_ranges=True, validator=validator_of(response))
+                return RemoteFileInfo(
+                    span.total, offers_ranges=True, validator=validator_of(response)
+                )
             length = response.headers.get("Content-Length", "")
             if response.status_code != 200 or "html" in response.headers.get("Content-Type", ""):
-                return Outline()
+                return RemoteFileInfo()
             size = int(length) if length.isdecimal() else None
-            return Outline(size, validator=validator_of(response))
+            return RemoteFileInfo(size, validator=validator_of(response))
     except StatusError:
-        return Outline()
+        return RemoteFileInfo()
 
 
 def span_of(response: "httpx.Response") -> Span | None:

@@ -104,7 +104,7 @@ class Settings(NamedTuple):
     certificates: tuple[str, ...]
     client_certificate: str | None
     trusted_hosts: tuple[str, ...]
-    silence_seconds: float
+    timeout_seconds: float
     """The network timeout, from pip's `timeout` setting."""
     retries: int
 
@@ -210,7 +210,7 @@ def settings_for(
         certificates=tuple(dict.fromkeys(map(os.path.expanduser, certificates))),
         client_certificate=pip.get("client-cert"),
         trusted_hosts=options.trusted_hosts,
-        silence_seconds=max(_number(pip, "timeout", 20.0), 0.1),
+        timeout_seconds=max(_number(pip, "timeout", 20.0), 0.1),
         retries=int(_number(pip, "retries", 5)),
         refused=refused_settings(pip),
         uv_refusals=users_uv.refusals,

@@ -9,18 +9,18 @@ from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.urls import local_path
 
-Standing = Literal["stays", "removed", "misplaced"]
+LockedFileStatus = Literal["stays", "removed", "misplaced"]
 """`removed`: the file is gone from its index. `misplaced`: another source owns its name."""
 
 
-def standing_of(
+def status_of_locked(
     locked: PackageFile,
     index: Index,
     tables: Tables,
     is_given_up: Callable[[str], bool],
     *,
     have_sources_changed: bool,
-) -> Standing:
+) -> LockedFileStatus:
     """Returns whether a locked file may stay, has been removed, or is from the wrong source.
 
     `is_given_up` is called with the URL of an index that is not among this run's sources, and

@@ -9,7 +9,7 @@ from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.errors import DiskError
 from studio_installer.model.packages import PackageFile
 from studio_installer.util import schema
-from studio_installer.util.files import list_folder, read_or_empty, write_whole
+from studio_installer.util.files import list_folder, read_or_empty, write_atomically
 from studio_installer.util.hashes import sha256_of, sha256_of_text
 
 _WORTH_A_NOTE = 1 << 20
@@ -42,7 +42,7 @@ class Store:
         """Saves a wheel's METADATA under the wheel's hash, if that is known."""
         if file.sha256 is not None:
             content = sha256_of_text(data).encode() + b"\n" + data
-            write_whole(self._metadata_path(file.sha256), content)
+            write_atomically(self._metadata_path(file.sha256), content)
 
     def _metadata_path(self, sha256: str) -> Path:
         return self._cache / "metadata" / sha256[:20]
@@ -64,13 +64,13 @@ class Store:
             with contextlib.suppress(DiskError, OSError), open(path, "rb") as file:
                 # Flush first, or the saved hash could survive a power cut that empties the file.
                 os.fsync(file.fileno())
-                write_whole(note, json.dumps([*stamp, digest]).encode())
+                write_atomically(note, json.dumps([*stamp, digest]).encode())
         return digest
 
     def remember(self, file: PackageFile) -> None:
         """Records which source a downloaded file came from."""
         note = schema.dump(in_all_text(without_credentials, file))
-        write_whole(self._download_note(file), json.dumps(note).encode())
+        write_atomically(self._download_note(file), json.dumps(note).encode())
 
     def earlier_download(self, file: PackageFile) -> PackageFile | None:
         """Returns what was last downloaded under this name from this source."""
@@ -86,13 +86,13 @@ class Store:
         """Saves a fact learnt from a server under the key `subject`, if the cache is writable."""
         if self.noted(subject) != text:
             with contextlib.suppress(DiskError):
-                write_whole(self._note_path(subject), text.encode())
+                write_atomically(self._note_path(subject), text.encode())
 
     def noted(self, subject: str) -> str:
         """Returns the text that `note` saved, or an empty string."""
         return read_or_empty(self._note_path(subject)).decode("utf-8", "replace")
 
-    def holds(self, file: PackageFile) -> bool:
+    def contains(self, file: PackageFile) -> bool:
         """Whether the file has been downloaded."""
         return file.sha256 is not None and self.path(file.sha256, file.filename).is_file()
 
@@ -109,5 +109,5 @@ class Store:
     def _read_download_note(self, path: Path) -> PackageFile | None:
         with contextlib.suppress(OSError, ValueError):
             file = schema.load_stored(PackageFile, json.loads(path.read_bytes()))
-            return file if self.holds(file) else None
+            return file if self.contains(file) else None
         return None

@@ -21,7 +21,7 @@ from studio_installer.requirements.lock_conflicts import LOCK_AGAIN, not_locked,
 from studio_installer.requirements.other_tools import refuse_other_tools_file
 from studio_installer.requirements.reader import source_stamp
 from studio_installer.state.digests import checksum
-from studio_installer.torch.drafting import draft_plan, facts_of, of_true_cases
+from studio_installer.torch.drafting import draft_plan, facts_of, requirements_of_matching_cases
 from studio_installer.util.files import list_folder, read_or_empty
 from studio_installer.util.run import Run
 
@@ -46,7 +46,7 @@ def with_lock(path: str, declared: Inputs, goal: Goal, current: CurrentState, ru
     located = tuple(_with_stamp(package, stack) for package in packages)
     stack = stack._replace(machine=stack.machine._replace(packages=located))
 
-    of_cases = of_true_cases(declared, facts_of(goal, stack.build, {}))
+    of_cases = requirements_of_matching_cases(declared, facts_of(goal, stack.build, {}))
     wanted = declared.requirements.plus(of_cases).without(declared.excluded)
     unlocked = not_locked(stack.machine, wanted.install)
     if unlocked and goal.config.is_lock_implied:
@@ -114,7 +114,7 @@ def _locked_stack(
     is_named_now = not goal.config.given.keys().isdisjoint(("lock", "requirements"))
     if not Path(path).exists():
         if saved and saved.path == path and not is_named_now:
-            return saved, [f"{path} is gone; going by what it said last time."]
+            return saved, [f"{path} is gone; using the copy saved by the last run."]
         fix = "Write it with the command `lock`, or pass --lock none to resolve without it."
         raise MissingFileError(f"The lock {path} does not exist.", fix)
     key = _key(path, declared, goal)

@@ -79,7 +79,7 @@ def with_distinct_extras(machines: Sequence[LockedMachine]) -> list[LockedMachin
     return list(map(numbered, named))
 
 
-def lowest_of_unlike(plans: Iterable[Plan], tables: Tables) -> dict[str, str]:
+def lowest_differing_versions(plans: Iterable[Plan], tables: Tables) -> dict[str, str]:
     """Returns the lowest version of each package whose version differs between the plans.
 
     Packages that follow torch are ignored, as they have to differ.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from studio_installer.index import Catalog
 from studio_installer.model.credentials import without_credentials
-from studio_installer.model.errors import InputError, LockInTheWayError, UnresolvableError
+from studio_installer.model.errors import InputError, LockConflictError, UnresolvableError
 from studio_installer.model.locks import LockedStack
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.plan import Plan
@@ -61,9 +61,9 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
             added = resolver.resolve(task)
         except UnresolvableError as error:
             if stack.path in error.message and not error.is_build:
-                raise LockInTheWayError(error, error.packages) from error
+                raise LockConflictError(error, error.packages) from error
             raise
-        context.sources.require_answers()
+        context.sources.require_owning_indexes_up()
         require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)
         resolved = draft._replace(requirements=outside_lock, packages=added)
         report_sources(resolved, resolution.catalog, resolution.preferred, goal, run)
@@ -105,7 +105,7 @@ def _from_mirror(package: LockedPackage, catalog: Catalog) -> LockedPackage:
     A network with a mirror often blocks the hosts in the lock, and each would cost a timeout.
     """
     index = catalog.index
-    if not package.is_listed or not package.sha256 or index.is_here(package.as_file()):
+    if not package.is_listed or not package.sha256 or index.is_local_file(package.as_file()):
         return package
     mirrors = catalog.mirrors_for(package.name)
     if any(source.remote and host_of(source.url) == host_of(package.url) for source in mirrors):
@@ -118,7 +118,7 @@ def _from_mirror(package: LockedPackage, catalog: Catalog) -> LockedPackage:
 
 
 def _hash_of(file: PackageFile, catalog: Catalog) -> str | None:
-    if catalog.index.is_here(file):
+    if catalog.index.is_local_file(file):
         _, file = catalog.index.fetch(file)
     return file.sha256
 
@@ -127,5 +127,5 @@ def _bootstrap_wheels(draft: Plan, context: ResolveContext) -> Iterator[LockedPa
     """Yields the bootstrap's wheel of each package that every venv gets, such as pip."""
     excluded = {*draft.skipped, *context.current.user_installed}
     for name in context.goal.tables.in_every_venv - excluded:
-        if wheels := context.sources.own_tool(name):
+        if wheels := context.sources.bootstrap_wheels(name):
             yield locked_file(wheels[-1])

@@ -110,7 +110,7 @@ class Fail(NamedTuple):
 NextStep = Done | Replan | HashFiles | SetHooksAside | StepBack | Fail
 
 
-def as_found(current: CurrentState) -> Applied:
+def before_changes(current: CurrentState) -> Applied:
     """Returns the `Applied` that describes the venv before this run changes anything."""
     locked = current.saved.state.resolution.plan.packages if current.saved.state else ()
     needs: dict[str, set[str]] = defaultdict(set)

@@ -36,7 +36,7 @@ def _term(key: str, value: Any, facts: Facts) -> bool | None:
     if key == "any":
         return _not(_all(_not(evaluate(part, facts)) for part in value))
     fact = facts.get(key)
-    choices = [as_facts_spell_it(key, each) for each in as_list(value)]
+    choices = [normalize_fact_value(key, each) for each in as_list(value)]
     if fact is None:
         return None
     if isinstance(fact, tuple):
@@ -46,7 +46,7 @@ def _term(key: str, value: Any, facts: Facts) -> bool | None:
     return fact in choices
 
 
-def as_facts_spell_it(fact: str, value: Any) -> Any:
+def normalize_fact_value(fact: str, value: Any) -> Any:
     """Normalizes a condition's value for comparison with the fact: `SM90` becomes `sm_90`."""
     if fact == "gpu.archs":
         return normal_arch(value)

@@ -86,7 +86,7 @@ class ConflictError(InstallError):
     code = "conflict"
 
 
-class LockInTheWayError(ConflictError):
+class LockConflictError(ConflictError):
     """The requirements that are added to a lock file conflict with its locked versions."""
 
     def __init__(self, error: InstallError, packages: frozenset[str]) -> None:
@@ -238,7 +238,7 @@ def did_you_mean(word: str, known: Collection[str]) -> str:
     return f"Did you mean '{guess}'?" if guess else f"Use one of: {', '.join(sorted(known))}."
 
 
-def slip_of(word: str, known: Iterable[str]) -> str | None:
+def typo_of(word: str, known: Iterable[str]) -> str | None:
     """Returns the known word that `word` is a small typo of, if any. Stricter than `closest`."""
     words = sorted(known)
     for other in words:

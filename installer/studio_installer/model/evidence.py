@@ -116,7 +116,7 @@ class ProbeTarget(NamedTuple):
     read_only: bool = False
 
 
-class Sought(NamedTuple):
+class Lookups(NamedTuple):
     """What some steps looked up, whether or not they found it."""
 
     modules: frozenset[str] = frozenset()
@@ -127,11 +127,11 @@ class Sought(NamedTuple):
     """The programs that they looked up on PATH."""
 
 
-def sought_by_both(first: Sought | None, second: Sought | None) -> Sought | None:
+def merge_lookups(first: Lookups | None, second: Lookups | None) -> Lookups | None:
     """Returns the union of two sets of lookups, or None if either is unknown (None)."""
     if first is None or second is None:
         return None
-    return Sought(
+    return Lookups(
         first.modules | second.modules,
         first.distributions | second.distributions,
         first.programs | second.programs,
@@ -147,7 +147,7 @@ class ProbeOutput(NamedTuple):
     """The modules that its steps imported, in order."""
     skipped: tuple[Step, ...] = ()
     """The steps that were not run, because their package had failed already."""
-    sought: Sought | None = Sought()
+    sought: Lookups | None = Lookups()
     """None if unknown: a step listed all installed packages, or a process ended too early."""
 
 

@@ -124,7 +124,7 @@ class Plan(NamedTuple):
         versions = self.versions
         return self._replace(held=tuple(h for h in held if versions.get(h.name) == h.version))
 
-    def answered_by(self, resolved: "Plan") -> "Plan":
+    def with_packages_of(self, resolved: "Plan") -> "Plan":
         """Fills this draft with the packages of a resolved plan for the same requirements."""
         answer = self._replace(
             packages=resolved.packages,

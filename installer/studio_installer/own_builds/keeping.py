@@ -48,7 +48,7 @@ def with_users_work_kept(plan: Plan, context: ResolveContext) -> Plan:
     plan, met = _with_optional_limits(
         plan, needs, [pin for pin in pins if pin.name in kept], context
     )
-    for need in set(met) & set(needs):
+    for need in (need for need in needs if need in met):
         version = plan.versions[need.name]
         run.events.decision(
             "keep", f"{need.name} is kept at {version}, as {need.origin} needs that."

@@ -69,7 +69,7 @@ def target_of_index(url: str, tables: Tables) -> Target | None:
     return Target(backends.pop()) if len(backends) == 1 else None
 
 
-def is_vendors_own(url: str, tables: Tables) -> bool:
+def is_vendor_index(url: str, tables: Tables) -> bool:
     """Whether an index is on a vendor's server, which --torch-index-url can replace by a mirror."""
     return any(f"{url}/".startswith(f"{root.url}/") for root in tables.index_roots)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from studio_installer.model.errors import InputError, slip_of
+from studio_installer.model.errors import InputError, typo_of
 
 _PROJECT_KEYS = (
     *("name", "version", "description", "readme", "license", "license-files", "authors"),
@@ -44,7 +44,7 @@ def require_keys_in_place(data: Mapping[str, Any], file: Path) -> None:
         if spelling == "dependency-groups":
             message = f"{file}: [project] has no key '{key}'."
             raise InputError(message, "Call that table [dependency-groups], without `project.`.")
-        if meant := _NAMES_ELSEWHERE.get(spelling) or slip_of(
+        if meant := _NAMES_ELSEWHERE.get(spelling) or typo_of(
             spelling, [*_DECISIVE_KEYS, "dynamic"]
         ):
             raise InputError(f"{file}: [project] has no key '{key}'.", f"Did you mean '{meant}'?")

@@ -3,7 +3,7 @@
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.sources import NamedSource
 from studio_installer.model.tables import Tables
-from studio_installer.project.features import is_vendors_own, target_of_index
+from studio_installer.project.features import is_vendor_index, target_of_index
 
 
 def with_torch_indexes_as_preferences(inputs: Inputs, tables: Tables) -> Inputs:
@@ -17,7 +17,7 @@ def with_torch_indexes_as_preferences(inputs: Inputs, tables: Tables) -> Inputs:
         follows_torch = (
             name == "torch" or name in tables.companions or tables.is_runtime_package(name)
         )
-        is_vendors = bool(target or name) and is_vendors_own(source.url, tables)
+        is_vendors = bool(target or name) and is_vendor_index(source.url, tables)
         if not (is_vendors or follows_torch):
             named.append(source)
             continue

@@ -43,7 +43,7 @@ def require_python_fits(limits: Sequence[Requirement], goal: Goal) -> None:
     raise InputError(f"{message} No supported Python fits.", "Widen that requires-python.")
 
 
-def require_sound_python(goal: Goal) -> None:
+def refuse_known_bad_python(goal: Goal) -> None:
     """Raises if the tables list the goal's Python release as one on which torch fails."""
     if goal.request.no_torch or goal.config.host_file:
         return

@@ -10,7 +10,7 @@ from studio_installer.reconcile.trials import Trial, Trials
 MAX_FORWARD_TRIALS = 7
 
 
-def come_forward(failing: Trial, working: Trial, trials: Trials) -> Trial:
+def minimize_holds(failing: Trial, working: Trial, trials: Trials) -> Trial:
     """Returns the passing trial with the fewest holds found, with those holds listed in its plan.
 
     `failing` has the newest releases, and `working` has the releases of the earlier date.

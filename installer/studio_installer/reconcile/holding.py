@@ -40,7 +40,7 @@ def is_of_optional(failure: StepFailure, plan: Plan) -> bool:
     return bool(asking) and all(item.optional for item in asking)
 
 
-def fixed_packages(
+def unholdable_packages(
     failure: StepFailure, plan: Plan, user_installed: Set[str], tables: Tables
 ) -> frozenset[str]:
     """Returns the packages that must not be held back to fix a failure."""

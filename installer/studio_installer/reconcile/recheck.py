@@ -1,6 +1,6 @@
 """Rechecks a venv whose files are unchanged, but whose surroundings have changed."""
 
-from studio_installer.model.attempt import as_found
+from studio_installer.model.attempt import before_changes
 from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.plan import Plan
@@ -19,7 +19,7 @@ def still_works(goal: Goal, current: CurrentState, work: Work, run: Run) -> bool
     state, plan = current.saved.state, work.locked
     assert current.venv is not None and state is not None and plan is not None
     if work.recheck.everything:
-        evidence = verify(plan, as_found(current), goal, current, run)
+        evidence = verify(plan, before_changes(current), goal, current, run)
         if not _is_as_saved(evidence, plan, state):
             return False
     else:

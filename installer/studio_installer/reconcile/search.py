@@ -20,7 +20,7 @@ from studio_installer.model.names import normalize
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.plan import Held, Plan
 from studio_installer.model.versions import satisfies, version_order
-from studio_installer.reconcile.coming_forward import come_forward
+from studio_installer.reconcile.coming_forward import minimize_holds
 from studio_installer.reconcile.going_back import (
     Publication,
     plan_as_of,
@@ -30,16 +30,16 @@ from studio_installer.reconcile.going_back import (
 from studio_installer.reconcile.holding import (
     dependencies_in,
     earlier_wheels,
-    fixed_packages,
     has_helped,
     ladders_of,
+    unholdable_packages,
     with_holds,
 )
 from studio_installer.reconcile.trials import Trial, Trials
 from studio_installer.tables.causes import cause_of
 
 MAX_TRIALS = 8
-"""This does not include the trials of `come_forward`, which has a separate limit."""
+"""This does not include the trials of `minimize_holds`, which has a separate limit."""
 MAX_TRIALS_FOR_A_WARNING = 3
 _MAX_GUESSES = 2
 _MAX_SUSPECTS = 6
@@ -157,7 +157,7 @@ class _Searcher:
         if not {*failing.passed, failing.failure.step} <= set(working.passed):
             return None
         # A check that still fails is left to a later search.
-        return come_forward(failing, working._replace(failure=None), self._trials)
+        return minimize_holds(failing, working._replace(failure=None), self._trials)
 
     def _first_to_help(self, failing: Trial, guesses: Iterable[Guess]) -> Trial | None:
         for guess in guesses:
@@ -254,4 +254,4 @@ class _Searcher:
     def _fixed(self, failing: Trial) -> frozenset[str]:
         assert failing.failure is not None
         user_installed = self._setup.user_installed
-        return fixed_packages(failing.failure, failing.plan, user_installed, self._tables)
+        return unholdable_packages(failing.failure, failing.plan, user_installed, self._tables)

@@ -180,11 +180,15 @@ class VenvTrials:
             # bytecode of a single-file module behind.
             modules = {module for dist in dists.values() for module in modules_of(dist)}
             loose = (path for path in compiled if path.startswith(f"{goal.site}/__pycache__/"))
-            tx.claim([path for path in loose if Path(path).name.partition(".")[0] in modules])
+            tx.record_created(
+                [path for path in loose if Path(path).name.partition(".")[0] in modules]
+            )
 
     def _spend(self, files: Iterable[PackageFile]) -> None:
         """Adds a trial's downloads to the total. Raises if that would exceed `MAX_BYTES`."""
-        size = sum(self._index.size(file) or 0 for file in files if not self._index.is_here(file))
+        size = sum(
+            self._index.size(file) or 0 for file in files if not self._index.is_local_file(file)
+        )
         if self.downloaded + size > MAX_BYTES:
             raise _unusable("The search has downloaded enough.")
         self.downloaded += size

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from studio_installer.model.conditions import as_list
-from studio_installer.model.errors import InputError, slip_of
+from studio_installer.model.errors import InputError, typo_of
 from studio_installer.model.names import normalize
 from studio_installer.model.project import BuildNeeds, ProjectIndex, Refusal, UvSettings
 from studio_installer.model.sources import ALL, NamedSource, SourceOptions, is_default_index
@@ -248,6 +248,6 @@ def _unknown_keys(uv: schema.Table) -> Iterator[str]:
     for table, keys in tables:
         for key in table.names:
             if key not in keys.all:
-                meant = slip_of(key, keys.all)
+                meant = typo_of(key, keys.all)
                 guess = f" Did you mean '{meant}'?" if meant else ""
                 yield f"{table.where}: uv has no setting '{key}', so it is ignored.{guess}"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
-from studio_installer.model.errors import InputError, UnresolvableError, did_you_mean, slip_of
+from studio_installer.model.errors import InputError, UnresolvableError, did_you_mean, typo_of
 from studio_installer.model.extensions import names_a_build, parts_for_other_gpus
 from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import Dist
@@ -163,7 +163,7 @@ def unknown_extras(requirement: Requirement, package: str, metadata: bytes) -> I
     named = set(map(normalize, requirement.extras))
     for extra in sorted(named - offered):
         message = f"{requirement.origin}: {package} has no extra '{extra}'."
-        if meant := slip_of(extra, offered - named):
+        if meant := typo_of(extra, offered - named):
             raise InputError(message, f"Did you mean '{meant}'?")
         hint = did_you_mean(extra, offered) if offered else "It has none at all."
         yield f"{message} {hint}"
@@ -210,7 +210,7 @@ def with_known_entry(
     return package
 
 
-def goes_with(
+def is_compatible_with_build(
     build: TorchBuild | None, file: PackageFile, torch: Dist | None, tables: Tables
 ) -> bool:
     """Whether an installed or locked file can be kept with a torch build.

@@ -10,10 +10,10 @@ from studio_installer.index import (
     Catalog,
     CatalogLimits,
     Index,
-    Standing,
+    LockedFileStatus,
     package_file,
     pip_constraints,
-    standing_of,
+    status_of_locked,
 )
 from studio_installer.model.attempt import Attempt
 from studio_installer.model.errors import (
@@ -40,7 +40,7 @@ from studio_installer.resolve.inputs import (
     caps_for_equal_versions,
     commits_to_keep,
     for_dropped_modules,
-    goes_with,
+    is_compatible_with_build,
     known_packages,
     optional_to_give_up,
     preferred_versions,
@@ -80,7 +80,7 @@ class ResolveContext(NamedTuple):
 def resolve(draft: Plan, context: ResolveContext) -> Plan:
     """Returns the draft with its packages resolved. Conflicting optional ones are left out."""
     resolution = BuildResolution(draft, context, reusable_packages(context))
-    return resolution.settle(resolution.solve({}))
+    return resolution.finalize(resolution.solve({}))
 
 
 def resolve_variation(
@@ -102,7 +102,7 @@ def resolve_variation(
     resolution = BuildResolution(
         draft, context, installed, only_sources=built, may_admit=lambda _: False
     )
-    return resolution.settle(resolution.solve(floors))._replace(requirements=plan.requirements)
+    return resolution.finalize(resolution.solve(floors))._replace(requirements=plan.requirements)
 
 
 def reusable_packages(context: ResolveContext) -> list[PackageFile]:
@@ -177,7 +177,7 @@ class BuildResolution:
             require_python=self._require_python,
         )
 
-    def _standing_of(self, name: str) -> Standing:
+    def _standing_of(self, name: str) -> LockedFileStatus:
         """Returns whether a package's locked file may still be used, given where it came from.
 
         A lock file identifies each file by its hash, so with one the source does not matter.
@@ -186,7 +186,7 @@ class BuildResolution:
         known = self._known.get(name)
         if known is None or not known.is_listed or name == "torch" or goal.inputs.lock:
             return "stays"
-        return standing_of(
+        return status_of_locked(
             known.as_file(),
             self._context.sources,
             goal.tables,
@@ -269,12 +269,12 @@ class BuildResolution:
                 requirements=plan.requirements.plus(Requirements(substitutes, caps))
             )
 
-    def settle(self, plan: Plan) -> Plan:
+    def finalize(self, plan: Plan) -> Plan:
         """Finalizes a solved plan: reports its warnings and completes its lock entries."""
         goal, attempt = self._context.goal, self._context.attempt
         inventory = self._context.inventory
         index, run = self._context.sources, self._context.run
-        index.require_answers()
+        index.require_owning_indexes_up()
         require_hashed_packages(plan.packages, self.requirements, self.catalog, goal)
         report_sources(plan, self.catalog, self.preferred, goal, run)
         leaving = self._leaving_their_source(plan)
@@ -364,7 +364,11 @@ def _for_other_torch(
         *installed,
         *(package.as_file() for package in known.values() if package.name != "torch"),
     ]
-    names = {file.name for file in files if not goes_with(draft.build, file, torch, tables)}
+    names = {
+        file.name
+        for file in files
+        if not is_compatible_with_build(draft.build, file, torch, tables)
+    }
     return names | {
         name for name, entry in known.items() if entry.built_for not in ("", built_for(draft))
     }
@@ -515,7 +519,7 @@ def _with_hash(
     """
     if not package.filename or package.sha256 is not None:
         return package
-    if index.is_here(package.as_file()):
+    if index.is_local_file(package.as_file()):
         _, file = index.fetch(package.as_file())
         return package._replace(sha256=file.sha256, size=file.size)
     if dist is None or not same_version(dist.version, package.version):

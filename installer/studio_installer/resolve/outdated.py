@@ -29,7 +29,7 @@ _MAX_EXPLAINED = 5
 _LONGEST_REASON = 400
 
 
-def with_outdated_explained(plan: Plan, context: ResolveContext) -> Plan:
+def upgrade_or_explain_outdated(plan: Plan, context: ResolveContext) -> Plan:
     """Tries the newest release of each requested package that resolved far behind it.
 
     If that fails, the resolver's reason becomes a warning. If it succeeds, the resolver had only

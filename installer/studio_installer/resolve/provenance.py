@@ -24,7 +24,7 @@ from studio_installer.torch.drafting import torch_of
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
 from studio_installer.venv.integrity import hashed_records
-from studio_installer.venv.wheels import additions, members_of, unlike_wheel
+from studio_installer.venv.wheels import additions, files_differing_from_wheel, members_of
 
 
 class _Verdict(NamedTuple):
@@ -127,6 +127,8 @@ def _matches_wheel(venv: Venv, dist: Dist, wheel: Path | IO[bytes] | None) -> bo
             members = members_of(archive, dist.site)
             if additions(dist, members):
                 return False
-            return not unlike_wheel(hashed_records(venv.root, members), members, archive)
+            return not files_differing_from_wheel(
+                hashed_records(venv.root, members), members, archive
+            )
     except (zipfile.BadZipFile, zlib.error, NetworkError):
         return False

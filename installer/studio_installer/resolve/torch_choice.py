@@ -113,12 +113,9 @@ def best_of(outcomes: Sequence[Outcome]) -> Outcome:
     """Returns the best outcome by preferences 3 and 4. `outcomes` are in the candidates' order."""
     fewest = min(len(outcome.missing.requested) for outcome in outcomes)
     tied = [outcome for outcome in outcomes if len(outcome.missing.requested) == fewest]
-    _, first_minor = major_minor(tied[0].candidate.build.version)
-    near = (
-        outcome
-        for outcome in tied
-        if first_minor - major_minor(outcome.candidate.build.version)[1] <= MAX_SERIES_FOR_OPTIONAL
-    )
+    first_major, first_minor = major_minor(tied[0].candidate.build.version)
+    oldest = (first_major, first_minor - MAX_SERIES_FOR_OPTIONAL)
+    near = (each for each in tied if major_minor(each.candidate.build.version) >= oldest)
     return min(near, key=lambda outcome: len(outcome.missing.optional))
 
 

@@ -48,7 +48,7 @@ def choose_and_resolve(candidates: Iterable[TorchCandidate], context: ResolveCon
         outcome, passed_over = choose(again, trials)
     if outcome.candidate.warning:
         context.run.events.warning(outcome.candidate.warning)
-    return trials.settle(outcome)._replace(passed_over=passed_over)
+    return trials.finalize(outcome)._replace(passed_over=passed_over)
 
 
 class _Trials:
@@ -160,8 +160,8 @@ class _Trials:
         names = list(blamed or sorted(error.packages - {"torch"}))
         return " and ".join(names[:_BLAMED_SHOWN]) or "the requirements"
 
-    def settle(self, outcome: Outcome) -> Plan:
-        return self._with_metadata(outcome.candidate).settle(outcome.plan)
+    def finalize(self, outcome: Outcome) -> Plan:
+        return self._with_metadata(outcome.candidate).finalize(outcome.plan)
 
     def _named(self, packages: Iterable[LockedPackage]) -> dict[str, str]:
         return {

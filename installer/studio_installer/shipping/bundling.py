@@ -40,7 +40,12 @@ from studio_installer.stages.commit import resolution_of
 from studio_installer.state.bundle_file import WHEELS, is_bundle, read_bundle, write_bundle
 from studio_installer.state.venv_lock import write_lock
 from studio_installer.tables.loading import files_to_copy
-from studio_installer.torch.drafting import draft_plan, facts_of, of_true_cases, torch_of
+from studio_installer.torch.drafting import (
+    draft_plan,
+    facts_of,
+    requirements_of_matching_cases,
+    torch_of,
+)
 from studio_installer.transaction.changing import change_folder
 from studio_installer.transaction.journal import Transaction
 from studio_installer.util.files import (
@@ -48,7 +53,7 @@ from studio_installer.util.files import (
     list_folder,
     same_folder,
     walk,
-    write_whole,
+    write_atomically,
 )
 from studio_installer.util.hashes import as_in_record, record_hash, sha256_of
 from studio_installer.util.locations import (
@@ -104,10 +109,10 @@ def make_bundle(
             packages=tuple(in_parallel(copy_wheel, plan.packages, run.cancel, _PARALLEL_BUILDS))
         )
         resolution = _self_contained(plan, goal, _copy_installer(draft, goal.config))
-        write_whole(draft / LOCK_FILE, write_lock(resolution, WHEELS))
+        write_atomically(draft / LOCK_FILE, write_lock(resolution, WHEELS))
         others = (path for path in walk(draft) if not path.startswith(f"{WHEELS}/"))
         files = {path: record_hash(draft / path) for path in others}
-        write_whole(draft / BUNDLE_FILE, write_bundle(resolution, files))
+        write_atomically(draft / BUNDLE_FILE, write_bundle(resolution, files))
         _put_in_place(staging, tx)
     return plan
 
@@ -149,7 +154,7 @@ def _copy_installer(draft: Path, config: Config) -> Request:
     for copy, location in zip(rules, config.rule_folders, strict=True):
         (draft / copy).mkdir(parents=True)
         for name, path in files_to_copy(Path(location), config.tables).items():
-            write_whole(draft / copy / name, path.read_bytes())
+            write_atomically(draft / copy / name, path.read_bytes())
     request = config.request
     profile = request.profile
     if config.profile is not None and profile not in shipped_profiles():
@@ -184,7 +189,9 @@ def _copy_python(draft: Path, goal: Goal, run: Run) -> None:
     _copy_files({unquote(download.path): archive}, listed.parent)
     # uv applies a mirror only to URLs on this server.
     url = f"{goal.tables.python_servers[-1]}/{download.path}"
-    write_whole(listed, write_python_list(download._replace(url=url, sha256=sha256_of(archive))))
+    write_atomically(
+        listed, write_python_list(download._replace(url=url, sha256=sha256_of(archive)))
+    )
 
 
 def _copy_tools(folder: Path, config: Config, index: Index, run: Run) -> None:
@@ -261,7 +268,7 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
         package = by_key.get(requirement.key)
         return requirement.pinned_to(package.name, package.version) if package else None
 
-    cases = of_true_cases(goal.inputs, facts_of(goal, plan.build, {}))
+    cases = requirements_of_matching_cases(goal.inputs, facts_of(goal, plan.build, {}))
     inputs = goal.inputs._replace(
         requirements=goal.inputs.requirements.plus(cases).changed(bundled),
         by_build=(),
@@ -276,7 +283,7 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
     )
     goal = goal._replace(inputs=inputs)
     build = plan.build._replace(source="") if plan.build else None
-    resolution = resolution_of(draft_plan(goal, build, {}).answered_by(plan), goal)
+    resolution = resolution_of(draft_plan(goal, build, {}).with_packages_of(plan), goal)
     return resolution._replace(request=request)
 
 

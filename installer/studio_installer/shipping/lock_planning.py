@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from studio_installer.index import Index, index_for
-from studio_installer.locks.machines import lowest_of_unlike
+from studio_installer.locks.machines import lowest_differing_versions
 from studio_installer.model.attempt import Attempt
 from studio_installer.model.errors import ConflictError, NoTorchError
 from studio_installer.model.goal import Config, CurrentState, Goal
@@ -19,7 +19,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import public_version, release_numbers
 from studio_installer.resolve.one_build import ResolveContext, resolve
-from studio_installer.stages.config import without_lock_if_in_the_way
+from studio_installer.stages.config import retry_without_implied_lock
 from studio_installer.stages.goal import read_goal
 from studio_installer.stages.plan import first_plan
 from studio_installer.stages.work import work_needed
@@ -65,7 +65,7 @@ def plan_machine(host: Host, config: Config, start: StartingPoint, run: Run) -> 
                         return planned(same, index)
         return planned(goal, index)
 
-    return without_lock_if_in_the_way(plan_under, config._replace(start=start))
+    return retry_without_implied_lock(plan_under, config._replace(start=start))
 
 
 def plan_with_glibc_floor(host: Host, plan_for: Callable[[Host], MachinePlan]) -> MachinePlan:
@@ -88,12 +88,12 @@ def plan_with_glibc_floor(host: Host, plan_for: Callable[[Host], MachinePlan]) -
         raise
 
 
-def made_alike(plans: Sequence[MachinePlan], run: Run) -> list[MachinePlan]:
+def with_common_versions(plans: Sequence[MachinePlan], run: Run) -> list[MachinePlan]:
     """Moves all machines to the lowest version that any has, as far as each one's torch allows."""
     tables = plans[0].goal.tables
     result = list(plans)
     for _ in range(_PASSES):
-        lowest = lowest_of_unlike((each.plan for each in result), tables)
+        lowest = lowest_differing_versions((each.plan for each in result), tables)
         before = result
         result = [_preferring(each, lowest, run) for each in before]
         if all(

@@ -81,7 +81,7 @@ def _packages_for(host: Host, venv: TestedVenv, tables: Tables) -> list[LockedPa
     ]
 
 
-def about_verification(plans: Sequence[Plan], venv: TestedVenv | None, tables: Tables) -> str:
+def describe_unverified(plans: Sequence[Plan], venv: TestedVenv | None, tables: Tables) -> str:
     """Describes which versions in the plans the venv has verified, and which it has not."""
     if venv is None:
         return "None of it is verified. If you install first, this starts from verified versions."

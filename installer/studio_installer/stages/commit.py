@@ -29,7 +29,7 @@ from studio_installer.stages.notices import tolerated_notices
 from studio_installer.stages.observe import with_unlocked_dependencies
 from studio_installer.stages.shared_files import warn_of_collisions
 from studio_installer.state.digests import verification_digest
-from studio_installer.state.loading import has_our_lock
+from studio_installer.state.loading import is_lock_file_unchanged
 from studio_installer.state.manifest import write_manifest
 from studio_installer.state.state_file import write_state
 from studio_installer.state.venv_lock import write_lock
@@ -38,7 +38,7 @@ from studio_installer.torch.goal_torch import tries_gpu
 from studio_installer.transaction import generations
 from studio_installer.transaction.flushing import flush
 from studio_installer.transaction.journal import VenvTransaction
-from studio_installer.util.deleting import delete_ours, is_folder_path
+from studio_installer.util.deleting import delete_matching, is_folder_path
 from studio_installer.util.files import walk
 from studio_installer.util.hashes import record_hash_of
 from studio_installer.util.run import Run
@@ -112,7 +112,7 @@ def commit(
         added = tuple(sorted(applied.fresh - current.inventory.dists.keys()))
         generations.save(tx, Generation(current.saved.state, applied.displaced, added))
     # A lock file that the installer did not write, or that was edited, must not be deleted.
-    if has_our_lock(tx.venv, current.saved.state):
+    if is_lock_file_unchanged(tx.venv, current.saved.state):
         tx.discard([*RECORD_FILES, LOCK_FILE])
     else:
         tx.discard(RECORD_FILES)
@@ -135,7 +135,7 @@ def commit(
                     "known to offer it. `rollback` returns it."
                 )
             elif name in current.inventory.damaged or applied.problems:
-                generations.mend(tx.venv, kept, unpacked_copies(kept.dist, run))
+                generations.restore_missing_files(tx.venv, kept, unpacked_copies(kept.dist, run))
     fresh = {name: dist for name, dist in manifest.dists.items() if name in applied.fresh}
     cache = BytecodeCache(run.cache, goal.python.short)
     cache.keep_all(plan.packages, fresh, tx.root, manifest.bytecode)
@@ -162,7 +162,9 @@ def _leave_old_python(plan: Plan, goal: Goal, current: CurrentState, root: Path,
             f"--add {lost[0].name} brings one back, and `rollback` restores them all."
         )
     for site in {dist.site for dist in current.inventory.superseded} - {goal.site}:
-        delete_ours((root / site).parent, lambda path: is_folder_path(path) or is_bytecode(path))
+        delete_matching(
+            (root / site).parent, lambda path: is_folder_path(path) or is_bytecode(path)
+        )
 
 
 def _remaining_problems(

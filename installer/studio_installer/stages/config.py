@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from studio_installer.model.errors import InputError, LockInTheWayError
+from studio_installer.model.errors import InputError, LockConflictError
 from studio_installer.model.goal import Config, config_for
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import RULES_COPY, Venv, site_packages
@@ -114,11 +114,11 @@ def read_config(
     )
 
 
-def without_lock_if_in_the_way(act: Callable[[Config], T], config: Config) -> T:
+def retry_without_implied_lock(act: Callable[[Config], T], config: Config) -> T:
     """Calls `act`, and retries without an implied uv.lock if added requirements conflict."""
     try:
         return act(config)
-    except LockInTheWayError as error:
+    except LockConflictError as error:
         if not config.is_lock_implied:
             raise
         reason = f"An added requirement conflicts with it over {', '.join(sorted(error.packages))}."

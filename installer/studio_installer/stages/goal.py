@@ -13,7 +13,7 @@ from studio_installer.model.state import Resolution
 from studio_installer.model.urls import local_path
 from studio_installer.profiles.adapter import InstalledVenv
 from studio_installer.profiles.loading import ProfileAdapter
-from studio_installer.pythons.limits import after_python_change, require_sound_python
+from studio_installer.pythons.limits import after_python_change, refuse_known_bad_python
 from studio_installer.pythons.version_file import goal_with_pinned_python
 from studio_installer.requirements.freezes import without_vendor_pins
 from studio_installer.torch.goal_torch import (
@@ -81,7 +81,7 @@ def _goal_for(
     baseline = baseline_of(config, current.saved.state)
     goal = Goal(config, inputs, python, host, baseline=baseline)
     if current.saved.state is None or python != current.scaffold.python:
-        require_sound_python(goal)
+        refuse_known_bad_python(goal)
     if not _has_declarations(goal):
         return with_selection(goal._replace(inputs=without_vendor_pins(inputs, config.tables)))
     # Imported here, as the default stack and most requirements files do not need it.

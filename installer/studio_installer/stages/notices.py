@@ -161,7 +161,7 @@ def _about_replaced_manual_installs(
         version = dists[name].version
         if summary.packages.get(name) in (None, version):
             continue
-        message = f"{name} {version} was installed by hand, and gives way to the lock."
+        message = f"{name} {version} was installed by hand, and is replaced by the locked version."
         limits = (item for item in plan.active_requirements.all if item.name == name)
         limit = next((each for each in limits if not satisfies(version, each.specifier)), None)
         if limit:

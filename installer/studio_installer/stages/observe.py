@@ -39,7 +39,7 @@ from studio_installer.venv.hooks import code_hooks, warnings_about
 from studio_installer.venv.scaffold import examine
 from studio_installer.venv.target import venv_exists
 from studio_installer.verify.recheck_rules import projects_to_rebuild
-from studio_installer.verify.surroundings import changed_since, look_around
+from studio_installer.verify.surroundings import changed_since, read_surroundings
 
 _BYTECODE_NAMED = 5
 
@@ -106,7 +106,7 @@ def _with_surroundings(
     if state is None or venv is None:
         return current
     plan = state.resolution.plan
-    surroundings = look_around(plan, dists, venv, python, config, run)
+    surroundings = read_surroundings(plan, dists, venv, python, config, run)
     unrecorded: set[str] = set()
     if current.manifest and not state.shells:
         unrecorded = changed_since(plan, dists, venv, current.manifest.written_ns)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from studio_installer.index import Index, package_file, pip_constraints
 from studio_installer.locks.planning import plan_from_lock
-from studio_installer.model.attempt import Applied, Attempt, as_found
+from studio_installer.model.attempt import Applied, Attempt, before_changes
 from studio_installer.model.errors import ConflictError, NetworkError, UnresolvableError
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.plan import Plan, give_up
@@ -13,14 +13,14 @@ from studio_installer.model.torch import Selection, TorchCandidate
 from studio_installer.model.versions import major_minor
 from studio_installer.own_builds.keeping import with_users_work_kept
 from studio_installer.resolve.one_build import ResolveContext, resolve
-from studio_installer.resolve.outdated import with_outdated_explained
+from studio_installer.resolve.outdated import upgrade_or_explain_outdated
 from studio_installer.resolve.provenance import with_provenance_checked
 from studio_installer.resolve.torch_search import TorchSearch
 from studio_installer.resolve.torch_trials import choose_and_resolve
 from studio_installer.stages.outcome import announce_plan, require_usable_torch
 from studio_installer.state.digests import resolution_digest
 from studio_installer.torch.candidates import alternatives, is_upgrade
-from studio_installer.torch.drafting import draft_for_lock, draft_plan, torch_lines_against
+from studio_installer.torch.drafting import draft_for_lock, draft_plan, requirements_excluding_build
 from studio_installer.torch.goal_torch import torch_url
 from studio_installer.torch.selection import select
 from studio_installer.util.run import Run
@@ -35,14 +35,16 @@ def first_plan(goal: Goal, current: CurrentState, work: Work, index: Index, run:
     elif (stack := goal.inputs.lock) is not None:
         plan = plan_from_lock(draft_for_lock(stack, goal), stack, context)
     else:
-        plan = with_outdated_explained(_resolved_anew(context), context)
+        plan = upgrade_or_explain_outdated(_resolved_anew(context), context)
     resolved = plan
     plan = with_users_work_kept(plan, context)
     if current.saved.state is not None and not plan.held:
         plan = plan.holding(current.saved.state.resolution.plan.held)
     # The venv's saved plan was checked when it was made.
     if work.resolve or goal.config.bundle or plan.packages != resolved.packages:
-        plan = with_provenance_checked(plan, as_found(current), goal, current.venv, index, run)
+        plan = with_provenance_checked(
+            plan, before_changes(current), goal, current.venv, index, run
+        )
     announce_plan(plan, goal, current, run)
     return plan
 
@@ -80,7 +82,7 @@ def _revised(previous: Plan, context: ResolveContext) -> Plan:
     """Returns a plan for the same build, using the observed facts and excluding what failed."""
     goal, attempt = context.goal, context.attempt
     facts = attempt.evidence.facts if attempt.evidence else previous.facts
-    draft = draft_plan(goal, previous.build, facts).answered_by(previous)
+    draft = draft_plan(goal, previous.build, facts).with_packages_of(previous)
     draft = draft.excluding(attempt.exclusions)
     has_same_requirements = resolution_digest(draft) == resolution_digest(previous)
     has_new_culprits = (
@@ -156,7 +158,7 @@ def _candidates(
     if not selection.refusal:
         available = search.candidates(package_file(url) if url else None)
     for candidate in available:
-        if torch_lines_against(candidate.build, goal):
+        if requirements_excluding_build(candidate.build, goal):
             continue
         if kept is not None and index.ages.is_too_new("torch", kept.build.version):
             kept = None

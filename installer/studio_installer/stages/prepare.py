@@ -2,15 +2,15 @@
 
 import os
 
-from studio_installer.model.attempt import Applied, as_found
+from studio_installer.model.attempt import Applied, before_changes
 from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import HASH, file_record
 from studio_installer.model.layout import PENDING_REQUEST, PYTHON, SCRIPTS
 from studio_installer.state.request_file import write_pending_request
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.transaction.renaming import require_inside
-from studio_installer.transaction.sweeping import as_they_are
-from studio_installer.util.files import ancestors, is_link, write_whole
+from studio_installer.transaction.sweeping import stat_records
+from studio_installer.util.files import ancestors, is_link, write_atomically
 from studio_installer.util.run import Run
 from studio_installer.uv.venvs import create_venv
 from studio_installer.venv import scaffold
@@ -22,9 +22,9 @@ def prepare_venv(goal: Goal, current: CurrentState, tx: VenvTransaction, run: Ru
 
     This must come before staging, because uv starts the venv's Python.
     """
-    applied = as_found(current)
+    applied = before_changes(current)
     if current.saved.state is None:
-        write_whole(tx.root / PENDING_REQUEST, write_pending_request(goal.request))
+        write_atomically(tx.root / PENDING_REQUEST, write_pending_request(goal.request))
     own_files = {path: file_record(digest=digest) for path, digest in applied.written.items()}
     tx.record_own_files(own_files)
     applied = clear_the_way(applied, tx)
@@ -61,20 +61,23 @@ def _write_scaffold(
     to_keep = [
         path
         for path in old.editable
-        if scaffold.is_whole_script(root / path) and not (was_moved and path.startswith(SCRIPTS))
+        if scaffold.is_undamaged_script(root / path)
+        and not (was_moved and path.startswith(SCRIPTS))
     ]
     # A `python` that is not a link may be the user's wrapper script, so it is not deleted.
     version = scaffold.recorded_version(tx.venv) or goal.python.short
     standard = {PYTHON, f"{PYTHON}3", f"{PYTHON}{version}"}
     links = [path for path in old.pythons if path in standard and is_link(root / path)]
-    displaced = tx.displace(old.all, as_they_are(root, links))
+    displaced = tx.displace(old.all, stat_records(root, links))
     folders = (SCRIPTS, "lib64", site, *ancestors(site))
     missing = {folder for folder in folders if not os.path.lexists(root / folder)}
     try:
         create_venv(root, goal.python, run, system_packages=system_packages, tables=goal.tables)
     finally:
         new = scaffold.scaffold_files(tx.venv, site).all
-        tx.claim([path for path in (*new, *missing) if missing.isdisjoint(ancestors(path))])
+        tx.record_created(
+            [path for path in (*new, *missing) if missing.isdisjoint(ancestors(path))]
+        )
     files = hashed_records(root, (path for path in new if not is_link(root / path)))
     tx.record_own_files(files)
     tx.displace(to_keep)

@@ -1,7 +1,7 @@
 """Runs the first round of `reconcile` for `plan`, stopping before it would change anything."""
 
 from studio_installer.index import download_sizes, index_for
-from studio_installer.model.attempt import as_found
+from studio_installer.model.attempt import before_changes
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.results import Planned
 from studio_installer.stages.diff import diff
@@ -15,7 +15,7 @@ def preview(goal: Goal, current: CurrentState, work: Work, run: Run) -> Planned:
     """Returns the plan with what it would change, and reports how much there is to download."""
     index = index_for(goal, current, run)
     plan = first_plan(goal, current, work, index, run)
-    changes = diff(plan, as_found(current), goal.tables, goal.upgrade)
+    changes = diff(plan, before_changes(current), goal.tables, goal.upgrade)
     run.events.notify(change_notices(changes, current.inventory.dists))
     download_sizes(changes.install, index, run)
     summary = summarize(plan, goal, current, changes.names, work.problems)

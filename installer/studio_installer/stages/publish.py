@@ -18,7 +18,7 @@ from studio_installer.stages.stage import Staged
 from studio_installer.torch.keeping import is_unreleased
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.transaction.swap import Swap, swap_in
-from studio_installer.transaction.sweeping import as_they_are
+from studio_installer.transaction.sweeping import stat_records
 from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import STAGING_EXTRAS
 from studio_installer.venv.exports import origin_of
@@ -111,7 +111,7 @@ def _record_staged_files(staged: Staged, tx: VenvTransaction) -> None:
     mtime.
     """
     repaired = (staged.dists[name] for name in staged.changes.repair.keys() & staged.dists.keys())
-    unhashed = as_they_are(tx.root / staged.folder, [*STAGING_EXTRAS, *files_of(repaired)])
+    unhashed = stat_records(tx.root / staged.folder, [*STAGING_EXTRAS, *files_of(repaired)])
     tx.record_own_files(files_of(staged.dists.values()), staged.folder)
     tx.record_own_files(unhashed, staged.folder)
 

@@ -211,7 +211,7 @@ def _with_source(
 
 def _may_repair_with(file: PackageFile, dist: Dist | None, venv: Venv, index: Index) -> bool:
     """Whether one of the user's own packages can be repaired from this file, without a build."""
-    if not file.is_wheel or (index.offline and not index.is_here(file)):
+    if not file.is_wheel or (index.offline and not index.is_local_file(file)):
         return False
     origin = read_or_empty(venv.root / dist.info / "direct_url.json") if dist else b""
     if not origin:

@@ -10,7 +10,7 @@ from studio_installer.model.state import Resolution, State
 from studio_installer.model.surroundings import Recheck
 from studio_installer.state.digests import resolution_digest, verification_digest
 from studio_installer.state.source_changes import (
-    files_name_other_sources,
+    have_file_sources_changed,
     have_sources_changed,
     moved_in_unused_lock,
 )
@@ -86,7 +86,7 @@ def _locked_plan(goal: Goal) -> Plan | None:
     else:
         return None
     is_same = resolution_digest(draft) == resolution_digest(goal.baseline.plan)
-    return draft.answered_by(goal.baseline.plan) if is_same else None
+    return draft.with_packages_of(goal.baseline.plan) if is_same else None
 
 
 def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Problem]) -> bool:
@@ -130,7 +130,7 @@ def _is_proven(plan: Plan, goal: Goal, current: CurrentState) -> bool:
 def _records_are_outdated(goal: Goal, state: State) -> bool:
     bundle = goal.config.bundle
     is_other_bundle = bundle is not None and bundle.identity != state.bundle
-    is_same = _is_same_request(goal, state.resolution) and not files_name_other_sources(goal)
+    is_same = _is_same_request(goal, state.resolution) and not have_file_sources_changed(goal)
     now, before = goal.inputs, state.resolution.inputs
     is_same &= (now.python_pin, now.unused_lock) == (before.python_pin, before.unused_lock)
     return is_other_bundle or goal.records_outdated or not is_same

@@ -23,7 +23,7 @@ from studio_installer.uv.cache import is_unpacked, repack
 from studio_installer.uv.unpacking import Unpacker
 from studio_installer.venv.bytecode import BytecodeCache, Compilers
 from studio_installer.venv.modules import modules_of
-from studio_installer.verify.precompiling import sources_foreseen
+from studio_installer.verify.precompiling import sources_likely_imported
 
 # Wheels this large go first, so that they unpack while the rest arrive.
 _LARGE = 100 * 1024 * 1024
@@ -136,7 +136,7 @@ class _Staging:
         for dist in new_dists:
             if dist.name in requested:
                 modules += modules_of(dist)
-        foreseen = sources_foreseen(folder, site, new_dists, modules, self._run)
+        foreseen = sources_likely_imported(folder, site, new_dists, modules, self._run)
         self._compilers.start(folder, foreseen, usable_cores())
 
     def _is_large_and_new(self, package: LockedPackage) -> bool:

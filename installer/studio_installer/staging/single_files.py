@@ -43,7 +43,7 @@ def stage_single_files(
     if not _has_trusted_hashes(package, dist, damaged, applied) or len(damaged) > _MOST_FILES:
         return None
     size = sum(dist.files[path][SIZE] or 0 for path in damaged)
-    if size > _MOST_BYTES or index.is_here(package.as_file()):
+    if size > _MOST_BYTES or index.is_local_file(package.as_file()):
         return None
     try:
         wheel = index.peek(package.as_file())

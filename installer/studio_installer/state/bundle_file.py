@@ -6,7 +6,7 @@ from pathlib import Path
 
 from studio_installer.model.errors import InputError
 from studio_installer.model.state import Bundle, Resolution
-from studio_installer.state.migrations import current_resolution
+from studio_installer.state.migrations import migrate_resolution
 from studio_installer.state.saved_resolution import after_loading, for_saving
 from studio_installer.util import schema
 from studio_installer.util.envelope import is_whole, unwrap, wrap
@@ -33,7 +33,7 @@ def read_bundle(folder: Path) -> Bundle:
     raw = read_or_empty(path)
     try:
         version, data = unwrap(raw, BUNDLE_FORMAT, path)
-        stored = schema.load_stored(Resolution, current_resolution(data, version))
+        stored = schema.load_stored(Resolution, migrate_resolution(data, version))
         resolution = after_loading(stored)
         files = Fields(data).mapping("files", str)
     except MalformedError as error:

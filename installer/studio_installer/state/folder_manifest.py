@@ -13,7 +13,7 @@ from studio_installer.model.installed import FileDamage, FileRecord
 from studio_installer.model.layout import ManagedFolder
 from studio_installer.state.manifest import read_file_list, write_file_list
 from studio_installer.util.fields import MalformedError
-from studio_installer.util.files import walk, write_whole
+from studio_installer.util.files import walk, write_atomically
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import is_bytecode
 
@@ -41,7 +41,7 @@ def present_files(folder: Path) -> dict[str, FileRecord]:
 def record_files(folder: Path, files: Mapping[str, FileRecord]) -> None:
     """Writes the folder's manifest."""
     lines = write_file_list(folder.name, files, time.time_ns())
-    write_whole(_manifest_path(folder), lines, durable=True)
+    write_atomically(_manifest_path(folder), lines, durable=True)
 
 
 def _manifest_path(folder: Path) -> Path:

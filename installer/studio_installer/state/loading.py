@@ -25,7 +25,7 @@ from studio_installer.state.manifest import read_manifest, write_manifest
 from studio_installer.state.request_file import read_pending_request
 from studio_installer.state.state_file import read_state, write_state
 from studio_installer.util.fields import MalformedError
-from studio_installer.util.files import is_link, read_or_empty, write_whole
+from studio_installer.util.files import is_link, read_or_empty, write_atomically
 from studio_installer.venv.distributions import with_current_stats
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def load_state(venv: Venv) -> State | None:
     return None
 
 
-def has_our_lock(venv: Venv, state: State | None) -> bool:
+def is_lock_file_unchanged(venv: Venv, state: State | None) -> bool:
     """Whether the lock file on disk is still the one that was written with this state."""
     path = venv.root / LOCK_FILE
     is_unchanged = state is not None and zlib.crc32(read_or_empty(path)) == state.lock_checksum
@@ -81,7 +81,7 @@ def refresh_manifest(venv: Venv, manifest: Manifest) -> None:
     dists = {name: with_current_stats(venv.root, dist) for name, dist in manifest.dists.items()}
     with contextlib.suppress(DiskError):
         lines = write_manifest(manifest._replace(dists=dists))
-        write_whole(venv.root / MANIFEST_FILE, lines, durable=True)
+        write_atomically(venv.root / MANIFEST_FILE, lines, durable=True)
 
 
 def save_if_possible(venv: Venv, state: State) -> None:
@@ -91,7 +91,7 @@ def save_if_possible(venv: Venv, state: State) -> None:
     """
     with contextlib.suppress(DiskError):
         for name in STATE_FILES:
-            write_whole(venv.root / name, write_state(state), durable=True)
+            write_atomically(venv.root / name, write_state(state), durable=True)
 
 
 def load_record(read: Callable[[bytes, Path], T], path: Path) -> T | None:

@@ -19,14 +19,14 @@ _FILE_OPTIONS = ("requirements", "constraints", "overrides", "no_deps")
 _FILE_AND_LINE = re.compile(r"(?P<path>.+), line (?P<number>\d+)", re.DOTALL)
 
 
-def current_request(data: Data, version: int) -> Data:
+def migrate_request(data: Data, version: int) -> Data:
     """Converts the request in a venv's lock file, or in `.studio/request.json`."""
     if version > 1:
         return data
     return data | mirror_fields(Fields(data).texts("index_mirrors"))
 
 
-def current_resolution(data: Data, version: int) -> Data:
+def migrate_resolution(data: Data, version: int) -> Data:
     """Converts the resolution of a bundle or a state."""
     with _as_damage():
         if version == 1:
@@ -36,19 +36,19 @@ def current_resolution(data: Data, version: int) -> Data:
     return data
 
 
-def current_state(data: Data, version: int) -> Data:
+def migrate_state(data: Data, version: int) -> Data:
     """Converts a venv's state.
 
     Format 1 does not record which scripts were run, so such a venv is verified once more.
     """
     old = Fields(data)
-    resolution = current_resolution(old.required("resolution", dict), version)
+    resolution = migrate_resolution(old.required("resolution", dict), version)
     if version == 1:
         resolution["plan"]["facts"] = old.mapping("observed", object)
     return data | {"resolution": resolution}
 
 
-def current_generation(data: Data, version: int) -> Data:
+def migrate_generation(data: Data, version: int) -> Data:
     """Converts a generation, which is what `rollback` reads."""
     if version > 2:
         return data
@@ -57,7 +57,7 @@ def current_generation(data: Data, version: int) -> Data:
         for name, (folder, row) in data["kept"].items():
             dist = dict(zip(("name", "version", "info", "files"), row, strict=True))
             displaced[name] = {"folder": folder, "dist": dist}
-        state = current_state(data["state"], version) if data["state"] else None
+        state = migrate_state(data["state"], version) if data["state"] else None
         return {"state": state, "displaced": displaced, "added": data["added"]}
 
 
@@ -74,7 +74,7 @@ def _resolution_from_format_2(data: Data) -> Data:
     """Converts format 2, which had the plan's keys at the top level of the resolution."""
     bundled_inputs = data.get("carried")
     return data | {
-        "request": current_request(data["request"], version=1),
+        "request": migrate_request(data["request"], version=1),
         "inputs": _inputs_from_format_2(data["inputs"]),
         "carried": _inputs_from_format_2(bundled_inputs) if bundled_inputs else None,
         "plan": data | {"requirements": _requirement_lists(data)},

@@ -4,7 +4,7 @@ from typing import Any
 
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.request import Request
-from studio_installer.state.migrations import current_request
+from studio_installer.state.migrations import migrate_request
 from studio_installer.util import schema
 from studio_installer.util.envelope import unwrap, wrap
 
@@ -19,7 +19,7 @@ def dump_request(request: Request) -> dict[str, Any]:
 
 def parse_request(data: dict[str, Any], version: int) -> Request:
     """Reads a stored request of any released format."""
-    return schema.load_stored(Request, current_request(data, version))
+    return schema.load_stored(Request, migrate_request(data, version))
 
 
 def write_pending_request(request: Request) -> bytes:

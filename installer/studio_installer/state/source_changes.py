@@ -6,7 +6,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request
 
 
-def files_name_other_sources(goal: Goal) -> bool:
+def have_file_sources_changed(goal: Goal) -> bool:
     """Whether the sources or safeguards in the user's files or project have changed."""
     before = None if goal.config.bundle else goal.baseline
     return before is not None and not goal.inputs.sources.means_the_same_as(before.inputs.sources)
@@ -24,7 +24,7 @@ def have_sources_changed(goal: Goal) -> bool:
 
     before = goal.baseline
     has_other_flags = before is not None and flags(goal.request) != flags(before.request)
-    return has_other_flags or files_name_other_sources(goal)
+    return has_other_flags or have_file_sources_changed(goal)
 
 
 def is_given_up(source: str, goal: Goal) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from studio_installer.model.state import Generation, Resolution, State
-from studio_installer.state.migrations import current_generation, current_state
+from studio_installer.state.migrations import migrate_generation, migrate_state
 from studio_installer.state.saved_resolution import after_loading, for_saving
 from studio_installer.util import schema
 from studio_installer.util.envelope import unwrap, wrap
@@ -20,7 +20,7 @@ def write_state(state: State) -> bytes:
 def read_state(raw: bytes, where: object) -> State:
     """Reads a state file of any released format. Raises MalformedError if it is damaged."""
     version, data = unwrap(raw, STATE_FORMAT, where)
-    return _map_resolution(schema.load_stored(State, current_state(data, version)), after_loading)
+    return _map_resolution(schema.load_stored(State, migrate_state(data, version)), after_loading)
 
 
 def read_prefix(raw: bytes, where: object) -> str:
@@ -38,7 +38,7 @@ def write_generation(generation: Generation) -> bytes:
 def read_generation(raw: bytes, where: object) -> Generation:
     """Reads a generation of any released format. Raises MalformedError if it is damaged."""
     version, data = unwrap(raw, STATE_FORMAT, where)
-    generation = schema.load_stored(Generation, current_generation(data, version))
+    generation = schema.load_stored(Generation, migrate_generation(data, version))
     if generation.state is None:
         return generation
     return generation._replace(state=_map_resolution(generation.state, after_loading))

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as ParsedRequirement
 
 from studio_installer.model.arch import parse_arch
-from studio_installer.model.conditions import as_facts_spell_it, as_list, terms
+from studio_installer.model.conditions import as_list, normalize_fact_value, terms
 from studio_installer.model.credentials import in_all_text
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.facts import FACTS
@@ -209,7 +209,7 @@ def _correction(fact: str, value: object, tables: Tables) -> str | None:
         return None if valid else 'Use a range such as ">=2.8,<2.9".'
     if not isinstance(value, str):
         return "Use text in quotes."
-    word = as_facts_spell_it(fact, value)
+    word = normalize_fact_value(fact, value)
     if fact == "gpu.archs" and not parse_arch(word) and word not in {g.arch for g in tables.gpus}:
         return "Name an architecture, such as sm_90 or gfx1100. `detect` shows this machine's."
     if fact == "variant" and not (tables.variant_named(word) or backend_of_label(word, tables)):

@@ -37,7 +37,7 @@ def draft_plan(goal: Goal, build: TorchBuild | None, observed: Facts) -> Plan:
         ]
     exclusions = _exclusions(fired, facts, observed) | _excluded_by_project(goal.inputs)
     wanted = Requirements(install=_stack(goal, facts)).plus(goal.inputs.requirements)
-    wanted = wanted.plus(of_true_cases(goal.inputs, facts))
+    wanted = wanted.plus(requirements_of_matching_cases(goal.inputs, facts))
     wanted = wanted.plus(_added_by(fired))
     swaps = _swaps(fired, exclusions)
     names = {requirement.name for requirement in wanted.direct}
@@ -79,17 +79,17 @@ def facts_of(goal: Goal, build: TorchBuild | None, observed: Facts) -> Facts:
     return facts | {"profile.flags": goal.inputs.profile_flags}
 
 
-def of_true_cases(inputs: Inputs, facts: Facts) -> Requirements:
+def requirements_of_matching_cases(inputs: Inputs, facts: Facts) -> Requirements:
     """Returns the requirements of the project's cases whose condition is true of these facts."""
     added = (requirements for when, requirements in inputs.by_build if evaluate(when, facts))
     return reduce(Requirements.plus, added, Requirements())
 
 
-def torch_lines_against(build: TorchBuild, goal: Goal) -> list[Requirement]:
+def requirements_excluding_build(build: TorchBuild, goal: Goal) -> list[Requirement]:
     """Returns the torch requirements that exclude a build, from the project's cases for it."""
     if not goal.inputs.by_build:
         return []
-    lines = of_true_cases(goal.inputs, facts_of(goal, build, {})).all
+    lines = requirements_of_matching_cases(goal.inputs, facts_of(goal, build, {})).all
     return [
         item
         for item in lines
@@ -237,7 +237,8 @@ def _lock_conflict_warnings(
         unmet = [item.line for item in unmet_requirements(stack, effects)]
         if rule in built_in:
             unmet += [item.line for item in not_locked(stack.machine, effects.install)]
-            unmet += [f"{rule.swap[name]} in place of {name}" for name in rule.swap.keys() & locked]
+            swapped = sorted(rule.swap.keys() & locked)
+            unmet += [f"{rule.swap[name]} in place of {name}" for name in swapped]
         if unmet:
             yield (
                 f"{stack.path} goes against the rule '{rule.id}', which asks for "

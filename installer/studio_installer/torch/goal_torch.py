@@ -8,7 +8,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.state import Resolution, State
 from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.torch.constraints import torch_constraints
-from studio_installer.torch.drafting import torch_lines_against
+from studio_installer.torch.drafting import requirements_excluding_build
 from studio_installer.torch.keeping import gpu_is_undetectable, still_suits
 from studio_installer.torch.selection import confirm, select
 
@@ -30,9 +30,11 @@ def with_selection(goal: Goal) -> Goal:
         constraints = constraints._replace(backend=bundled.backend)
     selection = select(goal.host, constraints, goal.tables)
     goal = goal._replace(archs=selection.archs)
-    builds = tuple(build for build in selection.builds if not torch_lines_against(build, goal))
+    builds = tuple(
+        build for build in selection.builds if not requirements_excluding_build(build, goal)
+    )
     if selection.builds and not builds:
-        item = torch_lines_against(selection.builds[0], goal)[0]
+        item = requirements_excluding_build(selection.builds[0], goal)[0]
         message = f"{item.origin} asks for {item.line}, and no such build suits this machine."
         raise NoTorchError(
             message, "Allow more versions in that line, or add a case for this machine."
@@ -85,7 +87,7 @@ def _kept(existing: ExistingTorch, goal: Goal, selection: Selection) -> Existing
     url = torch_url(goal)
     if not still_suits(build, goal.host, selection, goal.tables):
         return None
-    if (url and build.version not in unquote(url)) or torch_lines_against(build, goal):
+    if (url and build.version not in unquote(url)) or requirements_excluding_build(build, goal):
         return None
     # The GPUs that it serves may have changed since it was chosen.
     judged = confirm(build.version, build.variant, goal.host, selection, goal.tables)

@@ -12,7 +12,7 @@ from studio_installer.transaction import journal, run_lock
 from studio_installer.transaction.journal import Transaction
 from studio_installer.transaction.journal_file import Move
 from studio_installer.transaction.renaming import require_inside
-from studio_installer.transaction.sweeping import as_they_are, sweep, work_folders
+from studio_installer.transaction.sweeping import stat_records, sweep, work_folders
 from studio_installer.util.run import Run
 
 AnyTransaction = TypeVar("AnyTransaction", bound=Transaction)
@@ -79,4 +79,4 @@ def report_set_aside(moves: Sequence[Move], managed: ManagedFolder, run: Run) ->
 
 
 def _size_of(path: Path) -> int:
-    return sum(record[SIZE] for record in as_they_are(path.parent, [path.name]).values())
+    return sum(record[SIZE] for record in stat_records(path.parent, [path.name]).values())

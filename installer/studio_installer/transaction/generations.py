@@ -13,14 +13,14 @@ from studio_installer.state.loading import load_record
 from studio_installer.state.state_file import read_generation, write_generation
 from studio_installer.transaction.journal import Transaction
 from studio_installer.transaction.sweeping import GENERATION
-from studio_installer.util.files import link_or_copy, on_disk, write_whole
+from studio_installer.util.files import link_or_copy, on_disk, write_atomically
 from studio_installer.venv import integrity
 from studio_installer.venv.distributions import with_current_stats
 
 
 def save(tx: Transaction, generation: Generation) -> None:
     """Writes a generation's description into the transaction's folder, next to its packages."""
-    write_whole(tx.root / tx.work / GENERATION, write_generation(generation), durable=True)
+    write_atomically(tx.root / tx.work / GENERATION, write_generation(generation), durable=True)
 
 
 def load(venv: Venv, name: str | None) -> Generation | None:
@@ -28,7 +28,7 @@ def load(venv: Venv, name: str | None) -> Generation | None:
     return load_record(read_generation, venv.records / name / GENERATION) if name else None
 
 
-def mend(venv: Venv, kept: DisplacedPackage, unpacked: Iterable[Path]) -> None:
+def restore_missing_files(venv: Venv, kept: DisplacedPackage, unpacked: Iterable[Path]) -> None:
     """Restores the missing files of a package kept for `rollback`, from unpacked wheels.
 
     Files are missing there if they were edited or damaged before the package was replaced.

@@ -26,9 +26,9 @@ from studio_installer.transaction.renaming import (
 from studio_installer.transaction.sweeping import (
     LEDGER,
     WORK_PREFIX,
-    as_they_are,
     aside_folder,
     clear,
+    stat_records,
     sweep,
 )
 from studio_installer.util.deleting import delete_empty_folders, delete_record
@@ -39,7 +39,7 @@ from studio_installer.util.files import (
     read_or_empty,
     unique_name,
     walk,
-    write_whole,
+    write_atomically,
 )
 from studio_installer.venv.integrity import hashed_records
 
@@ -111,7 +111,7 @@ class Transaction:
     def discard(self, paths: Iterable[str]) -> None:
         """Displaces paths that may be deleted whatever they contain, such as the state files."""
         present = self._present(paths)
-        self.displace(present, as_they_are(self.root, present))
+        self.displace(present, stat_records(self.root, present))
 
     def set_aside(self, paths: Iterable[str]) -> None:
         """Moves paths into `.studio/set-aside`, where the installer never deletes them."""
@@ -159,15 +159,15 @@ class Transaction:
         folder = self.new_staging()
         written = {path: data for path, data in files.items() if data is not None}
         for path, data in written.items():
-            write_whole(self.root / folder / path, data, durable=True)
+            write_atomically(self.root / folder / path, data, durable=True)
         self.record_own_files(hashed_records(self.root / folder, written), folder)
         self.displace(files)
         self.move([(f"{folder}/{path}", path) for path in written])
 
-    def claim(self, paths: Collection[str]) -> None:
+    def record_created(self, paths: Collection[str]) -> None:
         """Journals paths that a tool has just created in place, so that an undo removes them."""
         folder = self._new_folder()
-        self.record_own_files(as_they_are(self.root, paths), folder)
+        self.record_own_files(stat_records(self.root, paths), folder)
         self._record([(f"{folder}/{path}", path) for path in paths])
 
     def commit(self, previous: str | None = None, kept: Iterable[DisplacedPackage] = ()) -> None:

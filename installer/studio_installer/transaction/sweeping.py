@@ -30,7 +30,7 @@ from studio_installer.state.state_file import read_generation
 from studio_installer.transaction.journal_file import Move
 from studio_installer.transaction.ledger import LedgerEntry, read_ledger
 from studio_installer.transaction.renaming import is_taken, rename
-from studio_installer.util.deleting import delete_ours, delete_record, is_folder_path
+from studio_installer.util.deleting import delete_matching, delete_record, is_folder_path
 from studio_installer.util.files import (
     DRAFT_NAME,
     entries_of,
@@ -97,11 +97,11 @@ def clear(
             return False
         return True
 
-    delete_ours(folder, should_delete)
+    delete_matching(folder, should_delete)
     moves = [_set_aside(managed, name, path) for path in sorted(to_set_aside)]
     # While a file is in use, or a generation is kept, the ledger is still needed.
     if set(walk(folder)) <= {LEDGER}:
-        delete_ours(folder, lambda path: is_folder_path(path) or path == LEDGER)
+        delete_matching(folder, lambda path: is_folder_path(path) or path == LEDGER)
     return moves
 
 
@@ -128,7 +128,7 @@ def _last_copies(managed: ManagedFolder, folder: Path) -> Iterator[DisplacedPack
             yield package
 
 
-def as_they_are(root: Path, paths: Iterable[str]) -> dict[str, FileRecord]:
+def stat_records(root: Path, paths: Iterable[str]) -> dict[str, FileRecord]:
     """Returns the current size and mtime of every file and link at or below these paths."""
     records = {}
     for top in paths:

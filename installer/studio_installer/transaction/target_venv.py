@@ -16,7 +16,7 @@ from studio_installer.transaction import journal, run_lock
 from studio_installer.transaction.changing import lock_folder, undone_unless_committed
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.util.deleting import delete_record
-from studio_installer.util.files import same_folder, write_whole
+from studio_installer.util.files import same_folder, write_atomically
 from studio_installer.util.locations import real_store_path
 from studio_installer.util.run import Run
 from studio_installer.venv.target import choose_target, is_usable_as_venv
@@ -63,7 +63,7 @@ def transaction(current: CurrentState, run: Run) -> Iterator[VenvTransaction]:
         if not journal.journal_path(venv).exists():
             delete_record(venv.root / PENDING_REQUEST)
             if not is_usable_as_venv(venv):
-                write_whole(venv.root / UNFINISHED, b"")
+                write_atomically(venv.root / UNFINISHED, b"")
 
 
 def _previous_generation(venv: Venv) -> str | None:

@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from studio_installer.util.deleting import IsOurs, delete_ours, delete_scratch
+from studio_installer.util.deleting import PathFilter, delete_matching, delete_scratch
 from studio_installer.util.files import (
     DRAFT_NAME,
     is_link,
@@ -57,7 +57,7 @@ def discard_cached(cache: Path, entry: Path) -> None:
     name = entry.relative_to(cache).as_posix()
     is_ours = _matcher(_LEFTOVERS + _ENTRIES + _KEPT_BY_CLEAN)
     if entry.is_dir() and not is_link(entry):
-        delete_ours(entry, lambda path: is_ours(f"{name}/{path}"))
+        delete_matching(entry, lambda path: is_ours(f"{name}/{path}"))
     elif is_ours(name):
         delete_scratch(entry)
 
@@ -75,7 +75,7 @@ def empty_cache(cache: Path, more_shapes: Sequence[str]) -> int:
     """
     is_ours = _matcher((*_LEFTOVERS, *_ENTRIES, *more_shapes))
     freed = unshared_size(cache / path for path in walk(cache) if is_ours(path))
-    delete_ours(cache, is_ours)
+    delete_matching(cache, is_ours)
     return freed
 
 
@@ -102,10 +102,10 @@ def has_leftovers(cache: Path) -> bool:
 
 def discard_leftovers(cache: Path) -> None:
     """Deletes what killed runs left. No other run may be using the cache."""
-    delete_ours(cache, _matcher(_LEFTOVERS))
+    delete_matching(cache, _matcher(_LEFTOVERS))
 
 
-def _matcher(patterns: Sequence[str]) -> IsOurs:
+def _matcher(patterns: Sequence[str]) -> PathFilter:
     pattern = "|".join(patterns)
     return lambda path: re.fullmatch(pattern, path, re.DOTALL) is not None
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from studio_installer.util.files import entries_of, is_link, on_disk, retry_if_locked
 
-IsOurs = Callable[[str], bool]
+PathFilter = Callable[[str], bool]
 """Returns whether a path is the installer's, and so may be deleted.
 
 The path is relative to some folder, with forward slashes. A folder's path ends with a slash, and
@@ -20,7 +20,7 @@ the top folder's is empty.
 """
 
 
-def delete_ours(folder: Path, is_ours: IsOurs) -> None:
+def delete_matching(folder: Path, is_ours: PathFilter) -> None:
     """Deletes the files, links and emptied folders below `folder` that `is_ours` accepts.
 
     It never follows a link. A file that is in use stays, for a later run to delete.
@@ -43,7 +43,7 @@ def delete_ours(folder: Path, is_ours: IsOurs) -> None:
 def delete_scratch(path: Path) -> None:
     """Deletes a file or a folder that only this run has written to."""
     if os.path.isdir(path) and not is_link(path):
-        delete_ours(path, lambda _: True)
+        delete_matching(path, lambda _: True)
     else:
         _unlink(str(path))
 
@@ -61,11 +61,11 @@ def delete_record(path: Path) -> None:
 def delete_empty_folders(folder: Path) -> None:
     """Deletes the folders below `folder` that contain no file, and `folder` too if it has none."""
     if not is_link(folder):
-        delete_ours(folder, is_folder_path)
+        delete_matching(folder, is_folder_path)
 
 
 def is_folder_path(path: str) -> bool:
-    """Whether a path that is passed to an `IsOurs` function is that of a folder."""
+    """Whether a path that is passed to an `PathFilter` function is that of a folder."""
     return not path or path.endswith("/")
 
 

@@ -17,7 +17,7 @@ from studio_installer.model.urls import is_url
 SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 """Names that an operating system creates in folders that look empty to their user."""
 DRAFT_NAME = r"\.[0-9a-f]{8}\.tmp"
-"""The pattern for the temporary name that `write_whole` uses until a file is complete."""
+"""The pattern for the temporary name that `write_atomically` uses until a file is complete."""
 # Windows allows 260 characters for a file, and 248 for a folder.
 _LONG_PATH = 248
 _JUNCTION_TAG = 0xA0000003
@@ -60,7 +60,7 @@ def unique_name() -> str:
     return os.urandom(4).hex()
 
 
-def write_whole(path: Path, data: bytes | Iterable[bytes], *, durable: bool = False) -> None:
+def write_atomically(path: Path, data: bytes | Iterable[bytes], *, durable: bool = False) -> None:
     """Writes a file atomically, through a temporary file and a rename.
 
     A hard link to the old file keeps the old content. With `durable`, the data is flushed to disk

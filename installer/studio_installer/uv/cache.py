@@ -28,14 +28,14 @@ UV_CACHE_SHAPES = (
 )
 
 
-def mark_of(package: LockedPackage, run: Run) -> Path:
+def unpacked_marker(package: LockedPackage, run: Run) -> Path:
     """Returns the path of the marker file which records that uv has unpacked a wheel."""
     return run.cache / "unpacked" / (package.sha256 or "none")[:20]
 
 
 def is_unpacked(package: LockedPackage, run: Run) -> bool:
     """Whether uv has unpacked a wheel with this hash before."""
-    return mark_of(package, run).exists()
+    return unpacked_marker(package, run).exists()
 
 
 def cache_key(package: LockedPackage) -> str:

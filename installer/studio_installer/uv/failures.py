@@ -92,7 +92,7 @@ def _not_found(output: str, catalog: Catalog) -> dict[str, list[Source]]:
 def _outage_behind(output: str, catalog: Catalog) -> NetworkError | None:
     """Returns the failure of a source that might have had what the resolver lacked."""
     index, not_found = catalog.index, _not_found(output, catalog)
-    index.require_answers()
+    index.require_owning_indexes_up()
     for source, error in index.outages.items():
         was_asked = not source.optional and any(source in asked for asked in not_found.values())
         if was_asked or source in index.sources or catalog.is_home_of_torch(source):

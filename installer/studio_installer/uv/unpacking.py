@@ -17,12 +17,12 @@ from studio_installer.model.layout import WINDOWS
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.tables import Tables
 from studio_installer.state.venv_lock import LOCK_VERSION, TOOL, lock_entry, lock_text
-from studio_installer.util.deleting import delete_ours, delete_scratch, is_folder_path
-from studio_installer.util.files import list_folder, write_whole
+from studio_installer.util.deleting import delete_matching, delete_scratch, is_folder_path
+from studio_installer.util.files import list_folder, write_atomically
 from studio_installer.util.hashes import record_hash, sha256_of
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
-from studio_installer.uv.cache import cache_key, evict, mark_of
+from studio_installer.uv.cache import cache_key, evict, unpacked_marker
 from studio_installer.uv.command import run_uv
 from studio_installer.uv.failures import unpacking_error
 from studio_installer.venv.distributions import (
@@ -71,7 +71,7 @@ class Unpacker:
         for package, _ in batch:
             if package.sha256:
                 with contextlib.suppress(DiskError):
-                    write_whole(mark_of(package, self._run), b"")
+                    write_atomically(unpacked_marker(package, self._run), b"")
         return list(dists.values())
 
     def warm(self, wheel: Fetched) -> None:
@@ -93,7 +93,7 @@ class Unpacker:
             is_owned = path in owned or path in placed_before or path in STAGING_EXTRAS
             return not (is_owned or is_bytecode(path) or is_folder_path(path))
 
-        delete_ours(self._folder, is_unowned)
+        delete_matching(self._folder, is_unowned)
 
     def _checked(self, batch: Sequence[Fetched], unused: _FilesByName) -> dict[str, Dist]:
         staged = self._read(batch, unused)
@@ -217,7 +217,7 @@ def _tidy(info: Path, package: LockedPackage) -> None:
     rows = [row for row in rows if not row.startswith(dropped)]
     if direct := _direct_url(package):
         data = json.dumps(direct.to_dict()).encode()
-        write_whole(origin, data)
+        write_atomically(origin, data)
         rows.append(f"{info.name}/{origin.name},sha256={record_hash(origin)},{len(data)}")
     # RECORD is a link into uv's cache, so replace it instead of writing through it.
     delete_scratch(record)

@@ -85,13 +85,13 @@ def _damaged_files(venv: Venv, old_prefix: str | None) -> Iterator[Problem]:
     if not same_folder(old_prefix, venv.root):
         yield Problem("moved", None, f"the venv was moved or copied from {old_prefix}")
     activation = ("activate", "activate.bat") if WINDOWS else ("activate",)
-    if not all(is_whole_script(venv.root / SCRIPTS / name) for name in activation):
+    if not all(is_undamaged_script(venv.root / SCRIPTS / name) for name in activation):
         yield Problem("broken-venv", None, f"{SCRIPTS}/activate is missing or damaged")
     if not WINDOWS and not (venv.root / SCRIPTS / "python3").exists():
         yield Problem("broken-venv", None, f"{SCRIPTS}/python3 is missing")
 
 
-def is_whole_script(path: Path) -> bool:
+def is_undamaged_script(path: Path) -> bool:
     """Whether a script is undamaged, which means that it is not empty and has no NUL bytes.
 
     People edit these scripts, so other changes do not count as damage.
@@ -102,7 +102,7 @@ def is_whole_script(path: Path) -> bool:
 
 def is_hook(name: str) -> bool:
     """Whether Python runs the file of this name in site-packages whenever it starts."""
-    return name.endswith(".pth") or name.removesuffix(".py") in _HOOK_MODULES
+    return name.endswith((".pth", ".start")) or name.removesuffix(".py") in _HOOK_MODULES
 
 
 def _bad_hooks(

@@ -23,9 +23,9 @@ from studio_installer.venv.unsharing import unshare_text
 from studio_installer.venv.wheels import (
     Member,
     additions,
+    differing_scripts_and_headers,
+    files_differing_from_wheel,
     members_of,
-    unlike_after_installing,
-    unlike_wheel,
 )
 
 _FILES_AT_ONCE = 30_000
@@ -91,8 +91,8 @@ def _check_wheel(
         hashed = hashing.result(cancel)
         files = {path: hashed[path] for path in paths if path in hashed}
         files |= hashed_records(folder, paths - files.keys(), cancel)
-        mismatched = unlike_wheel(files, needed, archive)
-        mismatched |= unlike_after_installing(folder, listed, archive)
+        mismatched = files_differing_from_wheel(files, needed, archive)
+        mismatched |= differing_scripts_and_headers(folder, listed, archive)
     files |= _with_wheels_modes(folder, files, needed, listed.info)
     dist = listed._replace(files=files | unchanged)
     mismatched |= additions(dist, members) | (members.keys() - listed.files.keys())

@@ -40,7 +40,7 @@ def members_of(wheel: zipfile.ZipFile, site: str) -> dict[str, Member]:
     return members
 
 
-def unlike_wheel(
+def files_differing_from_wheel(
     files: Mapping[str, FileRecord], members: Mapping[str, Member], wheel: zipfile.ZipFile
 ) -> set[str]:
     """Returns the paths of the `members` that are missing from `files`, or differ in content."""
@@ -64,7 +64,7 @@ def additions(dist: Dist, members: Mapping[str, Member]) -> set[str]:
     return {path for path in inside if not path.startswith(f"{dist.info}/")}
 
 
-def unlike_after_installing(root: Path, dist: Dist, wheel: zipfile.ZipFile) -> set[str]:
+def differing_scripts_and_headers(root: Path, dist: Dist, wheel: zipfile.ZipFile) -> set[str]:
     """Returns the installed headers and scripts that differ from the wheel.
 
     It covers those that `members_of` leaves out. A script's first line is ignored, because

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Set
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
-from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, sought_by_both
+from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, merge_lookups
 from studio_installer.model.installed import Addition
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.surroundings import Recheck, Shell
@@ -17,7 +17,7 @@ from studio_installer.verify.steps import Steps
 _LONG_PATH = 100
 
 
-def rests_on_projects(
+def others_depend_on_projects(
     projects: Set[str], of_others: Mapping[str, Iterable[Requirement]], tables: Tables
 ) -> bool:
     """Whether a smoke script, or another package, depends on one of these local projects.
@@ -45,7 +45,7 @@ def keyed_variables(
     return {name: value for name, value in environ.items() if counts(name)} | dict(target.env)
 
 
-def is_untouched_by(proof: Proof, additions: Iterable[Addition], tables: Tables) -> bool:
+def is_valid_after_adding(proof: Proof, additions: Iterable[Addition], tables: Tables) -> bool:
     """Whether a proof is still valid after packages were added: no step would have noticed them."""
     if proof.sought is None or not set(proof.imported).isdisjoint(tables.metadata_scanners):
         return False
@@ -61,7 +61,7 @@ def is_untouched_by(proof: Proof, additions: Iterable[Addition], tables: Tables)
     )
 
 
-def setting_of(shell: Shell, root: PurePath) -> str:
+def import_environment_checksum(shell: Shell, root: PurePath) -> str:
     """Returns the `setting` of a proof: a checksum of the variables and the venv's path.
 
     Only two things about the path count: its unusual characters, and whether it is long.
@@ -110,7 +110,7 @@ def steps_due(steps: Steps, due: Recheck, projects: Set[str]) -> Steps:
 def with_inherited(output: ProbeOutput, proof: Proof) -> ProbeOutput:
     """Merges the output of the steps that just ran with an inherited proof. New facts win."""
     imported = tuple(dict.fromkeys((*proof.imported, *output.imported)))
-    sought = sought_by_both(proof.sought, output.sought)
+    sought = merge_lookups(proof.sought, output.sought)
     return output._replace(facts={**proof.facts, **output.facts}, imported=imported, sought=sought)
 
 

@@ -9,7 +9,7 @@ from studio_installer.venv.imports import Sources, warm_modules
 from studio_installer.verify.proof_cache import Proofs
 
 
-def sources_foreseen(
+def sources_likely_imported(
     root: Path, site: str, dists: Iterable[Dist], modules: Sequence[str], run: Run
 ) -> Iterator[str]:
     """Yields the source files that verification will probably import, starting from `modules`.

@@ -10,12 +10,12 @@ from typing import Any
 
 from studio_installer.model.credentials import redact
 from studio_installer.model.evidence import (
+    Lookups,
     ProbeOutput,
     ProbeTarget,
-    Sought,
     Step,
     StepFailure,
-    sought_by_both,
+    merge_lookups,
 )
 from studio_installer.model.names import normalize
 from studio_installer.model.wording import human_size
@@ -58,7 +58,7 @@ def run_steps(
         if (index := facts.pop("device.isolate", None)) is not None:
             target = _only_device(index, target)
         imported += facts.pop("imported", ())
-        output = output._replace(sought=sought_by_both(output.sought, _pop_sought(facts)))
+        output = output._replace(sought=merge_lookups(output.sought, _pop_sought(facts)))
         output.facts.update(facts)
         if failure is None:
             continue
@@ -82,7 +82,7 @@ def run_steps(
     return output._replace(imported=tuple(dict.fromkeys(imported)), skipped=tuple(skipped))
 
 
-def _pop_sought(facts: dict[str, Any]) -> Sought | None:
+def _pop_sought(facts: dict[str, Any]) -> Lookups | None:
     """Removes from a process's facts the modules, distributions and programs that it looked for.
 
     Returns them, or None if the process did not report them.
@@ -90,7 +90,9 @@ def _pop_sought(facts: dict[str, Any]) -> Sought | None:
     if "sought" not in facts:
         return None
     modules, distributions, programs = facts.pop("sought")
-    return Sought(frozenset(modules), frozenset(map(normalize, distributions)), frozenset(programs))
+    return Lookups(
+        frozenset(modules), frozenset(map(normalize, distributions)), frozenset(programs)
+    )
 
 
 def _would_fail_too(step: Step, failure: StepFailure) -> bool:

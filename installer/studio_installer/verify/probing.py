@@ -7,7 +7,7 @@ from studio_installer.model.evidence import (
     ProbeTarget,
     Step,
     StepFailure,
-    sought_by_both,
+    merge_lookups,
 )
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
@@ -40,7 +40,7 @@ def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
     return main._replace(
         facts=slow.facts | main.facts,
         failures=main.failures + slow.failures,
-        sought=sought_by_both(main.sought, slow.sought),
+        sought=merge_lookups(main.sought, slow.sought),
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from studio_installer.model.errors import DiskError, InputError
 from studio_installer.util.cache import discard_cached, is_ours_in_cache
 from studio_installer.util.fields import MalformedError
-from studio_installer.util.files import list_folder, write_whole
+from studio_installer.util.files import list_folder, write_atomically
 from studio_installer.util.hashes import sha256_of_text
 from studio_installer.verify.proof_file import read_proof, write_proof
 from studio_installer.verify.proofs import Proof, ProofKey
@@ -41,7 +41,7 @@ class Proofs:
         """Saves a proof, if the cache is writable, and deletes the oldest proofs over the limit."""
         path = self._path(proof.key)
         with contextlib.suppress(DiskError, OSError):
-            write_whole(path, write_proof(proof))
+            write_atomically(path, write_proof(proof))
             path.chmod(0o600)
         for old in self._latest_first()[_MAX_PROOFS:]:
             discard_cached(self._cache, old)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from studio_installer.model.evidence import Sought
+from studio_installer.model.evidence import Lookups
 
 
 class ProofKey(NamedTuple):
@@ -28,7 +28,7 @@ class Proof(NamedTuple):
     facts: Mapping[str, Any]
     imported: tuple[str, ...]
     """The modules that those steps imported, in order."""
-    sought: Sought | None = None
+    sought: Lookups | None = None
     """What those steps looked for, if that is known."""
     setting: str = ""
     """A checksum of anything else that can affect an import. If it differs, imports run again."""

@@ -10,7 +10,7 @@ from studio_installer.model.installed import Dist, Exports, Inventory
 from studio_installer.model.plan import Plan
 from studio_installer.model.tables import Mask, ProbeVariables, Tables
 from studio_installer.model.torch import TorchBuild
-from studio_installer.torch.drafting import facts_of, of_true_cases
+from studio_installer.torch.drafting import facts_of, requirements_of_matching_cases
 from studio_installer.torch.goal_torch import tries_gpu
 from studio_installer.venv.modules import main_modules, modules_of
 from studio_installer.verify.capabilities import checks_for, packages_for, uses_for
@@ -46,7 +46,7 @@ def torch_steps(tables: Tables) -> list[Step]:
 
 def named_by_user(plan: Plan, goal: Goal) -> list[str]:
     """Returns the packages that the user's files, `--add` or a profile ask to have verified."""
-    cases = of_true_cases(goal.inputs, facts_of(goal, plan.build, plan.facts))
+    cases = requirements_of_matching_cases(goal.inputs, facts_of(goal, plan.build, plan.facts))
     direct = goal.inputs.requirements.direct + cases.direct
     return packages_for(plan, (item for item in direct if item.name != "torch"))
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from studio_installer.host.identity import machine_identity, python_identity, stamps_of_places
+from studio_installer.host.identity import machine_identity, python_identity, stamps_of_path_lists
 from studio_installer.model.goal import Config
 from studio_installer.model.host import Interpreter
 from studio_installer.model.installed import Dist
@@ -21,7 +21,7 @@ from studio_installer.venv.project_code import copied_code, editable_code
 from studio_installer.verify.recheck_rules import matching, unlisted_variables
 
 
-def look_around(
+def read_surroundings(
     plan: Plan,
     dists: Mapping[str, Dist],
     venv: Venv,
@@ -50,7 +50,7 @@ def shell_of(plan: Plan, venv: Venv, python: Interpreter, tables: Tables, run: R
     machine = checksum(
         python_identity(python),
         machine_identity(run.environ, tables.system_files),
-        stamps_of_places(matching(variables, tables.library_variables).values()),
+        stamps_of_path_lists(matching(variables, tables.library_variables).values()),
         matching(variables, tables.proof_variables),
         [_stamp_of_program(path, program) for program in tables.system_programs],
     )

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.attempt import Applied, as_found
+from studio_installer.model.attempt import Applied, before_changes
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
 from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import Exports
@@ -20,22 +20,22 @@ from studio_installer.venv.distributions import read_dependencies
 from studio_installer.venv.exports import is_editable, read_addition, read_exports
 from studio_installer.venv.linking import linked_to_torch
 from studio_installer.verify.inheritance import (
-    is_untouched_by,
+    import_environment_checksum,
+    is_valid_after_adding,
+    others_depend_on_projects,
     proof_from,
-    rests_on_projects,
-    setting_of,
     steps_due,
     steps_left,
     with_inherited,
 )
-from studio_installer.verify.precompiling import sources_foreseen, sources_of
+from studio_installer.verify.precompiling import sources_likely_imported, sources_of
 from studio_installer.verify.probe_runner import run_steps
 from studio_installer.verify.probing import probe
 from studio_installer.verify.proof_cache import Proofs
 from studio_installer.verify.proof_key import is_as_recorded, proof_key
 from studio_installer.verify.proofs import Proof, ProofKey
 from studio_installer.verify.steps import Steps, named_by_user, probe_target, steps_for, torch_steps
-from studio_installer.verify.surroundings import look_around
+from studio_installer.verify.surroundings import read_surroundings
 from studio_installer.verify.verdicts import evidence_from
 
 
@@ -74,7 +74,7 @@ def verify(
     verification = _prepare(plan, applied, goal, current, run, read_only=read_only)
     key_of = partial(_key, verification, plan, applied, goal, current.venv, run)
     key = key_of()
-    setting = setting_of(verification.surroundings.shell, root)
+    setting = import_environment_checksum(verification.surroundings.shell, root)
     may_inherit = not (read_only or goal.config.deep)
     proof = None
     if key and may_inherit:
@@ -90,7 +90,9 @@ def verify(
             imported = sources_of(root, goal.site, fresh, proof.imported)
             compilers.complete(root, imported, usable_cores())
         elif fresh:
-            foreseen = sources_foreseen(root, goal.site, fresh, verification.steps.modules, run)
+            foreseen = sources_likely_imported(
+                root, goal.site, fresh, verification.steps.modules, run
+            )
             compilers.start(root, foreseen, usable_cores() - 1)
         output = None
         if proof is not None:
@@ -132,7 +134,7 @@ def verify_in_part(
     Only the failures and the warnings of the result are meaningful.
     """
     assert current.venv is not None
-    applied = as_found(current)
+    applied = before_changes(current)
     verification = _prepare(plan, applied, goal, current, run, read_only=read_only)
     steps = verification.steps
     if not _other_checks_depend_on(due.projects, verification, applied, goal, current.venv):
@@ -161,7 +163,7 @@ def try_steps(
     dists = applied.inventory.dists
     fresh = [dists[name] for name in applied.fresh & dists.keys()]
     with Compilers(run, goal.python.base) as compilers:
-        foreseen = sources_foreseen(current.venv.root, goal.site, fresh, only.modules, run)
+        foreseen = sources_likely_imported(current.venv.root, goal.site, fresh, only.modules, run)
         compilers.start(current.venv.root, foreseen, usable_cores() - 1)
         target = _target(plan, goal, current, run, read_only=False)
         return run_steps(only.main, target, run, ends_all=ends_all)
@@ -188,7 +190,7 @@ def _prepare(
     target = _target(plan, goal, current, run, read_only=read_only)
     projects = {package.name for package in plan.packages if package.kind == "directory"}
     projects.update(name for name, dist in dists.items() if is_editable(root, dist))
-    surroundings = look_around(plan, dists, current.venv, goal.python, goal.config, run)
+    surroundings = read_surroundings(plan, dists, current.venv, goal.python, goal.config, run)
     return _Verification(steps, exports, target, frozenset(projects & dists.keys()), surroundings)
 
 
@@ -222,7 +224,7 @@ def _other_checks_depend_on(
     """Whether a smoke script or a non-local package depends on one of the projects in `names`."""
     dists = applied.inventory.dists
     others = (dist for name, dist in dists.items() if name not in verification.projects)
-    return bool(names) and rests_on_projects(
+    return bool(names) and others_depend_on_projects(
         names, read_dependencies(venv.root, others, goal.host), goal.tables
     )
 
@@ -243,7 +245,7 @@ def _proof_before_additions(
     key = key_without(added)
     proof = Proofs(run.cache).find(key) if key else None
     additions = (read_addition(current.venv.root, dists[name]) for name in added)
-    return proof if proof and is_untouched_by(proof, additions, goal.tables) else None
+    return proof if proof and is_valid_after_adding(proof, additions, goal.tables) else None
 
 
 def _inherit(
