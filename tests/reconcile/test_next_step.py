@@ -9,7 +9,11 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import Requirements
-from studio_installer.reconcile.next_step import MAX_REPLANS, after_failed_build, next_step
+from studio_installer.reconcile.next_step import (
+    MAX_FACT_REPLANS,
+    after_failed_source_build,
+    next_step,
+)
 from studio_installer.verify.blame import blame
 from support.values import GPU_BUILD, GPU_HOST, SITE, asking, dist, goal, inventory
 
@@ -76,7 +80,7 @@ def decide(*failures, attempt=HASHED, plan=PLAN, facts=None, fresh=NAMES, hooks=
     goal = GOAL._replace(config=GOAL.config._replace(request=Request(no_fallback=not fallback)))
     step = next_step(plan, evidence, applied, attempt, goal)
     match step:
-        case Replan(learned) if learned.failed_builds != attempt.failed_builds:
+        case Replan(learned) if learned.failed_torch_builds != attempt.failed_torch_builds:
             return "another build"
         case Replan(learned) if learned.exclusions:
             return "without " + ", ".join(exclusion.name for exclusion in learned.exclusions)
@@ -96,7 +100,7 @@ CASES = {
     "new facts": (decide(facts=FACTS), "Replan"),
     "new facts come before a failure": (decide(importing("torchao"), facts=FACTS), "Replan"),
     "facts that never settle": (
-        decide(facts=FACTS, attempt=Attempt(replans=MAX_REPLANS)),
+        decide(facts=FACTS, attempt=Attempt(replans=MAX_FACT_REPLANS)),
         "exit 2",
     ),
     "any failure may be hidden damage": (
@@ -112,7 +116,7 @@ CASES = {
     "a timeout": (decide(KERNEL._replace(timed_out=True), attempt=Attempt()), "exit 7"),
     "a kernel": (decide(KERNEL), "another build"),
     "a kernel, for the third time": (
-        decide(KERNEL, attempt=HASHED._replace(failed_builds=(GPU_BUILD,) * 2)),
+        decide(KERNEL, attempt=HASHED._replace(failed_torch_builds=(GPU_BUILD,) * 2)),
         "exit 7",
     ),
     "the import of a torch that we chose": (decide(TORCH_IMPORT), "exit 7"),
@@ -173,6 +177,6 @@ def test_only_an_optional_source_package_is_given_up_when_its_build_fails(option
     package = LockedPackage("app", "1.0", "directory", asked_as=requirement.key)
     plan = Plan(requirements=Requirements((requirement,)), packages=(package,))
     error = UnresolvableError("no build", "fix", packages=frozenset({"app"}), detail="")
-    step = after_failed_build(error, plan, Attempt())
+    step = after_failed_source_build(error, plan, Attempt())
     assert isinstance(step, expected)
     assert not optional or plan.excluding(step.attempt.exclusions).has_given_up(requirement)

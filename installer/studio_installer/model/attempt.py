@@ -56,10 +56,10 @@ class Attempt(NamedTuple):
     """The plan of the last round. None before the first round."""
     evidence: Evidence | None = None
     failures: tuple[StepFailure, ...] = ()
-    """The failures of every round since damage was last found, latest first."""
+    """The failures of every round since the files were hashed, latest first."""
     replans: int = 0
     """How many times newly observed facts have required a new plan."""
-    failed_builds: tuple[TorchBuild, ...] = ()
+    failed_torch_builds: tuple[TorchBuild, ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
     """The optional packages that failed with the current torch build."""
     distrusted: frozenset[str] = frozenset()
@@ -102,7 +102,7 @@ class StepBack(NamedTuple):
 
 
 class Fail(NamedTuple):
-    """Nothing is left to try: roll back."""
+    """Nothing is left to try: undo the transaction, and raise the error."""
 
     error: InstallError
 

@@ -226,6 +226,7 @@ class GpuRow(NamedTuple):
     pci: str = ""
     integrated: bool = False
     dated: bool = False
+    """It is so old or small that another vendor's card in the same machine is preferred."""
     source: str = ""
 
 

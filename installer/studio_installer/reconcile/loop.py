@@ -20,7 +20,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.results import Installed
 from studio_installer.own_builds.rules import newly_kept
 from studio_installer.pythons.fetching import adopt_python
-from studio_installer.reconcile.next_step import after_failed_build, is_shortage, next_step
+from studio_installer.reconcile.next_step import after_failed_source_build, is_shortage, next_step
 from studio_installer.reconcile.recheck import still_works
 from studio_installer.reconcile.remedies import find_hidden_damage, set_harmful_hooks_aside
 from studio_installer.reconcile.stepping_back import step_back
@@ -75,7 +75,7 @@ def _install_and_verify(
         try:
             staged = stage(changes, plan, applied, goal, index, tx, run)
         except UnresolvableError as error:
-            step: NextStep = after_failed_build(error, plan, attempt)
+            step: NextStep = after_failed_source_build(error, plan, attempt)
         else:
             plan = staged.plan
             applied = publish(staged, applied, goal.site, goal.tables, tx, run)

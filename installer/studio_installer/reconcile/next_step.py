@@ -1,6 +1,7 @@
 """Decides what to do after a verification: commit, try a remedy, or give up.
 
-Each remedy can be used only a limited number of times, so the main loop always ends.
+Each remedy can be used only a limited number of times, so the main loop always ends. The limits
+are here, except for the search for older releases, which counts its trials in `search.py`.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -37,7 +38,7 @@ from studio_installer.verify.failure_report import failure_of
 
 # Each torch build is gigabytes to download. If this many fail, the build is not the cause.
 MAX_BUILDS = 3
-MAX_REPLANS = 12
+MAX_FACT_REPLANS = 12
 
 
 def next_step(
@@ -58,7 +59,7 @@ def next_step(
 
     # The rules were applied to predicted facts. The observed ones may require other packages.
     if evidence.facts != plan.facts:
-        if attempt.replans >= MAX_REPLANS:
+        if attempt.replans >= MAX_FACT_REPLANS:
             return Fail(_unsettled_rules())
         return Replan(attempt._replace(replans=attempt.replans + 1))
     may_step_back = not (goal.request.no_fallback or goal.config.bundle or goal.inputs.lock)
@@ -73,19 +74,25 @@ def next_step(
         return Fail(OwnBuildError(failure_of(attempt, applied, goal), blamed))
 
     culprits = _dispensable_culprits(plan, evidence, applied, attempt, goal.tables)
+    of_needed_packages = [
+        failure for failure in evidence.failures if failure.step.package not in culprits
+    ]
     # A missing system library or a timeout is not fixed by a repair, or by another torch build.
-    vital = [failure for failure in evidence.failures if failure.step.package not in culprits]
-    if any(_is_fault_of_machine(failure, goal) for failure in vital):
+    if any(_is_fault_of_machine(failure, goal) for failure in of_needed_packages):
         return Fail(failure_of(attempt, applied, goal))
+    # A search that has fixed one check goes on to the next.
     if attempt.search is not None:
         return StepBack(attempt)
+    # The remedies follow, cheapest first: hidden damage, another torch build, doing without an
+    # optional package, doing without start-up hooks, and older releases.
     if not attempt.has_hashed:
         return HashFiles(attempt._replace(has_hashed=True, failures=()))
     if plan.build and _is_fault_of_build(evidence.failures[0], plan.build):
-        failed_builds = (*attempt.failed_builds, plan.build)
-        if len(failed_builds) < MAX_BUILDS:
-            return Replan(attempt._replace(failed_builds=failed_builds, exclusions=()))
-    if culprits and not (may_step_back and _may_be_the_release(culprits, attempt, goal)):
+        failed_torch_builds = (*attempt.failed_torch_builds, plan.build)
+        if len(failed_torch_builds) < MAX_BUILDS:
+            return Replan(attempt._replace(failed_torch_builds=failed_torch_builds, exclusions=()))
+    # An optional package is tried at older releases before it is left out.
+    if culprits and not (may_step_back and _older_release_may_help(culprits, attempt, goal)):
         return Replan(_without_culprits(culprits, applied, attempt, goal.tables))
     if not culprits and not attempt.has_tried_hooks and (hooks := _unowned_hooks(applied)):
         return SetHooksAside(attempt._replace(has_tried_hooks=True), hooks)
@@ -103,9 +110,10 @@ def is_shortage(evidence: Evidence, goal: Goal) -> bool:
 
 
 def new_flaws(evidence: Evidence, applied: Applied, goal: Goal) -> tuple[StepFailure, ...]:
-    """Returns the flaws, then the failures for a missing extra, that this run may have caused.
+    """Returns the failed checks that cost only a warning, and that this run may have caused.
 
-    Older ones are left out, because an earlier run has already searched for a fix.
+    Those that merely lack an optional dependency come last. Older ones are left out, because an
+    earlier run has already searched for a fix.
     """
 
     def is_new(flaw: StepFailure) -> bool:
@@ -133,7 +141,9 @@ def after_failed_search(
     return _with_next_build(_with_what_was_tried(search), plan, evidence, applied, attempt, tables)
 
 
-def after_failed_build(error: UnresolvableError, plan: Plan, attempt: Attempt) -> Replan | Fail:
+def after_failed_source_build(
+    error: UnresolvableError, plan: Plan, attempt: Attempt
+) -> Replan | Fail:
     """Replans without the optional packages that failed to build. Fails if there are none."""
     unbuilt = {package.asked_as for package in plan.packages if package.name in error.packages}
     exclusions = tuple(
@@ -169,12 +179,17 @@ def _with_next_build(
     Fails with `error` if something else is blamed first, or if enough builds have been tried.
     """
     blamed = blame(evidence.failures[0], applied.inventory.dists)[:1]
-    is_compiled = any(map(tables.moves_with_torch, blamed))
+    is_tied_to_torch = any(map(tables.moves_with_torch, blamed))
     is_new = not applied.fresh.isdisjoint(blamed)
-    if not (plan.build and is_compiled and is_new) or len(attempt.failed_builds) + 1 >= MAX_BUILDS:
+    if (
+        not (plan.build and is_tied_to_torch and is_new)
+        or len(attempt.failed_torch_builds) + 1 >= MAX_BUILDS
+    ):
         return Fail(error)
-    failed_builds = (*attempt.failed_builds, plan.build)
-    return Replan(attempt._replace(failed_builds=failed_builds, exclusions=(), search_error=error))
+    failed_torch_builds = (*attempt.failed_torch_builds, plan.build)
+    return Replan(
+        attempt._replace(failed_torch_builds=failed_torch_builds, exclusions=(), search_error=error)
+    )
 
 
 def _latest_of_each_step(
@@ -195,7 +210,9 @@ def _is_fault_of_machine(failure: StepFailure, goal: Goal) -> bool:
     return failure.timed_out or machine_fault(failure, goal.host, goal.tables) is not None
 
 
-def _may_be_the_release(culprits: Mapping[str, StepFailure], attempt: Attempt, goal: Goal) -> bool:
+def _older_release_may_help(
+    culprits: Mapping[str, StepFailure], attempt: Attempt, goal: Goal
+) -> bool:
     """Whether older releases of these optional packages are worth trying.
 
     For a companion they are not, as only one of its releases fits each torch.
@@ -211,18 +228,20 @@ def _dispensable_culprits(
     direct = plan.requirements.direct
     required = {item.name for item in direct if not item.optional}
     optional = ({item.name for item in direct} | tables.companions) - required
-    gone = {
+    # An exclusion with a rule gives up only that rule's pin, and its package is still there.
+    left_out_already = {
         exclusion.name for exclusion in (*plan.given_up, *attempt.exclusions) if not exclusion.rule
     }
-    dispensable = (optional - gone) | _refetchable(applied, attempt, tables)
-    failing_alone = {failure.step.package for failure in evidence.failures}
+    dispensable = (optional - left_out_already) | _refetchable(applied, attempt, tables)
+    failed_own_check = {failure.step.package for failure in evidence.failures}
     culprits: dict[str, StepFailure] = {}
     for failure in evidence.failures:
+        # The other kinds test torch itself, or a project, and neither can be left out.
         if failure.step.kind not in ("import", "use", "smoke", "run"):
             continue
         blamed = [name for name in blame(failure, applied.inventory.dists) if name in dispensable]
         # Prefer a package whose own check failed. One that works alone is less likely the cause.
-        blamed.sort(key=lambda name: name not in failing_alone)
+        blamed.sort(key=lambda name: name not in failed_own_check)
         if blamed:
             culprits.setdefault(blamed[0], failure)
     return culprits

@@ -53,7 +53,7 @@ def set_harmful_hooks_aside(
     """
 
     def passes_without(paths: Sequence[str]) -> bool:
-        with tx.without(paths):
+        with tx.temporarily_without(paths):
             return not try_venv().failures
 
     if not passes_without(hooks):

@@ -160,7 +160,7 @@ class VenvTrials:
         """Installs a plan for the duration of the block. Yields None if it cannot be fetched."""
         goal, tx, run = self._goal, self._tx, self._run
         changes = diff(plan, self._applied, goal.tables, Upgrade())
-        with tx.on_trial():
+        with tx.temporarily():
             try:
                 self._spend(package.as_file() for package in changes.install if package.is_listed)
                 staged = stage(changes, plan, self._applied, goal, self._index, tx, run)

@@ -69,7 +69,7 @@ def next_plan(
     previous = attempt.plan
     assert previous is not None
     context = ResolveContext(goal, current, applied.inventory, attempt, index, run)
-    if previous.build in attempt.failed_builds:
+    if previous.build in attempt.failed_torch_builds:
         plan = _with_another_build(previous, applied, context)
     else:
         plan = _revised(previous, context).holding(previous.held)
@@ -115,10 +115,12 @@ def _with_another_build(previous: Plan, applied: Applied, context: ResolveContex
     # If detection could not identify the GPUs' architectures, use those that torch reported.
     selection = goal.selection._replace(archs=goal.selection.archs or attempt.evidence.device_archs)
     candidates = _candidates(goal, goal.selection, current, index, run)
-    remaining = alternatives(candidates, attempt.failed_builds, goal.host, selection, goal.tables)
+    remaining = alternatives(
+        candidates, attempt.failed_torch_builds, goal.host, selection, goal.tables
+    )
     if attempt.search_error:
         # Compiled extensions fit one torch series in any variant, so try other series first.
-        failed = {major_minor(build.version) for build in attempt.failed_builds}
+        failed = {major_minor(build.version) for build in attempt.failed_torch_builds}
         remaining.sort(key=lambda candidate: major_minor(candidate.build.version) in failed)
     if not remaining:
         raise failure_of(attempt, applied, goal)

@@ -100,7 +100,7 @@ def stage(
     unpacker = Unpacker(job.folder, job.site, tx.venv.python, goal.tables, run)
     builder = builder_for(plan, goal, tx.venv, applied.inventory, index, run)
     # uv cannot query the venv's Python while a start-up hook prints something.
-    with tx.without(applied.noisy_hooks):
+    with tx.temporarily_without(applied.noisy_hooks):
         unpacked = fetch_and_unpack(job, unpacker, catalog, builder, run)
     run.check_cancelled()
     # A job may have started during the downloads.

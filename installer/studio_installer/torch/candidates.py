@@ -10,7 +10,7 @@ from studio_installer.model.packages import PackageFile
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Selection, TorchBuild, TorchCandidate
 from studio_installer.model.versions import is_prerelease, local_label, version_order
-from studio_installer.torch.selection import confirm, default_variant, ranked
+from studio_installer.torch.selection import default_variant, ranked, usable_build_for
 
 
 def judge_wheel(
@@ -23,7 +23,7 @@ def judge_wheel(
     """
     variant = local_label(file.version) or home
     if variant is not None:
-        build = confirm(file.version, variant, host, selection, tables)
+        build = usable_build_for(file.version, variant, host, selection, tables)
     else:
         build = _unlabelled_build(file.version, host, selection, tables)
     return build._replace(source=without_credentials(file.source)) if build else None
@@ -83,7 +83,7 @@ def alternatives(
             return False
         return (
             build.stands_in
-            or confirm(build.version, build.variant, host, selection, tables) is not None
+            or usable_build_for(build.version, build.variant, host, selection, tables) is not None
         )
 
     left = [candidate for candidate in candidates if is_worth_trying(candidate.build)]
@@ -103,4 +103,4 @@ def _unlabelled_build(
             "cpu", variant, version, on_default_index=True, stands_in=default is not None
         )
         return build if selection.constraints.admits(version) else None
-    return confirm(version, default.name, host, selection, tables) if default else None
+    return usable_build_for(version, default.name, host, selection, tables) if default else None

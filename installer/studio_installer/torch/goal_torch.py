@@ -10,7 +10,7 @@ from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.torch.constraints import torch_constraints
 from studio_installer.torch.drafting import requirements_excluding_build
 from studio_installer.torch.keeping import gpu_is_undetectable, still_suits
-from studio_installer.torch.selection import confirm, select
+from studio_installer.torch.selection import select, usable_build_for
 
 
 def baseline_of(config: Config, state: State | None) -> Resolution | None:
@@ -90,7 +90,7 @@ def _kept(existing: ExistingTorch, goal: Goal, selection: Selection) -> Existing
     if (url and build.version not in unquote(url)) or requirements_excluding_build(build, goal):
         return None
     # The GPUs that it serves may have changed since it was chosen.
-    judged = confirm(build.version, build.variant, goal.host, selection, goal.tables)
+    judged = usable_build_for(build.version, build.variant, goal.host, selection, goal.tables)
     if judged and judged.serves and build.backend == selection.backend and not build.stands_in:
         return existing._replace(build=build._replace(serves=judged.serves))
     return existing

@@ -14,7 +14,7 @@ from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.model.versions import is_prerelease, local_label
 from studio_installer.tables.lookups import backend_of_label
 from studio_installer.torch.compatibility import nearest_row
-from studio_installer.torch.selection import confirm, default_variant
+from studio_installer.torch.selection import default_variant, usable_build_for
 
 
 def still_suits(build: TorchBuild, host: Host, selection: Selection, tables: Tables) -> bool:
@@ -57,7 +57,7 @@ def _serves(build: TorchBuild, host: Host, selection: Selection, tables: Tables)
     seen_to_work = build.provenance == "adopted" and set(selection.archs) <= set(build.serves)
     if seen_to_work or (variant is None and not local_label(build.version)):
         return True
-    judged = confirm(build.version, build.variant, host, selection, tables)
+    judged = usable_build_for(build.version, build.variant, host, selection, tables)
     if judged is None or build.provenance == "adopted":
         return judged is not None
     # Builds that are split by architecture contain only the parts that were requested.

@@ -44,6 +44,7 @@ def _named_backend(constraints: TorchConstraints, tables: Tables) -> Backend | N
     requested = {_backend_of_arch(arch, tables) for arch in constraints.archs}
     if constraints.backend != "auto":
         if backend_of[constraints.backend] == "cpu":
+            # --backend cpu is how a user overrules a remembered --gpu.
             requested.clear()
         requested.add(backend_of[constraints.backend])
     if len(requested) > 1:
@@ -85,7 +86,8 @@ def _automatic(host: Host, constraints: TorchConstraints, tables: Tables) -> Sel
 def _best_option(options: Sequence[Selection], tables: Tables) -> Selection | None:
     """Chooses between the selections for different GPU vendors.
 
-    A discrete card that only needs a newer driver beats an integrated GPU that works.
+    A discrete card whose problem the user can fix, such as an old driver, beats an integrated GPU
+    that works.
     """
     dated = {row.arch for row in tables.gpus if row.dated}
 
@@ -106,12 +108,13 @@ def _for_backend(
     unverified = gpus.why_untestable(backend, host, constraints.archs, tables)
     start = Selection(backend.name, constraints, gpus=tuple(wanted), unverified=unverified)
     archs = list(dict.fromkeys(gpu.arch for gpu in wanted if gpu.arch))
-    is_named = constraints.backend != "auto"
-    if wanted and not archs and not is_named and not backend.serves_unknown:
+    is_backend_given = constraints.backend != "auto"
+    if wanted and not archs and not is_backend_given and not backend.serves_unknown:
+        # No GPU was recognised. A selection without builds or a refusal lets the CPU win.
         return start
-    if is_named or constraints.archs:
+    if is_backend_given or constraints.archs:
         # The venv may be meant for another machine, whose driver is unknown.
-        host = _without_missing_drivers(host)
+        host = _missing_drivers_as_unknown(host)
 
     served: list[str] = []
     for arch in archs:
@@ -119,10 +122,13 @@ def _for_backend(
         if attempt.builds:
             served.append(arch)
             continue
-        # A weaker GPU is left out, and so is the strongest if no fix could make it work.
+        # A GPU is left out if a stronger one is served, or if no fix could make it work and a
+        # weaker one remains to be tried. One that --gpu names is never left out.
         is_hopeless = attempt.refusal is None and arch != archs[-1]
-        if constraints.archs or not (served or is_hopeless):
+        may_leave_out = (bool(served) or is_hopeless) and not constraints.archs
+        if not may_leave_out:
             return attempt._replace(archs=tuple(archs))
+    # If no architecture is known, the build is for all of the GPUs.
     in_use = tuple(gpu for gpu in wanted if gpu.arch in served or not served)
     return _for_archs(served, start, backend, host, tables)._replace(gpus=in_use)
 
@@ -148,7 +154,7 @@ def _usable(verdicts: Iterable[Verdict]) -> list[TorchBuild]:
     return [verdict.build for verdict in verdicts if not verdict.obstacles]
 
 
-def _without_missing_drivers(host: Host) -> Host:
+def _missing_drivers_as_unknown(host: Host) -> Host:
     drivers = {vendor: version for vendor, version in host.drivers.items() if version != NO_DRIVER}
     return host._replace(drivers=drivers)
 
@@ -235,8 +241,8 @@ class _Rank(NamedTuple):
     is_in_tables: bool
     is_preferred_variant: bool
     series: tuple[int, int]
-    is_sound: bool
-    has_only_own_kernels: bool
+    has_no_known_fault: bool
+    has_kernels_for_these_gpus_only: bool
     version: tuple[object, ...]
     toolkit_major: ReleaseNumbers
     driver_is_as_new_as_toolkit: bool
@@ -246,7 +252,7 @@ class _Rank(NamedTuple):
 def ranked(
     builds: Sequence[TorchBuild], host: Host, constraints: TorchConstraints, tables: Tables
 ) -> list[TorchBuild]:
-    """Sorts usable builds, best first."""
+    """Sorts usable builds, best first, by the fields of `_Rank`."""
 
     def rank(build: TorchBuild) -> _Rank:
         variant = tables.variant_named(build.variant) or Variant(build.variant)
@@ -254,7 +260,8 @@ def ranked(
         driver = host.driver_of(tables.backend_named(build.backend).vendor) or ""
         toolkit_driver = variant.toolkit_driver.get(host.os, "")
         is_as_new = release_numbers(driver) >= release_numbers(toolkit_driver)
-        # Prefer the newest toolkit that is no newer than the driver, or else the oldest.
+        # Within one major version, prefer the newest toolkit that is no newer than the driver,
+        # or else the oldest. The added 0 makes 13.0, which is (13,), sort above 13.1 when negated.
         nearness = toolkit if is_as_new else tuple(-part for part in (*toolkit, 0))
         row = row_for(variant, build.version, host.platform)
         is_split = bool(variant.device_extra or variant.families)
@@ -262,8 +269,9 @@ def ranked(
             is_in_tables=bool(variant.builds),
             is_preferred_variant=build.variant == constraints.preferred_variant,
             series=major_minor(build.version),
-            is_sound=not (row and row.avoid and release_in(build.version, row.avoid)),
-            has_only_own_kernels=is_split and variant.all_devices_extra not in build.extras,
+            has_no_known_fault=not (row and row.avoid and release_in(build.version, row.avoid)),
+            has_kernels_for_these_gpus_only=is_split
+            and variant.all_devices_extra not in build.extras,
             version=version_order(build.version),
             toolkit_major=toolkit[:1],
             driver_is_as_new_as_toolkit=is_as_new,
@@ -273,7 +281,7 @@ def ranked(
     return sorted(builds, key=rank, reverse=True)
 
 
-def confirm(
+def usable_build_for(
     version: str, variant_name: str, host: Host, selection: Selection, tables: Tables
 ) -> TorchBuild | None:
     """Returns the build for an existing wheel, if it is usable. The tables need not list it."""
@@ -289,11 +297,13 @@ def confirm(
     row = nearest_row(variant, version, host.platform, tables) or next(iter(variant.builds), None)
     if row is None or variant not in variants_for(selection.backend, selection.constraints, tables):
         return None
+    # The wheel exists, so the tables' guess of what is published does not matter. A missing driver
+    # was dealt with when the backend was selected.
     build, obstacles = judge(
         variant,
         row,
         public_version(version),
-        _without_missing_drivers(host),
+        _missing_drivers_as_unknown(host),
         selection.archs,
         tables,
         published=True,

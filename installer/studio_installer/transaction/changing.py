@@ -58,7 +58,7 @@ def undone_unless_committed(
         if not tx.committed:
             run.cancel.stop_work()
             tx.abort(previous)
-        report_set_aside(tx.set_aside_paths, tx.managed, run)
+        report_set_aside(tx.set_aside_moves, tx.managed, run)
 
 
 def report_set_aside(moves: Sequence[Move], managed: ManagedFolder, run: Run) -> None:

@@ -53,8 +53,13 @@ class Transaction:
     """Changes a managed folder by journaled renames. All paths are relative to that folder.
 
     Files are not deleted in place, but moved into the transaction's work folder, `.studio/tx-*`.
-    When the transaction ends, `sweeping` deletes those that were recorded with `record_own_files`,
-    and sets the rest aside.
+    The journal lists the renames. A second file, the ledger, lists what `sweeping` may delete from
+    the work folder when the transaction ends. There are four ways to take a file away:
+
+    - `displace`: it is deleted if the ledger lists it unchanged, and is set aside otherwise.
+    - `discard`: it is deleted, whatever it contains.
+    - `set_aside`: it is kept for the user, in `.studio/set-aside`.
+    - `temporarily_without`: it comes back at the end of a block.
     """
 
     def __init__(self, managed: ManagedFolder) -> None:
@@ -62,9 +67,9 @@ class Transaction:
         self.root = managed.root
         self.name = WORK_PREFIX + unique_name()[:6]
         self.work = f"{RECORDS_FOLDER}/{self.name}"
-        self.set_aside_paths: list[Move] = []
+        self.set_aside_moves: list[Move] = []
         self.committed = False
-        self._folders = 0
+        self._folder_count = 0
         self._has_journal = False
 
     def new_staging(self) -> str:
@@ -73,14 +78,15 @@ class Transaction:
         Call `record_own_files` for its files before moving any of them out.
         """
         folder = self._new_folder()
+        # An entry without files allows cleanup to delete all that is in the folder.
         self._add_to_ledger(folder, None)
         return folder
 
     def record_own_files(self, files: Mapping[str, FileRecord], folder: str = "") -> None:
         """Records that the installer wrote these files, so that cleanup may delete them.
 
-        `folder` is the transaction's subfolder that has them. Copies with the same path and content
-        may also be deleted from its other subfolders.
+        `folder` is the subfolder of the work folder that has them now. Leave it out for files that
+        are still in place: wherever they are displaced to later, cleanup knows them by their hash.
         """
         self._add_to_ledger(folder, files)
 
@@ -89,7 +95,7 @@ class Transaction:
         root = self.root
         require_inside(root, (path for move in moves for path in move))
         self.set_aside([target for _, target in moves])
-        self._record(moves)
+        self._write_to_journal(moves)
         for source, target in moves:
             try:
                 rename(root, source, target)
@@ -123,10 +129,10 @@ class Transaction:
             folder += f"-{unique_name()}"
         moves = [(path, f"{folder}/{path}") for path in present]
         self.move(moves)
-        self.set_aside_paths += moves
+        self.set_aside_moves += moves
 
     @contextlib.contextmanager
-    def without(self, paths: Iterable[str]) -> Iterator[None]:
+    def temporarily_without(self, paths: Iterable[str]) -> Iterator[None]:
         """Moves paths out of the managed folder, and moves them back when the block ends."""
         present = self._present(paths)
         folder = self.displace(present)
@@ -136,17 +142,17 @@ class Transaction:
             self.move([(f"{folder}/{path}", path) for path in present])
 
     @contextlib.contextmanager
-    def on_trial(self) -> Iterator[None]:
+    def temporarily(self) -> Iterator[None]:
         """Undoes the block's changes when it ends, and keeps those that were made before it."""
         journal = journal_path(self.managed)
         size = journal.stat().st_size if journal.exists() else 0
         moves_before = len(_recorded_moves(self.managed))
-        set_aside_before = len(self.set_aside_paths)
+        set_aside_before = len(self.set_aside_moves)
         try:
             yield
         finally:
             _reverse(self.root, _recorded_moves(self.managed)[moves_before:])
-            del self.set_aside_paths[set_aside_before:]
+            del self.set_aside_moves[set_aside_before:]
             # If the run is killed before this is flushed, recovery skips the renames already
             # undone.
             with open(journal, "ab") as file:
@@ -165,16 +171,22 @@ class Transaction:
         self.move([(f"{folder}/{path}", path) for path in written])
 
     def record_created(self, paths: Collection[str]) -> None:
-        """Journals paths that a tool has just created in place, so that an undo removes them."""
+        """Journals paths that a tool has just created in place, so that an undo removes them.
+
+        It journals a pretended move out of an empty subfolder. An undo moves the paths "back"
+        there, and cleanup deletes them.
+        """
         folder = self._new_folder()
         self.record_own_files(stat_records(self.root, paths), folder)
-        self._record([(f"{folder}/{path}", path) for path in paths])
+        self._write_to_journal([(f"{folder}/{path}", path) for path in paths])
 
-    def commit(self, previous: str | None = None, kept: Iterable[DisplacedPackage] = ()) -> None:
-        """Makes all changes final, and clears all work folders except the one named `previous`.
+    def commit(
+        self, keep_for_rollback: str | None = None, kept: Iterable[DisplacedPackage] = ()
+    ) -> None:
+        """Makes all changes final, and clears all work folders except the one for `rollback`.
 
-        If `previous` is this transaction, its folder keeps only the `kept` packages, for
-        `rollback`.
+        A change of versions names its own work folder, which then keeps only the `kept` packages.
+        A repair names the folder of the last such change.
         """
         self._require_own_journal()
         _sync_folder(self.root)
@@ -182,21 +194,22 @@ class Transaction:
         delete_record(journal_path(self.managed))
         self.committed = True
         _sync_folder(self.managed.records)
-        if previous == self.name:
-            self.set_aside_paths += clear(self.managed, self.name, kept)
-        self.set_aside_paths += sweep(self.managed, keep=previous)
+        if keep_for_rollback == self.name:
+            self.set_aside_moves += clear(self.managed, self.name, kept)
+        self.set_aside_moves += sweep(self.managed, keep=keep_for_rollback)
 
-    def abort(self, previous: str | None = None) -> None:
-        """Undoes all changes, and clears all work folders except the one named `previous`."""
+    def abort(self, keep_for_rollback: str | None = None) -> None:
+        """Undoes all changes, and clears all work folders except the one for `rollback`."""
         if self._was_undone_by_another():
             return
         undo(self.managed)
-        self.set_aside_paths = sweep(self.managed, keep=previous)
+        # The undo has put back all that was set aside before.
+        self.set_aside_moves = sweep(self.managed, keep=keep_for_rollback)
 
     def _new_folder(self) -> str:
         """Creates a numbered subfolder of the work folder. Its path is short, for Windows."""
-        self._folders += 1
-        folder = f"{self.work}/{self._folders}"
+        self._folder_count += 1
+        folder = f"{self.work}/{self._folder_count}"
         (self.root / folder).mkdir(parents=True)
         return folder
 
@@ -205,7 +218,7 @@ class Transaction:
         work.mkdir(exist_ok=True)
         _append(work / LEDGER, write_ledger_entry(LedgerEntry(folder.rpartition("/")[2], files)))
 
-    def _record(self, moves: Sequence[Move]) -> None:
+    def _write_to_journal(self, moves: Sequence[Move]) -> None:
         if moves:
             self._require_own_journal()
             _append(journal_path(self.managed), [write_batch(moves)])
@@ -217,6 +230,7 @@ class Transaction:
 
         That can happen on a shared file system whose locks do not reach every machine.
         """
+        # Each of our renames names the work folder or the set-aside folder, which contain this id.
         mark = self.name.removeprefix(WORK_PREFIX).encode()
         return self._has_journal and mark not in read_or_empty(journal_path(self.managed))
 
@@ -264,18 +278,25 @@ def _was_made(root: Path, source: str, target: str) -> bool:
     if not os.path.lexists(on_disk(root, target)) or link_leaving(root, target):
         return False
     is_source_there = os.path.lexists(on_disk(root, source))
-    if target.startswith((f"{RECORDS_FOLDER}/{WORK_PREFIX}", SET_ASIDE)):
+    is_move_out = target.startswith((f"{RECORDS_FOLDER}/{WORK_PREFIX}", SET_ASIDE))
+    if is_move_out:
         # A folder that was moved file by file is also moved back that way, which leaves it empty.
         is_empty_folder = os.path.isdir(root / target) and not walk(root, target)
-        return not (is_source_there and is_empty_folder and not is_link(root / target))
+        was_moved_back = is_source_there and is_empty_folder and not is_link(root / target)
+        return not was_moved_back
     # If the user deleted the staging folder, a missing source does not prove that it was moved.
-    staging = "/".join(source.split("/")[:3])
-    return not is_source_there and os.path.isdir(root / staging)
+    return not is_source_there and os.path.isdir(root / _staging_folder_of(source))
+
+
+def _staging_folder_of(path: str) -> str:
+    """Returns `.studio/tx-1a2b3c/4` for a path below that folder."""
+    return "/".join(path.split("/")[:3])
 
 
 def _move_back(root: Path, source: str, target: str) -> None:
     if obstacle := _in_the_way(root, source):
-        # This new work folder has no ledger, so cleanup sets its content aside.
+        # This new work folder has no ledger. Cleanup sets its content aside, except for bytecode
+        # and files that match a RECORD in it.
         _rename_tree(root, obstacle, f"{RECORDS_FOLDER}/{WORK_PREFIX}{unique_name()}/1/{obstacle}")
     _rename_tree(root, target, source)
 
