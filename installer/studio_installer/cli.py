@@ -97,10 +97,12 @@ def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> 
     if options.command in _ALWAYS_LOGGED:
         reporter.open_log()
     for flag in options.ignored_flags:
-        reporter.warning(f"{flag} has no effect on `{options.command}`.")
+        reporter.warning("option-ignored", f"{flag} has no effect on `{options.command}`.")
     outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
     if options.as_script and _discard_damage_behind(outcome, cache):
-        reporter.warning("The installer's own tools in the cache were damaged; starting again.")
+        reporter.warning(
+            "tools-damaged", "The installer's own tools in the cache were damaged; starting again."
+        )
         outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
     return reporter.finish(outcome)
 

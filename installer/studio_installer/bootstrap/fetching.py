@@ -196,8 +196,9 @@ def _pip_environments(options: RunOptions, run: Run, folder: Path) -> Iterator[d
     if "index_url" in given and not options.offline:
         yield {**env, "PIP_INDEX_URL": given["index_url"]}
         run.events.warning(
+            "source-unreachable",
             f"The installer's own tools could not be fetched from {given['index_url']}; "
-            "trying pip's configured index."
+            "trying pip's configured index.",
         )
     in_venv = Path(options.venv or "", "pip.ini" if sys.platform == "win32" else "pip.conf")
     if options.venv and in_venv.is_file() and "PIP_CONFIG_FILE" not in env:

@@ -249,7 +249,8 @@ class Builder:
                 pinned = system._replace(requires=(*system.requires, pin))
                 result = hook(self._environment(name, tree, pinned, with_torch=wants_torch))
                 self._run.events.warning(
-                    f"{name} is built with {pin}, as its build fails with the newest release."
+                    "build-pinned",
+                    f"{name} is built with {pin}, as its build fails with the newest release.",
                 )
                 return result, wants_torch
         raise self._failure(name, source.package, output)

@@ -32,7 +32,7 @@ def bundle(options: RunOptions, run: Run) -> Printed:
     plan, goal, index = plan_machine(current.machine, config, kept, run)
     verified = describe_unverified([plan], venv, config.tables)
     for warning in about_broken_holds([plan], venv):
-        run.events.warning(warning)
+        run.events.warning("held", warning)
     plan = make_bundle(folder, plan, goal, index, run, with_python=options.with_python)
 
     size = human_size(unshared_size(files_below(folder)))

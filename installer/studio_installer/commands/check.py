@@ -48,7 +48,7 @@ def check(options: RunOptions, run: Run) -> Checked:
 
     run.events.notify(tolerated_notices(work.tolerated))
     for warning in goal.inputs.warnings:
-        run.events.warning(warning)
+        run.events.warning("input", warning)
     summary = summarize(plan, goal, current, changed=(), problems=problems)
     if saved.state is None:
         summary = summary._replace(packages={})
@@ -102,7 +102,7 @@ def _failures(plan: Plan, work: Work, goal: Goal, current: CurrentState, run: Ru
         evidence = verify_in_part(due, plan, goal, current, run, read_only=True)
     if not evidence.failures:
         for warning in evidence.warnings:
-            run.events.warning(warning)
+            run.events.warning("check-failed", warning)
     return [
         Problem(
             "verification-failed",

@@ -25,7 +25,7 @@ def detect(options: RunOptions, run: Run) -> Printed:
     if request.python:
         host = for_python(host, python_for_new_venv(host, config, run))
     for detection_warning in host.detection_warnings:
-        run.events.warning(advice.describe_detection_warning(detection_warning, tables))
+        run.events.warning("hardware", advice.describe_detection_warning(detection_warning, tables))
     # A GPU's UUID is only needed if a variable like CUDA_VISIBLE_DEVICES selects GPUs by UUID.
     if not any("GPU-" in value for value in host.env.values()):
         host = host._replace(gpus=tuple(gpu._replace(uuid=None) for gpu in host.gpus))

@@ -42,7 +42,9 @@ def _install(config: Config, current: CurrentState, run: Run) -> Installed:
             if config.python_pin is None or current.damaged_python or config.request.python:
                 raise
             run.cancel.resume_work()
-            run.events.warning(f"{config.python_pin.file} is not followed. {error.message}")
+            run.events.warning(
+                "python", f"{config.python_pin.file} is not followed. {error.message}"
+            )
             return _install(config._replace(python_pin=None), current, run)
         goal = read_goal(config, current, run)
     current = after_python_change(current, goal.python)
@@ -60,7 +62,9 @@ def _install(config: Config, current: CurrentState, run: Run) -> Installed:
         run.cancel.resume_work()
         names = ", ".join(sorted(error.packages))
         cause = error.message.splitlines()[1].strip()
-        run.events.warning(f"Your own build of {names} fails ({cause}). Trying the release.")
+        run.events.warning(
+            "own-build", f"Your own build of {names} fails ({cause}). Trying the release."
+        )
         failed = current.failed_own_builds | error.packages
         return _install(config, current._replace(failed_own_builds=failed), run)
 

@@ -64,7 +64,8 @@ def lock(options: RunOptions, run: Run) -> Printed:
     old = _locked_machines(path)
     if not is_lock_file(str(path)) or is_uv_lock(str(path)):
         run.events.warning(
-            "pip and uv read a lock only if it is named pylock.toml or pylock.NAME.toml."
+            "lock-name",
+            "pip and uv read a lock only if it is named pylock.toml or pylock.NAME.toml.",
         )
     config, venv = config_from_venv(options, run)
     optional = optional_features(config)
@@ -86,12 +87,13 @@ def lock(options: RunOptions, run: Run) -> Printed:
         write_atomically(path, content)
     if folders := _folders_outside(machines, path.parent):
         run.events.warning(
+            "lock-local-files",
             f"The lock refers to files in {', '.join(folders)}. Other machines need the same "
-            "folder, or a source that has the same files."
+            "folder, or a source that has the same files.",
         )
     resolved = [each.plan for each in plans]
     for warning in about_broken_holds(resolved, venv):
-        run.events.warning(warning)
+        run.events.warning("held", warning)
     heading = f"{path} is {'up to date' if is_current else 'written'}. It serves:"
     served = "\n  ".join([heading, *dict.fromkeys(map(described, machines))])
     return Printed(f"{served}\n{describe_unverified(resolved, venv, config.tables)}")
@@ -208,7 +210,9 @@ def _plans(
             if options.host:
                 raise
             failures.append(error)
-            run.events.warning(f"The lock will not serve one machine. {error.message}")
+            run.events.warning(
+                "lock-incomplete", f"The lock will not serve one machine. {error.message}"
+            )
     if len(failures) == len(hosts):
         raise failures[0]
 

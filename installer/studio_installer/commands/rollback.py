@@ -182,7 +182,9 @@ def _verify_and_commit(
     if evidence.failures:
         # The user must be able to get their own packages back, if only to fix them.
         failure = evidence.failures[0]
-        run.events.warning(f"{failure.step.title} fails, as before: {failure.headline}")
+        run.events.warning(
+            "check-failed", f"{failure.step.title} fails, as before: {failure.headline}"
+        )
         summary = "it has your own packages again, and fails verification"
         evidence = evidence._replace(summary=summary, surroundings=Surroundings())
     # A rerun must see that the restored builds are older than their folders.

@@ -35,8 +35,9 @@ def ship(options: RunOptions, run: Run) -> Printed:
             path.chmod(mode)
     if table is None:
         run.events.warning(
+            "input",
             f"{folder} has no pyproject.toml with a [tool.studio-installer] table, so these files "
-            "install the default stack. Add the table, even an empty one, to install your studio."
+            "install the default stack. Add the table, even an empty one, to install your studio.",
         )
     return Printed(
         f"Wrote {', '.join(files)} of studio-installer {__version__} into {folder}.\n"

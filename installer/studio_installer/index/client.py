@@ -464,7 +464,7 @@ def open_index(
     pip = {"no-index": "1"} if bundled else pip_configuration(venv.root if venv else None, run)
     uv_settings = UvSettings() if bundled else users_uv_settings(run.environ)
     for warning in uv_settings.warnings:
-        run.events.warning(warning)
+        run.events.warning("setting", warning)
     settings = settings_for(request, inputs or Inputs(), pip, run.environ, uv_settings)
     run.events.log(f"sources: {', '.join(map(str, settings.sources))}")
     run.events.log(f"not passed to children: {' '.join(stray_variables(run.environ))}")

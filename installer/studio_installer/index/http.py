@@ -118,9 +118,11 @@ class Http:
                 if failures > (limit if error.retries is None else min(limit, error.retries)):
                     raise
                 wait = error.wait if error.wait is not None else min(0.25 * (2**failures - 1), 4.0)
-                events = self._run.events
-                report = events.warning if wait >= _WAIT_WORTH_A_WARNING else events.log
-                report(f"{error.message} Trying again in {wait:.1f} s.")
+                message = f"{error.message} Trying again in {wait:.1f} s."
+                if wait >= _WAIT_WORTH_A_WARNING:
+                    self._run.events.warning("retrying", message)
+                else:
+                    self._run.events.log(message)
                 self._sleep_until(time.monotonic() + wait)
 
     def _sleep_until(self, deadline: float) -> None:
@@ -226,7 +228,9 @@ class Http:
                 else:
                     context.load_verify_locations(cafile=path)
             except OSError as error:
-                self._run.events.warning(f"The certificate bundle {path} is not usable: {error}.")
+                self._run.events.warning(
+                    "setting", f"The certificate bundle {path} is not usable: {error}."
+                )
         if client := self._settings.client_certificate:
             try:
                 context.load_cert_chain(os.path.expanduser(client), password="")

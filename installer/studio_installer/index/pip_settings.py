@@ -87,7 +87,7 @@ def pip_configuration(venv: Path | None, run: Run) -> dict[str, str]:
     for name in sorted(_unknown_to_pip(settings.keys())):
         guess = closest(name, HONOURED)
         hint = f" Did you mean '{guess}'?" if guess else ""
-        run.events.warning(f"{ORIGIN} has '{name}', which pip does not know.{hint}")
+        run.events.warning("setting", f"{ORIGIN} has '{name}', which pip does not know.{hint}")
     return settings
 
 

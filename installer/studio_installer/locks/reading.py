@@ -104,7 +104,9 @@ def _read_uv_lock(
     if change and goal.config.is_lock_implied:
         raise ConflictError(change, LOCK_AGAIN)
     if change:
-        run.events.warning(f"{path} is out of date with its project. {change} {LOCK_AGAIN}")
+        run.events.warning(
+            "lock-stale", f"{path} is out of date with its project. {change} {LOCK_AGAIN}"
+        )
     members = [project.name] if project.name else []
     exported = export_lock(data, path, members, declared.features, run)
     return parse_lock(exported, path)._replace(unknown_hash=UNKNOWN_HASH), change is not None

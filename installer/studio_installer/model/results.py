@@ -25,12 +25,59 @@ StageName = Literal[
 ]
 
 
-class Notice(NamedTuple):
-    """A warning, or a decision on some topic."""
+WarningId = Literal[
+    "build-pinned",
+    "check-failed",
+    "conda",
+    "cooldown",
+    "hardware",
+    "held",
+    "input",
+    "left-out",
+    "lock-incomplete",
+    "lock-local-files",
+    "lock-name",
+    "lock-stale",
+    "not-repaired",
+    "option-ignored",
+    "outdated",
+    "own-build",
+    "python",
+    "recovered",
+    "release-withdrawn",
+    "replaced",
+    "retrying",
+    "rule",
+    "set-aside",
+    "setting",
+    "shared-files",
+    "shell",
+    "source-unreachable",
+    "start-up-hook",
+    "tools-damaged",
+    "torch",
+    "unknown-extra",
+    "url-dependency",
+]
+"""What a warning is about. Wizards rely on these, and docs/wizards.md describes each."""
 
-    topic: Literal["warning", "torch", "project", "rejected", "rule", "change"]
+
+class Decision(NamedTuple):
+    """Something that the installer decided, for the `decision` event."""
+
+    topic: Literal["torch", "project", "rejected", "rule", "change", "request"]
     message: str
     rule: str | None = None
+
+
+class Caution(NamedTuple):
+    """Something that the user should know, for the `warning` event."""
+
+    id: WarningId
+    message: str
+
+
+Notice = Decision | Caution
 
 
 class Summary(NamedTuple):

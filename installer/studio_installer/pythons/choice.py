@@ -40,7 +40,9 @@ def goal_with_best_python(
             others = sorted(others, key=lambda other: other.short != python.short)
         for other in others:
             if better := _goal_if_it_fits(goal_for, other, goal):
-                run.events.warning(f"{misfit.message} The venv gets Python {other.version}.")
+                run.events.warning(
+                    "python", f"{misfit.message} The venv gets Python {other.version}."
+                )
                 return better
     if goal is None:
         assert isinstance(misfit, NeedsPythonError)
@@ -67,7 +69,7 @@ def with_python_for_wheels(
         if python.short not in wanted:
             continue
         wanted.remove(python.short)
-        run.events.warning(f"{misfit.message} Trying Python {python.short} for the venv.")
+        run.events.warning("python", f"{misfit.message} Trying Python {python.short} for the venv.")
         try:
             return act(config._replace(may_change_python=True, chosen_python=python.short))
         except WheelsElsewhereError as error:

@@ -27,7 +27,7 @@ def still_works(goal: Goal, current: CurrentState, work: Work, run: Run) -> bool
     if evidence.failures:
         return False
     for warning in evidence.warnings:
-        run.events.warning(warning)
+        run.events.warning("check-failed", warning)
     save_if_possible(current.venv, after_recheck(state, current.surroundings))
     return True
 

@@ -14,7 +14,14 @@ from typing import Any, NamedTuple, TextIO
 from studio_installer.model.credentials import in_all_text, redact, redact_addresses
 from studio_installer.model.errors import DiskError, InstallError
 from studio_installer.model.installed import Problem
-from studio_installer.model.results import CommandResult, Notice, StageName, Summary
+from studio_installer.model.results import (
+    Caution,
+    CommandResult,
+    Notice,
+    StageName,
+    Summary,
+    WarningId,
+)
 from studio_installer.model.torch import TorchBuild
 from studio_installer.report import logs
 from studio_installer.report.results import failure_fields, result_fields
@@ -46,7 +53,7 @@ _STAGES = {
 _HEARTBEAT_SECONDS = 1.0
 # Programs act on these fields, so only their URLs are redacted. Otherwise a weak password that
 # equals a package or folder name would corrupt them.
-_FOR_PROGRAMS = ("venv", "activate", "log", "packages", "changed", "name")
+_FOR_PROGRAMS = ("venv", "activate", "log", "packages", "changed", "name", "id")
 
 
 class Sink:
@@ -108,20 +115,20 @@ class Reporter:
         if self._first_time(f"{topic}: {message}"):
             self._emit("decision", topic=topic, message=message, **fields)
 
-    def warning(self, message: str, **fields: object) -> None:
+    def warning(self, warning_id: WarningId, message: str) -> None:
         """Reports a warning, unless the same one has been reported already."""
         if self._first_time(f"warning: {message}"):
-            self._emit("warning", message=message, **fields)
+            self._emit("warning", id=warning_id, message=message)
 
     def notify(self, notices: Iterable[Notice]) -> None:
         """Sends each notice as a warning or a decision."""
-        for topic, message, rule in notices:
-            if topic == "warning":
-                self.warning(message)
-            elif rule is None:
-                self.decision(topic, message)
+        for notice in notices:
+            if isinstance(notice, Caution):
+                self.warning(notice.id, notice.message)
+            elif notice.rule is None:
+                self.decision(notice.topic, notice.message)
             else:
-                self.decision(topic, message, rule=rule)
+                self.decision(notice.topic, notice.message, rule=notice.rule)
 
     def note_build(self, build: TorchBuild | None) -> None:
         """Records the chosen torch build, so that the result of a failed run includes it too."""

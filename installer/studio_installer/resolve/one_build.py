@@ -323,8 +323,9 @@ class BuildResolution:
                 leaving.add(name)
                 continue
             self._context.run.events.warning(
+                "release-withdrawn",
                 f"{name} {version} is gone from {self._known[name].source}, and stays only because "
-                "nothing else fits. Indexes remove harmful releases, so find out why it is gone."
+                "nothing else fits. Indexes remove harmful releases, so find out why it is gone.",
             )
         return leaving
 

@@ -42,8 +42,9 @@ def upgrade_or_explain_outdated(plan: Plan, context: ResolveContext) -> Plan:
             plan = _with_floors({name: public_version(newest)}, plan, context)
         except (UnresolvableError, NetworkError, WheelsElsewhereError) as error:
             context.run.events.warning(
+                "outdated",
                 f"{name} {plan.versions[name]} is far behind its newest release, {newest}. "
-                f"{_reason(error)}"
+                f"{_reason(error)}",
             )
     return plan
 

@@ -326,7 +326,7 @@ class Resolver:
     def _warn_of_unknown_extras(self, requirement: Requirement, stub: Path) -> None:
         metadata = metadata_of_local_wheel(stub)
         for warning in unknown_extras(requirement, self._stubs[stub].name, metadata):
-            self._run.events.warning(warning)
+            self._run.events.warning("unknown-extra", warning)
 
     def _describe(self, file: PackageFile) -> bytes:
         self._before_source(file)
@@ -369,7 +369,9 @@ class Resolver:
             # A package from an index must not refer to local files.
             if item.name == refused.name and not re.match(r"(git\+)?file:", item.url or ""):
                 url = without_credentials(item.url or "")
-                self._run.events.warning(f"{dependent} takes {item.name} from {url}.")
+                self._run.events.warning(
+                    "url-dependency", f"{dependent} takes {item.name} from {url}."
+                )
                 return item
         return None
 

@@ -35,7 +35,8 @@ def _report_missing_folders(index: Index, run: Run) -> None:
         folder = local_path(source.url)
         if folder and not folder.exists() and not origin.startswith("--"):
             run.events.warning(
-                f"{folder}, which is named in {origin}, does not exist. Going on without it."
+                "source-unreachable",
+                f"{folder}, which is named in {origin}, does not exist. Going on without it.",
             )
 
 
@@ -51,10 +52,10 @@ def _report_cooldown(name: str, plan: Plan, catalog: Catalog, run: Run) -> None:
     newest = max([plan.versions[name], *waiting], key=version_order)
     if newest != plan.versions[name]:
         run.events.warning(
+            "cooldown",
             f"{name} {newest} is very new, and waits for its cooldown, as harmful releases are "
             f"mostly found within hours. You get {plan.versions[name]}; --add {name}=={newest} "
             "takes the new one now.",
-            id="cooldown",
         )
 
 
@@ -67,7 +68,7 @@ def _report_outages(index: Index, run: Run, *, upgrade: bool) -> None:
     for source, error in outages.items():
         if upgrade or source.optional or source in index.sources:
             place = "its prebuilt wheels" if source.optional else source
-            run.events.warning(f"{error.message} Going on without {place}.")
+            run.events.warning("source-unreachable", f"{error.message} Going on without {place}.")
 
 
 def _report_yanked(packages: Iterable[LockedPackage], catalog: Catalog, run: Run) -> None:
@@ -75,8 +76,9 @@ def _report_yanked(packages: Iterable[LockedPackage], catalog: Catalog, run: Run
         file = catalog.find(package.name, package.version) if package.is_listed else None
         if file is not None and file.yanked:
             run.events.warning(
+                "release-withdrawn",
                 f"{package.name}=={package.version} was withdrawn (yanked) by its publisher, but "
-                "is asked for exactly."
+                "is asked for exactly.",
             )
 
 
@@ -91,4 +93,4 @@ def _report_unknown_extras(plan: Plan, catalog: Catalog, run: Run) -> None:
             continue
         if (file := catalog.find(name, version)) and file.is_wheel:
             for warning in unknown_extras(requirement, f"{name} {version}", catalog.metadata(file)):
-                run.events.warning(warning)
+                run.events.warning("unknown-extra", warning)

@@ -47,7 +47,7 @@ def choose_and_resolve(candidates: Iterable[TorchCandidate], context: ResolveCon
         trials = _Trials(context, is_last_try=True)
         outcome, passed_over = choose(again, trials)
     if outcome.candidate.warning:
-        context.run.events.warning(outcome.candidate.warning)
+        context.run.events.warning("torch", outcome.candidate.warning)
     return trials.finalize(outcome)._replace(passed_over=passed_over)
 
 

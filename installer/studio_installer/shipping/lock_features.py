@@ -45,7 +45,10 @@ def plan_with_features(
         try:
             planned = plan_for(_with_only([*taken, feature], optional, config))
         except (ConflictError, NoTorchError, InputError) as error:
-            run.events.warning(f"For {config.host_file}, the lock lacks {feature}. {error.message}")
+            run.events.warning(
+                "lock-incomplete",
+                f"For {config.host_file}, the lock lacks {feature}. {error.message}",
+            )
         else:
             taken.append(feature)
     return planned

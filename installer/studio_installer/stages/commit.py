@@ -76,7 +76,7 @@ def commit(
     installed by hand, and decides again whether they stay.
     """
     for warning in evidence.warnings:
-        run.events.warning(warning)
+        run.events.warning("check-failed", warning)
     run.events.stage("commit")
     applied = publish_components(ComponentInput(goal, plan, evidence), applied, current, tx)
     remaining = _remaining_problems(plan, applied, goal, current, tx.venv)
@@ -131,8 +131,9 @@ def commit(
         for name, kept in applied.displaced.items():
             if kept.is_users:
                 run.events.warning(
+                    "own-build",
                     f"Your own {name} {kept.dist.version} had to be removed, and no source is "
-                    "known to offer it. `rollback` returns it."
+                    "known to offer it. `rollback` returns it.",
                 )
             elif name in current.inventory.damaged or applied.problems:
                 generations.restore_missing_files(tx.venv, kept, unpacked_copies(kept.dist, run))
@@ -158,8 +159,9 @@ def _leave_old_python(plan: Plan, goal: Goal, current: CurrentState, root: Path,
     if lost := lost_packages(current, plan):
         listed = ", ".join(f"{dist.name} {dist.version}" for dist in lost)
         run.events.warning(
+            "python",
             f"These were installed by hand for the old Python, and are gone: {listed}. "
-            f"--add {lost[0].name} brings one back, and `rollback` restores them all."
+            f"--add {lost[0].name} brings one back, and `rollback` restores them all.",
         )
     for site in {dist.site for dist in current.inventory.superseded} - {goal.site}:
         delete_matching(

@@ -94,7 +94,7 @@ def read_config(
         note_variables(rule.env)
     require_known_checks(given.get("skip_checks", ()), tables)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
-        run.events.warning(f"{path} is empty, so it defines no rules.")
+        run.events.warning("input", f"{path} is empty, so it defines no rules.")
     lock = _lock(request, table)
     # `-r pyproject.toml` takes only the dependencies, as uv's own -r does.
     is_named_project = not any(map(is_project_file, request.requirements))
@@ -236,7 +236,7 @@ def _rule_folders(
         copy = venv.root / RULES_COPY / str(number)
         is_replaced = copy.is_dir() and not os.path.exists(folder)
         if is_replaced:
-            run.events.warning(f"{folder} is gone; using the copy saved on the last run.")
+            run.events.warning("input", f"{folder} is gone; using the copy saved on the last run.")
         folders.append(str(copy) if is_replaced else folder)
     return tuple(folders)
 

@@ -9,7 +9,7 @@ from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.installed import Dist, Inventory, Problem
 from studio_installer.model.plan import Changes, Exclusion, Held, Plan
 from studio_installer.model.requirements import Requirement
-from studio_installer.model.results import Notice, PlanRow, Summary
+from studio_installer.model.results import Caution, Decision, Notice, PlanRow, Summary
 from studio_installer.model.tables import Package, Tables
 from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.model.versions import satisfies
@@ -28,19 +28,19 @@ def plan_notices(plan: Plan, goal: Goal, current: CurrentState) -> Iterator[Noti
         stays = is_kept and "torch" in current.inventory.dists
         backend = tables.backend_named(build.backend)
         reasons = () if stays else plan.passed_over
-        yield Notice(
+        yield Decision(
             "torch",
             advice.choice(
                 build, selection.gpus, goal.host, backend, kept=stays, passed_over=reasons
             ),
         )
-        yield from (Notice("rejected", line) for line in reasons[1:])
+        yield from (Decision("rejected", line) for line in reasons[1:])
         yield from rejection_notices(selection, build, tables)
         for caution in _cautions(selection, build, goal.host, tables):
-            yield Notice("warning", caution)
-    yield from (Notice("project", note) for note in goal.inputs.notes)
-    for warning in goal.inputs.warnings + plan.warnings:
-        yield Notice("warning", warning)
+            yield Caution("hardware", caution)
+    yield from (Decision("project", note) for note in goal.inputs.notes)
+    yield from (Caution("input", warning) for warning in goal.inputs.warnings)
+    yield from (Caution("rule", warning) for warning in plan.warnings)
 
 
 def rejection_notices(
@@ -48,7 +48,7 @@ def rejection_notices(
 ) -> list[Notice]:
     """Returns a notice for each better torch build, saying why it was not chosen."""
     return [
-        Notice("rejected", line) for line in advice.rejections(selection.rejected, chosen, tables)
+        Decision("rejected", line) for line in advice.rejections(selection.rejected, chosen, tables)
     ]
 
 
@@ -80,11 +80,11 @@ def outcome_notices(
     for exclusion in summary.skipped:
         name, reason = exclusion.name, exclusion.reason
         if exclusion.cause != "rule":
-            yield Notice("warning", f"{name} is left out. {reason} (--upgrade tries again.)")
+            yield Caution("left-out", f"{name} is left out. {reason} (--upgrade tries again.)")
         elif not goal.request.no_torch:
             verb = "removed" if name in dists else "left out"
-            yield Notice("rule", f"{name} is {verb}: {reason}", exclusion.rule)
-    yield from (Notice("warning", warning) for warning in _about_holds(plan.held))
+            yield Decision("rule", f"{name} is {verb}: {reason}", exclusion.rule)
+    yield from (Caution("held", warning) for warning in _about_holds(plan.held))
     for pin in plan.requirements.limits:
         if pin.rule and pin.name in summary.packages:
             yield from _about_pin(pin, plan)
@@ -95,7 +95,7 @@ def outcome_notices(
         if name in dists and name in summary.changed and version != dists[name].version
     ]
     if moved:
-        yield Notice("change", f"Replace: {', '.join(moved)}")
+        yield Decision("change", f"Replace: {', '.join(moved)}")
 
 
 def tolerated_notices(problems: Iterable[Problem]) -> Iterator[Notice]:
@@ -104,7 +104,7 @@ def tolerated_notices(problems: Iterable[Problem]) -> Iterator[Notice]:
         message = f"{package} is not in the lock, and could not be repaired: {detail}."
         if kind == "unmet-dependency":
             message += f" `--add {package}` resolves it with the rest."
-        yield Notice("warning", message)
+        yield Caution("not-repaired", message)
 
 
 def change_notices(changes: Changes, installed: Collection[str]) -> Iterator[Notice]:
@@ -112,7 +112,7 @@ def change_notices(changes: Changes, installed: Collection[str]) -> Iterator[Not
     added = [f"{p.name} {p.version}".strip() for p in changes.install if p.name not in installed]
     for verb, names in (("Install", added), ("Repair", changes.repair), ("Remove", changes.remove)):
         if names:
-            yield Notice("change", f"{verb}: {', '.join(sorted(names))}")
+            yield Decision("change", f"{verb}: {', '.join(sorted(names))}")
 
 
 def plan_rows(changes: Changes, dists: Mapping[str, Dist]) -> tuple[PlanRow, ...]:
@@ -141,9 +141,9 @@ def _about_holds(holds: Sequence[Held]) -> list[str]:
 
 def _about_pin(pin: Requirement, plan: Plan) -> Iterator[Notice]:
     if plan.has_given_up(pin):
-        yield Notice("warning", f"{pin.line} could not be met, though {pin.origin} asks for it.")
+        yield Caution("rule", f"{pin.line} could not be met, though {pin.origin} asks for it.")
     elif "<" in pin.specifier or "==" in pin.specifier:
-        yield Notice("rule", f"{pin.name} is held at {pin.specifier} by {pin.origin}.", pin.rule)
+        yield Decision("rule", f"{pin.name} is held at {pin.specifier} by {pin.origin}.", pin.rule)
 
 
 def _about_replaced_manual_installs(
@@ -169,7 +169,7 @@ def _about_replaced_manual_installs(
         else:
             option = f"--torch {version}" if name == "torch" else f"--add {name}=={version}"
             hint = f"To have that version, run with {option}"
-        yield Notice("warning", f"{message} {hint}")
+        yield Caution("replaced", f"{message} {hint}")
 
 
 def _exclusions_to_report(plan: Plan, goal: Goal, inventory: Inventory) -> tuple[Exclusion, ...]:

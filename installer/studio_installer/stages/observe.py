@@ -127,7 +127,7 @@ def _warn_of_new_hooks(venv: Venv, saved: Saved, config: Config, run: Run) -> No
         site = site_packages(saved.state.resolution.python)
         hooks = code_hooks(venv.root, site, {}, config.tables)
         for warning in warnings_about(hooks, saved.state.hooks):
-            run.events.warning(warning)
+            run.events.warning("start-up-hook", warning)
 
 
 def observe_machine(config: Config, run: Run) -> Host:
@@ -140,7 +140,9 @@ def observe_machine(config: Config, run: Run) -> Host:
         if wanted and not os.path.isabs(wanted):
             host = host._replace(python=version_for_other_machine(wanted))
         elif wanted and "python" in config.given:
-            run.events.warning(f"With --host, --python takes a version. Using {host.python}.")
+            run.events.warning(
+                "option-ignored", f"With --host, --python takes a version. Using {host.python}."
+            )
     return identify(host, config.tables)
 
 

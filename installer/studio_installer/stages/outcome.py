@@ -55,7 +55,7 @@ def conclude(
     run.events.notify(outcome_notices(summary, plan, goal, current))
     if goal.config.host_file is None:
         for warning in shell_warnings(run.environ, goal.host, goal.tables):
-            run.events.warning(warning)
+            run.events.warning("shell", warning)
     if current.venv is None:
         return summary
     hooks = code_hooks(current.venv.root, goal.site, dists or current.inventory.dists, goal.tables)

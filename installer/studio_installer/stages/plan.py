@@ -131,8 +131,9 @@ def _with_another_build(previous: Plan, applied: Applied, context: ResolveContex
     assert plan.build is not None
     failure = attempt.evidence.failures[0]
     run.events.warning(
+        "torch",
         f"torch {previous.build.version} failed {failure.step.title} ({failure.headline}); "
-        f"trying {plan.build.version}."
+        f"trying {plan.build.version}.",
     )
     return plan
 

@@ -95,7 +95,7 @@ def _warn_of_new_hooks(
 
     hooks = code_hooks(tx.root / staged.folder, site, staged.dists, tables)
     for warning in warnings_about(filter(is_new, hooks), seen=()):
-        run.events.warning(warning)
+        run.events.warning("start-up-hook", warning)
 
 
 def _overlaid(dist: Dist, placed: Mapping[str, FileRecord]) -> Dist:

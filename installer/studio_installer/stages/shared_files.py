@@ -40,8 +40,9 @@ def warn_of_collisions(plan: Plan, applied: Applied, goal: Goal, root: Path, run
     for (winner, loser), path in _pairs(plan, applied, goal, root).items():
         if not applied.fresh.isdisjoint((winner, loser)):
             run.events.warning(
+                "shared-files",
                 f"{loser} and {winner} own the same files, such as {path}, and those of {winner} "
-                f'are in place. To use {loser}, add a rule with skip = ["{winner}"].'
+                f'are in place. To use {loser}, add a rule with skip = ["{winner}"].',
             )
 
 

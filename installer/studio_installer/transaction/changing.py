@@ -41,7 +41,9 @@ def lock_folder(
         if journal.journal_path(managed).exists():
             run.events.stage("recover")
             journal.undo(managed)
-            run.events.warning("An earlier run was interrupted; its changes are undone.")
+            run.events.warning(
+                "recovered", "An earlier run was interrupted; its changes are undone."
+            )
         if work_folders(managed):
             report_set_aside(sweep(managed, keep=previous()), managed, run)
         yield
@@ -69,12 +71,13 @@ def report_set_aside(moves: Sequence[Move], managed: ManagedFolder, run: Run) ->
         for (path, place), size in zip(moves, sizes, strict=True)
     ]
     for line in lines[:_SET_ASIDE_SHOWN]:
-        run.events.warning(line)
+        run.events.warning("set-aside", line)
     if more := lines[_SET_ASIDE_SHOWN:]:
         run.events.log("\n".join(more))
         size = human_size(sum(sizes[_SET_ASIDE_SHOWN:]))
         run.events.warning(
-            f"{len(more)} more files ({size}) were set aside in {managed.root / SET_ASIDE}"
+            "set-aside",
+            f"{len(more)} more files ({size}) were set aside in {managed.root / SET_ASIDE}",
         )
 
 

@@ -10,7 +10,7 @@ from typing import BinaryIO, Protocol
 
 from studio_installer.model.errors import BusyError, InterruptedRunError
 from studio_installer.model.installed import Problem
-from studio_installer.model.results import Notice, StageName
+from studio_installer.model.results import Notice, StageName, WarningId
 from studio_installer.model.torch import TorchBuild
 from studio_installer.util.cache import (
     CACHE_LOCK,
@@ -42,7 +42,7 @@ class Events(Protocol):
     def decision(self, topic: str, message: str, **fields: object) -> None:
         """Reports a decision."""
 
-    def warning(self, message: str, **fields: object) -> None:
+    def warning(self, warning_id: WarningId, message: str) -> None:
         """Reports a warning."""
 
     def notify(self, notices: Iterable[Notice]) -> None:
