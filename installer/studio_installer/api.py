@@ -133,7 +133,7 @@ def _call(
     given = _given(options or Options())
     sink = _Callback(on_event)
     try:
-        parsed = arguments.options_for(command, None, given, os.environ)
+        parsed = arguments.options_for(command, (), given, os.environ)
     except InstallError as error:
         cache_dir = given.get("cache_dir") or os.environ.get(OPTIONS["cache_dir"].variable)
         event = cli.refuse(error, RunOptions(command, cache_dir=cache_dir), sink)

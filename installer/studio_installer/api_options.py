@@ -26,7 +26,9 @@ class Options:
     lock: Text | None = None
     """--lock: install exactly a pylock.toml or a uv.lock"""
     add: Sequence[Text] | Text = ()
-    """--add: install one more package"""
+    """--add: one more package, a pin, a git URL or a folder"""
+    no_default_stack: bool | None = None
+    """--no-default-stack: install only torch and what is added"""
     groups: Sequence[Text] | Text = ()
     """--with: an optional group, such as vision"""
     constraints: Sequence[Text] | Text = ()
@@ -81,8 +83,10 @@ class Options:
     """--skip-check: leave out a capability's check"""
     no_fallback: bool | None = None
     """--no-fallback: fail rather than try older releases"""
+    editable: Sequence[Text] | Text = ()
+    """--editable: add a folder as an editable"""
     remove: Sequence[Text] | Text = ()
-    """--remove: undo an earlier --add"""
+    """--remove: as the command `remove`"""
     reset: bool = False
     """--reset: forget the remembered options"""
     venv: Text | None = None

@@ -6,8 +6,9 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NoReturn
 
+from studio_installer.mistakes import unexpected_operand, unknown_command, unknown_option
 from studio_installer.model.credentials import escape_userinfo
-from studio_installer.model.errors import InputError, closest, did_you_mean
+from studio_installer.model.errors import InputError
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.wording import is_true
 from studio_installer.options import COMMANDS, FOR_THE_BOOTSTRAP, OPTIONS, Command, Option
@@ -19,25 +20,26 @@ _SEE_HELP = "See --help."
 
 def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
     """Returns the options from a command line and the environment variables."""
-    namespace, rest = _parser().parse_known_args(argv)
+    namespace, rest = _parser().parse_known_args(_with_editables_joined(argv))
     for word in rest:
         if word.startswith("-"):
-            raise _unknown_option(word.partition("=")[0])
+            raise unknown_option(word.partition("=")[0])
     given = {name: value for name, value in vars(namespace).items() if value is not None}
-    command, operand = _command(given.pop("words") + rest)
+    command, *operands = [*given.pop("words"), *rest] or ["install"]
+    _require_command_with_operands(command, operands, given)
     # argparse collects every --host, but only `lock` accepts more than one.
     given["host"], *more_hosts = given.get("host", [None])
     if more_hosts and command != "lock":
         message = f"--host is given twice, and {command} takes one."
         raise InputError(message, f"Run {command} once for each.")
     given = {name: value for name, value in given.items() if value is not None}
-    options = options_for(command, operand, given, environ)
+    options = options_for(command, operands, given, environ)
     ignored = [OPTIONS[name].flag for name in given if not _has_effect(name, COMMANDS[command])]
     return options._replace(more_hosts=tuple(more_hosts), ignored_flags=tuple(ignored))
 
 
 def options_for(
-    command_name: str, operand: str | None, given: Given, environ: Mapping[str, str]
+    command_name: str, operands: Sequence[str], given: Given, environ: Mapping[str, str]
 ) -> RunOptions:
     """Converts and checks the options that a command takes. Variables fill in the missing ones."""
     command = COMMANDS[command_name]
@@ -45,14 +47,22 @@ def options_for(
         owners = [other.name for other in COMMANDS.values() if name in other.own]
         if owners and command.name not in owners:
             raise InputError(f"{OPTIONS[name].flag} goes with {' or '.join(owners)}.", _SEE_HELP)
+    if command.name in ("add", "remove"):
+        # These two commands are another way to write the options of the same names.
+        given = given | {command.name: [*given.get(command.name, ()), *operands]}
+        operands = ()
     values = {}
     for name, value in (_variables(environ, command) | given).items():
         if _has_effect(name, command):
             values[name] = _converted(OPTIONS[name], value)
     if "torch" in values:
         values.setdefault("no_torch", False)
+    if command.name == "add":
+        values["added_files"] = values.pop("requirements", ())
+    if command.name == "upgrade":
+        values["upgrade"] = not operands
     remembered = {name: values.pop(name) for name in Request._fields if name in values}
-    return RunOptions(command.name, operand, remembered, **values)
+    return RunOptions(command.name, tuple(operands), remembered, **values)
 
 
 def output_options(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
@@ -87,27 +97,31 @@ def _parser() -> _Parser:
     return parser
 
 
-def _unknown_option(flag: str) -> InputError:
-    guess = closest(flag, [option.flag for option in OPTIONS.values()])
-    return InputError(f"Unknown option {flag}.", f"Did you mean '{guess}'?" if guess else _SEE_HELP)
+def _with_editables_joined(argv: Sequence[str]) -> list[str]:
+    """Rewrites `--add '-e DIR'` as one word, as argparse would take the value for the flag -e."""
+    words: list[str] = []
+    for word in argv:
+        if word.startswith("-e ") and words[-1:] in (["--add"], ["--remove"]):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
 
 
-def _command(words: list[str]) -> tuple[str, str | None]:
-    name, *operands = words or ["install"]
-    operand_of = {command.name: command.operand for command in COMMANDS.values()}
-    if name.endswith((".txt", ".in")):
-        raise InputError(f"Unknown command '{name}'.", f"To install from that file, use -r {name}")
-    if name not in operand_of:
-        raise InputError(f"Unknown command '{name}'.", did_you_mean(name, operand_of))
-    if expected := operand_of[name]:
-        if len(operands) != 1:
-            raise InputError(f"{name} takes one {expected}.", f"Write: {name} {expected}")
-        return name, operands[0]
-    if operands:
-        is_file = operands[0].endswith((".txt", ".in"))
-        fix = f"To install that, use {'-r' if is_file else '--add'} {operands[0]}"
-        raise InputError(f"Unexpected argument '{operands[0]}'.", fix)
-    return name, None
+def _require_command_with_operands(name: str, operands: Sequence[str], given: Given) -> None:
+    """Raises if there is no such command, or if it takes another number of operands."""
+    if name not in COMMANDS:
+        raise unknown_command(name, given)
+    expected = COMMANDS[name].operand
+    if operands and not expected:
+        raise unexpected_operand(operands[0], given)
+    if expected.isalpha() and len(operands) != 1:
+        raise InputError(f"{name} takes one {expected}.", f"Write: {name} {expected}")
+    has_values = bool(operands) or not given.keys().isdisjoint((name, "editable", "requirements"))
+    if name in ("add", "remove") and not has_values:
+        raise InputError(f"{name} takes one or more packages.", f"Write: {name} NAME...")
+    if name == "remove" and not given.keys().isdisjoint(("editable", "requirements")):
+        raise InputError("remove takes neither -e nor -r.", "Give it the packages' names.")
 
 
 def _has_effect(name: str, command: Command) -> bool:

@@ -29,6 +29,7 @@ from studio_installer.model.errors import (
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import CommandResult
 from studio_installer.model.secrets import note_variables
+from studio_installer.options import COMMANDS
 from studio_installer.profiles.triggers import implied_output, studio_call
 from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.json_lines import JsonLines
@@ -45,7 +46,7 @@ from studio_installer.util.locations import (
 from studio_installer.util.process import require_address_space
 from studio_installer.util.run import Run
 
-_ALWAYS_LOGGED = ("install", "rollback", "bundle")
+_ALWAYS_LOGGED = ("install", "add", "remove", "upgrade", "rollback", "bundle")
 
 # Damaged tools cannot cause these errors.
 _UNRELATED_TO_TOOLS = (InterruptedRunError, BusyError, ShortageError)
@@ -104,11 +105,13 @@ def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> 
             "tools-damaged", "The installer's own tools in the cache were damaged; starting again."
         )
         outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
+    if isinstance(outcome, InstallError):
+        reporter.open_log()
     return reporter.finish(outcome)
 
 
 def refuse(error: InstallError, options: RunOptions, sink: Sink) -> Event:
-    """Reports bad arguments, and returns the result event."""
+    """Reports bad arguments, and returns the result event. They are not worth a log file."""
     return _reporter(options, sink, _cache(options)).finish(error)
 
 
@@ -162,8 +165,9 @@ def _run_command(options: RunOptions, run: Run) -> CommandResult:
         from studio_installer.stages.config import with_project_defaults
 
         options = with_project_defaults(options)
-    module = importlib.import_module(f"studio_installer.commands.{options.command}")
-    result: CommandResult = getattr(module, options.command)(options, run)
+    function = COMMANDS[options.command].function or options.command
+    module = importlib.import_module(f"studio_installer.commands.{function}")
+    result: CommandResult = getattr(module, function)(options, run)
     return result
 
 

@@ -14,7 +14,7 @@ def help_or_version(argv: Sequence[str], program: str) -> str | None:
         named = [COMMANDS[word] for word in argv if word in COMMANDS]
         lines = _command_help(named[0], program) if named else _general_help(program)
         return "\n".join(lines) + "\n"
-    if "--version" in argv:
+    if "--version" in argv or "-V" in argv:
         return f"studio-installer {__version__}\n"
     return None
 
@@ -34,6 +34,8 @@ def _general_help(program: str) -> Iterator[str]:
 def _command_help(command: Command, program: str) -> Iterator[str]:
     yield " ".join(f"usage: {program} {command.name} {command.operand} [OPTIONS]".split())
     yield f"\n{command.name}: {command.help}"
+    if command.more_help:
+        yield f"\n{command.more_help}"
     yield from _option_lines(filter(command.takes, OPTIONS.values()), command)
     if command.example:
         yield f"\nexample:\n  {program} {command.name} {command.example}"

@@ -41,12 +41,12 @@ class Option(NamedTuple):
     @property
     def flags(self) -> list[str]:
         """The option's flags, with the long one last."""
-        return [word for word in self.declared.usage.split() if word.startswith("-")]
+        return self.declared.names
 
     @property
     def flag(self) -> str:
         """Its long flag."""
-        return self.flags[-1]
+        return self.declared.long
 
     @property
     def value(self) -> str:
@@ -64,17 +64,21 @@ class Option(NamedTuple):
 
 
 class Command(NamedTuple):
-    """A command. It is run by the function of this name in `commands/NAME.py`."""
+    """A command. It is run by a function in `commands/`, in a module of the same name."""
 
     name: str
     operand: str
-    """The name of its operand in --help, such as DIR. Empty if it takes none."""
+    """Its operands in --help: `DIR` is one, `NAME...` one or more, and `[NAME...]` any number."""
     help: str
     shared: tuple[str, ...] = ()
     """The groups of options, and the single options, that it has in common with other commands."""
     own: tuple[str, ...] = ()
     """Options that are dangerous to ignore, so commands that do not list them reject them."""
     example: str = ""
+    more_help: str = ""
+    """Further lines for its own page of help."""
+    function: str = ""
+    """The name of its function, if that is not the command's."""
 
     def takes(self, option: Option) -> bool:
         """Whether an option has an effect on this command."""
@@ -96,12 +100,17 @@ def _requirement(text: str) -> str:
     prefix = "-e " if line.startswith("-e ") else ""
     path = line.removeprefix(prefix).strip()
     if path.endswith((".txt", ".in")) and os.path.isfile(path):
-        raise InputError(f"--add takes a requirement, and {path} is a file.", f"Use -r {path}")
+        fix = f"Use `add -r {path}` to add its lines, or -r {path} to install only those."
+        raise InputError(f"{path} is a file of requirements, and not a requirement.", fix)
     is_bare_folder = prefix and not set(path) & set(":@/\\'\"")
     exists_as_path = is_bare_folder or (("." in path or "/" in path) and os.path.exists(path))
     if path.startswith((".", "~")) or exists_as_path:
         return prefix + absolute(path)
     return line
+
+
+def _editable(text: str) -> str:
+    return _requirement(f"-e {text.strip()}")
 
 
 def _moment_or_none(text: str) -> str | None:
@@ -143,6 +152,7 @@ _CONVERTERS: dict[ValueKind, Callable[[str], object]] = {
     "path-or-name": _path_or_name,
     "path-or-none": _path_or_none,
     "requirement": _requirement,
+    "editable": _editable,
     "command-line": read_command_line,
     "date-or-none": _moment_or_none,
     "duration": _cooldown,
@@ -156,13 +166,43 @@ FOR_THE_BOOTSTRAP = ("index_url", "find_links", "offline", "venv")
 
 _REQUEST = ("stack", "sources", "pythons", "checks", "venv", "offline")
 _AUDIT = ("deep", "probe_timeout")
+_CHANGE = (*_REQUEST, *_AUDIT, "retry_optional", "even_if_running")
 _COMMANDS = (
     Command(
         "install",
         "",
         "create, complete or repair the environment (the default)",
-        shared=(*_REQUEST, *_AUDIT, "upgrade", "retry_optional", "even_if_running"),
+        shared=(*_CHANGE, "upgrade"),
         example="--with vision --add wandb",
+    ),
+    Command(
+        "add",
+        "[REQUIREMENT...]",
+        "add or pin packages, and remember them",
+        shared=(*_CHANGE, "upgrade"),
+        example="wandb 'trl<1' -e ../my-library",
+        more_help="A requirement is a name, a name with versions, a git URL, a wheel or a folder.\n"
+        "Here -r FILE copies the file's lines once, and adds them beside the stack.\n"
+        "Adding a git branch again fetches its new commit.",
+        function="install",
+    ),
+    Command(
+        "remove",
+        "NAME...",
+        "remove packages, with what only they needed",
+        shared=_CHANGE,
+        example="wandb tensorboard",
+        more_help="It takes back an `add`, or leaves out a package of the default stack.",
+        function="install",
+    ),
+    Command(
+        "upgrade",
+        "[NAME...]",
+        "move packages to their newest releases",
+        shared=_CHANGE,
+        example="peft",
+        more_help="Other packages move only as far as these demand. With no name, all move.",
+        function="install",
     ),
     Command(
         "plan",

@@ -22,7 +22,7 @@ every_option = pytest.mark.parametrize("option", OPTIONS.values(), ids=OPTIONS)
 
 def command_for(option):
     command = next(command for command in COMMANDS.values() if command.takes(option))
-    return [command.name, "target"] if command.operand else [command.name]
+    return [command.name, "target"] if command.operand.isalpha() else [command.name]
 
 
 def by_flag(option):

@@ -24,7 +24,7 @@ from studio_installer.util.run import Run
 
 def bundle(options: RunOptions, run: Run) -> Printed:
     """Resolves for this machine or for --host, and saves the wheels with an installer."""
-    folder = Path(absolute(options.operand or ""))
+    folder = Path(absolute(options.operand))
     require_place_for_bundle(folder)
     config, venv = config_from_venv(options, run)
     current = observe(None, Saved(), config, run)

@@ -5,7 +5,7 @@ import json
 from studio_installer.host.detect import for_python
 from studio_installer.host.file_format import dump_host
 from studio_installer.model.goal import config_for
-from studio_installer.model.request import Request, RunOptions, merge_request
+from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.pythons.initial import python_for_new_venv
 from studio_installer.stages.observe import observe_machine
@@ -18,7 +18,7 @@ from studio_installer.util.run import Run
 def detect(options: RunOptions, run: Run) -> Printed:
     """Returns the host file, for the running Python or the one that --python specifies."""
     run.events.stage("detect")
-    request = merge_request(Request(), options.given)
+    request = Request(**options.given)
     tables = load_tables([constraints_folder()], request.rules)
     config = config_for(options, request, tables)
     host = observe_machine(config, run)

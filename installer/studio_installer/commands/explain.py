@@ -29,7 +29,7 @@ from studio_installer.venv.distributions import read_dependencies
 
 def explain(options: RunOptions, run: Run) -> Printed:
     """Explains a package from the venv's saved plan, or else from what an install would do."""
-    name = normalize(options.operand or "")
+    name = normalize(options.operand)
     with lock_for_reading(options, run) as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)

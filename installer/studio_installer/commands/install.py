@@ -1,4 +1,4 @@
-"""`install`: a fresh install, an upgrade and a repair all follow this one procedure."""
+"""`install`, `add`, `remove` and `upgrade`. They and a repair all follow this one procedure."""
 
 from functools import partial
 
@@ -12,6 +12,7 @@ from studio_installer.stages.config import read_config, retry_without_implied_lo
 from studio_installer.stages.goal import read_goal
 from studio_installer.stages.observe import audit_fetched_python, observe
 from studio_installer.stages.outcome import healthy
+from studio_installer.stages.removal import with_names_checked
 from studio_installer.stages.work import work_needed
 from studio_installer.state.loading import load_saved
 from studio_installer.transaction.target_venv import lock_and_recover
@@ -23,7 +24,7 @@ def install(options: RunOptions, run: Run) -> Installed:
     with lock_and_recover(options, run) as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
-        current = observe(venv, saved, config, run)
+        current = with_names_checked(config, observe(venv, saved, config, run))
         attempt = partial(retry_without_implied_lock, partial(_install, current=current, run=run))
         return with_python_for_wheels(attempt, config, current, run)
 

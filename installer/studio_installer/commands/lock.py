@@ -60,7 +60,7 @@ _DIFFERENCES_SHOWN = 12
 
 def lock(options: RunOptions, run: Run) -> Printed:
     """Resolves for each --host, or for the common machines, and writes or checks the lock file."""
-    path = Path(absolute(options.operand or ""))
+    path = Path(absolute(options.operand))
     old = _locked_machines(path)
     if not is_lock_file(str(path)) or is_uv_lock(str(path)):
         run.events.warning(

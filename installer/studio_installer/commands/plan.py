@@ -13,6 +13,7 @@ from studio_installer.stages.goal import read_goal
 from studio_installer.stages.notices import summarize
 from studio_installer.stages.observe import observe
 from studio_installer.stages.outcome import announce_plan, conclude, require_usable_torch
+from studio_installer.stages.removal import with_names_checked
 from studio_installer.stages.work import work_needed
 from studio_installer.state.loading import load_saved
 from studio_installer.torch.drafting import draft_for_lock, draft_plan, requested_specifiers
@@ -27,7 +28,7 @@ def plan(options: RunOptions, run: Run) -> Planned:
     with venv_lock as venv:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
-        current = observe(venv, saved, config, run)
+        current = with_names_checked(config, observe(venv, saved, config, run))
         attempt = partial(retry_without_implied_lock, partial(_plan, current=current, run=run))
         return with_python_for_wheels(attempt, config, current, run)
 

@@ -16,7 +16,7 @@ from studio_installer.util.run import Run
 
 def ship(options: RunOptions, run: Run) -> Printed:
     """Writes install.py and the three starters, unless that would overwrite a studio's own file."""
-    folder = Path(absolute(options.operand or ""))
+    folder = Path(absolute(options.operand))
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Name the folder of the studio.")
     table = read_studio_table(folder)

@@ -46,7 +46,8 @@ class Ages:
             return False
         is_lifted = settings.exclude_newer_package.get(name, "") is None
         is_own = name in settings.source_of or name in self._tables.own_packages
-        return file.source in self._indexes and not (is_lifted or is_own)
+        is_named = name in settings.without_cooldown
+        return file.source in self._indexes and not (is_lifted or is_own or is_named)
 
     def explanation(self, name: str) -> str | None:
         """Returns a message about the files that --exclude-newer excluded, or None if none."""

@@ -459,6 +459,7 @@ def open_index(
     inputs: Inputs | None = None,
     bundled: bool = False,
     venv: Venv | None = None,
+    without_cooldown: frozenset[str] = frozenset(),
 ) -> Index:
     """Returns the index for a request. An install from a bundle ignores pip's and uv's settings."""
     pip = {"no-index": "1"} if bundled else pip_configuration(venv.root if venv else None, run)
@@ -466,6 +467,7 @@ def open_index(
     for warning in uv_settings.warnings:
         run.events.warning("setting", warning)
     settings = settings_for(request, inputs or Inputs(), pip, run.environ, uv_settings)
+    settings = settings._replace(without_cooldown=without_cooldown)
     run.events.log(f"sources: {', '.join(map(str, settings.sources))}")
     run.events.log(f"not passed to children: {' '.join(stray_variables(run.environ))}")
     return Index(settings, host, tables, run, offline=offline or bundled)

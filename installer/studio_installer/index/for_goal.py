@@ -32,6 +32,7 @@ def index_for(goal: Goal, current: CurrentState, run: Run) -> Index:
         inputs=goal.inputs,
         bundled=goal.config.bundle is not None,
         venv=current.venv,
+        without_cooldown=goal.upgrade.names,
     )
 
 

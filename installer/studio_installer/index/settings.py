@@ -111,6 +111,8 @@ class Settings(NamedTuple):
     refused: tuple[str, ...]
     """The pip settings that are switched on but not supported."""
     uv_refusals: tuple[Refusal, ...]
+    without_cooldown: frozenset[str] = frozenset()
+    """The packages that were named to `upgrade`, whose newest release is wanted at once."""
 
     def require_honoured(self, *, for_build: bool) -> None:
         """Raises for an unsupported setting that affects resolving, or building if `for_build`."""

@@ -18,6 +18,7 @@ ValueKind = Literal[
     "path-or-name",
     "path-or-none",
     "requirement",
+    "editable",
     "command-line",
     "date-or-none",
     "duration",
@@ -44,6 +45,16 @@ class Flag(NamedTuple):
     in_api: bool = True
     is_advanced: bool = False
     """If true, only `COMMAND --help` lists the option."""
+
+    @property
+    def names(self) -> list[str]:
+        """The flags, with the long one last."""
+        return [word for word in self.usage.split() if word.startswith("-")]
+
+    @property
+    def long(self) -> str:
+        """The long flag, such as `--requirement`."""
+        return self.names[-1]
 
 
 def flags_of(record: Any) -> dict[str, Flag]:

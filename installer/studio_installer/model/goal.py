@@ -13,6 +13,7 @@ from studio_installer.model.locks import StartingPoint
 from studio_installer.model.plan import Plan
 from studio_installer.model.project import Project, PythonPin, Workspace
 from studio_installer.model.request import Request, RunOptions
+from studio_installer.model.request_edits import Removal
 from studio_installer.model.state import Bundle, Resolution, Saved
 from studio_installer.model.surroundings import Recheck, Surroundings
 from studio_installer.model.tables import Tables
@@ -28,6 +29,7 @@ class Config(NamedTuple):
     given: Mapping[str, Any] = {}
     """The fields of the request that were set in this run, rather than remembered."""
     upgrade: Upgrade = Upgrade()
+    removal: Removal = Removal()
     start: StartingPoint = StartingPoint()
     """The versions that `lock` and `bundle` keep from the old lock file and the tested venv."""
     host_file: str | None = None
@@ -102,13 +104,15 @@ class CurrentState(NamedTuple):
     surroundings: Surroundings = Surroundings()
     failed_own_builds: frozenset[str] = frozenset()
     """The user's own builds with which the venv has just failed verification."""
+    handed_over: frozenset[str] = frozenset()
+    """Packages that the user may have installed, and has now asked to remove or to adopt."""
 
     @property
     def user_installed(self) -> frozenset[str]:
-        """The installed packages that the installer did not install."""
+        """The packages that the installer did not install, and so never removes as unneeded."""
         state = self.saved.state
         by_installer = self.saved.versions.keys() - set(state.preinstalled) if state else set()
-        return frozenset(self.inventory.dists.keys() - by_installer)
+        return frozenset(self.inventory.dists.keys() - by_installer - self.handed_over)
 
 
 class ExistingTorch(NamedTuple):

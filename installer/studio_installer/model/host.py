@@ -1,11 +1,15 @@
 """Descriptions of a machine, its GPUs, and a Python on it."""
 
+import sys
 from typing import Annotated, Literal, NamedTuple
 
 from studio_installer.model.pythons import PythonDownload
 from studio_installer.model.stored import NOT_STORED, StoredAs
 
 NO_DRIVER = "none"
+SystemName = Literal["linux", "windows", "macos"]
+_SYSTEM_NAMES: dict[str, SystemName] = {"win32": "windows", "darwin": "macos"}
+RUNNING_SYSTEM = _SYSTEM_NAMES.get(sys.platform, "linux")
 
 
 class Gpu(NamedTuple):
@@ -34,7 +38,7 @@ class DetectionWarning(NamedTuple):
 class Host(NamedTuple):
     """A machine as one Python sees it: this one, or the one that a host file describes."""
 
-    os: Literal["linux", "windows", "macos"]
+    os: SystemName
     arch: str
     python: str
     """Such as 3.12, or 3.14t for a free-threaded build. A host file may give 3.12.4."""

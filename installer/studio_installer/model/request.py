@@ -1,16 +1,13 @@
 """What the user asked for: the options of one run, and the part of them that a venv remembers."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from studio_installer.model.arch import normal_arch
-from studio_installer.model.credentials import without_credentials
-from studio_installer.model.errors import InputError
 from studio_installer.model.flags import Flag, Group, flags_of
-from studio_installer.model.names import normalize
 
 Texts = tuple[str, ...]
 _repeatable = partial(Flag, has_variable=False)
@@ -44,8 +41,19 @@ class Request(NamedTuple):
         Flag("stack", "--lock FILE", "install exactly a pylock.toml or a uv.lock", "path-or-none"),
     ] = None
     add: Annotated[
-        Texts, _repeatable("stack", "--add REQUIREMENT", "install one more package", "requirement")
+        Texts,
+        _repeatable(
+            "stack",
+            "--add REQUIREMENT",
+            "one more package, a pin, a git URL or a folder",
+            "requirement",
+        ),
     ] = ()
+    removed: Texts = ()
+    """The packages of the default stack that `remove` has taken out."""
+    no_default_stack: Annotated[
+        bool, Flag("stack", "--no-default-stack", "install only torch and what is added")
+    ] = False
     groups: Annotated[
         Texts, _repeatable("stack", "--with GROUP", "an optional group, such as vision", "name")
     ] = ()
@@ -213,11 +221,14 @@ class RunOptions(NamedTuple):
     """The command and the options of one run. A venv remembers only those in `given`."""
 
     command: str = "install"
-    operand: str | None = None
+    operands: Texts = ()
     given: dict[str, Any] = {}
     """The fields of `Request` that were set in this run."""
+    editable: Annotated[
+        Texts, _repeatable("stack", "-e --editable DIR", "add a folder as an editable", "editable")
+    ] = ()
     remove: Annotated[
-        Texts, _repeatable("stack", "--remove NAME", "undo an earlier --add", "name")
+        Texts, _repeatable("stack", "--remove NAME", "as the command `remove`", "requirement")
     ] = ()
     reset: Annotated[bool, Flag("stack", "--reset", "forget the remembered options")] = False
     venv: Annotated[
@@ -228,7 +239,7 @@ class RunOptions(NamedTuple):
     ] = None
     upgrade: Annotated[
         bool,
-        Flag("run", "--upgrade", "move to the newest versions allowed"),
+        Flag("run", "-U --upgrade", "move to the newest versions allowed"),
     ] = False
     retry_optional: Annotated[
         bool, Flag("run", "--retry-optional", "try again for packages that were left out")
@@ -270,6 +281,8 @@ class RunOptions(NamedTuple):
     ] = "auto"
     verbose: Annotated[bool, Flag("output", "-v --verbose", "more output", in_api=False)] = False
     quiet: Annotated[bool, Flag("output", "-q --quiet", "less output", in_api=False)] = False
+    added_files: Texts = ()
+    """The files of `add -r`, whose lines are added to the request."""
     more_hosts: Texts = ()
     """The value of each --host after the first."""
     ignored_flags: Texts = ()
@@ -283,25 +296,14 @@ class RunOptions(NamedTuple):
     """True if started as install.py: the tools are fetched, and the running venv is the target."""
 
     @property
+    def operand(self) -> str:
+        """The operand of a command that takes exactly one."""
+        return self.operands[0]
+
+    @property
     def program(self) -> str:
         """The command that starts the installer, for use in messages."""
         return "python install.py" if self.as_script else "studio-install"
-
-
-def merge_request(saved: Request, given: Mapping[str, Any], remove: Iterable[str] = ()) -> Request:
-    """Returns the saved request with the given options replacing the saved ones.
-
-    `--add` is the exception: it extends the saved list, from which `remove` takes entries.
-    """
-    added = tuple(given.get("add", ()))
-    removed = set(map(_added_package, remove))
-    if never_added := removed - set(map(_added_package, saved.add)):
-        message = f"--remove undoes an --add, and {min(never_added)} was not added that way."
-        raise InputError(message, "`explain NAME` says why a package is there.")
-    # Adding `x==2` after `x==1` replaces it, rather than conflicting with it.
-    gone = removed | set(map(_added_package, added))
-    kept = tuple(line for line in saved.add if _added_package(line) not in gone)
-    return saved._replace(**{**given, "add": kept + added})
 
 
 def is_project_file(path: str) -> bool:
@@ -317,13 +319,6 @@ def is_lock_file(path: str) -> bool:
 def is_uv_lock(path: str) -> bool:
     """Whether a lock file is in uv's own format."""
     return Path(path).name == "uv.lock"
-
-
-def _added_package(line: str) -> str:
-    """Returns the name of the package in an `--add`, or the entire line if that is unclear."""
-    wheel = line.endswith(".whl") and re.match(r"([\w.]+)-\d", re.split(r"[/\\]", line)[-1])
-    match = wheel or re.match(r"\s*([\w.-]+)\s*(?:$|[\[<>=!~;@(])", line)
-    return normalize(match[1]) if match else without_credentials(line)
 
 
 def mirror_fields(entries: Iterable[str]) -> dict[str, Any]:

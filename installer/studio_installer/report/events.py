@@ -164,7 +164,6 @@ class Reporter:
     def finish(self, outcome: CommandResult | InstallError) -> Event:
         """Sends the result event, which is always the last event, and returns it."""
         if isinstance(outcome, InstallError):
-            self.open_log()
             self.log(f"error (exit {outcome.exit}): {outcome.message}\n{outcome.fix}")
             fields, reached = failure_fields(outcome, self._known), 0.0
         else:

@@ -85,6 +85,9 @@ class RequirementsReader:
         self.gone: list[str] = []
         """The files that no longer exist, whose saved lines were used instead."""
         self.empty: list[str] = []
+        self.portable_lines: list[str] = []
+        """The files' requirements as written, but with absolute paths. Constraints are left out."""
+        self.constraint_files: list[str] = []
         self.warnings: list[str] = []
 
     @property
@@ -158,6 +161,7 @@ class RequirementsReader:
         # Read to the end first: the file may include others, which append to the same list.
         constraints = list(self._file(path, includes, constraints=True))
         self.constraints += constraints
+        self.constraint_files.append(path)
 
     def _file(
         self, location: str, includes: tuple[_Include, ...], *, constraints: bool
@@ -174,7 +178,10 @@ class RequirementsReader:
             origin = f"{path}, line {number}"
             text = self.expanded(written)
             if is_requirement(text):
-                if requirement := self.line(written, origin, folder):
+                requirement = self.line(written, origin, folder)
+                if not constraints:
+                    self.portable_lines.append(_portable(written, requirement))
+                if requirement:
                     yield requirement
                 continue
             deeper = (*includes, _Include(real_path, origin))
@@ -217,6 +224,11 @@ class RequirementsReader:
         names = PLACEHOLDER.findall(without_userinfo(written))
         values = [self._environ.get(name) for name in names if not sounds_secret(name)]
         return sha256_of_text(ascii(values))[:6] if values else ""
+
+
+def _portable(written: str, requirement: Requirement | None) -> str:
+    """Returns a line that means the same outside its file."""
+    return requirement.line if requirement and local_path(requirement.url or "") else written
 
 
 def _included_at(includes: tuple[_Include, ...]) -> str:

@@ -133,6 +133,19 @@ def preferred_versions(
     }
 
 
+def from_abandoned_urls(draft: Plan, goal: Goal) -> set[str]:
+    """Returns the packages that came from a URL or a folder which the request no longer names.
+
+    Such a package may be a fork, so its installed copy must give way to a release.
+    """
+    if goal.baseline is None:
+        return set()
+    before = goal.baseline.plan
+    abandoned = {item.key for item in before.requirements.all if item.url}
+    abandoned -= {item.key for item in draft.requirements.all}
+    return {package.name for package in before.packages if package.asked_as in abandoned}
+
+
 def commits_to_keep(goal: Goal, known: Collection[LockedPackage]) -> dict[str, str]:
     """Returns the commit to keep for each git branch or tag, by the key of its requirement."""
     commits = {each.asked_as: each.commit for each in known if each.asked_as and each.commit}

@@ -40,6 +40,7 @@ from studio_installer.resolve.inputs import (
     caps_for_equal_versions,
     commits_to_keep,
     for_dropped_modules,
+    from_abandoned_urls,
     is_compatible_with_build,
     known_packages,
     optional_to_give_up,
@@ -117,7 +118,7 @@ def reusable_packages(context: ResolveContext) -> list[PackageFile]:
 class BuildResolution:
     """Resolves one draft plan, and so one torch build.
 
-    `solve` leaves the warnings about its result to `settle`, so that many builds can be tried and
+    `solve` leaves the warnings about its result to `finalize`, so that many builds can be tried and
     only the chosen one is reported on.
     """
 
@@ -147,9 +148,10 @@ class BuildResolution:
         self.draft = draft
         self.requirements, self._lost = _with_lost_files_pinned(requirements, known, inventory)
         self._torch = torch_of(draft, goal)
-        self._for_other_torch = _for_other_torch(draft, installed, known, inventory, tables)
-        self._known = {name: known[name] for name in known.keys() - self._for_other_torch}
-        staying = [file for file in installed if file.name not in self._for_other_torch]
+        self._not_reusable = _for_other_torch(draft, installed, known, inventory, tables)
+        self._not_reusable |= from_abandoned_urls(draft, goal)
+        self._known = {name: known[name] for name in known.keys() - self._not_reusable}
+        staying = [file for file in installed if file.name not in self._not_reusable]
         self._standing = Once(self._standing_of)
         chosen = (*self.preferred.items(), *draft.versions.items())
         limits = _limits(self.requirements)._replace(
@@ -278,7 +280,7 @@ class BuildResolution:
         require_hashed_packages(plan.packages, self.requirements, self.catalog, goal)
         report_sources(plan, self.catalog, self.preferred, goal, run)
         leaving = self._leaving_their_source(plan)
-        outdated = self._for_other_torch | leaving
+        outdated = self._not_reusable | leaving
 
         def completed(package: LockedPackage) -> LockedPackage:
             name = package.name

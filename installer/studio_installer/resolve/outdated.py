@@ -23,7 +23,12 @@ from studio_installer.resolve.one_build import (
     resolve_variation,
     reusable_packages,
 )
-from studio_installer.resolve.outdated_rules import far_newer_release, overlooked_release
+from studio_installer.resolve.outdated_rules import (
+    far_newer_release,
+    newer_releases,
+    overlooked_release,
+    what_holds,
+)
 
 _MAX_EXPLAINED = 5
 _LONGEST_REASON = 400
@@ -36,6 +41,7 @@ def upgrade_or_explain_outdated(plan: Plan, context: ResolveContext) -> Plan:
     happened to favour another package, and the newest release is used.
     """
     plan = _with_dependencies_upgraded(plan, context)
+    plan = _with_named_upgraded(plan, context)
     outdated = _outdated_direct_requirements(plan, context)
     for name, newest in list(outdated.items())[:_MAX_EXPLAINED]:
         try:
@@ -45,6 +51,36 @@ def upgrade_or_explain_outdated(plan: Plan, context: ResolveContext) -> Plan:
                 "outdated",
                 f"{name} {plan.versions[name]} is far behind its newest release, {newest}. "
                 f"{_reason(error)}",
+            )
+    return plan
+
+
+def _with_named_upgraded(plan: Plan, context: ResolveContext) -> Plan:
+    """Moves each package that was named to `upgrade` as far as it can go, or warns why it cannot.
+
+    Left to itself, the resolver would rather keep such a package old than move its dependencies.
+    """
+    floors: dict[str, str] = {}
+    for package in plan.packages:
+        name = package.name
+        if name not in context.goal.upgrade.names or name == "torch" or not package.is_listed:
+            continue
+        catalog = BuildResolution(plan, context, ()).catalog
+        newer = newer_releases(plan.versions.get(name, package.version), catalog.files(name))
+        if not newer:
+            continue
+        # Try the newest release, and then any that is newer than the planned one.
+        for floor in dict.fromkeys(map(public_version, (newer[-1], newer[0]))):
+            with contextlib.suppress(UnresolvableError, WheelsElsewhereError):
+                plan = _with_floors(floors | {name: floor}, plan, context)
+                floors[name] = floor
+                break
+        if plan.versions.get(name, newer[-1]) != newer[-1]:
+            reason = what_holds(name, newer[-1], plan, partial(_dependencies, catalog))
+            context.run.events.warning(
+                "outdated",
+                f"{name} goes no further than {plan.versions[name]}, though {newer[-1]} exists. "
+                f"{reason or 'That release conflicts with other packages of this venv.'}",
             )
     return plan
 
@@ -104,6 +140,7 @@ def _outdated_direct_requirements(plan: Plan, context: ResolveContext) -> dict[s
     """Returns the newest release of each requested, newly chosen package that is far behind."""
     specifiers = specifiers_by_name(plan.active_requirements.all)
     named = {item.name for item in context.goal.inputs.requirements.direct if not item.optional}
+    named -= context.goal.upgrade.names
     outdated = {}
     for package in _newly_chosen(plan, context):
         name = package.name

@@ -8,6 +8,7 @@ from studio_installer.model.requirements import Requirement, specifiers_by_name
 from studio_installer.model.versions import (
     is_prerelease,
     major_minor,
+    public_version,
     same_version,
     satisfies,
     version_order,
@@ -58,3 +59,31 @@ def overlooked_release(
     specifier = specifiers_by_name(requirements).get(package.name, "")
     admitted = [file for file in wheels if satisfies(file.version, specifier)]
     return far_newer_release(package.version, admitted)
+
+
+def newer_releases(version: str, files: Iterable[PackageFile]) -> list[str]:
+    """Returns the final releases among `files` that are newer than `version`, oldest first."""
+    own = version_order(public_version(version))
+    finals = {file.version for file in files if not (file.yanked or is_prerelease(file.version))}
+    newer = (each for each in finals if version_order(public_version(each)) > own)
+    return sorted(newer, key=version_order)
+
+
+def what_holds(
+    name: str,
+    newer: str,
+    plan: Plan,
+    dependencies_of: Callable[[str, str], Iterable[Requirement]],
+) -> str | None:
+    """Says which requirements and dependent packages exclude a newer version, if any do."""
+    limits = list(plan.active_requirements.all)
+    for package in plan.packages:
+        if package.name == name:
+            for dependent in package.needed_by:
+                limits += dependencies_of(dependent, plan.versions[dependent])
+    holders = dict.fromkeys(
+        f"{item.origin} ({item.specifier})"
+        for item in limits
+        if item.name == name and not satisfies(newer, item.specifier)
+    )
+    return f"It is held by {', '.join(holders)}." if holders else None

@@ -5,7 +5,7 @@ then the request that the venv or the bundle saved.
 """
 
 import os
-import sys
+import re
 from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -13,8 +13,11 @@ from typing import Any, TypeVar
 
 from studio_installer.model.errors import InputError, LockConflictError
 from studio_installer.model.goal import Config, config_for
+from studio_installer.model.host import RUNNING_SYSTEM
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.layout import RULES_COPY, Venv, site_packages
+from studio_installer.model.names import normalize
+from studio_installer.model.plan import Plan
 from studio_installer.model.project import StudioTable, Workspace
 from studio_installer.model.request import (
     Request,
@@ -22,8 +25,8 @@ from studio_installer.model.request import (
     is_lock_file,
     is_project_file,
     is_uv_lock,
-    merge_request,
 )
+from studio_installer.model.request_edits import branches_added_again, edit_request
 from studio_installer.model.secrets import note_variables
 from studio_installer.model.state import Bundle, Saved, State
 from studio_installer.model.tables import Tables
@@ -76,7 +79,9 @@ def read_config(
         implied = {} if bundle else _profile_options(profile, venv, run)
         given = {**implied, **given, "profile": name}
 
-    request = merge_request(base, given, options.remove)
+    given = _with_all_additions(given, options, base, run)
+    saved_plan = saved.state.resolution.plan if saved.state else Plan()
+    request, removal = edit_request(base, given, options.remove, saved_plan)
     run.events.log(f"request: {request}")
     # A change of --pre or --exclude-newer implies an upgrade. Otherwise it would have no effect,
     # because installed versions are preferred.
@@ -101,7 +106,11 @@ def read_config(
     may_imply_lock = is_named_project and not lock and request.lock != "none"
     implied_lock = _uv_lock_of(workspace) if workspace and may_imply_lock else None
     return config_for(options, request, tables)._replace(
-        upgrade=Upgrade(everything=options.upgrade or bool(state and allows_other_releases)),
+        upgrade=Upgrade(
+            everything=options.upgrade or bool(state and allows_other_releases),
+            names=_named_to_upgrade(options, given, saved_plan),
+        ),
+        removal=removal,
         offline=options.offline or bundle is not None,
         rule_folders=rule_folders,
         profile=profile,
@@ -145,6 +154,31 @@ def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> R
         # The bundle may have moved since.
         return remembered._replace(rules=bundled.rules)
     return bundled
+
+
+def _with_all_additions(
+    given: dict[str, Any], options: RunOptions, base: Request, run: Run
+) -> dict[str, Any]:
+    """Returns the given options, with what `-e` and `add -r` ask for included in `add`."""
+    if options.editable:
+        given = given | {"add": (*given.get("add", ()), *options.editable)}
+    if not options.added_files:
+        return given
+    # The parser of requirements is slow to import, and the default stack does not need it.
+    from studio_installer.requirements.added_files import with_files_added
+
+    return with_files_added(given, base, options.added_files, run.environ)
+
+
+def _named_to_upgrade(options: RunOptions, given: dict[str, Any], saved: Plan) -> frozenset[str]:
+    """Returns the packages that `upgrade` names, and those whose git branch is added again."""
+    named = options.operands if options.command == "upgrade" else ()
+    for text in named:
+        if not re.fullmatch(r"[\w.-]+", text):
+            fix = f"To choose a version, use `add '{text}'`."
+            raise InputError(f"upgrade takes the names of packages, and '{text}' is none.", fix)
+    branches = () if options.offline else given.get("add", ())
+    return branches_added_again(branches, saved).union(map(normalize, named))
 
 
 def _specifies_a_stack(options: RunOptions) -> bool:
@@ -220,8 +254,7 @@ def _triggered_profile(venv: Venv | None, run: Run) -> str | None:
 
 
 def _profile_options(profile: Path, venv: Venv | None, run: Run) -> dict[str, Any]:
-    system = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
-    platform = f"{system}-{interpreter.running().arch}"
+    platform = f"{RUNNING_SYSTEM}-{interpreter.running().arch}"
     return ProfileAdapter(profile).options(run.environ, venv.root if venv else None, platform)
 
 

@@ -115,6 +115,8 @@ def _read_inputs(
                 return saved.inputs
             inputs = Inputs(replaces_stack=True, warnings=(str(error),))
     request = config.request
+    if request.no_default_stack:
+        inputs = inputs._replace(replaces_stack=True)
     files = (request.requirements, request.constraints, request.overrides, request.no_deps)
     if any(files) or request.add:
         # The parser of requirements is slow to import, and the default stack does not need it.

@@ -192,6 +192,8 @@ def _exclusions_to_report(plan: Plan, goal: Goal, inventory: Inventory) -> tuple
 
 
 def _is_expected(package: Package, goal: Goal) -> bool:
+    if package.name in goal.request.removed or goal.request.no_default_stack:
+        return False
     is_everywhere = not package.group and not package.when
     if is_everywhere and not goal.request.no_torch:
         # This applies with the user's own requirements too, where it is often a dependency.

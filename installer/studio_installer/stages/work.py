@@ -30,13 +30,14 @@ def work_needed(goal: Goal, current: CurrentState) -> Work:
     every_problem = _problems(goal, current)
     problems = tuple(problem for problem in every_problem if problem.key not in known)
     locked = _locked_plan(goal)
+    has_removals = not goal.config.removal.names.isdisjoint(current.inventory.dists)
     return Work(
         problems=problems,
         tolerated=tuple(problem for problem in every_problem if problem.key in known),
         locked=locked,
         resolve=locked is None or _calls_for_resolution(goal, state, problems),
         unproven=locked is None or not _is_proven(locked, goal, current),
-        save=state is None or _records_are_outdated(goal, state),
+        save=state is None or has_removals or _records_are_outdated(goal, state),
         recheck=checks_to_repeat(state, current.surroundings) if state else Recheck(),
     )
 

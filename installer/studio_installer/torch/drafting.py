@@ -10,7 +10,7 @@ from studio_installer.model.goal import Goal
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.locks import LockedStack
 from studio_installer.model.plan import Exclusion, Plan
-from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.requirements import DEFAULT_STACK, Requirement, Requirements
 from studio_installer.model.tables import Package, Rule
 from studio_installer.model.torch import TorchBuild, TorchCandidate
 from studio_installer.model.versions import satisfies
@@ -145,7 +145,7 @@ def _stack(goal: Goal, facts: Facts) -> tuple[Requirement, ...]:
     return tuple(
         Requirement(
             package.name,
-            f"--with {package.group}" if package.group else "the default stack",
+            f"--with {package.group}" if package.group else DEFAULT_STACK,
             package.version,
             optional=not package.required,
         )
@@ -160,7 +160,7 @@ def is_asked_for(package: Package, goal: Goal) -> bool:
     """Whether the request includes a package of the stack, regardless of its `when` condition."""
     if package.group:
         return package.group in goal.request.group_names
-    return not goal.inputs.replaces_stack
+    return not goal.inputs.replaces_stack and package.name not in goal.request.removed
 
 
 def _exclusions(fired: Sequence[Rule], facts: Facts, observed: Facts) -> dict[str, Exclusion]:

@@ -47,11 +47,13 @@ def unlocked_requirements(
     unlocked = _unlocked(plan, inventory, current.saved.versions)
     companions = sorted(current.user_installed & tables.companions)
     to_resolve = [*companions, *(pin.name for pin in _broken_pins(plan, unlocked))]
+    # The resolver sees to the needs of these, in whichever release it chooses.
+    resolved = _needed_by_request(plan, inventory)
     requirements = [Requirement(name, _THE_VENV) for name in to_resolve]
     requirements += [
         item
         for item in _unmet(plan, inventory, unlocked)
-        if item.name not in (*inventory.dists, "torch")
+        if item.name not in (*inventory.dists, "torch") and item.origin not in resolved
     ]
     already_planned = {item.name for item in plan.requirements.direct} | plan.skipped.keys()
     return tuple(
@@ -59,6 +61,17 @@ def unlocked_requirements(
         for item in dict.fromkeys(requirements)
         if item.name not in already_planned
     )
+
+
+def _needed_by_request(plan: Plan, inventory: Inventory) -> set[str]:
+    """Returns the requested packages, and all that their installed releases depend on."""
+    needed = {item.name for item in plan.requirements.install}
+    pending = list(needed)
+    while pending:
+        more = {item.name for item in inventory.dependencies.get(pending.pop(), ())} - needed
+        needed |= more
+        pending += more
+    return needed
 
 
 def _unlocked(plan: Plan, inventory: Inventory, locked: Collection[str]) -> dict[str, Dist]:
