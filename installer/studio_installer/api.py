@@ -55,6 +55,7 @@ class Result:
     capabilities: Mapping[str, Mapping[str, bool | str | None]] = field(default_factory=dict)
     held: Sequence[Mapping[str, str]] = ()
     hooks: Sequence[Mapping[str, str | None]] = ()
+    changes: Sequence[Mapping[str, str | None]] = ()
     venv: str | None = None
     activate: str | None = None
     verified: str | None = None

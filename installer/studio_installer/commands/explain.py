@@ -52,7 +52,8 @@ def explain(options: RunOptions, run: Run) -> Printed:
         if name == "torch" and plan.build:
             lines += _about_torch(plan.build, plan.passed_over, goal)
         lines += _asked_for(package, plan)
-        lines += _needed_by(package, venv, current.inventory, goal.host)
+        lines += _needed_by(package, plan, venv, current.inventory, goal.host)
+        lines += _chain_to_request(package, plan)
         lines += _limits(name, plan)
         lines.append(_source(package))
     return Printed("\n  ".join(lines), Summary(packages={name: package.version}))
@@ -83,9 +84,12 @@ def _asked_for(package: LockedPackage, plan: Plan) -> Iterator[str]:
 
 
 def _needed_by(
-    package: LockedPackage, venv: Venv, inventory: Inventory, host: Host
+    package: LockedPackage, plan: Plan, venv: Venv, inventory: Inventory, host: Host
 ) -> Iterator[str]:
-    installed = (inventory.dists[name] for name in package.needed_by if name in inventory.dists)
+    # The limits of an installed release say nothing about another release that is planned.
+    versions = inventory.versions
+    as_planned = (name for name in package.needed_by if versions.get(name) == plan.versions[name])
+    installed = (inventory.dists[name] for name in as_planned if name in inventory.dists)
     specifiers = {}
     for parent, dependencies in read_dependencies(venv.root, installed, host).items():
         for item in dependencies:
@@ -96,6 +100,24 @@ def _needed_by(
     ]
     if parents:
         yield f"Needed by {', '.join(parents)}."
+
+
+def _chain_to_request(package: LockedPackage, plan: Plan) -> Iterator[str]:
+    """Yields the shortest chain of dependencies from something that was asked for to a package."""
+    packages = {each.name: each for each in plan.packages}
+    origin_of = {item.key: item.origin for item in plan.active_requirements.direct}
+    origin_of.setdefault("torch", "the build chosen for this machine")
+    chains = [[package.name]]
+    seen = {package.name}
+    for chain in chains:
+        first = packages[chain[0]]
+        if origin := origin_of.get(first.asked_as or first.name):
+            if len(chain) > 1:
+                yield f"It comes from {origin}: {' -> '.join(chain)}."
+            return
+        dependents = [name for name in first.needed_by if name in packages and name not in seen]
+        seen.update(dependents)
+        chains += [[name, *chain] for name in dependents]
 
 
 def _limits(name: str, plan: Plan) -> Iterator[str]:
@@ -126,13 +148,15 @@ def _absent(name: str, plan: Plan, goal: Goal, current: CurrentState) -> list[st
     if dist := current.inventory.dists.get(name):
         return [
             f"{name} {dist.version} was added by something else.",
-            "It is not in the lock, and it stays.",
+            "It is not in the lock, and it stays. `adopt` puts it there.",
         ]
     if (project := goal.config.project) and project.name == name and not project.is_package:
         return [
             f"{name} is the project in {project.folder}. Only its dependencies are installed.",
             "To get it: give it a [build-system], no `package = false`, and use --project.",
         ]
+    if name in goal.request.removed:
+        return [f"{name} was taken out of the default stack.", f"To get it back: --add {name}"]
     row = goal.tables.package_named(name)
     if row is None and (guess := closest(name, plan.versions)):
         return [f"{name} is not installed.", f"Did you mean '{guess}'?"]

@@ -26,7 +26,7 @@ from studio_installer.pythons.limits import after_python_change
 from studio_installer.stages.commit import Committed, commit
 from studio_installer.stages.config import read_config
 from studio_installer.stages.diff import diff
-from studio_installer.stages.notices import summarize
+from studio_installer.stages.notices import package_changes, request_notices, summarize
 from studio_installer.stages.observe import observe
 from studio_installer.stages.outcome import conclude
 from studio_installer.stages.prepare import prepare_venv
@@ -93,8 +93,12 @@ def rollback(options: RunOptions, run: Run) -> Installed:
     dists = applied.inventory.dists
     versions = {name: dists[name].version for name in summary.packages if name in dists}
     summary = summary._replace(capabilities=capabilities, packages={**summary.packages, **versions})
+    moved = package_changes(current.inventory.versions, applied.inventory.versions, applied.fresh)
+    summary = summary._replace(changes=moved)
+    run.events.notify(request_notices(plan, goal, current))
     summary = conclude(summary, plan, goal, current, run, applied.inventory.dists)
-    return Installed(summary, verified, rolled_back=True)
+    earlier = saved.state.capabilities if saved.state else None
+    return Installed(summary, verified, "rolled back", earlier)
 
 
 def _earlier_python(

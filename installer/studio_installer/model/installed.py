@@ -181,6 +181,11 @@ class Inventory(NamedTuple):
     outdated: frozenset[str] = frozenset()
     """The local projects whose folder has changed since they were built."""
 
+    @property
+    def versions(self) -> dict[str, str]:
+        """The version of each package, including those for a Python that is being replaced."""
+        return {dist.name: dist.version for dist in (*self.superseded, *self.dists.values())}
+
 
 class Scaffold(NamedTuple):
     """The venv apart from its packages: its Python, pyvenv.cfg, activation and start-up."""

@@ -80,6 +80,14 @@ class Caution(NamedTuple):
 Notice = Decision | Caution
 
 
+class Change(NamedTuple):
+    """A package that was added, replaced or removed. A version is None where there is none."""
+
+    name: str
+    before: str | None
+    after: str | None
+
+
 class Summary(NamedTuple):
     """The fields that every result event has."""
 
@@ -93,14 +101,18 @@ class Summary(NamedTuple):
     capabilities: Mapping[str, Capability] = {}
     held: tuple[Held, ...] = ()
     hooks: tuple[Hook, ...] = ()
+    changes: tuple[Change, ...] = ()
+    """Unlike `changed`, this leaves out repairs and the installer's own files."""
 
 
 class Installed(NamedTuple):
-    """The result of `install` and `rollback`."""
+    """The result of a command that may change the venv."""
 
     summary: Summary
     verified: str
-    rolled_back: bool = False
+    state: Literal["ready", "rolled back", "adopted"] = "ready"
+    earlier_capabilities: Mapping[str, Capability] | None = None
+    """What the venv could do before this run. None if it is new."""
 
 
 class PlanRow(NamedTuple):

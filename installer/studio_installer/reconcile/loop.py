@@ -28,7 +28,7 @@ from studio_installer.resolve.one_build import ResolveContext
 from studio_installer.resolve.source_builds import forget_failed_builds
 from studio_installer.stages.commit import Committed, commit
 from studio_installer.stages.diff import diff
-from studio_installer.stages.notices import summarize
+from studio_installer.stages.notices import package_changes, request_notices, summarize
 from studio_installer.stages.outcome import conclude, healthy
 from studio_installer.stages.plan import first_plan, next_plan
 from studio_installer.stages.prepare import prepare_venv
@@ -128,7 +128,11 @@ def _result(
     temporary = applied.fresh - {*applied.inventory.dists, *current.inventory.dists}
     changed = applied.changed - temporary
     summary = summarize(plan, goal, current, changed, repaired)
-    summary = summary._replace(capabilities=state.capabilities)
-    return Installed(
-        conclude(summary, plan, goal, current, run, applied.inventory.dists), state.verified
+    changes = package_changes(
+        current.inventory.versions, applied.inventory.versions, applied.fresh - temporary
     )
+    summary = summary._replace(capabilities=state.capabilities, changes=changes)
+    run.events.notify(request_notices(plan, goal, current))
+    summary = conclude(summary, plan, goal, current, run, applied.inventory.dists)
+    earlier = current.saved.state.capabilities if current.saved.state else None
+    return Installed(summary, state.verified, earlier_capabilities=earlier)

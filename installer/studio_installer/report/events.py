@@ -53,7 +53,7 @@ _STAGES = {
 _HEARTBEAT_SECONDS = 1.0
 # Programs act on these fields, so only their URLs are redacted. Otherwise a weak password that
 # equals a package or folder name would corrupt them.
-_FOR_PROGRAMS = ("venv", "activate", "log", "packages", "changed", "name", "id")
+_FOR_PROGRAMS = ("venv", "activate", "log", "packages", "changed", "changes", "name", "id")
 
 
 class Sink:

@@ -58,6 +58,10 @@ def summary_fields(summary: Summary) -> dict[str, Any]:
         ],
         "hooks": [{"package": hook.package, "file": hook.file} for hook in summary.hooks],
         "changed": list(summary.changed),
+        "changes": [
+            {"name": change.name, "from": change.before, "to": change.after}
+            for change in summary.changes
+        ],
         "problems": [
             {"kind": problem.kind, "package": problem.package, "detail": problem.detail}
             for problem in summary.problems

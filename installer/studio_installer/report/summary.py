@@ -1,13 +1,11 @@
 """Formats the summary that is printed in a terminal at the end of a run."""
 
-import shutil
-import sys
-import textwrap
 from collections.abc import Mapping, Sequence
 
 from studio_installer.model.evidence import Capability
 from studio_installer.model.installed import Problem
 from studio_installer.model.results import (
+    Change,
     Checked,
     CommandResult,
     Installed,
@@ -17,7 +15,6 @@ from studio_installer.model.results import (
 )
 from studio_installer.report.events import Event
 
-_NAMES_SHOWN = 8
 _PROBLEMS_SHOWN = 20
 _REASON_SHOWN = 120
 
@@ -33,39 +30,63 @@ def closing_text(result: CommandResult, decisions: Sequence[Event]) -> str:
             lines = _planned(result, decisions)
         case Installed():
             lines = _installed(result, decisions)
-    return "\n".join(map(_wrapped, lines))
+    return "\n".join(lines)
 
 
 def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
+    """Returns a line for each package that changed, and then only what is new to the user."""
     summary = result.summary
     assert summary.venv is not None
-    if summary.changed or summary.problems:
-        verb = "is rolled back" if result.rolled_back else "is ready"
-        lines = [f"{summary.venv.root} {verb}: {result.verified}."]
+    activation = ["To use it:", f"  {summary.venv.activation}"]
+    about_request = _messages_about(decisions, "request")
+    if not (summary.changed or summary.changes or summary.problems or about_request):
+        return [
+            f"{summary.venv.root} is healthy; nothing changed.",
+            *_torch(decisions),
+            *activation,
+        ]
+
+    changed = {change.name for change in summary.changes}
+    lines = list(map(_change_line, summary.changes))
+    lines += [f"{summary.venv.root} is {result.state}: {result.verified}.", *about_request]
+    is_first = result.earlier_capabilities is None
+    if is_first or "torch" in changed:
+        lines += [*_torch(decisions), *_messages_about(decisions, "project", "rule")]
     else:
-        lines = [f"{summary.venv.root} is healthy; nothing changed."]
-    lines += _torch(decisions)
-    if summary.changed:
-        lines += _messages_about(decisions, "project", "rule", "change")
-    if summary.problems:
-        lines += ["  Repaired:", *_problems(summary.problems, "    ")]
-    if summary.changed:
-        few = len(summary.changed) <= _NAMES_SHOWN
-        names = ", ".join(summary.changed) if few else f"{len(summary.changed)} packages"
-        lines += [f"  Changed: {names}", *_capabilities(summary.capabilities)]
-    return [*lines, "To use it:", f"  {summary.venv.activation}"]
+        about_rules = _messages_about(decisions, "rule")
+        lines += [line for line in about_rules if line.split()[0] in changed]
+    if repaired := [problem for problem in summary.problems if problem.package not in changed]:
+        lines += ["  Repaired:", *_problems(repaired, "    ")]
+    lines += _capabilities(summary.capabilities, result.earlier_capabilities or {})
+    return lines + activation if is_first else lines
 
 
-def _capabilities(capabilities: Mapping[str, Capability]) -> list[str]:
-    if not any(capability.works for capability in capabilities.values()):
+def _change_line(change: Change) -> str:
+    if change.before is None:
+        return f" + {change.name} {change.after}"
+    if change.after is None:
+        return f" - {change.name} {change.before}"
+    if change.before == change.after:
+        return f" ~ {change.name} {change.after} (installed anew)"
+    return f" ~ {change.name} {change.before} -> {change.after}"
+
+
+def _capabilities(now: Mapping[str, Capability], earlier: Mapping[str, Capability]) -> list[str]:
+    """Returns a table of the capabilities that are new, or whose verdict has changed."""
+    if not any(capability.works for capability in (*now.values(), *earlier.values())):
         return []
-    width = max(map(len, capabilities))
+    news = {
+        name: capability
+        for name, capability in now.items()
+        if name not in earlier or earlier[name].works != capability.works
+    }
+    width = max(map(len, news), default=0)
     verdicts = {True: "works", False: "no", None: "not tried"}
-    rows = (
+    rows = [
         f"    {name:{width}}  {verdicts[works]:9}  {(reason or '')[:_REASON_SHOWN]}".rstrip()
-        for name, (works, reason) in capabilities.items()
-    )
-    return ["  Capabilities:", *rows]
+        for name, (works, reason) in news.items()
+    ]
+    return ["  Capabilities:", *rows] if rows else []
 
 
 def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:
@@ -118,13 +139,3 @@ def _problems(problems: Sequence[Problem], indent: str) -> list[str]:
     if len(problems) > _PROBLEMS_SHOWN:
         lines.append(f"and {len(problems) - _PROBLEMS_SHOWN} more")
     return [indent + line for line in lines]
-
-
-def _wrapped(line: str) -> str:
-    """Wraps a list of packages. Commands and paths stay on one line, so that they can be copied."""
-    if not line.startswith("  Replace:") or not (sys.stdout and sys.stdout.isatty()):
-        return line
-    width = shutil.get_terminal_size().columns - 1
-    return textwrap.fill(
-        line, width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
-    )

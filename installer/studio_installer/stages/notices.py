@@ -8,11 +8,13 @@ from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.installed import Dist, Inventory, Problem
 from studio_installer.model.plan import Changes, Exclusion, Held, Plan
+from studio_installer.model.request_edits import request_as_options
 from studio_installer.model.requirements import Requirement
-from studio_installer.model.results import Caution, Decision, Notice, PlanRow, Summary
+from studio_installer.model.results import Caution, Change, Decision, Notice, PlanRow, Summary
 from studio_installer.model.tables import Package, Tables
 from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.model.versions import satisfies
+from studio_installer.stages.removal import reasons_to_stay
 from studio_installer.torch import advice
 from studio_installer.torch.compatibility import driver_floor
 from studio_installer.torch.drafting import is_asked_for
@@ -70,6 +72,31 @@ def summarize(
         venv=current.venv,
         held=plan.held,
     )
+
+
+def package_changes(
+    before: Mapping[str, str], after: Mapping[str, str], reinstalled: Collection[str] = ()
+) -> tuple[Change, ...]:
+    """Returns the differences between two sets of versions, and the packages installed anew."""
+    return tuple(
+        Change(name, before.get(name), after.get(name))
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name) or name in reinstalled
+    )
+
+
+def request_notices(plan: Plan, goal: Goal, current: CurrentState) -> Iterator[Notice]:
+    """Yields a confirmation of each change to the remembered request."""
+    if current.saved.state is None:
+        return
+    before = list(request_as_options(current.saved.state.resolution.request))
+    after = list(request_as_options(goal.request))
+    for verb, options, others in (("Remembered", after, before), ("Forgotten", before, after)):
+        if differing := [option for option in options if option not in others]:
+            yield Decision("request", f"{verb}: {', '.join(differing)}")
+    for name in sorted(goal.config.removal.names):
+        if reason := next(reasons_to_stay(name, plan), None):
+            yield Decision("request", f"{name} stays, as {reason}.")
 
 
 def outcome_notices(
@@ -168,7 +195,7 @@ def _about_replaced_manual_installs(
             hint = f"It is outside {limit.specifier}, from {limit.origin}."
         else:
             option = f"--torch {version}" if name == "torch" else f"--add {name}=={version}"
-            hint = f"To have that version, run with {option}"
+            hint = f"To have that version, run with {option}. Next time, `adopt` keeps it."
         yield Caution("replaced", f"{message} {hint}")
 
 

@@ -5,7 +5,7 @@ from studio_installer.model.attempt import before_changes
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.results import Planned
 from studio_installer.stages.diff import diff
-from studio_installer.stages.notices import change_notices, plan_rows, summarize
+from studio_installer.stages.notices import change_notices, package_changes, plan_rows, summarize
 from studio_installer.stages.outcome import conclude
 from studio_installer.stages.plan import first_plan
 from studio_installer.util.run import Run
@@ -19,5 +19,9 @@ def preview(goal: Goal, current: CurrentState, work: Work, run: Run) -> Planned:
     run.events.notify(change_notices(changes, current.inventory.dists))
     download_sizes(changes.install, index, run)
     summary = summarize(plan, goal, current, changes.names, work.problems)
+    before = current.inventory.versions
+    staying = {name: before[name] for name in current.inventory.dists if name not in changes.remove}
+    arriving = {package.name: package.version for package in changes.install}
+    summary = summary._replace(changes=package_changes(before, staying | arriving, arriving))
     rows = plan_rows(changes, current.inventory.dists)
     return Planned(conclude(summary, plan, goal, current, run), resolved=True, rows=rows)

@@ -129,11 +129,14 @@ def _conflict(
         *(sentence for name in sorted(named) for sentence in catalog.index.explanations(name)),
         *_origins(named, requirements),
     ]
+    is_misspelt = not elsewhere and named and named <= _not_found(output, catalog).keys()
+    # If nothing but a missing name is involved, the resolver's account only repeats that.
+    lines = lines[1:] if is_misspelt else [*lines, "In detail:", detail]
     wheels_error = None
     if elsewhere and elsewhere.pythons:
         wheels_error = WheelsElsewhereError(elsewhere.sentence, elsewhere.pythons)
     return UnresolvableError(
-        "\n".join([*lines, "In detail:", detail]),
+        "\n".join(lines),
         fix,
         packages=named,
         detail=detail,

@@ -100,7 +100,9 @@ def _weight(
     if awaits_gpu and cause and (cause.without_gpu or cause.unverified) and not step.starts_torch:
         return "waits for a GPU"
     if step.kind in ("use", "command") and _lacks_an_extra(failure, exports, tables):
-        return "lacks an extra" if step.kind == "use" else "warning"
+        if step.kind == "use":
+            return "lacks an extra"
+        return "warning" if step.required else "recorded"
     # The user may never use this name, so a missing package that nobody requested must not fail the
     # run.
     if step.kind == "use" and failure.missing_package:
@@ -111,7 +113,10 @@ def _weight(
         return "recorded"
     module = tables.module_named(failure.missing_package or "")
     is_dropped_module = module is not None and bool(module.version)
-    return "flaw" if is_dropped_module or _has_no_command_left(step, output, steps) else "warning"
+    if is_dropped_module or _has_no_command_left(step, output, steps):
+        return "flaw"
+    # The user asked for the library, and may never have heard of this one of its commands.
+    return "recorded" if step.kind == "command" else "warning"
 
 
 def _lacks_an_extra(failure: StepFailure, exports: Mapping[str, Exports], tables: Tables) -> bool:
