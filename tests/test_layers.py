@@ -65,6 +65,7 @@ PURE = [
     "reconcile.next_step",
     "reconcile.search",
     "reconcile.trials",
+    "report.time_left",
     "requirements.freezes",
     "requirements.lock_conflicts",
     "resolve.inputs",

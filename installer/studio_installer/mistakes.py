@@ -43,7 +43,7 @@ _FOR_FLAG = {
 
 
 def unknown_command(word: str, given: Collection[str]) -> InputError:
-    """Returns the error for a first word that is no command. `given` names the options beside it."""
+    """Returns the error for a word that is no command. `given` names the options beside it."""
     if ours := _OUR_COMMAND.get(word):
         return InputError(f"Unknown command '{word}'.", f"Use `{ours}`.")
     if word.endswith((".txt", ".in")):

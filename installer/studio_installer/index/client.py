@@ -16,7 +16,7 @@ from studio_installer.index.errors import (
     TransientError,
     require_variables_set,
 )
-from studio_installer.index.fetcher import Fetcher, OnBytes
+from studio_installer.index.fetcher import Fetcher
 from studio_installer.index.other_wheels import OtherWheels, other_wheels
 from studio_installer.index.ownership import STRATEGY_FIX, Offer, Ownership
 from studio_installer.index.pages import (
@@ -248,9 +248,9 @@ class Index:
 
     # Files
 
-    def fetch(self, file: PackageFile, on_bytes: OnBytes | None = None) -> tuple[Path, PackageFile]:
+    def fetch(self, file: PackageFile) -> tuple[Path, PackageFile]:
         """Fetches a file. Returns its local path, and `file` with its actual hash and size."""
-        return self._fetcher.fetch(self._expanded(file), on_bytes)
+        return self._fetcher.fetch(self._expanded(file))
 
     def download(self, url: str, sha256: str | None, *, title: str) -> Path:
         """Returns a cached copy of any file, such as an archive that is not a package.

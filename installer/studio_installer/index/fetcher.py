@@ -27,8 +27,6 @@ from studio_installer.util.tasks import Once
 if TYPE_CHECKING:
     from studio_installer.index.http import Http
 
-OnBytes = Callable[[PackageFile, int], None]
-"""A callback that receives how many bytes of a file have arrived."""
 # Below this size, downloading a wheel is cheaper than the round trips for just its metadata.
 _SMALL_WHEEL = 1024 * 1024
 
@@ -52,14 +50,14 @@ class Fetcher:
         self._outline = Once(self._read_outline)
         self.metadata = Once(self._read_metadata)
 
-    def fetch(self, file: PackageFile, on_bytes: OnBytes | None = None) -> tuple[Path, PackageFile]:
+    def fetch(self, file: PackageFile) -> tuple[Path, PackageFile]:
         """Fetches a file. Returns its local path, and `file` with its actual hash and size."""
         if path := local_path(file.url):
             return path, file._replace(sha256=self._local_hash(path), size=path.stat().st_size)
         with self._locks.setdefault(file.url, threading.Lock()):
             fetched = self._fetched.get(file.url)
             if fetched is None or file.sha256 not in (None, fetched.sha256):
-                fetched = self._from_store(file) or self._download(file, on_bytes)
+                fetched = self._from_store(file) or self._download(file)
                 self._require_as_announced(fetched)
                 self._fetched[file.url] = fetched
         return self._store.path(fetched.sha256 or "", fetched.filename), fetched
@@ -127,7 +125,7 @@ class Fetcher:
                     "Run this again: the wheel's real requirements have been saved for next time.",
                 )
 
-    def _download(self, file: PackageFile, on_bytes: OnBytes | None) -> PackageFile:
+    def _download(self, file: PackageFile) -> PackageFile:
         if self._offline:
             host = host_of(file.url)
             raise NetworkError(
@@ -136,8 +134,6 @@ class Fetcher:
             )
 
         def progress(done: int, total: int | None) -> None:
-            if on_bytes is not None:
-                on_bytes(file, done)
             self._run.events.progress(file.name, done, total)
 
         self._run.events.log(f"downloading {file.url}")

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from studio_installer.index.catalog import Catalog
 from studio_installer.index.client import Index
-from studio_installer.index.fetcher import OnBytes
 from studio_installer.model.errors import InputError, InstallError, NetworkError
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.requirements import Requirement
@@ -30,18 +29,17 @@ def fetch_locked(
     package: LockedPackage,
     catalog: Catalog,
     requirements: Iterable[Requirement] = (),
-    on_bytes: OnBytes | None = None,
 ) -> Fetched:
     """Fetches a package. If the locked URL fails, it tries the same file at another source."""
     if package.is_source_tree:
         return Fetched(package, None)
     try:
-        path, file = _fetch_checked(package, package.as_file(), catalog.index, on_bytes)
+        path, file = _fetch_checked(package, package.as_file(), catalog.index)
     except (NetworkError, InputError) as error:
         other = _same_file_elsewhere(package, catalog)
         if other is None:
             raise error from None
-        path, file = _fetch_checked(package, other, catalog.index, on_bytes)
+        path, file = _fetch_checked(package, other, catalog.index)
     for requirement in package.hashed_by(requirements):
         _check_users_hashes(requirement, path, file)
     return Fetched(package._replace(sha256=file.sha256, size=file.size), path)
@@ -83,7 +81,7 @@ def _same_file_elsewhere(package: LockedPackage, catalog: Catalog) -> PackageFil
 
 
 def _fetch_checked(
-    package: LockedPackage, file: PackageFile, index: Index, on_bytes: OnBytes | None
+    package: LockedPackage, file: PackageFile, index: Index
 ) -> tuple[Path, PackageFile]:
     local = local_path(file.url)
     if local is not None and not local.is_file():
@@ -91,7 +89,7 @@ def _fetch_checked(
             f"{local} is gone, and {package.name} must be installed from it.",
             "Put it back, or pass its new folder to --find-links.",
         )
-    path, fetched = index.fetch(file, on_bytes)
+    path, fetched = index.fetch(file)
     if package.sha256 not in (None, fetched.sha256):
         raise InputError(
             f"{path} is damaged or was replaced: its hash is {fetched.sha256}, and the lock has "

@@ -11,7 +11,7 @@ from studio_installer.model.urls import fragment_value
 ADDED = "--add"
 """The origin of a requirement from that option."""
 DEFAULT_STACK = "the default stack"
-"""The origin of the packages that the tables give every user who has no requirements of their own."""
+"""The origin of the packages that a user gets who has no requirements of their own."""
 PROJECT = "--project"
 """The origin of the project itself."""
 

@@ -16,7 +16,7 @@ from studio_installer.model.attempt import (
 from studio_installer.model.errors import OwnBuildError, UnresolvableError, VerificationError
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.installed import files_of
-from studio_installer.model.plan import Plan
+from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.results import Installed
 from studio_installer.own_builds.rules import newly_kept
 from studio_installer.pythons.fetching import adopt_python
@@ -72,6 +72,7 @@ def _install_and_verify(
     own_builds = newly_kept(plan, current)
     while True:
         changes = diff(plan, applied, goal.tables, goal.upgrade)
+        _estimate_verification(plan, changes, run)
         try:
             staged = stage(changes, plan, applied, goal, index, tx, run)
         except UnresolvableError as error:
@@ -111,6 +112,15 @@ def _install_and_verify(
             raise with_collisions_named(
                 error, evidence.failures, plan, applied, goal, tx.root
             ) from None
+
+
+def _estimate_verification(plan: Plan, changes: Changes, run: Run) -> None:
+    """Tells the progress bar if verification will be far quicker than for a new stack."""
+    if plan.build is None:
+        run.events.expect("probe", 0.0)
+        run.events.expect("verify", 1.0)
+    elif len(changes.names) < len(plan.packages) / 10:
+        run.events.expect("verify", 4.0)
 
 
 def _result(

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 from studio_installer.model.credentials import in_all_text, redact, redact_addresses
 from studio_installer.model.errors import DiskError, InstallError
@@ -25,31 +25,25 @@ from studio_installer.model.results import (
 from studio_installer.model.torch import TorchBuild
 from studio_installer.report import logs
 from studio_installer.report.results import failure_fields, result_fields
+from studio_installer.report.time_left import TimeLeft
 
 Event = dict[str, Any]
 
 
-class _Stage(NamedTuple):
-    """A stage's title, and the part of a first install's progress that it covers."""
-
-    title: str
-    start: float
-    end: float
-
-
-_STAGES = {
-    "bootstrap": _Stage("Fetching the installer's tools", 0.0, 0.04),
-    "recover": _Stage("Undoing an interrupted run", 0.04, 0.05),
-    "detect": _Stage("Looking at this machine", 0.05, 0.06),
-    "inspect": _Stage("Checking the environment", 0.06, 0.08),
-    "select": _Stage("Choosing torch", 0.08, 0.10),
-    "resolve": _Stage("Resolving packages", 0.10, 0.15),
-    "stage": _Stage("Fetching and unpacking", 0.15, 0.80),
-    "publish": _Stage("Moving packages into place", 0.80, 0.82),
-    "probe": _Stage("Probing torch", 0.82, 0.86),
-    "verify": _Stage("Verifying that it trains", 0.86, 0.98),
-    "commit": _Stage("Saving", 0.98, 0.99),
+_TITLES = {
+    "bootstrap": "Fetching the installer's tools",
+    "recover": "Undoing an interrupted run",
+    "detect": "Looking at this machine",
+    "inspect": "Checking the environment",
+    "select": "Choosing torch",
+    "resolve": "Resolving packages",
+    "stage": "Fetching and unpacking",
+    "publish": "Moving packages into place",
+    "probe": "Probing torch",
+    "verify": "Verifying that it trains",
+    "commit": "Saving",
 }
+_VERIFYING_WITHOUT_TORCH = "Verifying the packages"
 _HEARTBEAT_SECONDS = 1.0
 # Programs act on these fields, so only their URLs are redacted. Otherwise a weak password that
 # equals a package or folder name would corrupt them.
@@ -83,8 +77,9 @@ class Reporter:
         self._unlogged: list[str] = []
         self._lock = threading.RLock()
         self._stage = ""
-        self._overall = 0.0
+        self._detail = ""
         self._last_event = self._started = time.monotonic()
+        self._time_left = TimeLeft(self._started)
         self._reported: set[str] = set()
         self._finished = threading.Event()
         self._known = Summary()
@@ -94,21 +89,45 @@ class Reporter:
 
     def stage(self, name: StageName) -> None:
         """Reports the start of a stage, unless it is already the current one."""
-        title, start, _ = _STAGES[name]
-        if name != self._stage:
-            self._stage = name
-            self.log(f"== {title}")
-            self._emit("stage", start, name=name, message=title)
+        is_without_torch = name == "verify" and self._known.build is None
+        title = _VERIFYING_WITHOUT_TORCH if is_without_torch else _TITLES[name]
+        with self._lock:
+            if name != self._stage:
+                self._stage, self._detail = name, ""
+                self._time_left.begin(name, time.monotonic())
+                self.log(f"== {title}")
+                self._emit("stage", name=name, message=title)
 
     def progress(self, name: str, done: int, total: int | None, unit: str = "bytes") -> None:
         """Reports the progress of a download, or of other work that is measured in `unit`."""
-        self._emit("progress", name=name, done=done, total=total, unit=unit)
-
-    def advance(self, fraction: float) -> None:
-        """Records what fraction of the current stage is done. The next event includes it."""
-        _, start, end = _STAGES[self._stage]
         with self._lock:
-            self._overall = max(self._overall, start + (end - start) * min(fraction, 1.0))
+            fields: Event = {"detail": self._detail} if self._detail else {}
+            transfers = self._time_left.transfers
+            if unit == "bytes" and transfers.total:
+                transfers.note(name, done)
+                speed = int(transfers.speed(time.monotonic()))
+                fields["downloads"] = {
+                    "done": transfers.done,
+                    "total": transfers.total,
+                    "per_second": speed,
+                }
+            self._emit("progress", name=name, done=done, total=total, unit=unit, **fields)
+
+    def working_on(self, detail: str) -> None:
+        """Reports what the current stage is doing, such as `importing peft`."""
+        with self._lock:
+            self._detail = detail
+            self._sign_of_life()
+
+    def expect(self, stage: StageName, seconds: float) -> None:
+        """Records how many seconds a stage still needs, not counting its downloads."""
+        with self._lock:
+            self._time_left.expect(stage, seconds, time.monotonic())
+
+    def expect_downloads(self, size: int) -> None:
+        """Records that this many bytes are about to be downloaded."""
+        with self._lock:
+            self._time_left.transfers.expect(size, time.monotonic())
 
     def decision(self, topic: str, message: str, **fields: object) -> None:
         """Reports a decision, unless the same one has been reported already."""
@@ -165,13 +184,15 @@ class Reporter:
         """Sends the result event, which is always the last event, and returns it."""
         if isinstance(outcome, InstallError):
             self.log(f"error (exit {outcome.exit}): {outcome.message}\n{outcome.fix}")
-            fields, reached = failure_fields(outcome, self._known), 0.0
+            fields = failure_fields(outcome, self._known)
         else:
-            fields, reached = result_fields(outcome), 1.0
+            fields = result_fields(outcome)
         log = str(self._log_path) if self._log else None
         fields = {"ok": fields["exit"] == 0, "command": self._command, **fields, "log": log}
         with self._lock:
-            event = self._event("result", reached, fields)
+            event = self._event("result", fields)
+            if not isinstance(outcome, InstallError):
+                event["overall"] = 1.0
             self._deliver(partial(self._sink.result, event, outcome))
             self._finished.set()
             if self._log is not None:
@@ -187,15 +208,14 @@ class Reporter:
         self.log(text)
         return True
 
-    def _emit(self, kind: str, reached: float = 0.0, /, **fields: Any) -> None:
+    def _emit(self, kind: str, /, **fields: Any) -> None:
         with self._lock:
             if not self._finished.is_set():
-                self._deliver(partial(self._sink.event, self._event(kind, reached, fields)))
+                self._deliver(partial(self._sink.event, self._event(kind, fields)))
 
-    def _event(self, kind: str, reached: float, fields: dict[str, Any]) -> Event:
-        self._overall = max(self._overall, reached)
+    def _event(self, kind: str, fields: dict[str, Any]) -> Event:
         self._last_event = time.monotonic()
-        overall = round(self._overall, 4)
+        overall = round(self._time_left.fraction(self._last_event), 4)
         shown = {
             name: in_all_text(redact_addresses if name in _FOR_PROGRAMS else redact, value)
             for name, value in fields.items()
@@ -213,4 +233,9 @@ class Reporter:
     def _heartbeat(self) -> None:
         while not self._finished.wait(0.25):
             if time.monotonic() - self._last_event >= _HEARTBEAT_SECONDS:
-                self.progress(self._stage or "start", int(self._overall * 100), 100, "percent")
+                self._sign_of_life()
+
+    def _sign_of_life(self) -> None:
+        with self._lock:
+            percent = int(100 * self._time_left.fraction(time.monotonic()))
+            self.progress(self._stage or "start", percent, 100, "percent")

@@ -7,6 +7,9 @@ from rich.text import Text
 from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event
 
+_ALL_DOWNLOADS = "all downloads"
+_DESCRIPTION_WIDTH = 52
+
 
 class LiveProgress:
     """The bars, drawn by rich on stderr."""
@@ -14,7 +17,7 @@ class LiveProgress:
     def __init__(self) -> None:
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
-            BarColumn(),
+            BarColumn(bar_width=None),
             TextColumn("{task.fields[amount]}", markup=False),
             TimeElapsedColumn(),
             console=Console(stderr=True),
@@ -24,25 +27,37 @@ class LiveProgress:
             refresh_per_second=5,
         )
         self._run = self._progress.add_task("", total=1.0, amount="")
+        self._title = ""
         self._downloads: dict[str, TaskID] = {}
         self._progress.start()
 
     def show(self, event: Event) -> None:
         """Updates the bars from a stage or progress event."""
         overall, name = event["overall"], event["name"]
-        self._progress.update(self._run, completed=overall, amount=f"{overall:.0%}")
         if event["event"] == "stage":
-            self._progress.update(self._run, description=event["message"])
-        elif name.startswith("building "):
-            self._progress.update(self._run, description=f"{name.capitalize()} ({event['done']}%)")
-        elif event["unit"] == "bytes":
-            done, total = event["done"], event["total"]
-            if name not in self._downloads:
-                self._downloads[name] = self._progress.add_task(f"  {name}", amount="")
-            amount = human_size(done) + (f" of {human_size(total)}" if total else "")
-            self._progress.update(self._downloads[name], completed=done, total=total, amount=amount)
-            if done == total:
-                self._progress.remove_task(self._downloads.pop(name))
+            self._title = event["message"]
+        description = f"{self._title}: {event['detail']}" if "detail" in event else self._title
+        if name.startswith("building "):
+            description = f"{name.capitalize()} ({event['done']}%)"
+        elif event.get("unit") == "bytes":
+            self._show_download(name, event["done"], event["total"])
+        self._progress.update(
+            self._run,
+            completed=overall,
+            amount=f"{overall:.0%}",
+            description=f"{description:{_DESCRIPTION_WIDTH}.{_DESCRIPTION_WIDTH}}",
+        )
+        if downloads := event.get("downloads"):
+            speed = f" at {human_size(downloads['per_second'])}/s"
+            self._show_download(_ALL_DOWNLOADS, downloads["done"], downloads["total"], speed)
+
+    def _show_download(self, name: str, done: int, total: int | None, speed: str = "") -> None:
+        if name not in self._downloads:
+            self._downloads[name] = self._progress.add_task(f"  {name}", amount="")
+        amount = human_size(done) + (f" of {human_size(total)}" if total else "") + speed
+        self._progress.update(self._downloads[name], completed=done, total=total, amount=amount)
+        if done == total:
+            self._progress.remove_task(self._downloads.pop(name))
 
     def print(self, text: str) -> None:
         """Prints a line above the bars."""

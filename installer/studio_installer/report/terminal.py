@@ -69,12 +69,18 @@ class Terminal(Sink):
             if time.monotonic() - self._last_line > _PLAIN_BUILD_SECONDS:
                 percent = f": {event['done']}%" if event["done"] else ""
                 self._note(f"  still {event['name']}{percent}")
-        elif (
-            event.get("unit") == "bytes"
-            and time.monotonic() - self._last_line > _PLAIN_PROGRESS_SECONDS
-        ):
+        elif time.monotonic() - self._last_line > _PLAIN_PROGRESS_SECONDS:
+            self._note_progress(event)
+
+    def _note_progress(self, event: Event) -> None:
+        if downloads := event.get("downloads"):
+            done, total, speed = (human_size(size) for size in downloads.values())
+            self._note(f"  {done} of {total} at {speed}/s")
+        elif event.get("unit") == "bytes":
             total = f" of {human_size(event['total'])}" if event["total"] else ""
             self._note(f"  {event['name']}: {human_size(event['done'])}{total}")
+        elif detail := event.get("detail"):
+            self._note(f"  {detail}")
 
     def result(self, event: Event, outcome: CommandResult | InstallError) -> None:
         """Prints the outcome, or the error with its fix."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import queue
-import zipfile
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,14 +9,13 @@ from typing import NamedTuple
 
 from studio_installer.builds.builder import Builder
 from studio_installer.index import Catalog, Fetched, download_sizes, fetch_locked
-from studio_installer.model.errors import DiskError, InputError, NetworkError
+from studio_installer.model.errors import InputError, NetworkError
 from studio_installer.model.host import Interpreter
 from studio_installer.model.installed import Dist, FileRecord
-from studio_installer.model.packages import LockedPackage, PackageFile
+from studio_installer.model.packages import LockedPackage
 from studio_installer.model.requirements import Requirement
-from studio_installer.model.urls import local_path
+from studio_installer.staging.space import require_space_for, unpacked_size
 from studio_installer.util.run import Run
-from studio_installer.util.space import require_space, same_volume
 from studio_installer.util.tasks import Task, in_parallel, usable_cores
 from studio_installer.uv.cache import is_unpacked, repack
 from studio_installer.uv.unpacking import Unpacker
@@ -29,11 +27,7 @@ from studio_installer.verify.precompiling import sources_likely_imported
 _LARGE = 100 * 1024 * 1024
 _LARGE_DOWNLOADS_AT_ONCE = 4
 _SMALL_DOWNLOADS_AT_ONCE = 6
-# The ratio of unpacked size to wheel size, measured on the default stack.
-_EXPANSION = 2.5
-# The share of the unpacked size that is text, and a cap: larger stacks add mostly binaries.
-_TEXT_SHARE = 0.25
-_MOST_TEXT = 400 * 10**6
+_UNPACKED_BYTES_PER_SECOND = 100e6
 
 
 class UnpackJob(NamedTuple):
@@ -66,7 +60,8 @@ def fetch_and_unpack(
 ) -> Unpacked:
     """Downloads or builds every package of the job, and unpacks it into the job's folder."""
     sizes = download_sizes(job.packages, catalog.index, run)
-    _require_space(job, sizes, run)
+    require_space_for(job.packages, sizes, job.folder, run)
+    run.events.expect_downloads(sum(sizes.values()))
     fetch = partial(_fetch, job, catalog, run)
     to_build = [package for package in job.packages if not package.is_wheel]
     wheels = [package for package in job.packages if package.is_wheel]
@@ -74,7 +69,7 @@ def fetch_and_unpack(
     local = [package for package in wheels if package.name not in sizes]
 
     with Compilers(run, job.python.base) as compilers:
-        staging = _Staging(job, unpacker, compilers, run)
+        staging = _Staging(job, sizes, unpacker, compilers, run)
         # Build first, so that a failing build is noticed before the large downloads.
         sources = in_parallel(fetch, to_build, run.cancel)
         staging.unpack([builder.wheel(source) for source in sources])
@@ -92,17 +87,32 @@ def fetch_and_unpack(
 class _Staging:
     """Unpacks batches, and collects their locked packages and cached bytecode."""
 
-    def __init__(self, job: UnpackJob, unpacker: Unpacker, compilers: Compilers, run: Run) -> None:
+    def __init__(
+        self,
+        job: UnpackJob,
+        downloads: Mapping[str, int],
+        unpacker: Unpacker,
+        compilers: Compilers,
+        run: Run,
+    ) -> None:
         self._job = job
         self._unpacker = unpacker
         self._compilers = compilers
         self._run = run
         self.packages: dict[str, LockedPackage] = {}
         self.bytecode: dict[str, FileRecord] = {}
+        self._bytes_to_unpack = {
+            package.name: unpacked_size(package, downloads.get(package.name, 0), exact=False)
+            for package in job.packages
+        }
+        self._estimate_time()
 
     def unpack(self, batch: Sequence[Fetched]) -> list[Dist]:
         if not batch:
             return []
+        largest = max((package.name for package, _ in batch), key=self._bytes_to_unpack.__getitem__)
+        more = f" and {len(batch) - 1} more" if len(batch) > 1 else ""
+        self._run.events.working_on(f"unpacking {largest}{more}")
         # Link the cached bytecode while uv links the sources.
         restoring = Task(partial(self._restore_bytecode, batch))
         try:
@@ -112,6 +122,9 @@ class _Staging:
         for package, _ in batch:
             version = self._unpacker.dists[package.name].version
             self.packages[package.name] = package._replace(version=version)
+            self._bytes_to_unpack[package.name] = 0
+        self._run.events.working_on("")
+        self._estimate_time()
         return dists
 
     def unpack_small_beside_large(self, wheels: list[Fetched]) -> list[Fetched]:
@@ -139,6 +152,10 @@ class _Staging:
         foreseen = sources_likely_imported(folder, site, new_dists, modules, self._run)
         self._compilers.start(folder, foreseen, usable_cores())
 
+    def _estimate_time(self) -> None:
+        seconds = sum(self._bytes_to_unpack.values()) / _UNPACKED_BYTES_PER_SECOND
+        self._run.events.expect("stage", seconds)
+
     def _is_large_and_new(self, package: LockedPackage) -> bool:
         return (package.size or 0) >= _LARGE and not is_unpacked(package, self._run)
 
@@ -154,7 +171,7 @@ class _Downloads:
 
     def __init__(
         self,
-        fetch: Callable[..., Fetched],
+        fetch: Callable[[LockedPackage], Fetched],
         packages: Sequence[LockedPackage],
         sizes: Mapping[str, int],
         run: Run,
@@ -162,7 +179,6 @@ class _Downloads:
         self._fetch = fetch
         self._sizes = sizes
         self._run = run
-        self._bytes_done = dict.fromkeys(sizes, 0)
         self._arrived: queue.SimpleQueue[Fetched] = queue.SimpleQueue()
         self._task = Task(partial(self._download_all, packages))
 
@@ -204,13 +220,7 @@ class _Downloads:
         )
 
     def _download(self, package: LockedPackage) -> None:
-        self._arrived.put(self._fetch(package, self._count))
-
-    def _count(self, file: PackageFile, done: int) -> None:
-        self._bytes_done[file.name] = done
-        total = max(sum(self._sizes.values()), 1)
-        # The last tenth of the stage is left for unpacking.
-        self._run.events.advance(0.9 * sum(self._bytes_done.values()) / total)
+        self._arrived.put(self._fetch(package))
 
 
 def _fetch(
@@ -218,51 +228,11 @@ def _fetch(
     catalog: Catalog,
     run: Run,
     package: LockedPackage,
-    on_bytes: Callable[[PackageFile, int], None] | None = None,
 ) -> Fetched:
     try:
-        return fetch_locked(package, catalog, job.requirements, on_bytes)
+        return fetch_locked(package, catalog, job.requirements)
     except (InputError, NetworkError):
         installed = job.installed.get(package.name)
         if installed and package.is_wheel and (repacked := repack(package, installed, run)):
             return repacked
         raise
-
-
-def _require_space(job: UnpackJob, downloads: Mapping[str, int], run: Run) -> None:
-    """Raises if the cache or the venv lacks disk space.
-
-    It first uses an estimate. Only if that does not fit does it read the wheels' real sizes.
-    """
-    try:
-        require_space(_space_needed(job, downloads, run, exact=False))
-    except DiskError:
-        require_space(_space_needed(job, downloads, run, exact=True))
-
-
-def _space_needed(
-    job: UnpackJob, downloads: Mapping[str, int], run: Run, *, exact: bool
-) -> list[tuple[Path, int]]:
-    in_cache = sum(downloads.values())
-    in_venv = 0
-    for package in job.packages:
-        size = _unpacked_size(package, downloads.get(package.name, 0), exact=exact)
-        in_venv += size
-        if not is_unpacked(package, run):
-            in_cache += size
-    # On the same volume only text files are copied. The rest are links into the cache.
-    copied = min(in_venv * _TEXT_SHARE, _MOST_TEXT)
-    return [
-        (run.cache, in_cache),
-        (job.folder, int(copied) if same_volume(run.cache, job.folder) else in_venv),
-    ]
-
-
-def _unpacked_size(package: LockedPackage, download: int, *, exact: bool) -> int:
-    path = local_path(package.url)
-    if path is None or not path.is_file():
-        return int((package.size or download) * _EXPANSION)
-    if exact and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            return sum(member.file_size for member in archive.infolist())
-    return int(path.stat().st_size * _EXPANSION)

@@ -33,8 +33,14 @@ class Events(Protocol):
     def stage(self, name: StageName) -> None:
         """Reports that a stage begins."""
 
-    def advance(self, fraction: float) -> None:
-        """Records the progress of the current stage."""
+    def working_on(self, detail: str) -> None:
+        """Reports what the current stage is doing."""
+
+    def expect(self, stage: StageName, seconds: float) -> None:
+        """Records how many seconds a stage still needs, not counting its downloads."""
+
+    def expect_downloads(self, size: int) -> None:
+        """Records that this many bytes are about to be downloaded."""
 
     def progress(self, name: str, done: int, total: int | None, unit: str = "bytes") -> None:
         """Reports the progress of a download or a build."""

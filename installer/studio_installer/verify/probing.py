@@ -1,5 +1,6 @@
 """Runs the steps of a verification in two parallel processes."""
 
+from collections.abc import Iterable
 from functools import partial
 
 from studio_installer.model.evidence import (
@@ -14,6 +15,8 @@ from studio_installer.util.tasks import Task
 from studio_installer.verify.probe_runner import run_steps
 from studio_installer.verify.steps import Steps
 
+_STEP_SECONDS, _SLOW_STEP_SECONDS = 0.35, 0.7
+
 
 def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
     """Runs the main steps and the slow steps in parallel, and returns their merged output."""
@@ -21,8 +24,10 @@ def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
     def announce(step: Step) -> None:
         if step.package != "torch":
             run.events.stage("verify")
-            run.events.advance(steps.main.index(step) / len(steps.main))
+            run.events.expect("verify", _seconds_for(steps.main[steps.main.index(step) :]))
+        run.events.working_on(step.title if step.kind != "smoke" else f"trying {step.capability}")
 
+    run.events.expect("verify", _seconds_for(steps.main))
     run_main = partial(run_steps, steps.main, target, run, announce)
     run_slow = partial(run_steps, steps.slow, target, run)
     slow_task = Task(run_slow)
@@ -42,6 +47,11 @@ def probe(steps: Steps, target: ProbeTarget, run: Run) -> ProbeOutput:
         failures=main.failures + slow.failures,
         sought=merge_lookups(main.sought, slow.sought),
     )
+
+
+def _seconds_for(steps: Iterable[Step]) -> float:
+    """Estimates how long the steps take once torch has started."""
+    return sum(_SLOW_STEP_SECONDS if step.slow else _STEP_SECONDS for step in steps)
 
 
 def _failed_start(output: ProbeOutput) -> StepFailure | None:

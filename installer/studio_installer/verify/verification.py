@@ -183,6 +183,7 @@ def _prepare(
     plan: Plan, applied: Applied, goal: Goal, current: CurrentState, run: Run, *, read_only: bool
 ) -> _Verification:
     assert current.venv is not None
+    run.events.note_build(plan.build)
     root, dists = current.venv.root, applied.inventory.dists
     named = (name for name in named_by_user(plan, goal) if name in dists)
     exports = {name: read_exports(root, dists[name]) for name in named}
