@@ -62,6 +62,10 @@ class Result:
     """Only from `install`."""
     resolved: bool | None = None
     """Only from `plan`."""
+    sizes: Mapping[str, int | None] | None = None
+    """Only from `plan`, and only if it resolves."""
+    choices: Sequence[Mapping[str, str | bool | None]] = ()
+    """Only from `plan`."""
     repair: str | None = None
     """Only from `check`."""
     text: str | None = None

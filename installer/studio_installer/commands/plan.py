@@ -8,6 +8,7 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Planned, PlanRow
 from studio_installer.pythons.choice import with_python_for_wheels
 from studio_installer.pythons.limits import after_python_change
+from studio_installer.stages.choices import choices_for
 from studio_installer.stages.config import read_config, retry_without_implied_lock
 from studio_installer.stages.goal import read_goal
 from studio_installer.stages.notices import summarize
@@ -63,4 +64,5 @@ def _plan_without_resolving(goal: Goal, current: CurrentState, work: Work, run: 
     summary = summarize(draft, goal, current, changed=(), problems=work.problems)
     summary = summary._replace(packages=requested_specifiers(draft, goal.inputs.lock))
     rows = tuple(PlanRow("ask for", name, limits) for name, limits in summary.packages.items())
-    return Planned(conclude(summary, draft, goal, current, run), resolved=False, rows=rows)
+    summary = conclude(summary, draft, goal, current, run)
+    return Planned(summary, resolved=False, rows=rows, choices=choices_for(draft, goal))

@@ -123,12 +123,34 @@ class PlanRow(NamedTuple):
     version: str
 
 
+class Sizes(NamedTuple):
+    """What an install would cost, and the room that there is for it, in bytes."""
+
+    download: int
+    disk: int
+    """An estimate of how much the cache and the venv grow together."""
+    free: int | None
+    """On the venv's disk. None when planning for another machine."""
+
+
+class Choice(NamedTuple):
+    """Something that a wizard may let its user choose."""
+
+    kind: Literal["backend", "with", "extra", "tool"]
+    name: str
+    selected: bool
+    reason: str | None = None
+    """Why it cannot be chosen on this machine. None if it can."""
+
+
 class Planned(NamedTuple):
     """The result of `plan`."""
 
     summary: Summary
     resolved: bool
     rows: tuple[PlanRow, ...] = ()
+    choices: tuple[Choice, ...] = ()
+    sizes: Sizes | None = None
 
 
 class Checked(NamedTuple):

@@ -19,8 +19,12 @@ def result_fields(result: CommandResult) -> dict[str, Any]:
     match result:
         case Installed(verified=verified):
             fields["verified"] = verified
-        case Planned(resolved=resolved):
+        case Planned(resolved=resolved, choices=choices, sizes=sizes):
             fields["resolved"] = resolved
+            fields["sizes"] = sizes._asdict() if sizes else None
+            fields["choices"] = [
+                choice._asdict() | {"available": choice.reason is None} for choice in choices
+            ]
         case Checked(summary, repair_command):
             fields |= {"repair": repair_command, "exit": 1 if summary.problems else 0}
         case Printed(text=text, host_file=host_file):

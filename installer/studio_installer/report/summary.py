@@ -13,6 +13,7 @@ from studio_installer.model.results import (
     PlanRow,
     Printed,
 )
+from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event
 
 _PROBLEMS_SHOWN = 20
@@ -101,7 +102,11 @@ def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:
     lines += _messages_about(decisions, "project", "rule")
     if summary.problems:
         lines += ["  Found:", *_problems(summary.problems, "    ")]
-    return [*lines, *_columns(result.rows)]
+    lines += _columns(result.rows)
+    if (sizes := result.sizes) and sizes.disk:
+        free = "" if sizes.free is None else f", and {human_size(sizes.free)} is free"
+        lines.append(f"  It needs about {human_size(sizes.disk)} on disk{free}.")
+    return lines
 
 
 def _columns(rows: Sequence[PlanRow]) -> list[str]:

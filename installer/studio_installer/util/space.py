@@ -15,6 +15,11 @@ def same_volume(first: Path, second: Path) -> bool:
     return os.stat(nearest_existing(first)).st_dev == os.stat(nearest_existing(second)).st_dev
 
 
+def free_space(path: Path) -> int:
+    """Returns the free bytes on the disk of a path, which need not exist yet."""
+    return shutil.disk_usage(nearest_existing(path)).free
+
+
 def require_space(needs: Iterable[tuple[Path, int]]) -> None:
     """Raises DiskError unless each volume has room for the bytes that its paths need in total."""
     volumes: dict[int, tuple[Path, int]] = {}
@@ -23,7 +28,7 @@ def require_space(needs: Iterable[tuple[Path, int]]) -> None:
         first, total = volumes.get(device, (path, 0))
         volumes[device] = first, total + size
     for path, size in volumes.values():
-        free = shutil.disk_usage(nearest_existing(path)).free
+        free = free_space(path)
         if size > free:
             message = (
                 f"Not enough space for {path}: about {human_size(size)} is needed, and "
