@@ -9,17 +9,26 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from studio_installer import arguments, cli
+from studio_installer import cli
 from studio_installer.api_options import Options
+from studio_installer.arguments import Given, options_for
 from studio_installer.model.errors import InstallError
 from studio_installer.model.request import RunOptions
 from studio_installer.options import OPTIONS
 from studio_installer.report.events import Sink
 
-__all__ = ["Event", "Failure", "Options", "Result", "check", "install", "plan"]
+__all__ = ["Action", "Event", "Failure", "Options", "Result", "check", "execute", "install", "plan"]
 
 Event = Mapping[str, Any]
 """One event of the --json stream."""
+
+
+@dataclass(frozen=True)
+class Action:
+    """A command line that may mend a failure. Pass its `arguments` to `execute`."""
+
+    title: str
+    arguments: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,7 @@ class Failure:
     code: str
     message: str
     fix: str
+    actions: Sequence[Action] = ()
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,16 @@ def check(
     return _call("check", options, on_event, cancel)
 
 
+def execute(
+    arguments: Sequence[str],
+    *,
+    on_event: Callable[[Event], None] | None = None,
+    cancel: threading.Event | None = None,
+) -> Result:
+    """Runs any command line of the installer, such as `["upgrade", "peft"]` or an action's."""
+    return _result(cli.run_command_line(arguments, lambda _: _Callback(on_event), cancel))
+
+
 class _Callback(Sink):
     def __init__(self, on_event: Callable[[Event], None] | None) -> None:
         self._on_event = on_event
@@ -111,9 +131,9 @@ class _Callback(Sink):
             self._on_event(event)
 
 
-def _given(options: Options) -> arguments.Given:
+def _given(options: Options) -> Given:
     """Returns the fields that were set, as the command line would have given them."""
-    given: arguments.Given = {}
+    given: Given = {}
     for each in fields(options):
         value = getattr(options, each.name)
         if value is None or value is each.default:
@@ -138,13 +158,18 @@ def _call(
     given = _given(options or Options())
     sink = _Callback(on_event)
     try:
-        parsed = arguments.options_for(command, (), given, os.environ)
+        parsed = options_for(command, (), given, os.environ)
     except InstallError as error:
         cache_dir = given.get("cache_dir") or os.environ.get(OPTIONS["cache_dir"].variable)
         event = cli.refuse(error, RunOptions(command, cache_dir=cache_dir), sink)
     else:
         event = cli.execute(parsed, sink, cancel)
+    return _result(event)
+
+
+def _result(event: Event) -> Result:
     values = {each.name: event[each.name] for each in fields(Result) if each.name in event}
     if failure := values["error"]:
-        values["error"] = Failure(failure["code"], failure["message"], failure["fix"])
+        actions = tuple(Action(**action) for action in failure["actions"])
+        values["error"] = Failure(failure["code"], failure["message"], failure["fix"], actions)
     return Result(**values)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, NoReturn
 
 from studio_installer.mistakes import unexpected_operand, unknown_command, unknown_option
-from studio_installer.model.credentials import escape_userinfo
+from studio_installer.model.credentials import escape_userinfo, without_credentials
 from studio_installer.model.errors import InputError
 from studio_installer.model.request import Request, RunOptions
 from studio_installer.model.wording import is_true
@@ -55,6 +55,7 @@ def options_for(
     for name, value in (_variables(environ, command) | given).items():
         if _has_effect(name, command):
             values[name] = _converted(OPTIONS[name], value)
+    typed = tuple(word for name in given if name in values for word in _words(name, values[name]))
     if "torch" in values:
         values.setdefault("no_torch", False)
     if command.name == "add":
@@ -62,7 +63,7 @@ def options_for(
     if command.name == "upgrade":
         values["upgrade"] = not operands
     remembered = {name: values.pop(name) for name in Request._fields if name in values}
-    return RunOptions(command.name, tuple(operands), remembered, **values)
+    return RunOptions(command.name, tuple(operands), remembered, typed=typed, **values)
 
 
 def output_options(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
@@ -117,11 +118,24 @@ def _require_command_with_operands(name: str, operands: Sequence[str], given: Gi
         raise unexpected_operand(operands[0], given)
     if expected.isalpha() and len(operands) != 1:
         raise InputError(f"{name} takes one {expected}.", f"Write: {name} {expected}")
-    has_values = bool(operands) or not given.keys().isdisjoint((name, "editable", "requirements"))
-    if name in ("add", "remove") and not has_values:
-        raise InputError(f"{name} takes one or more packages.", f"Write: {name} NAME...")
-    if name == "remove" and not given.keys().isdisjoint(("editable", "requirements")):
-        raise InputError("remove takes neither -e nor -r.", "Give it the packages' names.")
+    has_additions = not given.keys().isdisjoint(("add", "editable", "requirements"))
+    if name == "add" and not (operands or has_additions):
+        raise InputError("add takes one or more packages.", "Write: add NAME...")
+    if name == "remove" and not (operands or "remove" in given):
+        raise InputError("remove takes the names of packages.", "Write: remove NAME...")
+
+
+def _words(name: str, value: object) -> list[str]:
+    """Returns an option as it could be typed again, without credentials."""
+    flag = OPTIONS[name].flag
+    if name == "venv" or value in (False, None):
+        return []
+    if value is True:
+        return [flag]
+    if isinstance(value, float):
+        return [f"{flag}={value:.0f}"]
+    items = value if isinstance(value, tuple) else (value,)
+    return [f"{flag}={without_credentials(str(item))}" for item in items]
 
 
 def _has_effect(name: str, command: Command) -> bool:

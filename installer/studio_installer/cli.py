@@ -205,6 +205,6 @@ def _cache(options: RunOptions) -> Path:
 
 def _reporter(options: RunOptions, sink: Sink, cache: Path) -> Reporter:
     note_variables(os.environ)
-    reporter = Reporter(sink, cache, options.command)
+    reporter = Reporter(sink, cache, options)
     reporter.log(f"studio-installer {__version__}, Python {sys.version.split()[0]}: {options}")
     return reporter

@@ -50,7 +50,7 @@ def test_a_variable_does_what_its_flag_does(option):
         if option.declared.has_variable
         else arguments.parse(command_for(option), {})
     )
-    assert arguments.parse(command_for(option), variables) == expected
+    assert arguments.parse(command_for(option), variables) == expected._replace(typed=())
 
 
 def test_each_command_has_its_own_help():

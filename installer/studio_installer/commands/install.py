@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from studio_installer.model.errors import NetworkError, OwnBuildError
+from studio_installer.model.errors import InstallError, NetworkError, OwnBuildError
 from studio_installer.model.goal import Config, CurrentState, Goal
 from studio_installer.model.request import RunOptions
+from studio_installer.model.request_edits import package_of
 from studio_installer.model.results import Installed
 from studio_installer.pythons.choice import with_python_for_wheels
 from studio_installer.pythons.limits import after_python_change
@@ -25,8 +26,32 @@ def install(options: RunOptions, run: Run) -> Installed:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         current = with_names_checked(config, observe(venv, saved, config, run))
-        attempt = partial(retry_without_implied_lock, partial(_install, current=current, run=run))
+        return install_into(current, config, run)
+
+
+def install_into(current: CurrentState, config: Config, run: Run) -> Installed:
+    """Brings a venv that is locked and observed to its goal."""
+    attempt = partial(retry_without_implied_lock, partial(_install, current=current, run=run))
+    try:
         return with_python_for_wheels(attempt, config, current, run)
+    except InstallError as error:
+        _point_at_earlier_additions(error, config, current)
+        raise
+
+
+def _point_at_earlier_additions(error: InstallError, config: Config, current: CurrentState) -> None:
+    """Adds to an error's fix that `remove` takes back an earlier `add` which is involved in it."""
+    if current.saved.state is None:
+        return
+    saved = current.saved.state.resolution
+    lines = (line for line in saved.request.add if line in config.request.add)
+    names = sorted(error.packages.intersection(package_of(line, saved.plan) for line in lines))
+    if names:
+        error.earlier_additions = tuple(names)
+        commands = " or ".join(f"`remove {name}`" for name in names)
+        error.fix = (
+            f"You added {' and '.join(names)} earlier: {commands} takes that back. {error.fix}"
+        )
 
 
 def _install(config: Config, current: CurrentState, run: Run) -> Installed:

@@ -26,6 +26,10 @@ class InstallError(Exception):
 
     exit = 1
     code = "internal"
+    packages: frozenset[str] = frozenset()
+    """The packages that are involved, where that is known."""
+    earlier_additions: tuple[str, ...] = ()
+    """Those of them that an earlier run added, and that `remove` would take back."""
 
     def __init__(self, message: str, fix: str) -> None:
         super().__init__(message)
@@ -147,13 +151,13 @@ class VerificationError(InstallError):
     exit = 7
     code = "verification-failed"
 
+    def __init__(self, message: str, fix: str, packages: frozenset[str] = frozenset()) -> None:
+        super().__init__(message, fix)
+        self.packages = packages
+
 
 class OwnBuildError(VerificationError):
-    """Verification failed with packages that the user built. It may pass with released ones."""
-
-    def __init__(self, error: InstallError, packages: frozenset[str]) -> None:
-        super().__init__(error.message, error.fix)
-        self.packages = packages
+    """Verification failed with `packages` that the user built. It may pass with released ones."""
 
 
 class BusyError(InstallError):

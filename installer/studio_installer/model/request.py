@@ -283,6 +283,8 @@ class RunOptions(NamedTuple):
     quiet: Annotated[bool, Flag("output", "-q --quiet", "less output", in_api=False)] = False
     added_files: Texts = ()
     """The files of `add -r`, whose lines are added to the request."""
+    typed: Texts = ()
+    """This run's own options, except --venv, as words that would repeat them from any folder."""
     more_hosts: Texts = ()
     """The value of each --host after the first."""
     ignored_flags: Texts = ()

@@ -163,7 +163,7 @@ def _with_what_was_tried(search: Search) -> InstallError:
     if not tried:
         return error
     message = f"{error.message}\nEarlier releases did not mend it: {tried}."
-    return VerificationError(message, error.fix)
+    return VerificationError(message, error.fix, error.packages)
 
 
 def _with_next_build(

@@ -11,9 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
+from studio_installer.model.actions import actions_for
 from studio_installer.model.credentials import in_all_text, redact, redact_addresses
 from studio_installer.model.errors import DiskError, InstallError
 from studio_installer.model.installed import Problem
+from studio_installer.model.request import RunOptions
 from studio_installer.model.results import (
     Caution,
     CommandResult,
@@ -68,9 +70,10 @@ class Sink:
 class Reporter:
     """Turns the stages' reports into events. It is thread-safe."""
 
-    def __init__(self, sink: Sink, cache: Path, command: str) -> None:
+    def __init__(self, sink: Sink, cache: Path, options: RunOptions) -> None:
         self._sink = sink
-        self._command = command
+        self._options = options
+        self._venv: str | None = None
         self._cache = cache
         self._log_path = logs.new_log_path(cache)
         self._log: TextIO | None = None
@@ -149,6 +152,11 @@ class Reporter:
             else:
                 self.decision(notice.topic, notice.message, rule=notice.rule)
 
+    def note_venv(self, root: Path) -> None:
+        """Records the target venv, for the log and for the actions of an error."""
+        self._venv = str(root)
+        self.log(logs.venv_line(root))
+
     def note_build(self, build: TorchBuild | None) -> None:
         """Records the chosen torch build, so that the result of a failed run includes it too."""
         self._known = self._known._replace(build=build)
@@ -184,11 +192,12 @@ class Reporter:
         """Sends the result event, which is always the last event, and returns it."""
         if isinstance(outcome, InstallError):
             self.log(f"error (exit {outcome.exit}): {outcome.message}\n{outcome.fix}")
-            fields = failure_fields(outcome, self._known)
+            actions = actions_for(outcome, self._options, self._venv)
+            fields = failure_fields(outcome, actions, self._known)
         else:
             fields = result_fields(outcome)
         log = str(self._log_path) if self._log else None
-        fields = {"ok": fields["exit"] == 0, "command": self._command, **fields, "log": log}
+        fields = {"ok": fields["exit"] == 0, "command": self._options.command, **fields, "log": log}
         with self._lock:
             event = self._event("result", fields)
             if not isinstance(outcome, InstallError):

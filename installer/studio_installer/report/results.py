@@ -1,7 +1,9 @@
 """Converts a command's result to the fields of the result event, which is a public interface."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from studio_installer.model.actions import Action
 from studio_installer.model.errors import InstallError
 from studio_installer.model.results import (
     Checked,
@@ -32,10 +34,17 @@ def result_fields(result: CommandResult) -> dict[str, Any]:
     return fields
 
 
-def failure_fields(error: InstallError, known: Summary) -> dict[str, Any]:
+def failure_fields(
+    error: InstallError, actions: Iterable[Action], known: Summary
+) -> dict[str, Any]:
     """Returns the fields for a failure. `known` is what the run had found out by then."""
-    failure = {"code": error.code, "message": error.message, "fix": error.fix}
+    failure: dict[str, Any] = {"code": error.code, "message": error.message, "fix": error.fix}
+    failure["actions"] = list(map(_action_fields, actions))
     return summary_fields(known) | {"exit": error.exit, "error": failure}
+
+
+def _action_fields(action: Action) -> dict[str, Any]:
+    return {"title": action.title, "arguments": list(action.arguments)}
 
 
 def summary_fields(summary: Summary) -> dict[str, Any]:

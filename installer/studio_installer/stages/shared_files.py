@@ -64,6 +64,7 @@ def with_collisions_named(
                 "is mixed.",
                 f'Ask for the same release of both, or add a rule with skip = ["{loser}"]. '
                 f"Otherwise: {error.fix}",
+                error.packages,
             )
     return error
 

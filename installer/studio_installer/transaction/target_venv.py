@@ -9,7 +9,6 @@ from pathlib import Path
 from studio_installer.model.goal import CurrentState
 from studio_installer.model.layout import PENDING_REQUEST, RUN_LOCK, STATE_FILES, UNFINISHED, Venv
 from studio_installer.model.request import RunOptions
-from studio_installer.report.logs import venv_line
 from studio_installer.state.loading import load_record, load_state
 from studio_installer.state.state_file import read_prefix
 from studio_installer.transaction import journal, run_lock
@@ -77,6 +76,6 @@ def _target(options: RunOptions, run: Run) -> Venv:
     The venv's scripts contain the saved path.
     """
     venv = choose_target(options.venv, run.environ, as_script=options.as_script)
-    run.events.log(venv_line(venv.root))
+    run.events.note_venv(venv.root)
     prefix = load_record(read_prefix, venv.root / STATE_FILES[0])
     return Venv(Path(prefix)) if prefix and same_folder(prefix, venv.root) else venv

@@ -57,6 +57,9 @@ class Events(Protocol):
     def log(self, text: str) -> None:
         """Adds to the log."""
 
+    def note_venv(self, root: Path) -> None:
+        """Records the target venv, for the log and for the actions of an error."""
+
     def note_build(self, build: TorchBuild | None) -> None:
         """Records the chosen build, so that the result event has it even after a failure."""
 

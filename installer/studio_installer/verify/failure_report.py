@@ -42,12 +42,14 @@ def verification_error(
     if requirements:
         lines.append("Asked for:")
         lines += [f"  {_with_origin(item)}" for item in requirements[:_ORIGINS_SHOWN]]
+    involved = frozenset((*blamed, *(item.name for item in requirements)))
     if cause is not None:
-        return VerificationError("\n".join([f"{_HEADING} {cause.message}", *lines]), cause.fix)
+        message = "\n".join([f"{_HEADING} {cause.message}", *lines])
+        return VerificationError(message, cause.fix, involved)
     fix = _fix(failures, blamed, requirements, goal)
     if goal.host.loader_variables:
         fix += f" Also try without {' and '.join(goal.host.loader_variables)}."
-    return VerificationError("\n".join([_HEADING, *lines]), fix)
+    return VerificationError("\n".join([_HEADING, *lines]), fix, involved)
 
 
 def _describe_failure(failure: StepFailure, dists: Mapping[str, Dist]) -> str:
