@@ -78,6 +78,10 @@ class Result:
     """Only from `plan`."""
     repair: str | None = None
     """Only from `check`."""
+    request: Mapping[str, Any] | None = None
+    """Only from `list`."""
+    outdated: Sequence[Mapping[str, str | None]] | None = None
+    """Only from `list --outdated`."""
     text: str | None = None
     host: Mapping[str, Any] | None = None
 

@@ -20,12 +20,15 @@ _SEE_HELP = "See --help."
 
 def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
     """Returns the options from a command line and the environment variables."""
-    namespace, rest = _parser().parse_known_args(_with_editables_joined(argv))
+    own = own_words(argv)
+    namespace, rest = _parser().parse_known_args(_with_editables_joined(own))
     for word in rest:
         if word.startswith("-"):
             raise unknown_option(word.partition("=")[0])
     given = {name: value for name, value in vars(namespace).items() if value is not None}
     command, *operands = [*given.pop("words"), *rest] or ["install"]
+    for_program = list(argv[len(own) :])
+    operands += for_program[1:] if for_program[:1] == ["--"] else for_program
     _require_command_with_operands(command, operands, given)
     # argparse collects every --host, but only `lock` accepts more than one.
     given["host"], *more_hosts = given.get("host", [None])
@@ -36,6 +39,21 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
     options = options_for(command, operands, given, environ)
     ignored = [OPTIONS[name].flag for name in given if not _has_effect(name, COMMANDS[command])]
     return options._replace(more_hosts=tuple(more_hosts), ignored_flags=tuple(ignored))
+
+
+def own_words(argv: Sequence[str]) -> list[str]:
+    """Returns the words that are the installer's: under `run`, those before the program's name."""
+    with_value = {flag for option in OPTIONS.values() if option.value for flag in option.flags}
+    is_run = is_value = False
+    for position, word in enumerate(argv):
+        is_operand = not is_value and (word == "--" or not word.startswith("-"))
+        if is_operand and is_run:
+            return list(argv[:position])
+        if is_operand and word != "run":
+            break
+        is_run |= is_operand
+        is_value = not is_value and word in with_value
+    return list(argv)
 
 
 def options_for(

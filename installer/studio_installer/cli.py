@@ -18,6 +18,7 @@ from studio_installer import __version__, arguments
 from studio_installer.bootstrap.fetching import activate_tools
 from studio_installer.bootstrap.tools import discard_damaged_bytecode, discard_damaged_tools
 from studio_installer.help import help_or_version
+from studio_installer.launching import become, supervise
 from studio_installer.model.errors import (
     BusyError,
     InputError,
@@ -27,7 +28,7 @@ from studio_installer.model.errors import (
     from_exception,
 )
 from studio_installer.model.request import RunOptions
-from studio_installer.model.results import CommandResult
+from studio_installer.model.results import CommandResult, Launch
 from studio_installer.model.secrets import note_variables
 from studio_installer.options import COMMANDS
 from studio_installer.profiles.triggers import implied_output, studio_call
@@ -46,7 +47,7 @@ from studio_installer.util.locations import (
 from studio_installer.util.process import require_address_space
 from studio_installer.util.run import Run
 
-_ALWAYS_LOGGED = ("install", "add", "remove", "upgrade", "rollback", "bundle")
+_ALWAYS_LOGGED = ("install", "add", "remove", "upgrade", "run", "rollback", "bundle")
 
 # Damaged tools cannot cause these errors.
 _UNRELATED_TO_TOOLS = (InterruptedRunError, BusyError, ShortageError)
@@ -59,7 +60,7 @@ def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
     passes its own folder as `studio`.
     """
     argv = sys.argv[1:]
-    if text := help_or_version(argv, RunOptions(as_script=bootstrap).program):
+    if text := help_or_version(arguments.own_words(argv), RunOptions(as_script=bootstrap).program):
         sys.stdout.write(text)
         sys.exit(0)
     # Manifests are hundreds of thousands of objects that live to the end, and have no cycles.
@@ -68,7 +69,7 @@ def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
         os.environ.update(call.variables)
         argv = call.arguments
     result = run_command_line(
-        argv, _sink_for, _cancel_on_signals(), as_script=bootstrap, studio=studio
+        argv, _sink_for, _cancel_on_signals(), owns_process=True, as_script=bootstrap, studio=studio
     )
     # Everything is flushed and closed; tearing the interpreter down would only cost time.
     os._exit(_exit_code_for_studio(result) if call else result["exit"])
@@ -79,15 +80,17 @@ def run_command_line(
     sink_for: Callable[[RunOptions], Sink],
     cancel: threading.Event | None = None,
     *,
+    owns_process: bool = False,
     as_script: bool = False,
     studio: str | None = None,
 ) -> Event:
     """Parses arguments and runs their command. Returns the result event."""
     try:
-        options = arguments.parse(argv, os.environ)._replace(as_script=as_script, studio=studio)
+        options = arguments.parse(argv, os.environ)
     except InstallError as error:
-        options = arguments.output_options(argv, os.environ)
+        options = arguments.output_options(arguments.own_words(argv), os.environ)
         return refuse(error, options, sink_for(options))
+    options = options._replace(owns_process=owns_process, as_script=as_script, studio=studio)
     return execute(options, sink_for(options), cancel)
 
 
@@ -105,9 +108,28 @@ def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> 
             "tools-damaged", "The installer's own tools in the cache were damaged; starting again."
         )
         outcome = _outcome(options, Run(reporter, os.environ, cache, cancel))
+    if isinstance(outcome, Launch):
+        return _launch(outcome, options, reporter, cancel)
     if isinstance(outcome, InstallError):
         reporter.open_log()
     return reporter.finish(outcome)
+
+
+def _launch(
+    launch: Launch, options: RunOptions, reporter: Reporter, cancel: threading.Event | None
+) -> Event:
+    """Starts the program of `run`. In a terminal, this returns only if that fails."""
+    if cancel and cancel.is_set():
+        return reporter.finish(InterruptedRunError())
+    try:
+        if options.json or not options.owns_process:
+            return reporter.finish(
+                supervise(launch, reporter, cancel, owns_process=options.owns_process)
+            )
+        reporter.finish(launch)
+        become(launch)
+    except InstallError as error:
+        return reporter.finish(error)
 
 
 def refuse(error: InstallError, options: RunOptions, sink: Sink) -> Event:
@@ -190,6 +212,8 @@ def _sink_for(options: RunOptions) -> Sink:
         return JsonLines(options.verbose)
     # A studio's setup script passes no flags, but its profile knows its variables.
     implied = implied_output(os.environ)
+    if options.command == "run":
+        return Terminal(options, os.environ)
     if options.progress == "tauri" or (options.progress == "auto" and implied.under_wizard):
         return Tauri(steps=not implied.under_wizard)
     return Terminal(options._replace(verbose=options.verbose or implied.verbose), os.environ)
@@ -206,5 +230,7 @@ def _cache(options: RunOptions) -> Path:
 def _reporter(options: RunOptions, sink: Sink, cache: Path) -> Reporter:
     note_variables(os.environ)
     reporter = Reporter(sink, cache, options)
-    reporter.log(f"studio-installer {__version__}, Python {sys.version.split()[0]}: {options}")
+    # A program's arguments may be secrets of a kind that the installer cannot recognise.
+    shown = options._replace(operands=options.operands[:1]) if options.command == "run" else options
+    reporter.log(f"studio-installer {__version__}, Python {sys.version.split()[0]}: {shown}")
     return reporter

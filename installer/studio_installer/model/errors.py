@@ -159,6 +159,9 @@ class VerificationError(InstallError):
 class OwnBuildError(VerificationError):
     """Verification failed with `packages` that the user built. It may pass with released ones."""
 
+    def __init__(self, error: InstallError, packages: frozenset[str]) -> None:
+        super().__init__(error.message, error.fix, packages)
+
 
 class BusyError(InstallError):
     """Another run has locked the venv or the cache, or a job is running in the venv."""

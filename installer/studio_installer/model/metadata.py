@@ -74,15 +74,18 @@ def needs_of(metadata: bytes) -> tuple[frozenset[str], str]:
     return frozenset(map(normal, header.get("requires_dist", []))), python
 
 
-def dependencies_of(name: str, metadata: bytes, host: Host) -> tuple[Requirement, ...]:
-    """Returns a package's requirements on a host, except its extras' and invalid lines."""
-    environment = marker_environment(host)
+def dependencies_of(
+    name: str, metadata: bytes, host: Host, extras: Iterable[str] = ()
+) -> tuple[Requirement, ...]:
+    """Returns a package's valid requirements on a host, with those of the given extras."""
+    environments = [marker_environment(host) | {"extra": extra} for extra in ("", *extras)]
     found = []
     for line in requires_dist(metadata):
         with contextlib.suppress(ValueError, KeyError):
             parsed = ParsedRequirement(line)
-            if parsed.marker is None or parsed.marker.evaluate(environment):
-                found.append(Requirement(normalize(parsed.name), name, str(parsed.specifier)))
+            if parsed.marker is None or any(map(parsed.marker.evaluate, environments)):
+                specifier, own_extras = str(parsed.specifier), tuple(sorted(parsed.extras))
+                found.append(Requirement(normalize(parsed.name), name, specifier, own_extras))
     return tuple(found)
 
 

@@ -264,6 +264,10 @@ class RunOptions(NamedTuple):
     with_python: Annotated[
         bool, Flag("run", "--with-python", "include a Python too", in_api=False)
     ] = False
+    outdated: Annotated[
+        bool,
+        Flag("run", "--outdated", "show newer releases, and what holds each back", in_api=False),
+    ] = False
     probe_timeout: Annotated[
         float,
         Flag(
@@ -294,6 +298,8 @@ class RunOptions(NamedTuple):
 
     It is the default project if its pyproject.toml has `[tool.studio-installer]`.
     """
+    owns_process: bool = False
+    """True on the command line. Under the API, the process and its signals are the caller's."""
     as_script: bool = False
     """True if started as install.py: the tools are fetched, and the running venv is the target."""
 

@@ -8,6 +8,7 @@ from studio_installer.model.facts import Facts
 from studio_installer.model.installed import Hook, Problem
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Exclusion, Held
+from studio_installer.model.request import Request
 from studio_installer.model.torch import TorchBuild
 
 StageName = Literal[
@@ -104,6 +105,11 @@ class Summary(NamedTuple):
     changes: tuple[Change, ...] = ()
     """Unlike `changed`, this leaves out repairs and the installer's own files."""
 
+    @property
+    def has_news(self) -> bool:
+        """Whether the run changed or repaired anything."""
+        return bool(self.changed or self.changes or self.problems)
+
 
 class Installed(NamedTuple):
     """The result of a command that may change the venv."""
@@ -160,6 +166,40 @@ class Checked(NamedTuple):
     repair_command: str
 
 
+class Outdated(NamedTuple):
+    """A package that has a newer release."""
+
+    name: str
+    version: str
+    newest: str
+    reason: str | None
+    """Why `upgrade` would not take that release. None if nothing is known to hold it back."""
+
+
+class Listed(NamedTuple):
+    """The result of `list`."""
+
+    summary: Summary
+    request: Request
+    text: str
+    outdated: tuple[Outdated, ...] | None = None
+
+
+class Launch(NamedTuple):
+    """The result of `run`: a program that is to be started once the installer has let go."""
+
+    installed: Installed
+    command: tuple[str, ...]
+    environment: Mapping[str, str]
+    status: int = 0
+    """The program's exit status, once it has ended."""
+
+    @property
+    def summary(self) -> Summary:
+        """The summary of the repair that came first."""
+        return self.installed.summary
+
+
 class Printed(NamedTuple):
     """The result of a command whose output is text."""
 
@@ -168,4 +208,4 @@ class Printed(NamedTuple):
     host_file: Mapping[str, object] | None = None
 
 
-CommandResult = Installed | Planned | Checked | Printed
+CommandResult = Installed | Planned | Checked | Listed | Launch | Printed

@@ -108,7 +108,7 @@ def _install_and_verify(
             raise
         except VerificationError as error:
             if own_builds and not is_shortage(evidence, goal):
-                raise OwnBuildError(error.message, error.fix, own_builds) from error
+                raise OwnBuildError(error, own_builds) from error
             raise with_collisions_named(
                 error, evidence.failures, plan, applied, goal, tx.root
             ) from None

@@ -152,6 +152,11 @@ class Reporter:
             else:
                 self.decision(notice.topic, notice.message, rule=notice.rule)
 
+    def started(self, pid: int) -> None:
+        """Reports that `run` has started its program."""
+        self._stage, self._detail = "running", ""
+        self._emit("started", pid=pid)
+
     def note_venv(self, root: Path) -> None:
         """Records the target venv, for the log and for the actions of an error."""
         self._venv = str(root)

@@ -5,10 +5,14 @@ from typing import Any
 
 from studio_installer.model.actions import Action
 from studio_installer.model.errors import InstallError
+from studio_installer.model.flags import flags_of
+from studio_installer.model.request import Request
 from studio_installer.model.results import (
     Checked,
     CommandResult,
     Installed,
+    Launch,
+    Listed,
     Planned,
     Printed,
     Summary,
@@ -29,6 +33,12 @@ def result_fields(result: CommandResult) -> dict[str, Any]:
             ]
         case Checked(summary, repair_command):
             fields |= {"repair": repair_command, "exit": 1 if summary.problems else 0}
+        case Listed(request=request, text=text, outdated=outdated):
+            fields |= {"request": _request_fields(request), "text": text}
+            if outdated is not None:
+                fields["outdated"] = [row._asdict() for row in outdated]
+        case Launch(installed=installed, status=status):
+            fields |= {"verified": installed.verified, "exit": status}
         case Printed(text=text, host_file=host_file):
             fields |= {"text": text, "host": host_file} if host_file else {"text": text}
     return fields
@@ -41,6 +51,14 @@ def failure_fields(
     failure: dict[str, Any] = {"code": error.code, "message": error.message, "fix": error.fix}
     failure["actions"] = list(map(_action_fields, actions))
     return summary_fields(known) | {"exit": error.exit, "error": failure}
+
+
+def _request_fields(request: Request) -> dict[str, Any]:
+    options = {name: getattr(request, name) for name in (*flags_of(Request), "removed")}
+    return {
+        name.replace("_", "-"): list(value) if isinstance(value, tuple) else value
+        for name, value in options.items()
+    }
 
 
 def _action_fields(action: Action) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from studio_installer.model.results import (
     Checked,
     CommandResult,
     Installed,
+    Launch,
+    Listed,
     Planned,
     PlanRow,
     Printed,
@@ -23,8 +25,10 @@ _REASON_SHOWN = 120
 def closing_text(result: CommandResult, decisions: Sequence[Event]) -> str:
     """Returns what to print for a result, with the decisions that led to it."""
     match result:
-        case Printed(text=text):
+        case Printed(text=text) | Listed(text=text):
             return text
+        case Launch(installed=installed):
+            lines = _installed(installed, decisions)
         case Checked():
             lines = _checked(result)
         case Planned():
@@ -40,7 +44,7 @@ def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
     assert summary.venv is not None
     activation = ["To use it:", f"  {summary.venv.activation}"]
     about_request = _messages_about(decisions, "request")
-    if not (summary.changed or summary.changes or summary.problems or about_request):
+    if not (summary.has_news or about_request):
         return [
             f"{summary.venv.root} is healthy; nothing changed.",
             *_torch(decisions),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from studio_installer.model.credentials import redact
 from studio_installer.model.errors import InstallError
 from studio_installer.model.request import RunOptions
-from studio_installer.model.results import CommandResult, Printed
+from studio_installer.model.results import CommandResult, Launch, Listed, Printed
 from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event, Sink
 from studio_installer.report.streams import write
@@ -92,7 +92,11 @@ class Terminal(Sink):
             self._note(self._labelled("fix", redact(outcome.fix)))
             if event["log"]:
                 self._note(f"log: {event['log']}")
-        elif isinstance(outcome, Printed) or not (self._options.quiet and event["ok"]):
+        elif isinstance(outcome, Launch):
+            # The standard output belongs to the program.
+            if outcome.summary.has_news and not self._options.quiet:
+                self._note(redact(closing_text(outcome, self._decisions)))
+        elif isinstance(outcome, Printed | Listed) or not (self._options.quiet and event["ok"]):
             write(sys.stdout, redact(closing_text(outcome, self._decisions)) + "\n")
 
     def _labelled(self, label: str, text: str) -> str:

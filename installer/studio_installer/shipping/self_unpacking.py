@@ -38,6 +38,9 @@ def places():
     """
     named = os.environ.get("STUDIO_INSTALL_CACHE_DIR")
     for number, word in enumerate(sys.argv):
+        # What follows `run` may be a program's option.
+        if word == "run" and sys.argv[number - 1] != "--cache-dir":
+            break
         if word.startswith("--cache-dir="):
             named = word.partition("=")[2]
         elif sys.argv[number - 1] == "--cache-dir":

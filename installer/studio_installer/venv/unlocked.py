@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from studio_installer.model.dependencies import needed_by_any
 from studio_installer.model.goal import CurrentState
 from studio_installer.model.installed import Dist, Inventory, Problem, ProblemKind
 from studio_installer.model.plan import Plan
@@ -48,7 +49,9 @@ def unlocked_requirements(
     companions = sorted(current.user_installed & tables.companions)
     to_resolve = [*companions, *(pin.name for pin in _broken_pins(plan, unlocked))]
     # The resolver sees to the needs of these, in whichever release it chooses.
-    resolved = _needed_by_request(plan, inventory)
+    resolved = needed_by_any(
+        (item.name for item in plan.requirements.install), inventory.dependencies
+    )
     requirements = [Requirement(name, _THE_VENV) for name in to_resolve]
     requirements += [
         item
@@ -61,17 +64,6 @@ def unlocked_requirements(
         for item in dict.fromkeys(requirements)
         if item.name not in already_planned
     )
-
-
-def _needed_by_request(plan: Plan, inventory: Inventory) -> set[str]:
-    """Returns the requested packages, and all that their installed releases depend on."""
-    needed = {item.name for item in plan.requirements.install}
-    pending = list(needed)
-    while pending:
-        more = {item.name for item in inventory.dependencies.get(pending.pop(), ())} - needed
-        needed |= more
-        pending += more
-    return needed
 
 
 def _unlocked(plan: Plan, inventory: Inventory, locked: Collection[str]) -> dict[str, Dist]:
