@@ -33,6 +33,7 @@ ORDER = [
     "resolve",
     "own_builds",
     "locks",
+    "single_file",
     "components",
     "stages",
     "reconcile",
@@ -301,7 +302,7 @@ DELETING_CALLS = {"unlink", "rmtree", "removedirs", "rmdir"}
 MAY_DELETE = {
     "util.deleting",
     # Its own half-written draft, and the empty folders that taking the lock made.
-    *("util.files", "transaction.run_lock", "shipping.self_unpacking"),
+    *("util.files", "transaction.run_lock", "single_file.self_unpacking"),
 }
 
 

@@ -8,8 +8,8 @@ from studio_installer.model.errors import InputError
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.project.studio_table import read_studio_table
-from studio_installer.shipping.files import is_as_shipped, shipped_files
-from studio_installer.shipping.own_files import own_files
+from studio_installer.single_file.own_files import own_files
+from studio_installer.single_file.packing import is_as_shipped, shipped_files
 from studio_installer.util.files import absolute, write_atomically
 from studio_installer.util.run import Run
 

@@ -35,7 +35,7 @@ from studio_installer.pythons.fetching import unpack_checked
 from studio_installer.pythons.limits import best_download
 from studio_installer.pythons.sources import python_downloads
 from studio_installer.resolve.source_builds import builder_for
-from studio_installer.shipping.own_files import own_files, source_files
+from studio_installer.single_file.own_files import own_files, source_files
 from studio_installer.stages.commit import resolution_of
 from studio_installer.state.bundle_file import WHEELS, is_bundle, read_bundle, write_bundle
 from studio_installer.state.venv_lock import write_lock

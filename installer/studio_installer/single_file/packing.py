@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Mapping
 
 from studio_installer import __version__
-from studio_installer.shipping.self_unpacking import PAYLOAD_LINE
+from studio_installer.single_file.self_unpacking import PAYLOAD_LINE
 
 _PACKAGE = "installer/studio_installer"
 # The starters read these lines from a shipped install.py, or from these files in a checkout.
@@ -71,7 +71,7 @@ def _single_file(texts: Mapping[str, str]) -> str:
             "# For install.sh and install.ps1:\n",
             *settings,
             "\n",
-            texts[f"{_PACKAGE}/shipping/self_unpacking.py"],
+            texts[f"{_PACKAGE}/single_file/self_unpacking.py"],
             "\n",
             _MAIN.format(digest=hashlib.sha256(payload).hexdigest()),
             *(PAYLOAD_LINE + line for line in encoded),

@@ -1,0 +1,1 @@
+"""The whole installer as one install.py, which studios ship and every venv keeps."""
