@@ -248,6 +248,7 @@ IMPORTED_LATE = {
     "report.live",
     "requirements.added_files",
     "requirements.request_files",
+    "single_file.packing",
     "stages.config",
     "stages.declared",
     "stages.newer_releases",

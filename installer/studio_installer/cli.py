@@ -27,10 +27,11 @@ from studio_installer.model.errors import (
     ShortageError,
     from_exception,
 )
+from studio_installer.model.layout import OWN_INSTALLER
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import CommandResult, Launch
 from studio_installer.model.secrets import note_variables
-from studio_installer.options import COMMANDS
+from studio_installer.options import COMMANDS, OPTIONS
 from studio_installer.profiles.triggers import implied_output, studio_call
 from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.json_lines import JsonLines
@@ -57,10 +58,11 @@ def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
     """Runs the command line, and exits.
 
     install.py passes `bootstrap`, so that the tools are fetched first. A shipped install.py also
-    passes its own folder as `studio`.
+    passes its own folder as `studio`, and so does the copy that a venv has.
     """
     argv = sys.argv[1:]
-    if text := help_or_version(arguments.own_words(argv), RunOptions(as_script=bootstrap).program):
+    program = RunOptions(as_script=bootstrap, own_venv=_venv_around(studio)).program
+    if text := help_or_version(arguments.own_words(argv), program):
         sys.stdout.write(text)
         sys.exit(0)
     # Manifests are hundreds of thousands of objects that live to the end, and have no cycles.
@@ -85,12 +87,19 @@ def run_command_line(
     studio: str | None = None,
 ) -> Event:
     """Parses arguments and runs their command. Returns the result event."""
+    own_venv = _venv_around(studio)
+    environ = {**os.environ, OPTIONS["venv"].variable: own_venv} if own_venv else os.environ
     try:
-        options = arguments.parse(argv, os.environ)
+        options = arguments.parse(argv, environ)
     except InstallError as error:
         options = arguments.output_options(arguments.own_words(argv), os.environ)
         return refuse(error, options, sink_for(options))
-    options = options._replace(owns_process=owns_process, as_script=as_script, studio=studio)
+    options = options._replace(
+        owns_process=owns_process,
+        as_script=as_script,
+        own_venv=own_venv,
+        studio=None if own_venv else studio,
+    )
     return execute(options, sink_for(options), cancel)
 
 
@@ -135,6 +144,12 @@ def _launch(
 def refuse(error: InstallError, options: RunOptions, sink: Sink) -> Event:
     """Reports bad arguments, and returns the result event. They are not worth a log file."""
     return _reporter(options, sink, _cache(options)).finish(error)
+
+
+def _venv_around(folder: str | None) -> str | None:
+    """Returns the venv whose own copy of the installer is in this folder, if there is one."""
+    is_own_copy = folder is not None and Path(folder).match(OWN_INSTALLER)
+    return str(Path(folder or "").parents[OWN_INSTALLER.count("/")]) if is_own_copy else None
 
 
 def _discard_damage_behind(outcome: CommandResult | InstallError, cache: Path) -> bool:

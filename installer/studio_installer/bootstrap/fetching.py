@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from studio_installer.bootstrap.pins import Pin, read_pins, wheel_folders
+from studio_installer.bootstrap.pins import TOOL_WHEELS, Pin, read_pins, wheel_folders
 from studio_installer.bootstrap.tools import (
     are_tools_undamaged,
     platform_words,
@@ -30,6 +30,7 @@ from studio_installer.model.errors import (
     NetworkError,
     ShortageError,
 )
+from studio_installer.model.layout import OWN_INSTALLER
 from studio_installer.model.request import RunOptions
 from studio_installer.model.urls import is_url
 from studio_installer.util.files import list_folder, write_atomically
@@ -65,10 +66,27 @@ def activate_tools(options: RunOptions, run: Run) -> None:
     folder = tools_folder(run.cache)
     if not are_tools_undamaged(folder):
         run.events.stage("bootstrap")
-        unpack_tools(_gather_wheels(options, run, read_pins()), folder, run)
+        wheels = _gather_wheels(options, run, read_pins())
+        for wheel in wheels:
+            # Kept, so that the tools can be repaired, bundled and given to venvs without a network.
+            if wheel.parent != run.cache / TOOL_WHEELS:
+                write_atomically(run.cache / TOOL_WHEELS / wheel.name, wheel.read_bytes())
+        unpack_tools(wheels, folder, run)
         importlib.invalidate_caches()
     if str(folder) not in sys.path:
         sys.path.insert(1, str(folder))
+
+
+def wheels_at_hand(venv: Path, run: Run) -> list[Path]:
+    """Returns the undamaged wheels of the tools that the bundle, the cache or the venv has."""
+    bundle = bundle_folder()
+    folders = [
+        *([bundle / "tools"] if bundle else []),
+        run.cache / TOOL_WHEELS,
+        venv / OWN_INSTALLER,
+    ]
+    found = (_find_wheel(pin, folders) for pin in read_pins())
+    return list(filter(None, found))
 
 
 def _is_compatible(filename: str) -> bool:
@@ -94,8 +112,9 @@ def _gather_wheels(options: RunOptions, run: Run, pins: list[Pin]) -> list[Path]
     """Returns the wheel of each pin, downloading those that are not on this machine."""
     if bundle := bundle_folder():
         return [_from_bundle(pin, bundle / "tools") for pin in pins]
-    store = run.cache / "tools" / "wheels"
     folders = wheel_folders(options.given.get("find_links", ()), run)
+    if options.own_venv:
+        folders.append(Path(options.own_venv, OWN_INSTALLER))
     found = {pin.name: _find_wheel(pin, folders) for pin in pins}
     if missing := [pin for pin in pins if found[pin.name] is None]:
         fetched = run.new_folder()
@@ -103,12 +122,7 @@ def _gather_wheels(options: RunOptions, run: Run, pins: list[Pin]) -> list[Path]
         found |= {pin.name: _find_wheel(pin, [fetched]) for pin in missing}
         if None in found.values():
             raise _download_error(run, missing, pip_output)
-    wheels = [path for path in found.values() if path is not None]
-    for wheel in wheels:
-        # Kept, so that the tools can be repaired, and bundled, without a network.
-        if wheel.parent != store:
-            write_atomically(store / wheel.name, wheel.read_bytes())
-    return wheels
+    return [path for path in found.values() if path is not None]
 
 
 def _from_bundle(pin: Pin, folder: Path) -> Path:

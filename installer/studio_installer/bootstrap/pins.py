@@ -10,6 +10,8 @@ from studio_installer.util.locations import PACKAGE, default_cache
 from studio_installer.util.run import Run
 
 PINS = PACKAGE / "bootstrap-pins.json"
+TOOL_WHEELS = "tools/wheels"
+"""The folder in the cache that has the tools' wheels."""
 
 
 class Pin(NamedTuple):
@@ -29,5 +31,5 @@ def read_pins() -> list[Pin]:
 def wheel_folders(find_links: Iterable[str], run: Run) -> list[Path]:
     """Returns the folders that may already have the tools' wheels, so that pip need not run."""
     links = [*find_links, *run.environ.get("PIP_FIND_LINKS", "").split()]
-    caches = (cache / "tools" / "wheels" for cache in (run.cache, default_cache(run.environ)))
+    caches = (cache / TOOL_WHEELS for cache in (run.cache, default_cache(run.environ)))
     return [*caches, *(Path(link) for link in links if not is_url(link))]

@@ -12,7 +12,7 @@ from studio_installer.model.evidence import Capability
 from studio_installer.model.goal import Config, CurrentState, Goal
 from studio_installer.model.host import Interpreter
 from studio_installer.model.inputs import Inputs
-from studio_installer.model.layout import LOCK_FILE, RECORD_FILES, SCRIPTS, Venv
+from studio_installer.model.layout import LOCK_FILE, OWN_INSTALLER, RECORD_FILES, SCRIPTS, Venv
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.request import RunOptions
@@ -39,6 +39,7 @@ from studio_installer.torch.goal_torch import baseline_torch, with_existing_torc
 from studio_installer.transaction import generations
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.transaction.target_venv import lock_and_recover, transaction
+from studio_installer.util.deleting import delete_empty_folders
 from studio_installer.util.files import same_folder
 from studio_installer.util.run import Run
 from studio_installer.verify.failure_report import verification_error
@@ -211,4 +212,5 @@ def _remove_installer_files(
         tx.set_aside([LOCK_FILE])
     tx.discard([LOCK_FILE, *RECORD_FILES])
     tx.commit()
+    delete_empty_folders(tx.root / OWN_INSTALLER)
     return applied

@@ -12,6 +12,7 @@ from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import Goal
 from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
+from studio_installer.util.run import Run
 
 
 class ComponentInput(NamedTuple):
@@ -20,6 +21,9 @@ class ComponentInput(NamedTuple):
     goal: Goal
     plan: Plan
     evidence: Evidence
+    root: Path
+    """The venv."""
+    run: Run
 
 
 class Component(Protocol):
@@ -32,8 +36,8 @@ class Component(Protocol):
     def wanted(self, goal: Goal) -> str | None:
         """Returns the version that the venv should have, or None if it should have none."""
 
-    def is_current(self, installed: Dist, root: Path, given: ComponentInput) -> bool:
-        """Whether the undamaged copy in the venv at `root` is what `stage` would write now."""
+    def is_current(self, installed: Dist, given: ComponentInput) -> bool:
+        """Whether the undamaged copy in the venv is what `stage` would write now."""
 
     def stage(self, folder: Path, given: ComponentInput) -> Dist:
         """Writes the files into a staging folder laid out like a venv. Returns them as a `Dist`."""

@@ -7,6 +7,7 @@ from studio_installer.components.registry import COMPONENTS
 from studio_installer.model.attempt import Applied
 from studio_installer.model.goal import CurrentState
 from studio_installer.model.installed import Dist, files_of
+from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.transaction.swap import Swap, swap_in
 
@@ -22,14 +23,17 @@ def publish_components(
         component = COMPONENTS[name]
         old = installed.get(name)
         undamaged = None if name in current.inventory.damaged else old
-        if undamaged and component.is_current(undamaged, tx.root, given):
+        if undamaged and component.is_current(undamaged, given):
             continue
         staging = tx.new_staging()
         new = component.stage(tx.root / staging, given)
         tx.record_own_files(files_of([new]), staging)
         applied = _replace(name, [new], staging, applied, site, tx)
         # Report a repair or a changed list of files, but not new content in the same files.
-        if undamaged is None or _paths(undamaged) != _paths(new):
+        is_news = (
+            undamaged is None or undamaged.paths_outside_metadata != new.paths_outside_metadata
+        )
+        if name in current.inventory.damaged or (name == RUNTIME_PACKAGE and is_news):
             applied = applied._replace(changed=applied.changed | {name})
     return applied
 
@@ -40,7 +44,8 @@ def remove_components(
     """Removes these installed components from the venv."""
     for name in sorted(names):
         applied = _replace(name, [], tx.new_staging(), applied, site, tx)
-        applied = applied._replace(changed=applied.changed | {name})
+        if name == RUNTIME_PACKAGE:
+            applied = applied._replace(changed=applied.changed | {name})
     return applied
 
 
@@ -52,8 +57,9 @@ def _replace(
     staying = [*applied.inventory.dists.values(), *components.values()]
     swap_in(Swap(staying, leaving, arriving), staging, site, tx)
     components |= {dist.name: dist for dist in arriving}
-    return applied._replace(inventory=applied.inventory._replace(components=components))
-
-
-def _paths(dist: Dist) -> set[str]:
-    return {path for path in dist.files if not path.startswith(f"{dist.info}/")}
+    # The package studio-installer has a command of the same name as the venv's own.
+    placed = files_of(arriving)
+    dists = {name: dist.overlaid(placed) for name, dist in applied.inventory.dists.items()}
+    return applied._replace(
+        inventory=applied.inventory._replace(dists=dists, components=components)
+    )

@@ -98,6 +98,16 @@ class Dist(NamedTuple):
         return self.info.rpartition("/")[0]
 
     @property
+    def paths_outside_metadata(self) -> set[str]:
+        """Its files, apart from those in its metadata folder."""
+        return {path for path in self.files if not path.startswith(f"{self.info}/")}
+
+    def overlaid(self, placed: Mapping[str, FileRecord]) -> "Dist":
+        """Returns it with new records for those of its files that another has overwritten."""
+        shared = {path: placed[path] for path in self.files.keys() & placed.keys()}
+        return self._replace(files=self.files | shared) if shared else self
+
+    @property
     def has_record(self) -> bool:
         """Whether there is a list of its files, with hashes."""
         return any(record[HASH] for record in self.files.values())

@@ -23,6 +23,11 @@ UNFINISHED = f"{RECORDS_FOLDER}/unfinished"
 """Marks a folder in which an unfinished first install left only the user's files."""
 RECORD_FILES = (*STATE_FILES, MANIFEST_FILE, PENDING_REQUEST, UNFINISHED)
 """Files with these names are always the installer's own."""
+OWN_INSTALLER = f"{RECORDS_FOLDER}/installer"
+"""The folder with the venv's own copy of the installer, and of the installer's tools."""
+OWN_COMMAND = f"{SCRIPTS}/studio-install.bat" if WINDOWS else f"{SCRIPTS}/studio-install"
+RUNTIME_PACKAGE = "studio-runtime"
+"""The one component that results list among the packages."""
 OWN_METADATA = ".studio-info"
 """The suffix of the metadata folder of a package that the installer writes itself.
 

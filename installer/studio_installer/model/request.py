@@ -298,6 +298,8 @@ class RunOptions(NamedTuple):
 
     It is the default project if its pyproject.toml has `[tool.studio-installer]`.
     """
+    own_venv: str | None = None
+    """The venv whose own `studio-install` this is."""
     owns_process: bool = False
     """True on the command line. Under the API, the process and its signals are the caller's."""
     as_script: bool = False
@@ -311,7 +313,7 @@ class RunOptions(NamedTuple):
     @property
     def program(self) -> str:
         """The command that starts the installer, for use in messages."""
-        return "python install.py" if self.as_script else "studio-install"
+        return "python install.py" if self.as_script and not self.own_venv else "studio-install"
 
 
 def is_project_file(path: str) -> bool:

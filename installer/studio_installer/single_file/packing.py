@@ -1,6 +1,7 @@
 """Builds the shipped files, and recognises them later even if git changed their line endings."""
 
 import base64
+import functools
 import hashlib
 import io
 import re
@@ -8,6 +9,7 @@ import zipfile
 from collections.abc import Mapping
 
 from studio_installer import __version__
+from studio_installer.single_file.own_files import own_files
 from studio_installer.single_file.self_unpacking import PAYLOAD_LINE
 
 _PACKAGE = "installer/studio_installer"
@@ -44,11 +46,18 @@ def shipped_files(own: Mapping[str, bytes]) -> dict[str, bytes]:
     """Returns install.py and the three starters, given the installer's own files."""
     texts = {name: _with_line_feeds(content) for name, content in own.items()}
     return {
-        "install.py": _with_checksum(_single_file(texts), "#"),
+        "install.py": _with_checksum(_single_file(texts, compression=9), "#"),
         "install.sh": _with_checksum(texts["install.sh"], "#"),
         "install.ps1": _with_checksum(texts["install.ps1"], "#"),
         "install.bat": _with_checksum(texts["install.bat"], "rem").replace(b"\n", b"\r\n"),
     }
+
+
+@functools.cache
+def installer_for_venvs() -> bytes:
+    """Returns the running installer as one file. Every install packs it, so speed beats size."""
+    texts = {name: _with_line_feeds(path.read_bytes()) for name, path in own_files().items()}
+    return _single_file(texts, compression=1).encode()
 
 
 def is_as_shipped(content: bytes) -> bool:
@@ -57,8 +66,8 @@ def is_as_shipped(content: bytes) -> bool:
     return mark is not None and mark["sum"] == _checksum(mark["body"])
 
 
-def _single_file(texts: Mapping[str, str]) -> str:
-    payload = _zipped(texts)
+def _single_file(texts: Mapping[str, str], *, compression: int) -> str:
+    payload = _zipped(texts, compression)
     functions, _, _ = texts["install.py"].partition('if __name__ == "__main__":')
     settings = []
     for file, name in _SETTINGS.items():
@@ -79,14 +88,14 @@ def _single_file(texts: Mapping[str, str]) -> str:
     )
 
 
-def _zipped(texts: Mapping[str, str]) -> bytes:
+def _zipped(texts: Mapping[str, str], compression: int) -> bytes:
     """Returns a reproducible zip, with no timestamps, file modes or system of this machine."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(texts):
             entry = zipfile.ZipInfo(name)
             entry.create_system = 3
-            archive.writestr(entry, texts[name], zipfile.ZIP_DEFLATED, 9)
+            archive.writestr(entry, texts[name], zipfile.ZIP_DEFLATED, compression)
     return buffer.getvalue()
 
 

@@ -78,7 +78,9 @@ def commit(
     for warning in evidence.warnings:
         run.events.warning("check-failed", warning)
     run.events.stage("commit")
-    applied = publish_components(ComponentInput(goal, plan, evidence), applied, current, tx)
+    applied = publish_components(
+        ComponentInput(goal, plan, evidence, tx.root, run), applied, current, tx
+    )
     remaining = _remaining_problems(plan, applied, goal, current, tx.venv)
     manifest = _manifest(plan.versions.keys() - by_hand, applied, current, tx.root)
     flushing = Task(partial(flush, tx.root, _new_files(manifest, current.manifest)))

@@ -7,6 +7,7 @@ from studio_installer.model.facts import runtime_facts
 from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.host import NO_DRIVER, Host
 from studio_installer.model.installed import Dist, Inventory, Problem
+from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.plan import Changes, Exclusion, Held, Plan
 from studio_installer.model.request_edits import request_as_options
 from studio_installer.model.requirements import Requirement
@@ -62,9 +63,10 @@ def summarize(
     problems: Iterable[Problem],
 ) -> Summary:
     """Returns the fields of the result for a final plan."""
+    runtime = {name: goal.components[name] for name in goal.components.keys() & {RUNTIME_PACKAGE}}
     return Summary(
         build=plan.build,
-        packages={**plan.versions, **goal.components},
+        packages=plan.versions | runtime,
         skipped=_exclusions_to_report(plan, goal, current.inventory),
         changed=tuple(sorted(changed)),
         problems=tuple(problems),

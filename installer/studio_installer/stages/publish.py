@@ -49,7 +49,7 @@ def publish(
 
     unrepaired = applied.unrepaired | staged.unrepaired
     placed = files_of(swap.arriving) | {path: new for path, new in swap.patches.items() if new}
-    staying = (_overlaid(dist, placed) for dist in swap.staying)
+    staying = (dist.overlaid(placed) for dist in swap.staying)
     after = Inventory(
         dists={dist.name: dist for dist in (*staying, *swap.arriving)},
         components=before.components,
@@ -96,12 +96,6 @@ def _warn_of_new_hooks(
     hooks = code_hooks(tx.root / staged.folder, site, staged.dists, tables)
     for warning in warnings_about(filter(is_new, hooks), seen=()):
         run.events.warning("start-up-hook", warning)
-
-
-def _overlaid(dist: Dist, placed: Mapping[str, FileRecord]) -> Dist:
-    """Returns a package with updated records for the files that another package has overwritten."""
-    shared = {path: placed[path] for path in dist.files.keys() & placed.keys()}
-    return dist._replace(files=dist.files | shared) if shared else dist
 
 
 def _record_staged_files(staged: Staged, tx: VenvTransaction) -> None:

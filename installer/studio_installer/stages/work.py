@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.goal import CurrentState, ExistingTorch, Goal, Work
 from studio_installer.model.installed import Problem
+from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Resolution, State
 from studio_installer.model.surroundings import Recheck
@@ -31,13 +32,18 @@ def work_needed(goal: Goal, current: CurrentState) -> Work:
     problems = tuple(problem for problem in every_problem if problem.key not in known)
     locked = _locked_plan(goal)
     has_removals = not goal.config.removal.names.isdisjoint(current.inventory.dists)
+    components = {name: dist.version for name, dist in current.inventory.components.items()}
+    has_other_components = components != goal.components
     return Work(
         problems=problems,
         tolerated=tuple(problem for problem in every_problem if problem.key in known),
         locked=locked,
         resolve=locked is None or _calls_for_resolution(goal, state, problems),
         unproven=locked is None or not _is_proven(locked, goal, current),
-        save=state is None or has_removals or _records_are_outdated(goal, state),
+        save=state is None
+        or has_removals
+        or has_other_components
+        or _records_are_outdated(goal, state),
         recheck=checks_to_repeat(state, current.surroundings) if state else Recheck(),
     )
 
@@ -71,8 +77,8 @@ def _problems(goal: Goal, current: CurrentState) -> list[Problem]:
     problems += (
         each for each in unlocked if each.kind == "unmet-dependency" or not goal.request.no_torch
     )
-    for name in sorted(goal.components.keys() - current.inventory.components.keys()):
-        problems.append(Problem("missing-package", name, "it is not installed"))
+    if RUNTIME_PACKAGE in goal.components.keys() - current.inventory.components.keys():
+        problems.append(Problem("missing-package", RUNTIME_PACKAGE, "it is not installed"))
     return problems
 
 
