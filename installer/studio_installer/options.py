@@ -233,9 +233,17 @@ _COMMANDS = (
     Command(
         "check",
         "",
-        "audit the environment; changes nothing",
+        "examine any venv or conda environment; changes nothing",
         shared=(*_REQUEST, *_AUDIT),
         example="--deep",
+    ),
+    Command(
+        "adopt",
+        "",
+        "keep what pip did, or take over a whole venv, if it verifies",
+        shared=(*_REQUEST, *_AUDIT),
+        own=("repair",),
+        example="--venv ~/envs/old",
     ),
     Command(
         "explain", "NAME", "say why a package is there, or why it is not", _REQUEST, example="torch"

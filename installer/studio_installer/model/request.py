@@ -268,6 +268,9 @@ class RunOptions(NamedTuple):
         bool,
         Flag("run", "--outdated", "show newer releases, and what holds each back", in_api=False),
     ] = False
+    repair: Annotated[
+        bool, Flag("run", "--repair", "mend a venv that is new to the installer, too", in_api=False)
+    ] = False
     probe_timeout: Annotated[
         float,
         Flag(
