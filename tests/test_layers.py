@@ -37,6 +37,7 @@ ORDER = [
     "components",
     "stages",
     "reconcile",
+    "adoption",
     "shipping",
     "commands",
     "launching",
@@ -52,6 +53,8 @@ ORDER = [
 LEVEL = {part: level for level, part in enumerate(ORDER)}
 # These decide, and have no effects. All of `model/` is pure too.
 PURE = [
+    "adoption.offers",
+    "adoption.requests",
     "builds.needs",
     "builds.toolchain",
     "host.gpus",

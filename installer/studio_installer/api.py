@@ -78,6 +78,8 @@ class Result:
     """Only from `plan`."""
     repair: str | None = None
     """Only from `check`."""
+    offers: Sequence[Mapping[str, Any]] = ()
+    """Only from `check`."""
     request: Mapping[str, Any] | None = None
     """Only from `list`."""
     outdated: Sequence[Mapping[str, str | None]] | None = None

@@ -31,6 +31,10 @@ def install(options: RunOptions, run: Run) -> Installed:
 
 def install_into(current: CurrentState, config: Config, run: Run) -> Installed:
     """Brings a venv that is locked and observed to its goal."""
+    conda = run.environ.get("CONDA_DEFAULT_ENV", "base")
+    if current.existing_python is None and current.venv and conda != "base":
+        message = f"The conda environment {conda} is left alone, for the venv {current.venv.root}."
+        run.events.warning("conda", message)
     attempt = partial(retry_without_implied_lock, partial(_install, current=current, run=run))
     try:
         return with_python_for_wheels(attempt, config, current, run)

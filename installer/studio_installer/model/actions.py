@@ -2,18 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from studio_installer.model.errors import InstallError
 from studio_installer.model.request import RunOptions
-
-
-class Action(NamedTuple):
-    """A whole command line of the installer, with a title for its button."""
-
-    title: str
-    arguments: tuple[str, ...]
-
+from studio_installer.model.results import Action
 
 # Much advice is written in constraint files, so it is recognised by its words. Each pattern has the
 # title of a button, and the options to add to the failed command.
@@ -52,6 +44,8 @@ def actions_for(error: InstallError, options: RunOptions, venv: str | None) -> I
             kept = typed if more else tuple(word for word in typed if word != "--offline")
             added = more.format(*match.groups()).split()
             yield Action(title.format(*match.groups()), (*command, *kept, *added))
+    if "`adopt --repair`" in error.fix:
+        yield Action("Repair the venv, and keep its packages", ("adopt", "--repair", *typed))
     if "`adopt`" in error.fix:
         yield Action("Keep what is in the venv now", ("adopt", "--venv", venv))
 

@@ -74,6 +74,22 @@ class Venv(ManagedFolder):
         return script if for_shell(script) == script else for_shell(f"{script}.ps1")
 
 
+class OtherEnvironment(Venv):
+    """A conda environment or a Python's own installation, which only `check` accepts."""
+
+    __slots__ = ()
+
+    @property
+    def python(self) -> Path:
+        """The environment's interpreter."""
+        return self.root / ("python.exe" if WINDOWS else "bin/python3")
+
+    @property
+    def activation(self) -> str:
+        """The command that activates it, if it is conda's."""
+        return for_shell("conda", "activate", str(self.root))
+
+
 def for_shell(program: str, *arguments: str) -> str:
     """Returns a command as a user would type it: in a POSIX shell, or in PowerShell on Windows."""
     if not WINDOWS:

@@ -159,11 +159,30 @@ class Planned(NamedTuple):
     sizes: Sizes | None = None
 
 
+class Action(NamedTuple):
+    """A whole command line of the installer, with a title for its button."""
+
+    title: str
+    arguments: tuple[str, ...]
+
+
+class Offer(NamedTuple):
+    """Something that `check` proposes to do about a venv."""
+
+    action: Action
+    command: str
+    """The action as the user would type it."""
+    effects: tuple[str, ...]
+    """What it would change."""
+
+
 class Checked(NamedTuple):
     """The result of `check`."""
 
     summary: Summary
-    repair_command: str
+    repair_command: str | None
+    """None for an environment that the installer does not change, such as conda's."""
+    offers: tuple[Offer, ...] = ()
 
 
 class Outdated(NamedTuple):

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from studio_installer.model.actions import Action
 from studio_installer.model.errors import InstallError
 from studio_installer.model.flags import flags_of
 from studio_installer.model.request import Request
 from studio_installer.model.results import (
+    Action,
     Checked,
     CommandResult,
     Installed,
@@ -31,8 +31,11 @@ def result_fields(result: CommandResult) -> dict[str, Any]:
             fields["choices"] = [
                 choice._asdict() | {"available": choice.reason is None} for choice in choices
             ]
-        case Checked(summary, repair_command):
+        case Checked(summary, repair_command, offers):
             fields |= {"repair": repair_command, "exit": 1 if summary.problems else 0}
+            fields["offers"] = [
+                _action_fields(offer.action) | {"effects": list(offer.effects)} for offer in offers
+            ]
         case Listed(request=request, text=text, outdated=outdated):
             fields |= {"request": _request_fields(request), "text": text}
             if outdated is not None:

@@ -121,15 +121,24 @@ def _columns(rows: Sequence[PlanRow]) -> list[str]:
 def _checked(result: Checked) -> list[str]:
     summary = result.summary
     assert summary.venv is not None
-    if summary.problems:
-        problems = _problems(summary.problems, "  ")
-        return [
-            f"{summary.venv.root} has problems:",
-            *problems,
-            f"To repair: {result.repair_command}",
-        ]
+    root = summary.venv.root
     torch = f", torch {summary.build.version}" if summary.build else ""
-    return [f"{summary.venv.root} is healthy: {len(summary.packages)} packages{torch}."]
+    contents = f"{len(summary.packages)} packages{torch}"
+    faults = [problem for problem in summary.problems if problem.kind != "not-installed"]
+    if not summary.problems:
+        lines = [f"{root} is healthy: {contents}."]
+    elif summary.packages and not faults:
+        lines = [f"{root} works ({contents}), but this installer does not look after it yet."]
+    else:
+        lines = [f"{root} has problems:", *_problems(faults or summary.problems, "  ")]
+    for offer in result.offers:
+        lines.append(f"To {offer.action.title[0].lower()}{offer.action.title[1:]}: {offer.command}")
+        lines += [f"  {effect}" for effect in offer.effects]
+    if faults and result.repair_command is None:
+        lines.append(
+            "The installer changes only venvs. Mend it with its own tools, or make a venv."
+        )
+    return lines
 
 
 def _torch(decisions: Sequence[Event]) -> list[str]:

@@ -75,7 +75,12 @@ def _target(options: RunOptions, run: Run) -> Venv:
 
     The venv's scripts contain the saved path.
     """
-    venv = choose_target(options.venv, run.environ, as_script=options.as_script)
+    venv = choose_target(
+        options.venv,
+        run.environ,
+        as_script=options.as_script,
+        only_examines=options.command == "check",
+    )
     run.events.note_venv(venv.root)
     prefix = load_record(read_prefix, venv.root / STATE_FILES[0])
     return Venv(Path(prefix)) if prefix and same_folder(prefix, venv.root) else venv

@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 from studio_installer.model.host import Interpreter
 from studio_installer.model.installed import Problem, Scaffold
-from studio_installer.model.layout import PYTHON, SCRIPTS, WINDOWS, Venv, site_packages
+from studio_installer.model.layout import (
+    PYTHON,
+    SCRIPTS,
+    WINDOWS,
+    OtherEnvironment,
+    Venv,
+    site_packages,
+)
 from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, read_or_empty, same_folder
 from studio_installer.util.process import Finished, run_process
@@ -44,7 +51,7 @@ def examine(venv: Venv, old_prefix: str | None, env: Mapping[str, str]) -> Scaff
         python = interpreter.ask(venv.python, env).interpreter
     if python is None:
         return Scaffold(None, (_no_interpreter(venv),), needs_rebuild=True)
-    problems = list(_damaged_files(venv, old_prefix))
+    problems = [] if isinstance(venv, OtherEnvironment) else list(_damaged_files(venv, old_prefix))
     if not problems and not hooks_suspected and not same_folder(python.prefix, venv.root):
         problems.append(Problem("broken-venv", None, f"{venv.python} does not run in its venv"))
     needs_rebuild = bool(problems)

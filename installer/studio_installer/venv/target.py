@@ -14,6 +14,7 @@ from studio_installer.model.layout import (
     SCRIPTS,
     STATE_FILES,
     UNFINISHED,
+    OtherEnvironment,
     Venv,
 )
 from studio_installer.util.files import SYSTEM_FILES, absolute, list_folder, same_folder
@@ -47,12 +48,15 @@ def running_venv() -> Path | None:
     return root if (root / "pyvenv.cfg").is_file() or (root / RECORDS_FOLDER).is_dir() else None
 
 
-def choose_target(given: str | None, environ: Mapping[str, str], *, as_script: bool) -> Venv:
+def choose_target(
+    given: str | None, environ: Mapping[str, str], *, as_script: bool, only_examines: bool = False
+) -> Venv:
     """Returns the venv to work on, or raises if the installer must not change that folder.
 
     `given` is the value of --venv. Without it, install.py (`as_script`) uses the venv that runs it,
     and `studio-install` the activated venv, unless it is installed there. Both fall back to
-    `studio-env`.
+    `studio-env`. A command that `only_examines` accepts a conda environment too, and takes the
+    active one where there is no `studio-env`.
     """
     running = running_venv()
     if as_script:
@@ -68,19 +72,26 @@ def choose_target(given: str | None, environ: Mapping[str, str], *, as_script: b
         if same_folder(root, running):
             message = f"{root} is the environment that studio-install itself runs from."
             raise InputError(message, "Name another folder with --venv.")
+    if only_examines and not given and not os.path.lexists(root):
+        root = Path(environ.get("CONDA_PREFIX") or root)
     venv = Venv(Path(absolute(str(root))))
+    other = OtherEnvironment(venv.root)
+    if only_examines and _is_base_python(venv.root) and other.python.exists():
+        return other
     _require_venv_or_empty(venv)
     return venv
+
+
+def _is_base_python(root: Path) -> bool:
+    has_standard_library = _contains_any(root, "conda-meta", "Lib/os.py", "lib*/python3*/os.py")
+    return has_standard_library and not (root / "pyvenv.cfg").is_file()
 
 
 def _require_venv_or_empty(venv: Venv) -> None:
     root, fix = venv.root, "Name a new folder, or an existing venv, with --venv."
     if os.path.lexists(root) and not root.is_dir():
         raise InputError(f"{root} is not a folder.", fix)
-    has_configuration = (root / "pyvenv.cfg").is_file()
-    if not has_configuration and _contains_any(
-        root, "conda-meta", "Lib/os.py", "lib*/python3*/os.py"
-    ):
+    if _is_base_python(root):
         raise InputError(f"{root} is a system or conda Python, not a venv.", fix)
     if not is_usable_as_venv(venv):
         raise InputError(f"{root} is not empty, and is not a venv.", fix)

@@ -34,7 +34,7 @@ def adopt_torch(goal: Goal, current: CurrentState, run: Run) -> ExistingTorch | 
     failure = failures[0]
     is_machines_fault = failure.timed_out or machine_fault(failure, goal.host, goal.tables)
     if failure.step.kind == "device" and not is_machines_fault:
-        message = f"The installed torch {build.version} cannot compute here, and is replaced"
+        message = f"The installed torch {build.version} cannot compute here, and must be replaced"
         run.events.warning("torch", f"{message}: {failure.error}")
         return None
     # The import may have failed on a missing dependency, which this run may still install.
