@@ -38,6 +38,7 @@ ORDER = [
     "stages",
     "reconcile",
     "adoption",
+    "uninstalling",
     "shipping",
     "commands",
     "launching",

@@ -84,6 +84,8 @@ class Result:
     """Only from `list`."""
     outdated: Sequence[Mapping[str, str | None]] | None = None
     """Only from `list --outdated`."""
+    items: Sequence[Mapping[str, str | int]] = ()
+    """Only from `uninstall`."""
     text: str | None = None
     host: Mapping[str, Any] | None = None
 

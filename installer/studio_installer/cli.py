@@ -192,8 +192,8 @@ def _outcome(options: RunOptions, run: Run) -> CommandResult | InstallError:
 def _run_command(options: RunOptions, run: Run) -> CommandResult:
     require_address_space()
     require_programs_run(run.cache, "--cache-dir")
-    # `clean` takes an exclusive lock on the cache instead.
-    if options.command != "clean":
+    # These delete from the cache, and take an exclusive lock on it instead.
+    if options.command != "clean" and not options.yes:
         run.share_cache()
     if options.as_script:
         activate_tools(options, run)

@@ -285,5 +285,14 @@ _COMMANDS = (
     ),
     Command("report", "", "print a redacted summary for a bug report", (*_REQUEST, *_AUDIT)),
     Command("clean", "", "free the cache and the versions kept for rollback", ("venv", "project")),
+    Command(
+        "uninstall",
+        "",
+        "list, or delete, the venv and what only it uses",
+        shared=("venv", "project", "even_if_running"),
+        own=("yes",),
+        example="--yes",
+        more_help="Your own files in the venv stay. To remove single packages, use `remove`.",
+    ),
 )
 COMMANDS = {command.name: command for command in _COMMANDS}

@@ -103,7 +103,8 @@ def healthy(*names, host=CPU_HOST, build=CPU_BUILD, request=None, tables=None, g
         verified_archs=wanted.archs if tries_gpu(build, wanted.selection) else None,
     )
     dists = [dist(package.name, package.version) for package in packages]
-    current = inventory(*dists, site_listing="listing")
+    components = {name: dist(name, version) for name, version in wanted.components.items()}
+    current = inventory(*dists, site_listing="listing", components=components)
     return CurrentState(
         host,
         Venv(Path("/env")),

@@ -271,6 +271,9 @@ class RunOptions(NamedTuple):
     repair: Annotated[
         bool, Flag("run", "--repair", "mend a venv that is new to the installer, too", in_api=False)
     ] = False
+    yes: Annotated[
+        bool, Flag("run", "--yes", "really delete", has_variable=False, in_api=False)
+    ] = False
     probe_timeout: Annotated[
         float,
         Flag(

@@ -1,6 +1,7 @@
 """The results that commands return, and the notices that they report while they run."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from studio_installer.model.evidence import Capability
@@ -225,6 +226,8 @@ class Printed(NamedTuple):
     text: str
     summary: Summary = Summary()
     host_file: Mapping[str, object] | None = None
+    items: tuple[tuple[Path, int], ...] | None = None
+    """From `uninstall`: each folder, with the bytes in it that belong to the venv."""
 
 
 CommandResult = Installed | Planned | Checked | Listed | Launch | Printed

@@ -21,6 +21,7 @@ from studio_installer.pythons.sources import (
     python_unavailable_error,
 )
 from studio_installer.state import folder_manifest
+from studio_installer.state.users import python_register
 from studio_installer.transaction.changing import change_folder
 from studio_installer.transaction.journal import Transaction
 from studio_installer.transaction.renaming import rename
@@ -49,6 +50,7 @@ def fetch_python(download: PythonDownload, machine: Host, config: Config, run: R
             # A single rename needs no journal, so it is never undone while a venv is using it.
             rename(home.parent, staged, home.name)
             folder_manifest.record_files(home, files)
+            python_register(home).mkdir(exist_ok=True)
     python_at(str(home), config, run)
 
 

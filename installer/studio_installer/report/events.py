@@ -49,7 +49,7 @@ _VERIFYING_WITHOUT_TORCH = "Verifying the packages"
 _HEARTBEAT_SECONDS = 1.0
 # Programs act on these fields, so only their URLs are redacted. Otherwise a weak password that
 # equals a package or folder name would corrupt them.
-_FOR_PROGRAMS = ("venv", "activate", "log", "packages", "changed", "changes", "name", "id")
+_FOR_PROGRAMS = ("venv", "activate", "log", "packages", "changed", "changes", "items", "name", "id")
 
 
 class Sink:

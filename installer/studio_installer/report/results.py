@@ -42,8 +42,10 @@ def result_fields(result: CommandResult) -> dict[str, Any]:
                 fields["outdated"] = [row._asdict() for row in outdated]
         case Launch(installed=installed, status=status):
             fields |= {"verified": installed.verified, "exit": status}
-        case Printed(text=text, host_file=host_file):
+        case Printed(text=text, host_file=host_file, items=items):
             fields |= {"text": text, "host": host_file} if host_file else {"text": text}
+            if items is not None:
+                fields["items"] = [{"path": str(path), "bytes": size} for path, size in items]
     return fields
 
 

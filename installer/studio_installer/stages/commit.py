@@ -23,6 +23,7 @@ from studio_installer.model.layout import (
 )
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import Generation, Resolution, State
+from studio_installer.pythons.folder import home_of
 from studio_installer.pythons.limits import lost_packages
 from studio_installer.stages.goal import completion_files
 from studio_installer.stages.notices import tolerated_notices
@@ -32,6 +33,7 @@ from studio_installer.state.digests import verification_digest
 from studio_installer.state.loading import is_lock_file_unchanged
 from studio_installer.state.manifest import write_manifest
 from studio_installer.state.state_file import write_state
+from studio_installer.state.users import cache_register, python_register, register_venv
 from studio_installer.state.venv_lock import write_lock
 from studio_installer.tables.loading import files_to_copy
 from studio_installer.torch.goal_torch import tries_gpu
@@ -142,6 +144,7 @@ def commit(
     fresh = {name: dist for name, dist in manifest.dists.items() if name in applied.fresh}
     cache = BytecodeCache(run.cache, goal.python.short)
     cache.keep_all(plan.packages, fresh, tx.root, manifest.bytecode)
+    _register(tx.root, goal, run)
     run.events.notify(tolerated_notices(remaining))
     _leave_old_python(plan, goal, current, tx.root, run)
     warn_of_collisions(plan, applied, goal, tx.root, run)
@@ -154,6 +157,14 @@ def resolution_of(plan: Plan, goal: Goal) -> Resolution:
     return Resolution(
         goal.request, goal.inputs, plan, host.python_abi, host.platform, goal.config.bundled_inputs
     )
+
+
+def _register(root: Path, goal: Goal, run: Run) -> None:
+    """Records that the venv uses the cache, and its Python if the installer fetched that."""
+    register_venv(root, cache_register(run.cache))
+    home = home_of(goal.python.base)
+    if home and python_register(home).is_dir():
+        register_venv(root, python_register(home))
 
 
 def _leave_old_python(plan: Plan, goal: Goal, current: CurrentState, root: Path, run: Run) -> None:

@@ -20,7 +20,7 @@ from studio_installer.venv.distributions import is_bytecode
 
 def recorded_files(folder: Path) -> dict[str, FileRecord] | None:
     """Returns the files in the folder's manifest, or None if that is missing or damaged."""
-    path = _manifest_path(folder)
+    path = manifest_path(folder)
     with contextlib.suppress(OSError, MalformedError), open(path, "rb") as lines:
         return read_file_list(lines, path)
     return None
@@ -41,8 +41,9 @@ def present_files(folder: Path) -> dict[str, FileRecord]:
 def record_files(folder: Path, files: Mapping[str, FileRecord]) -> None:
     """Writes the folder's manifest."""
     lines = write_file_list(folder.name, files, time.time_ns())
-    write_atomically(_manifest_path(folder), lines, durable=True)
+    write_atomically(manifest_path(folder), lines, durable=True)
 
 
-def _manifest_path(folder: Path) -> Path:
+def manifest_path(folder: Path) -> Path:
+    """Returns the file that lists a folder's contents."""
     return ManagedFolder(folder.parent).records / f"{folder.name}.jsonl"

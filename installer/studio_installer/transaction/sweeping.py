@@ -90,7 +90,7 @@ def clear(
             return True
         if path == LEDGER or (path == GENERATION and kept is not None):
             return False
-        if path in kept_files and _is_unedited(on_disk(folder, path), kept_files[path]):
+        if path in kept_files and is_unedited(on_disk(folder, path), kept_files[path]):
             return False
         if path in users_files or not ledger.may_delete(path):
             to_set_aside.append(path)
@@ -177,7 +177,7 @@ class _Ledger:
         records = self._records.get(original_path, ())
         here = [record for folder, record in records if folder == number]
         return (
-            any(_is_unedited(file, record) for record in here)
+            any(is_unedited(file, record) for record in here)
             # A record from another subfolder applies only if the content is the same.
             or any(_is_copy(file, record) for folder, record in records if folder != number)
             or any(
@@ -187,7 +187,7 @@ class _Ledger:
         )
 
 
-def _is_unedited(file: str, record: FileRecord) -> bool:
+def is_unedited(file: str, record: FileRecord) -> bool:
     """Whether a file that the installer wrote is unchanged, or changed in a way that is no edit."""
     try:
         status = os.lstat(file)

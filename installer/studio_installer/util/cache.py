@@ -47,6 +47,7 @@ _ENTRIES = (
 )
 _KEPT_BY_CLEAN = (
     rf"{TOOLS}/[0-9a-f]{{8}}-cp3\d+t?-[\w-]+{_ANYTHING_BELOW}",
+    rf"venvs/({_KEY}|{DRAFT_NAME})",
     rf"{LOGS}/\d{{8}}-\d{{6}}-[0-9a-f]{{8}}\.log",
 )
 _ABANDONED_SECONDS = 2 * 24 * 3600

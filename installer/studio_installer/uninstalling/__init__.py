@@ -1,0 +1,1 @@
+"""Finds what belongs to one venv alone, and deletes it."""
