@@ -31,6 +31,20 @@ function Stop-Run($status, $code, $message, $fix) {
     if (Test-Switch json) { $result | ConvertTo-Json -Compress } else { [Console]::Error.WriteLine("error: $message`n$fix") }
     exit $status
 }
+function Invoke-WithProgress($code) {
+    # Runs code with the further arguments on another thread, and meanwhile shows how much has reached the disk.
+    $shell = [powershell]::Create().AddScript("$code")
+    foreach ($argument in $args) { $null = $shell.AddArgument($argument) }
+    $running = $shell.BeginInvoke()
+    try {
+        while (-not $running.AsyncWaitHandle.WaitOne(1000)) {
+            $bytes = [long](Get-ChildItem -LiteralPath $work, "$pythons/.temp" -Recurse -File -Force -ErrorAction SilentlyContinue | Measure-Object Length -Sum).Sum
+            if (Test-Switch json) { [Console]::Out.WriteLine("{`"v`": 1, `"event`": `"progress`", `"name`": `"python`", `"done`": $bytes, `"total`": null, `"unit`": `"bytes`", `"overall`": 0.0}") }
+            elseif (++$script:seconds % 3 -eq 0) { [Console]::Error.WriteLine("  $([long]($bytes / 1e6)) MB on disk after $seconds s") }
+        }
+        try { $shell.EndInvoke($running) } catch { throw $_.Exception.InnerException.Message }
+    } finally { $shell.Dispose() }
+}
 function Stop-WithoutPython($why) { Stop-Run 3 'no-usable-torch' "This machine has no Python 3.10 or newer, and $why." $signed }
 function Stop-Failed($said) {
     if ($said -match '\b4551\b|Application Control') { Stop-Run 6 'disk' "Smart App Control, or a company policy, has blocked a file that is not signed. $said" $signed }
@@ -59,7 +73,11 @@ function Get-Wheel($name, $target) {
     if ((Invoke-WebRequest $page @web).RawContent -notmatch "href=[`"']([^`"']*$name[^`"'#]*)") { throw "$index does not list $name." }
     $link = [uri]::new($page, [Net.WebUtility]::HtmlDecode($Matches[1]))
     if ($link.Authority -ne $page.Authority) { $web.Remove('Headers') }
-    [IO.File]::WriteAllBytes($target, (Invoke-WebRequest $link @web).RawContentStream.ToArray())
+    Invoke-WithProgress {
+        param($link, $web, $target)
+        $ProgressPreference, $ErrorActionPreference = 'SilentlyContinue', 'Stop'
+        [IO.File]::WriteAllBytes($target, (Invoke-WebRequest $link @web).RawContentStream.ToArray())
+    } $link $web $target
 }
 
 $signed = 'Install a signed one with `winget install Python.Python.3.13` or from https://www.python.org/downloads/, and run this again.'
@@ -75,7 +93,8 @@ if (-not ($python = Find-Python)) {
     if (-not $name) { Stop-WithoutPython "none can be fetched for $system" }
     $wheel = "$PSScriptRoot/tools/$name", "$(Get-Option find-links $env:PIP_FIND_LINKS)/$name" | Where-Object { Test-Path -LiteralPath $_ } | ForEach-Object { Convert-Path -LiteralPath $_ } | Select-Object -First 1
     if ($offline -and -not ($wheel -and $mirror -like 'file:*')) { Stop-WithoutPython 'none is fetched offline' }
-    if (-not (Test-Switch json)) { [Console]::Error.WriteLine("No Python 3.10 or newer was found. Fetching one into $pythons ...") }
+    if (Test-Switch json) { [Console]::Out.WriteLine('{"v": 1, "event": "stage", "name": "bootstrap", "message": "Fetching Python", "overall": 0.0}') }
+    else { [Console]::Error.WriteLine("No Python 3.10 or newer was found. Fetching one into $pythons ...") }
     $work = "$pythons/.starter-$PID"
     try {
         $null = [IO.Directory]::CreateDirectory($work)
@@ -89,11 +108,15 @@ if (-not ($python = Find-Python)) {
         if ($list) { $options += '--python-downloads-json-url', $list }
         $range = Get-Setting python_for_starters
         foreach ($wanted in ("$(Get-Option python)" -replace '^([12]\..*|3\.\d(\..*)?)$'), "$range,$(Get-Setting requires-python)".TrimEnd(','), $range | Where-Object { $_ }) {
-            $said = "$(& "$work/uv.exe" python install @options $wanted 2>&1)"
+            $said, $failed = Invoke-WithProgress {
+                param($folder, $uv, $options, $wanted)
+                Set-Location -LiteralPath $folder
+                "$(& $uv python install @options $wanted 2>&1)", $LASTEXITCODE
+            } $PWD.ProviderPath "$work/uv.exe" $options $wanted
             if ($said -notmatch 'No download found|not a valid Python download') { break }
         }
-        if ($LASTEXITCODE -and $said -match 'No download found') { Stop-WithoutPython 'the list of Pythons has none that fits' }
-        if ($LASTEXITCODE) { throw $said }
+        if ($failed -and $said -match 'No download found') { Stop-WithoutPython 'the list of Pythons has none that fits' }
+        if ($failed) { throw $said }
         if (-not ($python = Find-Python)) { throw "The Python there does not start. $refusal" }
     } catch { Stop-Failed "$_" } finally { Remove-Item -LiteralPath $work -Recurse -Force -ErrorAction SilentlyContinue }
 }

@@ -5,12 +5,14 @@
 # The next command runs the rest of this file, less the carriage returns that git may have added.
 eval "$(sed '1,/^eval /d' "$0" | tr -d '\r')"; exit #
 
-here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) previous=
+here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) previous='' command='' ticker=''
 json=${STUDIO_INSTALL_JSON-} offline=${STUDIO_INSTALL_OFFLINE-} asked=${STUDIO_INSTALL_PYTHON-}
 mirror=${STUDIO_INSTALL_PYTHON_MIRROR:-${UV_PYTHON_INSTALL_MIRROR-}} list=${STUDIO_INSTALL_PYTHON_LIST-}
 pythons=${STUDIO_INSTALL_PYTHON_DIR:-${XDG_DATA_HOME:-$HOME/.local/share}/studio-installer/python}
 index=${STUDIO_INSTALL_INDEX_URL:-${PIP_INDEX_URL-}} links=${STUDIO_INSTALL_FIND_LINKS:-${PIP_FIND_LINKS-}}
 for word in "$@"; do
+  # What follows `run PROGRAM` is that program's.
+  case $previous in -*) ;; *) case $command:$word in *:-*) ;; run:*) break ;; :*) command=$word ;; esac ;; esac
   case $word in --json) json=1 ;; --offline) offline=1 ;; --*=*) previous=${word%%=*} word=${word#*=} ;; esac
   case $previous in
     --python) asked=$word ;; --python-mirror) mirror=$word ;; --python-list) list=$word ;;
@@ -24,7 +26,28 @@ is_on() { case $1 in '' | 0 | [Ff]alse | [Nn]o | [Oo]ff) return 1 ;; esac; }
 plain() { printf '%s' "$1" | sed 's#://[^/ ]*@#://#g' | tr '\001-\037' ' '; }
 escaped() { sed 's/[\\"]/\\&/g'; }
 quoted() { plain "$1" | escaped; }
+show_progress() { # Runs beside the downloads. Their size is known only by what has reached the disk.
+  is_on "$json" && echo '{"v": 1, "event": "stage", "name": "bootstrap", "message": "Fetching Python", "overall": 0.0}'
+  seconds=0
+  while sleep 1 >/dev/null 2>&1 && [ -d "$work" ]; do
+    seconds=$((seconds + 1)) kilobytes=$(du -skc "$work" "$pythons/.temp" 2>/dev/null | sed -n '$s/[^0-9].*//p')
+    if is_on "$json"; then
+      printf '{"v": 1, "event": "progress", "name": "python", "done": %s, "total": null, "unit": "bytes", "overall": 0.0}\n' "$((${kilobytes:-0} * 1024))"
+    elif [ $((seconds % 3)) = 0 ]; then
+      echo "  $((${kilobytes:-0} / 1000)) MB on disk after $seconds s" >&2
+    fi
+  done
+}
+end_progress() { [ -z "$ticker" ] || { kill -s KILL "$ticker" && wait "$ticker"; } 2>/dev/null; ticker=; }
+await() { # Waits for the command that was just put in the background, whose id a cancel needs.
+  echo "$!" 2>/dev/null >"$work/pid"
+  wait "$!"
+  set -- $?
+  rm -f "$work/pid"
+  return "$1"
+}
 fail() { # EXIT CODE MESSAGE FIX
+  end_progress
   is_on "$json" && printf '{"v": 1, "event": "result", "ok": false, "exit": %s, "overall": 0.0, "backend": null, "variant": null, "torch": null, "serves": [], "packages": {}, "skipped": [], "changed": [], "problems": [], "runtime": {}, "log": null, "error": {"code": "%s", "message": "%s", "fix": "%s"}}\n' "$1" "$2" "$(quoted "$3")" "$(quoted "$4")"
   is_on "$json" || printf 'error: %s\n%s\n' "$(plain "$3")" "$4" >&2
   exit "$1"
@@ -50,7 +73,7 @@ find_python() {
 download() { # URL FILE. A later try resumes, and the last starts afresh, for a server without ranges.
   for try in 1 2 3 4; do # curl reads the address from its input, where other users cannot see a password.
     [ "$try" = 4 ] && rm -f "$2"
-    if command -v curl >/dev/null; then said=$(printf 'url = "%s"\n' "$(printf %s "$1" | escaped)" | curl -fsSL --netrc-optional --connect-timeout 30 -y 60 -C - -o "$2" -K - 2>&1); else said=$(wget -c -t 1 -O "$2" -- "$1" 2>&1); fi && return
+    if command -v curl >/dev/null; then said=$(printf 'url = "%s"\n' "$(printf %s "$1" | escaped)" | curl -fsSL --netrc-optional --connect-timeout 30 -y 60 -C - -o "$2" -K - 2>&1 & await); else said=$(wget -c -t 1 -O "$2" -- "$1" 2>&1 & await); fi && return
   done
   failed "$1" "$(printf '%s\n' "$said" | grep . | tail -n 1)"
 }
@@ -78,7 +101,7 @@ get_uv() { # WHEEL SHA256, and the OFFSET LENGTH CRC SIZE of uv in it
 }
 fetch_python() { # CACHE
   said=$(UV_NO_CONFIG=1 UV_SYSTEM_CERTS=1 UV_PYTHON_DOWNLOADS=manual UV_CACHE_DIR=$1 "$work/uv" python install --quiet --no-bin --no-registry \
-    --install-dir "$pythons" ${list:+--python-downloads-json-url "$list"} -- "$wanted" 2>&1 </dev/null)
+    --install-dir "$pythons" ${list:+--python-downloads-json-url "$list"} -- "$wanted" 2>&1 </dev/null & await)
 }
 fetch_python_without_locks() { # Some cluster file systems have none, so uv's lock goes among the temporary files.
   locks=$(mktemp -d) && : >"$locks/lock" && ln -sf "$locks/lock" "$pythons/.lock" && fetch_python "$locks"
@@ -90,11 +113,12 @@ get_python() {
   [ "$mirror" = none ] && no_python "none is fetched under --python-mirror none"
   case $mirror in file:*) ;; '' | *://*) is_on "$offline" && no_python "none is fetched offline" ;; *) mirror=file://$({ cd -- "$mirror" && pwd; } | sed 's/%/%25/g; s/#/%23/g; s/?/%3F/g') ;; esac
   is_on "$json" || echo "No Python 3.10 or newer was found. Fetching one into $pythons ..." >&2
-  work=$pythons/.starter-$$
-  trap 'rm -rf "$work"' EXIT
+  trap 'end_progress; rm -rf "$work"' EXIT
   trap 'fail 130 interrupted "Interrupted." "Run this again."' INT TERM HUP
   trap '' XFSZ
   said=$(mkdir -p "$pythons" 2>&1 && rm -rf "$work" && mkdir -m 700 "$work" 2>&1) || no_disk "$said"
+  show_progress &
+  ticker=$!
   [ -n "${PIP_CERT-}" ] && export SSL_CERT_FILE="$PIP_CERT" CURL_CA_BUNDLE="$PIP_CERT"
   [ -n "${PIP_PROXY-}" ] && export https_proxy="$PIP_PROXY" http_proxy="$PIP_PROXY"
   system=$(uname -s)_$(uname -m)$(ldd /bin/sh 2>&1 | grep -q musl && echo _musl)
@@ -112,7 +136,16 @@ get_python() {
 }
 
 if ! find_python; then
-  (get_python) || exit
+  work=$pythons/.starter-$$
+  # A shell handles no signal while it waits for a command in the foreground.
+  trap 'cancelled=1; kill "$getter" $(cat "$work/pid" 2>/dev/null) 2>/dev/null' INT TERM HUP
+  (get_python) &
+  getter=$! cancelled=''
+  wait "$getter"
+  status=$?
+  [ -z "$cancelled" ] || { wait; exit 130; }
+  [ "$status" = 0 ] || exit "$status"
+  trap - INT TERM HUP
   find_python || no_disk "The Python there does not start: delete its folder."
 fi
 exec "$python" "$here/install.py" "$@"

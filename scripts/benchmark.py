@@ -32,6 +32,8 @@ class Case(NamedTuple):
     turns: int = 1
     """In each round. A quick case needs more, to rise above the noise."""
     unit: str = "s"
+    slack: float = 0.0
+    """Seconds that ours may take beyond that ratio."""
 
 
 CASES = {
@@ -46,6 +48,8 @@ CASES = {
         4,
         turns=7,
     ),
+    "add": Case("Adding a small package", Bench.add, ("warm job",), 0.3),
+    "run": Case("run, with a program that does nothing", Bench.run, ("rerun",), 1, 7, slack=0.1),
     "plan": Case("plan --no-resolve", Bench.plan, ("bare Python",), 10, turns=7),
     "far": Case(
         "Install and job, 4 MB/s for each connection",
@@ -90,7 +94,8 @@ def medians_of(samples: Samples) -> dict[str, float]:
 def is_met(case: Case, samples: Samples) -> bool:
     """Whether ours is within the case's target, and within that for memory."""
     medians, peak = medians_of(samples), max(s.peak_megabytes for s in samples["ours"])
-    return medians["ours"] <= case.target * medians[case.peers[0]] and peak < MEMORY_TARGET_MB
+    allowed = case.target * medians[case.peers[0]] + case.slack
+    return medians["ours"] <= allowed and peak < MEMORY_TARGET_MB
 
 
 def table_rows(case: Case, samples: Samples) -> Iterator[str]:
@@ -101,7 +106,10 @@ def table_rows(case: Case, samples: Samples) -> Iterator[str]:
         peak = f"{max(sample.peak_megabytes for sample in taken):.0f}" if tool == "ours" else ""
         ratio = "" if tool == "ours" else f"{medians['ours'] / medians[tool]:.2f}"
         if tool == case.peers[0]:
-            ratio += f" (target {case.target:g}, {'met' if is_met(case, samples) else 'MISSED'})"
+            slack = f" plus {case.slack:g} s" if case.slack else ""
+            ratio += (
+                f" (target {case.target:g}{slack}, {'met' if is_met(case, samples) else 'MISSED'})"
+            )
         spread = f"{min(values):.3g} to {max(values):.3g}"
         cells = [case.title, tool, f"{medians[tool]:.3g} {case.unit}", spread, peak, ratio]
         yield f"| {' | '.join(cells)} |"

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tomli
-import uv
 
+import uv
 from benchmark_index import LimitedIndex, synthetic_wheels
 
 ROOT = Path(__file__).resolve().parent.parent
 BASE = getattr(sys, "_base_executable", sys.executable)
 BARE = "bare/bin/python"
 Command = Sequence[str | Path]
-RECORDS_FOLDER: Command = [BARE, ROOT / "install.py", "--cache-dir", "ours-cache"]
+INSTALLER: Command = [BARE, ROOT / "install.py", "--cache-dir", "ours-cache"]
 STAT_LOOP = """
 import glob, os, sys
 for record in glob.glob(sys.argv[1] + "/lib/*/site-packages/*.dist-info/RECORD"):
@@ -39,6 +39,7 @@ requires = ["setuptools"]
 build-backend = "setuptools.build_meta"
 [tool.studio-installer]
 """
+SMALL_PACKAGE = "humanize"
 TORCH_FILE = "torch/nn/functional.py"
 
 
@@ -123,16 +124,31 @@ class Bench:
             return self.timed([BARE, "-c", STAT_LOOP, self._ready("ours")])
         return self.timed(self._install(tool, self._ready(tool)))
 
+    def add(self, tool: str) -> Sample:
+        """The addition of a small package to the default stack, or a job in that venv."""
+        venv = self._ready("ours")
+        self._settle(venv)
+        if tool == "warm job":
+            return self.timed(_job(venv))
+        sample = self.timed([*self._install(tool, venv), "add", SMALL_PACKAGE])
+        self.timed([*self._install(tool, venv), "remove", SMALL_PACKAGE])
+        return sample
+
+    def run(self, tool: str) -> Sample:
+        """A program that does nothing, started by `run` or after a healthy rerun."""
+        install = self._install("ours", self._ready("ours"))
+        return self.timed([*install, "run", "true"] if tool == "ours" else install)
+
     def rerun_of_project(self, tool: str) -> Sample:
         """The same for an editable project that installs from its lock."""
-        options = [*RECORDS_FOLDER, "--project", "studio", "--offline", "--find-links", self.wheels]
+        options = [*INSTALLER, "--project", "studio", "--offline", "--find-links", self.wheels]
         install = [*options, "--venv", "locked"]
         if not (self.work / "locked").exists():
             file = self.work / "studio/pyproject.toml"
             file.parent.mkdir()
             file.write_text(PROJECT.format(stack=self.stack))
             file.with_name("studio.py").touch()
-            host = subprocess.check_output([*RECORDS_FOLDER, "detect"], env=self.env, cwd=self.work)
+            host = subprocess.check_output([*INSTALLER, "detect"], env=self.env, cwd=self.work)
             (self.work / "host.json").write_bytes(host)
             self.timed([*options, "lock", "studio/pylock.toml", "--host", "host.json"])
             file.write_text(file.read_text() + 'lock = "pylock.toml"\n')
@@ -149,7 +165,7 @@ class Bench:
         with LimitedIndex(self.wheels) as index:
             shutil.rmtree(self.work / "indexed", ignore_errors=True)
             install = self._install("ours", "indexed", index.url)
-            self.timed(install, [*RECORDS_FOLDER, "clean"])
+            self.timed(install, [*INSTALLER, "clean"])
             self._delete("indexed", TORCH_FILE)
             index.sent.clear()
             repair = self.timed(install)
@@ -161,7 +177,7 @@ class Bench:
         """A choice of torch with no resolution."""
         if tool == "bare Python":
             return self.timed([BARE, "-c", "pass"])
-        return self.timed([*RECORDS_FOLDER, "plan", "--no-resolve", "--venv", "new"])
+        return self.timed([*INSTALLER, "plan", "--no-resolve", "--venv", "new"])
 
     def scale(self, tool: str) -> Sample:
         """The publish stage of a first install, by its log, and then a whole healthy rerun."""
@@ -170,7 +186,7 @@ class Bench:
         names = synthetic_wheels(folder, packages)
         (folder / "all.txt").write_text("\n".join(names))
         shutil.rmtree(self.work / "scaled", ignore_errors=True)
-        command = [*RECORDS_FOLDER, "--venv", "scaled", "--offline", "--no-torch"]
+        command = [*INSTALLER, "--venv", "scaled", "--offline", "--no-torch"]
         command += ["--find-links", folder, "-r", folder / "all.txt"]
         first = self.timed(command)
         log = max((self.work / "ours-cache/studio-installer/logs").iterdir(), key=os.path.getmtime)
@@ -183,7 +199,7 @@ class Bench:
 
     def _get_our_tools(self) -> None:
         """Every tool is at hand before the clock starts, as uv and pip are."""
-        self.timed([*RECORDS_FOLDER, "detect", "--find-links", self.wheels])
+        self.timed([*INSTALLER, "detect", "--find-links", self.wheels])
 
     def _settle(self, *folders: str | Path) -> None:
         """Writes out what is pending, and reads these folders into the system's cache.
@@ -198,7 +214,7 @@ class Bench:
     def _install(self, tool: str, venv: str, index: str | None = None) -> Command:
         source: Command = ["--index-url", index] if index else ["--find-links", self.wheels]
         if tool == "ours":
-            return [*RECORDS_FOLDER, "--venv", venv, *source, *([] if index else ["--offline"])]
+            return [*INSTALLER, "--venv", venv, *source, *([] if index else ["--offline"])]
         python = ["--python", f"{venv}/bin/python"]
         options = ["--cache-dir", f"{tool}-cache", *source, *([] if index else ["--no-index"])]
         if tool == "uv":

@@ -34,9 +34,7 @@ def test_the_default_stack_trains_and_is_repaired(machine):
     if not is_cpu_torch_on_offer():
         pytest.skip("this machine's package sources offer no CPU build of torch")
     run = machine.run("--backend", "cpu")
-    assert "lora-step" in run["verified"] and run["runtime"]["torch.version"].startswith(
-        run["torch"]
-    )
+    assert "lora" in run["verified"] and run["runtime"]["torch.version"].startswith(run["torch"])
     proven = {name for name, capability in run["capabilities"].items() if capability["works"]}
     assert proven >= {"torch", "lora", "qlora", "bf16", "attention"}
     job = subprocess.run(

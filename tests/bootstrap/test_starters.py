@@ -14,7 +14,7 @@ from support.pythons import fetched, offer, python_dir
 from support.world import BASE_PYTHON, ROOT, linux_only
 
 pytestmark = linux_only
-TOOLS = "cat chmod cut dirname grep gzip head mkdir rm sed sha256sum tail tr uname"
+TOOLS = "cat chmod cut dirname du grep gzip head mkdir rm sed sha256sum sleep tail tr uname"
 AWKWARD = [
     "",
     "a b",
@@ -99,6 +99,25 @@ def test_a_machine_with_no_python_ends_with_a_venv(world, starter):
     assert "damaged-python" in starter.run("check", exit=1).kinds
     shutil.rmtree(world.cache)
     assert world.evaluate("import sys, trainer; print(sys.base_prefix)") == str(home)
+
+
+def test_a_slow_fetch_shows_progress_and_can_be_cancelled(world, starter):
+    def hang(request):
+        return ".whl" in request.path and starter.server.stopping.wait(30)
+
+    starter.server.fault = hang
+    process = starter.start("--json")
+    first, second = (json.loads(process.stdout.readline()) for _ in range(2))
+    assert (first["message"], second["event"], second["unit"]) == (
+        "Fetching Python",
+        "progress",
+        "bytes",
+    )
+    process.terminate()
+    rest, _ = process.communicate(timeout=20)
+    if "pwsh" not in starter.command[0]:
+        assert (process.returncode, json.loads(rest.splitlines()[-1])["exit"]) == (130, 130)
+        starter.assert_left_nothing()
 
 
 def test_the_checkouts_starter_reads_the_checkouts_pins(world, starter):

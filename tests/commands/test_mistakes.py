@@ -57,7 +57,7 @@ def test_a_venv_that_was_made_without_pip_is_not_outdated(installed):
         (["--override", "one==1.0"], "takes a file"),
         (["--no-deps", "one[a]"], "takes a file"),
         (["-r", "git+https://git.example/one"], "use --add"),
-        (["--add", "requirements.txt"], "Use -r requirements.txt"),
+        (["--add", "requirements.txt"], "add -r requirements.txt"),
         (["requirements.txt"], "use -r requirements.txt"),
         (["plan", "--host", "a.json", "--host=b.json"], "--host is given twice"),
     ],
@@ -110,3 +110,22 @@ def test_a_slip_in_pasting_is_named(world, option, text, cause):
 )
 def test_whether_limits_can_all_be_met(specifier, can_be_met):
     assert is_satisfiable(specifier) == can_be_met
+
+
+@pytest.mark.parametrize(
+    ("words", "ours"),
+    [
+        ("doctor", "`check`"),
+        ("why torch", "`explain NAME`"),
+        ("repair", "`install`"),
+        ("--dry-run", "`plan`"),
+        ("--upgrade-package peft", "`upgrade NAME`"),
+        ("--upgrade peft", "`upgrade peft`"),
+        ("--add peft trl", "`add` takes several"),
+        ("install peft", "`add peft`"),
+        ("uninstall peft", "`remove peft`"),
+    ],
+)
+def test_a_habit_from_pip_or_uv_is_pointed_to_our_command_and_leaves_no_log(world, words, ours):
+    run = world.run(*words.split(), exit=2)
+    assert ours in run.error and run["log"] is None

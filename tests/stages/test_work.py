@@ -70,7 +70,7 @@ CASES = {
             goal("trainer", state=VENV.saved.state)._replace(components={"studio-runtime": "1"}),
             VENV,
         ),
-        {"missing-package"},
+        {"missing-package", "save"},
     ),
     "one more requirement": (lambda: work(names=("trainer", "one")), {"resolve", "unproven"}),
     "--upgrade": (lambda: work(upgrade=True), {"resolve"}),

@@ -1,6 +1,7 @@
 """Venvs, bundles, locks and proofs that an earlier release made still open and work."""
 
 import platform
+import re
 import shutil
 import sys
 
@@ -30,9 +31,11 @@ def released(world, request):
 
 
 def without_our_own(tree):
-    """The lock and studio_runtime are written as this release writes them."""
+    """The lock and the components are written as this release writes them."""
     return {
-        path: tree[path] for path in tree if path != "pylock.toml" and "studio_runtime" not in path
+        path: tree[path]
+        for path in tree
+        if path != "pylock.toml" and not re.search("studio[-_](runtime|install)", path)
     }
 
 

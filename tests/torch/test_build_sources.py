@@ -217,7 +217,7 @@ def test_the_general_index_stands_in_only_for_the_same_backend(gpu):
     assert "127.0.0.1:9" in gpu.run("plan", *dead, exit=5).error
     gpu.nvidia("8.6")
     run = gpu.run("plan", *dead)
-    assert (run["torch"], run["variant"]) == ("2.16.0", "cuda") and "stands in" in run.said(
+    assert (run["torch"], run["variant"]) == ("2.16.0", "cuda") and "is used instead" in run.said(
         "warning"
     )
     gpu.run("plan", *dead, "--backend", "cpu", exit=5)

@@ -64,7 +64,7 @@ WEIGHTS = {
     "one of a library's commands": (
         failing(COMMAND),
         {"passing": [COMMAND._replace(title="loading train")]},
-        "warning",
+        "recorded",
     ),
     "torch was left out": (failing(import_of("app"), "torch"), {"build": None}, "recorded"),
     "a script needs that torch": (failing(FUSED, "torch"), {"build": None}, "counts"),
@@ -83,7 +83,7 @@ def test_what_a_failure_weighs(case):
 def test_only_what_passed_is_claimed_and_the_users_commands_are_not_listed():
     passing = [Step("smoke", "lora-step", capability="lora"), Step("run", "running a secret")]
     found = evidence(failing(FUSED, required=False), passing=passing)
-    assert found.passed == ("lora-step",) and "the CPU (lora-step)" in found.summary
+    assert found.passed == ("lora-step",) and "the CPU (lora)" in found.summary
     assert found.capabilities == {
         "lora": Capability(True),
         "fused": Capability(False, "TypeError: boom"),

@@ -13,6 +13,7 @@ from studio_installer.model.goal import Goal
 from studio_installer.model.installed import Dist
 from studio_installer.model.layout import OWN_COMMAND, OWN_INSTALLER, SCRIPTS, WINDOWS
 from studio_installer.util.files import link_or_copy
+from studio_installer.util.locations import launchers_folder
 
 # The base Python comes first, as the venv's own may be what needs the repair.
 _FOR_SH = """\
@@ -38,8 +39,11 @@ class OwnCommand:
     purpose = "It is this venv's own copy of the installer."
 
     def wanted(self, goal: Goal) -> str | None:
-        """Returns the running installer's version: a venv keeps the one that last changed it."""
-        return __version__
+        """Returns the running installer's version: a venv keeps the one that last changed it.
+
+        An installer whose install.py has been renamed or deleted cannot copy itself.
+        """
+        return __version__ if (launchers_folder() / "install.py").is_file() else None
 
     def is_current(self, installed: Dist, given: ComponentInput) -> bool:
         """Whether the venv has the running installer, and no tool's wheel is to be added."""

@@ -33,7 +33,7 @@ def publish_components(
         is_news = (
             undamaged is None or undamaged.paths_outside_metadata != new.paths_outside_metadata
         )
-        if name in current.inventory.damaged or (name == RUNTIME_PACKAGE and is_news):
+        if name == RUNTIME_PACKAGE and is_news:
             applied = applied._replace(changed=applied.changed | {name})
     return applied
 

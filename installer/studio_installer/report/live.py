@@ -8,7 +8,7 @@ from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event
 
 _ALL_DOWNLOADS = "all downloads"
-_DESCRIPTION_WIDTH = 52
+_DESCRIPTION_WIDTH = 34
 
 
 class LiveProgress:
@@ -36,7 +36,8 @@ class LiveProgress:
         overall, name = event["overall"], event["name"]
         if event["event"] == "stage":
             self._title = event["message"]
-        description = f"{self._title}: {event['detail']}" if "detail" in event else self._title
+        detail = event.get("detail")
+        description = detail[0].upper() + detail[1:] if detail else self._title
         if name.startswith("building "):
             description = f"{name.capitalize()} ({event['done']}%)"
         elif event.get("unit") == "bytes":

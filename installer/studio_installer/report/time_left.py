@@ -92,8 +92,10 @@ class TimeLeft:
     def _seconds_left(self, now: float) -> float:
         stages = list(self._seconds)
         later = stages[stages.index(self._stage) + 1 :]
+        downloading = self.transfers.seconds_left(now) if self._stage == "stage" else 0.0
+        if downloading:
+            # The stage's own estimate starts to run down only when the last file has arrived.
+            self._estimated_at = now
         spent = now - self._estimated_at
         current = max(self._seconds[self._stage] - spent, _OVERDUE_SHARE * spent)
-        if self._stage == "stage":
-            current += self.transfers.seconds_left(now)
-        return current + sum(self._seconds[stage] for stage in later)
+        return downloading + current + sum(self._seconds[stage] for stage in later)

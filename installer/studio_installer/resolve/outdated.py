@@ -66,7 +66,8 @@ def _with_named_upgraded(plan: Plan, context: ResolveContext) -> Plan:
         if name not in context.goal.upgrade.names or name == "torch" or not package.is_listed:
             continue
         catalog = BuildResolution(plan, context, ()).catalog
-        newer = newer_releases(plan.versions.get(name, package.version), catalog.files(name))
+        planned = plan.versions.get(name, package.version)
+        newer = newer_releases(planned, catalog.files(name), context.goal.python.version)
         if not newer:
             continue
         # Try the newest release, and then any that is newer than the planned one.

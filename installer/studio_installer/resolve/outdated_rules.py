@@ -61,8 +61,9 @@ def overlooked_release(
     return far_newer_release(package.version, admitted)
 
 
-def newer_releases(version: str, files: Iterable[PackageFile]) -> list[str]:
-    """Returns the final releases among `files` that are newer than `version`, oldest first."""
+def newer_releases(version: str, files: Iterable[PackageFile], python: str) -> list[str]:
+    """Returns the final releases for this Python that are newer than `version`, oldest first."""
+    files = (file for file in files if satisfies(python, file.requires_python or ""))
     own = version_order(public_version(version))
     finals = {file.version for file in files if not (file.yanked or is_prerelease(file.version))}
     newer = (each for each in finals if version_order(public_version(each)) > own)

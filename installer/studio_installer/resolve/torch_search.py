@@ -158,7 +158,7 @@ class TorchSearch:
         for candidate in self._cooldown_last(_as_configured(self._usable_candidates(unlabelled))):
             if self._expected_of_each_index():
                 size = ", though it is a large GPU build" if candidate.build.stands_in else ""
-                warning = f"{why} The package index's own torch stands in{size}."
+                warning = f"{why} The package index's own torch is used instead{size}."
                 if self._mirror_ends_in_variant():
                     warning += f" {self._mirror_hint()}"
                 candidate = candidate._replace(warning=warning)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from studio_installer.util.files import walk
-from studio_installer.util.locations import PACKAGE, ROOT, constraints_folder
+from studio_installer.util.locations import PACKAGE, constraints_folder, launchers_folder
 
 LAUNCHERS = ("install.py", "install.sh", "install.ps1", "install.bat")
 # A wheel has these inside the package, and a checkout beside it.
@@ -12,8 +12,7 @@ _PACKED_IN = ("constraints/", "launcher/")
 
 def own_files() -> dict[str, Path]:
     """Maps each file's relative path in a checkout to its actual location, in a fixed order."""
-    launchers = PACKAGE / "launcher" if (PACKAGE / "launcher").is_dir() else ROOT
-    files = {name: launchers / name for name in LAUNCHERS}
+    files = {name: launchers_folder() / name for name in LAUNCHERS}
     for name, path in source_files(PACKAGE).items():
         if not name.startswith(_PACKED_IN):
             files[f"installer/{PACKAGE.name}/{name}"] = path

@@ -56,7 +56,9 @@ def shipped_files(own: Mapping[str, bytes]) -> dict[str, bytes]:
 @functools.cache
 def installer_for_venvs() -> bytes:
     """Returns the running installer as one file. Every install packs it, so speed beats size."""
-    texts = {name: _with_line_feeds(path.read_bytes()) for name, path in own_files().items()}
+    # A studio that copied the installer may have left out the starters.
+    present = {name: path for name, path in own_files().items() if path.exists()}
+    texts = {name: _with_line_feeds(path.read_bytes()) for name, path in present.items()}
     return _single_file(texts, compression=1).encode()
 
 

@@ -11,7 +11,6 @@ from studio_installer.model.request import RunOptions
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.results import Outdated
 from studio_installer.model.state import Saved
-from studio_installer.model.versions import satisfies
 from studio_installer.resolve.outdated_rules import newer_releases, what_holds
 from studio_installer.resolve.torch_search import TorchSearch
 from studio_installer.stages.config import read_config
@@ -46,7 +45,8 @@ def outdated_packages(
         if name == "torch":
             newest = _newest_torch(plan, goal, index, run)
         else:
-            newest = next(reversed(newer_releases(version, catalog.all_files(name))), None)
+            newer = newer_releases(version, catalog.all_files(name), goal.python.version)
+            newest = newer[-1] if newer else None
         if newest is None:
             return None
         reason = _reason(name, newest, plan, lambda other, _: dependencies[other], catalog, goal)
@@ -72,7 +72,9 @@ def _newest_torch(plan: Plan, goal: Goal, index: Index, run: Run) -> str | None:
     if goal.selection is None or goal.selection.refusal or plan.build is None:
         return None
     best = next(iter(TorchSearch(index, goal.selection, goal.tables, run).candidates(None)), None)
-    return best.build.version if best and is_upgrade(best.build, plan.build) else None
+    if best is None or best.build.version == plan.build.version:
+        return None
+    return best.build.version if is_upgrade(best.build, plan.build) else None
 
 
 def _reason(
@@ -91,6 +93,4 @@ def _reason(
     file = None if name == "torch" else catalog.find(name, newest)
     if file and catalog.index.ages.is_young(file):
         return f"It is very new, and waits for its cooldown. `upgrade {name}` takes it now."
-    if file and not satisfies(goal.python.version, file.requires_python or ""):
-        return f"It needs Python {file.requires_python}."
     return None

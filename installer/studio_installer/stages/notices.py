@@ -183,7 +183,7 @@ def _about_replaced_manual_installs(
     The warning says how to keep that version, or which requirement excludes it.
     """
     drifted = {problem.package for problem in summary.problems if problem.kind == "drift"}
-    replaced = drifted - plan.own_builds
+    replaced = (drifted - plan.own_builds).intersection(summary.changed)
     for name in dists:
         if name not in replaced:
             continue
@@ -197,7 +197,7 @@ def _about_replaced_manual_installs(
             hint = f"It is outside {limit.specifier}, from {limit.origin}."
         else:
             option = f"--torch {version}" if name == "torch" else f"--add {name}=={version}"
-            hint = f"To have that version, run with {option}. Next time, `adopt` keeps it."
+            hint = f"`adopt` would have kept it. To have that version, run with {option}"
         yield Caution("replaced", f"{message} {hint}")
 
 

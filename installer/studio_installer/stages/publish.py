@@ -1,6 +1,6 @@
 """The publish stage: moves staged packages into the venv, and the ones that they replace out."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 
 from studio_installer.model.attempt import Applied
 from studio_installer.model.installed import (
@@ -21,6 +21,7 @@ from studio_installer.transaction.swap import Swap, swap_in
 from studio_installer.transaction.sweeping import stat_records
 from studio_installer.util.run import Run
 from studio_installer.uv.unpacking import STAGING_EXTRAS
+from studio_installer.venv.bytecode import source_of
 from studio_installer.venv.exports import origin_of
 from studio_installer.venv.hooks import code_hooks, warnings_about
 from studio_installer.venv.integrity import hashed_records
@@ -71,13 +72,23 @@ def publish(
     return applied._replace(
         inventory=after,
         locked_as={name: locked_as[name] for name in locked_as.keys() & after.dists.keys()},
-        bytecode=applied.bytecode | staged.bytecode,
+        bytecode=_without_bytecode_of(swap.leaving, applied.bytecode) | staged.bytecode,
         revision=applied.revision + 1,
         changed=applied.changed.union(staged.dists, (dist.name for dist in swap.leaving)),
         fresh=applied.fresh | arrived,
         displaced=displaced | applied.displaced,
         unrepaired=unrepaired,
     )
+
+
+def _without_bytecode_of(
+    leaving: Sequence[Dist], bytecode: dict[str, FileRecord]
+) -> dict[str, FileRecord]:
+    """Forgets the bytecode of packages that leave, as their successors' would look like damage."""
+    sources = files_of(leaving)
+    if not sources:
+        return bytecode
+    return {path: record for path, record in bytecode.items() if source_of(path) not in sources}
 
 
 def _warn_of_new_hooks(

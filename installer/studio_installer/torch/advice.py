@@ -83,7 +83,7 @@ def choice(
     if passed_over:
         return f"{torch}, {why}. {passed_over[0]}"
     if build.provenance == "configured" and local_label(build.version):
-        return f"{torch}, {why}. It is in your package sources, so no vendor was asked."
+        return f"{torch}, {why}. It comes from your own package sources."
     return f"{torch}, {why}. It is the newest that fits."
 
 

@@ -31,23 +31,23 @@ _LEFTOVERS = (
     rf"{SCRATCH}/run-[0-9a-f]{{12}}{_ANYTHING_BELOW}",
     rf"{SCRATCH}/[0-9a-f]{{8}}/([0-9a-f]{{8}}{_ANYTHING_BELOW})?",
     rf"bytecode/[^/]+/draft-[0-9a-f]{{8}}{_ANYTHING_BELOW}",
-    rf"(metadata|hashes|notes|unpacked|proofs|sources/{_KEY}|{TOOLS}/wheels)/{DRAFT_NAME}",
+    rf"(metadata|hashes|notes|unpacked|proofs|venvs|sources/{_KEY}|{TOOLS}/wheels)/{DRAFT_NAME}",
     # uv's temporary folders.
     rf"uv/([a-z-]+-v\d+/)?\.tmp[0-9A-Za-z]{{6}}({_ANYTHING_BELOW})?",
 )
 _ENTRIES = (
     rf"wheels/{_KEY}/({_ARCHIVE})?",
     rf"partial/{_KEY}(\.lock|\.claim|\.tag|\.pieces|\.\d\d?)?",
-    rf"(metadata|hashes|notes|unpacked|proofs)/{_KEY}",
+    rf"(metadata|hashes|notes|unpacked|proofs|venvs)/{_KEY}",
     rf"sources/{_KEY}/({_KEY}\.json)?",
     r"bytecode/3\.\d+t?/([0-9a-f]{12}/(\d{1,5}|index\.json)?)?",
     rf"profiles/{_KEY}{_ANYTHING_BELOW}",
     rf"built/{_KEY}/(METADATA|wheel|[^/]+\.whl|{DRAFT_NAME})?",
     r"(wheels|partial|metadata|hashes|notes|unpacked|proofs|sources|bytecode|profiles|built)/",
+    "venvs/",
 )
 _KEPT_BY_CLEAN = (
     rf"{TOOLS}/[0-9a-f]{{8}}-cp3\d+t?-[\w-]+{_ANYTHING_BELOW}",
-    rf"venvs/({_KEY}|{DRAFT_NAME})",
     rf"{LOGS}/\d{{8}}-\d{{6}}-[0-9a-f]{{8}}\.log",
 )
 _ABANDONED_SECONDS = 2 * 24 * 3600

@@ -23,6 +23,12 @@ def constraints_folder() -> Path:
     return packaged if packaged.is_dir() else ROOT / "constraints"
 
 
+def launchers_folder() -> Path:
+    """Returns the folder of install.py and the starters."""
+    packaged = PACKAGE / "launcher"
+    return packaged if packaged.is_dir() else ROOT
+
+
 def bundle_folder() -> Path | None:
     """Returns the bundle that this copy of the installer is part of, if any."""
     return ROOT if (ROOT / BUNDLE_FILE).is_file() else None

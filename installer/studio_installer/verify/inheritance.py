@@ -5,13 +5,16 @@ from collections.abc import Collection, Iterable, Mapping, Set
 from fnmatch import fnmatchcase
 from pathlib import PurePath
 
+from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import ProbeOutput, ProbeTarget, Step, merge_lookups
+from studio_installer.model.goal import CurrentState
 from studio_installer.model.installed import Addition
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.surroundings import Recheck, Shell
 from studio_installer.model.tables import Tables
 from studio_installer.state.digests import checksum
 from studio_installer.verify.proofs import Proof, ProofKey
+from studio_installer.verify.recheck_rules import checks_to_repeat
 from studio_installer.verify.steps import Steps
 
 _LONG_PATH = 100
@@ -59,6 +62,21 @@ def is_valid_after_adding(proof: Proof, additions: Iterable[Addition], tables: T
         or any(module.lower() in modules for module in addition.modules)
         for addition in additions
     )
+
+
+def only_adds_to_healthy_venv(applied: Applied, current: CurrentState) -> bool:
+    """Whether the venv was healthy on this machine, and this run has at most added packages."""
+    state, before = current.saved.state, current.inventory
+    if state is None or before.problems or applied.problems:
+        return False
+    is_same_machine = not checks_to_repeat(state, current.surroundings).everything
+    return is_same_machine and applied.changed.isdisjoint(before.dists)
+
+
+def without_needless_torch(steps: Steps) -> Steps:
+    """Returns the steps without torch's own, if all the others only import something."""
+    others = [step for step in steps.all if not step.starts_torch]
+    return Steps(others, [], steps.untried) if all(step.loads for step in others) else steps
 
 
 def import_environment_checksum(shell: Shell, root: PurePath) -> str:

@@ -52,7 +52,7 @@ def evidence_from(
         for failure in waiting
     ]
     passed_smokes = ", ".join(
-        step.title
+        step.capability
         for step in steps.all
         if step.capability and step.required and tried[step.capability].works
     )

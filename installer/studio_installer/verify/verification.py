@@ -22,11 +22,13 @@ from studio_installer.venv.linking import linked_to_torch
 from studio_installer.verify.inheritance import (
     import_environment_checksum,
     is_valid_after_adding,
+    only_adds_to_healthy_venv,
     others_depend_on_projects,
     proof_from,
     steps_due,
     steps_left,
     with_inherited,
+    without_needless_torch,
 )
 from studio_installer.verify.precompiling import sources_likely_imported, sources_of
 from studio_installer.verify.probe_runner import run_steps
@@ -80,16 +82,18 @@ def verify(
     if key and may_inherit:
         proof = proofs.find(key) or _proof_before_additions(key_of, applied, goal, current, run)
     has_use_for_proof = key is not None and not read_only
-    intact = Task(lambda: has_use_for_proof and is_as_recorded(applied, root, run))
-    if plan.build is not None:
+    # What a healthy rerun would trust needs neither hashing nor another start of torch.
+    is_trusted = proof is not None and only_adds_to_healthy_venv(applied, current)
+    intact = Task(lambda: is_trusted or (has_use_for_proof and is_as_recorded(applied, root, run)))
+    if plan.build is not None and not is_trusted:
         run.events.stage("probe")
     dists = applied.inventory.dists
     fresh = [dists[name] for name in applied.fresh & dists.keys()]
     with Compilers(run, goal.python.base) as compilers:
-        if fresh and proof:
+        if fresh and proof and not is_trusted:
             imported = sources_of(root, goal.site, fresh, proof.imported)
             compilers.complete(root, imported, usable_cores())
-        elif fresh:
+        elif fresh and not proof:
             foreseen = sources_likely_imported(
                 root, goal.site, fresh, verification.steps.modules, run
             )
@@ -99,6 +103,7 @@ def verify(
             # An import may depend on the venv's exact path, or on something that the key omits.
             to_import = verification.projects | (applied.fresh & verification.exports.keys())
             left = steps_left(verification.steps, proof, to_import, setting)
+            left = without_needless_torch(left) if is_trusted else left
             output = _inherit(proof, left, verification.target, intact, run)
         if output is None:
             proof = None
