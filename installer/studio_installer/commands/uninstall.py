@@ -1,22 +1,20 @@
 """`uninstall`: lists, or with --yes deletes, a venv and whatever only that venv uses."""
 
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from studio_installer.host.processes import processes
-from studio_installer.model.errors import BusyError, DiskError, InputError
+from studio_installer.model.errors import DiskError, InputError
 from studio_installer.model.layout import PYTHON, UNFINISHED, Venv
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Printed
 from studio_installer.model.state import State
 from studio_installer.model.wording import human_size
 from studio_installer.pythons.folder import home_of
+from studio_installer.stages.running_jobs import require_idle
 from studio_installer.state.folder_manifest import manifest_path
 from studio_installer.state.loading import load_state
 from studio_installer.state.users import cache_register, entry_of, python_register
-from studio_installer.tables.loading import load_tables
 from studio_installer.transaction.sweeping import sweep, work_folders
 from studio_installer.transaction.target_venv import lock_and_recover, lock_for_reading
 from studio_installer.uninstalling.items import Item
@@ -25,10 +23,8 @@ from studio_installer.uninstalling.venv_files import RECORDS, venv_item
 from studio_installer.util.cache import discard_cached
 from studio_installer.util.deleting import delete_empty_folders, delete_record
 from studio_installer.util.files import walk, write_atomically
-from studio_installer.util.locations import constraints_folder
 from studio_installer.util.run import Run
 from studio_installer.uv.cache import unpacked_marker
-from studio_installer.venv.jobs import jobs_among
 
 _SHOWN = 5
 
@@ -47,11 +43,8 @@ def uninstall(options: RunOptions, run: Run) -> Printed:
         own, python = venv_item(venv, state), python_item(venv, state)
         cached = list(cache_items(venv, state, run))
         for_rollback = (Item(venv.records / name, lambda _: True) for name in work_folders(venv))
-        sizes = {
-            venv.root: sum(item.size() for item in (own, *for_rollback)),
-            run.cache: sum(item.size() for item in cached),
-        }
-        sizes |= {python.folder: python.size()} if python else {}
+        groups = {venv.root: [own, *for_rollback], run.cache: cached}
+        sizes = _sizes(groups | ({python.folder: [python]} if python else {}))
         lines = [f"  {human_size(size):>10}  {folder}" for folder, size in sizes.items() if size]
         items = tuple((folder, size) for folder, size in sizes.items() if size)
         if not options.yes:
@@ -59,7 +52,7 @@ def uninstall(options: RunOptions, run: Run) -> Printed:
             closing = "Nothing was deleted. `uninstall --yes` deletes them, but for your own files."
             return Printed("\n".join([heading, *lines, closing]), items=items)
         if not options.even_if_running:
-            _require_no_jobs(venv, run)
+            require_idle(venv, run)
         _delete_venv(venv, own)
         _delete_share_of_cache(venv, state, cached, run)
     _delete_records(venv)
@@ -67,13 +60,16 @@ def uninstall(options: RunOptions, run: Run) -> Printed:
     return Printed("\n".join(["Deleted:", *lines, *_about_files_left(venv)]), items=items)
 
 
-def _require_no_jobs(venv: Venv, run: Run) -> None:
-    tables = load_tables([constraints_folder()])
-    if jobs := jobs_among(processes(venv.root, run.environ), os.getpid(), tables):
-        raise BusyError(
-            f"A job is running in {venv.root} (process {jobs[0].pid}). Nothing was deleted.",
-            "Close the studio, or let the job end, and run this again. Or add --even-if-running.",
-        )
+def _sizes(groups: Mapping[Path, Sequence[Item]]) -> dict[Path, int]:
+    """Returns the bytes in each group. A file that has several links counts only in the first."""
+    seen: set[tuple[int, int]] = set()
+    sizes = dict.fromkeys(groups, 0)
+    for folder, items in groups.items():
+        for status in (path.lstat() for item in items for path in item.files()):
+            if (status.st_dev, status.st_ino) not in seen:
+                seen.add((status.st_dev, status.st_ino))
+                sizes[folder] += status.st_size
+    return sizes
 
 
 def _delete_venv(venv: Venv, own: Item) -> None:

@@ -1,11 +1,10 @@
 """A folder that `uninstall` empties of the installer's files."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.util.deleting import PathFilter, delete_matching
-from studio_installer.util.files import on_disk, walk
+from studio_installer.util.files import walk
 
 
 class Item(NamedTuple):
@@ -14,10 +13,9 @@ class Item(NamedTuple):
     folder: Path
     is_ours: PathFilter
 
-    def size(self) -> int:
-        """Returns the bytes of the files that would be deleted."""
-        paths = filter(self.is_ours, walk(self.folder))
-        return sum(os.lstat(on_disk(self.folder, path)).st_size for path in paths)
+    def files(self) -> list[Path]:
+        """Returns the files that would be deleted."""
+        return [self.folder / path for path in walk(self.folder) if self.is_ours(path)]
 
     def delete(self) -> None:
         """Deletes those files, and the folders that are then empty."""
