@@ -20,6 +20,7 @@ ORDER = [
     "requirements",
     "venv",
     "state",
+    "checkouts",
     "transaction",
     "torch",
     "index",

@@ -86,6 +86,8 @@ class Result:
     """Only from `list --outdated`."""
     items: Sequence[Mapping[str, str | int]] = ()
     """Only from `uninstall`."""
+    update: Mapping[str, Any] | None = None
+    """Only from `update`."""
     text: str | None = None
     host: Mapping[str, Any] | None = None
 

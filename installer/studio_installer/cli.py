@@ -48,7 +48,17 @@ from studio_installer.util.locations import (
 from studio_installer.util.process import require_address_space
 from studio_installer.util.run import Run
 
-_ALWAYS_LOGGED = ("install", "add", "remove", "upgrade", "adopt", "run", "rollback", "bundle")
+_ALWAYS_LOGGED = (
+    "install",
+    "add",
+    "remove",
+    "upgrade",
+    "adopt",
+    "run",
+    "update",
+    "rollback",
+    "bundle",
+)
 
 # Damaged tools cannot cause these errors.
 _UNRELATED_TO_TOOLS = (InterruptedRunError, BusyError, ShortageError)

@@ -258,6 +258,15 @@ _COMMANDS = (
         ),
     ),
     Command(
+        "update",
+        "",
+        "move a studio's git checkout and its venv to a newer release",
+        shared=_CHANGE,
+        own=("check",),
+        example="--check",
+        more_help="If anything fails, both stay as they were. `upgrade` moves only packages.",
+    ),
+    Command(
         "bundle",
         "DIR",
         "save all that an install needs without a network",

@@ -147,7 +147,7 @@ def _problems(work: Work, goal: Goal, current: CurrentState, venv: Venv) -> list
     """Returns `work.problems`, plus a problem for an interrupted, missing or outdated install."""
     problems = list(work.problems)
     is_explained = any(problem.kind in ("wrong-build", "python-changed") for problem in problems)
-    if journal_path(venv).exists():
+    if journal_path(venv).exists() or goal.config.checkout_move:
         problems.insert(0, Problem("interrupted", None, "an earlier run was interrupted"))
     if current.saved.state is None:
         absent = _NOT_COMPLETED._replace(detail="it does not exist")

@@ -1,7 +1,10 @@
 """`rollback`: restores the environment from before the last change of versions."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
+from studio_installer.checkouts.git import Git
 from studio_installer.components.publishing import remove_components
 from studio_installer.components.registry import with_components
 from studio_installer.host.detect import for_python
@@ -32,12 +35,14 @@ from studio_installer.stages.outcome import conclude
 from studio_installer.stages.prepare import prepare_venv
 from studio_installer.stages.provide_python import with_python_provided
 from studio_installer.stages.publish import publish
+from studio_installer.stages.running_jobs import require_idle
 from studio_installer.stages.shared_files import assign_shared_files
 from studio_installer.stages.stage import stage
 from studio_installer.state.loading import is_lock_file_unchanged, load_saved
 from studio_installer.torch.goal_torch import baseline_torch, with_existing_torch, with_selection
 from studio_installer.transaction import generations
 from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.transaction.pending_move import begin_move, undo_pending_move
 from studio_installer.transaction.target_venv import lock_and_recover, transaction
 from studio_installer.util.deleting import delete_empty_folders
 from studio_installer.util.files import same_folder
@@ -73,7 +78,10 @@ def rollback(options: RunOptions, run: Run) -> Installed:
         outdated = frozenset(projects & generation.displaced.keys())
         current = current._replace(inventory=current.inventory._replace(outdated=outdated))
 
-        with transaction(current, run) as tx:
+        with (
+            _with_earlier_code(generation, goal, venv, run) as goal,
+            transaction(current, run) as tx,
+        ):
             applied = prepare_venv(goal, current, tx, run)
             changes = _changes(generation, plan, applied, goal.tables)
             staged = stage(changes, plan, applied, goal, index, tx, run, _usable(generation, venv))
@@ -100,6 +108,24 @@ def rollback(options: RunOptions, run: Run) -> Installed:
     summary = conclude(summary, plan, goal, current, run, applied.inventory.dists)
     earlier = saved.state.capabilities if saved.state else None
     return Installed(summary, verified, "rolled back", earlier)
+
+
+@contextlib.contextmanager
+def _with_earlier_code(generation: Generation, goal: Goal, venv: Venv, run: Run) -> Iterator[Goal]:
+    """Moves the studio's code back if the last change was an update, until the block fails."""
+    move = generation.checkout
+    if move is None or Git(Path(move.folder), venv, run).head != move.after:
+        yield goal
+        return
+    if not goal.config.even_if_running:
+        require_idle(venv, run)
+    begin_move(move.reversed, venv, run, may_download=False)
+    try:
+        yield goal._replace(config=goal.config._replace(checkout_move=move.reversed))
+    finally:
+        # After a commit, there is no pending move left to undo.
+        undo_pending_move(venv, run)
+    run.events.decision("request", f"{move.folder} is back at {move.before[:7]}.")
 
 
 def _earlier_python(
@@ -183,7 +209,10 @@ def _verify_and_commit(
         p.name for p in plan.packages if p.kind == "adopted" and p.version == dists[p.name].version
     }
     if evidence.failures and not users_own:
-        raise verification_error(evidence.failures, plan, dists, goal)
+        error = verification_error(evidence.failures, plan, dists, goal)
+        if goal.request.project not in (None, "none") and goal.config.checkout_move is None:
+            error.fix = f"If the studio's code has changed too, put that back first. {error.fix}"
+        raise error
     if evidence.failures:
         # The user must be able to get their own packages back, if only to fix them.
         failure = evidence.failures[0]

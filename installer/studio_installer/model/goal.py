@@ -12,9 +12,9 @@ from studio_installer.model.layout import Venv, site_packages
 from studio_installer.model.locks import StartingPoint
 from studio_installer.model.plan import Plan
 from studio_installer.model.project import Project, PythonPin, Workspace
-from studio_installer.model.request import Request, RunOptions
+from studio_installer.model.request import Request, RunOptions, is_project_file
 from studio_installer.model.request_edits import Removal
-from studio_installer.model.state import Bundle, Resolution, Saved
+from studio_installer.model.state import Bundle, CheckoutMove, Resolution, Saved
 from studio_installer.model.surroundings import Recheck, Surroundings
 from studio_installer.model.tables import Tables
 from studio_installer.model.torch import Selection, TorchBuild
@@ -62,11 +62,24 @@ class Config(NamedTuple):
     chosen_python: str | None = None
     """The Python version chosen for a new venv for its wheels, or that of a bundle's venv."""
     python_pin: PythonPin | None = None
+    checkout_move: CheckoutMove | None = None
+    """The move of the studio's code that this run's commit makes final."""
 
     @property
     def project(self) -> Project | None:
         """The project that the user specified."""
         return self.workspace.project if self.workspace else None
+
+    @property
+    def project_folder(self) -> Path | None:
+        """The folder of that project. It is known also to `rollback`, which reads no project."""
+        if self.project is not None:
+            return self.project.folder
+        named = self.request.project
+        if named in (None, "none"):
+            return None
+        path = Path(named or "")
+        return path.parent if is_project_file(str(path)) else path
 
 
 def config_for(options: RunOptions, request: Request, tables: Tables) -> Config:

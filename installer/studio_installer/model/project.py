@@ -141,6 +141,13 @@ class ProjectCase(NamedTuple):
     verify: tuple[str, ...] = ()
 
 
+class UpdateSettings(NamedTuple):
+    """How `update` finds a studio's newer releases."""
+
+    tags: str | None = None
+    """A glob pattern for the tags of releases. Without it, the branch's upstream is followed."""
+
+
 class StudioTable(NamedTuple):
     """`[tool.studio-installer]`. Its paths are absolute."""
 
@@ -152,6 +159,7 @@ class StudioTable(NamedTuple):
     lock: str | None = None
     verify: tuple[str, ...] = ()
     cases: Annotated[tuple[ProjectCase, ...], StoredAs("case")] = ()
+    update: UpdateSettings = UpdateSettings()
 
 
 Conflict = frozenset[tuple[str, ExtraOrGroup]]

@@ -256,7 +256,7 @@ class RunOptions(NamedTuple):
         str | None, Flag("run", "--host FILE", "for the machine that `detect` described in FILE")
     ] = None
     check: Annotated[
-        bool, Flag("run", "--check", "write nothing, and exit 1 if the file is stale", in_api=False)
+        bool, Flag("run", "--check", "only say whether it is out of date", in_api=False)
     ] = False
     no_resolve: Annotated[
         bool, Flag("run", "--no-resolve", "do not resolve, and contact no index")

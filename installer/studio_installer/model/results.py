@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from studio_installer.model.evidence import Capability
 from studio_installer.model.facts import Facts
@@ -220,6 +220,25 @@ class Launch(NamedTuple):
         return self.installed.summary
 
 
+class News(NamedTuple):
+    """Where a studio's checkout is, and where it could go."""
+
+    current: str
+    available: str | None = None
+    notes: tuple[str, ...] = ()
+    """The titles of the commits between the two, newest first."""
+
+
+class Updated(NamedTuple):
+    """The result of `update`."""
+
+    folder: str
+    news: News
+    installed: Mapping[str, Any] | None = None
+    """The result event of the installer that did the work. None under --check."""
+    summary: Summary = Summary()
+
+
 class Printed(NamedTuple):
     """The result of a command whose output is text."""
 
@@ -230,4 +249,4 @@ class Printed(NamedTuple):
     """From `uninstall`: each folder, with the bytes in it that belong to the venv."""
 
 
-CommandResult = Installed | Planned | Checked | Listed | Launch | Printed
+CommandResult = Installed | Planned | Checked | Listed | Launch | Updated | Printed

@@ -83,6 +83,24 @@ class DisplacedPackage(NamedTuple):
     """True if no known source offers it. It is then set aside when its generation is deleted."""
 
 
+class CheckoutMove(NamedTuple):
+    """A move of a studio's git checkout from one commit to another."""
+
+    folder: str
+    before: str
+    after: str
+    branch_before: str | None = None
+    """None if the checkout was on no branch, as at a tag."""
+    branch_after: str | None = None
+
+    @property
+    def reversed(self) -> "CheckoutMove":
+        """The move that undoes this one."""
+        return CheckoutMove(
+            self.folder, self.after, self.before, self.branch_after, self.branch_before
+        )
+
+
 class Generation(NamedTuple):
     """What `rollback` returns to."""
 
@@ -90,6 +108,8 @@ class Generation(NamedTuple):
     """None if this generation is the venv as it was before the installer adopted it."""
     displaced: dict[str, DisplacedPackage]
     added: tuple[str, ...]
+    checkout: CheckoutMove | None = None
+    """How the studio's code moved with that change, if it was an update."""
 
 
 class Bundle(NamedTuple):

@@ -152,6 +152,13 @@ class Reporter:
             else:
                 self.decision(notice.topic, notice.message, rule=notice.rule)
 
+    def relay(self, event: Event) -> None:
+        """Passes on an event of another installer, which this run has started."""
+        fields = {name: event[name] for name in event.keys() - {"v", "event", "overall"}}
+        with self._lock:
+            self._time_left.reach(event["overall"])
+            self._emit(event["event"], **fields)
+
     def started(self, pid: int) -> None:
         """Reports that `run` has started its program."""
         self._stage, self._detail = "running", ""

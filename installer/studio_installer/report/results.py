@@ -16,6 +16,7 @@ from studio_installer.model.results import (
     Planned,
     Printed,
     Summary,
+    Updated,
 )
 
 
@@ -42,6 +43,10 @@ def result_fields(result: CommandResult) -> dict[str, Any]:
                 fields["outdated"] = [row._asdict() for row in outdated]
         case Launch(installed=installed, status=status):
             fields |= {"verified": installed.verified, "exit": status}
+        case Updated(news=news, installed=installed):
+            own = ("v", "event", "ok", "command", "overall", "log")
+            fields |= {name: value for name, value in (installed or {}).items() if name not in own}
+            fields["update"] = news._asdict() | {"notes": list(news.notes)}
         case Printed(text=text, host_file=host_file, items=items):
             fields |= {"text": text, "host": host_file} if host_file else {"text": text}
             if items is not None:

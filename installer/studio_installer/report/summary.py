@@ -14,6 +14,7 @@ from studio_installer.model.results import (
     Planned,
     PlanRow,
     Printed,
+    Updated,
 )
 from studio_installer.model.wording import human_size
 from studio_installer.report.events import Event
@@ -29,6 +30,8 @@ def closing_text(result: CommandResult, decisions: Sequence[Event]) -> str:
             return text
         case Launch(installed=installed):
             lines = _installed(installed, decisions)
+        case Updated():
+            lines = _updated(result)
         case Checked():
             lines = _checked(result)
         case Planned():
@@ -92,6 +95,19 @@ def _capabilities(now: Mapping[str, Capability], earlier: Mapping[str, Capabilit
         for name, (works, reason) in news.items()
     ]
     return ["  Capabilities:", *rows] if rows else []
+
+
+def _updated(result: Updated) -> list[str]:
+    current, available, notes = result.news
+    rows = result.installed["changes"] if result.installed else ()
+    lines = [_change_line(Change(row["name"], row["from"], row["to"])) for row in rows]
+    if available is None:
+        return [*lines, f"{result.folder} is up to date, at {current[:7]}."]
+    verb = "is updated" if result.installed else "can be updated"
+    lines.append(f"{result.folder} {verb} from {current[:7]} to {available[:7]}:")
+    # A commit's title is someone else's text, and must not control the terminal.
+    lines += [f"  {''.join(filter(str.isprintable, note))}" for note in notes]
+    return [*lines, "`rollback` goes back."] if result.installed else lines
 
 
 def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:

@@ -81,6 +81,10 @@ class TimeLeft:
         if stage == self._stage:
             self._estimated_at = now
 
+    def reach(self, fraction: float) -> None:
+        """Moves on to a fraction that is known from elsewhere, unless it has been passed."""
+        self._fraction = max(self._fraction, fraction)
+
     def fraction(self, now: float) -> float:
         """Returns the progress. The rest of the bar is spread evenly over the time that is left."""
         passed = now - self._updated_at

@@ -16,6 +16,7 @@ from studio_installer.model.installed import MTIME, UNKNOWN_FILE, Manifest, Prob
 from studio_installer.model.layout import (
     LOCK_FILE,
     MANIFEST_FILE,
+    PENDING_MOVE,
     RECORD_FILES,
     RULES_COPY,
     STATE_FILES,
@@ -89,7 +90,9 @@ def commit(
     resolution = resolution_of(plan, goal)
     lock = write_lock(resolution)
     old = current.saved.state or State(resolution, prefix="")
-    is_new_generation = _starts_new_generation(plan, applied, current)
+    move = goal.config.checkout_move
+    is_update = move is not None and current.saved.state is not None
+    is_new_generation = is_update or _starts_new_generation(plan, applied, current)
     side_files = completion_files(goal, current, plan.versions, run)
     side_files |= _rule_copies(goal.config, tx.venv)
     state = State(
@@ -114,7 +117,9 @@ def commit(
 
     if is_new_generation:
         added = tuple(sorted(applied.fresh - current.inventory.dists.keys()))
-        generations.save(tx, Generation(current.saved.state, applied.displaced, added))
+        generations.save(tx, Generation(current.saved.state, applied.displaced, added, move))
+    if move is not None:
+        tx.discard([PENDING_MOVE])
     # A lock file that the installer did not write, or that was edited, must not be deleted.
     if is_lock_file_unchanged(tx.venv, current.saved.state):
         tx.discard([*RECORD_FILES, LOCK_FILE])

@@ -39,6 +39,7 @@ from studio_installer.project.workspace import read_python_pin, read_workspace
 from studio_installer.state.bundle_file import read_bundle
 from studio_installer.tables.loading import empty_rules, load_tables
 from studio_installer.torch.compatibility import with_newer_variant
+from studio_installer.transaction.pending_move import pending_move
 from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.locations import bundle_folder, constraints_folder
@@ -111,6 +112,7 @@ def read_config(
             names=_named_to_upgrade(options, given, saved_plan),
         ),
         removal=removal,
+        checkout_move=pending_move(venv) if venv else None,
         offline=options.offline or bundle is not None,
         rule_folders=rule_folders,
         profile=profile,

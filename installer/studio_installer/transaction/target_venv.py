@@ -14,6 +14,11 @@ from studio_installer.state.state_file import read_prefix
 from studio_installer.transaction import journal, run_lock
 from studio_installer.transaction.changing import lock_folder, undone_unless_committed
 from studio_installer.transaction.journal import VenvTransaction
+from studio_installer.transaction.pending_move import (
+    HANDOVER_VARIABLE,
+    pending_move,
+    undo_pending_move,
+)
 from studio_installer.util.deleting import delete_record
 from studio_installer.util.files import same_folder, write_atomically
 from studio_installer.util.locations import real_store_path
@@ -35,7 +40,17 @@ def lock_and_recover(options: RunOptions, run: Run) -> Iterator[Venv]:
             yield venv
     else:
         with lock_folder(venv, run, previous=partial(_previous_generation, venv)):
+            _undo_unfinished_update(venv, run)
             yield venv
+
+
+def _undo_unfinished_update(venv: Venv, run: Run) -> None:
+    move = pending_move(venv)
+    if move is None or move.after == run.environ.get(HANDOVER_VARIABLE):
+        return
+    if undo_pending_move(venv, run):
+        message = f"An update did not finish, so {move.folder} is back at {move.before[:7]}."
+        run.events.warning("recovered", message)
 
 
 @contextlib.contextmanager

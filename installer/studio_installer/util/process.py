@@ -70,10 +70,12 @@ def run_process(
     timeout: float | None = None,
     overdue: Callable[[], bool] | None = None,
     on_output: Callable[[bytes], None] = lambda chunk: None,
+    grace: float = 0.0,
 ) -> Finished:
     """Runs a command until it exits, `timeout` passes or `overdue()` is true.
 
     The entire process tree is then killed. Raises InterruptedRunError if `cancel` is set.
+    A cancelled command first gets SIGTERM and `grace` seconds to end by itself, except on Windows.
     """
     deadline = None if timeout is None else time.monotonic() + timeout
     chunks: list[bytes] = []
@@ -92,6 +94,9 @@ def run_process(
         while exited.is_alive():
             exited.join(0.1)
             if cancel is not None and cancel.is_set():
+                if grace:
+                    child.terminate()
+                    exited.join(grace)
                 raise InterruptedRunError
             if (deadline is not None and time.monotonic() > deadline) or (overdue and overdue()):
                 break

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from studio_installer.model.errors import BusyError, InterruptedRunError
 from studio_installer.model.installed import Problem
@@ -56,6 +56,9 @@ class Events(Protocol):
 
     def log(self, text: str) -> None:
         """Adds to the log."""
+
+    def relay(self, event: dict[str, Any]) -> None:
+        """Passes on an event of another installer, which this run has started."""
 
     def note_venv(self, root: Path) -> None:
         """Records the target venv, for the log and for the actions of an error."""

@@ -31,10 +31,9 @@ def read_surroundings(
 ) -> Surroundings:
     """Returns the surroundings of a venv that has this plan's packages."""
     code = {name: code for name, code, _ in _projects(plan, dists, venv)}
-    project = config.project
-    runs_in_project = project and plan.verify_commands and not config.request.verify
-    if project and runs_in_project:
-        code[STUDIO_FOLDER] = editable_code(project.folder)._replace(built="")
+    folder = config.project_folder
+    if folder and plan.verify_commands and not config.request.verify:
+        code[STUDIO_FOLDER] = editable_code(folder)._replace(built="")
     return Surroundings(shell_of(plan, venv, python, config.tables, run), code)
 
 

@@ -180,8 +180,8 @@ def _target(
     target = probe_target(plan, goal, current, run.environ, read_only=read_only)
     if not plan.verify_commands:
         return target
-    project = None if goal.request.verify else goal.config.project
-    return target._replace(working_folder=project.folder if project else Path.cwd())
+    folder = None if goal.request.verify else goal.config.project_folder
+    return target._replace(working_folder=folder or Path.cwd())
 
 
 def _prepare(
