@@ -5,13 +5,20 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from studio_installer.model.installed import HASH, SIZE, Dist
+from studio_installer.model.installed import HASH, SIZE, Dist, file_record
 from studio_installer.model.layout import OWN_METADATA
-from studio_installer.util.files import read_or_empty
-from studio_installer.venv.integrity import hashed_records
+from studio_installer.util.files import on_disk, read_or_empty
+from studio_installer.venv.integrity import hashed_records, link_digest
 
 
-def with_metadata(name: str, version: str, paths: Iterable[str], folder: Path, site: str) -> Dist:
+def with_metadata(
+    name: str,
+    version: str,
+    paths: Iterable[str],
+    folder: Path,
+    site: str,
+    links: Iterable[str] = (),
+) -> Dist:
     """Writes METADATA and a RECORD for the files at `paths` in a staging folder laid out as a venv.
 
     The RECORD lets an audit find damage even if the manifest is lost.
@@ -21,6 +28,7 @@ def with_metadata(name: str, version: str, paths: Iterable[str], folder: Path, s
     (folder / info).mkdir(parents=True)
     (folder / info / "METADATA").write_bytes(metadata.encode())
     files = hashed_records(folder, [*paths, f"{info}/METADATA"])
+    files |= {path: file_record(digest=link_digest(on_disk(folder, path))) for path in links}
     rows = [
         (posixpath.relpath(f"/{path}", f"/{site}"), f"sha256={record[HASH]}", record[SIZE])
         for path, record in files.items()

@@ -31,6 +31,14 @@ def content_only(record: FileRecord) -> FileRecord:
 
 
 UNKNOWN_FILE = file_record()
+LINK = "link:"
+"""In place of a hash, a symbolic link's record has this, followed by the link's target."""
+
+
+def is_link_record(record: FileRecord) -> bool:
+    """Whether a record is that of a symbolic link. Only native tools have such records."""
+    return bool(record[HASH] and record[HASH].startswith(LINK))
+
 
 FileDamage = Literal[
     "missing-file",

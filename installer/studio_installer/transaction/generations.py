@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from studio_installer.model.installed import Dist, content_only
+from studio_installer.model.installed import Dist, content_only, is_link_record
 from studio_installer.model.layout import Venv
 from studio_installer.model.state import DisplacedPackage, Generation
 from studio_installer.state.loading import load_record
@@ -57,6 +57,10 @@ def restage(venv: Venv, kept: DisplacedPackage, stage: Path) -> Dist | None:
         return None
     if integrity.compare(source, kept.dist.files, deep=True).damaged:
         return None
-    for path in kept.dist.files:
-        link_or_copy(on_disk(source, path), on_disk(stage, path))
+    for path, record in kept.dist.files.items():
+        if is_link_record(record):
+            (stage / path).parent.mkdir(parents=True, exist_ok=True)
+            (stage / path).symlink_to(os.readlink(source / path))
+        else:
+            link_or_copy(on_disk(source, path), on_disk(stage, path))
     return with_current_stats(stage, kept.dist)

@@ -22,6 +22,7 @@ from studio_installer.model.installed import (
     FileRecord,
     content_only,
     file_record,
+    is_link_record,
 )
 from studio_installer.model.layout import RECORDS_FOLDER, SET_ASIDE, ManagedFolder
 from studio_installer.model.state import DisplacedPackage
@@ -196,7 +197,7 @@ def is_unedited(file: str, record: FileRecord) -> bool:
     if (record[SIZE], record[MTIME]) == (status.st_size, status.st_mtime_ns):
         return True
     if not stat.S_ISREG(status.st_mode):
-        return False
+        return _is_copy(file, record)
     is_known_by_name_alone = record[MTIME] is None and record[HASH] is None
     if is_known_by_name_alone or BY_INSTALLERS.search(file):
         return True
@@ -225,6 +226,8 @@ def _is_truncated_copy(file: str, restored: str, record: FileRecord) -> bool:
 
 
 def _is_copy(file: str, record: FileRecord) -> bool:
+    if is_link_record(record):
+        return bool(integrity.link_digest(file) == record[HASH])
     try:
         status = os.lstat(file)
         is_alike = stat.S_ISREG(status.st_mode) and record[SIZE] in (None, status.st_size)

@@ -18,6 +18,7 @@ from studio_installer.model.installed import (
     Dist,
     FileRecord,
     file_record,
+    is_link_record,
 )
 from studio_installer.model.layout import OWN_METADATA
 from studio_installer.model.metadata import dependencies_of
@@ -126,6 +127,9 @@ def with_current_stats(root: Path, dist: Dist) -> Dist:
     files: dict[str, FileRecord] = {}
     for path, record in dist.files.items():
         file = on_disk(root, path)
+        if is_link_record(record):
+            files[path] = record
+            continue
         was_recorded = record[MTIME] is not None
         if was_recorded:
             files[path] = record

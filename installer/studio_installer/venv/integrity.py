@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.errors import InterruptedRunError, raise_if_shortage
-from studio_installer.model.installed import HASH, UNKNOWN_FILE, FileDamage, FileRecord
+from studio_installer.model.installed import HASH, LINK, UNKNOWN_FILE, FileDamage, FileRecord
 from studio_installer.model.layout import WINDOWS
 from studio_installer.util.files import list_folder, on_disk
 from studio_installer.util.hashes import record_hash
@@ -49,6 +49,8 @@ def compare(
             status = status_of(on_disk(root, path) if WINDOWS else prefix + path)
         except OSError as error:
             raise_if_shortage(error)
+            if digest and digest == link_digest(on_disk(root, path)):
+                continue
             is_unreadable = isinstance(error, PermissionError)
             damaged[path] = "unreadable-file" if is_unreadable else "missing-file"
             continue
@@ -58,6 +60,10 @@ def compare(
             and status.st_mode & 0o777 == mode
             and not deep
         ):
+            continue
+        if digest and digest.startswith(LINK):
+            if digest != link_digest(on_disk(root, path)):
+                damaged[path] = "modified-file"
             continue
         has_new_time = mtime not in (None, status.st_mtime_ns)
         if damage := _visible_damage(status, size, mode):
@@ -70,6 +76,14 @@ def compare(
         if hashed.get(path, UNKNOWN_FILE)[HASH] != files[path][HASH]:
             damaged[path] = "modified-file"
     return Comparison(damaged, times_moved)
+
+
+def link_digest(file: str) -> str | None:
+    """Returns what a symbolic link's record has in place of a hash, or None for anything else."""
+    try:
+        return LINK + os.readlink(file)
+    except OSError:
+        return None
 
 
 def _visible_damage(
