@@ -31,6 +31,8 @@ class Options:
     """--no-default-stack: install only torch and what is added"""
     groups: Sequence[Text] | Text = ()
     """--with: an optional group, such as vision"""
+    tools: Sequence[Text] | Text = ()
+    """--tool: a native tool, such as ffmpeg, or none"""
     constraints: Sequence[Text] | Text = ()
     """--constraint: constrain versions, as in pip"""
     overrides: Sequence[Text] | Text = ()
@@ -69,6 +71,10 @@ class Options:
     """--find-links: a folder of wheels"""
     torch_index_url: Text | None = None
     """--torch-index-url: a mirror of the torch indexes, or none"""
+    tool_mirror: Text | None = None
+    """--tool-mirror: a folder or server with the tools' archives, or none"""
+    conda_channel: Text | None = None
+    """--conda-channel: a mirror of conda-forge, or none"""
     community_wheels: bool | None = None
     """--community-wheels: also use extensions built by third parties"""
     python_mirror: Text | None = None

@@ -23,6 +23,7 @@ _ADVICE = {
         "--index-strategy unsafe-best-match",
     ),
     r"--python (3\.\d+t?)\b": ("Use Python {}", "--python {}"),
+    r"(?i:add) --tool ([\w.+-]*\w)": ("Supply {}", "--tool {}"),
     r"--skip-check ([\w-]+)": ("Leave {} unproven", "--skip-check {}"),
     r"Add that with --add '([\w.,<>=!-]+)'": ("Add {}", "--add {}"),
     r"without --offline": ("Use the network", ""),

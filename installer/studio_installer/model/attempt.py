@@ -11,6 +11,7 @@ from studio_installer.model.installed import FileRecord, Inventory, Problem
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Exclusion, Plan
 from studio_installer.model.state import DisplacedPackage
+from studio_installer.model.tools import LockedTool
 from studio_installer.model.torch import TorchBuild
 
 
@@ -27,7 +28,12 @@ class Applied(NamedTuple):
     noisy_hooks: tuple[str, ...] = ()
     written: dict[str, str] = {}
     """The hash of each file that the installer wrote and no package owns, as in `State`."""
+    tools: dict[str, LockedTool] = {}
     # What this run has done:
+    settled_tools: frozenset[str] = frozenset()
+    """The native tools that this run has dealt with, and need not look at again."""
+    changed_tools: frozenset[str] = frozenset()
+    missing_tools: dict[str, str] = {}
     revision: int = 0
     """Counts the changes, so that an unchanged venv is not verified twice."""
     changed: frozenset[str] = frozenset()
@@ -119,7 +125,9 @@ def before_changes(current: CurrentState) -> Applied:
             needs[dependent].add(package.name)
     for name, dependencies in current.inventory.dependencies.items():
         needs[name].update(dependency.name for dependency in dependencies)
+    tools = current.saved.state.resolution.plan.tools if current.saved.state else ()
     return Applied(
+        tools={tool.name: tool for tool in tools},
         inventory=current.inventory,
         locked_as={package.name: package for package in locked},
         user_installed=current.user_installed,

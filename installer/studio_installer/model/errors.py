@@ -61,6 +61,13 @@ class NoTorchError(InstallError):
     code = "no-usable-torch"
 
 
+class NoToolError(InstallError):
+    """A native tool was asked for, and none of its rows serves this machine."""
+
+    exit = 3
+    code = "no-usable-tool"
+
+
 class NeedsPythonError(NoTorchError):
     """This Python version is unsuitable, but another would work, and callers may look for it."""
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from studio_installer.model.errors import InstallError
 from studio_installer.model.facts import Facts
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.inputs import Inputs
@@ -17,6 +18,7 @@ from studio_installer.model.request_edits import Removal
 from studio_installer.model.state import Bundle, CheckoutMove, Resolution, Saved
 from studio_installer.model.surroundings import Recheck, Surroundings
 from studio_installer.model.tables import Tables
+from studio_installer.model.tools import LockedTool
 from studio_installer.model.torch import Selection, TorchBuild
 from studio_installer.model.upgrade import Upgrade
 
@@ -64,6 +66,13 @@ class Config(NamedTuple):
     python_pin: PythonPin | None = None
     checkout_move: CheckoutMove | None = None
     """The move of the studio's code that this run's commit makes final."""
+    build_tools: Mapping[str, Mapping[str, str] | None] | None = None
+    """The variables that give source builds each tool that was supplied for them.
+
+    A tool that could not be had has None. If all of this is None, the command supplies none.
+    """
+    needs_headers: bool | None = None
+    """Whether a new venv's Python must have its headers. None until the plan has shown that."""
 
     @property
     def project(self) -> Project | None:
@@ -171,6 +180,13 @@ class Goal(NamedTuple):
         return self.config.upgrade
 
     @property
+    def offered_tools(self) -> tuple[LockedTool, ...]:
+        """The native tools that the bundle or the lock file brings."""
+        if self.config.bundle is not None:
+            return self.config.bundle.resolution.plan.tools
+        return self.inputs.lock.machine.tools if self.inputs.lock else ()
+
+    @property
     def is_foreign(self) -> bool:
         """Whether the host or the Python is only described, and cannot be run here."""
         return self.config.host_file is not None or self.python.to_fetch is not None
@@ -195,8 +211,27 @@ class Work(NamedTuple):
     save: bool = False
     """Whether the installer's or the profile's records need saving, even if no package changes."""
     recheck: Recheck = Recheck()
+    tools: bool = False
+    """Whether a native tool is to be installed, replaced or removed."""
 
     @property
     def is_needed(self) -> bool:
         """False for a venv that needs no change, and at most a `recheck`."""
-        return bool(self.problems) or self.resolve or self.unproven or self.save
+        return bool(self.problems) or self.resolve or self.unproven or self.save or self.tools
+
+
+class ToolNeededError(InstallError):
+    """Stops a source build for which this machine lacks a tool, so that one can be supplied."""
+
+    def __init__(self, name: str, plan: Plan, goal: Goal) -> None:
+        super().__init__(f"A source build needs {name}.", f"Install it, or add --tool {name}.")
+        self.name, self.plan, self.goal = name, plan, goal
+
+
+class HeadersNeededError(InstallError):
+    """Stops the making of a venv whose packages need headers that its Python lacks."""
+
+    def __init__(self, package: str, python: Interpreter) -> None:
+        message = f"{package} needs Python's headers, and {python.base} has none."
+        super().__init__(message, "Install them, or name another Python with --python.")
+        self.python = python

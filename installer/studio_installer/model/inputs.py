@@ -30,6 +30,7 @@ class Inputs(NamedTuple):
     excluded: Mapping[str, str] = {}
     """Packages to leave out even as dependencies, each with the origin of its exclusion."""
     verify: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
     lock: LockedStack | None = None
     unused_lock: UnusedLock | None = None
     python_pin: str = ""
@@ -60,6 +61,7 @@ class Inputs(NamedTuple):
             features=self.features + more.features,
             excluded={**self.excluded, **more.excluded},
             verify=self.verify + more.verify,
+            tools=self.tools + more.tools,
             lock=self.lock or more.lock,
             unused_lock=self.unused_lock or more.unused_lock,
             python_pin=self.python_pin or more.python_pin,

@@ -8,6 +8,7 @@ from studio_installer.model.host import Host
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Held, Plan
 from studio_installer.model.project import ExtraOrGroup
+from studio_installer.model.tools import LockedTool
 from studio_installer.model.torch import TorchBuild
 
 
@@ -43,6 +44,8 @@ class LockedMachine(NamedTuple):
     features: Mapping[ExtraOrGroup, LockedFeature] = {}
     """The project's extras and groups that are installed only for users who select them."""
     packages: tuple[LockedPackage, ...] = ()
+    tools: tuple[LockedTool, ...] = ()
+    """Every row of a native tool that may serve this machine, in the order to try them."""
 
     @property
     def torch(self) -> LockedPackage | None:

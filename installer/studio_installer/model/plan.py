@@ -7,6 +7,7 @@ from studio_installer.model.facts import Facts
 from studio_installer.model.packages import LockedPackage, PackageFile
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.stored import NOT_STORED, StoredAs
+from studio_installer.model.tools import LockedTool
 from studio_installer.model.torch import TorchBuild
 
 
@@ -77,6 +78,9 @@ class Plan(NamedTuple):
     passed_over: tuple[str, ...] = ()
     """Why the requirements ruled out each build that ranks above this one."""
     held: tuple[Held, ...] = ()
+    tools: tuple[LockedTool, ...] = ()
+    missing_tools: dict[str, str] = {}
+    """The native tools that the stack needs and that could not be had, each with the reason."""
 
     # These follow from the request, which is saved.
     verify_commands: Annotated[tuple[str, ...], NOT_STORED] = ()
@@ -130,6 +134,8 @@ class Plan(NamedTuple):
             packages=resolved.packages,
             passed_over=resolved.passed_over,
             held=resolved.held,
+            tools=resolved.tools,
+            missing_tools=resolved.missing_tools,
             torch_file=resolved.torch_file,
             evict=resolved.evict,
         )

@@ -57,6 +57,10 @@ class Request(NamedTuple):
     groups: Annotated[
         Texts, _repeatable("stack", "--with GROUP", "an optional group, such as vision", "name")
     ] = ()
+    tools: Annotated[
+        Texts,
+        _repeatable("stack", "--tool NAME", "a native tool, such as ffmpeg, or none", "lower-case"),
+    ] = ()
     constraints: Annotated[
         Texts, _repeatable("stack", "-c --constraint FILE", "constrain versions, as in pip", "path")
     ] = ()
@@ -152,6 +156,19 @@ class Request(NamedTuple):
             "a mirror of the torch indexes, or none",
             "path-or-none",
         ),
+    ] = None
+    tool_mirror: Annotated[
+        str | None,
+        Flag(
+            "sources",
+            "--tool-mirror URL",
+            "a folder or server with the tools' archives, or none",
+            "path-or-none",
+        ),
+    ] = None
+    conda_channel: Annotated[
+        str | None,
+        Flag("sources", "--conda-channel URL", "a mirror of conda-forge, or none", "path-or-none"),
     ] = None
     community_wheels: Annotated[
         bool, Flag("sources", "--community-wheels", "also use extensions built by third parties")

@@ -11,6 +11,7 @@ from studio_installer.model.names import normalize
 from studio_installer.model.plan import Plan
 from studio_installer.model.request import Request
 from studio_installer.model.requirements import DEFAULT_STACK
+from studio_installer.model.tools import NO_TOOLS
 from studio_installer.model.urls import is_url
 
 _WHEEL_NAME = re.compile(r"([\w.]+)-\d.*\.whl$")
@@ -24,6 +25,8 @@ class Removal(NamedTuple):
     names: frozenset[str] = frozenset()
     taken_back: frozenset[str] = frozenset()
     """Those that had been added. Their line is dropped even if the package has to stay."""
+    tools: frozenset[str] = frozenset()
+    """The native tools among the names that were given."""
 
 
 def edit_request(
@@ -31,17 +34,34 @@ def edit_request(
 ) -> tuple[Request, Removal]:
     """Returns the saved request with the given options replacing the saved ones.
 
-    `add` is the exception: it extends the saved list. `plan` is the venv's saved plan, which knows
+    `add` and `tools` extend the saved lists instead. `plan` is the venv's saved plan, which knows
     the name behind each URL and folder, and who asked for each package.
     """
     added = tuple(given.get("add", ()))
     names = frozenset(package_of(text, plan) for text in remove)
     taken_back = names.intersection(package_of(line, plan) for line in saved.add)
+    known_tools = (*saved.tools, *(tool.name for tool in plan.tools))
+    removed_tools = frozenset(name for name in known_tools if normalize(name) in names)
+    names -= {normalize(name) for name in removed_tools} - taken_back
+    tools = _edited_tools(saved.tools, given.get("tools", ()), removed_tools)
     # Adding `x==2` after `x==1` replaces it, rather than conflicting with it.
     gone = taken_back.union(package_of(line, plan) for line in added)
     kept = tuple(line for line in saved.add if package_of(line, plan) not in gone)
-    request = saved._replace(**{**given, "add": kept + added})
-    return _without_stack_packages(request, names - taken_back, plan), Removal(names, taken_back)
+    request = saved._replace(**{**given, "add": kept + added, "tools": tools})
+    if not removed_tools.isdisjoint(request.group_names):
+        groups = tuple(name for name in request.group_names if name not in removed_tools)
+        request = request._replace(groups=groups)
+    removal = Removal(names, taken_back, removed_tools)
+    return _without_stack_packages(request, names - taken_back, plan), removal
+
+
+def _edited_tools(
+    saved: Iterable[str], given: Iterable[str], removed: Collection[str]
+) -> tuple[str, ...]:
+    """Returns the saved tools and the given ones. `none` forgets those that were saved."""
+    named = [name.strip() for text in given for name in text.split(",")]
+    kept = [] if NO_TOOLS in named else [name for name in saved if name not in removed]
+    return tuple(dict.fromkeys([*kept, *named]))
 
 
 def package_of(line: str, plan: Plan) -> str:

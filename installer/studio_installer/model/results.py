@@ -10,6 +10,7 @@ from studio_installer.model.installed import Hook, Problem
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Exclusion, Held
 from studio_installer.model.request import Request
+from studio_installer.model.tools import LockedTool
 from studio_installer.model.torch import TorchBuild
 
 StageName = Literal[
@@ -21,6 +22,7 @@ StageName = Literal[
     "resolve",
     "stage",
     "publish",
+    "tools",
     "probe",
     "verify",
     "commit",
@@ -56,6 +58,7 @@ WarningId = Literal[
     "shell",
     "source-unreachable",
     "start-up-hook",
+    "tool",
     "tools-damaged",
     "torch",
     "unknown-extra",
@@ -67,7 +70,7 @@ WarningId = Literal[
 class Decision(NamedTuple):
     """Something that the installer decided, for the `decision` event."""
 
-    topic: Literal["torch", "project", "rejected", "rule", "change", "request"]
+    topic: Literal["torch", "project", "rejected", "rule", "change", "request", "tool"]
     message: str
     rule: str | None = None
 
@@ -105,6 +108,7 @@ class Summary(NamedTuple):
     hooks: tuple[Hook, ...] = ()
     changes: tuple[Change, ...] = ()
     """Unlike `changed`, this leaves out repairs and the installer's own files."""
+    tools: tuple[LockedTool, ...] = ()
 
     @property
     def has_news(self) -> bool:

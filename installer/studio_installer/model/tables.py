@@ -51,6 +51,8 @@ class Smoke(NamedTuple):
     """Packages of which one must be installed. Otherwise the capability is not even listed."""
     required_by: tuple[str, ...] = ()
     """Packages that cannot work without it. If one is requested, a failure fails the run."""
+    tools: tuple[str, ...] = ()
+    """Native tools that must all be installed. Otherwise the capability is not even listed."""
 
     @property
     def proves(self) -> str:
@@ -355,6 +357,67 @@ class BadPython(NamedTuple):
     enabled: bool = True
 
 
+class Archive(NamedTuple):
+    """A file that a native tool is made from: an archive, a wheel or a conda package."""
+
+    sha256: str
+    url: str = ""
+    package: str = ""
+    """`NAME==VERSION` of a source archive on the package index, in place of `url`."""
+    size: int | None = None
+    only: tuple[str, ...] = ()
+    """Glob patterns for the members to unpack. If there are none, all are unpacked."""
+
+
+class ToolRow(NamedTuple):
+    """One way to get a native tool. docs/tools.md describes each key."""
+
+    id: str
+    name: str = ""
+    version: str = ""
+    when: Condition = {}
+    archives: tuple[Archive, ...] = ()
+    conda: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
+    commands: dict[str, str] = {}
+    """More programs: the command line that each name stands for."""
+    links: dict[str, str] = {}
+    libraries: tuple[str, ...] | None = None
+    """Patterns for the folders that its launchers put on the library path."""
+    env: dict[str, str] = {}
+    preload: tuple[str, ...] = ()
+    """Patterns for the libraries that the venv's Python loads when it starts."""
+    preload_for: dict[str, tuple[str, ...]] = {}
+    """Patterns for the libraries that it loads just before it imports a module."""
+    verify: str = ""
+    own_device: bool = False
+    """If true, its check is left to the first run that can try the GPU."""
+    source: str = ""
+    enabled: bool = True
+
+
+class ToolNeed(NamedTuple):
+    """When a native tool comes without --tool, and what comes with it."""
+
+    name: str
+    installed: tuple[str, ...] = ()
+    """Packages that need the tool wherever they are installed."""
+    requested: tuple[str, ...] = ()
+    """Packages that need it only if they are asked for by name."""
+    build: Literal["git", "cuda"] | None = None
+    """The kind of source build that needs it."""
+    includes: tuple[str, ...] = ()
+    """Patterns for the folders of headers, beside torch, that such a build gets too."""
+    python_headers: bool = False
+    """Whether the `installed` packages also need Python's own headers."""
+    group: str | None = None
+    """The `--with` group that asks for it."""
+    packages: tuple[str, ...] = ()
+    """The packages that it needs in the venv, at any version."""
+    enabled: bool = True
+
+
 class Tables(NamedTuple):
     """The rows of one constraint file, or of all the files merged."""
 
@@ -405,6 +468,10 @@ class Tables(NamedTuple):
     extensions: Annotated[tuple[Extension, ...], StoredAs("extension")] = ()
     wheel_hosts: Annotated[tuple[WheelHost, ...], StoredAs("wheel_host")] = ()
     bad_pythons: Annotated[tuple[BadPython, ...], StoredAs("bad_python")] = ()
+    tools: Annotated[tuple[ToolRow, ...], StoredAs("tool")] = ()
+    users_tools: Annotated[frozenset[str], NOT_STORED] = frozenset()
+    """The ids of the tools' rows that come from the user's files."""
+    tool_needs: Annotated[tuple[ToolNeed, ...], StoredAs("tool_need")] = ()
     python_servers: tuple[str, ...] = ()
     python_for_starters: str = ""
 
@@ -427,6 +494,17 @@ class Tables(NamedTuple):
     def extension_named(self, name: str) -> Extension | None:
         """Returns the row of an extension, or of the one that a package is a part of."""
         return next((extension for extension in self.extensions if extension.has_name(name)), None)
+
+    @property
+    def group_names(self) -> list[str]:
+        """Every group that `--with` accepts."""
+        groups = [row.group for row in self.packages] + [row.group for row in self.tool_needs]
+        return list(dict.fromkeys(filter(None, groups)))
+
+    @property
+    def tool_names(self) -> list[str]:
+        """Every native tool that has a row."""
+        return list(dict.fromkeys(row.name for row in self.tools))
 
     @property
     def vendor_names(self) -> list[str]:

@@ -36,7 +36,8 @@ def load_tables(shipped: Sequence[Path], users: Sequence[str] = ()) -> Tables:
             tables = _overlay(tables, layer, path)
             validate_tables(layer, tables, path)
             ids = tables.users_rules.union(rule.id for rule in layer.rules)
-            tables = tables._replace(users_rules=ids)
+            tool_ids = tables.users_tools.union(row.id for row in layer.tools)
+            tables = tables._replace(users_rules=ids, users_tools=tool_ids)
     return tables
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from studio_installer.model.names import normalize
-from studio_installer.model.tables import Tables, WheelHost
+from studio_installer.model.tables import Tables, ToolRow, WheelHost
 from studio_installer.util import schema
 from studio_installer.util.fields import check_format
+from studio_installer.util.files import absolute, as_url
 
 CONSTRAINTS_FORMAT = 1
 
@@ -27,7 +28,20 @@ def parse_tables(data: dict[str, Any], path: Path) -> Tables:
         modules=tuple(row._replace(package=normalize(row.package)) for row in tables.modules),
         extensions=tuple(row._replace(name=normalize(row.name)) for row in tables.extensions),
         wheel_hosts=tuple(_located(row, path.parent) for row in tables.wheel_hosts),
+        tools=tuple(_with_urls(row, path.parent) for row in tables.tools),
     )
+
+
+def _with_urls(row: ToolRow, folder: Path) -> ToolRow:
+    """Returns a tool's row in which each archive that was given by its path has a URL."""
+    archives = tuple(
+        archive._replace(
+            url=as_url(absolute(archive.url, folder)) if archive.url else "",
+            sha256=archive.sha256.strip().lower().removeprefix("sha256:"),
+        )
+        for archive in row.archives
+    )
+    return row._replace(name=row.name.lower(), archives=archives)
 
 
 def _located(host: WheelHost, folder: Path) -> WheelHost:

@@ -20,6 +20,7 @@ from studio_installer.model.urls import is_url
 from studio_installer.model.versions import is_range, release_numbers
 from studio_installer.model.wording import filled_in
 from studio_installer.tables.lookups import backend_of_label
+from studio_installer.tables.tool_rows import faults_of
 from studio_installer.util.toml_files import MAX_NESTING
 
 _NAME = r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?"
@@ -65,6 +66,16 @@ def validate_tables(layer: Tables, merged: Tables, path: Path) -> None:
         if module.enabled:
             where = f"{path}: module '{module.name}'"
             _validate_requirement(module.package + module.version, where)
+    for tool in layer.tools:
+        if tool.enabled:
+            where = f"{path}: tool '{tool.id}'"
+            validate_condition(tool.when, merged, where)
+            for complaint in faults_of(tool):
+                _require(False, where, complaint)
+            is_proven = tool.verify or any(tool.name in smoke.tools for smoke in merged.smokes)
+            _require(bool(is_proven), where, "it needs a command to verify it with")
+            for line in tool.requirements:
+                _validate_requirement(filled_in(line, {"toolkit": "1.0"}), where)
     _validate_patterns(layer, path)
     _validate_extensions(layer, merged, path)
     _validate_releases(layer, path)

@@ -16,6 +16,7 @@ from studio_installer.model.torch import TorchBuild, TorchCandidate
 from studio_installer.model.versions import satisfies
 from studio_installer.requirements.lock_conflicts import not_locked, unmet_requirements
 from studio_installer.tables import rules
+from studio_installer.tables.tool_rows import asked_tools
 from studio_installer.torch.constraints import lines_about_torch
 
 
@@ -39,6 +40,7 @@ def draft_plan(goal: Goal, build: TorchBuild | None, observed: Facts) -> Plan:
     wanted = Requirements(install=_stack(goal, facts)).plus(goal.inputs.requirements)
     wanted = wanted.plus(requirements_of_matching_cases(goal.inputs, facts))
     wanted = wanted.plus(_added_by(fired))
+    wanted = wanted.plus(Requirements(install=_needed_by_tools(goal, wanted)))
     swaps = _swaps(fired, exclusions)
     names = {requirement.name for requirement in wanted.direct}
     wanted = wanted.plus(
@@ -134,7 +136,7 @@ def _torch_extras_and_hashes(goal: Goal) -> tuple[Requirement, ...]:
 
 def _stack(goal: Goal, facts: Facts) -> tuple[Requirement, ...]:
     """Returns the requirements of the default stack and of the requested `--with` groups."""
-    groups = {package.group for package in goal.tables.packages if package.group}
+    groups = goal.tables.group_names
     for group in goal.request.group_names:
         if group not in groups:
             raise InputError(f"Unknown group --with {group}.", did_you_mean(group, groups))
@@ -153,6 +155,19 @@ def _stack(goal: Goal, facts: Facts) -> tuple[Requirement, ...]:
         if is_asked_for(package, goal)
         and package.name not in user_specified
         and evaluate(package.when, facts)
+    )
+
+
+def _needed_by_tools(goal: Goal, wanted: Requirements) -> tuple[Requirement, ...]:
+    """Returns the packages that the requested native tools need, and that nothing else asks for."""
+    tools = asked_tools(goal)
+    present = {item.name for item in wanted.direct}
+    return tuple(
+        Requirement(name, f"the tool {need.name}")
+        for need in goal.tables.tool_needs
+        if need.name in tools
+        for name in need.packages
+        if name not in present
     )
 
 
