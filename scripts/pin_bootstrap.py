@@ -30,6 +30,7 @@ VERSIONS = {
     "rich": "15.0.0",
     "pyproject-hooks": "1.3.3",
 }
+CONDA_VERSIONS = {"py-rattler": "0.30.0"}
 PINS = Path(__file__).parent.parent / "installer" / "studio_installer" / "bootstrap-pins.json"
 
 
@@ -84,18 +85,25 @@ def starter_pin(filename: str, wheel: Wheel) -> str:
     return f"{filename} {wheel.sha256} {offset} {uv.compress_size} {uv.CRC} {uv.file_size}"
 
 
-def main(index: str) -> None:
-    """Writes both files."""
-    found = {name: wheels(index, name, version) for name, version in VERSIONS.items()}
+def write_pins(path: Path, index: str, versions: dict[str, str]) -> dict[str, dict[str, Wheel]]:
+    """Writes the hashes of these releases' wheels, and returns the wheels."""
+    found = {name: wheels(index, name, version) for name, version in versions.items()}
     pins = [
         {
             "name": name,
-            "version": VERSIONS[name],
+            "version": versions[name],
             "files": {filename: wheel.sha256 for filename, wheel in files.items()},
         }
         for name, files in found.items()
     ]
-    PINS.write_text(json.dumps(pins, indent=1) + "\n")
+    path.write_text(json.dumps(pins, indent=1) + "\n")
+    return found
+
+
+def main(index: str) -> None:
+    """Writes all three files."""
+    write_pins(PINS.with_name("conda-pins.json"), index, CONDA_VERSIONS)
+    found = write_pins(PINS, index, VERSIONS)
     lines = [STARTER_HEADER]
     for system, ending in STARTER_WHEELS.items():
         filename = next(filename for filename in found["uv"] if filename.endswith(ending))

@@ -10,6 +10,8 @@ from studio_installer.util.locations import PACKAGE, default_cache
 from studio_installer.util.run import Run
 
 PINS = PACKAGE / "bootstrap-pins.json"
+CONDA_PINS = PACKAGE / "conda-pins.json"
+"""py-rattler, which is large, and so is fetched only for a native tool from conda-forge."""
 TOOL_WHEELS = "tools/wheels"
 """The folder in the cache that has the tools' wheels."""
 
@@ -23,9 +25,9 @@ class Pin(NamedTuple):
     """Each wheel's file name and SHA-256."""
 
 
-def read_pins() -> list[Pin]:
+def read_pins(path: Path = PINS) -> list[Pin]:
     """Returns the pinned tools."""
-    return [Pin(**pin) for pin in json.loads(PINS.read_bytes())]
+    return [Pin(**pin) for pin in json.loads(path.read_bytes())]
 
 
 def wheel_folders(find_links: Iterable[str], run: Run) -> list[Path]:

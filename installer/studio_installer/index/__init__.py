@@ -9,6 +9,7 @@ from studio_installer.index.for_goal import constraints_in, index_for, pip_const
 from studio_installer.index.locked import Fetched, download_sizes, fetch_locked
 from studio_installer.index.other_wheels import OtherWheels
 from studio_installer.index.pages import package_file
+from studio_installer.index.pinned import pinned_wheel
 from studio_installer.index.standing import LockedFileStatus, status_of_locked
 from studio_installer.index.wheel_metadata import metadata_of_local_wheel
 
@@ -27,6 +28,7 @@ __all__ = [
     "metadata_of_local_wheel",
     "open_index",
     "package_file",
+    "pinned_wheel",
     "pip_constraints",
     "status_of_locked",
 ]

@@ -25,7 +25,7 @@ CACHE_LOCK = "in-use.lock"
 SCRATCH, TOOLS, LOGS = "tmp", "tools", "logs"
 
 _KEY = "[0-9a-f]{20}"
-_ARCHIVE = r"[^/]+\.(whl|zip|tar|tgz|tbz|txz|gz|bz2|xz|zst)"
+_ARCHIVE = r"[^/]+\.(whl|zip|tar|tgz|tbz|txz|gz|bz2|xz|zst|conda)"
 _ANYTHING_BELOW = "/.*"
 _LEFTOVERS = (
     rf"{SCRATCH}/run-[0-9a-f]{{12}}{_ANYTHING_BELOW}",

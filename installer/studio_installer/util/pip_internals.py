@@ -70,3 +70,12 @@ def unpack_source_archive(archive: Path, folder: Path) -> None:
         unpack_file(str(archive), str(folder))
     except InstallationError as error:
         raise ValueError(str(error)) from error
+
+
+def windows_launcher() -> bytes:
+    """Returns the program with which pip starts a console script on this Windows."""
+    from importlib.resources import files
+    from sysconfig import get_platform
+
+    name = "t64-arm.exe" if get_platform() == "win-arm64" else "t64.exe"
+    return files("pip._vendor.distlib").joinpath(name).read_bytes()
