@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from studio_installer.model.installed import HASH, Dist, FileRecord
+from studio_installer.model.layout import TOOLS_FOLDER
 from studio_installer.transaction.journal import Transaction
 from studio_installer.transaction.renaming import link_leaving
 from studio_installer.util.files import ancestors, list_folder, read_or_empty
@@ -95,7 +96,7 @@ def _folders(paths: Iterable[str]) -> set[str]:
 
 
 def _paths_to_rename(paths: Iterable[str], occupied: set[str]) -> set[str]:
-    """Returns the paths to rename. In site-packages, that is the topmost folder not in `occupied`.
+    """Returns the paths to rename. For a package or a tool, that is the topmost free folder.
 
     `occupied` has the folders that contain files of staying packages. Without a free folder, the
     file is renamed by itself.
@@ -108,7 +109,8 @@ def _paths_to_rename(paths: Iterable[str], occupied: set[str]) -> set[str]:
             free = [
                 parent
                 for parent in (folder, *ancestors(folder))
-                if parent not in occupied and "/site-packages/" in parent
+                if parent not in occupied
+                and ("/site-packages/" in parent or parent.startswith(f"{TOOLS_FOLDER}/"))
             ]
             tops[folder] = free[-1] if free else None
         units.add(tops[folder] or path)

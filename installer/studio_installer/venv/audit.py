@@ -25,6 +25,7 @@ from studio_installer.model.installed import (
     owner_of,
 )
 from studio_installer.model.layout import SCRIPTS
+from studio_installer.model.tools import is_tool
 from studio_installer.util.files import ancestors, is_link, list_folder, same_folder, walk
 from studio_installer.venv import integrity
 from studio_installer.venv.copies import find_copies
@@ -104,9 +105,10 @@ def audit(
         for dist in in_manifest
         if f"{dist.info}/RECORD" in differing
     ]
+    own = {name for name, dist in copies.dists.items() if name in components or is_tool(dist)}
     return Inventory(
-        dists={name: dist for name, dist in copies.dists.items() if name not in components},
-        components={name: dist for name, dist in copies.dists.items() if name in components},
+        dists={name: dist for name, dist in copies.dists.items() if name not in own},
+        components={name: dist for name, dist in copies.dists.items() if name in own},
         in_manifest=copies.in_manifest,
         by_hand=copies.by_hand,
         damaged=damage,

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from studio_installer.model.installed import Dist, Hook, owner_of
+from studio_installer.model.layout import TOOL_HOOK_PREFIX
 from studio_installer.model.tables import Tables
 from studio_installer.util.files import list_folder, read_or_empty
 
@@ -25,9 +26,11 @@ def code_hooks(root: Path, site: str, dists: Mapping[str, Dist], tables: Tables)
     hooks = []
     for name in filter(is_read_at_start, list_folder(root / site)):
         path = f"{site}/{name}" if "." in name else f"{site}/{name}/__init__.py"
-        if name in _INSTALLERS_HOOKS and owner_of(path, dists) is None:
+        code = _code_in(root / path)
+        is_tools = name.startswith(TOOL_HOOK_PREFIX) and code == f"import {Path(name).stem}"
+        if (name in _INSTALLERS_HOOKS or is_tools) and owner_of(path, dists) is None:
             continue
-        if code := _code_in(root / path):
+        if code:
             is_known = any(re.fullmatch(pattern, code) for pattern in tables.known_hooks)
             digest = f"{zlib.crc32(code.encode()):08x}"
             hooks.append(Hook(path, owner_of(path, dists), digest, is_known))
