@@ -66,6 +66,7 @@ class Result:
     held: Sequence[Mapping[str, str]] = ()
     hooks: Sequence[Mapping[str, str | None]] = ()
     changes: Sequence[Mapping[str, str | None]] = ()
+    tools: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     venv: str | None = None
     activate: str | None = None
     verified: str | None = None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from studio_installer.adoption.as_it_is import AsItIs, config_for_contents, take_as_it_is
 from studio_installer.adoption.requests import unmet_requirements
 from studio_installer.commands.install import install_into
+from studio_installer.components.registry import COMPONENTS
 from studio_installer.index import Catalog, CatalogLimits, index_for
 from studio_installer.model.attempt import Applied, before_changes
 from studio_installer.model.errors import ConflictError, InputError, VerificationError
@@ -54,6 +55,10 @@ def adopt(options: RunOptions, run: Run) -> Installed:
 
 def _adopt(config: Config, observed: CurrentState, run: Run) -> Installed:
     found = take_as_it_is(config, observed, run)
+    if observed.saved.state is not None:
+        saved = observed.saved.state.resolution.plan
+        plan = found.plan._replace(tools=saved.tools, missing_tools=saved.missing_tools)
+        found = found._replace(plan=plan)
     goal, current = found.goal, found.current
     _require_undamaged(found)
     _require_request_met(found.plan)
@@ -87,7 +92,7 @@ def _require_undamaged(found: AsItIs) -> None:
     damage = [
         problem
         for problem in (*inventory.problems, *filter(None, [found.unsuitable_torch]))
-        if problem.kind not in _ADOPTABLE and problem.package not in inventory.components
+        if problem.kind not in _ADOPTABLE and problem.package not in COMPONENTS
     ]
     if damage:
         lines = ["The venv has problems, and nothing was changed.", *_lines(damage)]

@@ -15,6 +15,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Checked, Offer, Summary
 from studio_installer.model.state import State
+from studio_installer.native_tools.checking import failing_tools
 from studio_installer.pythons.limits import after_python_change
 from studio_installer.stages.config import read_config
 from studio_installer.stages.goal import read_goal
@@ -70,6 +71,10 @@ def _check_own(config: Config, current: CurrentState, venv: Venv, run: Run) -> S
     problems = _problems(work, goal, current, venv)
     if not problems:
         problems = _failures(_evidence(work.locked or plan, work, goal, current, run), run)
+        problems += [
+            Problem("verification-failed", name, f"the tool fails its check: {failure}")
+            for name, failure in failing_tools(plan, goal, venv, run)
+        ]
     run.events.notify(tolerated_notices(work.tolerated))
     for warning in goal.inputs.warnings:
         run.events.warning("input", warning)
@@ -153,7 +158,8 @@ def _problems(work: Work, goal: Goal, current: CurrentState, venv: Venv) -> list
         absent = _NOT_COMPLETED._replace(detail="it does not exist")
         problems.append(_NOT_COMPLETED if venv_exists(venv) else absent)
     else:
-        is_outdated = work.locked is None or _has_other_sources(goal, current.saved.state)
+        is_outdated = work.locked is None or work.tools
+        is_outdated |= _has_other_sources(goal, current.saved.state)
         if is_outdated and not is_explained:
             detail = "the request, its files or the rules have changed"
             problems.append(Problem("outdated", None, detail))

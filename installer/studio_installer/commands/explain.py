@@ -143,6 +143,13 @@ def _absent(name: str, plan: Plan, goal: Goal, current: CurrentState) -> list[st
     for exclusion in plan.given_up:
         if exclusion.name == name and exclusion.cause != "unmet-pin":
             return [f"{name} is optional, and is left out.", exclusion.reason]
+    for tool in plan.tools:
+        if normalize(tool.name) == name:
+            why = f"It is supplied for {tool.reason}." if tool.reason else "It is asked for."
+            return [
+                f"{tool.name} {tool.version} is a native tool, from the row {tool.row.id}.",
+                why,
+            ]
     if name in goal.components:
         return [f"{name} is made by the installer.", COMPONENTS[name].purpose]
     if dist := current.inventory.dists.get(name):

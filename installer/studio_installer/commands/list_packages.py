@@ -35,7 +35,7 @@ def list_packages(options: RunOptions, run: Run) -> Listed:
 
             outdated = outdated_packages(options, venv, saved, run)
     plan = saved.state.resolution.plan if saved.state else Plan()
-    summary = Summary(plan.build, versions, venv=venv, held=plan.held)
+    summary = Summary(plan.build, versions, venv=venv, held=plan.held, tools=plan.tools)
     if saved.state:
         summary = summary._replace(capabilities=saved.state.capabilities)
     if outdated is not None:
@@ -44,6 +44,10 @@ def list_packages(options: RunOptions, run: Run) -> Listed:
         torch = f", torch {versions['torch']}" if "torch" in versions else ""
         lines = [f"{venv.root}: Python {python}{torch}, {len(versions)} packages."]
         lines += [_about_request(saved.state), *_package_lines(versions, saved)]
+        lines += [
+            f"Tool: {tool.name} {tool.version}" + (f", for {tool.reason}" if tool.reason else "")
+            for tool in plan.tools
+        ]
     return Listed(summary, saved.request or Request(), "\n".join(lines), outdated)
 
 

@@ -23,6 +23,7 @@ from studio_installer.model.results import Installed
 from studio_installer.model.state import DisplacedPackage, Generation, State
 from studio_installer.model.surroundings import Surroundings
 from studio_installer.model.tables import Tables
+from studio_installer.model.tools import is_tool
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.pythons.initial import python_for_new_venv, python_named
 from studio_installer.pythons.limits import after_python_change
@@ -38,6 +39,7 @@ from studio_installer.stages.publish import publish
 from studio_installer.stages.running_jobs import require_idle
 from studio_installer.stages.shared_files import assign_shared_files
 from studio_installer.stages.stage import stage
+from studio_installer.stages.tools import provide_tools
 from studio_installer.state.loading import is_lock_file_unchanged, load_saved
 from studio_installer.torch.goal_torch import baseline_torch, with_existing_torch, with_selection
 from studio_installer.transaction import generations
@@ -87,6 +89,8 @@ def rollback(options: RunOptions, run: Run) -> Installed:
             staged = stage(changes, plan, applied, goal, index, tx, run, _usable(generation, venv))
             applied = publish(staged, applied, goal.site, goal.tables, tx, run)
             applied = assign_shared_files(plan, applied, goal, index, tx, run)
+            kept = generation.displaced
+            _, applied = provide_tools(plan, applied, goal, current, index, tx, run, kept)
             if generation.state is None:
                 applied = _remove_installer_files(applied, goal, current, tx)
                 verified = "it is as it was before this installer first ran, and unverified"
@@ -98,7 +102,7 @@ def rollback(options: RunOptions, run: Run) -> Installed:
                 plan, verified = state.resolution.plan, state.verified
                 capabilities = state.capabilities
 
-    summary = summarize(plan, goal, current, applied.changed, problems=())
+    summary = summarize(plan, goal, current, applied.changed | applied.changed_tools, ())
     dists = applied.inventory.dists
     versions = {name: dists[name].version for name in summary.packages if name in dists}
     summary = summary._replace(capabilities=capabilities, packages={**summary.packages, **versions})
@@ -170,6 +174,7 @@ def _changes(generation: Generation, plan: Plan, applied: Applied, tables: Table
     displaced = [
         LockedPackage(name, package.dist.version, "adopted")
         for name, package in generation.displaced.items()
+        if not is_tool(package.dist)
     ]
     if generation.state is None:
         added = tuple(name for name in generation.added if name in installed)

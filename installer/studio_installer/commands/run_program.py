@@ -52,6 +52,7 @@ def _as_it_is(current: CurrentState, error: NetworkError, run: Run) -> Installed
     run.events.warning("source-unreachable", f"{cause} The venv is used as it is, without changes.")
     plan = state.resolution.plan
     summary = Summary(plan.build, plan.versions, venv=current.venv, capabilities=state.capabilities)
+    summary = summary._replace(tools=plan.tools)
     return Installed(summary, state.verified)
 
 

@@ -18,7 +18,8 @@ def publish_components(
     """Stages each wanted component that is missing, damaged or outdated, and removes the rest."""
     installed = applied.inventory.components
     site = given.goal.site
-    applied = remove_components(installed.keys() - given.goal.components, applied, site, tx)
+    unwanted = (name for name in installed.keys() - given.goal.components if name in COMPONENTS)
+    applied = remove_components(unwanted, applied, site, tx)
     for name in given.goal.components:
         component = COMPONENTS[name]
         old = installed.get(name)
@@ -28,7 +29,7 @@ def publish_components(
         staging = tx.new_staging()
         new = component.stage(tx.root / staging, given)
         tx.record_own_files(files_of([new]), staging)
-        applied = _replace(name, [new], staging, applied, site, tx)
+        applied, _ = replace_component(name, [new], staging, applied, site, tx)
         # Report a repair or a changed list of files, but not new content in the same files.
         is_news = (
             undamaged is None or undamaged.paths_outside_metadata != new.paths_outside_metadata
@@ -43,23 +44,23 @@ def remove_components(
 ) -> Applied:
     """Removes these installed components from the venv."""
     for name in sorted(names):
-        applied = _replace(name, [], tx.new_staging(), applied, site, tx)
+        applied, _ = replace_component(name, [], tx.new_staging(), applied, site, tx)
         if name == RUNTIME_PACKAGE:
             applied = applied._replace(changed=applied.changed | {name})
     return applied
 
 
-def _replace(
+def replace_component(
     name: str, arriving: list[Dist], staging: str, applied: Applied, site: str, tx: VenvTransaction
-) -> Applied:
+) -> tuple[Applied, str]:
+    """Swaps a component for its staged copy, or for none. Also returns where the old files are."""
     components = dict(applied.inventory.components)
     leaving = [components.pop(name)] if name in components else []
     staying = [*applied.inventory.dists.values(), *components.values()]
-    swap_in(Swap(staying, leaving, arriving), staging, site, tx)
+    folder = swap_in(Swap(staying, leaving, arriving), staging, site, tx)
     components |= {dist.name: dist for dist in arriving}
     # The package studio-installer has a command of the same name as the venv's own.
     placed = files_of(arriving)
     dists = {name: dist.overlaid(placed) for name, dist in applied.inventory.dists.items()}
-    return applied._replace(
-        inventory=applied.inventory._replace(dists=dists, components=components)
-    )
+    inventory = applied.inventory._replace(dists=dists, components=components)
+    return applied._replace(inventory=inventory), folder

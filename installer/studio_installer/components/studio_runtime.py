@@ -1,5 +1,6 @@
 """The component `studio-runtime`: a module from which a studio reads verification's results."""
 
+import posixpath
 from pathlib import Path
 
 from studio_installer.components.metadata import has_contents, with_metadata
@@ -15,14 +16,24 @@ _VERSION = "1"
 _MODULE = '''\
 """What the installer observed of this environment. Importing this does not import torch."""
 
+import os
+
 facts = {facts!a}
 _COMPILE_OPTIONS = {options!a}
 _PROVEN = {proven!a}
+_TOOLS = {tools!a}
 
 
 def can(capability):
     """Whether verification has proven a capability, such as "qlora"."""
     return capability in _PROVEN
+
+
+def tool(name):
+    """The folder of a native tool, such as "llama.cpp", or None if the venv does not have it."""
+    if name not in _TOOLS:
+        return None
+    return os.path.normpath(os.path.join(os.path.dirname(__file__), _TOOLS[name]))
 
 
 def compile_options():
@@ -67,7 +78,13 @@ def _contents(given: ComponentInput) -> dict[str, bytes]:
     proven = [name for name, capability in evidence.capabilities.items() if capability.works]
     files = {
         "studio_runtime.py": _MODULE.format(
-            facts=dict(runtime_facts(plan.facts)), options=dict(options), proven=sorted(proven)
+            facts=dict(runtime_facts(plan.facts)),
+            options=dict(options),
+            proven=sorted(proven),
+            tools={
+                tool.name: posixpath.relpath(f"/{tool.folder}", f"/{goal.site}")
+                for tool in plan.tools
+            },
         ),
     }
     if plan.env:

@@ -8,6 +8,7 @@ from studio_installer.model.errors import InputError, NeedsPythonError
 from studio_installer.model.goal import Config
 from studio_installer.model.host import Host, Interpreter
 from studio_installer.model.versions import release_numbers
+from studio_installer.pythons.headers import has_headers
 from studio_installer.pythons.limits import best_download, is_version, matches, predicted
 from studio_installer.pythons.sources import (
     python_downloads,
@@ -26,7 +27,8 @@ def find_python(wanted: str, machine: Host, config: Config, run: Run) -> Interpr
         raise InputError(message, "Write it like 3.12.")
     bad = {row.version for row in config.tables.bad_pythons} - {wanted}
     for python in chain([interpreter.running()], _installed(config, run)):
-        if matches(python, wanted) and python.version not in bad:
+        is_complete = not config.needs_headers or has_headers(python)
+        if matches(python, wanted) and python.version not in bad and is_complete:
             return python
     if download := best_download(python_downloads(config, run), wanted, machine, config.tables):
         return predicted(download, interpreter.running())

@@ -12,14 +12,17 @@ from studio_installer.model.attempt import (
     Replan,
     SetHooksAside,
     StepBack,
+    before_changes,
 )
 from studio_installer.model.errors import OwnBuildError, UnresolvableError, VerificationError
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.installed import files_of
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.results import Installed
+from studio_installer.native_tools.wishes import needs_python_headers, require_rows
 from studio_installer.own_builds.rules import newly_kept
 from studio_installer.pythons.fetching import adopt_python
+from studio_installer.pythons.headers import require_headers_if_new
 from studio_installer.reconcile.next_step import after_failed_source_build, is_shortage, next_step
 from studio_installer.reconcile.recheck import still_works
 from studio_installer.reconcile.remedies import find_hidden_damage, set_harmful_hooks_aside
@@ -35,6 +38,7 @@ from studio_installer.stages.prepare import prepare_venv
 from studio_installer.stages.publish import publish
 from studio_installer.stages.shared_files import assign_shared_files, with_collisions_named
 from studio_installer.stages.stage import stage
+from studio_installer.stages.tools import provide_tools
 from studio_installer.stages.work import changes_nothing
 from studio_installer.transaction.flushing import flush
 from studio_installer.transaction.journal import VenvTransaction
@@ -58,6 +62,9 @@ def reconcile(goal: Goal, current: CurrentState, work: Work, run: Run) -> Instal
     plan = first_plan(goal, current, work, index, run)
     if changes_nothing(plan, work, goal):
         return healthy(goal, current, work, run)
+    require_rows(plan, goal, before_changes(current).tools)
+    if package := needs_python_headers(plan, goal):
+        require_headers_if_new(package, goal, current)
 
     with transaction(current, run) as tx:
         committed = _install_and_verify(plan, goal, current, index, tx, run)
@@ -81,6 +88,7 @@ def _install_and_verify(
             plan = staged.plan
             applied = publish(staged, applied, goal.site, goal.tables, tx, run)
             applied = assign_shared_files(plan, applied, goal, index, tx, run)
+            plan, applied = provide_tools(plan, applied, goal, current, index, tx, run)
             # Flush to disk during verification, so that the commit's flush has little to wait for.
             flushing = Task(partial(flush, tx.root, files_of(staged.dists.values())))
             evidence = verify(plan, applied, goal, current, run, earlier=attempt.evidence)
@@ -136,7 +144,7 @@ def _result(
     ]
     # A package that one round added and a later one removed has not changed.
     temporary = applied.fresh - {*applied.inventory.dists, *current.inventory.dists}
-    changed = applied.changed - temporary
+    changed = (applied.changed - temporary) | applied.changed_tools
     summary = summarize(plan, goal, current, changed, repaired)
     changes = package_changes(
         current.inventory.versions, applied.inventory.versions, applied.fresh - temporary

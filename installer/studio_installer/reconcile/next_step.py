@@ -30,6 +30,7 @@ from studio_installer.model.goal import Goal
 from studio_installer.model.installed import owner_of
 from studio_installer.model.plan import Exclusion, Plan, give_up
 from studio_installer.model.tables import Tables
+from studio_installer.model.tools import is_tool
 from studio_installer.model.torch import TorchBuild
 from studio_installer.own_builds.rules import blamed_among
 from studio_installer.tables.causes import machine_fault
@@ -271,7 +272,9 @@ def _without_culprits(
 
 def _unowned_hooks(applied: Applied) -> tuple[str, ...]:
     inventory = applied.inventory
-    unowned = (path for path in inventory.hooks if owner_of(path, inventory.dists) is None)
+    tools = {name: dist for name, dist in inventory.components.items() if is_tool(dist)}
+    owners = inventory.dists | tools
+    unowned = (path for path in inventory.hooks if owner_of(path, owners) is None)
     return tuple(path for path in unowned if path not in applied.written)
 
 

@@ -5,6 +5,7 @@ from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.plan import Plan
 from studio_installer.model.state import State
+from studio_installer.native_tools.checking import failing_tools
 from studio_installer.state.loading import save_if_possible
 from studio_installer.util.run import Run
 from studio_installer.verify.recheck_rules import after_recheck
@@ -20,7 +21,8 @@ def still_works(goal: Goal, current: CurrentState, work: Work, run: Run) -> bool
     assert current.venv is not None and state is not None and plan is not None
     if work.recheck.everything:
         evidence = verify(plan, before_changes(current), goal, current, run)
-        if not _is_as_saved(evidence, plan, state):
+        has_failing_tool = any(failing_tools(plan, goal, current.venv, run))
+        if has_failing_tool or not _is_as_saved(evidence, plan, state):
             return False
     else:
         evidence = verify_in_part(work.recheck, plan, goal, current, run)

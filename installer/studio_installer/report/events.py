@@ -41,6 +41,7 @@ _TITLES = {
     "resolve": "Resolving packages",
     "stage": "Fetching and unpacking",
     "publish": "Moving packages into place",
+    "tools": "Installing native tools",
     "probe": "Probing torch",
     "verify": "Verifying that it trains",
     "commit": "Saving",

@@ -112,6 +112,14 @@ def summary_fields(summary: Summary) -> dict[str, Any]:
             name: {"works": works, "reason": reason}
             for name, (works, reason) in summary.capabilities.items()
         },
+        "tools": {
+            tool.name: {
+                "version": tool.version,
+                "path": str(summary.venv.root / tool.folder) if summary.venv else tool.folder,
+                "row": tool.row.id,
+            }
+            for tool in summary.tools
+        },
         "error": None,
     }
     if summary.venv is None:

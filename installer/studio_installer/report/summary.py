@@ -46,7 +46,7 @@ def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
     summary = result.summary
     assert summary.venv is not None
     activation = ["To use it:", f"  {summary.venv.activation}"]
-    about_request = _messages_about(decisions, "request")
+    about_request = _messages_about(decisions, "request", "tool")
     if not (summary.has_news or about_request):
         return [
             f"{summary.venv.root} is healthy; nothing changed.",
@@ -119,7 +119,7 @@ def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:
     else:
         headline = "Plan: nothing to do."
     lines = [headline, *_torch(decisions), *_messages_about(decisions, "rejected")]
-    lines += _messages_about(decisions, "project", "rule")
+    lines += _messages_about(decisions, "project", "rule", "tool")
     if summary.problems:
         lines += ["  Found:", *_problems(summary.problems, "    ")]
     lines += _columns(result.rows)

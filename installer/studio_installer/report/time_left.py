@@ -12,10 +12,12 @@ _USUAL_SECONDS: Mapping[str, float] = {
     "resolve": 4.0,
     "stage": 60.0,
     "publish": 0.5,
+    "tools": 0.0,
     "probe": 4.0,
     "verify": 16.0,
     "commit": 1.0,
 }
+_DOWNLOADING = ("stage", "tools")
 _USUAL_BYTES_PER_SECOND = 8e6
 # A stage that is overdue is assumed to need this share of the time since its estimate once more.
 _OVERDUE_SHARE = 0.3
@@ -96,7 +98,7 @@ class TimeLeft:
     def _seconds_left(self, now: float) -> float:
         stages = list(self._seconds)
         later = stages[stages.index(self._stage) + 1 :]
-        downloading = self.transfers.seconds_left(now) if self._stage == "stage" else 0.0
+        downloading = self.transfers.seconds_left(now) if self._stage in _DOWNLOADING else 0.0
         if downloading:
             # The stage's own estimate starts to run down only when the last file has arrived.
             self._estimated_at = now

@@ -230,6 +230,8 @@ def _starts_new_generation(plan: Plan, applied: Applied, current: CurrentState) 
     saved = current.saved.state.resolution.plan
     if plan.versions != saved.versions or current.inventory.superseded:
         return True
+    if [tool.contents for tool in plan.tools] != [tool.contents for tool in saved.tools]:
+        return True
     if not current.inventory.outdated.isdisjoint(applied.displaced):
         return True
     # The same version can come from another commit, or from another build of a wheel.

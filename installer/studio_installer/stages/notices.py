@@ -73,6 +73,7 @@ def summarize(
         runtime=runtime_facts(plan.facts),
         venv=current.venv,
         held=plan.held,
+        tools=plan.tools,
     )
 
 

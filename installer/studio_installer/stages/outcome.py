@@ -9,6 +9,7 @@ from studio_installer.model.installed import Dist
 from studio_installer.model.plan import Plan
 from studio_installer.model.results import Installed, Summary
 from studio_installer.model.torch import Selection
+from studio_installer.native_tools.notices import tool_notices
 from studio_installer.pythons.choice import with_python_fix
 from studio_installer.stages.notices import (
     outcome_notices,
@@ -53,6 +54,8 @@ def conclude(
     if this run has changed them.
     """
     run.events.notify(outcome_notices(summary, plan, goal, current))
+    earlier = current.saved.state.resolution.plan if current.saved.state else Plan()
+    run.events.notify(tool_notices(plan, goal, earlier if summary.changed else Plan()))
     if goal.config.host_file is None:
         for warning in shell_warnings(run.environ, goal.host, goal.tables):
             run.events.warning("shell", warning)

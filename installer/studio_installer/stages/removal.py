@@ -5,6 +5,7 @@ from collections.abc import Iterator, Set
 from studio_installer.model.attempt import before_changes
 from studio_installer.model.errors import InputError, closest
 from studio_installer.model.goal import Config, CurrentState
+from studio_installer.model.names import normalize
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import DEFAULT_STACK
 
@@ -18,7 +19,8 @@ def with_names_checked(config: Config, current: CurrentState) -> CurrentState:
     """
     removal = config.removal
     plan = current.saved.state.resolution.plan if current.saved.state else Plan()
-    for name in sorted(config.upgrade.names - plan.versions.keys()):
+    tools = {normalize(name) for name in (*(tool.name for tool in plan.tools), *plan.missing_tools)}
+    for name in sorted(config.upgrade.names - plan.versions.keys() - tools):
         if name in current.inventory.dists:
             message = f"{name} was installed by hand, and is not in the lock."
             raise InputError(message, "Run `adopt` to keep it, and then upgrade it.")

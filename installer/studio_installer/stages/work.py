@@ -6,9 +6,13 @@ from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.goal import CurrentState, ExistingTorch, Goal, Work
 from studio_installer.model.installed import Problem
 from studio_installer.model.layout import RUNTIME_PACKAGE
+from studio_installer.model.names import normalize
 from studio_installer.model.plan import Plan
+from studio_installer.model.request import Request
 from studio_installer.model.state import Resolution, State
 from studio_installer.model.surroundings import Recheck
+from studio_installer.model.tools import is_tool
+from studio_installer.native_tools.wishes import tools_to_change
 from studio_installer.state.digests import resolution_digest, verification_digest
 from studio_installer.state.source_changes import (
     have_file_sources_changed,
@@ -32,7 +36,11 @@ def work_needed(goal: Goal, current: CurrentState) -> Work:
     problems = tuple(problem for problem in every_problem if problem.key not in known)
     locked = _locked_plan(goal)
     has_removals = not goal.config.removal.names.isdisjoint(current.inventory.dists)
-    components = {name: dist.version for name, dist in current.inventory.components.items()}
+    components = {
+        name: dist.version
+        for name, dist in current.inventory.components.items()
+        if not is_tool(dist)
+    }
     has_other_components = components != goal.components
     return Work(
         problems=problems,
@@ -45,6 +53,7 @@ def work_needed(goal: Goal, current: CurrentState) -> Work:
         or has_other_components
         or _records_are_outdated(goal, state),
         recheck=checks_to_repeat(state, current.surroundings) if state else Recheck(),
+        tools=locked is not None and any(tools_to_change(locked, goal, current.inventory)),
     )
 
 
@@ -53,7 +62,8 @@ def changes_nothing(plan: Plan, work: Work, goal: Goal) -> bool:
     if work.locked is None or work._replace(resolve=False).is_needed or work.recheck.is_needed:
         return False
     projects = [package.name for package in plan.packages if package.kind == "directory"]
-    if any(goal.upgrade.allows(name) for name in projects):
+    tools = [normalize(tool.name) for tool in work.locked.tools]
+    if any(goal.upgrade.allows(name) for name in (*projects, *tools)):
         return False
     same_requirements = resolution_digest(plan) == resolution_digest(work.locked)
     return same_requirements and not plan.reinstall and plan.packages == work.locked.packages
@@ -118,9 +128,13 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
     if state is None or not state.resolution.plan.given_up:
         return False
     is_wanted = goal.config.retry_optional or "drift" in kinds
-    # The source of Pythons does not affect packages.
-    saved, request = state.resolution.request.without("pythons"), goal.request.without("pythons")
-    return is_wanted or in_all_text(without_credentials, request) != saved
+    request = in_all_text(without_credentials, goal.request)
+    return is_wanted or _for_packages(request) != _for_packages(state.resolution.request)
+
+
+def _for_packages(request: Request) -> Request:
+    """Returns a request without its Pythons' and native tools' options, which move no package."""
+    return request.without("pythons")._replace(tools=(), tool_mirror=None, conda_channel=None)
 
 
 def _is_proven(plan: Plan, goal: Goal, current: CurrentState) -> bool:

@@ -38,6 +38,8 @@ def checks_for(plan: Plan, dists: Mapping[str, Dist], goal: Goal) -> Checks:
             continue
         if smoke.needs_any and dists.keys().isdisjoint(smoke.needs_any):
             continue
+        if not {tool.name for tool in plan.tools}.issuperset(smoke.tools):
+            continue
         if obstacle := _obstacle(smoke, plan, dists, goal):
             untried.setdefault(smoke.proves, obstacle)
             continue
@@ -93,6 +95,19 @@ def outcomes(steps: Sequence[Step], failures: Iterable[StepFailure]) -> dict[str
         for step in steps
         if step.capability
     }
+
+
+def tool_capabilities(plan: Plan) -> dict[str, Capability]:
+    """Returns a capability for each native tool. One that is in a plan has passed its check."""
+    found = {name: Capability(False, reason) for name, reason in plan.missing_tools.items()}
+    for tool in plan.tools:
+        if tool.is_unchecked:
+            found[tool.name] = NO_GPU
+        elif tool.row.verify:
+            found[tool.name] = Capability(True)
+        else:
+            found[tool.name] = Capability(None, "Its check needs another tool.")
+    return found
 
 
 def require_known_checks(names: Iterable[str], tables: Tables) -> None:

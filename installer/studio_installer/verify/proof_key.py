@@ -62,6 +62,7 @@ def proof_key(
                 for package in plan.packages
                 if package.name not in without
             ),
+            [tool.contents for tool in plan.tools],
         ),
         unowned=_hash(unowned),
         interpreter=_hash(python_identity(goal.python)),

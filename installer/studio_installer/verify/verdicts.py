@@ -14,7 +14,7 @@ from studio_installer.model.tables import Tables
 from studio_installer.model.torch import TorchBuild
 from studio_installer.tables.causes import cause_of
 from studio_installer.torch.goal_torch import tries_gpu
-from studio_installer.verify.capabilities import NO_GPU, outcomes
+from studio_installer.verify.capabilities import NO_GPU, outcomes, tool_capabilities
 from studio_installer.verify.failure_report import advice_for_missing
 from studio_installer.verify.steps import Steps
 
@@ -79,7 +79,7 @@ def evidence_from(
         inductor_options=tuple(output.facts.get("inductor.options", ())),
         device_archs=tuple(filter(None, output.facts.get("device.archs", ()))),
         summary=summary,
-        capabilities={**tried, **steps.untried},
+        capabilities={**tool_capabilities(plan), **tried, **steps.untried},
     )
 
 
