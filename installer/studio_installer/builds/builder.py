@@ -1,6 +1,7 @@
 """Builds the metadata and the wheel of an sdist or a source tree, against the chosen torch."""
 
 import contextlib
+import os
 import re
 import sys
 import threading
@@ -17,6 +18,7 @@ from studio_installer.builds.needs import (
     build_variables,
     earlier_tool_releases,
     first_error,
+    has_toolkit,
     require_compiler,
     toolkit_for,
     unbuildable,
@@ -51,6 +53,7 @@ from studio_installer.model.tables import Extension, Tables
 from studio_installer.model.torch import TorchBuild
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.urls import filename_of, local_path
+from studio_installer.util.process import run_process
 from studio_installer.util.run import Run
 from studio_installer.uv import messages
 from studio_installer.uv.failures import known_fix
@@ -89,6 +92,10 @@ class BuildSetup(NamedTuple):
     """Whether a failed build may be retried with older releases of a build requirement."""
     needs: Mapping[str, BuildNeeds] = {}
     """A project's additions to each package's build. Those under `:all:` apply to every build."""
+    supply: Callable[[str], Mapping[str, str] | None] = lambda kind: None
+    """Returns the variables of a native tool for this kind of build, if one can be supplied."""
+    tools_sought: tuple[str, ...] = ()
+    """The native tools that this run has tried to supply so far."""
 
     def needs_of(self, name: str) -> BuildNeeds:
         """Returns all the additions that apply to one package's build."""
@@ -125,9 +132,9 @@ class Builder:
             (folder / "METADATA").write_bytes(metadata)
 
         # Read once per run, with the first torch that needs it: each further torch costs gigabytes.
-        folder = self._run.shared_folder(
-            f"metadata {source.package.url} {source.package.tree}", fill
-        )
+        # A failure is remembered too, but only until another tool has been sought for the build.
+        key = f"metadata {source.package.url} {source.package.tree} {self._setup.tools_sought}"
+        folder = self._run.shared_folder(key, fill)
         return (folder / "METADATA").read_bytes()
 
     def wheel(self, source: Fetched) -> Fetched:
@@ -211,7 +218,9 @@ class Builder:
         return root / (package.subdirectory or "")
 
     def _checkout(self, package: LockedPackage) -> tuple[Path, str]:
-        return check_out(package.url, package.commit, self._index, self._run)
+        status, _ = run_process(["git", "--version"], env=self._run.child_environment)
+        supplied = self._setup.supply("git") if status != 0 else None
+        return check_out(package.url, package.commit, supplied or {}, self._index, self._run)
 
     def _build(
         self, source: Fetched, hook: Callable[[BuildEnvironment], T], *, announce: bool = False
@@ -275,10 +284,12 @@ class Builder:
         setup = self._setup
         torch = setup.torch if with_torch else None
         extension = setup.tables.extension_named(name) or Extension(name)
-        variables = self._checked_variables(extension, tree, torch) if torch else {}
+        supplied = self._supplied_toolkit(extension, tree, torch) if torch else {}
+        variables = self._checked_variables(extension, tree, torch, supplied) if torch else {}
         install = partial(self._install, name, has_torch=with_torch)
         environment = BuildEnvironment(name, tree, system, setup.python, install, self._run)
         environment.variables |= setup.needs_of(name).variables
+        environment.supplied = supplied
         environment.config_settings = setup.needs_of(name).config_settings or None
         if torch is not None:
             helpers = (
@@ -289,22 +300,45 @@ class Builder:
             environment.add_torch(torch.site(), (*extension.build_requires, *helpers), variables)
         return environment
 
-    def _checked_variables(
+    def _supplied_toolkit(
         self, extension: Extension, tree: Path, torch: BuildTorch
+    ) -> dict[str, str]:
+        """Returns the variables of a supplied nvcc, if a build needs one that the machine lacks."""
+        version = self._toolkit_needed(extension, tree, torch)
+        if version is None or has_toolkit(version, self._toolchain()):
+            return {}
+        variables = self._setup.supply("cuda")
+        if variables is None:
+            return {}
+        # The supplied toolkit has no cuBLAS, whose headers come with torch's own packages.
+        patterns = (pattern for need in self._setup.tables.tool_needs for pattern in need.includes)
+        folders = [str(folder) for pattern in patterns for folder in torch.site().glob(pattern)]
+        return {**variables, "CPATH": os.pathsep.join(folders)} if folders else dict(variables)
+
+    def _toolkit_needed(self, extension: Extension, tree: Path, torch: BuildTorch) -> str | None:
+        """Returns the version of torch's toolkit, if a package compiles kernels with that."""
+        tables = self._setup.tables
+        variant = tables.variant_named(torch.build.variant)
+        compiles_for_gpu = extension.compiles
+        if compiles_for_gpu is None:
+            compiles_for_gpu = "CUDAExtension" in setup_script(tree)
+        has_nvcc = tables.backend_named(torch.build.backend).toolkit_variable is not None
+        return variant.toolkit if variant and compiles_for_gpu and has_nvcc else None
+
+    def _checked_variables(
+        self, extension: Extension, tree: Path, torch: BuildTorch, supplied: Mapping[str, str]
     ) -> dict[str, str]:
         """Returns the variables for a build against torch. Raises without a needed compiler."""
         tables, script, name = self._setup.tables, setup_script(tree), extension.name
         backend = tables.backend_named(torch.build.backend)
         variables = build_variables(extension, backend, torch.archs, self._toolchain())
-        if extension.compiles is False:
+        if extension.compiles is False or supplied:
             return variables
         if extension.compiles or _COMPILED.search(script):
             require_compiler(name, self._toolchain(), tables)
-        variant = tables.variant_named(torch.build.variant)
-        compiles_for_gpu = extension.compiles or "CUDAExtension" in script
-        if compiles_for_gpu and backend.toolkit_variable and variant and variant.toolkit:
-            toolkit = toolkit_for(name, variant.toolkit, self._toolchain())
-            variables[backend.toolkit_variable] = toolkit.home
+        version = self._toolkit_needed(extension, tree, torch)
+        if version and backend.toolkit_variable:
+            variables[backend.toolkit_variable] = toolkit_for(name, version, self._toolchain()).home
         return variables
 
     def _install(self, name: str, lines: Sequence[str], venv: Venv, *, has_torch: bool) -> None:

@@ -51,6 +51,8 @@ class BuildEnvironment:
         self._venv, self._temporary = Venv(run.new_folder()), run.new_folder()
         self._site = self._venv.root / site_packages(python.short)
         self.variables: dict[str, str] = {}
+        self.supplied: Mapping[str, str] = {}
+        """The variables of a supplied toolkit. Unlike `variables`, they beat the user's own."""
         self.config_settings: Mapping[str, Any] | None = None
         create_venv(self._venv.root, python, run)
         install(system.requires, self._venv)
@@ -120,7 +122,7 @@ class BuildEnvironment:
         cwd: str | None = None,
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
-        inherited = self._run.child_environment
+        inherited = {**self._run.child_environment, **self.supplied}
         env = {
             **self.variables,
             **inherited,

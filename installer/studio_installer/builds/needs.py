@@ -46,6 +46,12 @@ def toolkit_for(name: str, toolkit: str, toolchain: Toolchain) -> Toolkit:
     )
 
 
+def has_toolkit(toolkit: str, toolchain: Toolchain) -> bool:
+    """Whether the machine has a C++ compiler, and a toolkit of the major version of `toolkit`."""
+    majors = {major_minor(each.version)[0] for each in toolchain.toolkits}
+    return toolchain.has_compiler and major_minor(toolkit)[0] in majors
+
+
 def require_compiler(name: str, toolchain: Toolchain, tables: Tables) -> None:
     """Raises if there is no C++ compiler."""
     if not toolchain.has_compiler:

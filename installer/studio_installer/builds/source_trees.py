@@ -3,10 +3,11 @@
 import contextlib
 import os
 import re
+import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,12 +54,18 @@ def unpack_archive(archive: Path, run: Run) -> Path:
     return folder
 
 
-def check_out(url: str, revision: str | None, index: Index, run: Run) -> tuple[Path, str]:
-    """Clones a repository into a scratch folder. Returns the folder and the commit checked out."""
+def check_out(
+    url: str, revision: str | None, supplied: Mapping[str, str], index: Index, run: Run
+) -> tuple[Path, str]:
+    """Clones a repository into a scratch folder. Returns the folder and the commit checked out.
+
+    `supplied` has the variables that lead to a supplied git, if the machine has none.
+    """
     folder = run.new_folder()
     origin = url if "://" in url else f"https://{url}"
     address = without_userinfo(index.address(url).removeprefix("git+"))
-    env = run.child_environment | index.child_variables()
+    env = run.child_environment | index.child_variables() | dict(supplied)
+    program = shutil.which("git", path=env.get("PATH")) or "git"
     if address != url:
         # git expands the URL through this rule, so the variables' values stay off its command line.
         count = int(env["GIT_CONFIG_COUNT"])
@@ -66,7 +73,7 @@ def check_out(url: str, revision: str | None, index: Index, run: Run) -> tuple[P
         env |= {f"GIT_CONFIG_VALUE_{count}": origin, "GIT_CONFIG_COUNT": str(count + 1)}
 
     def git(*arguments: str, may_fail: bool = False) -> Finished:
-        finished = run_process(["git", *arguments], env=env, cwd=folder, cancel=run.cancel)
+        finished = run_process([program, *arguments], env=env, cwd=folder, cancel=run.cancel)
         run.events.log(f"$ git {' '.join(arguments)}\n{finished.output}")
         if finished.status != 0 and not may_fail:
             raise NetworkError(

@@ -3,7 +3,13 @@
 from functools import partial
 
 from studio_installer.model.errors import InstallError, NetworkError, OwnBuildError
-from studio_installer.model.goal import Config, CurrentState, Goal
+from studio_installer.model.goal import (
+    Config,
+    CurrentState,
+    Goal,
+    HeadersNeededError,
+    ToolNeededError,
+)
 from studio_installer.model.request import RunOptions
 from studio_installer.model.request_edits import package_of
 from studio_installer.model.results import Installed
@@ -35,7 +41,7 @@ def install_into(current: CurrentState, config: Config, run: Run) -> Installed:
     if current.existing_python is None and current.venv and conda != "base":
         message = f"The conda environment {conda} is left alone, for the venv {current.venv.root}."
         run.events.warning("conda", message)
-    attempt = partial(retry_without_implied_lock, partial(_install, current=current, run=run))
+    attempt = partial(retry_without_implied_lock, partial(_install_equipped, current, run))
     try:
         return with_python_for_wheels(attempt, config, current, run)
     except InstallError as error:
@@ -56,6 +62,20 @@ def _point_at_earlier_additions(error: InstallError, config: Config, current: Cu
         error.fix = (
             f"You added {' and '.join(names)} earlier: {commands} takes that back. {error.fix}"
         )
+
+
+def _install_equipped(current: CurrentState, run: Run, config: Config) -> Installed:
+    """Installs, and starts again whenever the machine turns out to lack what can be supplied."""
+    config = config._replace(build_tools={})
+    while True:
+        try:
+            return _install(config, current, run)
+        except (ToolNeededError, HeadersNeededError) as lack:
+            # Imported here, as a healthy rerun lacks nothing.
+            from studio_installer.stages.equipping import equipped
+
+            run.cancel.resume_work()
+            config = equipped(config, lack, current, run)
 
 
 def _install(config: Config, current: CurrentState, run: Run) -> Installed:

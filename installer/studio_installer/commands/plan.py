@@ -3,9 +3,10 @@
 import contextlib
 from functools import partial
 
-from studio_installer.model.goal import Config, CurrentState, Goal, Work
+from studio_installer.model.goal import Config, CurrentState, Goal, ToolNeededError, Work
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Planned, PlanRow
+from studio_installer.native_tools.checking import unresolved_tools
 from studio_installer.pythons.choice import with_python_for_wheels
 from studio_installer.pythons.limits import after_python_change
 from studio_installer.stages.choices import choices_for
@@ -35,6 +36,16 @@ def plan(options: RunOptions, run: Run) -> Planned:
 
 
 def _plan(config: Config, current: CurrentState, run: Run) -> Planned:
+    try:
+        return _plan_with(config._replace(build_tools={}), current, run)
+    except ToolNeededError as lack:
+        run.cancel.resume_work()
+        message = f"{lack.message} An install supplies it, but `plan` fetches no tool."
+        run.events.warning("tool", f"{message} So the requirements are shown unresolved.")
+        return _plan_with(config._replace(no_resolve=True), current, run)
+
+
+def _plan_with(config: Config, current: CurrentState, run: Run) -> Planned:
     goal = read_goal(config, current, run, use_index=not config.no_resolve)
     current = after_python_change(current, goal.python)
     if goal.python.to_fetch:
@@ -62,6 +73,7 @@ def _plan_without_resolving(goal: Goal, current: CurrentState, work: Work, run: 
         draft = draft_plan(goal, goal.selection.builds[0], {})
     announce_plan(draft, goal, current, run)
     summary = summarize(draft, goal, current, changed=(), problems=work.problems)
+    summary = summary._replace(tools=tuple(unresolved_tools(draft, goal, current, run)))
     summary = summary._replace(packages=requested_specifiers(draft, goal.inputs.lock))
     rows = tuple(PlanRow("ask for", name, limits) for name, limits in summary.packages.items())
     summary = conclude(summary, draft, goal, current, run)

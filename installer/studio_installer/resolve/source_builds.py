@@ -1,6 +1,7 @@
 """Sets up a plan's source builds: their build requirements, and the torch to build against."""
 
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from studio_installer.builds.builder import Builder, BuildSetup, BuildTorch
@@ -9,11 +10,12 @@ from studio_installer.host.detect import detect_host
 from studio_installer.index import Catalog, CatalogLimits, Index, constraints_in
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence
-from studio_installer.model.goal import Goal
+from studio_installer.model.goal import Goal, ToolNeededError
 from studio_installer.model.installed import Inventory
 from studio_installer.model.layout import Venv, site_packages
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.tools import NO_TOOLS
 from studio_installer.model.torch import TorchCandidate, TorchConstraints
 from studio_installer.model.versions import public_version
 from studio_installer.resolve.resolver import Resolver, ResolveTask
@@ -55,6 +57,8 @@ def builder_for(
         tables=goal.tables,
         upgrade=goal.upgrade,
         may_step_back=not goal.request.no_fallback,
+        supply=partial(_supplied, plan=plan, goal=goal),
+        tools_sought=tuple(goal.config.build_tools or ()),
     )
     if plan.build is None:
         return Builder(setup, index, run)
@@ -73,6 +77,18 @@ def builder_for(
 
     torch = BuildTorch(plan.build, plan.archs, built_for(plan), torch_site)
     return Builder(setup._replace(torch=torch), index, run)
+
+
+def _supplied(kind: str, plan: Plan, goal: Goal) -> Mapping[str, str] | None:
+    """Returns the variables of the tool for a kind of build. Raises if it is yet to be fetched."""
+    supplied = goal.config.build_tools
+    name = next((need.name for need in goal.tables.tool_needs if need.build == kind), None)
+    is_refused = NO_TOOLS in goal.request.tools and name not in goal.request.tools
+    if supplied is None or name is None or is_refused or goal.config.host_file:
+        return None
+    if name not in supplied:
+        raise ToolNeededError(name, plan, goal)
+    return supplied[name]
 
 
 def forget_failed_builds(

@@ -1,4 +1,4 @@
-"""Lists what a wizard may offer on this machine: backends, optional groups and extras."""
+"""Lists what a wizard may offer on this machine: backends, optional groups, extras and tools."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,9 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.project import ExtraOrGroup
 from studio_installer.model.results import Choice
 from studio_installer.model.tables import Backend
+from studio_installer.native_tools.wishes import candidates_for, hardware_for, no_row_error
 from studio_installer.project.features import backend_features
+from studio_installer.tables.tool_rows import asked_tools
 from studio_installer.torch.constraints import torch_constraints
 from studio_installer.torch.drafting import draft_plan
 from studio_installer.torch.selection import select
@@ -21,7 +23,7 @@ def choices_for(plan: Plan, goal: Goal) -> tuple[Choice, ...]:
         is_selected = plan.build is not None and plan.build.backend == backend.name
         reason = None if is_selected else _why_not(backend, goal)
         backends[backend.name] = Choice("backend", backend.name, is_selected, reason)
-    return (*backends.values(), *_groups(plan, goal), *_extras(backends, goal))
+    return (*backends.values(), *_groups(plan, goal), *_extras(backends, goal), *_tools(plan, goal))
 
 
 def _why_not(backend: Backend, goal: Goal) -> str | None:
@@ -39,7 +41,8 @@ def _why_not(backend: Backend, goal: Goal) -> str | None:
 
 def _groups(plan: Plan, goal: Goal) -> Iterator[Choice]:
     """Yields each `--with` group. It is available if asking for it would install something."""
-    groups = tuple(dict.fromkeys(row.group for row in goal.tables.packages if row.group))
+    groups = tuple(goal.tables.group_names)
+    facts, _ = hardware_for(plan, goal)
     with_all = goal.config._replace(request=goal.request._replace(groups=groups))
     draft = draft_plan(goal._replace(config=with_all), plan.build, plan.facts)
     requested = {item.name for item in draft.requirements.direct}
@@ -47,7 +50,9 @@ def _groups(plan: Plan, goal: Goal) -> Iterator[Choice]:
     for group in groups:
         names = [row.name for row in goal.tables.packages if row.group == group]
         reason = next((left_out[name] for name in names if name in left_out), None)
-        if reason is None and requested.isdisjoint(names):
+        tools = [need.name for need in goal.tables.tool_needs if need.group == group]
+        lacks_tool = not all(candidates_for(name, facts, goal) for name in tools)
+        if reason is None and (lacks_tool or (requested.isdisjoint(names) and not tools)):
             reason = "It is not made for this machine and this torch build."
         yield Choice("with", group, group in goal.request.group_names, reason)
 
@@ -64,3 +69,13 @@ def _extras(backends: dict[str, Choice], goal: Goal) -> Iterator[Choice]:
         has_backend = extra in targets and not is_selected
         reason = backends[targets[extra].backend].reason if has_backend else None
         yield Choice("extra", extra.name, is_selected, reason)
+
+
+def _tools(plan: Plan, goal: Goal) -> Iterator[Choice]:
+    """Yields each native tool. It is available if one of its rows may serve this machine."""
+    facts, _ = hardware_for(plan, goal)
+    selected = {*asked_tools(goal), *(tool.name for tool in plan.tools)}
+    for name in goal.tables.tool_names:
+        is_available = bool(candidates_for(name, facts, goal))
+        reason = None if is_available else no_row_error(name, facts, goal).message
+        yield Choice("tool", name, name in selected, reason)

@@ -5,6 +5,8 @@ from studio_installer.model.attempt import before_changes
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.plan import Changes
 from studio_installer.model.results import Planned, Sizes
+from studio_installer.native_tools.previewing import preview_tools
+from studio_installer.native_tools.staging import USUAL_GROWTH
 from studio_installer.stages.choices import choices_for
 from studio_installer.stages.diff import diff
 from studio_installer.stages.notices import change_notices, package_changes, plan_rows, summarize
@@ -21,8 +23,14 @@ def preview(goal: Goal, current: CurrentState, work: Work, run: Run) -> Planned:
     plan = first_plan(goal, current, work, index, run)
     changes = diff(plan, before_changes(current), goal.tables, goal.upgrade)
     run.events.notify(change_notices(changes, current.inventory.dists))
+    earlier = before_changes(current).tools
+    plan, for_tools = preview_tools(plan, goal, current, index, run)
+    now = {tool.name: tool for tool in plan.tools}
+    tools = {name for name in now.keys() | earlier.keys() if now.get(name) != earlier.get(name)}
     sizes = _sizes(changes, current, index, run)
-    summary = summarize(plan, goal, current, changes.names, work.problems)
+    unpacked = sum(USUAL_GROWTH * tool.size for tool in plan.tools if tool.name in tools)
+    sizes = Sizes(sizes.download + for_tools, sizes.disk + for_tools + unpacked, sizes.free)
+    summary = summarize(plan, goal, current, {*changes.names, *tools}, work.problems)
     before = current.inventory.versions
     staying = {name: before[name] for name in current.inventory.dists if name not in changes.remove}
     arriving = {package.name: package.version for package in changes.install}
