@@ -33,7 +33,10 @@ def bundle(options: RunOptions, run: Run) -> Printed:
     verified = describe_unverified([plan], venv, config.tables)
     for warning in about_broken_holds([plan], venv):
         run.events.warning("held", warning)
-    plan = make_bundle(folder, plan, goal, index, run, with_python=options.with_python)
+    tested = venv.plan.tools if venv and venv.platform == goal.host.platform else ()
+    plan = make_bundle(
+        folder, plan, goal, index, run, with_python=options.with_python, tested=tested
+    )
 
     size = human_size(unshared_size(files_below(folder)))
     start = for_shell("python", str(folder / "install.py"))

@@ -28,6 +28,9 @@ from studio_installer.model.results import Printed
 from studio_installer.model.tags import supported_tags
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.urls import local_path
+from studio_installer.native_tools.shipping import tools_to_lock
+from studio_installer.native_tools.sources import ToolSources
+from studio_installer.native_tools.wishes import hardware_for
 from studio_installer.project.requirements import python_limits
 from studio_installer.pythons.limits import pinned_series, python_to_lock_for
 from studio_installer.shipping.lock_features import (
@@ -75,7 +78,9 @@ def lock(options: RunOptions, run: Run) -> Printed:
         with_hashes(locked_machine(each, optional, run), each.sources, hashes, run)
         for each in plans
     ]
-    machines = with_distinct_extras(hashed)
+    machines = with_distinct_extras(
+        [_with_tools(machine, each, old, run) for machine, each in zip(hashed, plans, strict=True)]
+    )
     _require_lockable(optional, machines)
     content = write_published_lock(machines, path.parent)
     is_current = _is_up_to_date(path, machines, old)
@@ -97,6 +102,15 @@ def lock(options: RunOptions, run: Run) -> Printed:
     heading = f"{path} is {'up to date' if is_current else 'written'}. It serves:"
     served = "\n  ".join([heading, *dict.fromkeys(map(described, machines))])
     return Printed(f"{served}\n{describe_unverified(resolved, venv, config.tables)}")
+
+
+def _with_tools(
+    machine: LockedMachine, planned: MachinePlan, old: Sequence[LockedMachine], run: Run
+) -> LockedMachine:
+    plan, goal, index = planned
+    earlier = [tool for each in old if each.host == machine.host for tool in each.tools]
+    sources = ToolSources(hardware_for(plan, goal)[0], goal, index, run)
+    return machine._replace(tools=tuple(tools_to_lock(plan, earlier, sources)))
 
 
 def _known_hashes(old: Sequence[LockedMachine], upgrade: Upgrade) -> dict[str, str]:

@@ -28,12 +28,15 @@ from studio_installer.model.markers import environment_marker, marker_environmen
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.project import ExtraOrGroup
 from studio_installer.model.requirements import HASH_ALGORITHMS
+from studio_installer.model.tools import LockedTool
 from studio_installer.model.urls import filename_of, local_path
+from studio_installer.state.tool_records import dump_tool, parse_tool
 from studio_installer.state.venv_lock import LOCK_VERSION, TOOL, lock_entry, lock_text
 from studio_installer.util.fields import Fields, MalformedError, check_format
 from studio_installer.util.files import absolute, as_url
 
-MACHINES_FORMAT = 1
+MACHINES_FORMAT = 2
+"""A lock without native tools is written as format 1, which older installers read too."""
 
 
 class PublishedLock(NamedTuple):
@@ -45,6 +48,8 @@ class PublishedLock(NamedTuple):
     """The machines it was locked for, without their packages. Empty for another tool's lock."""
     unknown_hash: str = ""
     """A placeholder SHA-256 that marks files whose hash is unknown until they are downloaded."""
+    tools: tuple[LockedTool, ...] = ()
+    """The native tools of all its machines, or of the venv whose own lock this is."""
 
     @property
     def features(self) -> list[ExtraOrGroup]:
@@ -78,11 +83,14 @@ def parse_lock(data: Mapping[str, Any], path: Path) -> PublishedLock:
         document = pylock.Pylock.from_dict(data)
         tool_table = Fields((document.tool or {}).get(TOOL, {}))
         check_format({"format": tool_table.optional("format", int)}, MACHINES_FORMAT, path)
-        machines = tuple(parse_machine(each, str(path)) for each in tool_table.tables("machines"))
+        tools = tuple(map(parse_tool, tool_table.items("tools", dict)))
+        machines = tuple(
+            parse_machine(each, tools, str(path)) for each in tool_table.tables("machines")
+        )
     except (pylock.PylockValidationError, MalformedError, RecursionError) as error:
         fix = "Get that file again, or have its maker write it again."
         raise InputError(f"{path} is not a valid pylock.toml: {error!s:.300}.", fix) from error
-    return PublishedLock(document, path.parent, machines)
+    return PublishedLock(document, path.parent, machines, tools=tools)
 
 
 def select_packages(
@@ -146,7 +154,12 @@ def write_published_lock(machines: Sequence[LockedMachine], folder: Path) -> byt
     features.update(ExtraOrGroup("extra", machine.extra) for machine in machines if machine.extra)
     extras = sorted(canonicalize_name(each.name) for each in features if each.kind == "extra")
     groups = sorted(each.name for each in features if each.kind == "group")
-    tool = {"format": MACHINES_FORMAT, "machines": [dump_machine(each) for each in machines]}
+    tools: list[LockedTool] = []
+    for machine in machines:
+        tools += [each for each in machine.tools if each not in tools]
+    tool = {"format": 1, "machines": [dump_machine(each, tools) for each in machines]}
+    if tools:
+        tool |= {"format": MACHINES_FORMAT, "tools": list(map(dump_tool, tools))}
     return lock_text(
         pylock.Pylock(
             lock_version=LOCK_VERSION,

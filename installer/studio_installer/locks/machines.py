@@ -100,6 +100,7 @@ def differences(old: Sequence[LockedMachine], new: Sequence[LockedMachine]) -> l
     def entries(machines: Sequence[LockedMachine]) -> set[str]:
         packages = {f"{p.name} {p.version}".strip() for each in machines for p in each.packages}
         features = {str(feature) for each in machines for feature in each.features}
+        packages |= {f"{tool.name} {tool.version}" for each in machines for tool in each.tools}
         return packages | features | {f"{each.extra} on {each.host.platform}" for each in machines}
 
     gone, added = entries(old) - entries(new), entries(new) - entries(old)

@@ -1,12 +1,13 @@
 """Converts a lock's machines to and from its `[tool.studio-installer]` table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from studio_installer.host.file_format import dump_host, parse_host
 from studio_installer.model.locks import LockedFeature, LockedMachine
 from studio_installer.model.project import ExtraOrGroup
-from studio_installer.util.fields import Fields
+from studio_installer.model.tools import LockedTool
+from studio_installer.util.fields import Fields, MalformedError
 
 _FEATURE_KEYS = ("required", "added", "extras-asked")
 
@@ -24,8 +25,8 @@ def parse_features(texts: Iterable[str]) -> tuple[ExtraOrGroup, ...]:
     )
 
 
-def dump_machine(machine: LockedMachine) -> dict[str, Any]:
-    """Returns the stored form of a machine, without its packages."""
+def dump_machine(machine: LockedMachine, tools: Sequence[LockedTool]) -> dict[str, Any]:
+    """Returns the stored form of a machine, without its packages. `tools` are the whole lock's."""
     features = {}
     texts = dump_features(machine.features)
     for text, feature in zip(texts, machine.features.values(), strict=True):
@@ -43,13 +44,15 @@ def dump_machine(machine: LockedMachine) -> dict[str, Any]:
         table["commits"] = dict(machine.commits)
     if machine.extras_asked is not None:
         table["extras-asked"] = " ".join(machine.extras_asked)
+    if machine.tools:
+        table["tools"] = " ".join(str(tools.index(tool)) for tool in machine.tools)
     if features:
         table["features"] = features
     table["host"] = dump_host(machine.host)
     return table
 
 
-def parse_machine(fields: Fields, where: str) -> LockedMachine:
+def parse_machine(fields: Fields, tools: Sequence[LockedTool], where: str) -> LockedMachine:
     """Reads what `dump_machine` stored."""
     stored = fields.mapping("features", dict)
     features = (
@@ -57,7 +60,11 @@ def parse_machine(fields: Fields, where: str) -> LockedMachine:
         for each in stored.values()
     )
     extras = fields.optional("extras-asked", str)
+    numbered = {str(number): tool for number, tool in enumerate(tools)}
+    if not numbered.keys() >= set(fields.text("tools").split()):
+        raise MalformedError("a machine names a tool that is not in it")
     return LockedMachine(
+        tools=tuple(numbered[number] for number in fields.text("tools").split()),
         extras_asked=None if extras is None else tuple(extras.split()),
         features=dict(zip(parse_features(stored), features, strict=True)),
         host=parse_host(fields.required("host", dict), where),

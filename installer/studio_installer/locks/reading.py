@@ -195,7 +195,7 @@ def _variants(
             yield machine, features + [each for each in chosen if each in machine.features]
     if lock.machines:
         return
-    yield LockedMachine(host), list(chosen)
+    yield LockedMachine(host, tools=lock.tools), list(chosen)
     markers = " ".join(
         str(entry.marker) for entry in lock.document.packages if entry.name == "torch"
     )

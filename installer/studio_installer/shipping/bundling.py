@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
-from studio_installer.bootstrap.pins import Pin, read_pins, wheel_folders
+from studio_installer.bootstrap.pins import read_pins, wheel_folders
 from studio_installer.builds.builder import Builder
 from studio_installer.index import (
     Catalog,
@@ -18,8 +18,9 @@ from studio_installer.index import (
     download_sizes,
     fetch_locked,
     metadata_of_local_wheel,
+    pinned_wheel,
 )
-from studio_installer.model.errors import ConflictError, InputError
+from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Config, Goal
 from studio_installer.model.installed import FileRecord, Inventory, file_record
 from studio_installer.model.layout import JOURNAL, LOCK_FILE, RECORD_FILES, RECORDS_FOLDER
@@ -30,6 +31,11 @@ from studio_installer.model.request import Request
 from studio_installer.model.requirements import ADDED, Requirement
 from studio_installer.model.sources import SourceOptions
 from studio_installer.model.state import Resolution
+from studio_installer.model.tools import LockedTool
+from studio_installer.native_tools.conda import rattler_wheel
+from studio_installer.native_tools.shipping import tools_to_bundle
+from studio_installer.native_tools.sources import ToolSources
+from studio_installer.native_tools.wishes import hardware_for
 from studio_installer.profiles.triggers import shipped_profiles
 from studio_installer.pythons.fetching import unpack_checked
 from studio_installer.pythons.limits import best_download
@@ -37,7 +43,7 @@ from studio_installer.pythons.sources import python_downloads
 from studio_installer.resolve.source_builds import builder_for
 from studio_installer.single_file.own_files import own_files, source_files
 from studio_installer.stages.commit import resolution_of
-from studio_installer.state.bundle_file import WHEELS, is_bundle, read_bundle, write_bundle
+from studio_installer.state.bundle_file import NATIVE, WHEELS, is_bundle, read_bundle, write_bundle
 from studio_installer.state.venv_lock import write_lock
 from studio_installer.tables.loading import files_to_copy
 from studio_installer.torch.drafting import (
@@ -85,7 +91,14 @@ def require_place_for_bundle(folder: Path) -> None:
 
 
 def make_bundle(
-    folder: Path, plan: Plan, goal: Goal, index: Index, run: Run, *, with_python: bool
+    folder: Path,
+    plan: Plan,
+    goal: Goal,
+    index: Index,
+    run: Run,
+    *,
+    with_python: bool,
+    tested: Sequence[LockedTool],
 ) -> Plan:
     """Writes the bundle in place of any old one, and returns the plan with its wheels."""
     run.events.stage("stage")
@@ -108,6 +121,7 @@ def make_bundle(
         plan = plan._replace(
             packages=tuple(in_parallel(copy_wheel, plan.packages, run.cancel, _PARALLEL_BUILDS))
         )
+        plan = plan._replace(tools=_copy_native_tools(draft, plan, tested, goal, index, run))
         resolution = _self_contained(plan, goal, _copy_installer(draft, goal.config))
         write_atomically(draft / LOCK_FILE, write_lock(resolution, WHEELS))
         others = (path for path in walk(draft) if not path.startswith(f"{WHEELS}/"))
@@ -162,6 +176,7 @@ def _copy_installer(draft: Path, config: Config) -> Request:
         _copy_files(source_files(config.profile), draft / "constraints" / "profiles" / profile)
     return Request(
         groups=request.groups,
+        tools=request.tools,
         gpus=request.gpus,
         rules=rules,
         no_torch=request.no_torch,
@@ -197,31 +212,29 @@ def _copy_python(draft: Path, goal: Goal, run: Run) -> None:
 def _copy_tools(folder: Path, config: Config, index: Index, run: Run) -> None:
     folder.mkdir()
     find = partial(
-        _tool_wheel, folders=wheel_folders(config.given.get("find_links", ()), run), index=index
+        pinned_wheel, folders=wheel_folders(config.given.get("find_links", ()), run), index=index
     )
     for wheel in in_parallel(find, read_pins(), run.cancel):
         shutil.copyfile(wheel, folder / wheel.name)
 
 
-def _tool_wheel(pin: Pin, folders: Sequence[Path], index: Index) -> Path:
-    # A pure-Python wheel has the shortest name, and works with any Python that starts install.py.
-    for name in sorted((name for name in pin.files if index.rank(name) is not None), key=len):
-        sha256 = pin.files[name]
-        for path in (folder / name for folder in folders):
-            if path.is_file() and sha256_of(path) == sha256:
-                return path
-        listed = (file for source in index.sources for file in index.files(source, pin.name))
-        if file := next((file for file in listed if file.filename == name), None):
-            path, fetched = index.fetch(file._replace(sha256=sha256))
-            if fetched.sha256 == sha256:
-                return path
-    raise index.outage_or(
-        ConflictError(
-            f"No source has the installer's own tool {pin.name}=={pin.version} for "
-            f"{index.host.platform}.",
-            "Add a source that has it, with --find-links or --index-url.",
-        )
-    )
+def _copy_native_tools(
+    draft: Path, plan: Plan, tested: Sequence[LockedTool], goal: Goal, index: Index, run: Run
+) -> tuple[LockedTool, ...]:
+    """Copies the files of the native tools, and returns the tools with paths in the bundle."""
+    sources = ToolSources(hardware_for(plan, goal)[0], goal, index, run)
+    tools = []
+    for tool, paths in tools_to_bundle(plan, tested, sources):
+        files = []
+        for file, path in zip(tool.files, paths, strict=True):
+            copy = f"{NATIVE}/{file.sha256[:12]}/{path.name}"
+            _copy_files({copy: path}, draft)
+            files.append(file._replace(url=copy))
+        tools.append(tool._replace(files=tuple(files), basis=""))
+    if any(tool.row.conda for tool in tools):
+        wheel = rattler_wheel(goal, index, run)
+        _copy_files({wheel.name: wheel}, draft / "tools")
+    return tuple(tools)
 
 
 def _copy_wheel(
@@ -271,6 +284,7 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
     cases = requirements_of_matching_cases(goal.inputs, facts_of(goal, plan.build, {}))
     inputs = goal.inputs._replace(
         requirements=goal.inputs.requirements.plus(cases).changed(bundled),
+        tools=tuple(tool.name for tool in plan.tools if not tool.reason),
         by_build=(),
         lock=None,
         unused_lock=None,

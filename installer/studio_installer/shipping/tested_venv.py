@@ -65,6 +65,8 @@ def _sources_of(request: Request) -> Request:
         extra_index_url=request.extra_index_url,
         index_strategy=request.index_strategy,
         find_links=request.find_links,
+        tool_mirror=request.tool_mirror,
+        conda_channel=request.conda_channel,
     )
 
 

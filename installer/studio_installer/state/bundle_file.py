@@ -16,6 +16,8 @@ from studio_installer.util.locations import BUNDLE_FILE
 
 BUNDLE_FORMAT = 3
 WHEELS = "wheels"
+NATIVE = "native"
+"""The folder of the native tools' archives."""
 
 
 def write_bundle(resolution: Resolution, files: Mapping[str, str]) -> bytes:
@@ -60,4 +62,9 @@ def _with_absolute_paths(resolution: Resolution, folder: Path) -> Resolution:
         rules=tuple(str(folder / rules) for rules in resolution.request.rules),
         find_links=(str(wheels),),
     )
-    return resolution._replace(request=request, plan=plan._replace(packages=packages, build=build))
+    tools = tuple(
+        tool._replace(files=tuple(f._replace(url=(folder / f.url).as_uri()) for f in tool.files))
+        for tool in plan.tools
+    )
+    plan = plan._replace(packages=packages, build=build, tools=tools)
+    return resolution._replace(request=request, plan=plan)

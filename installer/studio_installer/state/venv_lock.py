@@ -17,6 +17,7 @@ from studio_installer.model.state import Resolution
 from studio_installer.model.urls import local_path
 from studio_installer.model.versions import major_minor
 from studio_installer.state.request_file import REQUEST_FORMAT, dump_request, parse_request
+from studio_installer.state.tool_records import dump_tool
 from studio_installer.util.fields import Fields, check_format
 
 TOOL = "studio-installer"
@@ -49,6 +50,8 @@ def write_lock(resolution: Resolution, wheel_folder: str | None = None) -> bytes
         "request": dump_request(resolution.request),
         "adopted": adopted,
     }
+    if resolution.plan.tools:
+        tool["tools"] = list(map(dump_tool, resolution.plan.tools))
     lock = pylock.Pylock(
         lock_version=LOCK_VERSION,
         created_by=TOOL,
