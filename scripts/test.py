@@ -10,6 +10,7 @@ PowerShell is not available.
 """
 
 import atexit
+import json
 import os
 import shutil
 import subprocess
@@ -22,6 +23,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / ".tools" / f"{sys.platform}-{sys.version_info.major}.{sys.version_info.minor}"
 PYTHON = TOOLS / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 PROGRAMS = ROOT / ".tools" / "programs"
+RATTLER = ROOT / ".tools" / "conda"
 CONDA_PACKAGES = {"shellcheck": "shellcheck", "pwsh": "powershell"}
 MEMORY_DISK, PLENTY = "/dev/shm", 16 * 10**9
 OTHER_PLATFORM = "linux" if sys.platform == "win32" else "win32"
@@ -63,6 +65,14 @@ def prepare() -> None:
     stamp.write_bytes(wanted)
 
 
+def fetch_rattler() -> None:
+    """Downloads the pinned py-rattler, which the tests' own indexes do not have."""
+    [pin] = json.loads((ROOT / "installer/studio_installer/conda-pins.json").read_bytes())
+    if not any((RATTLER / name).exists() for name in pin["files"]):
+        wanted = f"{pin['name']}=={pin['version']}"
+        run(["pip", "download", "--quiet", "--only-binary=:all:", "-d", str(RATTLER), wanted])
+
+
 def find_programs() -> None:
     """Puts the programs that check the starters on PATH, from conda-forge if micromamba is here."""
     os.environ["PATH"] += f"{os.pathsep}{PROGRAMS / 'bin'}"
@@ -85,6 +95,7 @@ def use_memory_for_temporary_files() -> None:
 
 if __name__ == "__main__":
     prepare()
+    fetch_rattler()
     find_programs()
     use_memory_for_temporary_files()
     if not sys.argv[1:]:

@@ -9,6 +9,7 @@ from studio_installer.builds.needs import build_variables, first_error
 from studio_installer.builds.toolchain import Toolchain
 from studio_installer.model.tables import Extension
 from support import wheels
+from support.tools import Toolbox
 from support.values import shipped_tables
 from support.world import INSTALL, linux_only, not_macos
 
@@ -138,6 +139,16 @@ def test_the_build_gets_the_fitting_toolkit_and_this_gpu_alone(cuda_source):
     _, fitting, _ = (install_toolkit(cuda_source, each) for each in ("12.8", "13.0", "13.2"))
     cuda_source.run(*cuda_source.asking("fastops"))
     assert seen(cuda_source) == str([str(fitting), "8.6"])
+
+
+@linux_only
+def test_a_build_gets_a_supplied_nvcc_in_place_of_a_toolkit_that_does_not_fit(cuda_source):
+    world, box = cuda_source, Toolbox(cuda_source)
+    box.offer(box.row("13.0", name="nvcc", env={"CUDA_HOME": "{tool}/top"}))
+    options = [*world.asking("fastops"), *box.options[2:], "--torch-index-url", "none"]
+    run = world.run(*options, env={"CUDA_HOME": install_toolkit(world, "12.8")})
+    assert "tools/nvcc/top" in seen(world) and "a source build needs it" in run.said("decision")
+    assert list(world.run()["tools"]) == ["nvcc"]
 
 
 def test_a_missing_compiler_is_named_before_the_build(cuda_source):

@@ -134,10 +134,10 @@ def test_hidden_damage_is_found_by_deep(installed):
 
 
 def test_hidden_damage_is_found_when_verification_fails(installed):
-    wheels.wheel(installed.links, "one")
+    wheels.wheel(installed.links, "helper", "2.0")
     zero_keeping_time(installed.site / "trainer/loop.py")
     shutil.rmtree(installed.site / "trainer/__pycache__")
-    assert installed.run("--add", "one")["changed"] == ["one", "trainer"]
+    assert installed.run("upgrade", "helper")["changed"] == ["helper", "trainer"]
 
 
 def test_damaged_bytecode_is_removed(installed):

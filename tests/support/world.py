@@ -152,6 +152,7 @@ class World:
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_NO_INDEX": "1",
             "STUDIO_INSTALL_CACHE_DIR": str(self.cache.parent),
+            "STUDIO_INSTALL_CONDA_CHANNEL": "none",
             "STUDIO_INSTALL_PYTHON_MIRROR": "none",
             "STUDIO_INSTALL_SYSROOT": str(self.sysroot),
             "STUDIO_INSTALL_TORCH_INDEX_URL": "none",
