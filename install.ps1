@@ -9,15 +9,31 @@ if (-not $MyInvocation.Line) {
 }
 $onWindows = $env:OS -eq 'Windows_NT'
 
+# What follows `run PROGRAM` is that program's.
+$own = @(); $isRun = $false
+foreach ($word in $words) {
+    $isValue = $own -and $own[-1] -cmatch '^(-[if]|--python(-[a-z]+)?|--index-url|--find-links)$'
+    if ($isRun -and -not $isValue -and $word -notlike '-*') { break }
+    $isRun = $isRun -or ($word -ceq 'run' -and -not $isValue)
+    $own += $word
+}
+
+function Get-Key($name, $default) {
+    # A studio's table can say where Pythons come from, and where they are kept.
+    $text = (Get-Content -LiteralPath "$PSScriptRoot/pyproject.toml" -Encoding UTF8 -ErrorAction SilentlyContinue) -join "`n"
+    if ($text -notmatch "(?m)^\[tool\.studio-installer\](?:.|\n(?!\[))*?^ *$name *= *[`"']([^`"']+)") { return $default }
+    $value = $Matches[1]
+    if ($value -eq 'none' -or $value -like '*://*') { $value } else { [IO.Path]::Combine($PSScriptRoot, ($value -replace '^~', $HOME)) }
+}
 function Get-Option($name, $default) {
     $value = [Environment]::GetEnvironmentVariable("STUDIO_INSTALL_$($name.ToUpper().Replace('-', '_'))")
-    for ($i = 0; $i -lt $words.Count; $i++) {
-        if ($words[$i] -ceq "--$name") { $value = $words[$i + 1] }
-        if ($words[$i] -clike "--$name=*") { $value = $words[$i].Substring($name.Length + 3) }
+    for ($i = 0; $i -lt $own.Count; $i++) {
+        if ($own[$i] -ceq "--$name") { $value = $own[$i + 1] }
+        if ($own[$i] -clike "--$name=*") { $value = $own[$i].Substring($name.Length + 3) }
     }
     if ($value) { $value } else { $default }
 }
-function Test-Switch($name) { $words -ccontains "--$name" -or (Get-Option $name '0') -notin '0', 'false', 'no', 'off' }
+function Test-Switch($name) { $own -ccontains "--$name" -or (Get-Option $name '0') -notin '0', 'false', 'no', 'off' }
 function Get-Setting($name) {
     # A shipped install.py has them all, and a checkout has them in these files.
     $files = 'install.py', 'installer/studio_installer/starter-pins.toml', 'installer/studio_installer/bootstrap/fetching.py', 'constraints/pythons.toml', 'pyproject.toml'
@@ -82,9 +98,9 @@ function Get-Wheel($name, $target) {
 
 $signed = 'Install a signed one with `winget install Python.Python.3.13` or from https://www.python.org/downloads/, and run this again.'
 $data = if ($onWindows) { "$env:LOCALAPPDATA/Programs" } elseif ($env:XDG_DATA_HOME) { $env:XDG_DATA_HOME } else { "$HOME/.local/share" }
-$pythons = [IO.Path]::Combine($PWD.ProviderPath, (Get-Option python-dir "$data/studio-installer/python"))
+$pythons = [IO.Path]::Combine($PWD.ProviderPath, (Get-Option python-dir (Get-Key python-dir "$data/studio-installer/python")))
 if (-not ($python = Find-Python)) {
-    $mirror, $list, $offline = (Get-Option python-mirror $env:UV_PYTHON_INSTALL_MIRROR), (Get-Option python-list), (Test-Switch offline)
+    $mirror, $list, $offline = (Get-Option python-mirror (Get-Key python-mirror $env:UV_PYTHON_INSTALL_MIRROR)), (Get-Option python-list (Get-Key python-list)), (Test-Switch offline)
     if ((Test-Path -LiteralPath "$PSScriptRoot/bundle.json", "$PSScriptRoot/python/list.json") -notcontains $false) { $mirror, $list, $offline = "$PSScriptRoot/python", "$PSScriptRoot/python/list.json", $true }
     if ($mirror -eq 'none') { Stop-WithoutPython 'none is fetched under --python-mirror none' }
     if ($mirror -and $mirror -notmatch '://') { $mirror = [uri]::new([IO.Path]::Combine($PWD.ProviderPath, $mirror)).AbsoluteUri }

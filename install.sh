@@ -6,9 +6,15 @@
 eval "$(sed '1,/^eval /d' "$0" | tr -d '\r')"; exit #
 
 here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) previous='' command='' ticker=''
+key() { # NAME. A studio's table can say where Pythons come from, and where they are kept.
+  value=$(sed -n "/^\[tool.studio-installer\]/,/^\[/s/^ *$1 *= *[\"']\([^\"']*\).*/\1/p" "$here/pyproject.toml" 2>/dev/null)
+  case $value in '' | none | /* | *://*) ;; \~/*) value=$HOME${value#?} ;; *) value=$here/$value ;; esac
+  printf %s "$value"
+}
 json=${STUDIO_INSTALL_JSON-} offline=${STUDIO_INSTALL_OFFLINE-} asked=${STUDIO_INSTALL_PYTHON-}
-mirror=${STUDIO_INSTALL_PYTHON_MIRROR:-${UV_PYTHON_INSTALL_MIRROR-}} list=${STUDIO_INSTALL_PYTHON_LIST-}
-pythons=${STUDIO_INSTALL_PYTHON_DIR:-${XDG_DATA_HOME:-$HOME/.local/share}/studio-installer/python}
+mirror=${STUDIO_INSTALL_PYTHON_MIRROR:-$(key python-mirror)} list=${STUDIO_INSTALL_PYTHON_LIST:-$(key python-list)}
+pythons=${STUDIO_INSTALL_PYTHON_DIR:-$(key python-dir)}
+: "${mirror:=${UV_PYTHON_INSTALL_MIRROR-}}" "${pythons:=${XDG_DATA_HOME:-$HOME/.local/share}/studio-installer/python}"
 index=${STUDIO_INSTALL_INDEX_URL:-${PIP_INDEX_URL-}} links=${STUDIO_INSTALL_FIND_LINKS:-${PIP_FIND_LINKS-}}
 for word in "$@"; do
   # What follows `run PROGRAM` is that program's.
@@ -41,7 +47,7 @@ show_progress() { # Runs beside the downloads. Their size is known only by what 
 end_progress() { [ -z "$ticker" ] || { kill -s KILL "$ticker" && wait "$ticker"; } 2>/dev/null; ticker=; }
 await() { # Waits for the command that was just put in the background, whose id a cancel needs.
   echo "$!" 2>/dev/null >"$work/pid"
-  wait "$!"
+  wait "$!" 2>/dev/null
   set -- $?
   rm -f "$work/pid"
   return "$1"
@@ -141,9 +147,9 @@ if ! find_python; then
   trap 'cancelled=1; kill "$getter" $(cat "$work/pid" 2>/dev/null) 2>/dev/null' INT TERM HUP
   (get_python) &
   getter=$! cancelled=''
-  wait "$getter"
+  wait "$getter" 2>/dev/null
   status=$?
-  [ -z "$cancelled" ] || { wait; exit 130; }
+  [ -z "$cancelled" ] || { wait 2>/dev/null; exit 130; }
   [ "$status" = 0 ] || exit "$status"
   trap - INT TERM HUP
   find_python || no_disk "The Python there does not start: delete its folder."

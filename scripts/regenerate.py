@@ -4,6 +4,7 @@ Run it with the Python in .tools/, after you add an option or change a stored re
 while one of these files is out of date.
 """
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -12,12 +13,14 @@ from studio_installer.model.packages import PackageFile
 from studio_installer.model.state import Generation
 from studio_installer.model.tables import Tables
 from studio_installer.options import OPTIONS, Option
+from studio_installer.project.option_keys import OPTION_KEYS
 from studio_installer.util.schema import stored_fields
 from studio_installer.verify.proofs import Proof
 
 ROOT = Path(__file__).resolve().parent.parent
 STORED_KEYS = ROOT / "tests/samples/stored-keys.txt"
 API_OPTIONS = ROOT / "installer/studio_installer/api_options.py"
+PROJECT_SCHEMA = ROOT / "docs/project.schema.json"
 STORED_RECORDS = {
     "generation": Generation,
     "proof": Proof,
@@ -117,7 +120,21 @@ def _api_type_and_default(option: Option) -> str:
     return "bool | None = None" if option.is_remembered else "bool = False"
 
 
-GENERATED = {STORED_KEYS: stored_keys, API_OPTIONS: api_options}
+def project_schema() -> str:
+    """Returns the schema of a studio's table, with a key for each option. The rest is kept."""
+    schema = json.loads(PROJECT_SCHEMA.read_text())
+    for key, name in OPTION_KEYS.items():
+        option = OPTIONS[name]
+        entry: dict[str, Any] = {"description": f"As {option.flag}: {option.declared.help}."}
+        if option.is_repeatable:
+            entry |= {"type": ["array", "string"], "items": {"type": "string"}}
+        else:
+            entry["type"] = "string" if option.value else "boolean"
+        schema["properties"][key] = entry
+    return json.dumps(schema, indent=2) + "\n"
+
+
+GENERATED = {STORED_KEYS: stored_keys, API_OPTIONS: api_options, PROJECT_SCHEMA: project_schema}
 
 if __name__ == "__main__":
     for path, generate in GENERATED.items():

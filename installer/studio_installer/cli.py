@@ -33,6 +33,7 @@ from studio_installer.model.results import CommandResult, Launch
 from studio_installer.model.secrets import note_variables
 from studio_installer.options import COMMANDS, OPTIONS
 from studio_installer.profiles.triggers import implied_output, studio_call
+from studio_installer.project.cache_key import studios_cache_dir
 from studio_installer.report.events import Event, Reporter, Sink
 from studio_installer.report.json_lines import JsonLines
 from studio_installer.report.tauri import Tauri
@@ -115,6 +116,9 @@ def run_command_line(
 
 def execute(options: RunOptions, sink: Sink, cancel: threading.Event | None) -> Event:
     """Runs one command, and returns its result event. Every failure becomes that event."""
+    # Whatever keeps the studio's file from being read is reported by the command.
+    with contextlib.suppress(InstallError):
+        options = options._replace(cache_dir=options.cache_dir or studios_cache_dir(options))
     cache = _cache(options)
     reporter = _reporter(options, sink, cache)
     if options.command in _ALWAYS_LOGGED:

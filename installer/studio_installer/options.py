@@ -3,22 +3,13 @@
 The options themselves are declared on the fields of `Request` and `RunOptions`.
 """
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, get_origin
 
-from studio_installer.model.errors import InputError, did_you_mean
-from studio_installer.model.flags import Flag, Group, ValueKind, flags_of
+from studio_installer.model.flags import Flag, Group, flags_of
 from studio_installer.model.request import Request, RunOptions
-from studio_installer.util.files import absolute
-from studio_installer.util.option_values import (
-    read_command_line,
-    read_moment,
-    read_span,
-    read_strategy,
-)
+from studio_installer.util.option_kinds import convert
 
-PROGRESS_MODES = ("auto", "plain", "tauri")
 GROUP_TITLES: dict[Group, str] = {
     "stack": "what to install",
     "sources": "where packages come from (pip's configuration applies too)",
@@ -60,7 +51,7 @@ class Option(NamedTuple):
 
     def convert(self, text: str) -> object:
         """Returns a value as its field stores it. Raises InputError if it is not valid."""
-        return _CONVERTERS[self.declared.kind](text)
+        return convert(self.declared.kind, text)
 
 
 class Command(NamedTuple):
@@ -86,57 +77,6 @@ class Command(NamedTuple):
         return option.name in names or option.declared.group in names
 
 
-def _path_or_name(text: str) -> str:
-    return absolute(text) if os.path.dirname(text) else text
-
-
-def _path_or_none(text: str) -> str:
-    return text if text == "none" else absolute(text)
-
-
-def _requirement(text: str) -> str:
-    """Makes a path in a requirement absolute, so that a rerun from another folder finds it."""
-    line = text.strip()
-    prefix = "-e " if line.startswith("-e ") else ""
-    path = line.removeprefix(prefix).strip()
-    if path.endswith((".txt", ".in")) and os.path.isfile(path):
-        fix = f"Use `add -r {path}` to add its lines, or -r {path} to install only those."
-        raise InputError(f"{path} is a file of requirements, and not a requirement.", fix)
-    is_bare_folder = prefix and not set(path) & set(":@/\\'\"")
-    exists_as_path = is_bare_folder or (("." in path or "/" in path) and os.path.exists(path))
-    if path.startswith((".", "~")) or exists_as_path:
-        return prefix + absolute(path)
-    return line
-
-
-def _editable(text: str) -> str:
-    return _requirement(f"-e {text.strip()}")
-
-
-def _moment_or_none(text: str) -> str | None:
-    return None if text == "none" else read_moment(text)
-
-
-def _cooldown(text: str) -> str:
-    if read_span(text) is None:
-        raise InputError(
-            f"--cooldown '{text}' is no duration.", "Write it like '24 hours', '3 days' or 0."
-        )
-    return text.strip()
-
-
-def _seconds(text: str) -> float:
-    if not text.isdecimal() or float(text) < 1:
-        raise InputError("--probe-timeout is not a number of seconds.", "Try 300.")
-    return float(text)
-
-
-def _progress_mode(text: str) -> str:
-    if text not in PROGRESS_MODES:
-        raise InputError(f"Unknown --progress mode '{text}'.", did_you_mean(text, PROGRESS_MODES))
-    return text
-
-
 def _declared_options() -> Iterator[Option]:
     for record in (Request, RunOptions):
         for name, flag in flags_of(record).items():
@@ -144,22 +84,6 @@ def _declared_options() -> Iterator[Option]:
             yield Option(name, flag, get_origin(field_type) is tuple, record is Request)
 
 
-_CONVERTERS: dict[ValueKind, Callable[[str], object]] = {
-    "text": str,
-    "name": str.strip,
-    "lower-case": str.lower,
-    "path": absolute,
-    "path-or-name": _path_or_name,
-    "path-or-none": _path_or_none,
-    "requirement": _requirement,
-    "editable": _editable,
-    "command-line": read_command_line,
-    "date-or-none": _moment_or_none,
-    "duration": _cooldown,
-    "seconds": _seconds,
-    "index-strategy": read_strategy,
-    "progress-mode": _progress_mode,
-}
 OPTIONS = {option.name: option for option in _declared_options()}
 FOR_THE_BOOTSTRAP = ("index_url", "find_links", "offline", "venv")
 """These affect where the installer's own tools come from, so every command accepts them."""

@@ -8,6 +8,8 @@ import pytest
 import tomli
 
 from studio_installer.model.project import ProjectCase, StudioTable
+from studio_installer.project.option_keys import OPTION_KEYS
+from studio_installer.util.schema import stored_fields
 from support import wheels
 from support.world import ROOT
 
@@ -246,7 +248,8 @@ def test_a_mistake_in_the_file_is_named(world, body, named):
 
 def test_the_schema_for_editors_has_the_keys_that_are_read():
     schema = json.loads((ROOT / "docs/project.schema.json").read_text())
-    assert schema["properties"].keys() == {*StudioTable._fields, "case", "format"} - {"cases"}
+    keys = {field.key for field in stored_fields(StudioTable)}
+    assert schema["properties"].keys() == {*keys, *OPTION_KEYS, "format"}
     assert schema["properties"]["case"]["items"]["properties"].keys() == set(ProjectCase._fields)
     jsonschema.validate(tomli.loads(CASES)["tool"]["studio-installer"], schema)
     with pytest.raises(jsonschema.ValidationError):

@@ -48,7 +48,7 @@ def list_packages(options: RunOptions, run: Run) -> Listed:
             f"Tool: {tool.name} {tool.version}" + (f", for {tool.reason}" if tool.reason else "")
             for tool in plan.tools
         ]
-    return Listed(summary, saved.request or Request(), "\n".join(lines), outdated)
+    return Listed(summary, (saved.request or Request()).users_own, "\n".join(lines), outdated)
 
 
 def _installed_versions(venv: Venv, python: str) -> dict[str, str]:

@@ -31,19 +31,20 @@ class Inputs(NamedTuple):
     """Packages to leave out even as dependencies, each with the origin of its exclusion."""
     verify: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
+    env: Mapping[str, str] = {}
     lock: LockedStack | None = None
     unused_lock: UnusedLock | None = None
     python_pin: str = ""
     """The version that the project's `.python-version` specifies."""
     built_metadata: str = ""
     """The METADATA of a project whose dependencies are known only after a build."""
+    by_build: tuple[tuple[Condition, Requirements], ...] = ()
+    """The requirements that apply only under a condition about the torch build."""
     # These are read again on each run, and are not saved.
     notes: Annotated[tuple[str, ...], NOT_STORED] = ()
     """What was decided for the user, such as the extra of their backend."""
     pythons: Annotated[tuple[Requirement, ...], NOT_STORED] = ()
     """Each `requires-python`."""
-    by_build: Annotated[tuple[tuple[Condition, Requirements], ...], NOT_STORED] = ()
-    """The requirements that apply only under a condition about the torch build."""
     build_constraints: Annotated[tuple[Requirement, ...], NOT_STORED] = ()
     build_needs: Annotated[Mapping[str, BuildNeeds], NOT_STORED] = {}
 
@@ -62,6 +63,7 @@ class Inputs(NamedTuple):
             excluded={**self.excluded, **more.excluded},
             verify=self.verify + more.verify,
             tools=self.tools + more.tools,
+            env={**more.env, **self.env},
             lock=self.lock or more.lock,
             unused_lock=self.unused_lock or more.unused_lock,
             python_pin=self.python_pin or more.python_pin,

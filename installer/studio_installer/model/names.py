@@ -12,3 +12,8 @@ def requirement_name(line: str) -> str:
     """Returns the normalized name at the start of a valid requirement."""
     match = re.match(r"[A-Za-z0-9][A-Za-z0-9._-]*", line)
     return normalize(match[0]) if match else ""
+
+
+def is_usable_variable(name: str, value: str) -> bool:
+    """Whether every system can set an environment variable of this name to this value."""
+    return name.isascii() and name.isidentifier() and "\0" not in value

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 from studio_installer.model.sources import NamedSource, Role, SourceOptions
-from studio_installer.model.stored import StoredAs
+from studio_installer.model.stored import NOT_STORED, StoredAs
 from studio_installer.model.tables import Condition
 
 
@@ -139,6 +139,9 @@ class ProjectCase(NamedTuple):
     groups: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     verify: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    env: Mapping[str, str] = {}
 
 
 class UpdateSettings(NamedTuple):
@@ -158,8 +161,21 @@ class StudioTable(NamedTuple):
     rules: tuple[str, ...] = ()
     lock: str | None = None
     verify: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    """Requirements that are left out where they cannot be had, or fail."""
+    env: Mapping[str, str] = {}
+    hosts: tuple[str, ...] = ()
+    cache_dir: Annotated[str | None, StoredAs("cache-dir")] = None
+    options: Annotated[Mapping[str, Any], NOT_STORED] = {}
+    """The values of the keys that stand for options, by their fields in `Request`."""
     cases: Annotated[tuple[ProjectCase, ...], StoredAs("case")] = ()
     update: UpdateSettings = UpdateSettings()
+
+    @property
+    def for_every_machine(self) -> ProjectCase:
+        """The keys that a case can have too, as a case that is always true."""
+        return ProjectCase({}, *(getattr(self, name) for name in ProjectCase._fields[1:]))
 
 
 Conflict = frozenset[tuple[str, ExtraOrGroup]]

@@ -216,6 +216,27 @@ class Request(NamedTuple):
         bool, Flag("checks", "--no-fallback", "fail rather than try older releases")
     ] = False
 
+    from_table: Texts = ()
+    """The fields whose values are the studio's. They are read anew by each run."""
+    overruled_keys: Texts = ()
+    """The fields that the user has set to their default, against the studio's table."""
+
+    @property
+    def users_own(self) -> "Request":
+        """This request without what the studio's table has put into it."""
+        defaults = {name: Request._field_defaults[name] for name in self.from_table}
+        return self._replace(**defaults, from_table=())
+
+    @property
+    def table_options(self) -> dict[str, Any]:
+        """What the studio's table has put into this request."""
+        return {name: getattr(self, name) for name in self.from_table}
+
+    @property
+    def release_limits(self) -> tuple[bool, str | None]:
+        """The options that decide which releases may be chosen at all."""
+        return self.pre, self.exclude_newer
+
     def without(self, group: Group) -> "Request":
         """Returns this request with the defaults for the options of one group."""
         names = [name for name, flag in flags_of(Request).items() if flag.group == group]

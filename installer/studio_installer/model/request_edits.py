@@ -55,6 +55,41 @@ def edit_request(
     return _without_stack_packages(request, names - taken_back, plan), removal
 
 
+def with_table_options(
+    request: Request, options: Mapping[str, Any], given: Collection[str]
+) -> Request:
+    """Fills the fields that the user has not set with the values in a studio's table.
+
+    `given` are the fields that were set in this run.
+    """
+    unset = [name for name in options if getattr(request, name) == Request._field_defaults[name]]
+    overruled = tuple(name for name in unset if name in given or name in request.overruled_keys)
+    taken = {name: options[name] for name in unset if name not in overruled}
+    return request._replace(**taken, from_table=tuple(taken), overruled_keys=overruled)
+
+
+def without_retired(
+    request: Request, offered: Mapping[str, Collection[str]], given: Collection[str]
+) -> tuple[Request, list[str]]:
+    """Drops the remembered choices that a studio no longer offers. Returns warnings too.
+
+    `offered` has the names that each field of the request may have. A field that was `given` in
+    this run, or by the studio's table, stays as it is: an unknown name there is a mistake.
+    """
+    warnings = []
+    for field in sorted(offered.keys() - {*given, *request.from_table}):
+        known = set(map(normalize, offered[field]))
+        names = [name.strip() for text in getattr(request, field) for name in text.split(",")]
+        if retired := [name for name in names if normalize(name) not in known]:
+            kept: Any = tuple(name for name in names if name not in retired)
+            request = request._replace(**{field: kept})
+            flag = flags_of(Request)[field].long
+            warnings += [
+                f"The studio no longer has {flag} {name}, so it is forgotten." for name in retired
+            ]
+    return request, warnings
+
+
 def _edited_tools(
     saved: Iterable[str], given: Iterable[str], removed: Collection[str]
 ) -> tuple[str, ...]:
@@ -99,7 +134,7 @@ def _without_stack_packages(request: Request, names: Collection[str], plan: Plan
 def request_as_options(request: Request) -> Iterator[str]:
     """Yields each part of a request that is not the default, such as `--add wandb`."""
     for name, flag in flags_of(Request).items():
-        value = getattr(request, name)
+        value = getattr(request.users_own, name)
         if value == Request._field_defaults[name]:
             continue
         for item in value if isinstance(value, tuple) else (value,):

@@ -68,9 +68,12 @@ class ProjectSelection:
         features = self._features(named, cases, has_own_backend=target is not None)
         files = () if request.requirements else table.requirements
         inputs = self._files([*files, *(path for case in cases for path in case.requirements)])
-        inputs = inputs._replace(
+        applying = [table.for_every_machine, *cases]
+        inputs = inputs.plus(Inputs(Requirements(self._optional(applying))))._replace(
             backend=backend,
-            verify=(*table.verify, *(line for case in cases for line in case.verify)),
+            verify=tuple(line for case in applying for line in case.verify),
+            tools=tuple(name for case in applying for name in case.tools),
+            env={name: value for case in applying for name, value in case.env.items()},
             by_build=tuple((case.when, self._of_case(case)) for case in by_build),
         )
         return self._with_backend_feature(inputs, features, goal)
@@ -90,9 +93,10 @@ class ProjectSelection:
         for number, case in enumerate(table.cases, 1):
             where = f"{project.file}: case #{number}"
             validate_condition(case.when, self._goal.tables, where)
-            if case.verify and any(map(is_about_build, facts_named(case.when))):
-                message = f"{where}: `verify` cannot depend on torch's version or variant."
-                fix = "Use `backend` in the condition, or write a [[smoke]] in `rules`."
+            keys = [key for key in ("verify", "tools", "env") if getattr(case, key)]
+            if keys and any(map(is_about_build, facts_named(case.when))):
+                message = f"{where}: `{keys[0]}` cannot depend on torch's version or variant."
+                fix = "Use `backend` in the condition, or write a rule or a [[smoke]] in `rules`."
                 raise InputError(message, fix)
 
     def _features(
@@ -205,9 +209,18 @@ class ProjectSelection:
             warnings=tuple(reader.warnings),
         )
 
+    def _optional(self, cases: Sequence[ProjectCase]) -> tuple[Requirement, ...]:
+        reader, project = self._new_context().reader, self._project
+        lines = (line for case in cases for line in case.optional)
+        read = (
+            reader.line(line, f"{project.file}: optional", str(project.folder)) for line in lines
+        )
+        return tuple(item._replace(optional=True) for item in read if item)
+
     def _of_case(self, case: ProjectCase) -> Requirements:
         install = self._asked_by(features_named(case.extras, case.groups)).install
-        inputs = Inputs(Requirements(tuple(install))).plus(self._files(case.requirements))
+        inputs = Inputs(Requirements((*install, *self._optional([case]))))
+        inputs = inputs.plus(self._files(case.requirements))
         return without_vendor_pins(inputs, self._goal.tables).requirements
 
 

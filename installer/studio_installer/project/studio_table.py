@@ -3,11 +3,12 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from studio_installer.model.errors import InputError
-from studio_installer.model.names import normalize
+from studio_installer.model.names import is_usable_variable, normalize
 from studio_installer.model.project import ProjectCase, StudioTable
+from studio_installer.project.option_keys import OPTION_KEYS, read_option_keys
 from studio_installer.requirements.other_tools import refuse_other_tools_file
 from studio_installer.util import schema
 from studio_installer.util.fields import check_format
@@ -17,6 +18,7 @@ from studio_installer.util.toml_files import read_toml
 
 PROJECT_FILE = "pyproject.toml"
 TABLE_FORMAT = 1
+_Keys = TypeVar("_Keys", StudioTable, ProjectCase)
 
 
 def project_file(location: str | Path) -> Path:
@@ -43,22 +45,37 @@ def parse_studio_table(data: Mapping[str, Any], file: Path) -> StudioTable | Non
     stored = tools.get("studio-installer", dict[str, Any], {})
     check_format(stored, TABLE_FORMAT, where)
     stored.pop("format", None)
-    table = schema.load(StudioTable, stored, where)
+    own_keys = [field.key for field in schema.stored_fields(StudioTable)]
+    schema.require_known_keys(stored, [*own_keys, *OPTION_KEYS], where)
+    table = schema.load(StudioTable, {key: stored[key] for key in stored.keys() & own_keys}, where)
+
+    def path(name: str | None) -> str | None:
+        return paths((name,))[0] if name else None
 
     def paths(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(absolute(name.replace("\\", "/"), file.parent) for name in names)
 
-    def commands(lines: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(read_command_line(line, f"{where}: verify") for line in lines)
+    def checked(keys: _Keys) -> _Keys:
+        _require_usable_variables(keys.env, where)
+        return keys._replace(
+            requirements=paths(keys.requirements),
+            verify=tuple(read_command_line(line, f"{where}: verify") for line in keys.verify),
+            tools=tuple(name.strip().lower() for name in keys.tools),
+        )
 
-    def located(case: ProjectCase) -> ProjectCase:
-        return case._replace(requirements=paths(case.requirements), verify=commands(case.verify))
-
-    return table._replace(
-        venv=paths((table.venv,))[0] if table.venv else None,
-        lock=paths((table.lock,))[0] if table.lock else None,
-        requirements=paths(table.requirements),
+    return checked(table)._replace(
+        venv=path(table.venv),
+        lock=path(table.lock),
+        cache_dir=path(table.cache_dir),
         rules=paths(table.rules),
-        verify=commands(table.verify),
-        cases=tuple(map(located, table.cases)),
+        hosts=paths(table.hosts),
+        cases=tuple(map(checked, table.cases)),
+        options=read_option_keys(stored, file.parent, where),
     )
+
+
+def _require_usable_variables(env: Mapping[str, str], where: str) -> None:
+    for name, value in env.items():
+        if not is_usable_variable(name, value):
+            message = f"{where}: '{name}' is not a usable environment variable."
+            raise InputError(message, "Use letters, digits and underscores in its name.")

@@ -28,7 +28,7 @@ def config_from_venv(options: RunOptions, run: Run) -> tuple[Config, TestedVenv 
     if saved.state is None or saved.request is None:
         return read_config(options, None, Saved(), run), None
 
-    request, resolution = saved.request, saved.state.resolution
+    request, resolution = saved.request.users_own, saved.state.resolution
     tested = TestedVenv(venv.root, resolution.plan, resolution.python, resolution.platform)
     if options.command == "lock" or options.host:
         request = _for_other_machines(request)

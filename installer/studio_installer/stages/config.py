@@ -26,15 +26,22 @@ from studio_installer.model.request import (
     is_project_file,
     is_uv_lock,
 )
-from studio_installer.model.request_edits import branches_added_again, edit_request
+from studio_installer.model.request_edits import (
+    branches_added_again,
+    edit_request,
+    with_table_options,
+    without_retired,
+)
+from studio_installer.model.results import Caution
 from studio_installer.model.secrets import note_variables
 from studio_installer.model.state import Bundle, Saved, State
 from studio_installer.model.tables import Tables
+from studio_installer.model.tools import NO_TOOLS
 from studio_installer.model.upgrade import Upgrade
 from studio_installer.model.versions import local_label
 from studio_installer.profiles.loading import ProfileAdapter, profile_folder
 from studio_installer.profiles.triggers import shipped_profiles, triggered_profile
-from studio_installer.project.studio_table import read_studio_table
+from studio_installer.project.studio_table import project_file, read_studio_table
 from studio_installer.project.workspace import read_python_pin, read_workspace
 from studio_installer.state.bundle_file import read_bundle
 from studio_installer.tables.loading import empty_rules, load_tables
@@ -62,7 +69,9 @@ def read_config(
     folder = bundle_folder()
     bundle = read_bundle(folder) if folder else None
     state = None if options.reset else saved.state
-    base = _base_request(options, saved, bundle)
+    earlier = _base_request(options, saved, bundle)
+    # A bundle has no project to read the table from, and `rollback` reads none.
+    base = earlier if bundle or saved_rules else earlier.users_own
     given = dict(options.given)
     if bundle is not None:
         given["find_links"] = bundle.resolution.request.find_links + given.get("find_links", ())
@@ -83,12 +92,14 @@ def read_config(
     given = _with_all_additions(given, options, base, run)
     saved_plan = saved.state.resolution.plan if saved.state else Plan()
     request, removal = edit_request(base, given, options.remove, saved_plan)
+    workspace = None if saved_rules else _workspace(request, run)
+    table = (workspace.project.table if workspace else None) or StudioTable()
+    if not (bundle or saved_rules):
+        request = with_table_options(request, table.options, given.keys())
     run.events.log(f"request: {request}")
     # A change of --pre or --exclude-newer implies an upgrade. Otherwise it would have no effect,
     # because installed versions are preferred.
-    allows_other_releases = (request.pre, request.exclude_newer) != (base.pre, base.exclude_newer)
-    workspace = None if saved_rules else _workspace(request, run)
-    table = (workspace.project.table if workspace else None) or StudioTable()
+    allows_other_releases = request.release_limits != earlier.release_limits
     rule_folders = _rule_folders(table.rules + request.rules, options, venv, run)
     if saved_rules and venv and (copies := list_folder(venv.root / RULES_COPY)):
         in_order = sorted(copies, key=lambda name: (len(name), name))
@@ -98,7 +109,11 @@ def read_config(
         tables = with_newer_variant(variant, tables)
     for rule in tables.rules:
         note_variables(rule.env)
-    require_known_checks(given.get("skip_checks", ()), tables)
+    require_known_checks(given.get("skip_checks", table.options.get("skip_checks", ())), tables)
+    if workspace and workspace.project.table:
+        offered = {"groups": tables.group_names, "tools": (*tables.tool_names, NO_TOOLS)}
+        request, warnings = without_retired(request, offered, given.keys())
+        run.events.notify(Caution("left-out", warning) for warning in warnings)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
         run.events.warning("input", f"{path} is empty, so it defines no rules.")
     lock = _lock(request, table)
@@ -137,13 +152,20 @@ def retry_without_implied_lock(act: Callable[[Config], T], config: Config) -> T:
 
 
 def with_project_defaults(options: RunOptions) -> RunOptions:
-    """Returns the options with the project's `venv` setting, unless they specify a venv already."""
+    """Returns the options with the project's `venv` and `hosts`, unless they specify their own."""
     folder = options.given.get("project") or options.studio or ""
     is_project = "project" in options.given or os.path.isfile(Path(folder, "pyproject.toml"))
     table = read_studio_table(folder) if is_project else None
     if table is None or "project" in options.given:
         options = options._replace(studio=None)
-    return options._replace(venv=options.venv or (table.venv if table else None))
+    if table is None:
+        return options
+    if table.cache_dir and not options.cache_dir:
+        message = f"{project_file(folder)}: `cache-dir` is needed before the file can be parsed."
+        raise InputError(message, 'Write it on a line of its own, like: cache-dir = ".cache"')
+    if options.command == "lock" and table.hosts and not options.host:
+        options = options._replace(host=table.hosts[0], more_hosts=table.hosts[1:])
+    return options._replace(venv=options.venv or table.venv)
 
 
 def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> Request:

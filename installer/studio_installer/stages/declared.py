@@ -8,7 +8,9 @@ from studio_installer.model.errors import InputError
 from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.inputs import Inputs
 from studio_installer.model.project import Workspace
+from studio_installer.model.request_edits import without_retired
 from studio_installer.model.requirements import PROJECT
+from studio_installer.model.results import Caution
 from studio_installer.project.built_metadata import with_built_metadata
 from studio_installer.project.dependencies import Context, project_stamp
 from studio_installer.project.features import features_named
@@ -48,6 +50,9 @@ def with_declarations(goal: Goal, current: CurrentState, run: Run, *, use_index:
             workspace, goal, current, new_context, run, use_index=use_index
         )
         assert goal.config.workspace is not None
+        goal = _without_retired_features(goal, goal.config.workspace, current, run)
+        named = features_named(goal.request.extras, goal.request.dependency_groups)
+        assert goal.config.workspace is not None
         declared = ProjectSelection(goal.config.workspace, goal, current, new_context).inputs(named)
     inputs = _with_any_lock(declared, goal, current, run)
     inputs = with_sources_of_folders(inputs, new_context())
@@ -57,6 +62,26 @@ def with_declarations(goal: Goal, current: CurrentState, run: Run, *, use_index:
         inputs = with_torch_indexes_as_preferences(inputs, goal.tables)
         return goal._replace(inputs=inputs._replace(preferred_variant=""))
     return goal._replace(inputs=as_preferences(inputs, goal))
+
+
+def _without_retired_features(
+    goal: Goal, workspace: Workspace, current: CurrentState, run: Run
+) -> Goal:
+    """Forgets the extras and groups that the user once chose, and that the project has dropped."""
+    state = current.saved.state
+    if state is None or (workspace.project.is_dynamic and not workspace.project.is_from_build):
+        return goal
+    retired = set(state.resolution.inputs.features) - set(workspace.features)
+    named = features_named(goal.request.extras, goal.request.dependency_groups)
+    # A lock file may have features that the project never had.
+    staying = [each for each in named if each not in retired]
+    offered = {
+        "extras": [name for kind, name in staying if kind == "extra"],
+        "dependency_groups": [name for kind, name in staying if kind == "group"],
+    }
+    request, warnings = without_retired(goal.request, offered, goal.config.given.keys())
+    run.events.notify(Caution("left-out", warning) for warning in warnings)
+    return goal._replace(config=goal.config._replace(request=request))
 
 
 def _with_metadata_of_build(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.goal import Goal
+from studio_installer.model.names import is_usable_variable
 from studio_installer.model.tables import Archive, ToolRow
 from studio_installer.model.tools import NO_TOOLS
 
@@ -48,7 +49,7 @@ def faults_of(row: ToolRow) -> Iterator[str]:
         if not re.fullmatch(_FILE_NAME, name):
             yield f"'{name}' is not usable as the name of a program"
     for name, value in row.env.items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in value:
+        if not is_usable_variable(name, value):
             yield f"'{name}' is not a usable environment variable"
     for line in (*row.commands.values(), *filter(None, [row.verify])):
         if not _is_command_line(line):

@@ -14,7 +14,7 @@ from studio_installer.model.credentials import in_all_text
 from studio_installer.model.errors import InputError, did_you_mean
 from studio_installer.model.facts import FACTS
 from studio_installer.model.markers import SYSTEMS
-from studio_installer.model.names import normalize
+from studio_installer.model.names import is_usable_variable, normalize
 from studio_installer.model.tables import Rule, Tables, Variant
 from studio_installer.model.urls import is_url
 from studio_installer.model.versions import is_range, release_numbers
@@ -166,8 +166,8 @@ def _validate_rule(rule: Rule, merged: Tables, where: str) -> None:
     for line in lines:
         _validate_requirement(line, where)
     for name, value in rule.env.items():
-        valid = re.fullmatch(r"[A-Za-z_]\w*", name) and "\0" not in value
-        _require(bool(valid), where, f"'{name}' is not a usable environment variable")
+        valid = is_usable_variable(name, value)
+        _require(valid, where, f"'{name}' is not a usable environment variable")
 
 
 def _validate_requirement(line: str, where: str) -> None:

@@ -56,7 +56,8 @@ def draft_plan(goal: Goal, build: TorchBuild | None, observed: Facts) -> Plan:
         requirements=wanted.plus(Requirements(constraints=torch_limits)),
         exclusions=tuple(exclusions.values()),
         swaps=swaps,
-        env={name: value for rule in fired for name, value in rule.env.items()},
+        env={name: value for rule in fired for name, value in rule.env.items()}
+        | dict(goal.inputs.env),
         warnings=(
             *_warnings(goal, fired),
             *overruled,
