@@ -37,6 +37,7 @@ ORDER = [
     "single_file",
     "components",
     "native_tools",
+    "studios",
     "stages",
     "reconcile",
     "adoption",

@@ -163,6 +163,9 @@ def _problems(work: Work, goal: Goal, current: CurrentState, venv: Venv) -> list
         if is_outdated and not is_explained:
             detail = "the request, its files or the rules have changed"
             problems.append(Problem("outdated", None, detail))
+        problems += [
+            Problem("outdated", None, f"the step '{name}' is due") for name in goal.due_steps
+        ]
     return problems
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from studio_installer.checkouts.git import Git
-from studio_installer.components.publishing import remove_components
+from studio_installer.components.publishing import remove_components, with_runtime_for_studio
 from studio_installer.components.registry import with_components
 from studio_installer.host.detect import for_python
 from studio_installer.index import index_for
@@ -41,6 +41,7 @@ from studio_installer.stages.shared_files import assign_shared_files
 from studio_installer.stages.stage import stage
 from studio_installer.stages.tools import provide_tools
 from studio_installer.state.loading import is_lock_file_unchanged, load_saved
+from studio_installer.studios.steps import run_steps_in
 from studio_installer.torch.goal_torch import baseline_torch, with_existing_torch, with_selection
 from studio_installer.transaction import generations
 from studio_installer.transaction.journal import VenvTransaction
@@ -96,6 +97,9 @@ def rollback(options: RunOptions, run: Run) -> Installed:
                 verified = "it is as it was before this installer first ran, and unverified"
                 capabilities: Mapping[str, Capability] = {}
             else:
+                applied = with_runtime_for_studio(plan, applied, goal, current, tx, run)
+                if move := goal.config.checkout_move:
+                    run_steps_in(Path(move.folder), venv, run, plan.env)
                 state, applied = _verify_and_commit(
                     staged.plan, generation, applied, goal, current, tx, run
                 )

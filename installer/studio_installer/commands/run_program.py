@@ -1,19 +1,15 @@
 """`run`: repairs the venv if it needs that, and says which program to start in it."""
 
-import os
-import shutil
-from collections.abc import Mapping, Sequence
-
 from studio_installer.commands.install import install_into
 from studio_installer.model.errors import InputError, NetworkError
 from studio_installer.model.goal import CurrentState
-from studio_installer.model.layout import SCRIPTS, Venv
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed, Launch, Summary
 from studio_installer.stages.config import read_config
 from studio_installer.stages.observe import observe
 from studio_installer.stages.removal import with_names_checked
 from studio_installer.state.loading import load_saved
+from studio_installer.studios.programs import activated, located
 from studio_installer.transaction.target_venv import lock_and_recover
 from studio_installer.util.run import Run
 
@@ -33,14 +29,7 @@ def run_program(options: RunOptions, run: Run) -> Launch:
         except NetworkError as error:
             installed = _as_it_is(current, error, run)
     environment = activated(venv, run.environ)
-    return Launch(installed, _command(options.operands, venv, environment), environment)
-
-
-def activated(venv: Venv, environ: Mapping[str, str]) -> dict[str, str]:
-    """Returns the variables of a shell in which the venv has been activated."""
-    variables = {name: value for name, value in environ.items() if name != "PYTHONHOME"}
-    path = os.pathsep.join([str(venv.root / SCRIPTS), environ.get("PATH", os.defpath)])
-    return variables | {"PATH": path, "VIRTUAL_ENV": str(venv.root)}
+    return Launch(installed, located(options.operands, venv, environment), environment)
 
 
 def _as_it_is(current: CurrentState, error: NetworkError, run: Run) -> Installed:
@@ -54,17 +43,3 @@ def _as_it_is(current: CurrentState, error: NetworkError, run: Run) -> Installed
     summary = Summary(plan.build, plan.versions, venv=current.venv, capabilities=state.capabilities)
     summary = summary._replace(tools=plan.tools)
     return Installed(summary, state.verified)
-
-
-def _command(words: Sequence[str], venv: Venv, environment: Mapping[str, str]) -> tuple[str, ...]:
-    """Returns a command with its program's full path. A Python script gets the venv's Python."""
-    name, *arguments = words
-    if name.endswith(".py") and os.path.isfile(name):
-        return (str(venv.python), name, *arguments)
-    program = shutil.which(name, path=environment["PATH"])
-    if program is None:
-        raise InputError(
-            f"There is no program '{name}' in {venv.root / SCRIPTS}, or elsewhere on PATH.",
-            "Check its name, or `add` the package that has it.",
-        )
-    return (program, *arguments)

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from studio_installer.components.protocol import ComponentInput
 from studio_installer.components.registry import COMPONENTS
 from studio_installer.model.attempt import Applied
-from studio_installer.model.goal import CurrentState
+from studio_installer.model.evidence import Evidence
+from studio_installer.model.goal import CurrentState, Goal
 from studio_installer.model.installed import Dist, files_of
 from studio_installer.model.layout import RUNTIME_PACKAGE
+from studio_installer.model.plan import Plan
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.transaction.swap import Swap, swap_in
+from studio_installer.util.run import Run
 
 
 def publish_components(
@@ -20,7 +23,33 @@ def publish_components(
     site = given.goal.site
     unwanted = (name for name in installed.keys() - given.goal.components if name in COMPONENTS)
     applied = remove_components(unwanted, applied, site, tx)
-    for name in given.goal.components:
+    return _publish(given.goal.components, given, applied, current, tx)
+
+
+def with_runtime_for_studio(
+    plan: Plan, applied: Applied, goal: Goal, current: CurrentState, tx: VenvTransaction, run: Run
+) -> Applied:
+    """Writes `studio_runtime` ahead of the commit, as a studio's steps and checks may import it.
+
+    What only verification can tell is as the last one left it.
+    """
+    if not (goal.inputs.verify or goal.config.studio.steps):
+        return applied
+    state = current.saved.state
+    evidence = Evidence(capabilities=state.capabilities if state else {})
+    given = ComponentInput(goal, plan, evidence, tx.root, run)
+    return _publish([RUNTIME_PACKAGE], given, applied, current, tx)
+
+
+def _publish(
+    names: Iterable[str],
+    given: ComponentInput,
+    applied: Applied,
+    current: CurrentState,
+    tx: VenvTransaction,
+) -> Applied:
+    installed, site = applied.inventory.components, given.goal.site
+    for name in names:
         component = COMPONENTS[name]
         old = installed.get(name)
         undamaged = None if name in current.inventory.damaged else old

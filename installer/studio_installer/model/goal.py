@@ -12,7 +12,7 @@ from studio_installer.model.installed import Inventory, Manifest, Problem, Scaff
 from studio_installer.model.layout import Venv, site_packages
 from studio_installer.model.locks import StartingPoint
 from studio_installer.model.plan import Plan
-from studio_installer.model.project import Project, PythonPin, Workspace
+from studio_installer.model.project import Project, PythonPin, StudioTable, Workspace
 from studio_installer.model.request import Request, RunOptions, is_project_file
 from studio_installer.model.request_edits import Removal
 from studio_installer.model.state import Bundle, CheckoutMove, Resolution, Saved
@@ -78,6 +78,11 @@ class Config(NamedTuple):
     def project(self) -> Project | None:
         """The project that the user specified."""
         return self.workspace.project if self.workspace else None
+
+    @property
+    def studio(self) -> StudioTable:
+        """That project's `[tool.studio-installer]`, or else an empty table."""
+        return (self.project.table if self.project else None) or StudioTable()
 
     @property
     def project_folder(self) -> Path | None:
@@ -163,6 +168,8 @@ class Goal(NamedTuple):
     """The version of each component that the venv should have in addition to its packages."""
     records_outdated: bool = False
     """Whether the files in which a profile records the install for its studio need writing."""
+    due_steps: tuple[str, ...] = ()
+    """The names of the studio's steps that have to run."""
 
     @property
     def request(self) -> Request:
@@ -213,11 +220,12 @@ class Work(NamedTuple):
     recheck: Recheck = Recheck()
     tools: bool = False
     """Whether a native tool is to be installed, replaced or removed."""
+    steps: bool = False
 
     @property
     def is_needed(self) -> bool:
         """False for a venv that needs no change, and at most a `recheck`."""
-        return bool(self.problems) or self.resolve or self.unproven or self.save or self.tools
+        return any((self.problems, self.resolve, self.unproven, self.save, self.tools, self.steps))
 
 
 class ToolNeededError(InstallError):

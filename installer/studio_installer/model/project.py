@@ -149,10 +149,39 @@ class UpdateSettings(NamedTuple):
 
     tags: str | None = None
     """A glob pattern for the tags of releases. Without it, the branch's upstream is followed."""
+    on_start: Annotated[bool, StoredAs("on-start")] = False
+
+
+class StudioStep(NamedTuple):
+    """Commands that a studio runs after its packages are installed, and before its `verify`."""
+
+    name: str
+    run: tuple[str, ...] | str
+    cwd: str = "."
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+    @property
+    def commands(self) -> tuple[str, ...]:
+        """Its command lines, in order."""
+        return (self.run,) if isinstance(self.run, str) else self.run
+
+    @property
+    def runs_once(self) -> bool:
+        """Whether it is never repeated, like a migration."""
+        return not (self.inputs or self.outputs)
+
+
+class RunEntry(NamedTuple):
+    """A command of a studio's `run` table."""
+
+    command: str
+    url: str | None = None
+    """The address at which the program will answer."""
 
 
 class StudioTable(NamedTuple):
-    """`[tool.studio-installer]`. Its paths are absolute."""
+    """`[tool.studio-installer]`. Its paths are absolute, but not its glob patterns."""
 
     venv: str | None = None
     extras: tuple[str, ...] = ()
@@ -165,6 +194,10 @@ class StudioTable(NamedTuple):
     optional: tuple[str, ...] = ()
     """Requirements that are left out where they cannot be had, or fail."""
     env: Mapping[str, str] = {}
+    addons: tuple[str, ...] = ()
+    """Glob patterns for the requirements files of add-ons."""
+    run: Mapping[str, RunEntry | str] = {}
+    steps: Annotated[tuple[StudioStep, ...], StoredAs("step")] = ()
     hosts: tuple[str, ...] = ()
     cache_dir: Annotated[str | None, StoredAs("cache-dir")] = None
     options: Annotated[Mapping[str, Any], NOT_STORED] = {}

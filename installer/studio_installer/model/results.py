@@ -23,6 +23,7 @@ StageName = Literal[
     "stage",
     "publish",
     "tools",
+    "step",
     "probe",
     "verify",
     "commit",
@@ -70,7 +71,7 @@ WarningId = Literal[
 class Decision(NamedTuple):
     """Something that the installer decided, for the `decision` event."""
 
-    topic: Literal["torch", "project", "rejected", "rule", "change", "request", "tool"]
+    topic: Literal["torch", "project", "rejected", "rule", "change", "request", "tool", "step"]
     message: str
     rule: str | None = None
 

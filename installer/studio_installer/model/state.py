@@ -112,6 +112,15 @@ class Generation(NamedTuple):
     """How the studio's code moved with that change, if it was an update."""
 
 
+class StepRecord(NamedTuple):
+    """What one of a studio's steps and its inputs were like when it last succeeded."""
+
+    contents: str = ""
+    """A checksum of the step and of its input files."""
+    stamps: str = ""
+    """A checksum of the step and of those files' sizes and times, which is quicker to compare."""
+
+
 class Bundle(NamedTuple):
     """The bundle that this copy of the installer is part of."""
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import is_usable_variable, normalize
 from studio_installer.model.project import ProjectCase, StudioTable
+from studio_installer.project.command_keys import checked_entries, checked_patterns, checked_steps
 from studio_installer.project.option_keys import OPTION_KEYS, read_option_keys
 from studio_installer.requirements.other_tools import refuse_other_tools_file
 from studio_installer.util import schema
@@ -70,6 +71,9 @@ def parse_studio_table(data: Mapping[str, Any], file: Path) -> StudioTable | Non
         rules=paths(table.rules),
         hosts=paths(table.hosts),
         cases=tuple(map(checked, table.cases)),
+        addons=checked_patterns(table.addons, f"{where}: addons"),
+        run=checked_entries(table.run, where),
+        steps=checked_steps(table.steps, where),
         options=read_option_keys(stored, file.parent, where),
     )
 

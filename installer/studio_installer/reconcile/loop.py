@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from studio_installer.components.publishing import with_runtime_for_studio
 from studio_installer.index import Index, index_for
 from studio_installer.model.attempt import (
+    Applied,
     Attempt,
     Done,
     Fail,
@@ -15,6 +17,7 @@ from studio_installer.model.attempt import (
     before_changes,
 )
 from studio_installer.model.errors import OwnBuildError, UnresolvableError, VerificationError
+from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.installed import files_of
 from studio_installer.model.plan import Changes, Plan
@@ -40,6 +43,7 @@ from studio_installer.stages.shared_files import assign_shared_files, with_colli
 from studio_installer.stages.stage import stage
 from studio_installer.stages.tools import provide_tools
 from studio_installer.stages.work import changes_nothing
+from studio_installer.studios.steps import StudioSteps, steps_of
 from studio_installer.transaction.flushing import flush
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.transaction.target_venv import transaction
@@ -66,14 +70,24 @@ def reconcile(goal: Goal, current: CurrentState, work: Work, run: Run) -> Instal
     if package := needs_python_headers(plan, goal):
         require_headers_if_new(package, goal, current)
 
+    steps = steps_of(goal.config, current.venv, current.saved)
     with transaction(current, run) as tx:
-        committed = _install_and_verify(plan, goal, current, index, tx, run)
+        verified = _install_and_verify(plan, goal, current, steps, index, tx, run)
+        steps.save_with(tx)
+        committed = commit(*verified, goal, current, tx, run)
     return _result(committed, work, goal, current, run)
 
 
 def _install_and_verify(
-    plan: Plan, goal: Goal, current: CurrentState, index: Index, tx: VenvTransaction, run: Run
-) -> Committed:
+    plan: Plan,
+    goal: Goal,
+    current: CurrentState,
+    steps: StudioSteps,
+    index: Index,
+    tx: VenvTransaction,
+    run: Run,
+) -> tuple[Plan, Evidence, Applied]:
+    """Brings the venv to this plan, or to a remedy's, until it passes. It commits nothing."""
     applied = prepare_venv(goal, current, tx, run)
     attempt = Attempt()
     own_builds = newly_kept(plan, current)
@@ -89,6 +103,8 @@ def _install_and_verify(
             applied = publish(staged, applied, goal.site, goal.tables, tx, run)
             applied = assign_shared_files(plan, applied, goal, index, tx, run)
             plan, applied = provide_tools(plan, applied, goal, current, index, tx, run)
+            applied = with_runtime_for_studio(plan, applied, goal, current, tx, run)
+            steps.run_due(plan.env, run)
             # Flush to disk during verification, so that the commit's flush has little to wait for.
             flushing = Task(partial(flush, tx.root, files_of(staged.dists.values())))
             evidence = verify(plan, applied, goal, current, run, earlier=attempt.evidence)
@@ -99,7 +115,7 @@ def _install_and_verify(
         try:
             match step:
                 case Done():
-                    return commit(plan, evidence, applied, goal, current, tx, run)
+                    return plan, evidence, applied
                 case Replan(attempt):
                     plan = next_plan(goal, current, applied, attempt, index, run)
                 case HashFiles(attempt):

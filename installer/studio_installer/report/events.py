@@ -48,9 +48,21 @@ _TITLES = {
 }
 _VERIFYING_WITHOUT_TORCH = "Verifying the packages"
 _HEARTBEAT_SECONDS = 1.0
+_SECONDS_FOR_A_STEP = 20.0
 # Programs act on these fields, so only their URLs are redacted. Otherwise a weak password that
 # equals a package or folder name would corrupt them.
-_FOR_PROGRAMS = ("venv", "activate", "log", "packages", "changed", "changes", "items", "name", "id")
+_FOR_PROGRAMS = (
+    "venv",
+    "activate",
+    "log",
+    "packages",
+    "changed",
+    "changes",
+    "items",
+    "name",
+    "id",
+    "url",
+)
 
 
 class Sink:
@@ -97,10 +109,19 @@ class Reporter:
         title = _VERIFYING_WITHOUT_TORCH if is_without_torch else _TITLES[name]
         with self._lock:
             if name != self._stage:
-                self._stage, self._detail = name, ""
-                self._time_left.begin(name, time.monotonic())
-                self.log(f"== {title}")
-                self._emit("stage", name=name, message=title)
+                self._begin(name, title)
+
+    def step(self, name: str) -> None:
+        """Reports the start of one of a studio's steps."""
+        with self._lock:
+            self._begin("step", name)
+            self.expect("step", _SECONDS_FOR_A_STEP)
+
+    def _begin(self, name: StageName, title: str) -> None:
+        self._stage, self._detail = name, ""
+        self._time_left.begin(name, time.monotonic())
+        self.log(f"== {title}")
+        self._emit("stage", name=name, message=title)
 
     def progress(self, name: str, done: int, total: int | None, unit: str = "bytes") -> None:
         """Reports the progress of a download, or of other work that is measured in `unit`."""
@@ -164,6 +185,10 @@ class Reporter:
         """Reports that `run` has started its program."""
         self._stage, self._detail = "running", ""
         self._emit("started", pid=pid)
+
+    def ready(self, url: str) -> None:
+        """Reports that the program of `run` answers at its address."""
+        self._emit("ready", url=url)
 
     def note_venv(self, root: Path) -> None:
         """Records the target venv, for the log and for the actions of an error."""

@@ -46,7 +46,7 @@ def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
     summary = result.summary
     assert summary.venv is not None
     activation = ["To use it:", f"  {summary.venv.activation}"]
-    about_request = _messages_about(decisions, "request", "tool")
+    about_request = _messages_about(decisions, "request", "tool", "step")
     if not (summary.has_news or about_request):
         return [
             f"{summary.venv.root} is healthy; nothing changed.",
@@ -114,12 +114,12 @@ def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:
     summary = result.summary
     if not result.resolved:
         headline = "Plan (no index was contacted):"
-    elif summary.changed or summary.problems:
+    elif summary.changed or summary.problems or _messages_about(decisions, "step"):
         headline = f"Plan: packages to change: {len(summary.changed)}."
     else:
         headline = "Plan: nothing to do."
     lines = [headline, *_torch(decisions), *_messages_about(decisions, "rejected")]
-    lines += _messages_about(decisions, "project", "rule", "tool")
+    lines += _messages_about(decisions, "project", "rule", "tool", "step")
     if summary.problems:
         lines += ["  Found:", *_problems(summary.problems, "    ")]
     lines += _columns(result.rows)

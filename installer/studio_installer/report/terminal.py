@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from studio_installer.report.live import LiveProgress
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "fix": "1;32"}
-_SLOW_STAGES = ("bootstrap", "recover", "resolve", "stage", "tools", "probe", "verify")
+_SLOW_STAGES = ("bootstrap", "recover", "resolve", "stage", "tools", "step", "probe", "verify")
 _PLAIN_PROGRESS_SECONDS = 5.0
 _PLAIN_BUILD_SECONDS = 25.0
 

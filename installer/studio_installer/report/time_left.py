@@ -13,6 +13,7 @@ _USUAL_SECONDS: Mapping[str, float] = {
     "stage": 60.0,
     "publish": 0.5,
     "tools": 0.0,
+    "step": 0.0,
     "probe": 4.0,
     "verify": 16.0,
     "commit": 1.0,

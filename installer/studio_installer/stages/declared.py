@@ -69,7 +69,7 @@ def _without_retired_features(
 ) -> Goal:
     """Forgets the extras and groups that the user once chose, and that the project has dropped."""
     state = current.saved.state
-    if state is None or (workspace.project.is_dynamic and not workspace.project.is_from_build):
+    if state is None or workspace.project.is_dynamic:
         return goal
     retired = set(state.resolution.inputs.features) - set(workspace.features)
     named = features_named(goal.request.extras, goal.request.dependency_groups)

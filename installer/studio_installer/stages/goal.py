@@ -16,6 +16,7 @@ from studio_installer.profiles.loading import ProfileAdapter
 from studio_installer.pythons.limits import after_python_change, refuse_known_bad_python
 from studio_installer.pythons.version_file import goal_with_pinned_python
 from studio_installer.requirements.freezes import without_vendor_pins
+from studio_installer.studios.steps import steps_of
 from studio_installer.torch.goal_torch import (
     baseline_of,
     baseline_torch,
@@ -46,6 +47,8 @@ def read_goal(config: Config, current: CurrentState, run: Run, *, use_index: boo
     if is_own and with_existing_torch(goal, existing).kept_torch is None:
         existing = baseline_torch(goal, current.saved.state)
     goal = with_components(with_existing_torch(goal, existing))
+    if config.studio.steps and current.venv:
+        goal = goal._replace(due_steps=steps_of(config, current.venv, current.saved).due)
     if current.saved.state and completion_files(goal, current, current.saved.versions, run):
         return goal._replace(records_outdated=True)
     return goal

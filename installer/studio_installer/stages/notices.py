@@ -42,6 +42,7 @@ def plan_notices(plan: Plan, goal: Goal, current: CurrentState) -> Iterator[Noti
         for caution in _cautions(selection, build, goal.host, tables):
             yield Caution("hardware", caution)
     yield from (Decision("project", note) for note in goal.inputs.notes)
+    yield from (Decision("step", f"Step: {name}") for name in goal.due_steps)
     yield from (Caution("input", warning) for warning in goal.inputs.warnings)
     yield from (Caution("rule", warning) for warning in plan.warnings)
 

@@ -54,6 +54,7 @@ def work_needed(goal: Goal, current: CurrentState) -> Work:
         or _records_are_outdated(goal, state),
         recheck=checks_to_repeat(state, current.surroundings) if state else Recheck(),
         tools=locked is not None and any(tools_to_change(locked, goal, current.inventory)),
+        steps=bool(goal.due_steps),
     )
 
 

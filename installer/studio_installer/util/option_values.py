@@ -21,15 +21,23 @@ from studio_installer.model.sources import STRATEGIES
 _SECONDS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
-def read_command_line(text: str, where: str = "--verify") -> str:
-    """Returns a command line with POSIX shell quoting, and each secret replaced by `${NAME}`."""
+def split_command(text: str, where: str) -> list[str]:
+    """Splits a command line into words as a shell would, but expands nothing."""
     try:
         # On Windows a backslash is part of a path.
         words = shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
     except ValueError as error:
         raise InputError(f"{where} {text!r}: {error}.", "Check its quotes.") from error
     if not words:
-        raise InputError(f"{where} is empty.", "Try --verify 'python -c \"import studio\"'.")
+        raise InputError(f"{where} is empty.", "Write a command, such as: python main.py")
+    if "\0" in text:
+        raise InputError(f"{where} has a NUL character.", "Take that out.")
+    return words
+
+
+def read_command_line(text: str, where: str = "--verify") -> str:
+    """Returns a command line with POSIX shell quoting, and each secret replaced by `${NAME}`."""
+    words = split_command(text, where)
     return shlex.join(map(_without_known_secrets, _with_secrets_changed(words, _placeholder_for)))
 
 

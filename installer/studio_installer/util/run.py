@@ -33,6 +33,9 @@ class Events(Protocol):
     def stage(self, name: StageName) -> None:
         """Reports that a stage begins."""
 
+    def step(self, name: str) -> None:
+        """Reports that one of a studio's steps begins."""
+
     def working_on(self, detail: str) -> None:
         """Reports what the current stage is doing."""
 
