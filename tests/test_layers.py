@@ -89,6 +89,7 @@ PURE = [
     "stages.removal",
     "stages.work",
     "state.digests",
+    "studios.rollback_hold",
     "tables.causes",
     "tables.lookups",
     "tables.rules",

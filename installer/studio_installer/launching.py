@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from typing import NoReturn
 
 from studio_installer.model.errors import InputError, InstallError
 from studio_installer.model.results import Launch
 from studio_installer.report.events import Reporter
+from studio_installer.util.locations import PACKAGE
 
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGQUIT")
 
@@ -19,12 +21,21 @@ def become(launch: Launch) -> NoReturn:
     """Replaces this process with the program. Raises InputError if that cannot be started."""
     if sys.platform == "win32":
         # Windows cannot replace a process. Its console sends Ctrl-C to the program too.
-        os._exit(_start(launch, stdout=None).wait())
+        child = _start(launch, stdout=None)
+        if launch.url:
+            import webbrowser
+
+            _watch(launch.url, child, webbrowser.open)
+        os._exit(child.wait())
     else:
+        if launch.url:
+            _open_browser_later(launch.url)
         # Python ignores these two, and the program would inherit that.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         try:
+            if launch.folder:
+                os.chdir(launch.folder)
             os.execve(launch.command[0], launch.command, launch.environment)
         except OSError as error:
             raise _start_error(launch, error) from error
@@ -42,6 +53,8 @@ def supervise(
     if owns_process and sys.platform != "win32":
         _pass_signals_to(child)
     reporter.started(child.pid)
+    if launch.url:
+        _watch(launch.url, child, reporter.ready)
     while child.poll() is None:
         if cancel and cancel.is_set():
             child.terminate()
@@ -53,6 +66,28 @@ def supervise(
     return launch._replace(status=128 - status if status < 0 else status)
 
 
+def _watch(url: str, child: "subprocess.Popen[bytes]", act: Callable[[str], object]) -> None:
+    """Calls `act` on another thread, once the program answers at its address."""
+    # Imported here, as most programs have no address.
+    from studio_installer.studios.address_watcher import when_it_answers
+
+    arguments = (url, lambda: child.returncode is None, act)
+    threading.Thread(target=when_it_answers, args=arguments, daemon=True).start()
+
+
+def _open_browser_later(url: str) -> None:
+    """Leaves a process behind that opens the browser once the program, this process, answers."""
+    watcher = [sys.executable, "-I", "-S", PACKAGE / "studios/address_watcher.py"]
+    # The shell ends at once, so that the program does not find a child that it never started.
+    subprocess.run(
+        ["/bin/sh", "-c", '"$@" &', "sh", *watcher, url, str(os.getpid())],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
 def _pass_signals_to(child: "subprocess.Popen[bytes]") -> None:
     for number in (getattr(signal, name) for name in _PASSED_ON):
         if signal.getsignal(number) != signal.SIG_IGN:
@@ -61,7 +96,9 @@ def _pass_signals_to(child: "subprocess.Popen[bytes]") -> None:
 
 def _start(launch: Launch, stdout: int | None) -> "subprocess.Popen[bytes]":
     try:
-        return subprocess.Popen(launch.command, env=launch.environment, stdout=stdout)
+        return subprocess.Popen(
+            launch.command, env=launch.environment, cwd=launch.folder, stdout=stdout
+        )
     except OSError as error:
         raise _start_error(launch, error) from error
 

@@ -48,16 +48,17 @@ class Git:
             None if finished.returncode == 0 else redact(finished.stderr.strip()) or "git failed."
         )
 
-    def download(self, *arguments: str) -> str:
+    def download(self, *arguments: str, seconds: float = _FETCH_SECONDS) -> str:
         """Runs a command that needs the network, and returns its output."""
         status, output = run_process(
             [*self._command, *arguments],
             env=self._variables,
             cancel=self._run.cancel,
-            timeout=_FETCH_SECONDS,
+            timeout=seconds,
         )
         self._run.events.log(f"$ git {' '.join(arguments)}\n{output}")
         if status != 0:
+            output = "The server did not answer in time." if status is None else output
             raise NetworkError(
                 f"git could not get the news of {self.folder}:\n{redact(output.strip())[-600:]}",
                 "Check the network, and that `git fetch` works in that folder.",

@@ -14,8 +14,13 @@ from studio_installer.model.versions import is_prerelease, parse_version, versio
 _NOTES_SHOWN = 50
 
 
-def find_update(git: Git, settings: UpdateSettings) -> tuple[News, CheckoutMove | None]:
-    """Fetches, and returns what is new with the move that would take it. No file is changed."""
+def find_update(
+    git: Git, settings: UpdateSettings, *, patience: float | None = None
+) -> tuple[News, CheckoutMove | None]:
+    """Fetches, and returns what is new with the move that would take it. No file is changed.
+
+    `patience` limits the seconds until the remote first answers, but not the download.
+    """
     current, branch = git.head, git.branch
     # The folder may merely lie inside some other repository, such as one of a home folder.
     if current is None or git.ask("ls-files", "--error-unmatch", "pyproject.toml") is None:
@@ -26,6 +31,8 @@ def find_update(git: Git, settings: UpdateSettings) -> tuple[News, CheckoutMove 
             "and `git checkout -f main`, which replaces edits of the studio's files.",
         )
     remote = (branch and git.ask("config", f"branch.{branch}.remote")) or "origin"
+    if patience:
+        git.download("ls-remote", "--", remote, "HEAD", seconds=patience)
     if settings.tags:
         target = _newest_release(git, remote, settings.tags)
     else:

@@ -20,7 +20,7 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
-from studio_installer.model.state import DisplacedPackage, Generation, State
+from studio_installer.model.state import DisplacedPackage, Generation, State, UpdateHolds
 from studio_installer.model.surroundings import Surroundings
 from studio_installer.model.tables import Tables
 from studio_installer.model.tools import is_tool
@@ -41,6 +41,7 @@ from studio_installer.stages.shared_files import assign_shared_files
 from studio_installer.stages.stage import stage
 from studio_installer.stages.tools import provide_tools
 from studio_installer.state.loading import is_lock_file_unchanged, load_saved
+from studio_installer.studios.rollback_hold import holds_after_rollback
 from studio_installer.studios.steps import run_steps_in
 from studio_installer.torch.goal_torch import baseline_torch, with_existing_torch, with_selection
 from studio_installer.transaction import generations
@@ -100,6 +101,7 @@ def rollback(options: RunOptions, run: Run) -> Installed:
                 applied = with_runtime_for_studio(plan, applied, goal, current, tx, run)
                 if move := goal.config.checkout_move:
                     run_steps_in(Path(move.folder), venv, run, plan.env)
+                goal = _with_holds(goal, saved.state, generation.state)
                 state, applied = _verify_and_commit(
                     staged.plan, generation, applied, goal, current, tx, run
                 )
@@ -134,6 +136,16 @@ def _with_earlier_code(generation: Generation, goal: Goal, venv: Venv, run: Run)
         # After a commit, there is no pending move left to undo.
         undo_pending_move(venv, run)
     run.events.decision("request", f"{move.folder} is back at {move.before[:7]}.")
+
+
+def _with_holds(goal: Goal, undone: State | None, restored: State) -> Goal:
+    """Returns the goal with what keeps the next start from undoing this rollback."""
+    assert undone is not None
+    holds = holds_after_rollback(undone.resolution, restored.resolution, goal.config.checkout_move)
+    if holds == UpdateHolds():
+        # Undoing an `add` does not end the hold of an earlier rollback.
+        holds = restored.update_holds
+    return goal._replace(config=goal.config._replace(update_holds=holds))
 
 
 def _earlier_python(

@@ -15,7 +15,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.project import Project, PythonPin, StudioTable, Workspace
 from studio_installer.model.request import Request, RunOptions, is_project_file
 from studio_installer.model.request_edits import Removal
-from studio_installer.model.state import Bundle, CheckoutMove, Resolution, Saved
+from studio_installer.model.state import Bundle, CheckoutMove, Resolution, Saved, UpdateHolds
 from studio_installer.model.surroundings import Recheck, Surroundings
 from studio_installer.model.tables import Tables
 from studio_installer.model.tools import LockedTool
@@ -66,6 +66,8 @@ class Config(NamedTuple):
     python_pin: PythonPin | None = None
     checkout_move: CheckoutMove | None = None
     """The move of the studio's code that this run's commit makes final."""
+    update_holds: UpdateHolds = UpdateHolds()
+    """Those that still apply, and that this run's commit saves."""
     build_tools: Mapping[str, Mapping[str, str] | None] | None = None
     """The variables that give source builds each tool that was supplied for them.
 

@@ -8,6 +8,9 @@ from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.stored import NOT_STORED, StoredAs
 from studio_installer.model.tables import Condition
 
+DEFAULT_ENTRY = "default"
+"""The entry of a studio's `run` table that starts the studio."""
+
 
 class ExtraOrGroup(NamedTuple):
     """An extra or a dependency group."""

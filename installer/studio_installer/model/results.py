@@ -63,6 +63,7 @@ WarningId = Literal[
     "tools-damaged",
     "torch",
     "unknown-extra",
+    "update",
     "url-dependency",
 ]
 """What a warning is about. Wizards rely on these, and docs/wizards.md describes each."""
@@ -94,6 +95,13 @@ class Change(NamedTuple):
     after: str | None
 
 
+class StartHint(NamedTuple):
+    """How the user starts a studio."""
+
+    studio: str
+    command: str
+
+
 class Summary(NamedTuple):
     """The fields that every result event has."""
 
@@ -110,6 +118,9 @@ class Summary(NamedTuple):
     changes: tuple[Change, ...] = ()
     """Unlike `changed`, this leaves out repairs and the installer's own files."""
     tools: tuple[LockedTool, ...] = ()
+    env: Mapping[str, str] = {}
+    """The variables that the venv's Python sets."""
+    start: StartHint | None = None
 
     @property
     def has_news(self) -> bool:
@@ -216,6 +227,10 @@ class Launch(NamedTuple):
     installed: Installed
     command: tuple[str, ...]
     environment: Mapping[str, str]
+    folder: str | None = None
+    """Where the program runs, if not in the working folder."""
+    url: str | None = None
+    """The address at which the program will answer."""
     status: int = 0
     """The program's exit status, once it has ended."""
 

@@ -29,6 +29,20 @@ class Resolution(NamedTuple):
         return host._replace(python=self.python).python_abi == host.python_abi
 
 
+class UpdateHolds(NamedTuple):
+    """What keeps a studio at a release that is not its newest."""
+
+    commit: str = ""
+    """The commit that `rollback` returned to. While it is checked out, a start does not update."""
+    files: str = ""
+    """A checksum of what the studio's files asked for, if `rollback` undid only the packages.
+
+    While they ask for the same, the venv keeps its own requirements.
+    """
+    failed_commit: str = ""
+    """A commit that could not be installed. A start does not try it again."""
+
+
 class State(NamedTuple):
     """What a venv saved at its last commit."""
 
@@ -62,6 +76,7 @@ class State(NamedTuple):
     """The work folder that contains the previous generation."""
     bundle: int | None = None
     """The identity of the bundle that it was installed from."""
+    update_holds: UpdateHolds = UpdateHolds()
 
 
 class Saved(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from studio_installer.model.errors import InputError
 from studio_installer.model.names import is_usable_variable, normalize
-from studio_installer.model.project import ProjectCase, StudioTable
+from studio_installer.model.project import ProjectCase, RunEntry, StudioTable
 from studio_installer.project.command_keys import checked_entries, checked_patterns, checked_steps
 from studio_installer.project.option_keys import OPTION_KEYS, read_option_keys
 from studio_installer.requirements.other_tools import refuse_other_tools_file
@@ -32,6 +32,13 @@ def read_studio_table(location: str | Path) -> StudioTable | None:
     file = project_file(location)
     refuse_other_tools_file(file)
     return parse_studio_table(read_toml(file), file) if file.is_file() else None
+
+
+def read_run_table(location: str | Path) -> dict[str, RunEntry]:
+    """Reads only the table's `run`. After an update, the rest may be for a newer installer."""
+    file = project_file(location)
+    table = schema.Table(read_toml(file), str(file)).table("tool").table("studio-installer")
+    return checked_entries(table.get("run", dict[str, RunEntry | str], {}), table.where)
 
 
 def parse_studio_table(data: Mapping[str, Any], file: Path) -> StudioTable | None:

@@ -29,7 +29,7 @@ def closing_text(result: CommandResult, decisions: Sequence[Event]) -> str:
         case Printed(text=text) | Listed(text=text):
             return text
         case Launch(installed=installed):
-            lines = _installed(installed, decisions)
+            lines = _installed(installed, decisions, is_starting=True)
         case Updated():
             lines = _updated(result)
         case Checked():
@@ -41,11 +41,15 @@ def closing_text(result: CommandResult, decisions: Sequence[Event]) -> str:
     return "\n".join(lines)
 
 
-def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
+def _installed(
+    result: Installed, decisions: Sequence[Event], *, is_starting: bool = False
+) -> list[str]:
     """Returns a line for each package that changed, and then only what is new to the user."""
     summary = result.summary
     assert summary.venv is not None
     activation = ["To use it:", f"  {summary.venv.activation}"]
+    if summary.start:
+        activation = [f"To start {summary.start.studio}:", f"  {summary.start.command}"]
     about_request = _messages_about(decisions, "request", "tool", "step")
     if not (summary.has_news or about_request):
         return [
@@ -66,7 +70,7 @@ def _installed(result: Installed, decisions: Sequence[Event]) -> list[str]:
     if repaired := [problem for problem in summary.problems if problem.package not in changed]:
         lines += ["  Repaired:", *_problems(repaired, "    ")]
     lines += _capabilities(summary.capabilities, result.earlier_capabilities or {})
-    return lines + activation if is_first else lines
+    return lines + activation if is_first and not is_starting else lines
 
 
 def _change_line(change: Change) -> str:

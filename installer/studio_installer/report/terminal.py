@@ -50,7 +50,10 @@ class Terminal(Sink):
                 self._note(self._labelled("warning", event["message"]))
         elif kind == "decision":
             self._decisions.append(event)
-            if event["topic"] in ("download", "build", "hold") and not self._options.quiet:
+            if (
+                event["topic"] in ("download", "build", "hold", "update")
+                and not self._options.quiet
+            ):
                 self._note(event["message"])
         elif not self._options.quiet and not self._options.verbose:
             self._progress(event)
@@ -96,6 +99,8 @@ class Terminal(Sink):
             # The standard output belongs to the program.
             if outcome.summary.has_news and not self._options.quiet:
                 self._note(redact(closing_text(outcome, self._decisions)))
+            if outcome.url and not self._options.quiet:
+                self._note(f"Starting. The page will be at {outcome.url}")
         elif isinstance(outcome, Printed | Listed) or not (self._options.quiet and event["ok"]):
             write(sys.stdout, redact(closing_text(outcome, self._decisions)) + "\n")
 

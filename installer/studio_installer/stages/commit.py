@@ -113,6 +113,7 @@ def commit(
         written=_written_hashes(applied, side_files),
         previous=tx.name if is_new_generation else old.previous,
         bundle=_bundle_identity(goal.config, old),
+        update_holds=goal.config.update_holds,
     )
 
     if is_new_generation:

@@ -34,7 +34,7 @@ from studio_installer.model.request_edits import (
 )
 from studio_installer.model.results import Caution
 from studio_installer.model.secrets import note_variables
-from studio_installer.model.state import Bundle, Saved, State
+from studio_installer.model.state import Bundle, Saved, State, UpdateHolds
 from studio_installer.model.tables import Tables
 from studio_installer.model.tools import NO_TOOLS
 from studio_installer.model.upgrade import Upgrade
@@ -46,7 +46,7 @@ from studio_installer.project.workspace import read_python_pin, read_workspace
 from studio_installer.state.bundle_file import read_bundle
 from studio_installer.tables.loading import empty_rules, load_tables
 from studio_installer.torch.compatibility import with_newer_variant
-from studio_installer.transaction.pending_move import pending_move
+from studio_installer.transaction.pending_move import HANDOVER_VARIABLE, pending_move
 from studio_installer.util import interpreter
 from studio_installer.util.files import list_folder, same_folder
 from studio_installer.util.locations import bundle_folder, constraints_folder
@@ -128,6 +128,7 @@ def read_config(
         ),
         removal=removal,
         checkout_move=pending_move(venv) if venv else None,
+        update_holds=_update_holds(state, options, run),
         offline=options.offline or bundle is not None,
         rule_folders=rule_folders,
         profile=profile,
@@ -178,6 +179,12 @@ def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> R
         # The bundle may have moved since.
         return remembered._replace(rules=bundled.rules)
     return bundled
+
+
+def _update_holds(state: State | None, options: RunOptions, run: Run) -> UpdateHolds:
+    """Returns the venv's holds on updates, unless the user is asking for an update."""
+    is_update = HANDOVER_VARIABLE in run.environ or options.upgrade
+    return UpdateHolds() if state is None or is_update else state.update_holds
 
 
 def _with_all_additions(

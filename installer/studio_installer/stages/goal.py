@@ -16,6 +16,7 @@ from studio_installer.profiles.loading import ProfileAdapter
 from studio_installer.pythons.limits import after_python_change, refuse_known_bad_python
 from studio_installer.pythons.version_file import goal_with_pinned_python
 from studio_installer.requirements.freezes import without_vendor_pins
+from studio_installer.studios.rollback_hold import with_rollback_held
 from studio_installer.studios.steps import steps_of
 from studio_installer.torch.goal_torch import (
     baseline_of,
@@ -85,12 +86,14 @@ def _goal_for(
     goal = Goal(config, inputs, python, host, baseline=baseline)
     if current.saved.state is None or python != current.scaffold.python:
         refuse_known_bad_python(goal)
-    if not _has_declarations(goal):
-        return with_selection(goal._replace(inputs=without_vendor_pins(inputs, config.tables)))
-    # Imported here, as the default stack and most requirements files do not need it.
-    from studio_installer.stages.declared import with_declarations
+    if _has_declarations(goal):
+        # Imported here, as the default stack and most requirements files do not need it.
+        from studio_installer.stages.declared import with_declarations
 
-    return with_selection(with_declarations(goal, current, run, use_index=use_index))
+        goal = with_declarations(goal, current, run, use_index=use_index)
+    else:
+        goal = goal._replace(inputs=without_vendor_pins(inputs, config.tables))
+    return with_selection(with_rollback_held(goal))
 
 
 def _has_declarations(goal: Goal) -> bool:

@@ -75,6 +75,7 @@ def summarize(
         venv=current.venv,
         held=plan.held,
         tools=plan.tools,
+        env=plan.env,
     )
 
 

@@ -19,6 +19,7 @@ from studio_installer.stages.notices import (
     tolerated_notices,
 )
 from studio_installer.state.loading import refresh_manifest
+from studio_installer.studios.programs import start_hint
 from studio_installer.util.run import Run
 from studio_installer.venv.hooks import code_hooks
 
@@ -62,7 +63,7 @@ def conclude(
     if current.venv is None:
         return summary
     hooks = code_hooks(current.venv.root, goal.site, dists or current.inventory.dists, goal.tables)
-    return summary._replace(hooks=tuple(hooks))
+    return summary._replace(hooks=tuple(hooks), start=start_hint(goal.config.project, current.venv))
 
 
 def healthy(goal: Goal, current: CurrentState, work: Work, run: Run) -> Installed:

@@ -155,6 +155,7 @@ def _records_are_outdated(goal: Goal, state: State) -> bool:
     is_same = _is_same_request(goal, state.resolution) and not have_file_sources_changed(goal)
     now, before = goal.inputs, state.resolution.inputs
     is_same &= (now.python_pin, now.unused_lock) == (before.python_pin, before.unused_lock)
+    is_same &= goal.config.update_holds == state.update_holds
     is_update = goal.config.checkout_move is not None
     return is_other_bundle or is_update or goal.records_outdated or not is_same
 

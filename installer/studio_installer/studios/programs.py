@@ -5,7 +5,9 @@ import shutil
 from collections.abc import Mapping, Sequence
 
 from studio_installer.model.errors import InputError
-from studio_installer.model.layout import SCRIPTS, Venv
+from studio_installer.model.layout import OWN_COMMAND, SCRIPTS, WINDOWS, Venv, for_shell
+from studio_installer.model.project import DEFAULT_ENTRY, Project
+from studio_installer.model.results import StartHint
 
 
 def activated(venv: Venv, environ: Mapping[str, str]) -> dict[str, str]:
@@ -35,3 +37,12 @@ def located(
             "Check its name, or `add` the package that has it.",
         )
     return (program, *arguments)
+
+
+def start_hint(project: Project | None, venv: Venv) -> StartHint | None:
+    """Returns the command that starts a studio, or None if its table has no `run.default`."""
+    if project is None or project.table is None or DEFAULT_ENTRY not in project.table.run:
+        return None
+    script = project.folder / ("start.bat" if WINDOWS else "start.sh")
+    words = [str(script)] if script.is_file() else [str(venv.root / OWN_COMMAND), "run"]
+    return StartHint(project.name or project.folder.name, for_shell(*words))
