@@ -46,9 +46,9 @@ def isolate():
     ]
 
 
-def start(root, studio=None):
-    # type: (str, str | None) -> None
-    """Runs the installer that is in `root`. A shipped one names its `studio`'s folder."""
+def start(root, studio=None, name=""):
+    # type: (str, str | None, str) -> None
+    """Runs the installer that is in `root`. A shipped one has its `studio`'s folder and name."""
     sys.path.insert(0, os.path.join(root, "installer"))
     # A bundle may be shared by many machines, and stays as it was made.
     if os.path.exists(os.path.join(root, "bundle.json")):
@@ -62,7 +62,7 @@ def start(root, studio=None):
                 os.remove(os.path.join(folder, name))
         from studio_installer.cli import main
 
-    main(bootstrap=True, studio=studio)
+    main(bootstrap=True, studio=studio, studio_name=name)
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ _ALWAYS_LOGGED = (
 _UNRELATED_TO_TOOLS = (InterruptedRunError, BusyError, ShortageError)
 
 
-def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
+def main(*, bootstrap: bool = False, studio: str | None = None, studio_name: str = "") -> NoReturn:
     """Runs the command line, and exits.
 
     install.py passes `bootstrap`, so that the tools are fetched first. A shipped install.py also
@@ -73,7 +73,7 @@ def main(*, bootstrap: bool = False, studio: str | None = None) -> NoReturn:
     """
     argv = sys.argv[1:]
     program = RunOptions(as_script=bootstrap, own_venv=_venv_around(studio)).program
-    if text := help_or_version(arguments.own_words(argv), program):
+    if text := help_or_version(arguments.own_words(argv), program, studio_name):
         sys.stdout.write(text)
         sys.exit(0)
     # Manifests are hundreds of thousands of objects that live to the end, and have no cycles.

@@ -6,13 +6,27 @@ from studio_installer import __version__
 from studio_installer.options import COMMANDS, GROUP_TITLES, OPTIONS, Command, Option
 
 _HELP_COLUMN = 27
+# What a studio's users are shown. An empty text stands for the command's usual one.
+_STUDIO_COMMANDS = {
+    "install": "install or repair {} (the default)",
+    "run": "start {}, or another program in its environment",
+    "update": "move {} to its newest release",
+    "rollback": "go back to the release before",
+    "check": "look for problems; changes nothing",
+    **dict.fromkeys(("add", "remove", "list", "report", "clean", "uninstall"), ""),
+}
+_STUDIO_OPTIONS = ("extras", "backend", "index_url", "offline", "cache_dir", "verbose")
 
 
-def help_or_version(argv: Sequence[str], program: str) -> str | None:
-    """Returns the text for --help or --version, or None if the arguments have neither."""
+def help_or_version(argv: Sequence[str], program: str, studio: str = "") -> str | None:
+    """Returns the text for --help or --version, or None if the arguments have neither.
+
+    For an installer that a `studio` ships, the first page is for that studio's users.
+    """
     if "-h" in argv or "--help" in argv or list(argv[:1]) == ["help"]:
         named = [COMMANDS[word] for word in argv if word in COMMANDS]
-        lines = _command_help(named[0], program) if named else _general_help(program)
+        first_page = _studio_help(program, studio) if studio else _general_help(program)
+        lines = _command_help(named[0], program) if named else first_page
         return "\n".join(lines) + "\n"
     if "--version" in argv or "-V" in argv:
         return f"studio-installer {__version__}\n"
@@ -29,6 +43,17 @@ def _general_help(program: str) -> Iterator[str]:
     usual = [option for option in OPTIONS.values() if not option.declared.is_advanced]
     yield from _option_lines(filter(install.takes, usual), install)
     yield f"\nexample:\n  {program} {install.example}"
+
+
+def _studio_help(program: str, studio: str) -> Iterator[str]:
+    yield f"usage: {program} [COMMAND] [OPTIONS] [--help] [--version]"
+    yield f"\nInstalls {studio} for this machine, and verifies it. Run it again to repair."
+    yield "\ncommands (COMMAND --help lists all options of each):"
+    for name, text in _STUDIO_COMMANDS.items():
+        yield _line(f"{name} {COMMANDS[name].operand}", text.format(studio) or COMMANDS[name].help)
+    yield "\nusual options:"
+    for option in (OPTIONS[name] for name in _STUDIO_OPTIONS):
+        yield _line(f"{', '.join(option.flags)} {option.value}", option.declared.help)
 
 
 def _command_help(command: Command, program: str) -> Iterator[str]:

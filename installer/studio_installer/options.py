@@ -208,7 +208,7 @@ _COMMANDS = (
         example="pylock.toml --project . --host pc.json --host node.json",
     ),
     Command(
-        "ship", "DIR", "write the installer into a studio's folder, as four files", example="."
+        "ship", "DIR", "write the installer and its starters into a studio's folder", example="."
     ),
     Command(
         "detect",

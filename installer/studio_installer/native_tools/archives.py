@@ -22,7 +22,7 @@ from typing import IO, Literal, NamedTuple
 from studio_installer.model.errors import InputError
 from studio_installer.model.layout import WINDOWS
 from studio_installer.model.wording import human_size
-from studio_installer.util.files import ancestors, on_disk
+from studio_installer.util.files import ancestors, make_executable, on_disk
 from studio_installer.util.run import Run
 
 _MOST_MEMBERS = 200_000
@@ -126,12 +126,6 @@ def _write(content: IO[bytes] | None, file: str, *, is_executable: bool) -> None
         shutil.copyfileobj(content, output, 1 << 20)
     if is_executable:
         make_executable(file)
-
-
-def make_executable(file: str | Path) -> None:
-    """Lets everyone who may read a file also run it."""
-    mode = os.stat(file).st_mode
-    os.chmod(file, mode | (mode & 0o444) >> 2)
 
 
 def _checked_path(name: str) -> str:

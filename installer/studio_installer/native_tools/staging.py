@@ -16,11 +16,11 @@ from studio_installer.model.names import normalize, requirement_name
 from studio_installer.model.tools import LockedTool, component_name
 from studio_installer.model.wording import filled_in
 from studio_installer.native_tools import conda
-from studio_installer.native_tools.archives import make_executable, make_links, unpack
+from studio_installer.native_tools.archives import make_links, unpack
 from studio_installer.native_tools.launchers import VENV, Program, launcher_for, launcher_path
 from studio_installer.native_tools.sources import ToolSources
 from studio_installer.native_tools.startup_hook import hook_files
-from studio_installer.util.files import is_link, on_disk, walk
+from studio_installer.util.files import is_link, make_executable, on_disk, walk
 from studio_installer.util.space import require_space
 from studio_installer.venv.distributions import is_bytecode
 

@@ -35,21 +35,43 @@ if __name__ == "__main__":
         refuse(6, "disk", message, "Free some space, or check that folder's permissions.")
     except ValueError:
         refuse(2, "bad-input", script + " is damaged.", "Download it again.")
-    start(root, os.path.dirname(script))
+    start(root, os.path.dirname(script), {studio!a})
 
 # The installer and its constraint files, as a zip in base64:
+"""
+# The comment sign at the end of the last line takes a carriage return that git may have added.
+_START_SH = """\
+#!/bin/sh
+# Installs or repairs the studio if it needs that, and starts it with these arguments.
+exec sh "$(dirname -- "$0")/install.sh" run default "$@" #
+"""
+# Without `call`, cmd never comes back to this file, which an update may have replaced by then.
+_START_BAT = """\
+@rem Installs or repairs the studio if it needs that, and starts it with these arguments.
+@"%~dp0install.bat" run default %*
 """
 _MARK = re.compile(r"(?s)(?P<body>.*\n)(#|rem) studio-installer \S+ checksum (?P<sum>\w+)\s*")
 
 
-def shipped_files(own: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Returns install.py and the three starters, given the installer's own files."""
+def shipped_files(own: Mapping[str, bytes], studio: str = "") -> dict[str, bytes]:
+    """Returns install.py and the three starters, given the installer's own files.
+
+    Their help speaks in the name of the `studio`, if there is one.
+    """
     texts = {name: _with_line_feeds(content) for name, content in own.items()}
     return {
-        "install.py": _with_checksum(_single_file(texts, compression=9), "#"),
+        "install.py": _with_checksum(_single_file(texts, studio, compression=9), "#"),
         "install.sh": _with_checksum(texts["install.sh"], "#"),
         "install.ps1": _with_checksum(texts["install.ps1"], "#"),
         "install.bat": _with_checksum(texts["install.bat"], "rem").replace(b"\n", b"\r\n"),
+    }
+
+
+def start_scripts() -> dict[str, bytes]:
+    """Returns the two files that start a studio."""
+    return {
+        "start.sh": _with_checksum(_START_SH, "#"),
+        "start.bat": _with_checksum(_START_BAT, "rem").replace(b"\n", b"\r\n"),
     }
 
 
@@ -59,7 +81,7 @@ def installer_for_venvs() -> bytes:
     # A studio that copied the installer may have left out the starters.
     present = {name: path for name, path in own_files().items() if path.exists()}
     texts = {name: _with_line_feeds(path.read_bytes()) for name, path in present.items()}
-    return _single_file(texts, compression=1).encode()
+    return _single_file(texts, "", compression=1).encode()
 
 
 def is_as_shipped(content: bytes) -> bool:
@@ -68,7 +90,7 @@ def is_as_shipped(content: bytes) -> bool:
     return mark is not None and mark["sum"] == _checksum(mark["body"])
 
 
-def _single_file(texts: Mapping[str, str], *, compression: int) -> str:
+def _single_file(texts: Mapping[str, str], studio: str, *, compression: int) -> str:
     payload = _zipped(texts, compression)
     functions, _, _ = texts["install.py"].partition('if __name__ == "__main__":')
     settings = []
@@ -84,7 +106,7 @@ def _single_file(texts: Mapping[str, str], *, compression: int) -> str:
             "\n",
             texts[f"{_PACKAGE}/single_file/self_unpacking.py"],
             "\n",
-            _MAIN.format(digest=hashlib.sha256(payload).hexdigest()),
+            _MAIN.format(digest=hashlib.sha256(payload).hexdigest(), studio=studio),
             *(PAYLOAD_LINE + line for line in encoded),
         ]
     )

@@ -217,3 +217,9 @@ def read_or_empty(path: Path) -> bytes:
     except OSError as error:
         raise_if_shortage(error)
         return b""
+
+
+def make_executable(file: str | Path) -> None:
+    """Lets everyone who may read a file also run it."""
+    mode = os.stat(file).st_mode
+    os.chmod(file, mode | (mode & 0o444) >> 2)
