@@ -37,6 +37,7 @@ ORDER = [
     "single_file",
     "components",
     "native_tools",
+    "addons",
     "studios",
     "stages",
     "reconcile",
@@ -57,6 +58,7 @@ ORDER = [
 LEVEL = {part: level for level, part in enumerate(ORDER)}
 # These decide, and have no effects. All of `model/` is pure too.
 PURE = [
+    "addons.sorting",
     "adoption.offers",
     "adoption.requests",
     "builds.needs",

@@ -67,6 +67,7 @@ class Result:
     hooks: Sequence[Mapping[str, str | None]] = ()
     changes: Sequence[Mapping[str, str | None]] = ()
     tools: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    addons: Sequence[Mapping[str, str | bool | None]] = ()
     venv: str | None = None
     activate: str | None = None
     verified: str | None = None

@@ -77,7 +77,7 @@ def _watch(url: str, child: "subprocess.Popen[bytes]", act: Callable[[str], obje
 
 def _open_browser_later(url: str) -> None:
     """Leaves a process behind that opens the browser once the program, this process, answers."""
-    watcher = [sys.executable, "-I", "-S", PACKAGE / "studios/address_watcher.py"]
+    watcher = [sys.executable, "-I", "-S", str(PACKAGE / "studios/address_watcher.py")]
     # The shell ends at once, so that the program does not find a child that it never started.
     subprocess.run(
         ["/bin/sh", "-c", '"$@" &', "sh", *watcher, url, str(os.getpid())],

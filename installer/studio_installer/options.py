@@ -143,7 +143,7 @@ _COMMANDS = (
         "repair the venv if need be, and run a program in it",
         shared=_CHANGE,
         example="python train.py --epochs 3",
-        more_help="NAME is a program, or an entry of a studio's `run` table. Without it, `default`.\n"
+        more_help="NAME is a program, or an entry of a studio's `run` table (`default`).\n"
         "The installer's options come before NAME. All that follows is the program's.",
         function="run_program",
     ),

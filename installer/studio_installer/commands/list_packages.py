@@ -35,7 +35,9 @@ def list_packages(options: RunOptions, run: Run) -> Listed:
 
             outdated = outdated_packages(options, venv, saved, run)
     plan = saved.state.resolution.plan if saved.state else Plan()
-    summary = Summary(plan.build, versions, venv=venv, held=plan.held, tools=plan.tools)
+    summary = Summary(
+        plan.build, versions, venv=venv, held=plan.held, tools=plan.tools, addons=plan.addons
+    )
     if saved.state:
         summary = summary._replace(capabilities=saved.state.capabilities)
     if outdated is not None:
@@ -47,6 +49,10 @@ def list_packages(options: RunOptions, run: Run) -> Listed:
         lines += [
             f"Tool: {tool.name} {tool.version}" + (f", for {tool.reason}" if tool.reason else "")
             for tool in plan.tools
+        ]
+        lines += [
+            f"Add-on: {addon.name}" + (f", left out. {addon.reason}" if addon.reason else "")
+            for addon in plan.addons
         ]
     return Listed(summary, (saved.request or Request()).users_own, "\n".join(lines), outdated)
 

@@ -92,7 +92,9 @@ def _require_program_named(name: str, entries: Collection[str]) -> None:
 def _as_saved(state: State, venv: Venv) -> Installed:
     plan = state.resolution.plan
     summary = Summary(plan.build, plan.versions, venv=venv, capabilities=state.capabilities)
-    return Installed(summary._replace(tools=plan.tools, env=plan.env), state.verified)
+    return Installed(
+        summary._replace(tools=plan.tools, addons=plan.addons, env=plan.env), state.verified
+    )
 
 
 def _as_reported(result: Mapping[str, Any], venv: Venv) -> Installed:

@@ -19,6 +19,7 @@ _MODULE = '''\
 import os
 
 facts = {facts!a}
+addons = {addons!a}
 _COMPILE_OPTIONS = {options!a}
 _PROVEN = {proven!a}
 _TOOLS = {tools!a}
@@ -79,6 +80,7 @@ def _contents(given: ComponentInput) -> dict[str, bytes]:
     files = {
         "studio_runtime.py": _MODULE.format(
             facts=dict(runtime_facts(plan.facts)),
+            addons=plan.enabled_addons,
             options=dict(options),
             proven=sorted(proven),
             tools={

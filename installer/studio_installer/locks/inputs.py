@@ -61,6 +61,7 @@ def with_lock(path: str, declared: Inputs, goal: Goal, current: CurrentState, ru
         requirements=Requirements((*project_itself, *unlocked)).plus(limits),
         preferred_variant="",
         by_build=(),
+        behind_lock=wanted if goal.config.studio.addons else Requirements(),
         warnings=(*declared.warnings, *warnings),
     )
     inputs = inputs_of(stack, declared, goal).plus(outside_lock).plus(goal.inputs)

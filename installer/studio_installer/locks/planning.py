@@ -1,16 +1,18 @@
 """Fills a draft plan with a lock's packages, and resolves only the requirements outside it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from studio_installer.index import Catalog
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import InputError, LockConflictError, UnresolvableError
+from studio_installer.model.goal import Goal
 from studio_installer.model.locks import LockedStack
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.plan import Plan
 from studio_installer.model.requirements import Requirement, Requirements
 from studio_installer.model.sources import SourceOptions
 from studio_installer.model.urls import host_of
+from studio_installer.model.versions import same_version
 from studio_installer.requirements.lock_conflicts import require_lock_obeys, unmet_requirements
 from studio_installer.resolve.inputs import known_packages
 from studio_installer.resolve.one_build import BuildResolution, ResolveContext
@@ -50,19 +52,16 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
     packages = {package.name: package for package in _bootstrap_wheels(draft, context)}
     outside_lock = wanted.only(lambda item: item.origin != stack.path)
     if outside_lock.direct:
-        pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
-        trees = [item for item in wanted.direct if item.origin == stack.path and item.url]
-        limits = Requirements(constraints=(*pins, *(item._replace(no_deps=True) for item in trees)))
         context.sources.settings.require_honoured(for_build=False)
         require_hashed_lines(resolution.requirements, resolution.catalog, goal)
-        resolver = resolution.resolver(resolution.catalog)
-        task = ResolveTask(outside_lock.plus(limits), draft.skipped, resolution.preferred)
-        try:
-            added = resolver.resolve(task)
-        except UnresolvableError as error:
-            if stack.path in error.message and not error.is_build:
-                raise LockConflictError(error, error.packages) from error
-            raise
+        added = _resolved_beside_lock(wanted, locked, stack, resolution, goal)
+        # An add-on may have moved some of the locked packages.
+        moved = {package.name: package.version for package in added}
+        locked = [
+            p
+            for p in locked
+            if not p.is_listed or same_version(moved.get(p.name, p.version), p.version)
+        ]
         context.sources.require_owning_indexes_up()
         require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)
         resolved = draft._replace(requirements=outside_lock, packages=added)
@@ -75,6 +74,48 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
         passed_over=(f"It is the best that {stack.path} has for this machine.",),
         evict=frozenset(attempt.distrusted - packages.keys()),
     )
+
+
+def _resolved_beside_lock(
+    wanted: Requirements,
+    locked: Sequence[LockedPackage],
+    stack: LockedStack,
+    resolution: BuildResolution,
+    goal: Goal,
+) -> tuple[LockedPackage, ...]:
+    """Resolves the requirements that are not the lock's, with the lock's versions as pins.
+
+    If add-ons conflict with those, they are only preferred, within what the studio asks for.
+    """
+    outside_lock = wanted.only(lambda item: item.origin != stack.path)
+    files = [package.as_file() for package in locked if package.is_listed]
+    pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
+    trees = [
+        item._replace(no_deps=True)
+        for item in wanted.direct
+        if item.origin == stack.path and item.url
+    ]
+    resolver, skipped = resolution.resolver(resolution.catalog), resolution.draft.skipped
+    try:
+        limits = Requirements(constraints=(*pins, *trees))
+        return resolver.resolve(
+            ResolveTask(outside_lock.plus(limits), skipped, resolution.preferred)
+        )
+    except UnresolvableError as error:
+        if stack.path not in error.message or error.is_build:
+            raise
+        if not resolution.draft.enabled_addons:
+            raise LockConflictError(error, error.packages) from error
+    fixed = [pin for pin in pins if goal.tables.moves_with_torch(pin.name)]
+    # What the other locked packages ask of a package that moves still has to be met.
+    by_name = [pin._replace(specifier="") for pin in pins if pin not in fixed]
+    names = {pin.name for pin in pins}
+    own = [item for item in goal.inputs.behind_lock.install if item.name in names]
+    # A package that the studio takes from a URL stays as it is.
+    fixed += [pin for pin in pins if any(item.url and item.name == pin.name for item in own)]
+    loosened = Requirements((*by_name, *(item for item in own if not item.url)), (*fixed, *trees))
+    preferred = resolution.preferred | {file.name: file.version for file in files}
+    return resolver.resolve(ResolveTask(outside_lock.plus(loosened), skipped, preferred))
 
 
 def _as_installed(

@@ -1,6 +1,6 @@
 """The results of the first stages: the configuration, the current state, and the goal."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from studio_installer.model.plan import Plan
 from studio_installer.model.project import Project, PythonPin, StudioTable, Workspace
 from studio_installer.model.request import Request, RunOptions, is_project_file
 from studio_installer.model.request_edits import Removal
+from studio_installer.model.requirements import Addon
 from studio_installer.model.state import Bundle, CheckoutMove, Resolution, Saved, UpdateHolds
 from studio_installer.model.surroundings import Recheck, Surroundings
 from studio_installer.model.tables import Tables
@@ -68,6 +69,8 @@ class Config(NamedTuple):
     """The move of the studio's code that this run's commit makes final."""
     update_holds: UpdateHolds = UpdateHolds()
     """Those that still apply, and that this run's commit saves."""
+    has_addons: bool = True
+    """False for `lock`, as the maintainer's own add-ons are not published."""
     build_tools: Mapping[str, Mapping[str, str] | None] | None = None
     """The variables that give source builds each tool that was supplied for them.
 
@@ -108,6 +111,7 @@ def config_for(options: RunOptions, request: Request, tables: Tables) -> Config:
         host_file=options.host,
         offline=options.offline,
         no_resolve=options.no_resolve,
+        has_addons=options.command != "lock",
         retry_optional=options.retry_optional,
         even_if_running=options.even_if_running,
         deep=options.deep,
@@ -194,6 +198,10 @@ class Goal(NamedTuple):
         if self.config.bundle is not None:
             return self.config.bundle.resolution.plan.tools
         return self.inputs.lock.machine.tools if self.inputs.lock else ()
+
+    def with_addons(self, addons: Iterable[Addon]) -> "Goal":
+        """Returns the goal with these add-ons in place of its own."""
+        return self._replace(inputs=self.inputs._replace(addons=tuple(addons)))
 
     @property
     def is_foreign(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from studio_installer.model.locks import LockedStack, UnusedLock
 from studio_installer.model.project import BuildNeeds, ExtraOrGroup
-from studio_installer.model.requirements import FileLines, Requirement, Requirements
+from studio_installer.model.requirements import Addon, FileLines, Requirement, Requirements
 from studio_installer.model.sources import SourceOptions
 from studio_installer.model.stored import NOT_STORED, StoredAs
 from studio_installer.model.tables import Condition
@@ -32,7 +32,11 @@ class Inputs(NamedTuple):
     verify: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     env: Mapping[str, str] = {}
+    addons: tuple[Addon, ...] = ()
+    """Their requirements are not among `requirements`, so that they have no say in torch."""
     lock: LockedStack | None = None
+    behind_lock: Requirements = Requirements()
+    """What a locked studio with add-ons itself asks for. They may move the lock within that."""
     unused_lock: UnusedLock | None = None
     python_pin: str = ""
     """The version that the project's `.python-version` specifies."""
@@ -64,6 +68,8 @@ class Inputs(NamedTuple):
             verify=self.verify + more.verify,
             tools=self.tools + more.tools,
             env={**more.env, **self.env},
+            addons=self.addons + more.addons,
+            behind_lock=self.behind_lock.plus(more.behind_lock),
             lock=self.lock or more.lock,
             unused_lock=self.unused_lock or more.unused_lock,
             python_pin=self.python_pin or more.python_pin,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from studio_installer.model.facts import Facts
 from studio_installer.model.packages import LockedPackage, PackageFile
-from studio_installer.model.requirements import Requirement, Requirements
+from studio_installer.model.requirements import Addon, Requirement, Requirements
 from studio_installer.model.stored import NOT_STORED, StoredAs
 from studio_installer.model.tools import LockedTool
 from studio_installer.model.torch import TorchBuild
@@ -85,6 +85,8 @@ class Plan(NamedTuple):
     # These follow from the request, which is saved.
     verify_commands: Annotated[tuple[str, ...], NOT_STORED] = ()
     skipped_checks: Annotated[tuple[str, ...], NOT_STORED] = ()
+    addons: Annotated[tuple[Addon, ...], NOT_STORED] = ()
+    """All of the studio's add-ons. `requirements` includes those of the enabled ones."""
 
     # These apply to one run, and are not saved.
     torch_file: Annotated[PackageFile | None, NOT_STORED] = None
@@ -99,6 +101,21 @@ class Plan(NamedTuple):
     def versions(self) -> dict[str, str]:
         """The version of each package."""
         return {package.name: package.version for package in self.packages}
+
+    @property
+    def enabled_addons(self) -> list[str]:
+        """The names of the add-ons that are not left out."""
+        return [addon.name for addon in self.addons if addon.reason is None]
+
+    @property
+    def needed_without_addons(self) -> set[str]:
+        """The packages that the studio needs by itself."""
+        of_addons = {item for addon in self.addons for item in addon.requirements.direct}
+        keys = {"torch", *(item.key for item in self.requirements.direct if item not in of_addons)}
+        needed = {p.name for p in self.packages if not keys.isdisjoint((p.name, p.asked_as))}
+        while more := {p.name for p in self.packages if needed & set(p.needed_by)} - needed:
+            needed |= more
+        return needed
 
     @property
     def skipped(self) -> dict[str, Exclusion]:

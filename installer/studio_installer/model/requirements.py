@@ -144,3 +144,14 @@ def specifiers_by_name(requirements: Iterable[Requirement]) -> dict[str, str]:
         if item.specifier:
             clauses[item.name].append(item.specifier)
     return {name: ",".join(parts) for name, parts in clauses.items()}
+
+
+class Addon(NamedTuple):
+    """One of a studio's add-ons."""
+
+    name: str
+    requirements: Requirements = Requirements()
+    reason: str | None = None
+    """Why it is left out. None if it is enabled."""
+    tried_with: str = ""
+    """A checksum of all requirements, if it is left out for as long as those stay the same."""

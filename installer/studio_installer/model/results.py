@@ -10,6 +10,7 @@ from studio_installer.model.installed import Hook, Problem
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Exclusion, Held
 from studio_installer.model.request import Request
+from studio_installer.model.requirements import Addon
 from studio_installer.model.tools import LockedTool
 from studio_installer.model.torch import TorchBuild
 
@@ -31,6 +32,7 @@ StageName = Literal[
 
 
 WarningId = Literal[
+    "addon",
     "build-pinned",
     "check-failed",
     "conda",
@@ -118,6 +120,7 @@ class Summary(NamedTuple):
     changes: tuple[Change, ...] = ()
     """Unlike `changed`, this leaves out repairs and the installer's own files."""
     tools: tuple[LockedTool, ...] = ()
+    addons: tuple[Addon, ...] = ()
     env: Mapping[str, str] = {}
     """The variables that the venv's Python sets."""
     start: StartHint | None = None

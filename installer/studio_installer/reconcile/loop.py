@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from studio_installer.addons.sorting import may_be_addons_fault, sort_out
 from studio_installer.components.publishing import with_runtime_for_studio
 from studio_installer.index import Index, index_for
 from studio_installer.model.attempt import (
@@ -16,7 +17,12 @@ from studio_installer.model.attempt import (
     StepBack,
     before_changes,
 )
-from studio_installer.model.errors import OwnBuildError, UnresolvableError, VerificationError
+from studio_installer.model.errors import (
+    InstallError,
+    OwnBuildError,
+    UnresolvableError,
+    VerificationError,
+)
 from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import CurrentState, Goal, Work
 from studio_installer.model.installed import files_of
@@ -42,7 +48,7 @@ from studio_installer.stages.publish import publish
 from studio_installer.stages.shared_files import assign_shared_files, with_collisions_named
 from studio_installer.stages.stage import stage
 from studio_installer.stages.tools import provide_tools
-from studio_installer.stages.work import changes_nothing
+from studio_installer.stages.work import changes_nothing, work_needed
 from studio_installer.studios.steps import StudioSteps, steps_of
 from studio_installer.transaction.flushing import flush
 from studio_installer.transaction.journal import VenvTransaction
@@ -62,20 +68,57 @@ def reconcile(goal: Goal, current: CurrentState, work: Work, run: Run) -> Instal
         work = work._replace(unproven=True)
     require_programs_run(current.venv.root, "--venv")
     adopt_python(goal.python.base, goal.config, run)
+    steps = steps_of(goal.config, current.venv, current.saved)
     index = index_for(goal, current, run)
     plan = first_plan(goal, current, work, index, run)
     if changes_nothing(plan, work, goal):
         return healthy(goal, current, work, run)
+    goal = goal.with_addons(plan.addons)
     require_rows(plan, goal, before_changes(current).tools)
     if package := needs_python_headers(plan, goal):
         require_headers_if_new(package, goal, current)
 
-    steps = steps_of(goal.config, current.venv, current.saved)
+    try:
+        return _change_venv(plan, goal, current, work, steps, index, run)
+    except InstallError as error:
+        if not (plan.enabled_addons and may_be_addons_fault(error)):
+            raise
+        run.events.decision("hold", "It fails with the add-ons. Looking for the one at fault.")
+        attempt = partial(_try_and_undo, current=current, steps=steps, run=run)
+        attempt(goal.with_addons(()))
+        goal = sort_out(goal, attempt, error)
+    plan, index = _planned_again(goal, current, run)
+    return _change_venv(plan, goal.with_addons(plan.addons), current, work, steps, index, run)
+
+
+def _change_venv(
+    plan: Plan,
+    goal: Goal,
+    current: CurrentState,
+    work: Work,
+    steps: StudioSteps,
+    index: Index,
+    run: Run,
+) -> Installed:
     with transaction(current, run) as tx:
         verified = _install_and_verify(plan, goal, current, steps, index, tx, run)
         steps.save_with(tx)
         committed = commit(*verified, goal, current, tx, run)
     return _result(committed, work, goal, current, run)
+
+
+def _try_and_undo(goal: Goal, current: CurrentState, steps: StudioSteps, run: Run) -> None:
+    """Raises if the venv does not pass with a goal's add-ons. It ends as it was in any case."""
+    plan, index = _planned_again(goal, current, run)
+    with transaction(current, run) as tx:
+        _install_and_verify(plan, goal.with_addons(plan.addons), current, steps, index, tx, run)
+
+
+def _planned_again(goal: Goal, current: CurrentState, run: Run) -> tuple[Plan, Index]:
+    """Plans for other add-ons, after a transaction has been undone."""
+    run.cancel.resume_work()
+    index = index_for(goal, current, run)
+    return first_plan(goal, current, work_needed(goal, current), index, run), index
 
 
 def _install_and_verify(

@@ -182,6 +182,9 @@ def _with_next_build(
     blamed = blame(evidence.failures[0], applied.inventory.dists)[:1]
     is_tied_to_torch = any(map(tables.moves_with_torch, blamed))
     is_new = not applied.fresh.isdisjoint(blamed)
+    if plan.enabled_addons and plan.needed_without_addons.isdisjoint(blamed):
+        # torch never moves for an add-on.
+        return Fail(error)
     if (
         not (plan.build and is_tied_to_torch and is_new)
         or len(attempt.failed_torch_builds) + 1 >= MAX_BUILDS

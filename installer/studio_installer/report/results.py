@@ -120,6 +120,10 @@ def summary_fields(summary: Summary) -> dict[str, Any]:
             }
             for tool in summary.tools
         },
+        "addons": [
+            {"name": addon.name, "enabled": addon.reason is None, "reason": addon.reason}
+            for addon in summary.addons
+        ],
         "error": None,
     }
     if summary.venv is None:

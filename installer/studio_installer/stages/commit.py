@@ -159,9 +159,9 @@ def commit(
 
 def resolution_of(plan: Plan, goal: Goal) -> Resolution:
     """Combines a goal and its plan into the `Resolution` that a venv or a bundle stores."""
-    host = goal.host
+    host, inputs = goal.host, goal.with_addons(plan.addons).inputs
     return Resolution(
-        goal.request, goal.inputs, plan, host.python_abi, host.platform, goal.config.bundled_inputs
+        goal.request, inputs, plan, host.python_abi, host.platform, goal.config.bundled_inputs
     )
 
 

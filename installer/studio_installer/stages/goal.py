@@ -93,7 +93,12 @@ def _goal_for(
         goal = with_declarations(goal, current, run, use_index=use_index)
     else:
         goal = goal._replace(inputs=without_vendor_pins(inputs, config.tables))
-    return with_selection(with_rollback_held(goal))
+    goal = with_rollback_held(goal)
+    if config.studio.addons and config.has_addons:
+        from studio_installer.addons.reading import with_addons_read
+
+        goal = with_addons_read(goal, run.environ)
+    return with_selection(goal)
 
 
 def _has_declarations(goal: Goal) -> bool:

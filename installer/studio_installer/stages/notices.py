@@ -75,6 +75,7 @@ def summarize(
         venv=current.venv,
         held=plan.held,
         tools=plan.tools,
+        addons=plan.addons,
         env=plan.env,
     )
 
@@ -99,6 +100,9 @@ def request_notices(plan: Plan, goal: Goal, current: CurrentState) -> Iterator[N
     for verb, options, others in (("Remembered", after, before), ("Forgotten", before, after)):
         if differing := [option for option in options if option not in others]:
             yield Decision("request", f"{verb}: {', '.join(differing)}")
+    earlier = current.saved.state.resolution.plan.enabled_addons
+    if new := [name for name in plan.enabled_addons if name not in earlier]:
+        yield Decision("request", f"Add-ons enabled: {', '.join(new)}")
     for name in sorted(goal.config.removal.names):
         if reason := next(reasons_to_stay(name, plan), None):
             yield Decision("request", f"{name} stays, as {reason}.")
@@ -116,6 +120,10 @@ def outcome_notices(
         elif not goal.request.no_torch:
             verb = "removed" if name in dists else "left out"
             yield Decision("rule", f"{name} is {verb}: {reason}", exclusion.rule)
+    for addon in plan.addons:
+        if addon.reason:
+            again = " (--retry-optional tries again.)" if addon.tried_with else ""
+            yield Caution("addon", f"The add-on {addon.name} is left out. {addon.reason}{again}")
     yield from (Caution("held", warning) for warning in _about_holds(plan.held))
     for pin in plan.requirements.limits:
         if pin.rule and pin.name in summary.packages:

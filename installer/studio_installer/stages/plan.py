@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from studio_installer.addons.resolving import plan_with_addons
 from studio_installer.index import Index, package_file, pip_constraints
 from studio_installer.locks.planning import plan_from_lock
 from studio_installer.model.attempt import Applied, Attempt, before_changes
@@ -32,10 +33,10 @@ def first_plan(goal: Goal, current: CurrentState, work: Work, index: Index, run:
     context = ResolveContext(goal, current, current.inventory, Attempt(), index, run)
     if work.locked is not None and not work.resolve:
         plan = work.locked
-    elif (stack := goal.inputs.lock) is not None:
-        plan = plan_from_lock(draft_for_lock(stack, goal), stack, context)
     else:
-        plan = upgrade_or_explain_outdated(_resolved_anew(context), context)
+        plan = _new_plan(context._replace(goal=goal.with_addons(())))
+        if goal.inputs.addons:
+            plan = plan_with_addons(plan, context)
     resolved = plan
     plan = with_users_work_kept(plan, context)
     if current.saved.state is not None and not plan.held:
@@ -47,6 +48,12 @@ def first_plan(goal: Goal, current: CurrentState, work: Work, index: Index, run:
         )
     announce_plan(plan, goal, current, run)
     return plan
+
+
+def _new_plan(context: ResolveContext) -> Plan:
+    if (stack := context.goal.inputs.lock) is not None:
+        return plan_from_lock(draft_for_lock(stack, context.goal), stack, context)
+    return upgrade_or_explain_outdated(_resolved_anew(context), context)
 
 
 def _resolved_anew(context: ResolveContext) -> Plan:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from studio_installer.addons.sorting import enabled_lines, verdicts_of
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.goal import CurrentState, ExistingTorch, Goal, Work
 from studio_installer.model.installed import Problem
@@ -66,6 +67,8 @@ def changes_nothing(plan: Plan, work: Work, goal: Goal) -> bool:
     tools = [normalize(tool.name) for tool in work.locked.tools]
     if any(goal.upgrade.allows(name) for name in (*projects, *tools)):
         return False
+    if verdicts_of(plan.addons) != verdicts_of(work.locked.addons):
+        return False
     same_requirements = resolution_digest(plan) == resolution_digest(work.locked)
     return same_requirements and not plan.reinstall and plan.packages == work.locked.packages
 
@@ -118,6 +121,9 @@ def _calls_for_resolution(goal: Goal, state: State | None, problems: Sequence[Pr
         return True
     if moved_in_unused_lock(goal):
         return True
+    # A plan does not show what an add-on asks of torch.
+    if state and enabled_lines(goal.inputs.addons) != enabled_lines(state.resolution.inputs.addons):
+        return True
     # A user who uninstalls their own build wants a published release again.
     gone = {problem.package for problem in problems if problem.kind == "missing-package"}
     gone.discard("torch")
@@ -155,6 +161,7 @@ def _records_are_outdated(goal: Goal, state: State) -> bool:
     is_same = _is_same_request(goal, state.resolution) and not have_file_sources_changed(goal)
     now, before = goal.inputs, state.resolution.inputs
     is_same &= (now.python_pin, now.unused_lock) == (before.python_pin, before.unused_lock)
+    is_same &= verdicts_of(now.addons) == verdicts_of(before.addons)
     is_same &= goal.config.update_holds == state.update_holds
     is_update = goal.config.checkout_move is not None
     return is_other_bundle or is_update or goal.records_outdated or not is_same

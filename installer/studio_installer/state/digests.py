@@ -16,7 +16,7 @@ from studio_installer.model.tables import Tables
 _NOT_DIGESTED_IN_FULL = (
     *("build", "archs", "facts", "requirements", "exclusions", "swaps", "warnings", "packages"),
     *("passed_over", "held", "torch_file", "evict", "reinstall", "own_builds"),
-    *("tools", "missing_tools"),
+    *("tools", "missing_tools", "addons"),
 )
 
 
@@ -41,6 +41,7 @@ def verification_digest(plan: Plan, contents: str, tables: Tables) -> str:
         contents,
         sorted(plan.versions.items()),
         [tool.contents for tool in plan.tools],
+        *plan.enabled_addons,
         sorted({item.key for item in plan.requirements.direct if item.verify}),
         {
             name: value

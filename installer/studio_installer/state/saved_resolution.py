@@ -18,5 +18,6 @@ def after_loading(resolution: Resolution) -> Resolution:
     plan = resolution.plan._replace(
         verify_commands=request.verify or resolution.inputs.verify,
         skipped_checks=request.skip_checks,
+        addons=resolution.inputs.addons,
     )
     return resolution._replace(plan=plan)

@@ -39,7 +39,8 @@ def draft_plan(goal: Goal, build: TorchBuild | None, observed: Facts) -> Plan:
     exclusions = _exclusions(fired, facts, observed) | _excluded_by_project(goal.inputs)
     wanted = Requirements(install=_stack(goal, facts)).plus(goal.inputs.requirements)
     wanted = wanted.plus(requirements_of_matching_cases(goal.inputs, facts))
-    wanted = wanted.plus(_added_by(fired))
+    enabled = (addon.requirements for addon in goal.inputs.addons if addon.reason is None)
+    wanted = reduce(Requirements.plus, enabled, wanted).plus(_added_by(fired))
     wanted = wanted.plus(Requirements(install=_needed_by_tools(goal, wanted)))
     swaps = _swaps(fired, exclusions)
     names = {requirement.name for requirement in wanted.direct}
@@ -65,6 +66,7 @@ def draft_plan(goal: Goal, build: TorchBuild | None, observed: Facts) -> Plan:
         ),
         verify_commands=goal.request.verify or goal.inputs.verify,
         skipped_checks=goal.request.skip_checks,
+        addons=goal.inputs.addons,
     )
 
 

@@ -1,0 +1,1 @@
+"""A studio's add-ons: reading them, resolving them together, and finding the one that breaks."""
