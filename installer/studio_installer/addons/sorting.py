@@ -1,5 +1,6 @@
 """Decides which of a studio's add-ons are enabled. Trying them is up to the caller."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from studio_installer.model.credentials import without_credentials
@@ -98,10 +99,12 @@ def enabled_lines(addons: Iterable[Addon]) -> dict[str, list[str]]:
 
 
 def _left_out(addon: Addon, error: InstallError, goal: Goal) -> Addon:
-    reason = " ".join(error.message.split())[:_REASON_SHOWN]
+    reason = " ".join(error.message.split())
+    if folder := goal.config.project_folder:
+        reason = re.sub(rf"{re.escape(str(folder))}[/\\]", "", reason)
     # What could not be downloaded is tried again by the next run.
     tried_with = "" if isinstance(error, NetworkError) else _all_requirements(goal)
-    return addon._replace(reason=reason, tried_with=tried_with)
+    return addon._replace(reason=reason[:_REASON_SHOWN], tried_with=tried_with)
 
 
 def _all_requirements(goal: Goal) -> str:

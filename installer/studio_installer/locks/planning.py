@@ -50,22 +50,22 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
         return earlier or _from_mirror(package, resolution.catalog)
 
     packages = {package.name: package for package in _bootstrap_wheels(draft, context)}
-    outside_lock = wanted.only(lambda item: item.origin != stack.path)
-    if outside_lock.direct:
-        context.sources.settings.require_honoured(for_build=False)
-        require_hashed_lines(resolution.requirements, resolution.catalog, goal)
-        added = _resolved_beside_lock(wanted, locked, stack, resolution, goal)
-        # An add-on may have moved some of the locked packages.
-        moved = {package.name: package.version for package in added}
-        locked = [
-            p
-            for p in locked
-            if not p.is_listed or same_version(moved.get(p.name, p.version), p.version)
-        ]
-        context.sources.require_owning_indexes_up()
-        require_hashed_packages(added, resolution.requirements, resolution.catalog, goal)
-        resolved = draft._replace(requirements=outside_lock, packages=added)
-        report_sources(resolved, resolution.catalog, resolution.preferred, goal, run)
+    if any(item.origin != stack.path for item in wanted.direct):
+        try:
+            added = _resolved(_beside_pins(wanted, stack, files), resolution, files, context)
+        except UnresolvableError as error:
+            if stack.path not in error.message or error.is_build:
+                raise
+            if not draft.enabled_addons:
+                raise LockConflictError(error, error.packages) from error
+            loose = _with_pins_loosened(wanted, stack, files, goal)
+            again = BuildResolution(resolution.draft._replace(requirements=loose), context, files)
+            added = _resolved(loose, again, files, context)
+            now = {package.name: package.version for package in added}
+            moved = {
+                f.name for f in files if not same_version(now.get(f.name, f.version), f.version)
+            }
+            locked = [package for package in locked if package.name not in moved]
         packages |= {package.name: _as_installed(package, known) or package for package in added}
     packages |= {package.name: package for package in in_parallel(completed, locked, run.cancel)}
     return draft._replace(
@@ -76,46 +76,51 @@ def plan_from_lock(draft: Plan, stack: LockedStack, context: ResolveContext) -> 
     )
 
 
-def _resolved_beside_lock(
-    wanted: Requirements,
-    locked: Sequence[LockedPackage],
-    stack: LockedStack,
-    resolution: BuildResolution,
-    goal: Goal,
-) -> tuple[LockedPackage, ...]:
-    """Resolves the requirements that are not the lock's, with the lock's versions as pins.
-
-    If add-ons conflict with those, they are only preferred, within what the studio asks for.
-    """
-    outside_lock = wanted.only(lambda item: item.origin != stack.path)
-    files = [package.as_file() for package in locked if package.is_listed]
+def _beside_pins(
+    wanted: Requirements, stack: LockedStack, files: Sequence[PackageFile]
+) -> Requirements:
+    """Returns the requirements that are not the lock's, with the lock's packages as constraints."""
     pins = [Requirement(file.name, stack.path, f"=={file.version}") for file in files]
-    trees = [
-        item._replace(no_deps=True)
-        for item in wanted.direct
-        if item.origin == stack.path and item.url
-    ]
-    resolver, skipped = resolution.resolver(resolution.catalog), resolution.draft.skipped
-    try:
-        limits = Requirements(constraints=(*pins, *trees))
-        return resolver.resolve(
-            ResolveTask(outside_lock.plus(limits), skipped, resolution.preferred)
-        )
-    except UnresolvableError as error:
-        if stack.path not in error.message or error.is_build:
-            raise
-        if not resolution.draft.enabled_addons:
-            raise LockConflictError(error, error.packages) from error
-    fixed = [pin for pin in pins if goal.tables.moves_with_torch(pin.name)]
-    # What the other locked packages ask of a package that moves still has to be met.
-    by_name = [pin._replace(specifier="") for pin in pins if pin not in fixed]
-    names = {pin.name for pin in pins}
-    own = [item for item in goal.inputs.behind_lock.install if item.name in names]
-    # A package that the studio takes from a URL stays as it is.
-    fixed += [pin for pin in pins if any(item.url and item.name == pin.name for item in own)]
-    loosened = Requirements((*by_name, *(item for item in own if not item.url)), (*fixed, *trees))
+    trees = [item for item in wanted.direct if item.origin == stack.path and item.url]
+    limits = Requirements(constraints=(*pins, *(item._replace(no_deps=True) for item in trees)))
+    return wanted.only(lambda item: item.origin != stack.path).plus(limits)
+
+
+def _with_pins_loosened(
+    wanted: Requirements, stack: LockedStack, files: Sequence[PackageFile], goal: Goal
+) -> Requirements:
+    """Returns requirements under which add-ons may move the lock, as far as the studio allows.
+
+    torch stays, with what is bound to it, and so does a package that the studio takes from a URL.
+    """
+    own = goal.inputs.behind_lock.install
+    from_urls = {item.name for item in own if item.url}
+    fixed = [f for f in files if goal.tables.moves_with_torch(f.name) or f.name in from_urls]
+    movable = sorted({file.name for file in files} - {file.name for file in fixed})
+    # All are asked for, so that what they require of a package that moves is still met.
+    install = [Requirement(name, stack.path) for name in movable]
+    install += [item for item in own if item.name in movable]
+    return _beside_pins(wanted, stack, fixed).plus(Requirements(tuple(install)))
+
+
+def _resolved(
+    requirements: Requirements,
+    resolution: BuildResolution,
+    files: Sequence[PackageFile],
+    context: ResolveContext,
+) -> tuple[LockedPackage, ...]:
+    goal, catalog, draft = context.goal, resolution.catalog, resolution.draft
+    context.sources.settings.require_honoured(for_build=False)
+    require_hashed_lines(resolution.requirements, catalog, goal)
     preferred = resolution.preferred | {file.name: file.version for file in files}
-    return resolver.resolve(ResolveTask(outside_lock.plus(loosened), skipped, preferred))
+    added = resolution.resolver(catalog).resolve(
+        ResolveTask(requirements, draft.skipped, preferred)
+    )
+    context.sources.require_owning_indexes_up()
+    require_hashed_packages(added, resolution.requirements, catalog, goal)
+    resolved = draft._replace(requirements=requirements._replace(constraints=()), packages=added)
+    report_sources(resolved, catalog, resolution.preferred, goal, context.run)
+    return added
 
 
 def _as_installed(

@@ -98,7 +98,9 @@ def inputs_of(stack: LockedStack, declared: Inputs, goal: Goal) -> Inputs:
     for package in machine.packages:
         is_requested = package.name in required or package.name in machine.optional
         requirement = requirement_of(package, stack)._replace(
-            verify=is_requested, optional=is_requested and package.name not in required
+            may_move=bool(goal.config.studio.addons),
+            verify=is_requested,
+            optional=is_requested and package.name not in required,
         )
         if is_requested:
             install.append(requirement)

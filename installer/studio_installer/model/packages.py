@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.requirements import Requirement
 from studio_installer.model.urls import local_path
-from studio_installer.model.versions import public_version, same_version
+from studio_installer.model.versions import public_version, same_version, satisfies
 
 INSTALLED = "installed"
 """The `source` of a metadata-only wheel that represents a package in the venv."""
@@ -146,7 +146,8 @@ class LockedPackage(NamedTuple):
             if not (item.hashes or item.url):
                 continue
             is_for_this_package = item.name == self.name or item.key == self.asked_as
-            if is_for_this_package and item.allowed_hashes:
+            has_moved = item.may_move and not satisfies(self.listed_version, item.specifier)
+            if is_for_this_package and item.allowed_hashes and not has_moved:
                 matching.append(item)
         return matching
 

@@ -41,6 +41,8 @@ class Requirement(NamedTuple):
     """A fingerprint of a local file or folder, to notice when it changes."""
     no_deps: Annotated[bool, StoredAs("bare")] = False
     """If true, its metadata's dependencies are ignored, as they are listed already."""
+    may_move: bool = False
+    """If true, this is a lock's pin that an add-on may overrule. Its hashes then do not apply."""
     if_needed: bool = False
     """If true, this is a constraint or override whose URL is read only if the package is needed.
 
