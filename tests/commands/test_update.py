@@ -1,63 +1,17 @@
 """`update` moves a studio's code and its packages together, or neither."""
 
+import itertools
 import os
 import signal
-import subprocess
 
 import pytest
 
 from studio_installer.checkouts.releases import highest_release
 from support import wheels
-from support.world import posix_only, wait_until
+from support.studios import Studio, git
+from support.world import posix_only, thorough, wait_until
 
 WAIT = "import time; open('../verifying', 'w'); time.sleep(60)"
-
-
-def git(folder, *words):
-    identity = [
-        "-c",
-        "user.name=a",
-        "-c",
-        "user.email=a@b.invalid",
-        "-c",
-        "protocol.file.allow=always",
-    ]
-    done = subprocess.run(
-        ["git", "-C", folder, *identity, *words], check=True, capture_output=True, text=True
-    )
-    return done.stdout.strip()
-
-
-class Studio:
-    """A maintainer's repository, whose code fits one version of `core`, and a user's clone."""
-
-    def __init__(self, world, table=""):
-        self.world, self.table = world, table
-        self.origin, self.clone = world.root / "origin", world.root / "studio"
-        world.write("origin/settings.py", "PORT = 1")
-        git(self.origin, "init", "-b", "main")
-        self.first = self.release("1.0")
-
-    def release(self, version, check=""):
-        wheels.wheel(self.world.links, "core", version)
-        self.world.write(
-            "origin/check.py", f"import core; assert core.VERSION == {version!r}\n{check}"
-        )
-        project = f'[project]\nname = "studio"\nversion = "1"\ndependencies = ["core=={version}"]\n'
-        table = f'[tool.studio-installer]\nverify = ["python check.py"]\n{self.table}'
-        self.world.write("origin/pyproject.toml", project + table)
-        git(self.origin, "add", "-A")
-        git(self.origin, "commit", "-m", f"Release {version}")
-        git(self.origin, "tag", f"v{version}")
-        return git(self.origin, "rev-parse", "HEAD")
-
-    def install(self, *clone_options):
-        git(self.world.root, "clone", *clone_options, self.origin.as_uri(), self.clone)
-        self.world.run("--project", self.clone, "--no-torch", "--find-links", self.world.links)
-
-    @property
-    def at(self):
-        return git(self.clone, "rev-parse", "HEAD"), self.world.installed()["core"]
 
 
 @pytest.fixture
@@ -134,3 +88,89 @@ def test_a_shallow_clone_at_a_tag_gets_the_highest_release_with_its_submodule(wo
 )
 def test_releases_are_ranked_by_their_versions(tags, pattern, highest):
     assert highest_release(tags.split(), pattern) == highest
+
+
+BUILD = """
+[[tool.studio-installer.step]]
+name = "Building"
+run = "python -c \\"import shutil; shutil.copy('check.py', '../built')\\""
+inputs = ["check.py"]
+"""
+KILLER = """
+import os, sys
+from pathlib import Path
+
+def watch(event, arguments):
+    text = str(arguments[:2])
+    changes_code = event == "subprocess.Popen" and ("'checkout'" in text or "install.py" in text)
+    changes_venv = event in ("os.rename", "os.remove") and os.environ["STUDIO_INSTALL_VENV"] in text
+    if changes_code or changes_venv:
+        left = int(COUNTER.read_text()) - 1
+        COUNTER.write_text(str(left))
+        if left == 0:
+            os.kill(int(os.environ["UPDATER"]), 9)
+            os.kill(os.getpid(), 9)
+
+COUNTER = Path(__file__).with_name("counter")
+if any(word.endswith("install.py") for word in sys.orig_argv[1:2]):
+    os.environ.setdefault("UPDATER", str(os.getpid()))
+    sys.addaudithook(watch)
+"""
+
+
+def is_built(world, studio):
+    return (world.root / "built").read_text() == (studio.clone / "check.py").read_text()
+
+
+@posix_only
+@pytest.mark.parametrize("stride", [9, *thorough(1)])
+def test_a_kill_at_any_point_of_an_update_leaves_one_whole_release(world, stride):
+    """The points are each move of the checkout, the handover, and each change to the venv."""
+    studio = Studio(world, BUILD)
+    studio.install()
+    old, new = studio.at, (studio.release("2.0"), "2.0")
+    killer = world.write("killer/sitecustomize.py", KILLER).parent
+    seen = set()
+    for point in itertools.count(3 if stride > 1 else 1, stride):
+        world.write("killer/counter", str(point))
+        process = world.start("update", env={"PYTHONPATH": killer})
+        process.communicate()
+        world.run()
+        assert studio.at in (old, new) and is_built(world, studio), point
+        assert not git(studio.clone, "status", "--porcelain")
+        seen.add(studio.at)
+        if process.returncode == 0:
+            break
+        if studio.at == new:
+            world.run("rollback")
+    assert seen == {old, new} and point > 15
+
+
+def test_steps_are_built_again_as_soon_as_the_code_goes_back(world):
+    studio = Studio(world, BUILD)
+    studio.install()
+    studio.release("2.0")
+    world.run("update")
+    studio.release("3.0", check="raise SystemExit(1)")
+    world.run("update", exit=7)
+    assert studio.at[1] == "2.0" and is_built(world, studio)
+    world.run("rollback")
+    assert studio.at[1] == "1.0" and is_built(world, studio)
+
+
+def test_a_start_updates_but_neither_repeats_a_failure_nor_ends_a_rollback(world):
+    studio = Studio(world, 'update.on-start = true\nrun.default = "python check.py"')
+    studio.install()
+    good = studio.release("2.0")
+    assert world.run("run")["changes"] == [{"name": "core", "from": "1.0", "to": "2.0"}]
+    studio.release("3.0", check="raise SystemExit('a bad release')")
+    assert "a bad release" in world.run("run").said("warning")
+    assert "resolve" not in world.run("run").stages and studio.at == (good, "2.0")
+
+    world.run("rollback")
+    mended = studio.release("4.0")
+    assert "stays rolled back" in world.run("run").said("warning") and studio.at[1] == "1.0"
+    world.run("update")
+    git(studio.clone, "remote", "set-url", "origin", world.root / "gone")
+    assert "starts without an update" in world.run("run").said("warning")
+    assert studio.at == (mended, "4.0")
