@@ -113,7 +113,7 @@ def api_options() -> str:
 def _api_type_and_default(option: Option) -> str:
     if option.is_repeatable:
         return "Sequence[Text] | Text = ()"
-    if option.declared.kind in ("seconds", "duration"):
+    if option.declared.kind in ("seconds", "wait", "duration"):
         return "str | int | None = None"
     if option.value:
         return "Text | None = None"

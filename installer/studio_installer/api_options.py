@@ -103,6 +103,8 @@ class Options:
     """--retry-optional: try again for packages that were left out"""
     even_if_running: bool = False
     """--even-if-running: replace packages even while jobs use the venv"""
+    wait: str | int | None = None
+    """--wait: wait this long for another run, or for jobs"""
     deep: bool = False
     """--deep: hash every file and verify again"""
     offline: bool = False

@@ -146,7 +146,7 @@ def _require_command_with_operands(name: str, operands: Sequence[str], given: Gi
 def _words(name: str, value: object) -> list[str]:
     """Returns an option as it could be typed again, without credentials."""
     flag = OPTIONS[name].flag
-    if name == "venv" or value in (False, None):
+    if name == "venv" or value is False or value is None:
         return []
     if value is True:
         return [flag]

@@ -74,6 +74,8 @@ class Command(NamedTuple):
     def takes(self, option: Option) -> bool:
         """Whether an option has an effect on this command."""
         names = (*self.shared, *self.own, "output", "cache_dir")
+        if option.name == "wait":
+            return "venv" in names
         return option.name in names or option.declared.group in names
 
 

@@ -10,6 +10,7 @@ from studio_installer.model.goal import (
     HeadersNeededError,
     ToolNeededError,
 )
+from studio_installer.model.layout import Venv
 from studio_installer.model.request import RunOptions
 from studio_installer.model.request_edits import package_of
 from studio_installer.model.results import Installed
@@ -22,26 +23,33 @@ from studio_installer.stages.outcome import healthy
 from studio_installer.stages.removal import with_names_checked
 from studio_installer.stages.work import work_needed
 from studio_installer.state.loading import load_saved
-from studio_installer.transaction.target_venv import lock_and_recover
+from studio_installer.transaction.target_venv import OwnVenv, sharing_until_change
 from studio_installer.util.run import Run
 
 
 def install(options: RunOptions, run: Run) -> Installed:
     """Works out what the venv should contain, and changes whatever differs from that."""
-    with lock_and_recover(options, run) as venv:
+
+    def act(venv: Venv, own_venv: OwnVenv) -> Installed:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         current = with_names_checked(config, observe(venv, saved, config, run))
-        return install_into(current, config, run)
+        return install_into(current, config, run, own_venv)
+
+    return sharing_until_change(act, options, run)
 
 
-def install_into(current: CurrentState, config: Config, run: Run) -> Installed:
+def install_into(
+    current: CurrentState, config: Config, run: Run, own_venv: OwnVenv = lambda: None
+) -> Installed:
     """Brings a venv that is locked and observed to its goal."""
     conda = run.environ.get("CONDA_DEFAULT_ENV", "base")
     if current.existing_python is None and current.venv and conda != "base":
         message = f"The conda environment {conda} is left alone, for the venv {current.venv.root}."
         run.events.warning("conda", message)
-    attempt = partial(retry_without_implied_lock, partial(_install_equipped, current, run))
+    attempt = partial(
+        retry_without_implied_lock, partial(_install_equipped, current, run, own_venv)
+    )
     try:
         return with_python_for_wheels(attempt, config, current, run)
     except InstallError as error:
@@ -64,12 +72,14 @@ def _point_at_earlier_additions(error: InstallError, config: Config, current: Cu
         )
 
 
-def _install_equipped(current: CurrentState, run: Run, config: Config) -> Installed:
+def _install_equipped(
+    current: CurrentState, run: Run, own_venv: OwnVenv, config: Config
+) -> Installed:
     """Installs, and starts again whenever the machine turns out to lack what can be supplied."""
     config = config._replace(build_tools={})
     while True:
         try:
-            return _install(config, current, run)
+            return _install(config, current, run, own_venv)
         except (ToolNeededError, HeadersNeededError) as lack:
             # Imported here, as a healthy rerun lacks nothing.
             from studio_installer.stages.equipping import equipped
@@ -78,7 +88,7 @@ def _install_equipped(current: CurrentState, run: Run, config: Config) -> Instal
             config = equipped(config, lack, current, run)
 
 
-def _install(config: Config, current: CurrentState, run: Run) -> Installed:
+def _install(config: Config, current: CurrentState, run: Run, own_venv: OwnVenv) -> Installed:
     goal = read_goal(config, current, run)
     current = _with_new_python_audited(current, goal)
     if goal.python.to_fetch or current.damaged_python:
@@ -86,6 +96,7 @@ def _install(config: Config, current: CurrentState, run: Run) -> Installed:
         # pip.
         from studio_installer.stages.provide_python import with_python_provided
 
+        own_venv()
         try:
             current = with_python_provided(goal.python, config, current, run)
         except NetworkError as error:
@@ -95,7 +106,7 @@ def _install(config: Config, current: CurrentState, run: Run) -> Installed:
             run.events.warning(
                 "python", f"{config.python_pin.file} is not followed. {error.message}"
             )
-            return _install(config._replace(python_pin=None), current, run)
+            return _install(config._replace(python_pin=None), current, run, own_venv)
         goal = read_goal(config, current, run)
     current = after_python_change(current, goal.python)
     work = work_needed(goal, current)
@@ -106,7 +117,7 @@ def _install(config: Config, current: CurrentState, run: Run) -> Installed:
     from studio_installer.reconcile.loop import reconcile
 
     try:
-        return reconcile(goal, current, work, run)
+        return reconcile(goal, current, work, run, own_venv)
     except OwnBuildError as error:
         # The transaction has been undone, so `current` still describes the venv.
         run.cancel.resume_work()
@@ -116,7 +127,7 @@ def _install(config: Config, current: CurrentState, run: Run) -> Installed:
             "own-build", f"Your own build of {names} fails ({cause}). Trying the release."
         )
         failed = current.failed_own_builds | error.packages
-        return _install(config, current._replace(failed_own_builds=failed), run)
+        return _install(config, current._replace(failed_own_builds=failed), run, own_venv)
 
 
 def _with_new_python_audited(current: CurrentState, goal: Goal) -> CurrentState:

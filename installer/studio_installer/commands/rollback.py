@@ -128,7 +128,7 @@ def _with_earlier_code(generation: Generation, goal: Goal, venv: Venv, run: Run)
         yield goal
         return
     if not goal.config.even_if_running:
-        require_idle(venv, run)
+        require_idle(venv, run, goal.config.seconds_for_jobs)
     begin_move(move.reversed, venv, run, may_download=False)
     try:
         yield goal._replace(config=goal.config._replace(checkout_move=move.reversed))

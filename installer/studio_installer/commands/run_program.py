@@ -18,7 +18,7 @@ from studio_installer.stages.observe import observe
 from studio_installer.stages.removal import with_names_checked
 from studio_installer.state.loading import load_saved, load_state
 from studio_installer.studios.programs import activated, located
-from studio_installer.transaction.target_venv import lock_and_recover
+from studio_installer.transaction.target_venv import OwnVenv, sharing_until_change
 from studio_installer.util.option_values import split_command
 from studio_installer.util.run import Run
 
@@ -46,13 +46,19 @@ def _ready_venv(
     options: RunOptions, run: Run, *, may_update: bool = True
 ) -> tuple[Venv, Config, Installed]:
     """Repairs the venv, after an update if the studio asks for one at each start."""
-    with lock_and_recover(options, run) as venv:
+
+    def act(venv: Venv, own_venv: OwnVenv) -> tuple[Venv, Config, Installed | None]:
         saved = load_saved(venv)
         config = read_config(options, venv, saved, run)
         if not options.operands:
             _require_program_named(DEFAULT_ENTRY, config.studio.run)
-        if not (may_update and config.studio.update.on_start) or config.offline:
-            return venv, config, _repaired(venv, saved, config, run)
+        if may_update and config.studio.update.on_start and not config.offline:
+            return venv, config, None
+        return venv, config, _repaired(venv, saved, config, run, own_venv)
+
+    venv, config, installed = sharing_until_change(act, options, run)
+    if installed is not None:
+        return venv, config, installed
     # Imported here, as most studios do not update at each start.
     from studio_installer.commands.update import update_on_start
 
@@ -64,10 +70,10 @@ def _ready_venv(
     return venv, config, _as_reported(updated.installed or {}, venv)
 
 
-def _repaired(venv: Venv, saved: Saved, config: Config, run: Run) -> Installed:
+def _repaired(venv: Venv, saved: Saved, config: Config, run: Run, own_venv: OwnVenv) -> Installed:
     current = with_names_checked(config, observe(venv, saved, config, run))
     try:
-        return install_into(current, config, run)
+        return install_into(current, config, run, own_venv)
     except NetworkError as error:
         if saved.state is None or current.inventory.problems:
             raise

@@ -52,7 +52,7 @@ def uninstall(options: RunOptions, run: Run) -> Printed:
             closing = "Nothing was deleted. `uninstall --yes` deletes them, but for your own files."
             return Printed("\n".join([heading, *lines, closing]), items=items)
         if not options.even_if_running:
-            require_idle(venv, run)
+            require_idle(venv, run, options.seconds_for_jobs)
         _delete_venv(venv, own)
         _delete_share_of_cache(venv, state, cached, run)
     _delete_records(venv)

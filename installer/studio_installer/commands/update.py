@@ -9,6 +9,7 @@ from typing import Any
 from studio_installer.checkouts.git import Git
 from studio_installer.checkouts.releases import find_update
 from studio_installer.model.errors import (
+    BusyError,
     ConflictError,
     InputError,
     InstallError,
@@ -86,7 +87,7 @@ def update_on_start(options: RunOptions, run: Run) -> Updated | None:
 
 def _begin(move: CheckoutMove, venv: Venv, options: RunOptions, run: Run) -> None:
     if not options.even_if_running:
-        require_idle(venv, run)
+        require_idle(venv, run, options.seconds_for_jobs)
     begin_move(move, venv, run, may_download=True)
 
 
@@ -103,6 +104,9 @@ def _complete(
             if move is not None and (state := load_state(venv)):
                 _return_to_old_release(error, move, state, venv, run)
             raise
+    if move is not None and Git(folder, venv, run).head != move.after:
+        message = f"Another run got to {venv.root} first, and has undone the update."
+        raise BusyError(message, "Run this again.")
     # An installer from before `update` does not know the record.
     delete_record(venv.root / PENDING_MOVE)
     return installed

@@ -13,6 +13,7 @@ _ADVICE = {
     r"--lock none": ("Resolve without the lock file", "--lock none"),
     r"(?:use|with) --upgrade": ("Move to newer versions", "--upgrade"),
     r"--even-if-running": ("Change the venv under the running job", "--even-if-running"),
+    r"--wait 600": ("Wait for it", "--wait 600"),
     r"--backend cpu": ("Train on the CPU", "--backend cpu"),
     r"--backend auto": ("Choose torch by the hardware", "--backend auto"),
     r"(?i:pass|use) --no-torch": ("Install without torch", "--no-torch"),

@@ -23,6 +23,7 @@ ValueKind = Literal[
     "date-or-none",
     "duration",
     "seconds",
+    "wait",
     "index-strategy",
     "progress-mode",
 ]

@@ -42,6 +42,7 @@ class Config(NamedTuple):
     no_resolve: bool = False
     retry_optional: bool = False
     even_if_running: bool = False
+    seconds_for_jobs: float = 0.0
     deep: bool = False
     probe_timeout: float = RunOptions().probe_timeout
     rule_folders: tuple[str, ...] = ()
@@ -114,6 +115,7 @@ def config_for(options: RunOptions, request: Request, tables: Tables) -> Config:
         has_addons=options.command != "lock",
         retry_optional=options.retry_optional,
         even_if_running=options.even_if_running,
+        seconds_for_jobs=options.seconds_for_jobs,
         deep=options.deep,
         probe_timeout=options.probe_timeout,
     )

@@ -285,6 +285,10 @@ class RunOptions(NamedTuple):
     even_if_running: Annotated[
         bool, Flag("run", "--even-if-running", "replace packages even while jobs use the venv")
     ] = False
+    wait: Annotated[
+        float | None,
+        Flag("run", "--wait SECONDS", "wait this long for another run, or for jobs", "wait"),
+    ] = None
     deep: Annotated[bool, Flag("run", "--deep", "hash every file and verify again")] = False
     offline: Annotated[bool, Flag("run", "--offline", "use folders and the cache only")] = False
     cache_dir: Annotated[
@@ -348,6 +352,18 @@ class RunOptions(NamedTuple):
     """True on the command line. Under the API, the process and its signals are the caller's."""
     as_script: bool = False
     """True if started as install.py: the tools are fetched, and the running venv is the target."""
+
+    @property
+    def seconds_for_runs(self) -> float:
+        """How long to wait for another run on the venv. Jobs that start together use `run`."""
+        if self.wait is not None:
+            return self.wait
+        return 3600.0 if self.command == "run" else 0.0
+
+    @property
+    def seconds_for_jobs(self) -> float:
+        """How long to wait for the jobs in the venv to end."""
+        return 0.0 if self.command == "run" else self.wait or 0.0
 
     @property
     def operand(self) -> str:

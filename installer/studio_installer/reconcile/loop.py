@@ -52,20 +52,23 @@ from studio_installer.stages.work import changes_nothing, work_needed
 from studio_installer.studios.steps import StudioSteps, steps_of
 from studio_installer.transaction.flushing import flush
 from studio_installer.transaction.journal import VenvTransaction
-from studio_installer.transaction.target_venv import transaction
+from studio_installer.transaction.target_venv import OwnVenv, transaction
 from studio_installer.util.locations import require_programs_run
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
 from studio_installer.verify.verification import verify
 
 
-def reconcile(goal: Goal, current: CurrentState, work: Work, run: Run) -> Installed:
+def reconcile(
+    goal: Goal, current: CurrentState, work: Work, run: Run, own_venv: OwnVenv
+) -> Installed:
     """Installs, verifies and retries, until the venv passes or every change has been undone."""
     assert current.venv is not None
     if not work.is_needed:
         if still_works(goal, current, work, run):
             return healthy(goal, current, work, run)
         work = work._replace(unproven=True)
+    own_venv()
     require_programs_run(current.venv.root, "--venv")
     adopt_python(goal.python.base, goal.config, run)
     steps = steps_of(goal.config, current.venv, current.saved)

@@ -51,7 +51,7 @@ class Terminal(Sink):
         elif kind == "decision":
             self._decisions.append(event)
             if (
-                event["topic"] in ("download", "build", "hold", "update")
+                event["topic"] in ("download", "build", "hold", "update", "wait")
                 and not self._options.quiet
             ):
                 self._note(event["message"])

@@ -30,7 +30,7 @@ def provide_tools(
 
     def require_no_jobs() -> None:
         if not goal.config.even_if_running:
-            require_idle(tx.venv, run)
+            require_idle(tx.venv, run, goal.config.seconds_for_jobs)
 
     provider = ToolProvider(
         plan, applied, goal, current, index, tx, run, before_replacing=require_no_jobs

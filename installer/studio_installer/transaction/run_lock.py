@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import platform
+import time
 from collections.abc import Iterator
 
 from studio_installer.model.errors import BusyError
-from studio_installer.model.layout import RUN_CLAIM, RUN_LOCK, WINDOWS, ManagedFolder
+from studio_installer.model.layout import RUN_CLAIM, RUN_LOCK, RUN_OWNER, WINDOWS, ManagedFolder
 from studio_installer.util.claims import is_claimed, keeping, try_claim
 from studio_installer.util.deleting import delete_record
-from studio_installer.util.files import list_folder
+from studio_installer.util.files import list_folder, read_or_empty
 from studio_installer.util.locks import has_locks, try_lock
 from studio_installer.util.run import Run
 
@@ -34,7 +36,10 @@ def for_changing(managed: ManagedFolder, run: Run) -> Iterator[None]:
         if not path.exists() or not os.path.samestat(os.fstat(file.fileno()), path.stat()):
             raise _busy(managed)
         try:
-            with contextlib.nullcontext() if has_locks(path) else _claimed(managed):
+            with (
+                contextlib.nullcontext() if has_locks(path) else _claimed(managed),
+                _signed(managed),
+            ):
                 yield
         finally:
             if list_folder(managed.records) == [path.name]:
@@ -61,6 +66,22 @@ def for_reading(managed: ManagedFolder) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _signed(managed: ManagedFolder) -> Iterator[None]:
+    """Tells other runs who has the lock. On Windows, they could not read the lock file itself."""
+    path = managed.root / RUN_OWNER
+    owner = f"process {os.getpid()} on {platform.node()}, since {time.strftime('%H:%M:%S')}"
+    with contextlib.suppress(OSError):
+        delete_record(path)
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(owner)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            delete_record(path)
+
+
 def _claimed(managed: ManagedFolder) -> contextlib.AbstractContextManager[None]:
     """Takes the claim file, which replaces the lock on a file system without locks."""
     if not try_claim(managed.root / RUN_CLAIM):
@@ -77,5 +98,7 @@ def _try_to_own(descriptor: int, managed: ManagedFolder) -> bool:
 
 
 def _busy(managed: ManagedFolder) -> BusyError:
-    message = f"Another run is working on {managed.root}."
-    return BusyError(message, "Wait for it to end, then run this again.")
+    owner = read_or_empty(managed.root / RUN_OWNER).decode(errors="replace")[:200]
+    who = f" ({owner})" if owner and owner.isprintable() else ""
+    message = f"Another run{who} is working on {managed.root}."
+    return BusyError(message, "Run this again when it has ended, or add --wait 600.")

@@ -2,12 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
+from typing import TypeVar
 
 from studio_installer.model.goal import CurrentState
-from studio_installer.model.layout import PENDING_REQUEST, RUN_LOCK, STATE_FILES, UNFINISHED, Venv
+from studio_installer.model.layout import (
+    JOURNAL,
+    PENDING_MOVE,
+    PENDING_REQUEST,
+    RUN_LOCK,
+    RUN_OWNER,
+    STATE_FILES,
+    UNFINISHED,
+    Venv,
+)
 from studio_installer.model.request import RunOptions
 from studio_installer.state.loading import load_record, load_state
 from studio_installer.state.state_file import read_prefix
@@ -19,11 +29,16 @@ from studio_installer.transaction.pending_move import (
     pending_move,
     undo_pending_move,
 )
+from studio_installer.transaction.sweeping import work_folders
 from studio_installer.util.deleting import delete_record
-from studio_installer.util.files import same_folder, write_atomically
+from studio_installer.util.files import same_folder, stamp_of, write_atomically
 from studio_installer.util.locations import real_store_path
 from studio_installer.util.run import Run
 from studio_installer.venv.target import choose_target, is_usable_as_venv
+
+T = TypeVar("T")
+OwnVenv = Callable[[], None]
+"""Turns a run's shared lock into an exclusive one, unless it is that already."""
 
 
 @contextlib.contextmanager
@@ -35,13 +50,60 @@ def lock_and_recover(options: RunOptions, run: Run) -> Iterator[Venv]:
     venv = Venv(real_store_path(_target(options, run).root, RUN_LOCK))
     is_read_only = os.path.isdir(venv.records) and not os.access(venv.records, os.W_OK)
     may_only_read = is_read_only and not journal.journal_path(venv).exists()
-    if may_only_read:
-        with run_lock.for_reading(venv):
-            yield venv
-    else:
-        with lock_folder(venv, run, previous=partial(_previous_generation, venv)):
+    with contextlib.ExitStack() as stack:
+        if may_only_read:
+            _enter(stack, partial(run_lock.for_reading, venv), options, run)
+        else:
+            previous = partial(_previous_generation, venv)
+            _enter(stack, partial(lock_folder, venv, run, previous), options, run)
             _undo_unfinished_update(venv, run)
-            yield venv
+        yield venv
+
+
+def sharing_until_change(act: Callable[[Venv, OwnVenv], T], options: RunOptions, run: Run) -> T:
+    """Calls `act` under a lock that many runs can share, as most find nothing to change.
+
+    Before a change, `act` must call the function that it is given, to get the venv for itself.
+    If another run has changed the venv by then, `act` is stopped there and called again.
+    """
+    with contextlib.ExitStack() as stack, contextlib.suppress(_OvertakenError):
+        venv = stack.enter_context(lock_for_reading(options, run))
+        state_file = venv.root / STATE_FILES[0]
+        seen = stamp_of(state_file)
+
+        @cache
+        def own_venv() -> None:
+            stack.close()
+            stack.enter_context(lock_and_recover(options, run))
+            if stamp_of(state_file) != seen:
+                raise _OvertakenError
+
+        if seen and not _has_leftovers(venv):
+            return act(venv, own_venv)
+    with lock_and_recover(options, run) as venv:
+        return act(venv, lambda: None)
+
+
+class _OvertakenError(Exception):
+    """Another run has changed the venv since this one looked at it."""
+
+
+def _has_leftovers(venv: Venv) -> bool:
+    """Whether a run that was killed, or an update that is under way, has left something to do."""
+    if any(os.path.lexists(venv.root / name) for name in (JOURNAL, PENDING_MOVE, RUN_OWNER)):
+        return True
+    folders = work_folders(venv)
+    return bool(folders) and folders != [_previous_generation(venv)]
+
+
+def _enter(
+    stack: contextlib.ExitStack,
+    lock: Callable[[], contextlib.AbstractContextManager[None]],
+    options: RunOptions,
+    run: Run,
+) -> None:
+    """Takes a lock, and waits for it as long as the options say."""
+    run.patiently(lambda: stack.enter_context(lock()), options.seconds_for_runs)
 
 
 def _undo_unfinished_update(venv: Venv, run: Run) -> None:
@@ -57,7 +119,8 @@ def _undo_unfinished_update(venv: Venv, run: Run) -> None:
 def lock_for_reading(options: RunOptions, run: Run) -> Iterator[Venv]:
     """Locks the target venv for a command that changes nothing."""
     venv = _target(options, run)
-    with run_lock.for_reading(venv):
+    with contextlib.ExitStack() as stack:
+        _enter(stack, partial(run_lock.for_reading, venv), options, run)
         yield venv
 
 

@@ -7,6 +7,7 @@ from studio_installer.model.layout import (
     RECORDS_FOLDER,
     RUN_CLAIM,
     RUN_LOCK,
+    RUN_OWNER,
     STEPS_FILE,
     Venv,
     site_packages,
@@ -20,7 +21,7 @@ from studio_installer.util.files import is_link, list_folder, on_disk
 from studio_installer.venv.distributions import is_bytecode, is_metadata_folder, read_dist
 from studio_installer.venv.scaffold import scaffold_files
 
-RECORDS = (*RECORD_FILES, STEPS_FILE, RUN_LOCK, RUN_CLAIM)
+RECORDS = (*RECORD_FILES, STEPS_FILE, RUN_OWNER, RUN_LOCK, RUN_CLAIM)
 """These go last, so that a run which is killed halfway can be repeated."""
 
 

@@ -63,6 +63,12 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+def _wait(text: str) -> float:
+    if not (text.isdecimal() and len(text) < 10):
+        raise InputError("--wait is not a number of seconds.", "Try 600.")
+    return float(text)
+
+
 def _progress_mode(text: str) -> str:
     if text not in PROGRESS_MODES:
         raise InputError(f"Unknown --progress mode '{text}'.", did_you_mean(text, PROGRESS_MODES))
@@ -79,6 +85,7 @@ _CONVERTERS: dict[ValueKind, Callable[[str], object]] = {
     "date-or-none": _moment_or_none,
     "duration": _cooldown,
     "seconds": _seconds,
+    "wait": _wait,
     "index-strategy": read_strategy,
     "progress-mode": _progress_mode,
 }

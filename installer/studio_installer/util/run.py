@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol, TypeVar
 
 from studio_installer.model.errors import BusyError, InterruptedRunError
 from studio_installer.model.installed import Problem
@@ -25,6 +25,8 @@ from studio_installer.util.locations import home_if_none
 from studio_installer.util.locks import has_locks, try_lock
 from studio_installer.util.process import clean_environment
 from studio_installer.util.tasks import Cancel, Once
+
+T = TypeVar("T")
 
 
 class Events(Protocol):
@@ -114,6 +116,20 @@ class Run:
         while not condition():
             self.check_cancelled()
             time.sleep(0.05)
+
+    def patiently(self, act: Callable[[], T], seconds: float) -> T:
+        """Calls `act` until it no longer raises BusyError, or until this many seconds are over."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return act()
+            except BusyError as error:
+                if time.monotonic() >= deadline:
+                    raise
+                reason = error.message.removesuffix(" Nothing was changed.")
+                self.events.decision("wait", f"Waiting for up to {seconds:.0f} s. {reason}")
+            self.check_cancelled()
+            time.sleep(0.25)
 
     @contextlib.contextmanager
     def exclusively(self, path: Path) -> Iterator[None]:
