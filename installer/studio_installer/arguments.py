@@ -30,9 +30,9 @@ def parse(argv: Sequence[str], environ: Mapping[str, str]) -> RunOptions:
     for_program = list(argv[len(own) :])
     operands += for_program[1:] if for_program[:1] == ["--"] else for_program
     _require_command_with_operands(command, operands, given)
-    # argparse collects every --host, but only `lock` accepts more than one.
+    # argparse collects every --host, but only `lock` and `bundle` accept more than one.
     given["host"], *more_hosts = given.get("host", [None])
-    if more_hosts and command != "lock":
+    if more_hosts and command not in ("lock", "bundle"):
         message = f"--host is given twice, and {command} takes one."
         raise InputError(message, f"Run {command} once for each.")
     given = {name: value for name, value in given.items() if value is not None}

@@ -199,7 +199,7 @@ _COMMANDS = (
         "save all that an install needs without a network",
         shared=(*_REQUEST, "upgrade"),
         own=("host", "with_python"),
-        example="/shared/studio --host node.json",
+        example="/shared/studio --host node.json --host laptop.json",
     ),
     Command(
         "lock",

@@ -166,3 +166,12 @@ def locked_file(file: PackageFile) -> LockedPackage:
         size=file.size,
         source=without_credentials(file.source),
     )
+
+
+def place_of(package: LockedPackage) -> str:
+    """Returns a wheel's path in a bundle's folder of wheels.
+
+    A wheel whose name another variant's wheel has taken lies in a subfolder, which its `url` names.
+    """
+    subfolder = f"{package.sha256!s:.12}/{package.filename}"
+    return subfolder if package.url == subfolder else package.filename

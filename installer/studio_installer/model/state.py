@@ -24,6 +24,13 @@ class Resolution(NamedTuple):
     bundled_inputs: Annotated[Inputs | None, StoredAs("carried")] = None
     """A bundle's requirements, which a venv made from it keeps even if the bundle is deleted."""
 
+    @property
+    def description(self) -> str:
+        """The machine that it is for, in a line."""
+        torch = f", torch {self.plan.build.version}" if self.plan.build else ""
+        archs = f" for {' '.join(self.plan.archs)}" if self.plan.archs else ""
+        return f"Python {self.python} on {self.platform}{torch}{archs}"
+
     def is_for_python(self, host: Host) -> bool:
         """Whether its packages run on the host's Python."""
         return host._replace(python=self.python).python_abi == host.python_abi
@@ -139,7 +146,25 @@ class StepRecord(NamedTuple):
 class Bundle(NamedTuple):
     """The bundle that this copy of the installer is part of."""
 
-    resolution: Resolution
-    identity: int
+    variants: tuple[Resolution, ...]
+    """One resolution for each kind of machine that it was made for."""
+    checksum: int
     files: dict[str, str] = {}
     """The hash of each of the bundle's files, except the wheels."""
+    chosen: int = 0
+    """The position of the variant for this machine."""
+
+    @property
+    def resolution(self) -> Resolution:
+        """The variant for this machine."""
+        return self.variants[self.chosen]
+
+    @property
+    def identity(self) -> int:
+        """A number for this bundle and its chosen variant, which a venv saves."""
+        return self.checksum + self.chosen
+
+    def variant_in(self, state: State | None) -> int | None:
+        """Returns the position of the variant that a venv was made from, if it is one of these."""
+        position = state.bundle - self.checksum if state and state.bundle is not None else -1
+        return position if 0 <= position < len(self.variants) else None

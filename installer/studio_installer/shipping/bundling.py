@@ -24,14 +24,17 @@ from studio_installer.model.errors import InputError
 from studio_installer.model.goal import Config, Goal
 from studio_installer.model.installed import FileRecord, Inventory, file_record
 from studio_installer.model.layout import JOURNAL, LOCK_FILE, RECORD_FILES, RECORDS_FOLDER
+from studio_installer.model.locks import TestedVenv
 from studio_installer.model.metadata import name_and_version_in
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Plan
+from studio_installer.model.pythons import PythonDownload
 from studio_installer.model.request import Request
-from studio_installer.model.requirements import ADDED, Requirement
+from studio_installer.model.requirements import ADDED, Requirement, Requirements
 from studio_installer.model.sources import SourceOptions
 from studio_installer.model.state import Resolution
 from studio_installer.model.tools import LockedTool
+from studio_installer.model.urls import local_path
 from studio_installer.native_tools.conda import rattler_wheel
 from studio_installer.native_tools.shipping import tools_to_bundle
 from studio_installer.native_tools.sources import ToolSources
@@ -41,6 +44,7 @@ from studio_installer.pythons.fetching import unpack_checked
 from studio_installer.pythons.limits import best_download
 from studio_installer.pythons.sources import python_downloads
 from studio_installer.resolve.source_builds import builder_for
+from studio_installer.shipping.lock_planning import MachinePlan
 from studio_installer.single_file.own_files import own_files, source_files
 from studio_installer.stages.commit import resolution_of
 from studio_installer.state.bundle_file import NATIVE, WHEELS, is_bundle, read_bundle, write_bundle
@@ -92,43 +96,64 @@ def require_place_for_bundle(folder: Path) -> None:
 
 def make_bundle(
     folder: Path,
-    plan: Plan,
-    goal: Goal,
-    index: Index,
+    plans: Sequence[MachinePlan],
     run: Run,
     *,
     with_python: bool,
-    tested: Sequence[LockedTool],
-) -> Plan:
-    """Writes the bundle in place of any old one, and returns the plan with its wheels."""
+    tested: TestedVenv | None,
+) -> list[Resolution]:
+    """Writes the bundle in place of any old one, and returns its variants."""
     run.events.stage("stage")
-    catalog = Catalog(
-        index, goal.tables, torch_of(plan, goal), limits=CatalogLimits(frozenset(plan.versions))
-    )
-    downloads = download_sizes(plan.packages, index, run)
-    size = sum(package.size or downloads.get(package.name, 0) for package in plan.packages)
-    require_space([(run.cache, sum(downloads.values())), (folder, size)])
-
+    _require_space(folder, plans, run)
+    _, first_goal, first_index = plans[0]
     with change_folder(folder, run) as tx:
         staging = tx.new_staging()
         draft = folder / staging
         (draft / WHEELS).mkdir()
-        _copy_tools(draft / "tools", goal.config, index, run)
+        _copy_tools(draft / "tools", first_goal.config, first_index, run)
         if with_python:
-            _copy_python(draft, goal, run)
-        builder = builder_for(plan, goal, None, Inventory(), index, run)
-        copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, catalog, builder)
-        plan = plan._replace(
-            packages=tuple(in_parallel(copy_wheel, plan.packages, run.cancel, _PARALLEL_BUILDS))
-        )
-        plan = plan._replace(tools=_copy_native_tools(draft, plan, tested, goal, index, run))
-        resolution = _self_contained(plan, goal, _copy_installer(draft, goal.config))
-        write_atomically(draft / LOCK_FILE, write_lock(resolution, WHEELS))
+            goals = {(each.goal.host.platform, each.goal.host.python): each.goal for each in plans}
+            pythons = [_copy_python(draft, goal, run) for goal in goals.values()]
+            write_atomically(draft / BUNDLED_PYTHON_LIST, write_python_list(pythons))
+        request = _copy_installer(draft, first_goal.config)
+        variants: list[Resolution] = []
+        for planned in plans:
+            variant = _copy_variant(draft, planned, request, tested, run)
+            if variant not in variants:
+                variants.append(variant)
+                name = LOCK_FILE if len(variants) == 1 else f"pylock.{len(variants)}.toml"
+                write_atomically(draft / name, write_lock(variant, WHEELS))
         others = (path for path in walk(draft) if not path.startswith(f"{WHEELS}/"))
         files = {path: record_hash(draft / path) for path in others}
-        write_atomically(draft / BUNDLE_FILE, write_bundle(resolution, files))
+        write_atomically(draft / BUNDLE_FILE, write_bundle(variants, files))
         _put_in_place(staging, tx)
-    return plan
+    return variants
+
+
+def _require_space(folder: Path, plans: Sequence[MachinePlan], run: Run) -> None:
+    to_download, to_copy = {}, {}
+    for plan, _, index in plans:
+        downloads = download_sizes(plan.packages, index, run)
+        for package in plan.packages:
+            to_download[package.url] = downloads.get(package.name, 0)
+            to_copy[package.url] = package.size or to_download[package.url]
+    require_space([(run.cache, sum(to_download.values())), (folder, sum(to_copy.values()))])
+
+
+def _copy_variant(
+    draft: Path, planned: MachinePlan, request: Request, tested: TestedVenv | None, run: Run
+) -> Resolution:
+    """Copies one machine's wheels and native tools, unless another machine's have brought them."""
+    plan, goal, index = planned
+    limits = CatalogLimits(frozenset(plan.versions))
+    catalog = Catalog(index, goal.tables, torch_of(plan, goal), limits=limits)
+    builder = builder_for(plan, goal, None, Inventory(), index, run)
+    copy_wheel = partial(_copy_wheel, draft / WHEELS, plan, catalog, builder)
+    packages = in_parallel(copy_wheel, plan.packages, run.cancel, _PARALLEL_BUILDS)
+    plan = plan._replace(packages=tuple(packages))
+    tried = tested.plan.tools if tested and tested.platform == goal.host.platform else ()
+    plan = plan._replace(tools=_copy_native_tools(draft, plan, tried, goal, index, run))
+    return _self_contained(plan, goal, request)
 
 
 def _put_in_place(staging: str, tx: Transaction) -> None:
@@ -153,8 +178,9 @@ def _bundled_files(folder: Path) -> dict[str, FileRecord]:
     """Returns the files that a bundle's description lists, and the description itself."""
     bundle = read_bundle(folder)
     hashes = bundle.files | {BUNDLE_FILE: record_hash(folder / BUNDLE_FILE)}
-    for package in bundle.resolution.plan.packages:
-        hashes[f"{WHEELS}/{package.filename}"] = as_in_record(bytes.fromhex(package.sha256 or ""))
+    for package in (package for variant in bundle.variants for package in variant.plan.packages):
+        path = (local_path(package.url) or folder).relative_to(folder).as_posix()
+        hashes[path] = as_in_record(bytes.fromhex(package.sha256 or ""))
     return {path: file_record(digest=digest) for path, digest in hashes.items()}
 
 
@@ -192,21 +218,18 @@ def _copy_files(files: Mapping[str, Path], target: Path) -> None:
         shutil.copyfile(path, target / name)
 
 
-def _copy_python(draft: Path, goal: Goal, run: Run) -> None:
-    """Copies the archive of a Python for the goal's host, and a download list with only that."""
+def _copy_python(draft: Path, goal: Goal, run: Run) -> PythonDownload:
+    """Copies the archive of a Python for the goal's host, and returns its entry for the list."""
     config, wanted = goal.config, goal.host.python
     download = best_download(python_downloads(config, run), wanted, goal.host, goal.tables)
     if download is None:
         message = f"No Python {wanted} for {goal.host.platform} can be fetched."
         raise InputError(message, "Check --python-mirror and --python-list.")
     archive = unpack_checked(download, run.new_folder(), goal.host, config, run)
-    listed = draft / BUNDLED_PYTHON_LIST
-    _copy_files({unquote(download.path): archive}, listed.parent)
+    _copy_files({unquote(download.path): archive}, (draft / BUNDLED_PYTHON_LIST).parent)
     # uv applies a mirror only to URLs on this server.
     url = f"{goal.tables.python_servers[-1]}/{download.path}"
-    write_atomically(
-        listed, write_python_list(download._replace(url=url, sha256=sha256_of(archive)))
-    )
+    return download._replace(url=url, sha256=sha256_of(archive))
 
 
 def _copy_tools(folder: Path, config: Config, index: Index, run: Run) -> None:
@@ -250,8 +273,12 @@ def _copy_wheel(
         fetched = builder.wheel(Fetched(fetched.package._replace(editable=False), fetched.path))
     wheel = fetched.path
     assert wheel is not None
-    copy = folder / wheel.name
-    shutil.copyfile(wheel, copy)
+    sha256, place = sha256_of(wheel), wheel.name
+    # Builds for two versions of torch have the same name.
+    if (folder / place).exists() and sha256_of(folder / place) != sha256:
+        place = f"{sha256[:12]}/{wheel.name}"
+    if not (folder / place).exists():
+        _copy_files({place: wheel}, folder)
     _, version = name_and_version_in(metadata_of_local_wheel(wheel))
     return LockedPackage(
         name=package.name,
@@ -259,8 +286,9 @@ def _copy_wheel(
         built_for=fetched.package.built_for,
         kind="wheel",
         filename=wheel.name,
-        sha256=sha256_of(copy),
-        size=copy.stat().st_size,
+        url="" if place == wheel.name else place,
+        sha256=sha256,
+        size=wheel.stat().st_size,
         needed_by=package.needed_by,
         asked_as=package.asked_as,
     )
@@ -285,6 +313,12 @@ def _self_contained(plan: Plan, goal: Goal, request: Request) -> Resolution:
     inputs = goal.inputs._replace(
         requirements=goal.inputs.requirements.plus(cases).changed(bundled),
         tools=tuple(tool.name for tool in plan.tools if not tool.reason),
+        addons=tuple(
+            addon._replace(requirements=addon.requirements.changed(bundled))
+            for addon in plan.addons
+            if addon.reason is None
+        ),
+        behind_lock=Requirements(),
         by_build=(),
         lock=None,
         unused_lock=None,

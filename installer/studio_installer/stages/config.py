@@ -116,6 +116,11 @@ def read_config(
         run.events.notify(Caution("left-out", warning) for warning in warnings)
     for path in chain.from_iterable(empty_rules(Path(folder)) for folder in rule_folders):
         run.events.warning("input", f"{path} is empty, so it defines no rules.")
+    if bundle is not None and len(bundle.variants) > 1:
+        # Imported here, as most bundles have one variant, and most runs no bundle.
+        from studio_installer.stages.bundle_variant import with_variant_chosen
+
+        bundle = with_variant_chosen(bundle, config_for(options, request, tables), venv, state, run)
     lock = _lock(request, table)
     # `-r pyproject.toml` takes only the dependencies, as uv's own -r does.
     is_named_project = not any(map(is_project_file, request.requirements))
@@ -175,7 +180,7 @@ def _base_request(options: RunOptions, saved: Saved, bundle: Bundle | None) -> R
     if bundle is None:
         return remembered or Request()
     bundled = bundle.resolution.request
-    if remembered and saved.state and saved.state.bundle == bundle.identity:
+    if remembered and bundle.variant_in(saved.state) is not None:
         # The bundle may have moved since.
         return remembered._replace(rules=bundled.rules)
     return bundled

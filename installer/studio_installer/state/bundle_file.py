@@ -1,10 +1,11 @@
 """Reads and writes `bundle.json`, which has the resolution that a bundle's wheels come from."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from studio_installer.model.errors import InputError
+from studio_installer.model.packages import place_of
 from studio_installer.model.state import Bundle, Resolution
 from studio_installer.state.migrations import migrate_resolution
 from studio_installer.state.saved_resolution import after_loading, for_saving
@@ -20,9 +21,10 @@ NATIVE = "native"
 """The folder of the native tools' archives."""
 
 
-def write_bundle(resolution: Resolution, files: Mapping[str, str]) -> bytes:
+def write_bundle(variants: Sequence[Resolution], files: Mapping[str, str]) -> bytes:
     """Returns the content of `bundle.json`. `files` has the hashes of all files except wheels."""
-    return wrap(schema.dump(for_saving(resolution)) | {"files": dict(files)}, BUNDLE_FORMAT)
+    first, *others = (schema.dump(for_saving(variant)) for variant in variants)
+    return wrap(first | {"files": dict(files), "other_variants": others}, BUNDLE_FORMAT)
 
 
 def read_bundle(folder: Path) -> Bundle:
@@ -36,11 +38,12 @@ def read_bundle(folder: Path) -> Bundle:
     try:
         version, data = unwrap(raw, BUNDLE_FORMAT, path)
         stored = schema.load_stored(Resolution, migrate_resolution(data, version))
-        resolution = after_loading(stored)
+        others = schema.load_stored(tuple[Resolution, ...], data.get("other_variants", []))
         files = Fields(data).mapping("files", str)
     except MalformedError as error:
         raise InputError(f"{path} is damaged.", "Copy the bundle again.") from error
-    return Bundle(_with_absolute_paths(resolution, folder), zlib.crc32(raw), files)
+    variants = (_with_absolute_paths(after_loading(each), folder) for each in (stored, *others))
+    return Bundle(tuple(variants), zlib.crc32(raw), files)
 
 
 def is_bundle(folder: Path) -> bool:
@@ -52,7 +55,7 @@ def _with_absolute_paths(resolution: Resolution, folder: Path) -> Resolution:
     wheels = folder / WHEELS
     plan = resolution.plan
     packages = tuple(
-        package._replace(url=(wheels / package.filename).as_uri(), source=wheels.as_uri())
+        package._replace(url=(wheels / place_of(package)).as_uri(), source=wheels.as_uri())
         for package in plan.packages
     )
     build = None

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from studio_installer.model.credentials import in_all_text, without_credentials
 from studio_installer.model.markers import SYSTEMS
-from studio_installer.model.packages import LockedPackage
+from studio_installer.model.packages import LockedPackage, place_of
 from studio_installer.model.request import Request
 from studio_installer.model.state import Resolution
 from studio_installer.model.urls import local_path
@@ -43,7 +43,7 @@ def write_lock(resolution: Resolution, wheel_folder: str | None = None) -> bytes
             # The standard has no entry for a package without a source.
             adopted[package.name] = package.version
         else:
-            path = f"{wheel_folder}/{package.filename}" if wheel_folder else None
+            path = f"{wheel_folder}/{place_of(package)}" if wheel_folder else None
             entries.append(lock_entry(in_all_text(without_credentials, package), path))
     tool = {
         "format": REQUEST_FORMAT,

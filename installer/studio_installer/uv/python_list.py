@@ -1,6 +1,7 @@
 """Handles uv's two formats for listing Pythons: its downloads file, and `uv python list` JSON."""
 
 import json
+from collections.abc import Iterable
 
 from studio_installer.model.pythons import PythonDownload
 from studio_installer.util.fields import Fields
@@ -33,10 +34,15 @@ def read_python_list(text: str) -> list[PythonDownload]:
     return [download for download in downloads if download.sha256]
 
 
-def write_python_list(download: PythonDownload) -> bytes:
-    """Returns a downloads file that lists one Python."""
+def write_python_list(downloads: Iterable[PythonDownload]) -> bytes:
+    """Returns a downloads file that lists these Pythons."""
+    entries = {download.key: _entry_for(download) for download in downloads}
+    return json.dumps(entries, indent=2).encode() + b"\n"
+
+
+def _entry_for(download: PythonDownload) -> dict[str, object]:
     major, minor, patch = map(int, download.version.split("."))
-    entry = {
+    return {
         "name": "cpython",
         "arch": {"family": download.arch, "variant": None},
         "os": download.os.replace("macos", "darwin"),
@@ -49,7 +55,6 @@ def write_python_list(download: PythonDownload) -> bytes:
         "sha256": download.sha256,
         "variant": "freethreaded" if download.abi else None,
     }
-    return json.dumps({download.key: entry}, indent=2).encode() + b"\n"
 
 
 def read_python_listing(output: str) -> list[PythonDownload]:
