@@ -11,13 +11,21 @@ from studio_installer.model.installed import Dist
 from studio_installer.model.layout import OWN_METADATA, RUNTIME_PACKAGE
 from studio_installer.tables.rules import compile_options
 from studio_installer.torch.drafting import facts_of
+from studio_installer.util.hashes import sha256_of_text
 
 _VERSION = "1"
+_CLUSTER_CHECK = Path(__file__).with_name("cluster_check.py")
 _MODULE = '''\
 """What the installer observed of this environment. Importing this does not import torch."""
 
 import os
+import sys
 
+# This makes `studio_runtime.cluster` a file in the folder of the same name.
+__path__ = [os.path.splitext(__file__)[0]]
+
+CONTENTS = {contents!a}
+fingerprint = {digest!a} + "-" + sys.version.split()[0]
 facts = {facts!a}
 addons = {addons!a}
 _COMPILE_OPTIONS = {options!a}
@@ -44,7 +52,7 @@ def compile_options():
 
 
 class StudioRuntime:
-    """Writes `studio_runtime.py`, and a `.pth` file that sets the rules' environment variables."""
+    """Writes `studio_runtime`, and a `.pth` file that sets the rules' environment variables."""
 
     name = RUNTIME_PACKAGE
     purpose = "It records what verification found out about this environment."
@@ -65,7 +73,7 @@ class StudioRuntime:
     def stage(self, folder: Path, given: ComponentInput) -> Dist:
         """Writes the files into the staging folder's site-packages."""
         contents = _contents(given)
-        (folder / given.goal.site).mkdir(parents=True)
+        (folder / given.goal.site / "studio_runtime").mkdir(parents=True)
         for path, data in contents.items():
             (folder / path).write_bytes(data)
         return with_metadata(self.name, _VERSION, contents, folder, given.goal.site)
@@ -77,8 +85,19 @@ def _contents(given: ComponentInput) -> dict[str, bytes]:
     facts = facts_of(goal, plan.build, plan.facts)
     options = compile_options(goal.tables, facts, evidence.inductor_options)
     proven = [name for name, capability in evidence.capabilities.items() if capability.works]
+    contents = {
+        package.name: f"{package.version} {package.sha256 or package.commit or ''}"
+        for package in plan.packages
+    }
+    for tool in plan.tools:
+        hashes = " ".join(sorted(file.sha256 for file in tool.files))
+        contents[f"the tool {tool.name}"] = f"{tool.version} {sha256_of_text(hashes)}"
+    contents = dict(sorted(contents.items()))
     files = {
+        "studio_runtime/cluster.py": _CLUSTER_CHECK.read_text("utf-8"),
         "studio_runtime.py": _MODULE.format(
+            contents=contents,
+            digest=sha256_of_text(ascii(contents))[:32],
             facts=dict(runtime_facts(plan.facts)),
             addons=plan.enabled_addons,
             options=dict(options),

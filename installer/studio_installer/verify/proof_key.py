@@ -131,7 +131,8 @@ def _unowned(
         return None
     # Even an empty folder can be imported.
     folders = {name for name, is_folder in entries if is_folder and name.isidentifier()}
-    folders.discard("__pycache__")
+    # The installer's own folder is not there yet when a new venv is verified.
+    folders -= {"__pycache__", "studio_runtime"}
     if without:
         others = _top_folders(site, (dist for name, dist in dists.items() if name not in without))
         folders -= _top_folders(site, (dists[name] for name in without)) - others
