@@ -70,9 +70,12 @@ def steps_for(
     # A local project's commands must load, as people start it with them. A library's commands often
     # matter little.
     projects = {package.name for package in plan.packages if package.kind == "directory"}
+    # A studio's users did not choose its libraries, and can do nothing about their commands.
+    is_studio = goal.config.project is not None and goal.config.project.table is not None
     commands = [
         Step("command", f"loading the command {command} of {name}", entry, name, name in projects)
         for name in exports
+        if name in projects or not is_studio
         for command, entry in exports[name].commands.items()
     ]
     if plan.build is None:
