@@ -38,8 +38,8 @@ class Case(NamedTuple):
 
 CASES = {
     "cold": Case("Install and job, local folder", Bench.cold, ("uv", "pip"), 0.95),
-    "second": Case("A second venv and job", Bench.second, ("uv",), 0.6),
-    "repair": Case("One file deleted: repair and job", Bench.repair, ("uv",), 0.5),
+    "second": Case("A second venv and job", Bench.second, ("uv",), 0.7),
+    "repair": Case("One file deleted: repair and job", Bench.repair, ("uv",), 0.55),
     "rerun": Case("Healthy rerun", Bench.rerun, ("stat loop", "pip"), 3, turns=7),
     "project": Case(
         "Healthy rerun, with a project and a lock",
@@ -55,13 +55,19 @@ CASES = {
         "Install and job, 4 MB/s for each connection",
         partial(Bench.cold, limits={"each": 4e6}),
         ("uv",),
-        0.65,
+        0.5,
     ),
     "index": Case(
         "Install and job, 100 Mbit/s shared",
         partial(Bench.cold, limits={"shared": 100e6 / 8}),
         ("uv",),
         0.85,
+    ),
+    "after-pip": Case(
+        "The same, after pip has downloaded the wheels",
+        Bench.after_pip,
+        ("uv",),
+        0.5,
     ),
     "member": Case(
         "One file of torch deleted, empty cache: fetched",

@@ -64,6 +64,7 @@ class Bench:
             "PIP_CONFIG_FILE": os.devnull,
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "UV_NO_CONFIG": "1",
+            "XDG_CACHE_HOME": str(work / "unused-cache"),
             "STUDIO_INSTALL_TORCH_INDEX_URL": "none",
             "STUDIO_INSTALL_PYTHON_MIRROR": "none",
             "HF_HUB_OFFLINE": "1",
@@ -103,6 +104,26 @@ class Bench:
             sample = self._new_venv_and_job(tool, "indexed", index.url)
             index.shutdown()
         # The other cases begin with a venv and a cache that belong together.
+        shutil.rmtree(self.work / tool, ignore_errors=True)
+        return sample
+
+    def after_pip(self, tool: str) -> Sample:
+        """A cold install at 100 Mbit/s, by a user for whom pip has downloaded the same wheels."""
+        shutil.rmtree(self.work / f"{tool}-cache", ignore_errors=True)
+        self._get_our_tools()
+        pip_cache = self.work / "filled-by-pip"
+        shutil.rmtree(pip_cache, ignore_errors=True)
+        with LimitedIndex(self.wheels) as index:
+            # pip caches what comes over plain HTTP only from a host that it is told to trust.
+            download: Command = [sys.executable, "-m", "pip", "download", "--dest", "downloaded"]
+            source = ["--index-url", index.url, "--trusted-host", "127.0.0.1"]
+            self.timed([*download, *source, "--cache-dir", pip_cache, *self.stack])
+            shutil.rmtree(self.work / "downloaded")
+            index.limit(100e6 / 8)
+            self.env["PIP_CACHE_DIR"] = str(pip_cache)
+            sample = self._new_venv_and_job(tool, "indexed", index.url)
+            del self.env["PIP_CACHE_DIR"]
+            index.shutdown()
         shutil.rmtree(self.work / tool, ignore_errors=True)
         return sample
 

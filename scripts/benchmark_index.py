@@ -45,6 +45,10 @@ class LimitedIndex(ThreadingHTTPServer):
         self.sent: list[int] = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def limit(self, shared: float) -> None:
+        """Changes the speed that all connections share."""
+        self.line = _Line(shared)
+
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client may hang up."""
 
@@ -87,6 +91,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(end - start))
         self.send_header("Accept-Ranges", "bytes")
+        if self.path.endswith(".whl"):
+            self.send_header("Cache-Control", "max-age=365000000, immutable, public")
         if span:
             self.send_header("Content-Range", f"bytes {start}-{end - 1}/{size}")
         self.end_headers()

@@ -43,7 +43,7 @@ def describe_this_rank() -> Report:
         "node": socket.gethostname(),
         "fingerprint": runtime.fingerprint,
         "versions": installed | {"Python": sys.version.split()[0]},
-        "contents": runtime.CONTENTS,
+        "contents": runtime._CONTENTS,
         "shared_memory": shutil.disk_usage("/dev/shm").total if has_shared_memory else None,
     }
 

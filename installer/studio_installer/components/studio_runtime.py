@@ -24,7 +24,7 @@ import sys
 # This makes `studio_runtime.cluster` a file in the folder of the same name.
 __path__ = [os.path.splitext(__file__)[0]]
 
-CONTENTS = {contents!a}
+_CONTENTS = {contents!a}
 fingerprint = {digest!a} + "-" + sys.version.split()[0]
 facts = {facts!a}
 addons = {addons!a}

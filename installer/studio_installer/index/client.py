@@ -85,7 +85,9 @@ class Index:
         self._store = Store(run.cache)
         http = Once(self._new_http)
         self._http = partial(http, "patient")
-        self._fetcher = Fetcher(self._store, self._http, run, offline=offline)
+        self._fetcher = Fetcher(
+            self._store, self._http, run, offline=offline, pip_cache=settings.pip_cache
+        )
         self._outages: dict[Source, NetworkError] = {}
         self._refusals: dict[tuple[Source, str], NetworkError] = {}
         self._for_other_platforms: set[str] = set()

@@ -1,6 +1,7 @@
 """Fetches listed files, or only their metadata, from the store or the network."""
 
 import contextlib
+import os
 import threading
 import zipfile
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 from studio_installer.index.download import download
 from studio_installer.index.errors import RangesIgnoredError, StatusError
+from studio_installer.index.pip_cache import in_pips_cache
 from studio_installer.index.ranges import RemoteFile, RemoteFileInfo, remote_file_info
 from studio_installer.index.store import Store
 from studio_installer.index.wheel_metadata import (
@@ -20,6 +22,7 @@ from studio_installer.model.metadata import has_name, needs_of
 from studio_installer.model.packages import PackageFile
 from studio_installer.model.urls import host_of, local_path
 from studio_installer.util.cache import discard_cached
+from studio_installer.util.files import link_or_copy
 from studio_installer.util.hashes import digest_of, sha256_of_text
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Once
@@ -35,8 +38,15 @@ class Fetcher:
     """Fetches each file once per run, from the store if an undamaged copy is there."""
 
     def __init__(
-        self, store: Store, http: Callable[[], "Http"], run: Run, *, offline: bool
+        self,
+        store: Store,
+        http: Callable[[], "Http"],
+        run: Run,
+        *,
+        offline: bool,
+        pip_cache: Path | None,
     ) -> None:
+        self._pip_cache = pip_cache
         self._store = store
         self._http = http
         self._run = run
@@ -57,16 +67,16 @@ class Fetcher:
         with self._locks.setdefault(file.url, threading.Lock()):
             fetched = self._fetched.get(file.url)
             if fetched is None or file.sha256 not in (None, fetched.sha256):
-                fetched = self._from_store(file) or self._download(file)
+                fetched = self._from_store(file) or self._from_pip(file) or self._download(file)
                 self._require_as_announced(fetched)
                 self._fetched[file.url] = fetched
         return self._store.path(fetched.sha256 or "", fetched.filename), fetched
 
     def is_local_file(self, file: PackageFile) -> bool:
         """Whether a file is available without a download."""
-        return (
-            file.url.startswith("file:") or file.url in self._fetched or self._store.contains(file)
-        )
+        if file.url.startswith("file:") or file.url in self._fetched or self._store.contains(file):
+            return True
+        return in_pips_cache(file, self._pip_cache) is not None
 
     def peek(self, file: PackageFile) -> Path | IO[bytes] | None:
         """Opens a wheel for partial reading. Returns None if that would need a large download."""
@@ -96,6 +106,22 @@ class Fetcher:
         with contextlib.suppress(DiskError):
             self._store.remember(file)
         return file
+
+    def _from_pip(self, file: PackageFile) -> PackageFile | None:
+        """Takes a file from pip's cache into the store, if it has the right hash."""
+        cached = in_pips_cache(file, self._pip_cache)
+        if cached is None or file.sha256 is None:
+            return None
+        target = self._store.path(file.sha256, file.filename)
+        draft = self._run.new_folder() / "download"
+        try:
+            link_or_copy(cached, draft)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(draft, target)
+        except OSError:
+            return None
+        self._run.events.log(f"taking {file.filename} from pip's cache")
+        return self._from_store(file)
 
     def _was_replaced(self, file: PackageFile, earlier: PackageFile) -> bool:
         """Whether a server that lists no hashes has replaced the file since it was downloaded."""

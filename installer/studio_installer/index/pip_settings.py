@@ -29,7 +29,7 @@ HONOURED = frozenset(
         *_LISTS,
         *_SWITCHES,
         *("index-url", "uploaded-prior-to", "constraint", "build-constraint", "timeout", "retries"),
-        *("proxy", "no-proxy-env", "cert", "client-cert"),
+        *("proxy", "no-proxy-env", "cert", "client-cert", "cache-dir", "no-cache-dir"),
     )
 )
 REFUSED = {
@@ -53,10 +53,10 @@ PASSED_OVER = frozenset(
         *("no-build-isolation", "use-pep517", "check-build-dependencies"),
         # The installer always behaves in this way.
         *("no-require-hashes", "refresh-package", "resume-retries", "no-input"),
-        # These affect only pip's output, cache and internals.
+        # These affect only pip's output and internals.
         *("help", "debug", "verbose", "quiet", "log", "report", "progress-bar", "no-color"),
         *("no-warn-script-location", "no-warn-conflicts", "no-python-version-warning", "no-clean"),
-        *("cache-dir", "no-cache-dir", "disable-pip-version-check", "isolated", "use-feature"),
+        *("disable-pip-version-check", "isolated", "use-feature"),
         *("use-deprecated", "keyring-provider"),
     )
 )

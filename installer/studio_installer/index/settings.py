@@ -5,9 +5,11 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, urlsplit
 
+from studio_installer.index.pip_cache import pip_cache_folder
 from studio_installer.index.pip_settings import (
     ORIGIN,
     REFUSED,
@@ -75,6 +77,7 @@ class Settings(NamedTuple):
     vendor_mirrors: dict[str, str]
     sole_torch_index: Source | None
     community_wheels: bool
+    pip_cache: Path | None
 
     constraint_files: tuple[str, ...]
     build_constraint_files: tuple[str, ...]
@@ -177,6 +180,7 @@ def settings_for(
             _source(each): each.absent_statuses for each in named if each.absent_statuses
         },
         torch_mirror=_index_url(mirror) if mirror and mirror != "none" else mirror,
+        pip_cache=pip_cache_folder(pip),
         vendor_mirrors={prefix: _index_url(url) for prefix, url in request.vendor_mirrors.items()},
         sole_torch_index=Source(_index_url(sole)) if sole else None,
         community_wheels=request.community_wheels,

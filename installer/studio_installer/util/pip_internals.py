@@ -27,6 +27,13 @@ def configuration_values(venv: Path | None) -> dict[str, str]:
     return {key: value for _, file in configuration.items() for key, value in file.items()}
 
 
+def default_cache() -> str:
+    """Returns the folder of pip's cache, unless its configuration names another."""
+    from pip._internal.utils.appdirs import user_cache_dir
+
+    return user_cache_dir("pip")
+
+
 def unknown_options(names: Set[str]) -> set[str]:
     """Returns the names that none of pip's commands has as a long option."""
     from pip._internal.commands import commands_dict, create_command

@@ -40,7 +40,7 @@ def unpack_python(download: PythonDownload, archive: Path, folder: Path, run: Ru
         link_or_copy(archive, mirror / unquote(download.path))
         source = f"--mirror={mirror.as_uri()}"
     else:
-        listed = write_python_list(download._replace(url=archive.as_uri()))
+        listed = write_python_list([download._replace(url=archive.as_uri())])
         (mirror / "list.json").write_bytes(listed)
         source = f"--python-downloads-json-url={(mirror / 'list.json').as_uri()}"
     arguments: list[str | Path] = [*_INSTALL, source, "--install-dir", folder, download.key]
