@@ -34,6 +34,6 @@ class Handler(SimpleHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    handler = partial(Handler, directory=str(tuning.FOLDER / "ui/dist"))
+    handler = partial(Handler, directory=str(tuning.FOLDER / "ui/public"))
     with ThreadingHTTPServer(ADDRESS, handler) as server, contextlib.suppress(KeyboardInterrupt):
         server.serve_forever()
