@@ -252,6 +252,8 @@ def test_the_index_is_used_through_its_interface():
 
 # Only these are imported inside functions, to keep the bootstrap and a healthy rerun light.
 IMPORTED_LATE = {
+    "addons.reading",
+    "commands.update",
     "index.http",
     "locks.reading",
     "profiles.inputs",
@@ -262,6 +264,7 @@ IMPORTED_LATE = {
     "requirements.added_files",
     "requirements.request_files",
     "single_file.packing",
+    "stages.bundle_variant",
     "stages.config",
     "stages.declared",
     "stages.equipping",
@@ -269,7 +272,9 @@ IMPORTED_LATE = {
     "stages.preview",
     "stages.project_metadata",
     "stages.provide_python",
+    "state.loading",
     "state.venv_lock",
+    "studios.address_watcher",
     "uv.workspaces",
     "verify.installed_torch",
 }

@@ -27,6 +27,7 @@ def studios_cache_dir(options: RunOptions) -> str | None:
 def _project_of(venv: str | None) -> str | None:
     if venv is None:
         return None
+    # Imported here, as only a venv's own command needs it this early.
     from studio_installer.state.loading import load_state
 
     state = load_state(Venv(Path(venv)))

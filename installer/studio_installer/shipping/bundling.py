@@ -105,17 +105,15 @@ def make_bundle(
     """Writes the bundle in place of any old one, and returns its variants."""
     run.events.stage("stage")
     _require_space(folder, plans, run)
-    _, first_goal, first_index = plans[0]
     with change_folder(folder, run) as tx:
         staging = tx.new_staging()
         draft = folder / staging
         (draft / WHEELS).mkdir()
-        _copy_tools(draft / "tools", first_goal.config, first_index, run)
         if with_python:
             goals = {(each.goal.host.platform, each.goal.host.python): each.goal for each in plans}
             pythons = [_copy_python(draft, goal, run) for goal in goals.values()]
             write_atomically(draft / BUNDLED_PYTHON_LIST, write_python_list(pythons))
-        request = _copy_installer(draft, first_goal.config)
+        request = _copy_installer(draft, plans[0].goal.config)
         variants: list[Resolution] = []
         for planned in plans:
             variant = _copy_variant(draft, planned, request, tested, run)
@@ -143,8 +141,9 @@ def _require_space(folder: Path, plans: Sequence[MachinePlan], run: Run) -> None
 def _copy_variant(
     draft: Path, planned: MachinePlan, request: Request, tested: TestedVenv | None, run: Run
 ) -> Resolution:
-    """Copies one machine's wheels and native tools, unless another machine's have brought them."""
+    """Copies one machine's wheels and tools. A file that several machines need is there once."""
     plan, goal, index = planned
+    _copy_tools(draft / "tools", goal.config, index, run)
     limits = CatalogLimits(frozenset(plan.versions))
     catalog = Catalog(index, goal.tables, torch_of(plan, goal), limits=limits)
     builder = builder_for(plan, goal, None, Inventory(), index, run)
@@ -233,7 +232,7 @@ def _copy_python(draft: Path, goal: Goal, run: Run) -> PythonDownload:
 
 
 def _copy_tools(folder: Path, config: Config, index: Index, run: Run) -> None:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     find = partial(
         pinned_wheel, folders=wheel_folders(config.given.get("find_links", ()), run), index=index
     )
