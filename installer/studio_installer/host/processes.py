@@ -1,4 +1,4 @@
-"""Lists the processes on this machine that run a venv's Python."""
+"""Lists the processes on this machine that run a venv's Python or one of its native tools."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from studio_installer.host.machine import Machine
 from studio_installer.model.jobs import Process
-from studio_installer.model.layout import SCRIPTS
+from studio_installer.model.layout import SCRIPTS, TOOLS_FOLDER
 from studio_installer.util.files import list_folder, read_or_empty, same_folder
 
 _CIM_QUERY = (
@@ -44,7 +44,7 @@ def parse_cim(text: str, root: Path) -> list[Process]:
                 row["ProcessId"],
                 row["ParentProcessId"],
                 row["CommandLine"] or "",
-                _is_python_of(row["ExecutablePath"] or "", root),
+                _is_python_of(path := row["ExecutablePath"] or "", root) or _is_tool_of(path, root),
             )
             for row in json.loads(text[text.index("[") :])
         ]
@@ -61,7 +61,10 @@ def parse_ps(text: str, root: Path) -> list[Process]:
     for line in text.splitlines():
         pid, parent, command = [*line.split(maxsplit=2), "", "", ""][:3]
         is_activated = command.startswith("python") and f" VIRTUAL_ENV={root} " in f"{command} "
-        is_inside = command.startswith(python) or f" __PYVENV_LAUNCHER__={python}" in command
+        is_inside = (
+            command.startswith((python, f"{root}/{TOOLS_FOLDER}/"))
+            or f" __PYVENV_LAUNCHER__={python}" in command
+        )
         if pid.isdecimal() and parent.isdecimal():
             if "=" in command:
                 # Cut off the environment variables, which start at the first NAME=value.
@@ -78,8 +81,7 @@ def _from_proc(root: Path) -> Iterator[Process]:
         words = os.fsdecode(read_or_empty(folder / "cmdline")).split("\0")
         if fields:
             is_inside = _is_python_of(_program(words[0], folder), root) or (
-                not os.path.basename(words[0]).startswith("python")
-                and _has_loaded_from(root, folder)
+                not os.path.basename(words[0]).startswith("python") and _runs_from(root, folder)
             )
             yield Process(int(pid), int(fields.split()[1]), " ".join(words).strip(), is_inside)
 
@@ -100,10 +102,19 @@ def _is_python_of(program: str, root: Path) -> bool:
     return name.lower().startswith("python") and same_folder(folder, root / SCRIPTS)
 
 
-def _has_loaded_from(root: Path, folder: Path) -> bool:
-    """Whether a Python that has renamed itself, as Ray's workers do, uses the venv's libraries."""
+def _is_tool_of(program: str, root: Path) -> bool:
+    return Path(program).is_relative_to(root / TOOLS_FOLDER)
+
+
+def _runs_from(root: Path, folder: Path) -> bool:
+    """Whether a process is a tool of the venv, or a Python of it that has renamed itself.
+
+    A studio's server may be the venv's Node, and Ray's workers take names of their own.
+    """
     try:
-        is_python = os.path.basename(os.readlink(folder / "exe")).startswith("python")
+        program = os.readlink(folder / "exe")
     except OSError:
         return False
-    return is_python and os.fsencode(f" {root.resolve()}/") in read_or_empty(folder / "maps")
+    if os.path.basename(program).startswith("python"):
+        return os.fsencode(f" {root.resolve()}/") in read_or_empty(folder / "maps")
+    return _is_tool_of(program, root.resolve())
