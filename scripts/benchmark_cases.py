@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tomli
-
 import uv
+
 from benchmark_index import LimitedIndex, synthetic_wheels
 
 ROOT = Path(__file__).resolve().parent.parent

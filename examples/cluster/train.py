@@ -2,9 +2,8 @@
 
 import os
 
-import torch.distributed
-
 import torch
+import torch.distributed
 
 has_gpu = torch.cuda.is_available()
 device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if has_gpu else torch.device("cpu")

@@ -7,9 +7,8 @@ from typing import Any
 
 import peft
 import studio_runtime
-import transformers
-
 import torch
+import transformers
 
 FOLDER = Path(__file__).parent
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 import tomli
+import uv
 from packaging import pylock
 
-import uv
 from support import wheels
 from support.world import BASE_PYTHON, linux_only, thorough
 

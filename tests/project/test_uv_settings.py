@@ -4,8 +4,8 @@ import re
 import subprocess
 
 import pytest
-
 import uv
+
 from studio_installer.model.sources import DEFAULT_INDEX
 from studio_installer.requirements import uv_keys
 from support import wheels
