@@ -12,11 +12,12 @@ from studio_installer.util.files import absolute
 
 
 def pip_cache_folder(pip: Mapping[str, str]) -> Path | None:
-    """Returns the folder of pip's downloads under these settings, or None if its cache is off."""
+    """Returns the folder of pip's downloads under these settings, or None if it has no cache."""
     # pip switches its cache off for any value of this setting, even "false".
     if "no-cache-dir" in pip:
         return None
-    return Path(absolute(pip.get("cache-dir") or pip_internals.default_cache()), "http-v2")
+    folder = pip.get("cache-dir") or pip_internals.default_cache()
+    return Path(absolute(folder), "http-v2") if folder else None
 
 
 def in_pips_cache(file: PackageFile, folder: Path | None) -> Path | None:

@@ -27,11 +27,14 @@ def configuration_values(venv: Path | None) -> dict[str, str]:
     return {key: value for _, file in configuration.items() for key, value in file.items()}
 
 
-def default_cache() -> str:
-    """Returns the folder of pip's cache, unless its configuration names another."""
+def default_cache() -> str | None:
+    """Returns the folder of pip's cache, unless one is configured. Without a home, it has none."""
     from pip._internal.utils.appdirs import user_cache_dir
 
-    return user_cache_dir("pip")
+    try:
+        return user_cache_dir("pip")
+    except RuntimeError:
+        return None
 
 
 def unknown_options(names: Set[str]) -> set[str]:
