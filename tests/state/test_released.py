@@ -72,6 +72,7 @@ def test_a_released_venv_outlives_the_files_that_it_was_made_from(released):
     shutil.rmtree(world.root / "rules")
     run = world.run()
     assert run["changed"] == [] and "resolve" not in run.stages
+    assert (world.site / "studio_runtime/cluster.py").is_file()
 
 
 def test_a_venv_that_a_release_adopted_goes_back_to_how_it_was_found(released):

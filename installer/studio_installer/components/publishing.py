@@ -59,13 +59,15 @@ def _publish(
         new = component.stage(tx.root / staging, given)
         tx.record_own_files(files_of([new]), staging)
         applied, _ = replace_component(name, [new], staging, applied, site, tx)
-        # Report a repair or a changed list of files, but not new content in the same files.
-        is_news = (
-            undamaged is None or undamaged.paths_outside_metadata != new.paths_outside_metadata
-        )
+        # Report a repair, or a start-up hook that comes or goes. The rest is our own business.
+        is_news = undamaged is None or _has_hook(undamaged) != _has_hook(new)
         if name == RUNTIME_PACKAGE and is_news:
             applied = applied._replace(changed=applied.changed | {name})
     return applied
+
+
+def _has_hook(dist: Dist) -> bool:
+    return any(path.endswith(".pth") for path in dist.files)
 
 
 def remove_components(
