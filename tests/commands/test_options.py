@@ -11,7 +11,7 @@ from studio_installer.model.request import Request
 from studio_installer.options import COMMANDS, OPTIONS
 
 EXAMPLES = {"exclude_newer": "2026-01-31", "probe_timeout": "7", "progress": "plain"}
-EXAMPLES |= {"index_strategy": "first-index", "cooldown": "3 days"}
+EXAMPLES |= {"index_strategy": "first-index", "cooldown": "3 days", "wait": "600"}
 RELEASED_API_FIELDS = """
 venv requirements constraints overrides no_deps add remove groups gpus rules find_links python
 backend torch no_torch index_url torch_index_url profile cache_dir probe_timeout reset offline

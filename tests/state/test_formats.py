@@ -90,6 +90,8 @@ def filled(kind):
             values[name] = not kind._field_defaults.get(name) if hint is bool else filled(hint)
         if kind is Plan:
             values |= {"verify_commands": ("text",), "skipped_checks": ("text",)}
+        if kind is Resolution:
+            values["plan"] = values["plan"]._replace(addons=values["inputs"].addons)
         return kind(**values)
     if origin is Literal:
         return arguments[-1]

@@ -280,7 +280,10 @@ class RunOptions(NamedTuple):
         Flag("run", "-U --upgrade", "move to the newest versions allowed"),
     ] = False
     retry_optional: Annotated[
-        bool, Flag("run", "--retry-optional", "try again for packages that were left out")
+        bool,
+        Flag(
+            "run", "--retry-optional", "try again for packages that were left out", is_advanced=True
+        ),
     ] = False
     even_if_running: Annotated[
         bool, Flag("run", "--even-if-running", "replace packages even while jobs use the venv")
