@@ -323,6 +323,8 @@ MAY_DELETE = {
     "util.deleting",
     # Its own half-written draft, and the empty folders that taking the lock made.
     *("util.files", "transaction.run_lock", "single_file.self_unpacking"),
+    # A staged file that it has just copied. It runs where the gate cannot be imported.
+    "venv.hash_worker",
 }
 
 

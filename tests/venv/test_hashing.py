@@ -1,6 +1,7 @@
 """Files have the same records, whether threads or processes hash them."""
 
 import os
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -27,7 +28,7 @@ def folder(tmp_path_factory):
 
 def in_bulk(folder, cache):
     with Run(SimpleNamespace(log=print), os.environ, cache) as run:
-        return bulk_hashing.hashed_in_bulk(folder, [*CONTENTS, "folder", "absent"], 4, run)
+        return bulk_hashing.unshared_and_hashed(folder, [*CONTENTS, "folder", "absent"], 4, run)
 
 
 def test_workers_agree_with_threads(folder, tmp_path, monkeypatch):
@@ -42,3 +43,13 @@ def test_workers_agree_with_threads(folder, tmp_path, monkeypatch):
 def test_nothing_is_missed_if_no_worker_can_start(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "executable", str(tmp_path / "no-python"))
     assert in_bulk(folder, tmp_path) == hashed_records(folder, CONTENTS)
+
+
+@pytest.mark.parametrize("has_workers", [True, False])
+def test_text_files_become_copies_with_the_same_records(folder, tmp_path, monkeypatch, has_workers):
+    linked = shutil.copytree(folder, tmp_path / "linked", copy_function=os.link)
+    if not has_workers:
+        monkeypatch.setattr(sys, "executable", str(tmp_path / "no-python"))
+    assert in_bulk(linked, tmp_path) == hashed_records(folder, CONTENTS)
+    assert {path.name for path in linked.iterdir()} == {*CONTENTS, "folder"}
+    assert [name for name in CONTENTS if (linked / name).samefile(folder / name)] == ["large.so"]

@@ -48,11 +48,6 @@ def delete_scratch(path: Path) -> None:
         _unlink(str(path))
 
 
-def delete_scratch_file(path: str) -> None:
-    """Deletes one file in a folder that only the installer writes to."""
-    _unlink(path)
-
-
 def delete_record(path: Path) -> None:
     """Deletes a file whose name shows it to be the installer's record. Raises if that fails."""
     retry_if_locked(lambda: path.unlink(missing_ok=True))

@@ -16,10 +16,9 @@ from studio_installer.util.deleting import delete_scratch
 from studio_installer.util.files import on_disk, unique_name
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Cancel, Task, usable_cores
-from studio_installer.venv.bulk_hashing import hashed_in_bulk
+from studio_installer.venv.bulk_hashing import unshared_and_hashed
 from studio_installer.venv.distributions import record_of
 from studio_installer.venv.integrity import hashed_records
-from studio_installer.venv.unsharing import unshare_text
 from studio_installer.venv.wheels import (
     Member,
     additions,
@@ -67,8 +66,8 @@ def _check_together(folder: Path, wheels: Sequence[StagedWheel], run: Run) -> li
     paths = []
     for _, listed, unused in wheels:
         paths += [path for path in listed.files if path not in unused]
-    unshare_text(folder, list(dict.fromkeys(paths)), run.cancel)
-    hashing = Task(partial(hashed_in_bulk, folder, paths, usable_cores(), run))
+    paths = list(dict.fromkeys(paths))
+    hashing = Task(partial(unshared_and_hashed, folder, paths, usable_cores(), run))
     # The wheel that takes longest to list is read while the hashing goes on.
     ordered = sorted(wheels, key=lambda wheel: len(wheel.listed.files), reverse=True)
     checked = {each.wheel: _check_wheel(folder, each, hashing, run.cancel) for each in ordered}
