@@ -87,6 +87,37 @@ def test_a_wheel_whose_record_is_wrong_gives_a_healthy_venv_that_can_be_repaired
     assert world.evaluate("import demo; print(demo.BUILD)") == "2"
 
 
+LARGE = bytes(range(256)) * 12_000
+
+
+def test_a_large_file_with_a_wrong_record_is_no_damage(world):
+    wheel = wheels.wheel(world.links, "demo", files={"demo.py": "", "demo.bin": LARGE})
+    rewritten(wheel, {"demo.bin": LARGE[::-1]})
+    run = world.run(*world.asking("demo"), "--no-torch")
+    assert run.kinds == set() and run.stages.count("stage") == 1
+    world.run("check", "--deep")
+    assert (world.site / "demo.bin").read_bytes() == LARGE[::-1]
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_a_large_file_that_is_damaged_as_it_is_unpacked_is_repaired(
+    world, monkeypatch, is_imported
+):
+    code = "assert open(__file__[:-2] + 'bin', 'rb').read(1) != b'#'" if is_imported else ""
+    wheels.wheel(world.links, "demo", files={"demo.py": code, "demo.bin": LARGE})
+    read_dist = unpacking.read_dist
+
+    def after_a_fault(root, info):
+        monkeypatch.setattr(unpacking, "read_dist", read_dist)
+        same_size_and_time((root / info).with_name("demo.bin"))
+        return read_dist(root, info)
+
+    monkeypatch.setattr(unpacking, "read_dist", after_a_fault)
+    run = world.run(*world.asking("demo"), "--no-torch")
+    assert run.kinds == {"modified-file"} and (world.site / "demo.bin").read_bytes() == LARGE
+    world.run("check", "--deep")
+
+
 def test_a_file_that_a_scanner_takes_at_once_is_named(world, monkeypatch):
     read_dist = unpacking.read_dist
 

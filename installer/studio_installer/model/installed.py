@@ -1,6 +1,7 @@
 """What is in a venv, and what is wrong with it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from studio_installer.model.host import Interpreter
@@ -38,6 +39,15 @@ LINK = "link:"
 def is_link_record(record: FileRecord) -> bool:
     """Whether a record is that of a symbolic link. Only native tools have such records."""
     return bool(record[HASH] and record[HASH].startswith(LINK))
+
+
+class Claim(NamedTuple):
+    """The record of a file that has not been hashed yet, with the hash from its wheel's RECORD."""
+
+    record: FileRecord
+    wheel: Path
+    member: str
+    """The file's name in the wheel."""
 
 
 FileDamage = Literal[

@@ -34,7 +34,11 @@ from studio_installer.pythons.fetching import adopt_python
 from studio_installer.pythons.headers import require_headers_if_new
 from studio_installer.reconcile.next_step import after_failed_source_build, is_shortage, next_step
 from studio_installer.reconcile.recheck import still_works
-from studio_installer.reconcile.remedies import find_hidden_damage, set_harmful_hooks_aside
+from studio_installer.reconcile.remedies import (
+    find_hidden_damage,
+    set_harmful_hooks_aside,
+    with_records,
+)
 from studio_installer.reconcile.stepping_back import step_back
 from studio_installer.resolve.one_build import ResolveContext
 from studio_installer.resolve.source_builds import forget_failed_builds
@@ -56,6 +60,7 @@ from studio_installer.transaction.target_venv import OwnVenv, transaction
 from studio_installer.util.locations import require_programs_run
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import Task
+from studio_installer.venv.late_hashing import refuted
 from studio_installer.verify.verification import verify
 
 
@@ -141,7 +146,7 @@ def _install_and_verify(
         changes = diff(plan, applied, goal.tables, goal.upgrade)
         _estimate_verification(plan, changes, run)
         try:
-            staged = stage(changes, plan, applied, goal, index, tx, run)
+            staged = stage(changes, plan, applied, goal, index, tx, run, hashes_late=True)
         except UnresolvableError as error:
             step: NextStep = after_failed_source_build(error, plan, attempt)
         else:
@@ -153,8 +158,16 @@ def _install_and_verify(
             steps.run_due(plan.env, run)
             # Flush to disk during verification, so that the commit's flush has little to wait for.
             flushing = Task(partial(flush, tx.root, files_of(staged.dists.values())))
-            evidence = verify(plan, applied, goal, current, run, earlier=attempt.evidence)
+            dists = applied.inventory.dists.values()
+            hashing = Task(partial(refuted, tx.root, staged.claims, dists, run.cancel))
+            evidence = verify(
+                plan, applied, goal, current, run, earlier=attempt.evidence, refuted=hashing
+            )
             flushing.result(run.cancel)
+            if corrections := hashing.result(run.cancel):
+                applied = find_hidden_damage(with_records(corrections, applied), goal, tx, run)
+                if applied.inventory.damaged:
+                    continue
             forget_failed_builds(plan, evidence, applied, goal, index, run)
             step = next_step(plan, evidence, applied, attempt, goal, own_builds)
 

@@ -11,7 +11,7 @@ from studio_installer.index import Catalog, CatalogLimits, Index
 from studio_installer.model.attempt import Applied
 from studio_installer.model.errors import ConflictError
 from studio_installer.model.goal import Goal
-from studio_installer.model.installed import Dist, FileRecord, Inventory, files_of
+from studio_installer.model.installed import Claim, Dist, FileRecord, Inventory, files_of
 from studio_installer.model.layout import Venv
 from studio_installer.model.packages import LockedPackage, PackageFile, locked_file
 from studio_installer.model.plan import Changes, Plan
@@ -45,6 +45,8 @@ class Staged(NamedTuple):
     unrepaired: frozenset[str] = frozenset()
     irreplaceable: frozenset[str] = frozenset()
     """The packages being changed whose installed copy no source is known to offer."""
+    claims: dict[str, Claim] = {}
+    """The files that are still to be hashed."""
 
 
 def stage(
@@ -56,11 +58,13 @@ def stage(
     tx: VenvTransaction,
     run: Run,
     displaced: Mapping[str, DisplacedPackage] | None = None,
+    *,
+    hashes_late: bool = False,
 ) -> Staged:
     """Stages every package that is to be installed or repaired.
 
     `rollback` passes the previous generation's packages as `displaced`, and those are reused where
-    they are undamaged.
+    they are undamaged. With `hashes_late`, the caller must confirm the result's `claims`.
     """
     if not changes.names and not (applied.inventory.stale or applied.inventory.superseded):
         return Staged(changes, plan)
@@ -97,7 +101,9 @@ def stage(
         installed=applied.inventory.dists,
         restored=files_of(already_staged.values()),
     )
-    unpacker = Unpacker(job.folder, job.site, tx.venv.python, goal.tables, run)
+    unpacker = Unpacker(
+        job.folder, job.site, tx.venv.python, goal.tables, run, hashes_late=hashes_late
+    )
     builder = builder_for(plan, goal, tx.venv, applied.inventory, index, run)
     # uv cannot query the venv's Python while a start-up hook prints something.
     with tx.temporarily_without(applied.noisy_hooks):
@@ -118,6 +124,7 @@ def stage(
             package.name for package in wanted if package.name not in unpacked.dists
         ),
         irreplaceable=frozenset(name for name, origin in origins.items() if origin != "release"),
+        claims=unpacker.claims,
     )
 
 

@@ -12,7 +12,7 @@ from packaging.direct_url import ArchiveInfo, DirectUrl, DirInfo, VcsInfo
 
 from studio_installer.index import Fetched
 from studio_installer.model.errors import DiskError
-from studio_installer.model.installed import Dist, FileRecord, files_of, shared_paths
+from studio_installer.model.installed import Claim, Dist, FileRecord, files_of, shared_paths
 from studio_installer.model.layout import WINDOWS
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.tables import Tables
@@ -21,8 +21,9 @@ from studio_installer.util.deleting import delete_matching, delete_scratch, is_f
 from studio_installer.util.files import list_folder, write_atomically
 from studio_installer.util.hashes import record_hash, sha256_of
 from studio_installer.util.run import Run
+from studio_installer.util.tasks import Task
 from studio_installer.uv import messages
-from studio_installer.uv.cache import cache_key, evict, unpacked_marker
+from studio_installer.uv.cache import cache_key, evict, is_unpacked, unpacked_marker
 from studio_installer.uv.command import run_uv
 from studio_installer.uv.failures import unpacking_error
 from studio_installer.venv.distributions import (
@@ -32,6 +33,7 @@ from studio_installer.venv.distributions import (
     read_dist,
 )
 from studio_installer.venv.integrity import hashed_records
+from studio_installer.venv.late_hashing import large_binaries
 from studio_installer.venv.staged import StagedDist, StagedWheel, check_wheels, faulty_files
 
 _INSTALL = ("pip", "install", "--quiet", "--no-deps", "--preview-features=pylock")
@@ -45,14 +47,28 @@ STAGING_EXTRAS = (".lock", "lib64")
 class Unpacker:
     """Fills one staging folder, batch by batch. `dists` is what has been installed so far."""
 
-    def __init__(self, folder: Path, site: str, python: Path, tables: Tables, run: Run) -> None:
-        """`python` is the venv's interpreter, to which script launchers will point."""
+    def __init__(
+        self,
+        folder: Path,
+        site: str,
+        python: Path,
+        tables: Tables,
+        run: Run,
+        *,
+        hashes_late: bool = False,
+    ) -> None:
+        """`python` is the venv's interpreter, to which script launchers will point.
+
+        With `hashes_late`, the caller must confirm the `claims` before it commits.
+        """
         self._folder = folder
         self._site = site
         self._python = python
         self._tables = tables
         self._run = run
+        self._hashes_late = hashes_late
         self.dists: dict[str, Dist] = {}
+        self.claims: dict[str, Claim] = {}
         (folder / site).mkdir(parents=True, exist_ok=True)
         if not WINDOWS:
             # Fedora's Python sends compiled packages to lib64, which in a venv is this link.
@@ -78,7 +94,8 @@ class Unpacker:
         """Unpacks a wheel into uv's cache, alongside other work. `unpack` reports any failure."""
         prefix = self._run.new_folder()
         self._install([wheel], prefix)
-        delete_scratch(prefix)
+        # Nothing waits for this, as the end of the run deletes whatever is left.
+        Task(partial(delete_scratch, prefix))
 
     def finish(self, placed_before: Container[str]) -> None:
         """Records the actual hashes of files that packages share, and deletes unowned files."""
@@ -96,7 +113,11 @@ class Unpacker:
         delete_matching(self._folder, is_unowned)
 
     def _checked(self, batch: Sequence[Fetched], unused: _FilesByName) -> dict[str, Dist]:
-        staged = self._read(batch, unused)
+        # What uv has only just unpacked is hardly ever damaged, so its check can wait.
+        new = {package.name for package, _ in batch if not is_unpacked(package, self._run)}
+        staged = self._read(batch, unused, new - unused.keys() if self._hashes_late else ())
+        for each in staged.values():
+            self.claims |= each.claims
         suspects = [
             item
             for item in batch
@@ -159,7 +180,9 @@ class Unpacker:
         folders = filter(is_metadata_folder, list_folder(self._folder / self._site))
         return {project_of(folder): f"{self._site}/{folder}" for folder in folders}
 
-    def _read(self, batch: Sequence[Fetched], unused: _FilesByName) -> dict[str, StagedDist]:
+    def _read(
+        self, batch: Sequence[Fetched], unused: _FilesByName, hashed_late: Container[str] = ()
+    ) -> dict[str, StagedDist]:
         folders = self._metadata_folders()
 
         def staged(item: Fetched) -> StagedWheel:
@@ -167,7 +190,8 @@ class Unpacker:
             assert path is not None
             _tidy(self._folder / folders[package.name], package)
             listed = read_dist(self._folder, folders[package.name])
-            return StagedWheel(path, listed, unused.get(package.name, {}))
+            late = large_binaries(listed) if package.name in hashed_late else set()
+            return StagedWheel(path, listed, unused.get(package.name, {}), late)
 
         present = {item.package.name: item for item in batch if item.package.name in folders}
         checked = check_wheels(self._folder, map(staged, present.values()), self._run)

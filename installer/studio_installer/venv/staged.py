@@ -5,12 +5,12 @@ import os
 import shutil
 import stat
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from studio_installer.model.installed import HASH, MODE, UNKNOWN_FILE, Dist, FileRecord
+from studio_installer.model.installed import HASH, MODE, UNKNOWN_FILE, Claim, Dist, FileRecord
 from studio_installer.model.layout import WINDOWS
 from studio_installer.util.deleting import delete_scratch
 from studio_installer.util.files import on_disk, unique_name
@@ -19,6 +19,7 @@ from studio_installer.util.tasks import Cancel, Task, usable_cores
 from studio_installer.venv.bulk_hashing import unshared_and_hashed
 from studio_installer.venv.distributions import record_of
 from studio_installer.venv.integrity import hashed_records
+from studio_installer.venv.late_hashing import claim_for
 from studio_installer.venv.wheels import (
     Member,
     additions,
@@ -32,13 +33,15 @@ _FILES_AT_ONCE = 30_000
 
 
 class StagedDist(NamedTuple):
-    """A staged distribution, with the actual hash of each file."""
+    """A staged distribution, with a record of each file as it is."""
 
     dist: Dist
     unlike: frozenset[str]
     """The files that are missing, differ from the wheel, or are not in it."""
     shipped: Sequence[str]
     """The files that the wheel contains."""
+    claims: dict[str, Claim]
+    """The files whose hash is still to be confirmed."""
 
 
 class StagedWheel(NamedTuple):
@@ -49,6 +52,7 @@ class StagedWheel(NamedTuple):
     """The distribution as its staged RECORD describes it."""
     unused: Mapping[str, FileRecord]
     """In a repair, the installed files that are undamaged, so their new copies are not used."""
+    hashed_late: Set[str] = frozenset()
 
 
 def check_wheels(folder: Path, wheels: Iterable[StagedWheel], run: Run) -> Iterator[StagedDist]:
@@ -64,8 +68,8 @@ def check_wheels(folder: Path, wheels: Iterable[StagedWheel], run: Run) -> Itera
 
 def _check_together(folder: Path, wheels: Sequence[StagedWheel], run: Run) -> list[StagedDist]:
     paths = []
-    for _, listed, unused in wheels:
-        paths += [path for path in listed.files if path not in unused]
+    for _, listed, unused, hashed_late in wheels:
+        paths += [path for path in listed.files if path not in unused and path not in hashed_late]
     paths = list(dict.fromkeys(paths))
     hashing = Task(partial(unshared_and_hashed, folder, paths, usable_cores(), run))
     # The wheel that takes longest to list is read while the hashing goes on.
@@ -77,7 +81,7 @@ def _check_together(folder: Path, wheels: Sequence[StagedWheel], run: Run) -> li
 def _check_wheel(
     folder: Path, staged: StagedWheel, hashing: Task[dict[str, FileRecord]], cancel: Cancel
 ) -> StagedDist:
-    wheel, listed, unused = staged
+    wheel, listed, unused, hashed_late = staged
     with zipfile.ZipFile(wheel) as archive:
         members = members_of(archive, listed.site)
         unchanged = {
@@ -89,6 +93,12 @@ def _check_wheel(
         paths = {*listed.files, *members} - unchanged.keys()
         hashed = hashing.result(cancel)
         files = {path: hashed[path] for path in paths if path in hashed}
+        claims = {
+            path: claim
+            for path in (hashed_late & needed.keys()) - files.keys()
+            if (claim := claim_for(folder, path, needed[path], wheel))
+        }
+        files |= {path: claim.record for path, claim in claims.items()}
         files |= hashed_records(folder, paths - files.keys(), cancel)
         mismatched = files_differing_from_wheel(files, needed, archive)
         mismatched |= differing_scripts_and_headers(folder, listed, archive)
@@ -97,7 +107,8 @@ def _check_wheel(
     mismatched |= additions(dist, members) | (members.keys() - listed.files.keys())
     # Reuse the strings in `dist.files`, so that a large venv's paths are in memory only once.
     shipped = [path for path in dist.files if path in members] + list(members.keys() - dist.files)
-    return StagedDist(dist, frozenset(mismatched), shipped)
+    claims = {path: claim._replace(record=files[path]) for path, claim in claims.items()}
+    return StagedDist(dist, frozenset(mismatched), shipped, claims)
 
 
 def faulty_files(staged: StagedDist, beside: Iterable[StagedDist]) -> set[str]:

@@ -49,7 +49,7 @@ def files_differing_from_wheel(
         if record[SIZE] != member.entry.file_size:
             return False
         digest: str = record[HASH]
-        return digest == member.digest or digest == _hash_in(wheel, member.entry)
+        return digest == member.digest or digest == hash_in(wheel, member.entry)
 
     return {
         path
@@ -113,7 +113,8 @@ def _is_script(entry: zipfile.ZipInfo) -> bool:
     return data is not None and data["scheme"] == "scripts"
 
 
-def _hash_in(wheel: zipfile.ZipFile, entry: zipfile.ZipInfo) -> str:
+def hash_in(wheel: zipfile.ZipFile, entry: zipfile.ZipInfo) -> str:
+    """Returns the hash of a wheel's file, as a RECORD would give it."""
     digest = hashlib.sha256()
     with wheel.open(entry) as member:
         while chunk := member.read(1 << 18):

@@ -86,7 +86,7 @@ def proof_key(
 def is_as_recorded(applied: Applied, root: Path, run: Run) -> bool:
     """Whether the files on disk match the recorded hashes, from which the key was computed.
 
-    Packages that this run installed are skipped, as their files have been hashed already.
+    Packages that this run installed are skipped, as installing hashes their files.
     """
     dists = applied.inventory.dists
     files = files_of(dists[name] for name in sorted(dists.keys() - applied.fresh))

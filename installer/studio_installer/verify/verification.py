@@ -8,7 +8,7 @@ from typing import NamedTuple
 from studio_installer.model.attempt import Applied, before_changes
 from studio_installer.model.evidence import Evidence, ProbeOutput, ProbeTarget, Step, StepFailure
 from studio_installer.model.goal import CurrentState, Goal
-from studio_installer.model.installed import Exports
+from studio_installer.model.installed import Exports, FileRecord
 from studio_installer.model.layout import Venv
 from studio_installer.model.plan import Plan
 from studio_installer.model.surroundings import Recheck, Surroundings
@@ -60,12 +60,14 @@ def verify(
     run: Run,
     *,
     earlier: Evidence | None = None,
+    refuted: Task[dict[str, FileRecord]] | None = None,
     read_only: bool = False,
 ) -> Evidence:
     """Verifies the venv, and returns the evidence.
 
     If nothing has changed since the `earlier` evidence, that is returned. If the cache has a proof
-    for the same files, only the steps that it does not cover are run.
+    for the same files, only the steps that it does not cover are run. No proof is used or saved if
+    the task `refuted` finds files that differ from their records.
     """
     digest = verification_digest(plan, f"revision {applied.revision}", goal.tables)
     if earlier is not None and earlier.digest == digest:
@@ -84,7 +86,12 @@ def verify(
     has_use_for_proof = key is not None and not read_only
     # What a healthy rerun would trust needs neither hashing nor another start of torch.
     is_trusted = proof is not None and only_adds_to_healthy_venv(applied, current)
-    intact = Task(lambda: is_trusted or (has_use_for_proof and is_as_recorded(applied, root, run)))
+
+    def is_intact() -> bool:
+        is_known = is_trusted or (has_use_for_proof and is_as_recorded(applied, root, run))
+        return is_known and not (refuted and refuted.result())
+
+    intact = Task(is_intact)
     if plan.build is not None and not is_trusted:
         run.events.stage("probe")
     dists = applied.inventory.dists
