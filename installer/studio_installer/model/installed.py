@@ -242,10 +242,11 @@ def files_of(dists: Iterable[Dist]) -> dict[str, FileRecord]:
 
 def shared_paths(dists: Iterable[Dist]) -> set[str]:
     """Returns the paths that more than one of these distributions owns."""
-    seen: set[str] = set()
+    # For a large venv, a set would take twice the memory.
+    seen: dict[str, FileRecord] = {}
     shared: set[str] = set()
     for dist in dists:
-        shared |= seen.intersection(dist.files)
+        shared |= seen.keys() & dist.files.keys()
         seen.update(dist.files)
     return shared
 

@@ -25,7 +25,6 @@ from studio_installer.model.errors import (
 )
 from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import CurrentState, Goal, Work
-from studio_installer.model.installed import files_of
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.results import Installed
 from studio_installer.native_tools.wishes import needs_python_headers, require_rows
@@ -157,7 +156,8 @@ def _install_and_verify(
             applied = with_runtime_for_studio(plan, applied, goal, current, tx, run)
             steps.run_due(plan.env, run)
             # Flush to disk during verification, so that the commit's flush has little to wait for.
-            flushing = Task(partial(flush, tx.root, files_of(staged.dists.values())))
+            new_files = [path for dist in staged.dists.values() for path in dist.files]
+            flushing = Task(partial(flush, tx.root, new_files))
             dists = applied.inventory.dists.values()
             hashing = Task(partial(refuted, tx.root, staged.claims, dists, run.cancel))
             evidence = verify(

@@ -215,11 +215,11 @@ def _manifest(names: Set[str], applied: Applied, current: CurrentState, root: Pa
 
 def _new_files(manifest: Manifest, old: Manifest | None) -> list[str]:
     """Returns the files that have been written since the last commit."""
-    now = files_of(manifest.dists.values()) | manifest.bytecode
     before = files_of(old.dists.values()) | old.bytecode if old else {}
     return [
         path
-        for path, record in now.items()
+        for files in (*(dist.files for dist in manifest.dists.values()), manifest.bytecode)
+        for path, record in files.items()
         if before.get(path, UNKNOWN_FILE)[MTIME] != record[MTIME]
     ]
 

@@ -49,7 +49,8 @@ def publish(
     folder = swap_in(with_components, staged.folder, site, tx)
 
     unrepaired = applied.unrepaired | staged.unrepaired
-    placed = files_of(swap.arriving) | {path: new for path, new in swap.patches.items() if new}
+    placed = files_of(swap.arriving)
+    placed |= {path: new for path, new in swap.patches.items() if new}
     staying = (dist.overlaid(placed) for dist in swap.staying)
     after = Inventory(
         dists={dist.name: dist for dist in (*staying, *swap.arriving)},

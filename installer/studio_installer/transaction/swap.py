@@ -38,7 +38,7 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
     occupied |= {site, *ancestors(site)}
     old = _not_owned({path for dist in swap.leaving for path in dist.files}, swap.staying)
     new = {path: record for dist in swap.arriving for path, record in dist.files.items()}
-    affected = [*old, *new, *(dist.info for dist in swap.leaving)]
+    affected = chain(old, new, (dist.info for dist in swap.leaving))
     units = _paths_to_rename(affected, occupied) - occupied
     units = _not_owned(units, swap.staying) | {path for path in units if path in new}
     placed = [*new, *(path for path, record in swap.patches.items() if record)]
@@ -49,10 +49,10 @@ def swap_in(swap: Swap, staging: str, site: str, tx: Transaction) -> str:
     modules = [path for path in (*units, *swap.patches) if path.endswith(".py")]
     deletable = (dist for dist in (*swap.leaving, *swap.patched) if dist not in swap.to_set_aside)
     own_files = (_as_shipped(root, dist) for dist in deletable)
-    overwritten = new.keys() | swap.patches.keys()
     shared = (
-        {path: dist.files[path] for path in dist.files.keys() & overwritten}
+        {path: dist.files[path] for path in dist.files.keys() & overwritten.keys()}
         for dist in swap.staying
+        for overwritten in (new, swap.patches)
     )
     displaced = tx.displace(
         [*units, *swap.patches, *_bytecode_of(root, modules)], *own_files, *shared

@@ -12,6 +12,7 @@ from studio_installer.util.files import on_disk
 from studio_installer.util.process import run_process
 from studio_installer.util.run import Run
 from studio_installer.util.tasks import in_parallel
+from studio_installer.venv.distributions import compact_record
 from studio_installer.venv.integrity import by_size, hashed_records
 from studio_installer.venv.unsharing import largest_copy, unshare_text
 
@@ -56,4 +57,5 @@ def _hash_in_worker(root: Path, paths: Sequence[str], run: Run) -> dict[str, Fil
     except (OSError, ValueError, ShortageError) as error:
         run.events.log(f"a worker hashed nothing: {error!r} {output}")
         return {}
-    return {path: tuple(record) for path, record in zip(paths, records, strict=True) if record}
+    pairs = zip(paths, records, strict=True)
+    return {path: compact_record(*record) for path, record in pairs if record}

@@ -145,7 +145,12 @@ def with_current_stats(root: Path, dist: Dist) -> Dist:
 
 def record_of(status: os.stat_result, digest: str) -> FileRecord:
     """Returns a file's record from its `stat` result and its hash."""
-    return file_record(status.st_size, status.st_mtime_ns, digest, _MODES[status.st_mode & 0o777])
+    return compact_record(status.st_size, status.st_mtime_ns, digest, status.st_mode)
+
+
+def compact_record(size: int, mtime_ns: int, digest: str, mode: int) -> FileRecord:
+    """Returns a file's record, in the form that takes the least memory."""
+    return file_record(size, mtime_ns, digest, _MODES[mode & 0o777])
 
 
 def read_dependencies(

@@ -28,7 +28,7 @@ from studio_installer.venv.wheels import (
     members_of,
 )
 
-_FILES_AT_ONCE = 30_000
+_FILES_AT_ONCE = 15_000
 """Wheels are checked in groups of about this many files, to limit the use of memory."""
 
 
