@@ -215,7 +215,9 @@ def main() -> int:
             print(json.dumps(report | {"problems": problems}), flush=True)
         return 1 if job.announce(problems) else 0
     except RuntimeError as error:
-        print(f"rank {job.rank} has no contact with rank 0: {error}", file=sys.stderr, flush=True)
+        address = f"{os.environ['MASTER_ADDR']}:{os.environ['MASTER_PORT']}"
+        message = f"rank {job.rank} has no contact with {address}, where the ranks meet: {error}"
+        print(message, file=sys.stderr, flush=True)
         return 1
 
 
