@@ -11,11 +11,11 @@ rem Started from PowerShell 7, Windows PowerShell would inherit modules that it 
 if not defined STARTER_PYTHON set "PSModulePath="
 set STARTER_RUN="%SystemRoot%\System32\WindowsPowerShell\v1.0\powershell.exe" -NoProfile -ExecutionPolicy Bypass -File "%~dp0install.ps1"
 if defined STARTER_PYTHON set STARTER_RUN=%STARTER_PYTHON% "%~dp0install.py"
-%STARTER_RUN% %*
-set "STARTER_STATUS=%ERRORLEVEL%"
 rem Only Explorer starts a file as cmd /c ""FILE" ", and its window would close at once.
+set "STARTER_END="
 setlocal EnableDelayedExpansion
 set "STARTER_LINE=!CMDCMDLINE!."
 set "STARTER_LINE=!STARTER_LINE:"=#!"
-if /i "!STARTER_LINE:~-8!"==".bat# #." pause
-exit /b %STARTER_STATUS%
+if /i "!STARTER_LINE:~-8!"==".bat# #." (endlocal & set "STARTER_END=& pause") else endlocal
+rem One line does the rest, as an update may replace this file, and cmd would read on in the new one.
+%STARTER_RUN% %* & call set "STARTER_STATUS=%%ERRORLEVEL%%" %STARTER_END% & setlocal EnableDelayedExpansion & exit /b !STARTER_STATUS!
