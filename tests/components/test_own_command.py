@@ -3,8 +3,11 @@
 import shutil
 import subprocess
 
+import pytest
+
 from studio_installer.model.layout import OWN_COMMAND
 from support import wheels
+from support.studios import describe
 from support.world import assert_repairs, posix_only
 
 
@@ -26,6 +29,17 @@ def test_it_works_on_its_own_venv_from_anywhere_with_no_cache(world):
     assert world.installed().keys() >= {"base", "plots"} and not other.exists()
     subprocess.run(["studio-install", "uninstall", "--yes"], env=variables, check=True)
     assert not world.venv.exists()
+
+
+@posix_only
+@pytest.mark.parametrize("table", ["", 'cache-dir = ".cache"'])
+def test_it_finds_its_cache_where_no_variable_names_one(world, table):
+    world.keep_tools_wheels()
+    world.run(*describe(world, table))
+    variables = world.variables({"STUDIO_INSTALL_CACHE_DIR": None})
+    listing = subprocess.check_output([world.venv / OWN_COMMAND, "list"], env=variables, text=True)
+    assert "core" in listing
+    assert (world.root / "studio/.cache/studio-installer").is_dir() == bool(table)
 
 
 def test_it_is_audited_and_repaired(installed):

@@ -18,9 +18,10 @@ from studio_installer.stages.notices import (
     summarize,
     tolerated_notices,
 )
-from studio_installer.state.loading import refresh_manifest
+from studio_installer.state.loading import save_manifest_if_possible
 from studio_installer.studios.programs import start_hint
 from studio_installer.util.run import Run
+from studio_installer.venv.distributions import with_current_stats
 from studio_installer.venv.hooks import code_hooks
 
 
@@ -72,7 +73,10 @@ def healthy(goal: Goal, current: CurrentState, work: Work, run: Run) -> Installe
     announce_plan(work.locked, goal, current, run)
     run.events.notify(tolerated_notices(work.tolerated))
     if current.inventory.times_moved:
-        refresh_manifest(current.venv, current.manifest)
+        # With the files' new mtimes after a copy or a restore, later audits need not hash them.
+        root, old = current.venv.root, current.manifest
+        dists = {name: with_current_stats(root, dist) for name, dist in old.dists.items()}
+        save_manifest_if_possible(current.venv, old._replace(dists=dists))
     summary = summarize(work.locked, goal, current, changed=(), problems=())
     summary = summary._replace(capabilities=current.saved.state.capabilities)
     summary = conclude(summary, work.locked, goal, current, run)

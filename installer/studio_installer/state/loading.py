@@ -3,6 +3,8 @@
 The state file is stored twice. If both copies are lost, the lock file still has the request and the
 versions. If that is missing too, a first install that was killed has left its request in
 `.studio/request.json`.
+
+A venv's own command imports this before the bootstrap, so it may need only the standard library.
 """
 
 import contextlib
@@ -26,7 +28,6 @@ from studio_installer.state.request_file import read_pending_request
 from studio_installer.state.state_file import read_state, write_state
 from studio_installer.util.fields import MalformedError
 from studio_installer.util.files import is_link, read_or_empty, write_atomically
-from studio_installer.venv.distributions import with_current_stats
 
 if TYPE_CHECKING:
     from studio_installer.state.venv_lock import LockContents
@@ -76,12 +77,10 @@ def load_manifest(venv: Venv) -> Manifest | None:
     return None
 
 
-def refresh_manifest(venv: Venv, manifest: Manifest) -> None:
-    """Saves the files' new mtimes after a copy or a restore, so that audits need not hash them."""
-    dists = {name: with_current_stats(venv.root, dist) for name, dist in manifest.dists.items()}
+def save_manifest_if_possible(venv: Venv, manifest: Manifest) -> None:
+    """Overwrites the manifest outside a transaction, and ignores disk errors."""
     with contextlib.suppress(DiskError):
-        lines = write_manifest(manifest._replace(dists=dists))
-        write_atomically(venv.root / MANIFEST_FILE, lines, durable=True)
+        write_atomically(venv.root / MANIFEST_FILE, write_manifest(manifest), durable=True)
 
 
 def save_if_possible(venv: Venv, state: State) -> None:
