@@ -145,7 +145,8 @@ def test_the_studios_variables_choose_torch_and_its_index(studio, variables, fol
 def test_an_adapter_of_the_first_release_works_after_its_upgrade_step(studio):
     profile = shutil.copytree(SAMPLES / "constraints/profiles/unsloth", studio.root / "old")
     options = ("--profile", profile, "--venv", studio.venv)
-    assert "completion_files" in studio.run(*options, exit=2).error
+    plan = studio.run("plan", "--no-resolve", *options, env={"UNSLOTH_NO_TORCH": "1"})
+    assert "completion_files" in plan.said("warning")
     with open(profile / "adapter.py", "a") as adapter:
         adapter.write("\ndef completion_files(venv):\n    return records(*venv[:6])\n")
     run = studio.run(*options, env={"UNSLOTH_NO_TORCH": "1"})

@@ -47,7 +47,10 @@ def profile_inputs(
     locked = {**current.saved.versions, **config.start.versions}
     packages = _StudioPackages(current, locked, open_catalog if use_index else None, run)
     studio = Studio(run.environ, host, packages, no_torch=config.request.no_torch)
-    ProfileAdapter(profile).add_requirements(studio)
+    adapter = ProfileAdapter(profile)
+    for warning in adapter.warnings():
+        run.events.warning("input", warning)
+    adapter.add_requirements(studio)
     return studio.inputs()
 
 

@@ -1,7 +1,7 @@
 """Loads a profile's adapter, and calls its three functions. docs/profiles.md describes them."""
 
 import runpy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +48,13 @@ class ProfileAdapter:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._functions = runpy.run_path(str(folder / "adapter.py"))
+
+    def warnings(self) -> Iterator[str]:
+        """Yields a warning if the adapter has a function that looks as if it were called."""
         if "records" in self._functions and "completion_files" not in self._functions:
-            raise InputError(
-                f"The profile in {folder} defines `records`, which is no longer called.",
-                "Rename it to `completion_files(venv)`; docs/profiles.md describes that.",
+            yield (
+                f"The profile in {self._folder} defines `records`, which is no longer called, so "
+                "its files are not written. Change it to `completion_files(venv)`."
             )
 
     def options(
