@@ -1,6 +1,7 @@
 """`lock` writes one pylock.toml for many machines, and `--lock` installs exactly what one holds."""
 
 import hashlib
+import os
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import uv
 from packaging import pylock
 
 from support import wheels
-from support.world import BASE_PYTHON, linux_only, thorough
+from support.world import BASE_PYTHON, linux_only, posix_only, thorough
 
 pytestmark = linux_only
 RUNNING = "{}.{}".format(*sys.version_info)
@@ -206,3 +207,13 @@ def test_a_wheel_beside_a_lock_is_taken_before_its_address(world, server):
     lock = others_lock(world, server, path)
     lock.write_text(lock.read_text() + f'path = "wheels/{path.name}"\n')
     assert world.run("--lock", lock, "--no-torch").packages == {"first": "1.0"}
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("option", "name"), [("--lock", "pylock.toml"), ("--project", "pyproject.toml")]
+)
+def test_a_file_that_is_larger_than_the_memory_is_refused_for_its_size(world, option, name):
+    file = world.write(f"studio/{name}", "")
+    os.truncate(file, 1 << 40)
+    assert "8 MiB" in world.run("plan", "--no-resolve", "--no-torch", option, file, exit=2).error

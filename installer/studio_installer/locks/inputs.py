@@ -22,8 +22,9 @@ from studio_installer.requirements.other_tools import refuse_other_tools_file
 from studio_installer.requirements.reader import source_stamp
 from studio_installer.state.digests import checksum
 from studio_installer.torch.drafting import draft_plan, facts_of, requirements_of_matching_cases
-from studio_installer.util.files import list_folder, read_or_empty
+from studio_installer.util.files import list_folder
 from studio_installer.util.run import Run
+from studio_installer.util.text import peek_at
 
 
 def with_lock(path: str, declared: Inputs, goal: Goal, current: CurrentState, run: Run) -> Inputs:
@@ -144,7 +145,7 @@ def _key(path: str, declared: Inputs, goal: Goal) -> str:
         basis += ascii((declarations, workspace.settings.overrides))
     if request.exclude_newer or declared.sources.exclude_newer:
         basis += ascii((request.exclude_newer, declared.sources.exclude_newer))
-    content = read_or_empty(Path(path)).replace(b"\r", b"")
+    content = peek_at(Path(path)).replace(b"\r", b"")
     return f"{zlib.crc32(content):08x}{zlib.crc32(basis.encode()):08x}"
 
 

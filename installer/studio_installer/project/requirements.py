@@ -13,7 +13,7 @@ from studio_installer.model.sources import NamedSource, Role, SourceOptions
 from studio_installer.model.urls import local_path
 from studio_installer.project.dependencies import SUBMODULE_FIX, Context, Dependencies
 from studio_installer.project.studio_table import PROJECT_FILE
-from studio_installer.util.files import read_or_empty
+from studio_installer.util.text import peek_at
 
 _BOUND: tuple[Role, ...] = ("bound-index", "bound-links")
 
@@ -95,7 +95,7 @@ def _inputs_of_folder(folder: Path, item: Requirement, context: Context) -> Inpu
         dependencies.add_selected([ExtraOrGroup("extra", normalize(name)) for name in item.extras])
     except InputError as error:
         # Without its sources, its private packages would be looked up on a public index.
-        content = read_or_empty(folder / PROJECT_FILE)
+        content = peek_at(folder / PROJECT_FILE)
         has_sources = re.search(rb"\bsources?\b|workspace|index", content)
         if (has_sources or error.fix == SUBMODULE_FIX) and not item.if_needed:
             raise

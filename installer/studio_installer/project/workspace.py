@@ -12,9 +12,8 @@ from studio_installer.project.studio_table import PROJECT_FILE, project_file
 from studio_installer.requirements.other_tools import refuse_other_tools_file
 from studio_installer.requirements.uv_settings import parse_uv_settings
 from studio_installer.util import schema
-from studio_installer.util.files import read_or_empty
 from studio_installer.util.run import Run
-from studio_installer.util.text import read_text
+from studio_installer.util.text import peek_at, read_text
 from studio_installer.util.toml_files import read_toml
 
 
@@ -91,7 +90,7 @@ def _uv_table(file: Path) -> dict[str, Any]:
 
 def _is_root(file: Path) -> bool:
     """Whether a file declares a workspace. Raises if it seems to, and cannot be read."""
-    if b"workspace" in read_or_empty(file):
+    if b"workspace" in peek_at(file):
         read_toml(file)
     return "workspace" in _uv_table(file)
 

@@ -25,7 +25,7 @@ from studio_installer.requirements.line import EXAMPLE, is_requirement, locate, 
 from studio_installer.requirements.other_tools import refuse_other_tools_file
 from studio_installer.util.hashes import sha256_of_text
 from studio_installer.util.pasted import plain
-from studio_installer.util.text import read_text
+from studio_installer.util.text import peek_at, read_text
 
 MAX_INCLUDE_DEPTH = 32
 MAX_LINE = 200_000
@@ -311,4 +311,4 @@ def source_stamp(path: Path) -> str:
     if path.is_file():
         return f"{path.stat().st_size} {path.stat().st_mtime_ns}"
     files = (path / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))
-    return sha256_of_text(b"".join(file.read_bytes() for file in files if file.is_file()))[:16]
+    return sha256_of_text(b"".join(map(peek_at, files)))[:16]

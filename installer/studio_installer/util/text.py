@@ -1,12 +1,20 @@
 """Reads the files that users write, however their editor or shell saved them."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 from studio_installer.model.errors import InputError, MissingFileError
+from studio_installer.util.files import read_or_empty
 
 MAX_BYTES = 8 * 1024 * 1024
+
+
+def peek_at(path: Path) -> bytes:
+    """Returns the bytes of a user's file, or none if `read_text` would refuse its size."""
+    is_in_limit = os.path.isfile(path) and path.stat().st_size <= MAX_BYTES
+    return read_or_empty(path) if is_in_limit else b""
 
 
 def read_text(path: str | Path) -> str:
