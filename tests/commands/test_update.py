@@ -135,7 +135,8 @@ def test_a_kill_at_any_point_of_an_update_leaves_one_whole_release(world, stride
         world.write("killer/counter", str(point))
         process = world.start("update", env={"PYTHONPATH": killer})
         process.communicate()
-        world.run()
+        # The new release's installer may outlive the updater by a moment.
+        world.run("--wait", "30")
         assert studio.at in (old, new) and is_built(world, studio), point
         assert not git(studio.clone, "status", "--porcelain")
         seen.add(studio.at)
@@ -167,6 +168,8 @@ def test_a_start_updates_but_neither_repeats_a_failure_nor_ends_a_rollback(world
     assert "a bad release" in world.run("run").said("warning")
     assert "resolve" not in world.run("run").stages and studio.at == (good, "2.0")
 
+    world.run("rollback"), world.run("rollback")
+    assert "stays rolled back" not in world.run("run").said("warning") and studio.at[1] == "2.0"
     world.run("rollback")
     mended = studio.release("4.0")
     assert "stays rolled back" in world.run("run").said("warning") and studio.at[1] == "1.0"

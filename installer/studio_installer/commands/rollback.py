@@ -20,7 +20,7 @@ from studio_installer.model.packages import LockedPackage
 from studio_installer.model.plan import Changes, Plan
 from studio_installer.model.request import RunOptions
 from studio_installer.model.results import Installed
-from studio_installer.model.state import DisplacedPackage, Generation, State, UpdateHolds
+from studio_installer.model.state import DisplacedPackage, Generation, State
 from studio_installer.model.surroundings import Surroundings
 from studio_installer.model.tables import Tables
 from studio_installer.model.tools import is_tool
@@ -95,7 +95,7 @@ def rollback(options: RunOptions, run: Run) -> Installed:
             _, applied = provide_tools(plan, applied, goal, current, index, tx, run, kept)
             if generation.state is None:
                 applied = _remove_installer_files(applied, goal, current, tx)
-                verified = "it is as it was before this installer first ran, and unverified"
+                verified = "it has its packages from before this installer, and is unverified"
                 capabilities: Mapping[str, Capability] = {}
             else:
                 applied = with_runtime_for_studio(plan, applied, goal, current, tx, run)
@@ -141,10 +141,7 @@ def _with_earlier_code(generation: Generation, goal: Goal, venv: Venv, run: Run)
 def _with_holds(goal: Goal, undone: State | None, restored: State) -> Goal:
     """Returns the goal with what keeps the next start from undoing this rollback."""
     assert undone is not None
-    holds = holds_after_rollback(undone.resolution, restored.resolution, goal.config.checkout_move)
-    if holds == UpdateHolds():
-        # Undoing an `add` does not end the hold of an earlier rollback.
-        holds = restored.update_holds
+    holds = holds_after_rollback(undone, restored, goal.config.checkout_move)
     return goal._replace(config=goal.config._replace(update_holds=holds))
 
 

@@ -6,7 +6,7 @@ from studio_installer.model.inputs import Inputs
 from studio_installer.model.request import Request
 from studio_installer.model.request_edits import with_table_options
 from studio_installer.model.requirements import ADDED, Requirement, Requirements
-from studio_installer.model.state import CheckoutMove, Resolution, UpdateHolds
+from studio_installer.model.state import CheckoutMove, State, UpdateHolds
 from studio_installer.state.digests import checksum
 
 _WARNING = (
@@ -15,16 +15,20 @@ _WARNING = (
 )
 
 
-def holds_after_rollback(
-    undone: Resolution, restored: Resolution, move: CheckoutMove | None
-) -> UpdateHolds:
-    """Returns the holds for a venv that goes back. `move` is that of the code, if it goes too."""
+def holds_after_rollback(undone: State, restored: State, move: CheckoutMove | None) -> UpdateHolds:
+    """Returns the holds for a venv that goes back. `move` is that of the code, if it goes too.
+
+    A rollback that undoes an earlier rollback, or a user's own change, makes no new hold.
+    """
     if move is not None:
-        return UpdateHolds(commit=move.after)
-    files = _asked_by_files(undone.inputs, undone.request)
-    is_users_change = undone.request.users_own != restored.request.users_own
-    if is_users_change or files == _asked_by_files(restored.inputs, restored.request):
-        return UpdateHolds()
+        undoes_rollback = undone.update_holds.commit == move.before
+        return restored.update_holds if undoes_rollback else UpdateHolds(commit=move.after)
+    now, before = undone.resolution, restored.resolution
+    files = _asked_by_files(now.inputs, now.request)
+    earlier_files = _asked_by_files(before.inputs, before.request)
+    is_users_change = now.request.users_own != before.request.users_own
+    if is_users_change or earlier_files in (files, undone.update_holds.files):
+        return restored.update_holds
     return UpdateHolds(files=files)
 
 
