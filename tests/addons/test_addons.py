@@ -36,6 +36,14 @@ def test_an_addon_comes_and_goes_and_the_installed_one_wins_a_conflict(world):
     assert world.evaluate("import studio_runtime; print(*studio_runtime.addons)") == "audio empty"
 
 
+def test_a_conflict_is_told_briefly_and_only_while_the_addon_is_there(world):
+    options = describe(world, ADDONS, ["speech==2.0"])
+    reason = run_with(world, *options, old="speech<2")["old"]
+    assert "dependencies; speech<2: from extensions" in reason and "No solution" not in reason
+    shutil.rmtree(world.root / "studio/extensions/old")
+    assert "old" not in world.run("check").said("warning")
+
+
 def test_the_addon_that_fails_verification_is_found_in_one_change_that_rolls_back(world):
     check = "import core, studio_runtime; assert core.VERSION == '2.0'\n"
     world.write("studio/check.py", check + "assert 'crash' not in studio_runtime.addons")

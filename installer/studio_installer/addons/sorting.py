@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from studio_installer.model.credentials import without_credentials
 from studio_installer.model.errors import (
+    IN_DETAIL,
     ConflictError,
     InputError,
     InstallError,
@@ -99,7 +100,10 @@ def enabled_lines(addons: Iterable[Addon]) -> dict[str, list[str]]:
 
 
 def _left_out(addon: Addon, error: InstallError, goal: Goal) -> Addon:
-    reason = " ".join(error.message.split())
+    # The reason is shown at every start, so it is one line, without the resolver's explanation.
+    lines = (" ".join(line.split()) for line in error.message.partition(IN_DETAIL)[0].splitlines())
+    ended = (line if line.endswith((".", ":")) else f"{line};" for line in lines if line)
+    reason = re.sub(";$", ".", " ".join(ended))
     if folder := goal.config.project_folder:
         reason = re.sub(rf"{re.escape(str(folder))}[/\\]", "", reason)
     # What could not be downloaded is tried again by the next run.

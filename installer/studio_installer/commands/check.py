@@ -68,6 +68,8 @@ def _check_own(config: Config, current: CurrentState, venv: Venv, run: Run) -> S
     current = after_python_change(current, goal.python)
     work = work_needed(goal, current)
     plan = state.resolution.plan if state else Plan()
+    present = {addon.name for addon in goal.inputs.addons}
+    plan = plan._replace(addons=tuple(addon for addon in plan.addons if addon.name in present))
     problems = _problems(work, goal, current, venv)
     if not problems:
         problems = _failures(_evidence(work.locked or plan, work, goal, current, run), run)

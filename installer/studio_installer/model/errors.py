@@ -187,6 +187,8 @@ class InterruptedRunError(InstallError):
         super().__init__("Interrupted; nothing was changed.", "Run it again to carry on.")
 
 
+IN_DETAIL = "In detail:"
+"""In a conflict's message, the line after which the resolver's own explanation follows."""
 FREE_SPACE = "Free some space there, or choose another disk with --venv or --cache-dir."
 
 TOO_LARGE = "Raise the limit on a file's size (`ulimit -f`), or use a disk that is not FAT32."

@@ -90,7 +90,9 @@ def reconcile(
     except InstallError as error:
         if not (plan.enabled_addons and may_be_addons_fault(error)):
             raise
-        run.events.decision("hold", "It fails with the add-ons. Looking for the one at fault.")
+        run.events.decision(
+            "hold", "It fails. Trying without the add-ons, in case one is at fault."
+        )
         attempt = partial(_try_and_undo, current=current, steps=steps, run=run)
         attempt(goal.with_addons(()))
         goal = sort_out(goal, attempt, error)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from studio_installer.index import Catalog, OtherWheels
 from studio_installer.model.errors import (
+    IN_DETAIL,
     DiskError,
     InputError,
     InstallError,
@@ -131,7 +132,7 @@ def _conflict(
     ]
     is_misspelt = not elsewhere and named and named <= _not_found(output, catalog).keys()
     # If nothing but a missing name is involved, the resolver's account only repeats that.
-    lines = lines[1:] if is_misspelt else [*lines, "In detail:", detail]
+    lines = lines[1:] if is_misspelt else [*lines, IN_DETAIL, detail]
     wheels_error = None
     if elsewhere and elsewhere.pythons:
         wheels_error = WheelsElsewhereError(elsewhere.sentence, elsewhere.pythons)
