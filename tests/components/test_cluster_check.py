@@ -26,7 +26,7 @@ def report(node, fingerprint="a", shared_memory=10**9, contents=None, **versions
         (report("n0", shared_memory=None), None),
         (
             report("n0", "b", torch="2.12.0"),
-            "n0 (rank 0) differs from n1: torch is 2.12.0, not 2.13.0.",
+            "n0 (rank 0) differs from n1 (rank 1): torch is 2.12.0, not 2.13.0.",
         ),
         (report("n0", wandb="1.0"), "wandb is 1.0, not absent"),
         (report("n0", "b", Python="3.12.4"), "Python is 3.12.4, not 3.12.3"),

@@ -70,3 +70,8 @@ def test_a_wizard_is_told_when_the_page_answers(world, web_studio):
 def test_without_a_default_entry_the_others_are_named_and_nothing_is_installed(world):
     options = describe(world, 'run.train = "python train.py"')
     assert "train" in world.run("run", *options, exit=2).error and not world.venv.exists()
+
+
+def test_a_misspelt_entry_is_answered_with_the_studios_own(world):
+    options = describe(world, 'run.hello = "python -V"')
+    assert "hello" in world.run(*options, "run", "helo", exit=2).error

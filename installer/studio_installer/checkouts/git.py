@@ -60,7 +60,7 @@ class Git:
         if status != 0:
             output = "The server did not answer in time." if status is None else output
             raise NetworkError(
-                f"git could not get the news of {self.folder}:\n{redact(output.strip())[-600:]}",
+                f"git could not fetch for {self.folder}:\n{redact(output.strip())[-600:]}",
                 "Check the network, and that `git fetch` works in that folder.",
             )
         return output

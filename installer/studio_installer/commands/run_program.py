@@ -32,7 +32,11 @@ def run_program(options: RunOptions, run: Run) -> Launch:
     entries = read_run_table(folder) if folder and config.studio.run else {}
     if name not in entries:
         _require_program_named(name, entries)
-        return Launch(installed, located([name, *arguments], venv, environment), environment)
+        try:
+            return Launch(installed, located([name, *arguments], venv, environment), environment)
+        except InputError as error:
+            error.fix += f" The studio's own are: {', '.join(entries)}." if entries else ""
+            raise
     entry = entries[name]
     words = [*split_command(entry.command, name), *arguments]
     command = located(words, venv, environment, str(folder))

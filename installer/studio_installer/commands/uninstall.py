@@ -49,7 +49,7 @@ def uninstall(options: RunOptions, run: Run) -> Printed:
         items = tuple((folder, size) for folder, size in sizes.items() if size)
         if not options.yes:
             heading = "These belong to this venv alone. Of the cache, only its share is counted."
-            closing = "Nothing was deleted. `uninstall --yes` deletes them, but for your own files."
+            closing = "Nothing was deleted. `uninstall --yes` deletes them, except your own files."
             return Printed("\n".join([heading, *lines, closing]), items=items)
         if not options.even_if_running:
             require_idle(venv, run, options.seconds_for_jobs)

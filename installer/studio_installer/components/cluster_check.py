@@ -55,12 +55,13 @@ def problems_among(reports: Mapping[int, Report], world_size: int, seconds: floa
     environments = {rank: _environment(report) for rank, report in sorted(reports.items())}
     # The environment that most ranks have is taken to be the intended one.
     usual = Counter(environments.values()).most_common(1)[0][0]
-    reference = next(reports[rank] for rank, each in environments.items() if each == usual)
+    first = next(rank for rank, each in environments.items() if each == usual)
+    reference, its_name = reports[first], f"{reports[first]['node']} (rank {first})"
     ranks_with: dict[tuple[str, str], list[int]] = defaultdict(list)
     for rank, report in sorted(reports.items()):
         if environments[rank] != usual:
             how = _differences(report, reference)
-            ranks_with[report["node"], f"differs from {reference['node']}: {how}."].append(rank)
+            ranks_with[report["node"], f"differs from {its_name}: {how}."].append(rank)
         if (size := report["shared_memory"]) is not None and size < _LEAST_SHARED_MEMORY:
             small = f"has a /dev/shm of only {size // 10**6} MB. Give Docker --shm-size=1g."
             ranks_with[report["node"], small].append(rank)

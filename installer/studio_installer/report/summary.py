@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from studio_installer.model.evidence import Capability
 from studio_installer.model.installed import Problem
+from studio_installer.model.layout import RUNTIME_PACKAGE
 from studio_installer.model.results import (
     Change,
     Checked,
@@ -123,10 +124,10 @@ def _planned(result: Planned, decisions: Sequence[Event]) -> list[str]:
     else:
         headline = "Plan: nothing to do."
     lines = [headline, *_torch(decisions), *_messages_about(decisions, "rejected")]
-    lines += _messages_about(decisions, "project", "rule", "tool", "step")
+    lines += _messages_about(decisions, "project", "rule", "tool")
     if summary.problems:
         lines += ["  Found:", *_problems(summary.problems, "    ")]
-    lines += _columns(result.rows)
+    lines += [*_columns(result.rows), *_messages_about(decisions, "step")]
     if (sizes := result.sizes) and sizes.disk:
         free = "" if sizes.free is None else f", and {human_size(sizes.free)} is free"
         lines.append(f"  It needs about {human_size(sizes.disk)} on disk{free}.")
@@ -143,7 +144,7 @@ def _checked(result: Checked) -> list[str]:
     assert summary.venv is not None
     root = summary.venv.root
     torch = f", torch {summary.build.version}" if summary.build else ""
-    contents = f"{len(summary.packages)} packages{torch}"
+    contents = f"{len(summary.packages.keys() - {RUNTIME_PACKAGE})} packages{torch}"
     faults = [problem for problem in summary.problems if problem.kind != "not-installed"]
     if not summary.problems:
         lines = [f"{root} is healthy: {contents}."]

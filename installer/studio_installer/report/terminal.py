@@ -28,6 +28,7 @@ class Terminal(Sink):
 
     def __init__(self, options: RunOptions, environ: Mapping[str, str]) -> None:
         self._options = options
+        self._last_stage = ""
         capable = sys.stderr is not None and sys.stderr.isatty() and environ.get("TERM") != "dumb"
         self._animated = capable and options.progress == "auto" and not options.verbose
         # Older Windows consoles print escape codes as text.
@@ -67,7 +68,10 @@ class Terminal(Sink):
         if self._live is not None:
             self._live.show(event)
         elif slow:
-            self._note(f"{event['message']}...")
+            # `lock` resolves once for each kind of machine.
+            if event["message"] != self._last_stage:
+                self._note(f"{event['message']}...")
+            self._last_stage = event["message"]
         elif event["name"].startswith("building "):
             if time.monotonic() - self._last_line > _PLAIN_BUILD_SECONDS:
                 percent = f": {event['done']}%" if event["done"] else ""

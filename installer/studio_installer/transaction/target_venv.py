@@ -111,7 +111,7 @@ def _undo_unfinished_update(venv: Venv, run: Run) -> None:
     if move is None or move.after == run.environ.get(HANDOVER_VARIABLE):
         return
     if undo_pending_move(venv, run):
-        message = f"An update did not finish, so {move.folder} is back at {move.before[:7]}."
+        message = f"{move.folder} is back at {move.before[:7]}, as its update did not succeed."
         run.events.warning("recovered", message)
 
 

@@ -350,7 +350,7 @@ class Probe:
                 last_line = output.decode(errors="replace").strip() or last_line
                 self.sign_of_life()
         if process.returncode != 0:
-            raise RuntimeError(f"it exited with {process.returncode}: {last_line}")
+            raise RuntimeError(f"it exited with {process.returncode}: {last_line or 'no output'}")
 
     def step_inductor(self, _: str) -> None:
         """Reports the options that Inductor accepts."""
