@@ -240,6 +240,20 @@ def files_of(dists: Iterable[Dist]) -> dict[str, FileRecord]:
     return files
 
 
+class OwnedPaths:
+    """Tells whether any of some distributions has a path, in far less memory than `files_of`."""
+
+    def __init__(self, dists: Iterable[Dist]) -> None:
+        self._by_folder: dict[str, list[dict[str, FileRecord]]] = {}
+        for dist in dists:
+            for folder in {path.rpartition("/")[0] for path in dist.files}:
+                self._by_folder.setdefault(folder, []).append(dist.files)
+
+    def __contains__(self, path: object) -> bool:
+        folder = str(path).rpartition("/")[0]
+        return any(path in files for files in self._by_folder.get(folder, ()))
+
+
 def shared_paths(dists: Iterable[Dist]) -> set[str]:
     """Returns the paths that more than one of these distributions owns."""
     # For a large venv, a set would take twice the memory.

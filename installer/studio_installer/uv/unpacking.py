@@ -12,7 +12,14 @@ from packaging.direct_url import ArchiveInfo, DirectUrl, DirInfo, VcsInfo
 
 from studio_installer.index import Fetched
 from studio_installer.model.errors import DiskError
-from studio_installer.model.installed import Claim, Dist, FileRecord, files_of, shared_paths
+from studio_installer.model.installed import (
+    Claim,
+    Dist,
+    FileRecord,
+    OwnedPaths,
+    files_of,
+    shared_paths,
+)
 from studio_installer.model.layout import WINDOWS
 from studio_installer.model.packages import LockedPackage
 from studio_installer.model.tables import Tables
@@ -103,7 +110,7 @@ class Unpacker:
         for dist in self.dists.values():
             dist.files.update({path: shared[path] for path in shared.keys() & dist.files.keys()})
 
-        owned = files_of(self.dists.values())
+        owned = OwnedPaths(self.dists.values())
 
         # uv links every file in its cache entry, even one that is not in the RECORD.
         def is_unowned(path: str) -> bool:

@@ -14,7 +14,7 @@ from studio_installer.host.machine import Machine
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import ProbeTarget
 from studio_installer.model.goal import Goal
-from studio_installer.model.installed import HASH, Dist, FileRecord, files_of
+from studio_installer.model.installed import HASH, Dist, FileRecord, OwnedPaths, files_of
 from studio_installer.model.layout import SCRIPTS, Venv
 from studio_installer.model.plan import Plan
 from studio_installer.util.files import entries_of, on_disk, walk
@@ -119,7 +119,7 @@ def _unowned(
 
     Returns None if one of those files is unreadable, or is a link to a folder.
     """
-    owned = files_of(dists.values())
+    owned = OwnedPaths(dists.values())
     entries = entries_of(on_disk(root, site))
     files = chain.from_iterable(
         walk(root, f"{site}/{name}") if is_folder else [f"{site}/{name}"]
