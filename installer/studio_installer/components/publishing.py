@@ -91,7 +91,6 @@ def replace_component(
     folder = swap_in(Swap(staying, leaving, arriving), staging, site, tx)
     components |= {dist.name: dist for dist in arriving}
     # The package studio-installer has a command of the same name as the venv's own.
-    placed = files_of(arriving)
-    dists = {name: dist.overlaid(placed) for name, dist in applied.inventory.dists.items()}
-    inventory = applied.inventory._replace(dists=dists, components=components)
+    applied = applied.overlaid(files_of(arriving))
+    inventory = applied.inventory._replace(components=components)
     return applied._replace(inventory=inventory), folder

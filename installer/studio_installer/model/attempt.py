@@ -45,6 +45,11 @@ class Applied(NamedTuple):
     problems: tuple[Problem, ...] = ()
     """The problems that were found only after a verification had failed."""
 
+    def overlaid(self, records: Mapping[str, FileRecord]) -> "Applied":
+        """Returns it with these new records, in every package that owns one of the files."""
+        dists = {name: dist.overlaid(records) for name, dist in self.inventory.dists.items()}
+        return self._replace(inventory=self.inventory._replace(dists=dists))
+
 
 class Search(NamedTuple):
     """The progress of the search for older releases that work, which is the last remedy."""

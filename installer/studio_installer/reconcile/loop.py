@@ -33,11 +33,7 @@ from studio_installer.pythons.fetching import adopt_python
 from studio_installer.pythons.headers import require_headers_if_new
 from studio_installer.reconcile.next_step import after_failed_source_build, is_shortage, next_step
 from studio_installer.reconcile.recheck import still_works
-from studio_installer.reconcile.remedies import (
-    find_hidden_damage,
-    set_harmful_hooks_aside,
-    with_records,
-)
+from studio_installer.reconcile.remedies import find_hidden_damage, set_harmful_hooks_aside
 from studio_installer.reconcile.stepping_back import step_back
 from studio_installer.resolve.one_build import ResolveContext
 from studio_installer.resolve.source_builds import forget_failed_builds
@@ -167,7 +163,7 @@ def _install_and_verify(
             )
             flushing.result(run.cancel)
             if corrections := hashing.result(run.cancel):
-                applied = find_hidden_damage(with_records(corrections, applied), goal, tx, run)
+                applied = find_hidden_damage(applied.overlaid(corrections), goal, tx, run)
                 if applied.inventory.damaged:
                     continue
             forget_failed_builds(plan, evidence, applied, goal, index, run)

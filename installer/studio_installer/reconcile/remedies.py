@@ -1,23 +1,17 @@
 """Remedies for a failed verification that change the venv rather than the plan."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from studio_installer.components.registry import COMPONENTS
 from studio_installer.model.attempt import Applied
 from studio_installer.model.evidence import Evidence
 from studio_installer.model.goal import Goal
-from studio_installer.model.installed import FileRecord, Manifest, Problem
+from studio_installer.model.installed import Manifest, Problem
 from studio_installer.stages.observe import with_bytecode_audited
 from studio_installer.stages.prepare import clear_the_way
 from studio_installer.transaction.journal import VenvTransaction
 from studio_installer.util.run import Run
 from studio_installer.venv.audit import audit
-
-
-def with_records(records: Mapping[str, FileRecord], applied: Applied) -> Applied:
-    """Returns the venv's contents with these files' records corrected."""
-    dists = {name: dist.overlaid(records) for name, dist in applied.inventory.dists.items()}
-    return applied._replace(inventory=applied.inventory._replace(dists=dists))
 
 
 def find_hidden_damage(applied: Applied, goal: Goal, tx: VenvTransaction, run: Run) -> Applied:
